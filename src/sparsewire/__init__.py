@@ -1,0 +1,66 @@
+"""Score large sparse matrices with scikit-learn models on SageMaker batch transform."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from sparsewire.errors import DataError, JobError, ModelError, SparsewireError
+
+if TYPE_CHECKING:
+    from sparsewire.client.job import Job
+    from sparsewire.client.sagemaker.target import SageMaker
+    from sparsewire.client.submit import submit, transform
+    from sparsewire.data.batches import iter_batches
+    from sparsewire.data.read import read
+    from sparsewire.data.write import write
+    from sparsewire.formats.codec import decode, encode
+    from sparsewire.formats.predictions import Predictions
+    from sparsewire.formats.rows import Rows
+
+__version__ = "0.1.0"
+
+__all__ = [
+    "DataError",
+    "Job",
+    "JobError",
+    "ModelError",
+    "Predictions",
+    "Rows",
+    "SageMaker",
+    "SparsewireError",
+    "decode",
+    "encode",
+    "iter_batches",
+    "read",
+    "submit",
+    "transform",
+    "write",
+]
+
+# Loaded on first use, so that nobody pays for boto3, scikit-learn or pyarrow before needing them.
+_HOMES = {
+    "Job": "client.job",
+    "Predictions": "formats.predictions",
+    "Rows": "formats.rows",
+    "SageMaker": "client.sagemaker.target",
+    "decode": "formats.codec",
+    "encode": "formats.codec",
+    "iter_batches": "data.batches",
+    "read": "data.read",
+    "submit": "client.submit",
+    "transform": "client.submit",
+    "write": "data.write",
+}
+_SUBMODULES = ("compat", "ragged", "tfrecord")
+
+
+def __getattr__(name: str) -> Any:
+    if name in _SUBMODULES:
+        return import_module(f"{__name__}.{name}")
+    if name not in _HOMES:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    value = globals()[name] = getattr(import_module(f"{__name__}.{_HOMES[name]}"), name)
+    return value
+
+
+def __dir__() -> list[str]:
+    return sorted([*__all__, *_SUBMODULES])

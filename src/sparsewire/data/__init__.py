@@ -1,0 +1,1 @@
+"""Reading, writing, converting and inspecting data sets."""

@@ -1,0 +1,78 @@
+"""The errors that users are meant to see. Each message names the cause and the remedy."""
+
+from __future__ import annotations
+
+from importlib import import_module
+from types import ModuleType
+from typing import Any
+
+
+class SparsewireError(Exception):
+    """An expected failure: the command line prints it without a traceback."""
+
+
+class UsageError(SparsewireError, ValueError):
+    """An argument or a setting has a value that cannot work."""
+
+
+class ModelError(SparsewireError):
+    """The model cannot be loaded, or cannot do what was asked."""
+
+
+class JobError(SparsewireError):
+    """A job could not start, did not succeed, or left incomplete results."""
+
+
+class DataError(SparsewireError, ValueError):
+    """The data is damaged, or does not fit the model.
+
+    Attributes
+    ----------
+    cause : what is wrong and what to do about it, without the position.
+    source : the file, if there is one.
+    record : the record's number in that file or body, counted from 0.
+    offset : the byte at which that record starts, after decompression.
+    """
+
+    def __init__(
+        self,
+        cause: str,
+        source: str | None = None,
+        record: int | None = None,
+        offset: int | None = None,
+    ) -> None:
+        super().__init__(cause, source, record, offset)
+        self.cause = cause
+        self.source = source
+        self.record = record
+        self.offset = offset
+
+    def __str__(self) -> str:
+        place = [] if self.source is None else [self.source]
+        if self.record is not None:
+            byte = "" if self.offset is None else f" (byte {self.offset:,})"
+            place.append(f"record {self.record:,}{byte}")
+        elif self.offset is not None:
+            place.append(f"byte {self.offset:,}")
+        return f"{', '.join(place)}: {self.cause}" if place else self.cause
+
+    def within(self, source: str | None = None, records: int = 0, offset: int = 0) -> DataError:
+        """The same error, placed in a source where so many records and bytes came before."""
+        return DataError(
+            self.cause,
+            self.source if source is None else source,
+            None if self.record is None else self.record + records,
+            None if self.offset is None else self.offset + offset,
+        )
+
+
+def import_extra(module: str, extra: str, purpose: str) -> Any:
+    """Import an optional dependency, or say how to install it."""
+    try:
+        imported: ModuleType = import_module(module)
+    except ImportError as error:
+        raise SparsewireError(
+            f"{purpose} needs {module}, which is not installed. "
+            f"In the sparsewire checkout, run: pip install '.[{extra}]'"
+        ) from error
+    return imported

@@ -1,0 +1,60 @@
+"""Ids and labels as callers give them, checked and brought to the types that travel."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from sparsewire.errors import DataError
+
+
+def as_ids(ids: Any, count: int) -> NDArray[Any]:
+    """One id per row, as int64 or as `str` objects."""
+    array = _as_column(ids, count, "ids")
+    if array.ndim != 1:
+        raise DataError(f"ids must be one-dimensional, but have shape {array.shape}.")
+    if array.dtype.kind == "O":
+        return array
+    if count and array.dtype.kind not in "iu":
+        raise DataError(f"ids must be text or integers, not {array.dtype}. Convert them first.")
+    if count and array.dtype == np.uint64 and array.max() > np.iinfo(np.int64).max:
+        raise DataError("an id is too large for int64. Give the ids as text.")
+    return array.astype(np.int64, copy=False)
+
+
+def as_labels(labels: Any, count: int) -> NDArray[Any]:
+    """One label, or one row of labels, per row: numbers in their own dtype, or `str` objects."""
+    array = _as_column(labels, count, "labels")
+    if array.dtype.kind not in "biufO":
+        raise DataError(f"labels must be numbers or text, not {array.dtype}. Convert them first.")
+    if array.ndim > 2 or 0 in array.shape[1:]:
+        raise DataError(f"labels must be one value or one row per row, not shape {array.shape}.")
+    return array
+
+
+def _as_column(values: Any, count: int, name: str) -> NDArray[Any]:
+    if np.ma.is_masked(values):
+        raise DataError(f"some {name} are masked. Fill them first.")
+    # NumPy would turn a list of [1, "a"] into text, and drop a string's trailing NULs.
+    array = np.asarray(values, dtype=object if isinstance(values, list | tuple) else None)
+    if array.ndim == 0 or len(array) != count:
+        given = f"{len(array):,}" if array.ndim else f"a {type(values).__name__} for"
+        raise DataError(f"there are {count:,} rows but {given} {name}. Give one per row.")
+    if array.dtype.kind in "UT":
+        array = array.astype(object)
+    if array.dtype.kind != "O":
+        return array
+    kinds = set(map(type, array.flat))
+    if all(issubclass(kind, str) for kind in kinds):
+        return array
+    if all(issubclass(kind, int | float | np.number | np.bool_) for kind in kinds):
+        numbers = np.array(array.tolist())
+        if numbers.dtype.kind != "O":
+            return numbers
+        raise DataError(f"one of the {name} is too large for int64. Give them as text.")
+    found = ", ".join(sorted(kind.__name__ for kind in kinds))
+    raise DataError(
+        f"{name} must be all text or all numbers, with none missing, but they are: {found}."
+    )

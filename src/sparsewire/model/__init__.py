@@ -1,0 +1,1 @@
+"""Model archives: packaging, loading, probing and scoring."""

@@ -1,0 +1,1 @@
+"""Local, s3:// and gs:// paths, shard sets, compression and atomic writes."""

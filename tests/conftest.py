@@ -1,0 +1,67 @@
+import os
+from pathlib import Path
+
+import pytest
+
+ROOT = Path(__file__).resolve().parents[1]
+
+# Set before anything imports boto3, and inherited by every process that a test starts.
+for name in [name for name in os.environ if name.startswith(("AWS_", "SAGEMAKER_", "SPARSEWIRE_"))]:
+    del os.environ[name]
+os.environ.update(
+    AWS_ACCESS_KEY_ID="testing",
+    AWS_SECRET_ACCESS_KEY="testing",
+    AWS_DEFAULT_REGION="us-east-1",
+    AWS_EC2_METADATA_DISABLED="true",
+    AWS_CONFIG_FILE=os.devnull,
+    AWS_SHARED_CREDENTIALS_FILE=os.devnull,
+    NO_GCE_CHECK="true",
+    SAGEMAKER_USER_CONFIG_OVERRIDE=str(ROOT / "tests" / "support" / "sagemaker-config.yaml"),
+    TF_CPP_MIN_LOG_LEVEL="2",
+)
+
+
+@pytest.fixture(scope="session")
+def samples():
+    """Files written by other tools. They are kept beside the checkout, not in it."""
+    folder = ROOT.parent / "shared" / "samples"
+    if not folder.is_dir():
+        pytest.skip("the sample files are not here")
+    return folder
+
+
+@pytest.fixture(scope="session")
+def old_python():
+    """A Python with scikit-learn 1.2, NumPy 1.x and protobuf 3.20, for tests marked slow."""
+    python = ROOT / ".venvs" / "old" / "bin" / "python"
+    assert python.exists(), "run `scripts/env old` first"
+    return str(python)
+
+
+@pytest.fixture(scope="session")
+def moto_endpoint():
+    from moto.server import ThreadedMotoServer
+
+    server = ThreadedMotoServer(ip_address="127.0.0.1", port=0, verbose=False)
+    server.start()
+    yield f"http://127.0.0.1:{server.get_host_and_port()[1]}"
+    server.stop()
+
+
+@pytest.fixture
+def aws(moto_endpoint, monkeypatch):
+    """An empty moto on loopback, which boto3 uses here and in child processes."""
+    from urllib.request import Request, urlopen
+
+    urlopen(Request(f"{moto_endpoint}/moto-api/reset", method="POST")).close()
+    monkeypatch.setenv("AWS_ENDPOINT_URL", moto_endpoint)
+    return moto_endpoint
+
+
+@pytest.fixture
+def bucket(aws):
+    """The s3:// URI of an empty bucket."""
+    import boto3
+
+    boto3.Session().client("s3").create_bucket(Bucket="test-bucket")
+    return "s3://test-bucket"
