@@ -1,0 +1,157 @@
+"""A job's description, which both runners work from, and its stored form, `job.json`."""
+
+from __future__ import annotations
+
+import json
+from dataclasses import asdict, dataclass, field, replace
+from typing import Any
+
+from sparsewire import storage
+from sparsewire.errors import JobError
+
+FILE_NAME = "job.json"
+FORMAT = "sparsewire-job"
+VERSION = 1
+
+
+@dataclass(frozen=True)
+class Transport:
+    """How rows reach the server and how answers come back, in CreateTransformJob's spellings.
+
+    Where `strategy`, `max_payload_mb` or `max_concurrency` is None, the server's
+    /execution-parameters decides.
+    """
+
+    content_type: str
+    split_type: str  # "RecordIO", "TFRecord", "Line" or "None"
+    accept: str
+    compression: str = "None"  # or "Gzip"
+    assemble_with: str = "None"  # or "Line"
+    strategy: str | None = None  # "MultiRecord" or "SingleRecord"
+    max_payload_mb: int | None = None
+    max_concurrency: int | None = None
+    timeout_seconds: int = 3600
+    retries: int = 3
+    environment: dict[str, str] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class File:
+    """A file as it was at submission."""
+
+    uri: str
+    size: int = 0
+    etag: str = ""
+    rows: int = 0
+
+
+@dataclass(frozen=True)
+class Shard(File):
+    """A file of whole records that the runner scores."""
+
+    output: str = ""  # the name of its .out file under the job's `output`
+    ids_digest: str | None = None
+
+
+@dataclass(frozen=True)
+class Manifest:
+    """Everything needed to run, follow, resume and collect a job, from any machine.
+
+    Attributes
+    ----------
+    folder : holds job.json and the job's own files. Paths inside it are stored relative to it.
+    run : a random token that tells this job's files from those of any other submission.
+    runner : "local" or "sagemaker". `runner_options` is what that runner needs to be restored.
+    model : the model.tar.gz. For the local runner it may also be a model file or folder.
+    shards : in row order. On SageMaker they lie directly in one S3 folder, and each one's
+        `output` is its base name plus ".out".
+    sources : the user's own files in row order; empty for data that was given in memory.
+    output : the folder or prefix of the .out files, ending in "/".
+    destination : the output that the user asked for, if any.
+    raw : the replies are the user's own format, so they are neither counted nor decoded.
+    fingerprint : digests of the model, the input and the settings, to recognise a resubmission.
+    collecting : what is needed to turn the .out files into the user's results.
+    attempt : 1 for the first launch, and one more for each resumption.
+    pending : the positions in `shards` of those that this attempt scores.
+    """
+
+    name: str
+    folder: str
+    run: str
+    runner: str
+    model: File
+    transport: Transport
+    shards: list[Shard]
+    output: str
+    runner_options: dict[str, Any] = field(default_factory=dict)
+    sources: list[File] = field(default_factory=list)
+    destination: str | None = None
+    raw: bool = False
+    fingerprint: dict[str, str] = field(default_factory=dict)
+    collecting: dict[str, Any] = field(default_factory=dict)
+    attempt: int = 1
+    pending: list[int] = field(default_factory=list)
+
+    @property
+    def uri(self) -> str:
+        return storage.join(self.folder, FILE_NAME)
+
+    @property
+    def rows(self) -> int:
+        return sum(shard.rows for shard in self.shards)
+
+    @property
+    def pending_shards(self) -> list[Shard]:
+        return [self.shards[position] for position in self.pending]
+
+    def output_of(self, shard: Shard) -> str:
+        return self.output + shard.output
+
+
+def save(manifest: Manifest, *, overwrite: bool, kms_key: str | None = None) -> None:
+    inside = manifest.folder.rstrip("/") + "/"
+    fields = asdict(_with_paths(manifest, lambda uri: uri.removeprefix(inside)))
+    del fields["folder"]
+    text = json.dumps({"format": FORMAT, "version": VERSION, **fields}, indent=1)
+    with storage.atomic_write(manifest.uri, overwrite=overwrite, kms_key=kms_key) as stream:
+        stream.write(text.encode() + b"\n")
+
+
+def load(folder: str) -> Manifest | None:
+    """The manifest in this folder, or None if there is none."""
+    uri = storage.join(folder, FILE_NAME)
+    if storage.stat(uri) is None:
+        return None
+
+    def whole(path: str) -> str:
+        return path if "://" in path or path.startswith("/") else f"{folder.rstrip('/')}/{path}"
+
+    try:
+        fields = json.loads(storage.read_bytes(uri))
+        if fields.pop("format") != FORMAT:
+            raise ValueError("it is another kind of file")
+        if (version := fields.pop("version")) > VERSION:
+            raise JobError(
+                f"{uri} is a job manifest of version {version}, and this sparsewire reads up to "
+                f"version {VERSION}. Upgrade sparsewire."
+            )
+        fields["model"] = File(**fields["model"])
+        fields["transport"] = Transport(**fields["transport"])
+        fields["shards"] = [Shard(**shard) for shard in fields["shards"]]
+        fields["sources"] = [File(**source) for source in fields["sources"]]
+        return _with_paths(Manifest(folder=folder, **fields), whole)
+    except (ValueError, KeyError, TypeError, AttributeError) as error:
+        raise JobError(
+            f"{uri} is not a readable job manifest ({error}). Submit the job under a new name."
+        ) from error
+
+
+def _with_paths(manifest: Manifest, change: Any) -> Manifest:
+    return replace(
+        manifest,
+        model=replace(manifest.model, uri=change(manifest.model.uri)),
+        shards=[replace(shard, uri=change(shard.uri)) for shard in manifest.shards],
+        sources=[replace(source, uri=change(source.uri)) for source in manifest.sources],
+        output=change(manifest.output),
+        destination=manifest.destination and change(manifest.destination),
+    )

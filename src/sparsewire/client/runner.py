@@ -1,0 +1,75 @@
+"""What a runner must do. Packaging, staging, rehearsing, waiting and collecting are shared.
+
+A submission calls, in order: `folder`, `prepare`, and then either `requests` (a dry run) or,
+once the files and the manifest are in place, `launch`. Only `launch` may create anything.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from contextlib import AbstractContextManager
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, Literal, Protocol
+
+if TYPE_CHECKING:
+    from sparsewire.client.manifest import Manifest, Shard
+    from sparsewire.model.info import ModelInfo
+
+State = Literal["InProgress", "Stopping", "Completed", "Failed", "Stopped"]
+
+
+@dataclass(frozen=True)
+class Status:
+    state: State
+    reason: str = ""  # why it failed or stopped
+    rows_done: int | None = None  # in this attempt; None: tell it from the finished shards
+
+    @property
+    def ended(self) -> bool:
+        return self.state not in ("InProgress", "Stopping")
+
+
+class Runner(Protocol):
+    """Turns each of a manifest's pending shards into its .out file, whole or not at all."""
+
+    name: str  # as in Manifest.runner
+    instances: int  # how many machines the shards are spread over
+    kms_key: str | None  # for the files that the client writes to S3
+    poll_seconds: float
+
+    def session(self) -> AbstractContextManager[object]:
+        """A context in which `storage` uses this runner's credentials. It may be nested."""
+
+    def folder(self, name: str) -> str:
+        """Where the job of this name keeps its files."""
+
+    def reaches(self, uri: str) -> bool:
+        """Whether the job itself can read or write there."""
+
+    def prepare(self, manifest: Manifest, info: ModelInfo | None) -> Manifest:
+        """Make every check that costs nothing, and fill in `runner_options` and `transport`.
+
+        The model and any staged shards are named, but not yet written. `info` is None only for
+        the local runner. `transport.max_payload_mb` is set if a record needs more than 6 MB.
+        """
+
+    def requests(self, manifest: Manifest) -> dict[str, Any]:
+        """The calls that `launch` would make, by operation name, for a dry run to print."""
+
+    def launch(self, manifest: Manifest) -> None:
+        """Start attempt `manifest.attempt` on `manifest.pending_shards`, and return at once."""
+
+    def status(self, manifest: Manifest) -> Status:
+        """The state of the latest attempt: "Stopped" if it was never launched."""
+
+    def failure(self, manifest: Manifest, shard: Shard) -> str | None:
+        """What the server said about this failed shard: its JSON error reply, if it made one."""
+
+    def logs(self, manifest: Manifest, *, follow: bool = False) -> Iterator[str]:
+        """The latest attempt's log lines so far, or until it ends."""
+
+    def stop(self, manifest: Manifest) -> None:
+        """Ask the latest attempt to stop. It does nothing if that has ended."""
+
+    def tidy(self, manifest: Manifest) -> None:
+        """Remove what `launch` made and no longer needs. Called once it has ended, maybe again."""
