@@ -2,15 +2,23 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass, field, fields, replace
+from functools import cache
 from typing import Any
 
+import numpy as np
+import scipy.sparse as sp
 from numpy.typing import NDArray
 
-from sparsewire.errors import UsageError
+from sparsewire.errors import DataError, SparsewireError, UsageError
+from sparsewire.formats import outputs
+
+# The field names in every reply and every gathered file.
+ID, LABEL, SCORE, ERROR = "id", "predicted_label", "score", "error"
 
 
-@dataclass(eq=False)
+@dataclass(eq=False, repr=False)
 class Predictions:
     """The model's answers.
 
@@ -21,7 +29,8 @@ class Predictions:
         from a multi-output `predict_proba`. With `top_k`, the scores of `labels`, best first.
     ids : the ids that were sent with the rows, or None.
     classes : the model's classes, where they name the columns of `scores`; else None.
-    errors : row number -> why that row has no answer. Such rows are masked in the arrays.
+    errors : row number -> why that row has no answer. Such rows are masked in the arrays; in a
+        sparse matrix they hold one NaN.
     """
 
     labels: Any = None
@@ -32,11 +41,181 @@ class Predictions:
 
     def __len__(self) -> int:
         output = self.scores if self.labels is None else self.labels
-        return int((output[0] if isinstance(output, list) else output).shape[0])
+        return len(self.errors) if output is None else outputs.row_count(output)
+
+    def __getitem__(self, which: slice) -> Predictions:
+        """A slice of the rows, numbered from 0 again."""
+        if not isinstance(which, slice):
+            raise TypeError(
+                "Predictions can only be sliced. Index its .values, .labels or .scores."
+            )
+        kept = range(len(self))[which]
+        return Predictions(
+            outputs.take(self.labels, which),
+            outputs.take(self.scores, which),
+            outputs.take(self.ids, which),
+            self.classes,
+            {kept.index(row): why for row, why in self.errors.items() if row in kept},
+        )
+
+    def __repr__(self) -> str:
+        held = [name for name in ("ids", "labels", "scores") if getattr(self, name) is not None]
+        failed = [f"{len(self.errors):,} marked"] if self.errors else []
+        return f"<Predictions: {', '.join([f'{len(self):,} rows', *held, *failed])}>"
 
     @property
     def values(self) -> Any:
         """Just what the model's method returns. Only for one method and no `top_k`."""
         if self.labels is not None and self.scores is not None:
             raise UsageError("these predictions have two outputs. Use .labels and .scores.")
+        if self.labels is None and self.scores is None:
+            return outputs.spread(np.empty(0), failed_rows(self))
         return self.scores if self.labels is None else self.labels
+
+    def to_pandas(self) -> Any:
+        """A DataFrame with the columns of a gathered CSV file. Marked rows hold missing values."""
+        try:
+            import pandas as pd
+        except ImportError as error:
+            raise SparsewireError("to_pandas() needs pandas. Run: pip install pandas") from error
+
+        def column(values: Any, missing: NDArray[np.bool_]) -> Any:
+            if not missing.any():
+                return values
+            array = pd.array(values)  # a nullable type, so that integers stay exact
+            array[missing] = None
+            return array
+
+        failed = failed_rows(self)
+        frames = [pd.DataFrame(index=pd.RangeIndex(len(self)))]
+        if self.ids is not None:
+            frames[0][ID] = column(np.asarray(self.ids), np.ma.getmaskarray(self.ids))
+        for names, output in named_columns(self):
+            if sp.issparse(output):
+                # pandas' own conversion fills the absent entries of a float matrix with NaN.
+                kind = pd.SparseDtype(output.dtype, output.dtype.type(0))
+                frame = pd.DataFrame.sparse.from_spmatrix(output, columns=names)
+                frames.append(frame if set(frame.dtypes) == {kind} else _zero_filled(frame, kind))
+                continue
+            table = outputs.as_table(output).T
+            frames.append(
+                pd.DataFrame({n: column(v, failed) for n, v in zip(names, table, strict=True)})
+            )
+        if self.errors:
+            frames.append(pd.Series(self.errors, name=ERROR))
+        return pd.concat(frames, axis=1)
+
+
+def _zero_filled(frame: Any, kind: Any) -> Any:
+    import pandas as pd
+
+    return pd.DataFrame(
+        {
+            name: pd.arrays.SparseArray(
+                series.array.sp_values, sparse_index=series.array.sp_index, dtype=kind
+            )
+            for name, series in frame.items()
+        }
+    )
+
+
+def named_outputs(predictions: Predictions) -> dict[str, Any]:
+    """The outputs that are there, under their field names."""
+    both = {LABEL: predictions.labels, SCORE: predictions.scores}
+    return {name: output for name, output in both.items() if output is not None}
+
+
+def named_columns(predictions: Predictions) -> list[tuple[list[str], Any]]:
+    """Each output, with the names that its columns have in a table."""
+    return [
+        (outputs.column_names(name, output, predictions.classes if name == SCORE else None), output)
+        for name, output in named_outputs(predictions).items()
+    ]
+
+
+def failed_rows(predictions: Predictions) -> NDArray[np.bool_]:
+    failed = np.zeros(len(predictions), bool)
+    failed[list(predictions.errors)] = True
+    return failed
+
+
+def with_failures(
+    answered: Predictions | None, errors: Mapping[int, str], ids: NDArray[Any] | None = None
+) -> Predictions:
+    """Put the answers of the rows that did not fail in their places, and mask the others.
+
+    `ids` has an entry for every row, masked where a row could not even be decoded.
+    """
+    whole = Predictions(ids=ids) if answered is None else replace(answered, ids=ids)
+    if not errors:
+        return whole
+    failed = np.zeros(len(whole) + len(errors), bool)
+    failed[list(errors)] = True
+    return replace(
+        whole,
+        labels=outputs.spread(whole.labels, failed),
+        scores=outputs.spread(whole.scores, failed),
+        errors={int(row): errors[row] for row in sorted(errors)},
+    )
+
+
+def shaped_like(part: Predictions, model: Predictions) -> Predictions:
+    """`part` with the fields of `model`. Where every row failed, it may have none of its own."""
+    if len(part.errors) < len(part):
+        return part
+    ids = part.ids
+    if ids is None or np.ma.getmaskarray(ids).all():
+        ids = outputs.spread(outputs.take(model.ids, slice(0)), failed_rows(part))
+    return with_failures(model[:0], part.errors, ids)
+
+
+def concat_predictions(parts: Iterable[Predictions]) -> Predictions:
+    """Join consecutive batches of one job's answers."""
+    parts = list(parts)
+    parts = [part for part in parts if len(part)] or parts[:1] or [Predictions()]
+    if len(parts) == 1:
+        return parts[0]
+    model = max(parts, key=lambda part: (len(part) > len(part.errors), part.ids is not None))
+    parts = [shaped_like(part, model) for part in parts]
+    if len({None if part.ids is None else part.ids.dtype.kind in "iu" for part in parts}) > 1:
+        raise DataError(
+            "the ids are missing from some rows, or change in type. Were two data sets mixed?"
+        )
+    errors: dict[int, str] = {}
+    start = 0
+    for part in parts:
+        errors.update({start + row: why for row, why in part.errors.items()})
+        start += len(part)
+    return Predictions(
+        outputs.concat([part.labels for part in parts]),
+        outputs.concat([part.scores for part in parts]),
+        outputs.concat([part.ids for part in parts]),
+        model.classes,
+        errors,
+    )
+
+
+def deferred_predictions(load: Callable[[], Predictions], rows: int) -> Predictions:
+    """Predictions that know their length, and call `load` when anything else is asked for."""
+    return _Deferred(load, rows)
+
+
+class _Deferred(Predictions):
+    def __init__(self, load: Callable[[], Predictions], rows: int) -> None:
+        self._load = cache(load)
+        self._rows = rows
+
+    def __getattribute__(self, name: str) -> Any:
+        return getattr(self._load(), name) if name in _FIELDS else super().__getattribute__(name)
+
+    def __len__(self) -> int:
+        return self._rows
+
+    def __repr__(self) -> str:
+        return f"<Predictions: {self._rows:,} rows, read when first used>"
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Predictions, tuple(getattr(self, name) for name in _FIELDS)
+
+
+_FIELDS = tuple(entry.name for entry in fields(Predictions))

@@ -1,0 +1,101 @@
+"""One output of a model, a row per input row: an array, a sparse matrix or a list of arrays."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import scipy.sparse as sp
+from numpy.typing import NDArray
+
+from sparsewire.errors import DataError
+
+
+def row_count(output: Any) -> int:
+    return int((output[0] if isinstance(output, list) else output).shape[0])
+
+
+def row_shape(output: Any) -> Any:
+    """What every batch of one model's output has in common."""
+    if isinstance(output, list):
+        return tuple(row_shape(part) for part in output)
+    return None if output is None else (sp.issparse(output), output.shape[1:])
+
+
+def take(output: Any, which: slice | NDArray[Any]) -> Any:
+    if isinstance(output, list):
+        return [take(part, which) for part in output]
+    if sp.issparse(output):
+        return output.tocsr()[which]
+    return None if output is None else output[which]
+
+
+def concat(outputs: Sequence[Any]) -> Any:
+    first = outputs[0]
+    if len(set(map(row_shape, outputs))) > 1:
+        raise DataError("the answers change in shape. Were the results of two jobs mixed?")
+    if first is None or len(outputs) == 1:
+        return first
+    if isinstance(first, list):
+        return [concat(parts) for parts in zip(*outputs, strict=True)]
+    if sp.issparse(first):
+        return type(first.tocsr())(sp.vstack(outputs, format="csr"))
+    if any(np.ma.isMA(output) for output in outputs):
+        return np.ma.concatenate(outputs)
+    return np.concatenate(outputs)
+
+
+def spread(output: Any, failed: NDArray[np.bool_]) -> Any:
+    """Put the rows of `output` in the places that did not fail, and mask the others."""
+    if output is None:
+        return None
+    if isinstance(output, list):
+        return [spread(part, failed) for part in output]
+    if sp.issparse(output):
+        return _spread_sparse(output.tocsr(), failed)
+    data = np.full((len(failed), *output.shape[1:]), _no_answer(output.dtype), output.dtype)
+    data[~failed] = output
+    mask = np.zeros(data.shape, bool)
+    mask[failed] = True
+    return np.ma.MaskedArray(data, mask)
+
+
+def _no_answer(dtype: np.dtype[Any]) -> Any:
+    """What lies under the mask. `np.asarray` drops masks silently, so it must stand out too."""
+    if dtype.kind in "iu":
+        return np.iinfo(dtype).min or np.iinfo(dtype).max
+    return {"f": np.nan, "O": None, "M": "NaT"}.get(dtype.kind, np.zeros((), dtype))
+
+
+def _spread_sparse(X: Any, failed: NDArray[np.bool_]) -> Any:
+    """Sparse matrices have no mask and an empty row is an answer, so a failed row holds a NaN."""
+    lengths = np.ones(len(failed), np.int64)
+    lengths[~failed] = np.diff(X.indptr)
+    before = X.indptr[np.cumsum(~failed)[failed]]
+    floats = X.data if X.dtype.kind == "f" else X.data.astype(np.float64)
+    data, indices = np.insert(floats, before, np.nan), np.insert(X.indices, before, 0)
+    return type(X)((data, indices, np.append(0, lengths.cumsum())), (len(failed), X.shape[1]))
+
+
+def as_table(output: Any) -> NDArray[Any]:
+    """A dense output as a plain 2-D array, with the values of each row side by side."""
+    if isinstance(output, list):
+        return np.hstack([as_table(part) for part in output])
+    if sp.issparse(output):
+        output = output.toarray()
+    return np.asarray(output).reshape(len(output), int(np.prod(output.shape[1:])))
+
+
+def column_names(name: str, output: Any, classes: Any = None) -> list[str]:
+    """Names for the columns of `as_table`: by class where there is one each, else by position."""
+    if isinstance(output, list):
+        each = classes if isinstance(classes, list) else [None] * len(output)
+        return [
+            column
+            for number, (part, known) in enumerate(zip(output, each, strict=True))
+            for column in column_names(f"{name}_{number}", part, known)
+        ]
+    if isinstance(classes, np.ndarray) and classes.shape == output.shape[1:]:
+        return [f"{name}_{label}" for label in classes.flat]
+    return ["_".join([name, *map(str, place)]) for place in np.ndindex(*output.shape[1:])]
