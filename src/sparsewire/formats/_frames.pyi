@@ -1,0 +1,9 @@
+import numpy as np
+from numpy.typing import NDArray
+
+from sparsewire.formats.faults import Fault
+from sparsewire.formats.framing import Buffer
+
+def find_ends(buffer: Buffer, split_type: str) -> tuple[NDArray[np.int64], Fault | None]: ...
+def open_frames(buffer: Buffer, split_type: str) -> tuple[list[bytes], Fault | None]: ...
+def close_frames(payloads: list[bytes], as_tfrecord: bool) -> bytes: ...
