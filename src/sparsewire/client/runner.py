@@ -29,6 +29,17 @@ class Status:
         return self.state not in ("InProgress", "Stopping")
 
 
+@dataclass(frozen=True)
+class Failure:
+    """Why a shard has no output."""
+
+    body: str  # the server's error reply, or else what went wrong
+    status: int | None = None  # that reply's HTTP status
+    # Where in the shard the failed request began. SageMaker does not tell.
+    first_record: int | None = None
+    offset: int | None = None
+
+
 class Runner(Protocol):
     """Turns each of a manifest's pending shards into its .out file, whole or not at all."""
 
@@ -62,8 +73,8 @@ class Runner(Protocol):
     def status(self, manifest: Manifest) -> Status:
         """The state of the latest attempt: "Stopped" if it was never launched."""
 
-    def failure(self, manifest: Manifest, shard: Shard) -> str | None:
-        """What the server said about this failed shard: its JSON error reply, if it made one."""
+    def failure(self, manifest: Manifest, shard: Shard) -> Failure | None:
+        """Why the latest attempt failed on this shard, if that is known."""
 
     def logs(self, manifest: Manifest, *, follow: bool = False) -> Iterator[str]:
         """The latest attempt's log lines so far, or until it ends."""
