@@ -1,0 +1,75 @@
+"""The flags that describe a SageMaker job. A command gets them as one argument, `on`."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import click
+
+
+def _pairs(_: click.Context, __: click.Parameter, values: tuple[str, ...]) -> dict[str, str]:
+    for value in values:
+        if "=" not in value:
+            raise click.BadParameter(f"{value!r} is not of the form NAME=VALUE.")
+    return dict(value.split("=", 1) for value in values)
+
+
+PAIRS: dict[str, Any] = {"metavar": "NAME=VALUE", "multiple": True, "callback": _pairs}
+_IDS: dict[str, Any] = {"metavar": "ID", "multiple": True}
+
+# SageMaker's argument -> its flags and their settings
+_OPTIONS: dict[str, tuple[str, dict[str, Any], str]] = {
+    "role": ("--role", {"metavar": "ARN"}, "The execution role. [default: the SDK's]"),
+    "image": ("--image", {"metavar": "URI"}, "The ECR image. [default: what `image push` made]"),
+    "workspace": (
+        "--workspace",
+        {"metavar": "S3_PREFIX"},
+        "Where the job keeps its files. [default: in SageMaker's default bucket]",
+    ),
+    "instance_type": ("--instance-type", {"metavar": "TYPE"}, "[default: ml.m5.xlarge]"),
+    "instance_count": ("--instances --instance-count", {"type": int}, "[default: 1]"),
+    "tags": ("--tag", PAIRS, "A tag for the model and the job. Repeatable."),
+    "kms_key": ("--kms-key", {"metavar": "KEY"}, "Encrypts the job's files on S3."),
+    "volume_kms_key": ("--volume-kms-key", {"metavar": "KEY"}, "Encrypts the instances' disks."),
+    "subnets": ("--subnet", _IDS, "A subnet of your VPC. Repeatable."),
+    "security_groups": ("--security-group", _IDS, "A security group. Repeatable."),
+    "network_isolation": (
+        "--network-isolation",
+        {"is_flag": True},
+        "Give the container no network.",
+    ),
+    "strategy": (
+        "--strategy",
+        {"type": click.Choice(["MultiRecord", "SingleRecord"])},
+        "Many rows in a request, or one. [default: MultiRecord]",
+    ),
+    "max_payload_mb": ("--max-payload-mb", {"type": int}, "The size of a request. [default: 6]"),
+}
+
+
+def sagemaker_options(command: Callable[..., None]) -> Callable[..., None]:
+    """Add the flags to a command, and call it with `on`: a `SageMaker`, or None."""
+
+    @functools.wraps(command)
+    def with_target(*, sagemaker: bool, **arguments: Any) -> None:
+        values = {name: arguments.pop(name) for name in _OPTIONS}
+        given = {
+            name: value
+            for name, value in values.items()
+            if value is not False and value not in (None, (), {})
+        }
+        if not sagemaker:
+            if given:
+                flag = _OPTIONS[next(iter(given))][0].split()[0]
+                raise click.UsageError(f"{flag} is for a job on SageMaker. Add --sagemaker.")
+            return command(on=None, **arguments)
+        from sparsewire.client.sagemaker.target import SageMaker
+
+        return command(on=SageMaker(**given), **arguments)
+
+    decorated: Callable[..., None] = with_target
+    for name, (flags, settings, text) in reversed(_OPTIONS.items()):
+        decorated = click.option(*flags.split(), name, help=text, **settings)(decorated)
+    return click.option("--sagemaker", is_flag=True, help="Run on SageMaker, not here.")(decorated)

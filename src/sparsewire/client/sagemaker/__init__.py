@@ -1,0 +1,1 @@
+"""Everything that speaks to SageMaker: the target, its checks, the requests and the runner."""

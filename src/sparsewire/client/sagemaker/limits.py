@@ -1,0 +1,121 @@
+"""The limits of CreateModel and CreateTransformJob, checked before anything is uploaded.
+
+botocore ships the service's own description of them, but enforces only types and minimums.
+The limits that the API reference gives in prose alone are spelled out here.
+"""
+
+from __future__ import annotations
+
+import difflib
+import re
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+from sparsewire.errors import UsageError
+from sparsewire.settings import MAX_PAYLOAD_MB
+from sparsewire.storage import aws
+
+Request = dict[str, Any]
+
+MAX_INSTANCES = 100
+MAX_VARIABLE_BYTES = 1024
+MAX_ENVIRONMENT_BYTES = 32_000
+
+# These families have local disks, which their hardware encrypts with a key of its own.
+_LOCAL_STORAGE = re.compile(r"ml\.(g\d|trn\d|p[4-9]|[a-z]+\d+[a-z]*d)")
+
+_TYPES = {"structure": dict, "map": dict, "list": list, "string": str, "integer": int}
+_UNITS = {"map": "entries", "list": "entries", "string": "characters"}
+
+
+def check_requests(requests: Mapping[str, Request]) -> None:
+    """Raise one error that lists every limit that these requests, by operation, would break."""
+    service = aws.client("sagemaker").meta.service_model
+    problems = [
+        problem
+        for operation, request in requests.items()
+        for problem in _shape_problems(
+            request, service.operation_model(operation).input_shape, operation
+        )
+    ] or [*_model_problems(requests["CreateModel"]), *_job_problems(requests["CreateTransformJob"])]
+    if problems:
+        raise UsageError("\n  - ".join(["SageMaker would refuse this job:", *problems]))
+
+
+def _shape_problems(value: Any, shape: Any, path: str) -> Iterator[str]:
+    kind = shape.type_name
+    expected = _TYPES.get(kind, bool)
+    if type(value) is not expected:
+        yield f"{path} must be of type {expected.__name__}, not {type(value).__name__}."
+        return
+    yield from _size_problems(value, shape, path)
+    if kind == "string":
+        yield from _text_problems(value, shape, path)
+    elif kind == "structure":
+        for name, member in value.items():
+            yield from _shape_problems(member, shape.members[name], f"{path}.{name}")
+    elif kind == "list":
+        for index, member in enumerate(value):
+            yield from _shape_problems(member, shape.member, f"{path}[{index}]")
+    elif kind == "map":
+        for name, member in value.items():
+            yield from _shape_problems(name, shape.key, f"a name in {path}")
+            yield from _shape_problems(member, shape.value, f"{path}[{name!r}]")
+
+
+def _size_problems(value: Any, shape: Any, path: str) -> Iterator[str]:
+    unit = _UNITS.get(shape.type_name)
+    size = len(value) if unit else value
+    stated = f"{path} has {size} {unit}" if unit else f"{path} is {size}"
+    least, most = shape.metadata.get("min"), shape.metadata.get("max")
+    if least is not None and size < least:
+        yield f"{stated}, and the minimum is {least:,}."
+    if most is not None and size > most:
+        yield f"{stated}, and the maximum is {most:,}."
+
+
+def _text_problems(text: str, shape: Any, path: str) -> Iterator[str]:
+    if shape.enum and text not in shape.enum:
+        nearest = difflib.get_close_matches(text, shape.enum, n=4, cutoff=0)
+        yield (
+            f"{path} cannot be {text!r}. The nearest choices are {', '.join(nearest)}. "
+            "(If AWS has added it lately, upgrade boto3.)"
+        )
+    pattern = shape.metadata.get("pattern")
+    if pattern:
+        # Python's re lacks the Unicode classes with which tags are described.
+        usable = pattern.replace(r"\p{L}\p{Z}\p{N}", "\\w \xa0\u2000-\u200a\u202f\u205f\u3000")
+        # Length has its own message, and some patterns backtrack badly on long names.
+        if len(text) <= shape.metadata.get("max", len(text)) and not re.fullmatch(usable, text):
+            yield f"{path} is {text!r}, which does not match {pattern}"
+
+
+def _model_problems(request: Request) -> Iterator[str]:
+    environment = request["PrimaryContainer"].get("Environment", {})
+    sizes = {name: len(value.encode()) for name, value in environment.items()}
+    for name, size in sizes.items():
+        if size > MAX_VARIABLE_BYTES:
+            yield f"the variable {name} has {size:,} bytes, and the maximum is 1,024."
+    total = sum(sizes.values()) + sum(map(len, sizes))
+    if total > MAX_ENVIRONMENT_BYTES:
+        yield f"the environment has {total:,} bytes in all, and the maximum is 32 KB."
+    for tag in request.get("Tags", ()):
+        if tag["Key"].lower().startswith("aws:"):
+            yield f"the tag {tag['Key']!r} starts with 'aws:', which AWS keeps for itself."
+
+
+def _job_problems(request: Request) -> Iterator[str]:
+    resources = request["TransformResources"]
+    if resources["InstanceCount"] > MAX_INSTANCES:
+        yield f"instance_count is {resources['InstanceCount']}, and the maximum is {MAX_INSTANCES}."
+    if "VolumeKmsKeyId" in resources and _LOCAL_STORAGE.match(resources["InstanceType"]):
+        yield (
+            f"{resources['InstanceType']} has local storage, so it takes no volume_kms_key. "
+            "Leave the key out, or choose another instance type."
+        )
+    payload, concurrency = request["MaxPayloadInMB"], request.get("MaxConcurrentTransforms") or 1
+    if payload * concurrency > MAX_PAYLOAD_MB:
+        yield (
+            f"the payload ({payload} MB) times the concurrent requests ({concurrency}) is "
+            f"{payload * concurrency} MB, and the maximum is {MAX_PAYLOAD_MB}."
+        )
