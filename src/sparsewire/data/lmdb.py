@@ -1,0 +1,173 @@
+"""Rows in an LMDB: writing one, and reading one from start to end."""
+
+from __future__ import annotations
+
+import errno
+import json
+import os
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import closing, contextmanager
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from sparsewire import storage
+from sparsewire.data import lmdb_layout as layout
+from sparsewire.data.lmdb_layout import Run
+from sparsewire.data.lmdb_store import DATA_FILE, import_lmdb, is_lmdb, open_store, read_runs
+from sparsewire.data.staging import clear, publish, staging
+from sparsewire.errors import DataError, UsageError
+from sparsewire.formats.rows import Rows, concat_rows
+from sparsewire.storage.compression import compression_by_suffix
+from sparsewire.storage.files import refuse_existing
+from sparsewire.storage.local import explained
+
+__all__ = ["Writer", "check_destination", "data_file", "is_lmdb", "iter_rows", "write_rows"]
+
+BATCH_BYTES = 4 * 2**20
+_SPARE_BYTES = 4 * 2**20  # of map, for the tree's own pages
+
+
+def iter_rows(uri: str) -> Iterator[Rows]:
+    """The rows in order, in batches of bounded size. Dense rows come as arrays."""
+    with open_store(uri) as store:
+        step = max(1, BATCH_BYTES // store.bytes_per_row)
+        for start in range(0, max(1, store.rows), step):  # an empty store still has a width
+            rows = store.take(np.arange(start, min(start + step, store.rows)))
+            store.unmap()
+            yield rows
+
+
+def data_file(uri: str) -> str:
+    """A name that ends in .mdb is the data file itself, and any other is LMDB's usual folder."""
+    return uri if uri.lower().endswith(".mdb") else storage.join(uri, DATA_FILE)
+
+
+def check_destination(uri: str, *, overwrite: bool) -> None:
+    import_lmdb()
+    if compression_by_suffix(uri):
+        raise UsageError(f"an LMDB cannot be compressed. Take the last suffix off {uri}.")
+    if not overwrite:
+        refuse_existing(data_file(uri))
+    if data_file(uri) == uri:
+        return
+    others = [storage.stat(uri.rstrip("/")), *storage.list_files(uri)]
+    for file in filter(None, others):
+        hidden = "/." in file.uri[len(uri) - 1 :]
+        if not hidden and storage.basename(file.uri) not in (DATA_FILE, "lock.mdb"):
+            raise storage.AlreadyExists(
+                f"an LMDB needs a folder of its own, and {file.uri} already exists. "
+                "Choose another name."
+            )
+
+
+def write_rows(batches: Iterable[Rows], uri: str, *, overwrite: bool = False) -> int:
+    """Write an LMDB that is whole under its name or absent, and return its number of rows."""
+    check_destination(uri, overwrite=overwrite)
+    with staging(uri) as folder:
+        clear(folder)
+        try:
+            with closing(Writer(folder / DATA_FILE, uri)) as writer:
+                first = None
+                for rows in _regrouped(batches):
+                    # Joined with one earlier row only to check that the two agree.
+                    first = concat_rows([first or rows[:1], rows[:1]])[:1]
+                    for run, blocks in layout.encode_runs(rows):
+                        writer.append([(run, blocks)])
+                if first is None:
+                    raise DataError("there is nothing to write. Give at least one matrix.")
+                writer.finish(first.X.shape[1], first.feature_names)
+            publish(folder / DATA_FILE, data_file(uri), overwrite=overwrite)
+        finally:
+            clear(folder)
+    return writer.rows
+
+
+def _regrouped(batches: Iterable[Rows]) -> Iterator[Rows]:
+    """Small batches joined, as each run costs a transaction and a place in every reader's table."""
+    waiting: list[Rows] = []
+    size = 0
+    for rows in batches:
+        waiting.append(rows)
+        size += len(rows) * layout.bytes_per_row(rows)
+        if size >= BATCH_BYTES:
+            yield concat_rows(waiting)
+            waiting, size = [], 0
+        else:  # the caller may fill the same arrays again for its next batch
+            waiting[-1] = rows[np.arange(len(rows))]
+    if waiting:
+        yield concat_rows(waiting)
+
+
+class Writer:
+    """Appends runs to a staged data file, after the first `keep` runs that it already holds."""
+
+    def __init__(self, path: Path, uri: str, keep: int = 0) -> None:
+        self._lmdb, self._path, self._uri = import_lmdb(), path, uri
+        with self._errors():
+            # No writable map: a full disk must be an error, not a signal. The caller has the lock.
+            self._env = self._lmdb.open(str(path), subdir=False, lock=False, mode=0o777)
+            with self._env.begin() as transaction:
+                runs = read_runs(transaction)
+        if len(runs) < keep:
+            self.close()
+            raise DataError("the staged LMDB has lost rows.", str(path))
+        self.runs = keep
+        self.rows = sum(run.rows for run in runs[:keep])
+        self._blocks = sum(run.blocks for run in runs[:keep])
+        with self._transaction(0) as transaction:
+            for number in range(keep, len(runs)):
+                transaction.delete(layout.key(layout.RUN_PREFIX, number))
+            for number in range(self._blocks, sum(run.blocks for run in runs)):
+                transaction.delete(layout.key(layout.BLOCK_PREFIX, number))
+            transaction.put(layout.META_KEY, _meta(finished=False))
+
+    def append(self, runs: Sequence[tuple[Run, list[bytes]]]) -> None:
+        size = sum(len(block) for _, blocks in runs for block in blocks)
+        with self._transaction(size) as transaction:
+            for run, blocks in runs:
+                transaction.put(layout.key(layout.RUN_PREFIX, self.runs), run.pack())
+                for number, block in enumerate(blocks, self._blocks):
+                    transaction.put(layout.key(layout.BLOCK_PREFIX, number), block)
+                self.runs += 1
+                self.rows += run.rows
+                self._blocks += run.blocks
+
+    def finish(self, width: int, feature_names: Any) -> None:
+        names = None if feature_names is None else [str(name) for name in feature_names]
+        meta = _meta(finished=True, rows=self.rows, width=int(width), feature_names=names)
+        with self._transaction(len(meta)) as transaction:
+            transaction.put(layout.META_KEY, meta)
+        with self._errors():
+            # LMDB never writes pages that were free at once, and readers check the file's size.
+            os.truncate(self._path, max(self._used(), self._path.stat().st_size))
+
+    def close(self) -> None:
+        self._env.close()
+
+    def _used(self) -> int:
+        return int((self._env.info()["last_pgno"] + 1) * self._env.stat()["psize"])
+
+    @contextmanager
+    def _transaction(self, size: int) -> Iterator[Any]:
+        """Grow the map to fit first. That also unmaps the pages that were counted as ours."""
+        with self._errors():
+            used = self._used()
+            self._env.set_mapsize((used + used // 8 + 4 * size + _SPARE_BYTES) >> 16 << 16)
+            with self._env.begin(write=True) as transaction:
+                yield transaction
+
+    @contextmanager
+    def _errors(self) -> Iterator[None]:
+        with explained("write", self._uri):
+            try:
+                yield
+            except self._lmdb.Error as error:
+                # LMDB reports a short write as an I/O error, and a full disk is the usual reason.
+                full = any(os.strerror(code) in str(error) for code in (errno.ENOSPC, errno.EIO))
+                raise OSError(errno.ENOSPC if full else 0, str(error)) from error
+
+
+def _meta(**facts: Any) -> bytes:
+    return json.dumps({"version": layout.VERSION, **facts}).encode()

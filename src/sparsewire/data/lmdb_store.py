@@ -1,0 +1,274 @@
+"""Reading any rows, in any order, from an LMDB that we wrote."""
+
+from __future__ import annotations
+
+import json
+import os
+import sys
+import tempfile
+import threading
+from collections import Counter
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from sparsewire import storage
+from sparsewire.data import lmdb_layout as layout
+from sparsewire.data._blocks import BlockCache
+from sparsewire.data.lmdb_layout import Field, Run, damaged
+from sparsewire.errors import DataError, import_extra
+from sparsewire.formats.rows import Array, Rows, concat_rows, with_csr
+
+DATA_FILE = "data.mdb"
+_MAGIC = (0xBEEFC0DE).to_bytes(4, sys.byteorder)
+
+
+class ForeignStore(DataError):
+    """A sound LMDB that some other program wrote."""
+
+
+def is_lmdb(head: bytes) -> bool:
+    """Whether a file that starts with these 32 bytes is LMDB's data file."""
+    return _MAGIC in (head[16:20], head[24:28])  # the page header grew in LMDB 1.0
+
+
+def import_lmdb() -> Any:
+    return import_extra("lmdb", "lmdb", "An LMDB")
+
+
+def read_runs(transaction: Any) -> list[Run]:
+    runs: list[Run] = []
+    while (value := transaction.get(layout.key(layout.RUN_PREFIX, len(runs)))) is not None:
+        runs.append(layout.unpack_run(bytes(value)))
+    return runs
+
+
+class Store:
+    """A finished store. Threads may share it, and so may the children of a fork."""
+
+    def __init__(self, path: str, uri: str) -> None:
+        self.uri = uri
+        self.lock = threading.Lock()
+        self._lmdb = import_lmdb()
+        self._size = os.path.getsize(path)
+        self._cache = BlockCache()
+        self._transaction: Any = None
+        with self._errors(), open(path, "rb") as file:
+            if not is_lmdb(file.read(32)):
+                raise DataError("this is not an LMDB. Leave out the format, or correct it.")
+            # A finished store is never written again, so it needs no lock file. That makes it
+            # readable from a read-only mount, and leaves no reader slot for a fork to upset.
+            self._env = self._lmdb.open(path, subdir=False, readonly=True, lock=False)
+            try:
+                self._load()
+            except BaseException:
+                self._env.close()
+                raise
+
+    def _load(self) -> None:
+        needed = (self._env.info()["last_pgno"] + 1) * self._env.stat()["psize"]
+        if self._size < needed:  # touching a mapped page past the end would kill the process
+            raise damaged(f"it is cut short, at {self._size:,} of {needed:,} bytes")
+        with self._env.begin() as transaction:
+            self._load_meta(transaction.get(layout.META_KEY))
+            runs = read_runs(transaction)
+        if sum(run.rows for run in runs) != self.rows:
+            raise damaged(f"its table of runs does not cover its {self.rows:,} rows")
+        if sum(run.rows * layout.head_type(run.fields).itemsize for run in runs) > self._size:
+            raise damaged("its table of runs claims more rows than the file can hold")
+        kinds: dict[tuple[Field, ...], int] = {}
+        self._kind = np.array([kinds.setdefault(run.fields, len(kinds)) for run in runs])
+        self._kinds = list(kinds) or [(Field("values", "<f4", (self.width,)),)]
+        self._first_row = np.cumsum([0, *(run.rows for run in runs)])
+        self._first_block = np.cumsum([0, *(run.blocks for run in runs)])
+        self._rows_per_block = np.array([run.rows_per_block for run in runs], dtype=np.int64)
+        self.bytes_per_row = max(1, self._size // max(1, self.rows))
+
+    def _load_meta(self, value: bytes | None) -> None:
+        if value is None:
+            raise ForeignStore(
+                f"this LMDB ({self._env.stat()['entries']:,} entries) was not written by "
+                "sparsewire, and LMDB does not say what its values mean. Decode them with the "
+                "program that wrote them, and pass the matrix to sparsewire.write."
+            )
+        try:
+            meta = json.loads(value)
+            if meta["version"] > layout.VERSION:
+                raise DataError(
+                    f"this LMDB has layout version {meta['version']}, and this sparsewire reads "
+                    f"up to version {layout.VERSION}. Upgrade sparsewire."
+                )
+            if not meta["finished"]:
+                raise DataError(
+                    "this LMDB was never finished, so rows are missing. "
+                    "Run the command that was writing it again."
+                )
+            self.version, self.rows, self.width = (
+                int(meta[name]) for name in ("version", "rows", "width")
+            )
+            names = meta["feature_names"]
+            self.feature_names = None if names is None else np.array(names, dtype=object)
+            if not 0 <= self.width < 2**63 or (names is not None and len(names) != self.width):
+                raise ValueError("the width is wrong")
+        except DataError:
+            raise
+        except (ValueError, KeyError, TypeError) as error:
+            raise damaged(f"its description cannot be read ({error})") from None
+
+    def take(self, numbers: Array) -> Rows:
+        """The rows with these numbers, none of them twice, in memory of their own."""
+        runs = np.searchsorted(self._first_row, numbers, side="right") - 1
+        blocks, places = np.divmod(numbers - self._first_row[runs], self._rows_per_block[runs])
+        blocks += self._first_block[runs]
+        with self.lock, self._errors():
+            if len(self._kinds) == 1:
+                rows = self._decode(0, blocks, places)
+            else:  # the dtype or the layout changed while the store was written
+                groups = [np.flatnonzero(self._kind[runs] == k) for k in range(len(self._kinds))]
+                parts = [self._decode(k, blocks[at], places[at]) for k, at in enumerate(groups)]
+                rows = concat_rows(_alike(parts))[np.argsort(np.concatenate(groups))]
+        return replace(rows, feature_names=self.feature_names)
+
+    def _decode(self, kind: int, blocks: Array, places: Array) -> Rows:
+        gather = partial(self._gather, blocks)
+        return layout.decode_rows(self._kinds[kind], self.width, places, gather)
+
+    def _gather(self, blocks: Array, starts: Array, sizes: Array) -> Array:
+        starts, sizes = (np.ascontiguousarray(array, np.int64).ravel() for array in (starts, sizes))
+        if len(sizes) > len(blocks):
+            blocks = np.repeat(blocks, len(sizes) // len(blocks))
+        total = int(sizes.sum())
+        if total > self._size:
+            raise damaged("some rows claim to be larger than the whole file")
+        out = np.empty(total, np.uint8)
+        failed = self._cache.gather(self._fetch, blocks, starts, sizes, out)
+        if failed >= 0:
+            raise self._damaged_block(blocks[failed], "is too short for its rows")
+        return out
+
+    def _fetch(self, number: int) -> memoryview:
+        if self._transaction is None:
+            self._transaction = self._env.begin(buffers=True)
+        value = self._transaction.get(layout.key(layout.BLOCK_PREFIX, number))
+        if value is None:
+            raise self._damaged_block(number, "is missing")
+        block = layout.checked_block(value)
+        if block is None:
+            raise self._damaged_block(number, "does not match its checksum")
+        return block
+
+    def _damaged_block(self, number: int, fault: str) -> DataError:
+        run = np.searchsorted(self._first_block, number, side="right") - 1
+        first = self._first_row[run] + (number - self._first_block[run]) * self._rows_per_block[run]
+        return damaged(f"the block that starts with this record {fault}", int(first))
+
+    def unmap(self) -> None:
+        """Let go of the pages read so far, which the system counts as this process's memory."""
+        with self.lock:
+            self._end_transaction()
+            self._env.set_mapsize(self._size)
+
+    def close(self) -> None:
+        with self.lock:
+            self._end_transaction()
+            self._env.close()
+
+    def _end_transaction(self) -> None:
+        self._cache.clear()
+        if self._transaction is not None:
+            self._transaction.abort()
+            self._transaction = None
+
+    @contextmanager
+    def _errors(self) -> Iterator[None]:
+        try:
+            yield
+        except DataError as error:
+            error.source = self.uri
+            raise
+        except self._lmdb.Error as error:
+            if "already open" not in str(error):
+                raise damaged(str(error)).within(self.uri) from None
+            raise DataError(
+                "LMDB opens a file only once per process. Close your own lmdb.open() of it first.",
+                self.uri,
+            ) from None
+
+
+def _alike(parts: list[Rows]) -> list[Rows]:
+    """Parts in the store's widest dtypes and one layout, so that no batch differs from the next."""
+    values = np.result_type(*(part.X.dtype for part in parts))
+    labels = np.result_type(*(bool if part.labels is None else part.labels.dtype for part in parts))
+    dense = all(part.layout == "dense" for part in parts)
+    return [
+        Rows(
+            (part if dense else with_csr(part)).X.astype(values, copy=False),
+            part.ids,
+            None if part.labels is None else part.labels.astype(labels, copy=False),
+        )
+        for part in parts
+    ]
+
+
+# LMDB refuses to open a file twice in one process, so readers of the same file share a Store.
+_Identity = tuple[object, ...]
+_stores: dict[_Identity, Store] = {}
+_readers: Counter[_Identity] = Counter()
+_downloaded: list[_Identity] = []  # the latest copy stays open, as the next epoch will want it
+_opening = threading.RLock()  # re-entrant: the garbage collector may close a reader at any point
+
+
+def _renew_locks() -> None:
+    """Another thread may have held a lock at the fork, and that thread is gone."""
+    global _opening
+    _opening = threading.RLock()
+    for store in _stores.values():
+        store.lock = threading.Lock()
+
+
+os.register_at_fork(after_in_child=_renew_locks)
+
+
+@contextmanager
+def open_store(uri: str) -> Iterator[Store]:
+    """The store in this folder or data file. A remote one is copied to this machine first."""
+    file = storage.stat(storage.join(uri, DATA_FILE)) or storage.stat(uri)
+    if file is None:
+        raise DataError(f"there is no LMDB here: expected a folder with a {DATA_FILE}.", uri)
+    remote = storage.is_remote(file.uri)
+    status = None if remote else os.stat(file.uri)
+    identity = tuple(file) if status is None else (status.st_dev, status.st_ino)
+    with _opening:
+        if identity not in _stores and remote:
+            while _downloaded:
+                _release(_downloaded.pop())
+            _stores[identity] = _download(file.uri)
+            _downloaded.append(identity)
+            _readers[identity] += 1
+        elif identity not in _stores:
+            _stores[identity] = Store(file.uri, file.uri)
+        _readers[identity] += 1
+    try:
+        yield _stores[identity]
+    finally:
+        _release(identity)
+
+
+def _release(identity: _Identity) -> None:
+    with _opening:
+        _readers[identity] -= 1
+        if not _readers[identity]:
+            del _readers[identity]
+            _stores.pop(identity).close()
+
+
+def _download(uri: str) -> Store:
+    # The copy is unlinked as soon as it is open, so that a killed trainer leaves nothing behind.
+    with tempfile.TemporaryDirectory(prefix="sparsewire-") as folder:
+        path = os.path.join(folder, DATA_FILE)
+        storage.copy(uri, path)
+        return Store(path, uri)
