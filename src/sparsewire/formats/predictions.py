@@ -92,7 +92,7 @@ class Predictions:
             frames[0][ID] = column(np.asarray(self.ids), np.ma.getmaskarray(self.ids))
         for names, output in named_columns(self):
             if sp.issparse(output):
-                # pandas' own conversion fills the absent entries of a float matrix with NaN.
+                # pandas 3.0 fills the absent entries of a float matrix with NaN.
                 kind = pd.SparseDtype(output.dtype, output.dtype.type(0))
                 frame = pd.DataFrame.sparse.from_spmatrix(output, columns=names)
                 frames.append(frame if set(frame.dtypes) == {kind} else _zero_filled(frame, kind))
