@@ -1,0 +1,227 @@
+"""Reading and writing single files, the same way in every store."""
+
+from __future__ import annotations
+
+import io
+import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from importlib import import_module
+from typing import Any, BinaryIO, Protocol, cast
+
+from sparsewire.errors import UsageError
+from sparsewire.storage.compression import (
+    HEAD_BYTES,
+    Compression,
+    Decompressor,
+    compression_named,
+    compressor,
+    sniff,
+)
+from sparsewire.storage.paths import (
+    Denied,
+    FileInfo,
+    StorageError,
+    Uri,
+    as_uri,
+    is_remote,
+    join,
+    natural_key,
+    split_bucket,
+    taken,
+)
+
+BUFFER_BYTES = 2**16
+COPY_BYTES = 2**20
+
+
+class Upload(Protocol):
+    """A file in the making. Nothing shows under its name before `commit`."""
+
+    def write(self, data: memoryview) -> None: ...
+    def commit(self) -> FileInfo: ...
+    def abort(self) -> None: ...
+
+
+class Store(Protocol):
+    """What each of the modules local, s3 and gcs offers. They fail with a `StorageError`."""
+
+    def stat(self, uri: str) -> FileInfo | None: ...
+    def scan(self, prefix: str, recursive: bool) -> Iterator[FileInfo]: ...
+    def open_raw(self, uri: str) -> io.RawIOBase: ...
+    def remove(self, uri: str) -> None: ...
+    def Upload(self, uri: str, overwrite: bool, kms_key: str | None) -> Upload: ...
+
+
+def _store(uri: str) -> Store:
+    name = {"s3://": "s3", "gs://": "gcs"}.get(uri[:5], "local")
+    return cast(Store, import_module(f"sparsewire.storage.{name}"))
+
+
+def names_folder(uri: str) -> bool:
+    """Whether the text alone rules out a file: it ends in a slash, or is a whole bucket."""
+    return uri.endswith("/") or (is_remote(uri) and not split_bucket(uri)[1])
+
+
+def _file_uri(uri: Uri) -> str:
+    uri = as_uri(uri)
+    if names_folder(uri):
+        raise UsageError(f"{uri} is a folder. Give the name of a file.")
+    return uri
+
+
+def stat(uri: Uri) -> FileInfo | None:
+    """The file, or None if there is none by that name. A folder is not a file."""
+    uri = as_uri(uri)
+    return None if names_folder(uri) else _store(uri).stat(uri)
+
+
+def scan(prefix: str, *, recursive: bool) -> list[FileInfo]:
+    """The files whose paths start with this text, in natural order, without folder markers."""
+    found = _store(prefix).scan(prefix, recursive)
+    files = [file for file in found if not file.uri.endswith(("/", "_$folder$"))]
+    return sorted(files, key=lambda file: natural_key(file.uri))
+
+
+def list_files(folder: Uri) -> list[FileInfo]:
+    """Every file in a folder and below it, hidden and empty ones too, in natural order."""
+    return scan(join(as_uri(folder), ""), recursive=True)
+
+
+def remove(uri: Uri) -> None:
+    """Remove one file, if it is there."""
+    uri = _file_uri(uri)
+    _store(uri).remove(uri)
+
+
+def open_raw(uri: Uri) -> BinaryIO:
+    """The bytes as they are stored, seekable."""
+    uri = _file_uri(uri)
+    return io.BufferedReader(_store(uri).open_raw(uri), BUFFER_BYTES)
+
+
+def open_read(uri: Uri, compression: str | None = None) -> BinaryIO:
+    """The content, decompressed. It has `peek`, and is seekable only if the file is plain.
+
+    The compression is told by the content, unless it is given ("none" for plain).
+    """
+    stream = open_raw(uri)
+    try:
+        head = stream.read(HEAD_BYTES)
+        stream.seek(0)
+        kind = sniff(head) if compression is None else compression_named(compression)
+    except BaseException:
+        stream.close()
+        raise
+    if kind is None or not head:
+        return stream
+    return io.BufferedReader(Decompressor(stream, kind, as_uri(uri)), BUFFER_BYTES)
+
+
+def compression_of(uri: Uri) -> Compression | None:
+    with open_raw(uri) as stream:
+        return sniff(stream.read(HEAD_BYTES))
+
+
+def refuse_existing(uri: str) -> None:
+    """Fail before the work is done. The commit checks again, and that check is the atomic one."""
+    with suppress(Denied):  # S3 hides that a key is absent from those who may not list
+        if stat(uri) is not None:
+            raise taken(uri)
+
+
+class Draft(io.BufferedIOBase):
+    """A forward-only binary file that appears, whole, at `commit`. Closing it decides nothing."""
+
+    def __init__(
+        self,
+        uri: Uri,
+        *,
+        overwrite: bool = False,
+        compression: str | None = None,
+        kms_key: str | None = None,
+    ) -> None:
+        self.uri = _file_uri(uri)
+        kind = compression_named(compression)
+        self._compressor = None if kind is None else compressor(kind)
+        self._position = 0
+        self._upload: Upload | None = _store(self.uri).Upload(self.uri, overwrite, kms_key)
+
+    def writable(self) -> bool:
+        return True
+
+    def tell(self) -> int:
+        return self._position
+
+    def write(self, data: Any) -> int:
+        view = memoryview(data)
+        if not view.nbytes:
+            return 0
+        view = view.cast("B")
+        with self._aborting() as upload:
+            upload.write(memoryview(self._compressor.compress(view)) if self._compressor else view)
+        self._position += len(view)
+        return len(view)
+
+    def commit(self) -> FileInfo:
+        with self._aborting() as upload:
+            if self._compressor:
+                upload.write(memoryview(self._compressor.flush()))
+            info = upload.commit()
+        self._upload = None
+        return info
+
+    def abort(self) -> None:
+        """Drop what was written. After a commit, this does nothing."""
+        upload, self._upload = self._upload, None
+        if upload is not None:
+            upload.abort()
+
+    @contextmanager
+    def _aborting(self) -> Iterator[Upload]:
+        # Even if the caller swallows a failed write, the file can never be committed without it.
+        if self._upload is None:
+            raise StorageError(f"cannot write {self.uri}: it was closed, or a write to it failed.")
+        try:
+            yield self._upload
+        except BaseException:
+            self.abort()
+            raise
+
+
+@contextmanager
+def atomic_write(
+    uri: Uri, *, overwrite: bool = False, compression: str | None = None, kms_key: str | None = None
+) -> Iterator[BinaryIO]:
+    """Write a file that is whole under its name when the block ends, or not there at all.
+
+    The stream cannot seek, in any store. Missing folders are made. `kms_key` applies on S3.
+    """
+    uri = _file_uri(uri)
+    if not overwrite:
+        refuse_existing(uri)
+    draft = Draft(uri, overwrite=overwrite, compression=compression, kms_key=kms_key)
+    try:
+        yield cast(BinaryIO, draft)
+        draft.commit()
+    finally:
+        draft.abort()
+
+
+def read_bytes(uri: Uri) -> bytes:
+    """A whole file, as it is stored."""
+    with open_raw(uri) as stream:
+        return stream.read()
+
+
+def write_bytes(
+    uri: Uri, data: bytes, *, overwrite: bool = False, kms_key: str | None = None
+) -> None:
+    with atomic_write(uri, overwrite=overwrite, kms_key=kms_key) as stream:
+        stream.write(data)
+
+
+def copy(source: Uri, uri: Uri, *, overwrite: bool = False, kms_key: str | None = None) -> None:
+    """Stream a file, as it is stored, between any two stores."""
+    with open_raw(source) as old, atomic_write(uri, overwrite=overwrite, kms_key=kms_key) as new:
+        shutil.copyfileobj(old, new, COPY_BYTES)

@@ -1,0 +1,174 @@
+"""From what a user names (a file, folder, glob or shard spec) to the files that hold the rows."""
+
+from __future__ import annotations
+
+import glob
+import logging
+import os
+import re
+from collections.abc import Iterable, Sequence
+from fnmatch import fnmatchcase
+
+from sparsewire.errors import DataError, UsageError
+from sparsewire.storage import shards
+from sparsewire.storage.files import list_files, scan, stat
+from sparsewire.storage.paths import (
+    Denied,
+    FileInfo,
+    NotFound,
+    Uri,
+    as_uri,
+    is_remote,
+    join,
+    natural_key,
+    parent,
+    split_bucket,
+)
+
+logger = logging.getLogger(__name__)
+
+_WILDCARD = re.compile(r"[*?\[]")
+
+
+def list_inputs(uris: Uri | Iterable[Uri], *, keep_empty: bool = False) -> list[FileInfo]:
+    """The data files that one or more paths name, in row order. Partial shard sets are refused."""
+    single = isinstance(uris, str | bytes | os.PathLike) or not isinstance(uris, Iterable)
+    paths = [as_uri(uri) for uri in ([uris] if single else uris)]  # type: ignore[arg-type,union-attr]
+    if not paths:
+        raise UsageError("the list of inputs is empty. Name at least one file.")
+    files = [file for path in paths for file in _expand(path)]
+    # A shell expands `folder/*` before we see it.
+    named = [file for file in set(files) if shards.parse_part(file.uri)] if paths[1:] else []
+    if named[1:]:
+        shards.check_parts(named, _neighbours(named))
+    files = [file for file in files if file.size or keep_empty]
+    if not files:
+        raise DataError("there is no data here: it is empty.", ", ".join(paths[:3]))
+    return files
+
+
+def visible_files(folder: str) -> list[FileInfo]:
+    """The files in a folder and below, without those under a name that starts with . or _."""
+    start = len(join(folder, ""))
+    return [file for file in list_files(folder) if not any(map(_hidden, _names(file, start)))]
+
+
+def _names(file: FileInfo, start: int) -> list[str]:
+    return file.uri[start:].split("/")
+
+
+def _hidden(name: str) -> bool:
+    return name.startswith((".", "_"))
+
+
+def _expand(uri: str) -> list[FileInfo]:
+    file, failure = None, None
+    try:
+        file = stat(uri)
+    except Denied as error:  # S3's answer for a prefix, if the policy covers only what is below it
+        failure = error
+    if file is not None and file.size:
+        return [file]
+    if found := visible_files(uri):
+        shards.check_parts(found, found)
+        found = _without_strangers(found)
+        shards.check_counted(found, found)
+        return found
+    if file is not None:
+        return [file]
+    if spec := shards.parse_spec(uri):
+        return _spec_files(spec)
+    if _WILDCARD.search(uri):
+        return _glob_files(uri)
+    if os.path.isdir(uri):
+        raise NotFound(f"{uri} holds no data files. (Names that start with . or _ do not count.)")
+    raise failure or NotFound(f"{uri} does not exist, or holds no data files. Check the path.")
+
+
+def _without_strangers(files: list[FileInfo]) -> list[FileInfo]:
+    """A folder of our shards is that set, and nothing else that has been put there."""
+    suffixes = {parent(f.uri): part.suffix for f in files if (part := shards.parse_part(f.uri))}
+    kept, passed = [], []
+    for file in files:
+        folders = (file.uri[: slash.end()] for slash in re.finditer("/", file.uri))
+        folder = next((folder for folder in folders if folder in suffixes), None)
+        if folder is None or (folder == parent(file.uri) and shards.parse_part(file.uri)):
+            kept.append(file)
+        elif file.size and shards.could_mix(file.uri, suffixes[folder]):
+            raise DataError(
+                f"it holds a set of shards and also {file.uri}, which is not one of them. "
+                f"Move that file away, or say which you mean: {folder}part-* or {folder}*",
+                folder,
+            )
+        elif file.size:
+            passed.append(file.uri)
+    if passed:
+        more = f" and {len(passed) - 1:,} more" if passed[1:] else ""
+        logger.warning("passing over %s%s: not in the folder's set of shards", passed[0], more)
+    return kept
+
+
+def _spec_files(spec: shards.Spec) -> list[FileInfo]:
+    present = {file.uri: file for file in scan(f"{spec.base}-", recursive=False)}
+    uris = spec.uris()
+    missing = [uri for uri in uris if uri not in present]
+    if missing == uris:
+        raise NotFound(f"{spec} does not exist: there is no {uris[0]}. Check the name and count.")
+    if missing:
+        raise DataError(
+            f"{missing[0]} is missing ({len(missing):,} of {spec.shards:,} shards in all). "
+            "Copy or write the set again.",
+            str(spec),
+        )
+    return [present[uri] for uri in uris]
+
+
+def _glob_files(pattern: str) -> list[FileInfo]:
+    if not is_remote(pattern):
+        pattern = re.sub("//+", "/", pattern)
+    fixed = _WILDCARD.split(pattern, maxsplit=1)[0]
+    start = len(parent(fixed))
+    wanted = [name for name in pattern[start:].split("/") if name]
+    if not is_remote(pattern):
+        candidates = _local_candidates(pattern)
+    elif "/" in fixed[5:]:
+        candidates = scan(fixed, recursive=True)
+    else:
+        raise UsageError(f"a bucket's name cannot hold a wildcard: {split_bucket(pattern)[0]}")
+    found = [file for file in candidates if _matches(_names(file, start), wanted)]
+    if not found:
+        raise NotFound(f"no data file matches {pattern}. Check the pattern.")
+    present = _neighbours(f for f in found if shards.parse_part(f.uri) or shards.spec_of(f.uri))
+    shards.check_parts(found, present)
+    shards.check_counted(found, present)
+    return found
+
+
+def _local_candidates(pattern: str) -> list[FileInfo]:
+    found: set[FileInfo] = set()
+    for path in glob.iglob(pattern, recursive=True):
+        file = stat(path)
+        if file is None and not os.path.isdir(path):
+            raise NotFound(f"{path} is a link to a file that does not exist.")
+        found.update([file] if file else list_files(path))
+    return sorted(found, key=lambda file: natural_key(file.uri))
+
+
+def _matches(names: Sequence[str], pattern: Sequence[str]) -> bool:
+    """Whether the pattern matches this path, or a folder above it. `**` is any number of names."""
+    if not pattern or not names:
+        return not pattern and not any(map(_hidden, names))
+    if pattern[0] == "**":
+        return _matches(names, pattern[1:]) or (
+            not _hidden(names[0]) and _matches(names[1:], pattern)
+        )
+    return (
+        fnmatchcase(names[0], pattern[0])
+        and _hidden(names[0]) <= _hidden(pattern[0])
+        and _matches(names[1:], pattern[1:])
+    )
+
+
+def _neighbours(files: Iterable[FileInfo]) -> list[FileInfo]:
+    folders = {parent(file.uri) for file in files}
+    return [file for folder in folders for file in scan(folder, recursive=False)]

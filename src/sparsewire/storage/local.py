@@ -1,0 +1,159 @@
+"""The local file system as a store. See `files.Store` for the contract."""
+
+from __future__ import annotations
+
+import errno
+import fcntl
+import io
+import os
+import re
+import secrets
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from stat import S_ISDIR, S_ISREG
+
+from sparsewire.storage.paths import AlreadyExists, Denied, FileInfo, NotFound, StorageError, taken
+
+_DRAFT = re.compile(r"\.sparsewire-[0-9a-f]{16}\.tmp")
+_KINDS = {FileNotFoundError: NotFound, PermissionError: Denied}
+_REMEDIES = {
+    errno.ENOSPC: " Free some space, or write elsewhere.",
+    errno.EDQUOT: " Free some space, or write elsewhere.",
+    errno.ENOENT: " Check the path.",
+    errno.EMFILE: " Use fewer shards, or raise the limit with `ulimit -n`.",
+}
+
+
+@contextmanager
+def explained(action: str, path: str) -> Iterator[None]:
+    """Turn the system's error into one that names the file that the user knows."""
+    try:
+        yield
+    except StorageError:
+        raise
+    except OSError as error:
+        remedy = _REMEDIES.get(error.errno or 0, "")
+        kind = _KINDS.get(type(error), StorageError)
+        failure = kind(f"cannot {action} {path}: {error.strerror or error}.{remedy}")
+        failure.errno = error.errno
+        raise failure from error
+
+
+def _info(path: str, status: os.stat_result) -> FileInfo:
+    return FileInfo(path, status.st_size, f"{status.st_size:x}-{status.st_mtime_ns:x}")
+
+
+def stat(path: str) -> FileInfo | None:
+    with explained("open", path):
+        try:
+            status = os.stat(path)
+        except (FileNotFoundError, NotADirectoryError):
+            return None
+    if S_ISDIR(status.st_mode):
+        return None
+    if not S_ISREG(status.st_mode):
+        raise StorageError(f"{path} is a pipe or a device. Use a regular file.")
+    return _info(path, status)
+
+
+def scan(prefix: str, recursive: bool) -> Iterator[FileInfo]:
+    folder, slash, start = prefix.rpartition("/")
+    folder += slash
+    with explained("list", folder or "."):
+        try:
+            names = os.listdir(folder or ".")
+        except (FileNotFoundError, NotADirectoryError):
+            return
+    for name in names:
+        if not name.startswith(start) or _DRAFT.fullmatch(name):
+            continue
+        path = folder + name
+        with explained("open", path):
+            try:
+                status = os.stat(path)
+            except FileNotFoundError:
+                # A link to data that has gone is listed, so that reading it fails.
+                if os.path.islink(path):
+                    yield _info(path, os.lstat(path))
+                continue
+        if S_ISREG(status.st_mode):
+            yield _info(path, status)
+        elif recursive and S_ISDIR(status.st_mode):
+            yield from scan(path + "/", recursive)
+
+
+def open_raw(path: str) -> io.RawIOBase:
+    with explained("read", path):
+        return io.FileIO(path)
+
+
+def remove(path: str) -> None:
+    with explained("remove", path), suppress(FileNotFoundError):
+        os.unlink(path)
+
+
+class Upload:
+    """A hidden draft beside the destination, locked for as long as its writer lives."""
+
+    def __init__(self, path: str, overwrite: bool, kms_key: str | None) -> None:
+        self._path = path
+        self._overwrite = overwrite
+        self._target = os.path.realpath(path)
+        folder = os.path.dirname(self._target)
+        if os.path.isdir(self._target):
+            raise AlreadyExists(f"{path} is a folder. Give the name of a file.")
+        with explained("write", path):
+            os.makedirs(folder, exist_ok=True)
+            _remove_abandoned_drafts(folder)
+            self._draft, self._file = _new_draft(folder)
+
+    def write(self, data: memoryview) -> None:
+        with explained("write", self._path):
+            self._file.write(data)
+
+    def commit(self) -> FileInfo:
+        with explained("write", self._path):
+            self._file.flush()
+            os.fsync(self._file.fileno())
+            if self._overwrite:
+                with suppress(OSError):  # a private file stays private
+                    os.chmod(self._draft, os.stat(self._target).st_mode & 0o777)
+                os.replace(self._draft, self._target)
+            else:
+                self._claim()
+            info = _info(self._path, os.fstat(self._file.fileno()))
+        self.abort()
+        return info
+
+    def _claim(self) -> None:
+        try:
+            os.link(self._draft, self._target)  # unlike a rename, this fails if the name is taken
+        except OSError:
+            if os.path.lexists(self._target):
+                raise taken(self._path) from None
+            os.rename(self._draft, self._target)  # the file system has no hard links
+
+    def abort(self) -> None:
+        with suppress(OSError):
+            os.unlink(self._draft)
+        with suppress(OSError):
+            self._file.close()
+
+
+def _new_draft(folder: str) -> tuple[str, io.BufferedWriter]:
+    while True:
+        draft = os.path.join(folder, f".sparsewire-{secrets.token_hex(8)}.tmp")
+        file = open(draft, "xb")  # noqa: SIM115
+        with suppress(OSError):  # not every file system has locks
+            fcntl.flock(file, fcntl.LOCK_EX)
+        if os.path.exists(draft):  # until it was locked, it could be taken for abandoned
+            return draft, file
+        file.close()
+
+
+def _remove_abandoned_drafts(folder: str) -> None:
+    with suppress(PermissionError):
+        for name in filter(_DRAFT.fullmatch, os.listdir(folder)):
+            with suppress(OSError), open(os.path.join(folder, name), "r+b") as draft:
+                fcntl.flock(draft, fcntl.LOCK_EX | fcntl.LOCK_NB)
+                os.unlink(draft.name)

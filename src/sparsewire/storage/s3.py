@@ -1,0 +1,201 @@
+"""Amazon S3 as a store. See `files.Store` for the contract."""
+
+from __future__ import annotations
+
+import logging
+import secrets
+from collections.abc import Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import contextmanager, suppress
+from typing import Any
+
+from botocore.exceptions import BotoCoreError, ClientError, NoCredentialsError
+from urllib3.exceptions import HTTPError
+
+from sparsewire.storage import aws
+from sparsewire.storage.paths import Denied, FileInfo, NotFound, StorageError, split_bucket, taken
+from sparsewire.storage.remote import RemoteReader, changed
+
+logger = logging.getLogger(__name__)
+
+PART_BYTES = 8 * 2**20
+PARTS_IN_FLIGHT = 4
+# S3 takes 10,000 parts. Doubling their size this often reaches its 5 TB without knowing the size.
+PARTS_PER_DOUBLING = 1000
+
+
+def _status(error: ClientError) -> int:
+    return int(error.response.get("ResponseMetadata", {}).get("HTTPStatusCode", 0))
+
+
+@contextmanager
+def _explained(action: str, uri: str) -> Iterator[None]:
+    failed = f"cannot {action} {uri}"
+    try:
+        yield
+    except ClientError as error:
+        detail = error.response.get("Error", {})
+        said = f"S3 answered {detail.get('Code')} ({detail.get('Message')})"
+        if _status(error) == 404:
+            raise NotFound(f"{failed}: {said}. Check the bucket and the key.") from error
+        if _status(error) == 403:
+            raise Denied(f"{failed}: {said}. Check your credentials and their policy.") from error
+        remedy = " It was retried; try again later." if _status(error) >= 500 else ""
+        raise StorageError(f"{failed}: {said}.{remedy}") from error
+    except NoCredentialsError as error:
+        raise StorageError(
+            f"{failed}: no AWS credentials were found. Run `aws configure`, or set AWS_PROFILE."
+        ) from error
+    except BotoCoreError as error:
+        raise StorageError(f"{failed}: {error}") from error
+
+
+def _address(uri: str) -> dict[str, str]:
+    bucket, key = split_bucket(uri)
+    return {"Bucket": bucket, "Key": key}
+
+
+def _head(uri: str) -> FileInfo:
+    with _explained("open", uri):
+        head = aws.client("s3").head_object(**_address(uri))
+    return FileInfo(uri, head["ContentLength"], head["ETag"].strip('"'))
+
+
+def stat(uri: str) -> FileInfo | None:
+    try:
+        return _head(uri)
+    except NotFound:
+        return None
+
+
+def scan(prefix: str, recursive: bool) -> Iterator[FileInfo]:
+    bucket, key = split_bucket(prefix)
+    options = {} if recursive else {"Delimiter": "/"}
+    with _explained("list", prefix):
+        paginator = aws.client("s3").get_paginator("list_objects_v2")
+        for page in paginator.paginate(Bucket=bucket, Prefix=key, **options):
+            for item in page.get("Contents", ()):
+                yield FileInfo(
+                    f"s3://{bucket}/{item['Key']}", item["Size"], item["ETag"].strip('"')
+                )
+
+
+def open_raw(uri: str) -> RemoteReader:
+    info = _head(uri)
+    client = aws.client("s3")
+
+    def fetch(position: int) -> Any:
+        with _explained("read", uri):
+            try:
+                return client.get_object(
+                    **_address(uri), Range=f"bytes={position}-", IfMatch=f'"{info.etag}"'
+                )["Body"]
+            except ClientError as error:
+                if _status(error) in (404, 412, 416):
+                    raise changed(uri) from error
+                raise
+
+    return RemoteReader(info, fetch, (BotoCoreError, HTTPError, OSError))
+
+
+def remove(uri: str) -> None:
+    with _explained("remove", uri):
+        aws.client("s3").delete_object(**_address(uri))
+
+
+class Upload:
+    """One PUT for a small object, else a multipart upload with a few parts in flight."""
+
+    def __init__(self, uri: str, overwrite: bool, kms_key: str | None) -> None:
+        self._uri = uri
+        with _explained("write", uri):
+            self._client = aws.client("s3")
+        self._address = _address(uri)
+        self._condition = {} if overwrite else {"IfNoneMatch": "*"}
+        self._mark = {"sparsewire-upload": secrets.token_hex(8)}
+        self._settings: dict[str, Any] = {"Metadata": self._mark}
+        if kms_key:
+            self._settings.update(ServerSideEncryption="aws:kms", SSEKMSKeyId=kms_key)
+        self._buffer = bytearray()
+        self._size = 0
+        self._multipart: dict[str, str] = {}
+        self._parts: list[Future[dict[str, Any]]] = []
+        self._pool = ThreadPoolExecutor(PARTS_IN_FLIGHT, "sparsewire-upload")
+        # botocore adds a CRC32 to each part unless told not to, and S3 must expect the same.
+        policy = getattr(self._client.meta.config, "request_checksum_calculation", None)
+        self._checksum = {"ChecksumAlgorithm": "CRC32"} if policy == "when_supported" else {}
+
+    def write(self, data: memoryview) -> None:
+        self._size += len(data)
+        while data:
+            room = (PART_BYTES << len(self._parts) // PARTS_PER_DOUBLING) - len(self._buffer)
+            self._buffer += data[:room]
+            if len(data) >= room:
+                with _explained("write", self._uri):
+                    self._send_buffer()
+            data = data[room:]
+
+    def _send_buffer(self) -> None:
+        if not self._multipart:
+            started = self._client.create_multipart_upload(
+                **self._address, **self._settings, **self._checksum
+            )
+            self._multipart = {**self._address, "UploadId": started["UploadId"]}
+        if len(self._parts) >= PARTS_IN_FLIGHT:
+            self._parts[-PARTS_IN_FLIGHT].result()
+        body, self._buffer = self._buffer, bytearray()
+        self._parts.append(self._pool.submit(self._send_part, len(self._parts) + 1, body))
+
+    def _send_part(self, number: int, body: bytearray) -> dict[str, Any]:
+        reply = self._client.upload_part(
+            **self._multipart, **self._checksum, PartNumber=number, Body=body
+        )
+        proofs = {name: reply[name] for name in ("ETag", "ChecksumCRC32") if name in reply}
+        return {"PartNumber": number, **proofs}
+
+    def commit(self) -> FileInfo:
+        with _explained("write", self._uri):
+            try:
+                reply = self._finish()
+            except ClientError as error:
+                # If the reply to a success is lost, the retry finds our own object in its way.
+                reply = self._own_object()
+                if reply is None:
+                    if _status(error) in (409, 412):
+                        raise taken(self._uri) from error
+                    raise
+        self._pool.shutdown()
+        return FileInfo(self._uri, self._size, reply["ETag"].strip('"'))
+
+    def _finish(self) -> Any:
+        if not self._multipart:
+            return self._client.put_object(
+                **self._address, **self._settings, **self._condition, Body=self._buffer
+            )
+        if self._buffer:
+            self._send_buffer()
+        parts = {"Parts": [part.result() for part in self._parts]}
+        return self._client.complete_multipart_upload(
+            **self._multipart, **self._condition, MultipartUpload=parts
+        )
+
+    def _own_object(self) -> Any:
+        with suppress(ClientError):
+            head = self._client.head_object(**self._address)
+            if self._mark.items() <= {k.lower(): v for k, v in head["Metadata"].items()}.items():
+                return head
+        return None
+
+    def abort(self) -> None:
+        self._pool.shutdown(cancel_futures=True)  # a part that landed after the abort would stay
+        if not self._multipart:
+            return
+        try:
+            self._client.abort_multipart_upload(**self._multipart)
+        except (BotoCoreError, ClientError) as error:
+            logger.warning(
+                "the unfinished upload to %s could not be aborted, so S3 may bill for its parts "
+                "until a lifecycle rule removes them: %s",
+                self._uri,
+                error,
+            )
