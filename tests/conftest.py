@@ -65,3 +65,9 @@ def bucket(aws):
 
     boto3.Session().client("s3").create_bucket(Bucket="test-bucket")
     return "s3://test-bucket"
+
+
+@pytest.fixture(scope="session", autouse=True)
+def state_home(tmp_path_factory):
+    """Keep the tests' named jobs out of the user's own."""
+    os.environ["XDG_STATE_HOME"] = str(tmp_path_factory.mktemp("state"))

@@ -1,0 +1,6 @@
+from typing import Any
+
+from numpy.typing import NDArray
+
+def as_texts(strings: NDArray[Any], ends: NDArray[Any]) -> NDArray[Any]: ...
+def as_integers(strings: NDArray[Any], ends: NDArray[Any]) -> NDArray[Any]: ...

@@ -1,0 +1,11 @@
+from sparsewire.formats.framing import Buffer
+from sparsewire.formats.incoming import Outcome
+
+def read_records(
+    body: Buffer,
+    framed: bool,
+    values_name: bytes,
+    label_name: bytes,
+    n_features: int | None,
+    labels: bool,
+) -> Outcome: ...

@@ -1,0 +1,3 @@
+from sparsewire.formats.outgoing import Batch
+
+def write_records(batch: Batch) -> bytes: ...

@@ -1,0 +1,31 @@
+"""RecordIO-protobuf: one SageMaker `Record` per row."""
+
+from __future__ import annotations
+
+from sparsewire.formats._record_reader import read_records
+from sparsewire.formats._record_writer import write_records
+from sparsewire.formats.framing import Buffer
+from sparsewire.formats.incoming import Outcome, decode_records
+from sparsewire.formats.outgoing import Wire, prepare
+from sparsewire.formats.reading import Reading
+from sparsewire.formats.rows import Rows
+
+WIRE = Wire(
+    integer_values=("int32", "float64"),
+    integer_labels=("int32", "float64"),
+    has_integer_ids=False,
+    has_dense_rows=True,
+)
+
+
+def encode(rows: Rows) -> bytes:
+    return write_records(prepare(rows, WIRE))
+
+
+def decode(body: Buffer, reading: Reading, *, labels: bool = True) -> Rows:
+    values, label = reading.values_feature.encode(), (reading.label_column or "values").encode()
+
+    def read(framed: bool) -> Outcome:
+        return read_records(body, framed, values, label, reading.n_features, labels)
+
+    return decode_records(body, "RecordIO", read, reading, labels)
