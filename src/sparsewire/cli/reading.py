@@ -1,0 +1,46 @@
+"""The flags that say how to read data, shared by every command that reads it."""
+
+from __future__ import annotations
+
+import csv
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+import click
+
+Command = TypeVar("Command", bound=Callable[..., Any])
+
+
+def _split_names(_context: click.Context, _option: click.Parameter, text: str | None) -> Any:
+    return None if text is None else next(csv.reader([text], skipinitialspace=True), [])
+
+
+_FLAGS: dict[str, dict[str, Any]] = {
+    "--n-features": {"type": int, "metavar": "N", "help": "The width that rows must have."},
+    "--index-base": {"type": int, "metavar": "0|1", "help": "What libsvm indices count from."},
+    "--labelled/--unlabelled": {"help": "Whether libsvm lines start with a label."},
+    "--id-column": {"metavar": "NAME", "help": "The column that holds each row's id."},
+    "--label-column": {"metavar": "NAME", "help": "The column that holds each row's label."},
+    "--columns": {
+        "metavar": "A,B,...",
+        "callback": _split_names,
+        "help": "The columns or tf.Example features that make the matrix, in order.",
+    },
+    "--features-column": {"metavar": "NAME", "help": "Spark ML's vector column in Parquet."},
+    "--indices-feature": {"metavar": "NAME", "help": "The tf.Example feature of the indices."},
+    "--values-feature": {"metavar": "NAME", "help": "The feature that holds a record's values."},
+    "--shape-feature": {"metavar": "NAME", "help": "The tf.Example feature of the width."},
+    "--missing": {"type": float, "help": "What an empty cell stands for, such as nan or 0."},
+    "--text-labels": {"is_flag": True, "help": "Keep CSV labels as text, though like numbers."},
+    "--header": {"type": int, "metavar": "LINE", "help": "The CSV header's line; 0 for none."},
+    "--delimiter": {"metavar": "CHAR", "help": "What separates CSV cells; 'tab' for a tab."},
+    "--decimal": {"metavar": ".|,", "help": "The decimal mark in CSV."},
+    "--encoding": {"metavar": "NAME", "help": "The encoding of text that is not UTF-8."},
+}
+
+
+def reading_options(command: Command) -> Command:
+    """Add the flags. The command takes them as `**reading`, with None for those not given."""
+    for flag, settings in reversed(_FLAGS.items()):
+        command = click.option(flag, default=None, **settings)(command)
+    return command

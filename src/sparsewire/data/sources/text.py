@@ -1,0 +1,70 @@
+"""Text files as UTF-8, in runs of whole lines."""
+
+from __future__ import annotations
+
+import codecs
+from collections.abc import Callable, Iterator
+from typing import NamedTuple
+
+from sparsewire import storage
+from sparsewire.data.sources.source import PIECE_BYTES, count_lines
+from sparsewire.errors import DataError
+from sparsewire.formats.limits import MAX_RECORD_BYTES
+
+ENCODING_REMEDY = "Give its encoding= (--encoding), such as cp1252, or save it as UTF-8."
+
+# UTF-32's little-endian mark starts with UTF-16's, so it comes first.
+_MARKED = ("utf-8", "utf-32-le", "utf-32-be", "utf-16-le", "utf-16-be")
+
+
+class Text(NamedTuple):
+    data: bytes
+    line: int  # of its start, from 1
+    offset: int | None  # None if the file is not UTF-8, so that its bytes are not these
+
+
+def marked_encoding(head: bytes) -> str | None:
+    """The encoding that a byte-order mark announces."""
+    return next((name for name in _MARKED if head.startswith("\ufeff".encode(name))), None)
+
+
+def last_line_end(data: bytes, stop: int | None = None) -> int:
+    """Where the last whole line ends, or 0. A final CR may be half of CRLF, and does not count."""
+    stop = len(data) if stop is None else stop
+    return data.rfind(b"\n", 0, stop) + 1 or data.rfind(b"\r", 0, min(stop, len(data) - 1)) + 1
+
+
+def iter_text(
+    uri: str,
+    encoding: str | None,
+    last_end: Callable[[bytes], int] = last_line_end,
+    size: int | None = None,
+) -> Iterator[Text]:
+    """Runs of about `size` bytes, each cut where `last_end` says that its last record ends."""
+    size = size or PIECE_BYTES
+    with storage.open_read(uri) as stream:
+        block = stream.read(max(size, 4))
+        marked = marked_encoding(block)
+        encoding = marked or encoding or "utf-8"
+        offset = len("\ufeff".encode(marked)) if marked else 0
+        decoder = None if encoding == "utf-8" else codecs.getincrementaldecoder(encoding)()
+        block, data, line = block[offset:] or stream.read(size), b"", 1
+        while True:
+            try:
+                data += decoder.decode(block, not block).encode() if decoder else block
+            except UnicodeError:
+                raise DataError(f"it is not {encoding} text. {ENCODING_REMEDY}", uri) from None
+            end = last_end(data) if block else len(data)
+            if end:
+                text = Text(data[:end], line, None if decoder else offset)
+                yield text
+                data, line, offset = data[end:], line + count_lines(text.data), offset + end
+            elif len(data) > MAX_RECORD_BYTES:
+                raise DataError(
+                    f"line {line:,} does not end within {MAX_RECORD_BYTES >> 20} MiB. "
+                    "Is this text, and are its quotes closed?",
+                    uri,
+                )
+            if not block:
+                return
+            block = stream.read(max(size, len(data)))
