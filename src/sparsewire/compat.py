@@ -1,0 +1,80 @@
+"""The RecordIO functions of SageMaker SDK v2, which v3 dropped, with v2's signatures.
+
+Replace `sagemaker.amazon.common` with `sparsewire.compat` in the import. New code is better off
+with `sparsewire.write` and `sparsewire.read`, which make no Python object per record.
+"""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from typing import IO, Any
+
+import numpy as np
+import scipy.sparse as sp
+from google.protobuf.message import DecodeError
+
+from sparsewire.errors import DataError
+from sparsewire.formats import framing
+from sparsewire.formats.codec import encode_rows
+from sparsewire.formats.messages import Record
+from sparsewire.formats.rows import Rows, as_rows
+from sparsewire.formats.table import FORMATS
+
+__all__ = [
+    "Record",
+    "read_records",
+    "write_numpy_to_dense_tensor",
+    "write_spmatrix_to_sparse_tensor",
+]
+
+_VALUES_PER_BATCH = 2**20
+
+
+def write_spmatrix_to_sparse_tensor(file: IO[bytes], array: Any, labels: Any = None) -> None:
+    """Write a sparse matrix to an open binary file, one Record per row.
+
+    Parameters
+    ----------
+    file : anything with a `write` method that takes bytes.
+    array : any SciPy sparse matrix or array.
+    labels : one per row, or None.
+    """
+    if not sp.issparse(array):
+        raise TypeError("array must be sparse. For a dense one, use write_numpy_to_dense_tensor.")
+    _write(file, as_rows(array, labels=labels))
+
+
+def write_numpy_to_dense_tensor(file: IO[bytes], array: Any, labels: Any = None) -> None:
+    """Write a 2-D NumPy array to an open binary file, one dense Record per row."""
+    if sp.issparse(array):
+        raise TypeError("array must be dense. Use write_spmatrix_to_sparse_tensor.")
+    _write(file, as_rows(array, labels=labels))
+
+
+def read_records(file: IO[bytes]) -> list[Any]:
+    """Read the rest of an open binary file as a list of `Record` messages.
+
+    Unlike v2's, it raises `DataError` if the file is cut short or has trailing bytes.
+    """
+    records = []
+    for number, payload in enumerate(framing.payloads(file.read(), "RecordIO")):
+        try:
+            records.append(Record.FromString(payload))
+        except DecodeError as error:
+            raise DataError(f"this is not a Record message ({error}).", record=number) from error
+    return records
+
+
+def _write(file: IO[bytes], rows: Rows) -> None:
+    rows = replace(rows, X=_narrowed(rows.X), labels=_narrowed(rows.labels))
+    step = max(1, _VALUES_PER_BATCH * len(rows) // max(1, rows.X.size))
+    for start in range(0, len(rows), step):
+        file.write(encode_rows(rows[start : start + step], FORMATS["recordio"]))
+
+
+def _narrowed(array: Any) -> Any:
+    """v2 writes int64 as int32, where we would also note the wider type in each record."""
+    if array is None or array.dtype != np.int64:
+        return array
+    narrow = array.astype(np.int32)
+    return array if (narrow != array).sum() else narrow
