@@ -38,7 +38,7 @@ _OPTIONS: dict[str, tuple[str, dict[str, Any], str]] = {
     "network_isolation": (
         "--network-isolation",
         {"is_flag": True},
-        "Give the container no network.",
+        "Cut the container off.",
     ),
     "strategy": (
         "--strategy",

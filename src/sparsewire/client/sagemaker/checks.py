@@ -22,25 +22,31 @@ or, where there is no Docker (as in SageMaker Studio):
     sparsewire image build MODEL --codebuild --role CODEBUILD_ROLE"""
 
 
-def check_image(image: str, region: str) -> None:
-    """The image is in ECR, in this region, with a manifest that SageMaker accepts."""
+def _parts(image: str) -> re.Match[str]:
     parts = _ECR_IMAGE.fullmatch(image)
     if parts is None:
         raise JobError(
             f"SageMaker takes images from Amazon ECR, and {image!r} is not of the form "
-            f"ACCOUNT.dkr.ecr.{region}.amazonaws.com/REPOSITORY:TAG. {_BUILD_ONE}"
+            f"ACCOUNT.dkr.ecr.REGION.amazonaws.com/REPOSITORY:TAG. {_BUILD_ONE}"
         )
-    if parts["region"] != region:
-        raise _elsewhere(f"the image {image}", parts["region"], region)
+    return parts
+
+
+def image_address(image: str) -> tuple[dict[str, str], dict[str, str]]:
+    """An image's repository and its id in there, as ECR's requests spell them."""
+    parts = _parts(image)
     digest, tag = parts["digest"], parts["tag"] or "latest"
+    repository = {"registryId": parts["account"], "repositoryName": parts["repository"]}
+    return repository, {"imageDigest": digest} if digest else {"imageTag": tag}
+
+
+def check_image(image: str, region: str) -> None:
+    """The image is in ECR, in this region, with a manifest that SageMaker accepts."""
+    if (home := _parts(image)["region"]) != region:
+        raise _elsewhere(f"the image {image}", home, region)
+    repository, image_id = image_address(image)
     try:
-        found = call(
-            "ecr",
-            "describe_images",
-            registryId=parts["account"],
-            repositoryName=parts["repository"],
-            imageIds=[{"imageDigest": digest} if digest else {"imageTag": tag}],
-        )
+        found = call("ecr", "describe_images", region, **repository, imageIds=[image_id])
     except Refused as error:
         if error.not_found:
             raise JobError(f"the image {image} does not exist. {_BUILD_ONE}") from error
