@@ -66,7 +66,7 @@ def read_records(file: IO[bytes]) -> list[Any]:
 
 
 def _write(file: IO[bytes], rows: Rows) -> None:
-    rows = replace(rows, X=_narrowed(rows.X), labels=_narrowed(rows.labels))
+    rows = replace(rows, X=_narrowed(rows.X))
     step = max(1, _VALUES_PER_BATCH * len(rows) // max(1, rows.X.size))
     for start in range(0, len(rows), step):
         file.write(encode_rows(rows[start : start + step], FORMATS["recordio"]))
@@ -74,7 +74,7 @@ def _write(file: IO[bytes], rows: Rows) -> None:
 
 def _narrowed(array: Any) -> Any:
     """v2 writes int64 as int32, where we would also note the wider type in each record."""
-    if array is None or array.dtype != np.int64:
+    if array.dtype != np.int64:
         return array
     narrow = array.astype(np.int32)
     return array if (narrow != array).sum() else narrow
