@@ -9,8 +9,6 @@ import numpy as np
 import scipy.sparse as sp
 from numpy.typing import NDArray
 
-from sparsewire.errors import DataError
-
 
 def row_count(output: Any) -> int:
     return int((output[0] if isinstance(output, list) else output).shape[0])
@@ -20,7 +18,10 @@ def row_shape(output: Any) -> Any:
     """What every batch of one model's output has in common."""
     if isinstance(output, list):
         return tuple(row_shape(part) for part in output)
-    return None if output is None else (sp.issparse(output), output.shape[1:])
+    if output is None:
+        return None
+    # NumPy would join numbers and text by making text of the numbers.
+    return sp.issparse(output), output.dtype.kind in "biuf", output.shape[1:]
 
 
 def take(output: Any, which: slice | NDArray[Any]) -> Any:
@@ -33,8 +34,6 @@ def take(output: Any, which: slice | NDArray[Any]) -> Any:
 
 def concat(outputs: Sequence[Any]) -> Any:
     first = outputs[0]
-    if len(set(map(row_shape, outputs))) > 1:
-        raise DataError("the answers change in shape. Were the results of two jobs mixed?")
     if first is None or len(outputs) == 1:
         return first
     if isinstance(first, list):
@@ -69,12 +68,13 @@ def _no_answer(dtype: np.dtype[Any]) -> Any:
 
 
 def _spread_sparse(X: Any, failed: NDArray[np.bool_]) -> Any:
-    """Sparse matrices have no mask and an empty row is an answer, so a failed row holds a NaN."""
+    """Sparse matrices have no mask and an empty row is an answer, so a failed row gets an entry."""
     lengths = np.ones(len(failed), np.int64)
     lengths[~failed] = np.diff(X.indptr)
     before = X.indptr[np.cumsum(~failed)[failed]]
-    floats = X.data if X.dtype.kind == "f" else X.data.astype(np.float64)
-    data, indices = np.insert(floats, before, np.nan), np.insert(X.indices, before, 0)
+    values = X.data.astype(np.int8) if X.dtype == bool else X.data
+    data = np.insert(values, before, _no_answer(values.dtype))
+    indices = np.insert(X.indices, before, 0)
     return type(X)((data, indices, np.append(0, lengths.cumsum())), (len(failed), X.shape[1]))
 
 

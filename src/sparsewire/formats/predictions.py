@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, fields, replace
 from functools import cache
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -30,7 +31,7 @@ class Predictions:
     ids : the ids that were sent with the rows, or None.
     classes : the model's classes, where they name the columns of `scores`; else None.
     errors : row number -> why that row has no answer. Such rows are masked in the arrays; in a
-        sparse matrix they hold one NaN.
+        sparse matrix they hold one NaN, or the integer furthest from zero.
     """
 
     labels: Any = None
@@ -82,7 +83,9 @@ class Predictions:
         def column(values: Any, missing: NDArray[np.bool_]) -> Any:
             if not missing.any():
                 return values
-            array = pd.array(values)  # a nullable type, so that integers stay exact
+            # Nullable types, so that integers stay exact.
+            numeric = values.dtype.kind in "biuf"
+            array = pd.array(values.astype(values.dtype.name)) if numeric else values.astype(object)
             array[missing] = None
             return array
 
@@ -90,7 +93,8 @@ class Predictions:
         frames = [pd.DataFrame(index=pd.RangeIndex(len(self)))]
         if self.ids is not None:
             frames[0][ID] = column(np.asarray(self.ids), np.ma.getmaskarray(self.ids))
-        for names, output in named_columns(self):
+        for name, output in named_outputs(self).items():
+            names = output_columns(self, name)
             if sp.issparse(output):
                 # pandas 3.0 fills the absent entries of a float matrix with NaN.
                 kind = pd.SparseDtype(output.dtype, output.dtype.type(0))
@@ -125,12 +129,10 @@ def named_outputs(predictions: Predictions) -> dict[str, Any]:
     return {name: output for name, output in both.items() if output is not None}
 
 
-def named_columns(predictions: Predictions) -> list[tuple[list[str], Any]]:
-    """Each output, with the names that its columns have in a table."""
-    return [
-        (outputs.column_names(name, output, predictions.classes if name == SCORE else None), output)
-        for name, output in named_outputs(predictions).items()
-    ]
+def output_columns(predictions: Predictions, name: str) -> list[str]:
+    """The names that the columns of one output have in a table."""
+    classes = predictions.classes if name == SCORE else None
+    return outputs.column_names(name, named_outputs(predictions)[name], classes)
 
 
 def failed_rows(predictions: Predictions) -> NDArray[np.bool_]:
@@ -159,28 +161,50 @@ def with_failures(
     )
 
 
-def shaped_like(part: Predictions, model: Predictions) -> Predictions:
-    """`part` with the fields of `model`. Where every row failed, it may have none of its own."""
-    if len(part.errors) < len(part):
-        return part
-    ids = part.ids
-    if ids is None or np.ma.getmaskarray(ids).all():
-        ids = outputs.spread(outputs.take(model.ids, slice(0)), failed_rows(part))
-    return with_failures(model[:0], part.errors, ids)
+def alike(parts: Iterable[Predictions]) -> Iterator[Predictions]:
+    """Consecutive batches of one job, checked to have the same fields and shapes.
+
+    A batch in which every row failed may have no fields of its own, and is given the others'.
+    """
+    parts = iter(parts)
+    first = []
+    for part in parts:
+        first.append(part)
+        if len(part) > len(part.errors):
+            break
+    model = max(first, key=_completeness, default=Predictions())
+    for part in chain(first, parts):
+        if len(part) == len(part.errors):
+            ids = part.ids
+            if ids is None or np.ma.getmaskarray(ids).all():
+                ids = outputs.spread(outputs.take(model.ids, slice(0)), failed_rows(part))
+            part = with_failures(model[:0], part.errors, ids)
+        if _id_type(part) != _id_type(model):
+            raise DataError(
+                "the ids are missing from some rows, or change in type. Were two data sets mixed?"
+            )
+        if _shapes(part) != _shapes(model):
+            raise DataError("the answers change in type or shape. Were two jobs mixed?")
+        yield part
+
+
+def _completeness(part: Predictions) -> tuple[bool, bool, int]:
+    has_ids = part.ids is not None and not np.ma.getmaskarray(part.ids).all()
+    return len(part) > len(part.errors), has_ids, len(named_outputs(part))
+
+
+def _id_type(part: Predictions) -> type | None:
+    return None if part.ids is None else int if part.ids.dtype.kind in "iu" else str
+
+
+def _shapes(part: Predictions) -> tuple[Any, Any]:
+    return outputs.row_shape(part.labels), outputs.row_shape(part.scores)
 
 
 def concat_predictions(parts: Iterable[Predictions]) -> Predictions:
     """Join consecutive batches of one job's answers."""
-    parts = list(parts)
+    parts = list(alike(parts))
     parts = [part for part in parts if len(part)] or parts[:1] or [Predictions()]
-    if len(parts) == 1:
-        return parts[0]
-    model = max(parts, key=lambda part: (len(part) > len(part.errors), part.ids is not None))
-    parts = [shaped_like(part, model) for part in parts]
-    if len({None if part.ids is None else part.ids.dtype.kind in "iu" for part in parts}) > 1:
-        raise DataError(
-            "the ids are missing from some rows, or change in type. Were two data sets mixed?"
-        )
     errors: dict[int, str] = {}
     start = 0
     for part in parts:
@@ -190,7 +214,7 @@ def concat_predictions(parts: Iterable[Predictions]) -> Predictions:
         outputs.concat([part.labels for part in parts]),
         outputs.concat([part.scores for part in parts]),
         outputs.concat([part.ids for part in parts]),
-        model.classes,
+        parts[0].classes,
         errors,
     )
 

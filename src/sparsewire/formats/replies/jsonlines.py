@@ -12,18 +12,9 @@ from numpy.typing import NDArray
 
 from sparsewire.formats.framing import Chunk
 from sparsewire.formats.predictions import ERROR, ID, LABEL, SCORE, Predictions, with_failures
-from sparsewire.formats.replies import _cells, cells, layout
+from sparsewire.formats.replies import _scan, cells, layout
 from sparsewire.formats.replies.cells import Cells
 from sparsewire.formats.replies.layout import Layout
-
-# NumPy would take null for NaN and cut 1.5 to 1, so each kind of number has its own alphabet.
-_ALPHABETS = {
-    "b": b"truefals",
-    "i": b"-0123456789",
-    "u": b"0123456789",
-    "f": b"-0123456789+.eENaInfity",
-}
-_NO_BRACKETS = bytes.maketrans(b"[]", b"  ")
 
 
 class LineReader:
@@ -56,7 +47,7 @@ class LineReader:
 
 
 def _members(objects: Cells, names: tuple[str, ...]) -> dict[str, Cells]:
-    found = _cells.find_members(objects, names)
+    found = _scan.find_members(objects, names)
     found = found[found[:, 0, 0] >= 0]
     return {name: Cells(objects.text, *found[:, index].T) for index, name in enumerate(names)}
 
@@ -126,14 +117,10 @@ def parse_objects(values: Cells) -> list[Any]:
 
 def parse_numbers(values: Cells, dtype: Any, width: int | None) -> tuple[NDArray[Any], Any]:
     """The numbers in all cells, flattened, and how many there are up to the end of each cell."""
-    dtype = np.dtype(dtype)
-    used = ~_cells.equal(values, b"[]")
-    joined = cells.join([values[used], b","], int(used.sum()))
-    counts = np.zeros(len(values), np.int64)
-    counts[used] = np.diff(cells.positions(joined.text, ",").searchsorted(joined.stops), prepend=0)
-    if width is not None and (counts != width).any():
+    numbers, ends = _scan.read_decimals(values, np.dtype(dtype).kind)
+    if width is not None and (np.diff(ends, prepend=0) != width).any():
         raise ValueError("the rows differ in length")
-    text = joined.text[:-1].translate(_NO_BRACKETS)
-    if text.translate(None, _ALPHABETS[dtype.kind] + b", "):
-        raise ValueError(f"a value is not of type {dtype}")
-    return np.array(_loads(b"[%b]" % text), dtype), counts.cumsum()
+    exact = numbers.astype(dtype, copy=False)
+    if exact is not numbers and not np.array_equal(exact, numbers, equal_nan=True):
+        raise ValueError(f"a value does not fit {exact.dtype}")
+    return exact, ends
