@@ -6,9 +6,10 @@ from typing import Any
 
 import numpy as np
 import scipy.sparse as sp
-from numpy.typing import NDArray
+from numpy.typing import DTypeLike, NDArray
 
 from sparsewire.errors import DataError
+from sparsewire.formats._sort import sorted_rows
 
 INT32_MAX = 2**31 - 1
 
@@ -99,10 +100,22 @@ def _check_range(indices: NDArray[Any], size: int) -> None:
         )
 
 
+def plain(array: NDArray[Any], dtype: DTypeLike | None = None) -> NDArray[Any]:
+    """The array as native code needs it: contiguous and aligned."""
+    return np.require(array, dtype, ["C_CONTIGUOUS", "ALIGNED"])
+
+
 def canonical(X: Any) -> Any:
     """X with sorted indices and duplicates summed. The caller's arrays are never changed."""
     if X.has_canonical_format:
         return X
+    if X.indices.dtype == np.int32 and X.data.itemsize in (4, 8):
+        arrays = (plain(X.data), plain(X.indices), plain(X.indptr, np.int64))
+        if entries := sorted_rows(*arrays, X.shape[1]):
+            X = csr_from_arrays(*entries, X.indptr, X.shape[1])
+            X.has_canonical_format = True
+            return X
+    # Duplicates are left to SciPy, so that they are added in its order and round as it does.
     X = csr_from_arrays(X.data.copy(), X.indices.copy(), X.indptr.copy(), X.shape[1])
     X.sum_duplicates()
     return X

@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Any, NamedTuple, TypeAlias
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
 from sparsewire.errors import DataError
-from sparsewire.formats.csr import canonical, csr_from_dense
+from sparsewire.formats.csr import canonical, csr_from_dense, plain
 from sparsewire.formats.exact import cast_exactly
 from sparsewire.formats.limits import MAX_WIDTH
 from sparsewire.formats.rows import Array, Rows, as_given
@@ -53,7 +53,7 @@ def prepare(rows: Rows, wire: Wire) -> Batch:
             facts["layout"] = "dense"
     else:
         X = csr_from_dense(X) if isinstance(X, np.ndarray) else canonical(X)
-        values, indices, indptr = X.data, _plain(X.indices), X.indptr
+        values, indices, indptr = X.data, plain(X.indices), X.indptr
 
     sent = _on_the_wire(values, wire.integer_values, "matrix")
     if sent.dtype.name != values.dtype.name:
@@ -61,14 +61,14 @@ def prepare(rows: Rows, wire: Wire) -> Batch:
 
     ids: Array | Strings | None = None
     if rows.ids is not None and rows.ids.dtype.kind == "i":
-        ids = _plain(rows.ids, np.int64)
+        ids = plain(rows.ids, np.int64)
         if not wire.has_integer_ids:
             facts["id"] = "int64"
     elif rows.ids is not None:
         ids = _strings(rows.ids, "id")
 
     labels, per_row = (None, 0) if rows.labels is None else _labels(rows.labels, wire, facts)
-    indptr = _plain(indptr, np.int64)
+    indptr = plain(indptr, np.int64)
     return Batch(sent, indices, indptr, width, dense, ids, labels, per_row, write_tag(facts))
 
 
@@ -93,15 +93,11 @@ def _on_the_wire(array: Array, integer_types: Sequence[str], what: str) -> Array
     for dtype in candidates:
         cast = cast_exactly(array, dtype)
         if cast is not None:
-            return _plain(cast)
+            return plain(cast)
     raise DataError(
         f"the {what} cannot be written exactly: there are {array.dtype} values that float64, the "
         "widest type of the format, would round. If rounding is fine, convert them to float64."
     )
-
-
-def _plain(array: Array, dtype: Any = None) -> Array:
-    return np.require(array, dtype, ["C_CONTIGUOUS", "ALIGNED"])
 
 
 def _strings(texts: Array, what: str) -> Strings:
