@@ -16,10 +16,10 @@ from sparsewire import storage
 from sparsewire.data import lmdb_layout as layout
 from sparsewire.data.lmdb_layout import Run
 from sparsewire.data.lmdb_store import DATA_FILE, import_lmdb, is_lmdb, open_store, read_runs
+from sparsewire.data.splitting import NO_ROWS
 from sparsewire.data.staging import clear, publish, staging
-from sparsewire.errors import DataError, UsageError
+from sparsewire.errors import DataError
 from sparsewire.formats.rows import Rows, concat_rows
-from sparsewire.storage.compression import compression_by_suffix
 from sparsewire.storage.files import refuse_existing
 from sparsewire.storage.local import explained
 
@@ -33,7 +33,7 @@ def iter_rows(uri: str) -> Iterator[Rows]:
     """The rows in order, in batches of bounded size. Dense rows come as arrays."""
     with open_store(uri) as store:
         step = max(1, BATCH_BYTES // store.bytes_per_row)
-        for start in range(0, max(1, store.rows), step):  # an empty store still has a width
+        for start in range(0, store.rows, step):
             rows = store.take(np.arange(start, min(start + step, store.rows)))
             store.unmap()
             yield rows
@@ -46,8 +46,6 @@ def data_file(uri: str) -> str:
 
 def check_destination(uri: str, *, overwrite: bool) -> None:
     import_lmdb()
-    if compression_by_suffix(uri):
-        raise UsageError(f"an LMDB cannot be compressed. Take the last suffix off {uri}.")
     if not overwrite:
         refuse_existing(data_file(uri))
     if data_file(uri) == uri:
@@ -63,21 +61,19 @@ def check_destination(uri: str, *, overwrite: bool) -> None:
 
 
 def write_rows(batches: Iterable[Rows], uri: str, *, overwrite: bool = False) -> int:
-    """Write an LMDB that is whole under its name or absent, and return its number of rows."""
+    """Write batches that are alike as an LMDB, whole or not at all. Returns the number of rows."""
     check_destination(uri, overwrite=overwrite)
     with staging(uri) as folder:
         clear(folder)
         try:
             with closing(Writer(folder / DATA_FILE, uri)) as writer:
-                first = None
                 for rows in _regrouped(batches):
-                    # Joined with one earlier row only to check that the two agree.
-                    first = concat_rows([first or rows[:1], rows[:1]])[:1]
-                    for run, blocks in layout.encode_runs(rows):
-                        writer.append([(run, blocks)])
-                if first is None:
-                    raise DataError("there is nothing to write. Give at least one matrix.")
-                writer.finish(first.X.shape[1], first.feature_names)
+                    for run in layout.encode_runs(rows):
+                        writer.append([run])
+                        columns = rows.X.shape[1], rows.feature_names
+                if not writer.rows:
+                    raise DataError(NO_ROWS)
+                writer.finish(*columns)
             publish(folder / DATA_FILE, data_file(uri), overwrite=overwrite)
         finally:
             clear(folder)

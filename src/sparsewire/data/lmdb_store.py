@@ -19,9 +19,10 @@ import numpy as np
 from sparsewire import storage
 from sparsewire.data import lmdb_layout as layout
 from sparsewire.data._blocks import BlockCache
+from sparsewire.data.agreement import widened
 from sparsewire.data.lmdb_layout import Field, Run, damaged
 from sparsewire.errors import DataError, import_extra
-from sparsewire.formats.rows import Array, Rows, concat_rows, with_csr
+from sparsewire.formats.rows import Array, Rows, concat_rows
 
 DATA_FILE = "data.mdb"
 _MAGIC = (0xBEEFC0DE).to_bytes(4, sys.byteorder)
@@ -82,7 +83,7 @@ class Store:
             raise damaged("its table of runs claims more rows than the file can hold")
         kinds: dict[tuple[Field, ...], int] = {}
         self._kind = np.array([kinds.setdefault(run.fields, len(kinds)) for run in runs])
-        self._kinds = list(kinds) or [(Field("values", "<f4", (self.width,)),)]
+        self._kinds = list(kinds)
         self._first_row = np.cumsum([0, *(run.rows for run in runs)])
         self._first_block = np.cumsum([0, *(run.blocks for run in runs)])
         self._rows_per_block = np.array([run.rows_per_block for run in runs], dtype=np.int64)
@@ -130,7 +131,8 @@ class Store:
             else:  # the dtype or the layout changed while the store was written
                 groups = [np.flatnonzero(self._kind[runs] == k) for k in range(len(self._kinds))]
                 parts = [self._decode(k, blocks[at], places[at]) for k, at in enumerate(groups)]
-                rows = concat_rows(_alike(parts))[np.argsort(np.concatenate(groups))]
+                rows = concat_rows([widened(part, parts) for part in parts])
+                rows = rows[np.argsort(np.concatenate(groups))]
         return replace(rows, feature_names=self.feature_names)
 
     def _decode(self, kind: int, blocks: Array, places: Array) -> Rows:
@@ -197,21 +199,6 @@ class Store:
                 "LMDB opens a file only once per process. Close your own lmdb.open() of it first.",
                 self.uri,
             ) from None
-
-
-def _alike(parts: list[Rows]) -> list[Rows]:
-    """Parts in the store's widest dtypes and one layout, so that no batch differs from the next."""
-    values = np.result_type(*(part.X.dtype for part in parts))
-    labels = np.result_type(*(bool if part.labels is None else part.labels.dtype for part in parts))
-    dense = all(part.layout == "dense" for part in parts)
-    return [
-        Rows(
-            (part if dense else with_csr(part)).X.astype(values, copy=False),
-            part.ids,
-            None if part.labels is None else part.labels.astype(labels, copy=False),
-        )
-        for part in parts
-    ]
 
 
 # LMDB refuses to open a file twice in one process, so readers of the same file share a Store.
