@@ -1,0 +1,58 @@
+"""`sparsewire package`, and the options of every command that takes a model."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+import click
+
+Command = TypeVar("Command", bound=Callable[..., Any])
+
+_OPTIONS = (
+    click.option(
+        "--code",
+        multiple=True,
+        metavar="PATH",
+        help="A Python file, package or folder that the model needs. May be repeated.",
+    ),
+    click.option("--requirements", metavar="FILE", help="Further pip requirements for the image."),
+    click.option("--from-step", metavar="NAME", help="The pipeline step at which rows enter."),
+    click.option(
+        "--input-layout",
+        type=click.Choice(["sparse", "dense"]),
+        help="What the model was trained on, if its answers depend on that (XGBoost).",
+    ),
+)
+
+
+def model_options(function: Command) -> Command:
+    for option in reversed(_OPTIONS):
+        function = option(function)
+    return function
+
+
+@click.command()
+@click.argument("model")
+@click.option("-o", "--output", default="model.tar.gz", show_default=True, metavar="PATH")
+@model_options
+@click.option("--overwrite", is_flag=True, help="Replace the output if it exists.")
+def command(model: str, output: str, overwrite: bool, **options: Any) -> None:
+    """Make a model.tar.gz for SageMaker.
+
+    MODEL is a joblib or pickle file, a folder or an archive, here or on S3. It is loaded in a
+    fresh process, so that anything missing is named now.
+    """
+    from sparsewire.model.archive import package
+
+    info = package(model, output, overwrite=overwrite, **options)
+    facts = [info.estimator or info.model_file or "a model for your own script"]
+    if info.n_features:
+        facts.append(f"{info.n_features:,} features")
+    if info.classes:
+        facts.append(
+            f"{len(info.classes):,} {'outputs' if isinstance(info.classes[0], list) else 'classes'}"
+        )
+    click.echo(f"Packaged {', '.join(facts)}.", err=True)
+    click.echo(f"It needs Python {info.python}, {', '.join(info.requirements)}.", err=True)
+    click.echo(output)

@@ -1,0 +1,41 @@
+"""The part of a ModelInfo that a loaded estimator tells."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from typing import Any
+
+from sparsewire.model import structure
+from sparsewire.model.manifest import ModelInfo
+from sparsewire.model.versions import third_party
+
+
+def facts_of(model: Any, from_step: str | None = None, known: ModelInfo | None = None) -> ModelInfo:
+    """`known`, completed for rows that enter the model at `from_step`."""
+    from_step = from_step and structure.step_name(model, from_step)
+    scored = structure.split_at(model, from_step)[1] if from_step else model
+    steps = structure.steps_of(model)
+    if known is None:
+        parts = [model, getattr(model, "best_estimator_", None), *(step for _, step in steps)]
+        known = ModelInfo(libraries=tuple(third_party(type(part).__module__ for part in parts)))
+    classes = structure.classes_of(scored)
+    return replace(
+        known,
+        estimator=type(model).__name__,
+        n_features=structure.n_features(scored),
+        feature_names=structure.feature_names(scored),
+        text_columns=structure.text_columns(scored),
+        classes=None if classes is None else tuple(map(_plain, classes)),
+        methods=structure.methods_of(scored),
+        steps=tuple(name for name, _ in steps),
+        from_step=from_step,
+        text_step=structure.text_step(model),
+    )
+
+
+def _plain(value: Any) -> Any:
+    """A class, or an array of them, as JSON can hold it."""
+    value = value.tolist() if hasattr(value, "tolist") else value
+    if isinstance(value, list):
+        return [_plain(item) for item in value]
+    return value if isinstance(value, str | int | float) else str(value)

@@ -1,0 +1,67 @@
+"""Which of a model's methods a request means, and the ranking for top-k."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from sparsewire.errors import ModelError, UsageError
+
+_RANKABLE = ("predict_proba", "decision_function")
+_FEW = 8  # up to so many passes of argmax beat a sort
+
+SEVERAL_OUTPUTS = (
+    "top_k needs one label for each row, and this model gives several. "
+    'Use method="predict_proba" or "decision_function" without top_k.'
+)
+
+
+def choose_methods(
+    method: str | Sequence[str], top_k: int | None, available: Sequence[str], estimator: str
+) -> tuple[str, ...]:
+    """The methods to call: one, or predict and then another. With top_k, the one to rank."""
+    names = [name.strip() for name in (method.split(",") if isinstance(method, str) else method)]
+    others = sorted(set(names) - {"predict"})
+    if not names or len(others) > 1:
+        raise UsageError(f"method must be one name, or predict and one other, not {method!r}.")
+    has = f"It has: {', '.join(available)}." if available else "Is it a fitted estimator?"
+    if top_k is not None:
+        if top_k < 1 or not set(others) <= set(_RANKABLE):
+            raise UsageError(
+                "top_k must be 1 or more, and ranks predict_proba or decision_function."
+            )
+        names = others or [name for name in _RANKABLE if name in available][:1]
+        if not names:
+            raise ModelError(
+                f"this {estimator} has no predict_proba or decision_function for top_k. {has}"
+            )
+    for name in names:
+        if name not in available:
+            raise ModelError(f"this {estimator} has no method {name!r}. {has}")
+    return tuple(sorted(set(names), key=lambda name: name != "predict"))
+
+
+def top(scores: Any, classes: NDArray[Any], k: int) -> tuple[NDArray[Any], NDArray[Any]]:
+    """The k best classes of each row and their scores, best first. Ties follow class order."""
+    if isinstance(scores, list):
+        raise ModelError(SEVERAL_OUTPUTS)
+    if len(classes) == 2 and scores.shape[1:] in ((), (1,)):
+        scores = np.column_stack([-scores, scores])
+    if scores.shape[1:] != classes.shape:
+        raise ModelError(
+            f"top_k needs a score for each of the {len(classes):,} classes, but a row's scores "
+            f"have shape {scores.shape[1:]}. Ask for them without top_k."
+        )
+    k = min(k, len(classes))
+    if k <= _FEW and scores.dtype.kind == "f" and np.isfinite(scores).all():
+        left, rows = scores.copy(), np.arange(len(scores))
+        order = np.empty((len(scores), k), np.intp)
+        for place in range(k):
+            order[:, place] = best = left.argmax(axis=1)
+            left[rows, best] = -np.inf
+    else:
+        order = np.argsort(-scores.astype(np.float64), axis=1, kind="stable")[:, :k]
+    return classes[order], np.take_along_axis(scores, order, axis=1)

@@ -1,0 +1,190 @@
+"""Probes: synthetic rows and a model's answers to them, which another machine must reproduce."""
+
+from __future__ import annotations
+
+import random
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from typing import Any
+
+import numpy as np
+import scipy.sparse as sp
+
+from sparsewire.errors import ModelError
+from sparsewire.formats import outputs
+from sparsewire.model.calling import WIDEST_DENSE_ROW, Caller
+from sparsewire.model.manifest import ModelInfo, Probes
+from sparsewire.model.rejections import FAULTS
+
+ROWS = 8
+MOST_ENTRIES = 200
+KEPT_COLUMNS = 16  # wider answers are stored as so many weighted sums
+
+# Of the largest answer. Other CPUs add in another order, at times in float32 inside the model.
+ROUNDING = {"float32": 1e-4, "float16": 1e-2}
+USUAL_ROUNDING = 1e-5
+
+UNSTEADY = (
+    "The model's answers depend on chance or on the other rows of a batch. They cannot be "
+    "checked at start-up, and may differ from those of one call on all the rows."
+)
+
+Ask = Callable[[Any], Any]
+
+
+def synthetic_rows(width: int, count: int = ROWS, *, density: float = 0.6) -> Any:
+    """Positive rows of several magnitudes, exact in float32. They owe nothing to any user data."""
+    chance = random.Random(0)
+    each = (
+        width
+        if density == 1 and width <= MOST_ENTRIES
+        else min(MOST_ENTRIES, int(width * density) or 1)
+    )
+    indices = [sorted(chance.sample(range(width), each)) for _ in range(count)]
+    data = [
+        [chance.randint(1, 255) * 4.0 ** (row % 4 - 5) for _ in range(each)] for row in range(count)
+    ]
+    indptr = np.arange(count + 1) * each
+    return sp.csr_matrix((np.ravel(data), np.ravel(indices), indptr), shape=(count, width))
+
+
+def _candidates(width: int) -> Iterator[Any]:
+    """Rows for ever more particular models: of one dtype, without zeros, with 0 and 1 only."""
+    usual = synthetic_rows(width)
+    yield usual
+    yield usual.astype(np.float32)
+    full = synthetic_rows(width, density=1)
+    yield full
+    yield usual.sign()
+    yield full.sign()
+    yield sp.csr_matrix(usual.shape)
+
+
+def trial(ask: Ask, width: int, info: ModelInfo, warn: Callable[[str], None]) -> Any:
+    """The first synthetic rows that the model answers, or None if it takes only real ones."""
+    errors = []
+    for X in _candidates(width):
+        try:
+            ask(X)
+        except Exception as error:
+            errors.append(error)
+        else:
+            return X
+    first = errors[0]
+    if isinstance(first, ModelError):
+        raise first
+    failure = f"{type(first).__name__}: {str(first).strip().rstrip('.')[:500]}"
+    if any(isinstance(e, ValueError | LookupError) and not isinstance(e, FAULTS) for e in errors):
+        warn(f"The model refuses synthetic rows, so only real ones can prove it ({failure}).")
+        return None
+    entry = f" If rows enter later, set from_step to one of: {', '.join(info.steps[1:])}."
+    raise ModelError(f"a trial prediction failed with {failure}.{entry if info.steps[1:] else ''}")
+
+
+def digest(output: Any) -> dict[str, Any]:
+    """An output as JSON can hold it, small however wide the output is."""
+    table = output if sp.issparse(output) else outputs.as_table(output)
+    rows, columns = table.shape
+    if table.dtype.kind not in "biuf":
+        return {"columns": columns, "dtype": "text", "values": table.astype(str).tolist()}
+    dtype = table.dtype.name
+    if columns > KEPT_COLUMNS:
+        entries = sp.coo_matrix(table)
+        weighted = (
+            entries.data * (1.5 + np.cos(entries.col * float(n + 1))) for n in range(KEPT_COLUMNS)
+        )
+        table = np.column_stack([np.bincount(entries.row, part, rows) for part in weighted])
+    table = outputs.as_table(table)
+    finite = np.where(np.isfinite(table), table.astype(object), None)
+    return {"columns": columns, "dtype": dtype, "values": finite.tolist()}
+
+
+def agreeing_rows(one: dict[str, Any], other: dict[str, Any]) -> Any:
+    """For each row, whether two digests are equal but for rounding."""
+    kinds = {one["dtype"], other["dtype"]}
+    if (
+        one["columns"] != other["columns"]
+        or not any("float" in kind for kind in kinds)
+        or "text" in kinds
+    ):
+        return np.array([a == b for a, b in zip(one["values"], other["values"], strict=True)])
+    a, b = np.array(one["values"], float), np.array(other["values"], float)
+    rounding = max(ROUNDING.get(kind, USUAL_ROUNDING) for kind in kinds)
+    scale = np.nan_to_num(np.abs(a)).max(initial=0)
+    return np.isclose(a, b, rtol=0, atol=rounding * scale + 1e-12, equal_nan=True).all(axis=1)
+
+
+def _agree(one: Any, other: Any) -> Any:
+    return agreeing_rows(digest(one), digest(other))
+
+
+def is_steady(ask: Ask, X: Any) -> bool:
+    """Whether each row gets the same answer again, in another order and in other company."""
+    first = ask(X)
+    count = X.shape[0]
+    everyone = np.arange(count)
+    for rows in (everyone[::-1], everyone[: count // 2], everyone[-1:], np.tile(everyone[1:], 3)):
+        try:
+            again = ask(X[rows])
+        except Exception:
+            return False
+        if not _agree(outputs.take(first, rows), again).all():
+            return False
+    return True
+
+
+def layout_matters(caller: Caller, method: str, X: Any) -> bool:
+    """Whether a model that takes both layouts answers differently for the same rows."""
+    width = X.shape[1]
+    if caller.form.dense_only or width > WIDEST_DENSE_ROW:
+        return False
+    dense = Caller(caller.model, "dense")
+    count = max(ROWS, min(256, (1 << 22) // width))  # a tree shows it only in some of its leaves
+    for rows in (
+        X,
+        *(synthetic_rows(width, count, density=d).astype(X.dtype) for d in (0.15, 0.6)),
+    ):
+        with suppress(Exception):  # one that refuses a layout does so loudly
+            # Neighbours tie and clusters border, so rounding alone may move a rare row.
+            if (~_agree(caller(method, rows), dense(method, rows))).mean() > 0.01:
+                return True
+    return False
+
+
+def record(caller: Caller, methods: tuple[str, ...], X: Any) -> Probes:
+    """The model's answers to X by every method that works, less any row that is a close call."""
+    answers = {}
+    for method in methods:
+        with suppress(Exception):  # some have a method that they cannot serve, and say so if asked
+            answers[method] = caller(method, X)
+    if "predict" in answers and len(answers) > 1:
+        with suppress(Exception):
+            nudged = X.copy()
+            nudged.data *= 1 + 1e-6 * np.cos(np.arange(X.nnz))
+            firm = np.flatnonzero(_agree(answers["predict"], caller("predict", nudged)))
+            if len(firm):
+                X, answers = X[firm], {name: outputs.take(a, firm) for name, a in answers.items()}
+    rows = {name: getattr(X, name).tolist() for name in ("data", "indices", "indptr")}
+    return {
+        "rows": {"width": X.shape[1], "dtype": X.dtype.name, **rows},
+        "answers": {method: digest(answer) for method, answer in answers.items()},
+    }
+
+
+def recorded_rows(probes: Probes) -> Any:
+    rows = probes["rows"]
+    arrays = np.array(rows["data"], rows["dtype"]), rows["indices"], rows["indptr"]
+    return sp.csr_matrix(arrays, shape=(len(rows["indptr"]) - 1, rows["width"]))
+
+
+def replay(caller: Caller, probes: Probes) -> str | None:
+    """How the model's answers differ from the recorded ones, or None if they do not."""
+    X = recorded_rows(probes)
+    for method, expected in probes["answers"].items():
+        try:
+            same = agreeing_rows(expected, digest(caller(method, X)))
+        except Exception as error:
+            return f"its {method} fails with {type(error).__name__}: {error}"
+        if not same.all():
+            return f"its {method} differs on {(~same).sum()} of {len(same)} probe rows"
+    return None

@@ -1,0 +1,132 @@
+"""Finding the rows that a model rejects, and saying why without repeating their data."""
+
+from __future__ import annotations
+
+import re
+import time
+import traceback
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import scipy.sparse as sp
+from numpy.typing import NDArray
+
+from sparsewire.errors import DataError, ModelError
+from sparsewire.formats.predictions import Predictions, concat_predictions, with_failures
+
+# These say that the model or the machine is at fault, whatever the row.
+FAULTS = (ModelError, AttributeError, TypeError, NameError, ImportError, OSError, MemoryError)
+
+SEARCH_SECONDS = 300.0
+BRANCHES = 8  # at worst 8/7 calls a row, where halving takes 2
+WITNESSES = 32
+
+# A model's own message may quote the row, so only what we recognise in it is passed on.
+_NAN, _INFINITY = "it holds NaN", "it holds infinity, or a value too large for the model's dtype"
+_REASONS = {
+    r"contains? NaN\b(?!, inf)": _NAN,
+    r"contains? (NaN, )?`?inf": _INFINITY,
+    r"[Nn]egative values": "it holds a negative value",
+    r"unknown categor": "it holds a category that the model was not trained on",
+    r"dtype mismatch": "its dtype is not the one that the model was trained on",
+}
+
+Answer = Callable[[Any], Predictions]
+Positions = NDArray[np.intp]
+
+
+def _origin(error: BaseException) -> str:
+    frame = traceback.extract_tb(error.__traceback__)[-1]
+    return f"{type(error).__name__} in {frame.name} ({Path(frame.filename).name}:{frame.lineno})"
+
+
+def _reason(error: Exception) -> str | None:
+    return next((why for sign, why in _REASONS.items() if re.search(sign, str(error))), None)
+
+
+def _cause(error: Exception) -> str:
+    if reason := _reason(error):
+        return f"the model rejects this row: {reason}."
+    return f"the model rejects this row with {_origin(error)}. Give it the row yourself to see why."
+
+
+def _fault(error: Exception) -> ModelError:
+    if isinstance(error, ModelError):
+        return error
+    names_only = isinstance(error, AttributeError | NameError | ImportError | MemoryError)
+    detail = f": {error}" if names_only else ""
+    return ModelError(f"the model failed with {_origin(error)}{detail}.")
+
+
+def _attempt(answer: Answer, X: Any) -> Predictions | Exception:
+    try:
+        return answer(X)
+    except FAULTS as error:
+        raise _fault(error) from None
+    except Exception as error:
+        return error
+
+
+def answer_or_locate(answer: Answer, X: Any, *, mark: bool, deadline: float) -> Predictions:
+    """The answers for X. A rejected row is marked, or raised as a DataError with its number."""
+    outcome = _attempt(answer, X)
+    if isinstance(outcome, Predictions):
+        return outcome
+    errors = _plainly_rejected(answer, X) if mark else {}
+    rest = np.setdiff1d(np.arange(X.shape[0]), list(errors))
+    answered = []
+    for row, found in _search(answer, X, rest, None if errors else outcome, deadline):
+        if isinstance(found, Predictions):
+            answered.append(found)
+        elif mark:
+            errors[row] = _cause(found)
+        else:
+            remedy = 'Mend the row, or go on without it with on_error="mark" (--on-error mark).'
+            raise DataError(f"{_cause(found)} {remedy}", record=row)
+    return with_failures(concat_predictions(answered) if answered else None, errors)
+
+
+def _search(
+    answer: Answer, X: Any, rows: Positions, known: Exception | None, deadline: float
+) -> Iterator[tuple[int, Predictions | Exception]]:
+    """In row order: the answers of runs of good rows, and the error of each bad one."""
+    if not len(rows):
+        return
+    outcome = known or _attempt(answer, X[rows])
+    if isinstance(outcome, Predictions) or len(rows) == 1:
+        yield int(rows[0]), outcome
+        return
+    if time.monotonic() > deadline:
+        raise DataError(
+            f"the model rejects so many rows that sorting them out took over {SEARCH_SECONDS:.0f} "
+            "seconds. Was the data prepared like the training data?",
+            record=int(rows[0]),
+        )
+    for part in np.array_split(rows, BRANCHES):
+        yield from _search(answer, X, part, None, deadline)
+
+
+def _plainly_rejected(answer: Answer, X: Any) -> dict[int, str]:
+    """The rows with NaN or infinity, if the model refuses that wherever we show it one.
+
+    This spares a call for each row in the commonest case of many bad ones. A pipeline may impute
+    some columns only, so the witnesses have their bad value in different columns.
+    """
+    errors: dict[int, str] = {}
+    for is_bad, reason in ((np.isinf, _INFINITY), (np.isnan, _NAN)):
+        if sp.issparse(X):
+            entries = np.flatnonzero(is_bad(X.data))
+            rows, columns = np.searchsorted(X.indptr, entries, "right") - 1, X.indices[entries]
+        else:
+            rows, columns = np.nonzero(is_bad(X))
+        rows, firsts = np.unique(rows, return_index=True)
+        if len(rows) <= WITNESSES:
+            continue
+        witnesses = rows[np.unique(columns[firsts], return_index=True)[1]]
+        witnesses = witnesses[:: -(-len(witnesses) // WITNESSES)]
+        outcomes = (_attempt(answer, X[row : row + 1]) for row in witnesses)
+        if all(isinstance(o, Exception) and _reason(o) in (_NAN, _INFINITY) for o in outcomes):
+            errors.update(dict.fromkeys(rows.tolist(), f"the model rejects this row: {reason}."))
+    return errors

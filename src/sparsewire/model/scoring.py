@@ -1,0 +1,144 @@
+"""Scorer: rows in, Predictions out, in bounded slices."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Iterator, Sequence
+from copy import deepcopy
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import scipy.sparse as sp
+
+from sparsewire.errors import DataError, ModelError
+from sparsewire.formats import outputs
+from sparsewire.formats.predictions import Predictions, concat_predictions, with_failures
+from sparsewire.formats.rows import Rows, as_given
+from sparsewire.model import inputs, structure
+from sparsewire.model.calling import Caller
+from sparsewire.model.facts import facts_of
+from sparsewire.model.methods import SEVERAL_OUTPUTS, choose_methods, top
+from sparsewire.model.rejections import SEARCH_SECONDS, answer_or_locate
+
+SLICE_ROWS = 8192
+SLICE_BYTES = 32 << 20  # of the scores that one slice may come to
+FIRST_SLICE_ROWS = 256  # while the width of the output is unknown
+
+
+class Scorer:
+    """Scores rows with one choice of methods. Making one does not predict.
+
+    Attributes
+    ----------
+    blank : the answers to no rows, which show their dtype and shape; None until one is seen.
+    """
+
+    def __init__(
+        self,
+        model: Any,
+        *,
+        method: str | Sequence[str] = "predict",
+        top_k: int | None = None,
+        on_error: str = "fail",
+        input_layout: str | None = None,
+    ) -> None:
+        self.info = facts_of(model)
+        self.n_features = self.info.n_features
+        self.feature_names = self.info.feature_names
+        self.methods = choose_methods(method, top_k, self.info.methods or (), type(model).__name__)
+        self.top_k = top_k
+        self.caller = Caller(model, input_layout)
+        self.blank: Predictions | None = None
+        self._mark = on_error == "mark"
+        self._classes = structure.classes_of(model)
+        each = self._classes if isinstance(self._classes, list) else [self._classes]
+        self._class_count = sum(map(np.size, each))
+        self._scores_pairs = self.methods[-1] == "decision_function" and structure.scores_pairs(
+            model
+        )
+        if top_k is not None:
+            self._check_rankable()
+
+    def _check_rankable(self) -> None:
+        if self._classes is None:
+            raise ModelError(f"top_k ranks classes, and this {self.info.estimator} has none.")
+        if isinstance(self._classes, list) or self._classes.ndim > 1:
+            raise ModelError(SEVERAL_OUTPUTS)
+        if self._scores_pairs:
+            raise ModelError(
+                "top_k needs a score for each class, and this model scores pairs of classes "
+                '(one-vs-one). Set its decision_function_shape to "ovr".'
+            )
+
+    def score(self, rows: Rows) -> Predictions:
+        """One answer for each row, without the ids."""
+        return concat_predictions(self.iter_scores(rows))
+
+    def iter_scores(self, rows: Rows) -> Iterator[Predictions]:
+        """The answers in consecutive slices, each with its errors numbered from 0."""
+        if not len(rows):
+            yield replace(self.blank) if self.blank is not None else self._guess_blank()
+            return
+        inputs.check_takes_numbers(self.info)
+        rows = self._in_model_order(rows)
+        inputs.check_width(self.info, rows.X.shape[1])
+        deadline = time.monotonic() + SEARCH_SECONDS
+        start = 0
+        while start < len(rows):
+            X = as_given(rows[start : start + self._slice_rows()])
+            try:
+                part = answer_or_locate(self.answer, X, mark=self._mark, deadline=deadline)
+            except DataError as error:
+                raise error.within(records=start) from None
+            start += X.shape[0]
+            yield with_failures(self.blank, part.errors) if len(part.errors) == len(part) else part
+
+    def answer(self, X: Any) -> Predictions:
+        """The answers for one slice. The model's own exceptions pass through."""
+        results = [self.caller(method, X) for method in self.methods]
+        if self.top_k is not None:
+            answers = Predictions(*top(results[0], self._classes, self.top_k))
+        else:
+            answers = self._named(results)
+        if self.blank is None:
+            self.blank = deepcopy(answers[:0])  # a view would keep the whole slice alive
+        return answers
+
+    def _named(self, results: list[Any]) -> Predictions:
+        last = results[-1]
+        if self.methods == ("predict",):
+            is_label = (
+                self._classes is not None or getattr(last, "dtype", np.dtype(float)).kind in "OSUT"
+            )
+            return Predictions(labels=last) if is_label else Predictions(scores=last)
+        by_class = self.methods[-1] != "transform" and self._names_columns(last)
+        labels = results[0] if len(results) > 1 else None
+        return Predictions(labels, last, classes=self._classes if by_class else None)
+
+    def _names_columns(self, scores: Any) -> bool:
+        if isinstance(scores, list) or isinstance(self._classes, list):
+            return isinstance(scores, list) and isinstance(self._classes, list)
+        if self._classes is None or scores.shape[1:] != self._classes.shape:
+            return False
+        return not self._scores_pairs
+
+    def _guess_blank(self) -> Predictions:
+        return self._named([np.empty(0) for _ in self.methods])
+
+    def _slice_rows(self) -> int:
+        if self.blank is None:
+            return FIRST_SLICE_ROWS
+        scores = self.blank.scores
+        dense = scores is not None and not sp.issparse(scores)
+        # predict works out a score for every class, although it returns only one label.
+        columns = max(outputs.as_table(scores).shape[1] if dense else 1, self._class_count)
+        return max(1, min(SLICE_ROWS, SLICE_BYTES // (8 * columns)))
+
+    def _in_model_order(self, rows: Rows) -> Rows:
+        names = None if rows.feature_names is None else rows.feature_names.tolist()
+        wanted = inputs.columns_for(self.info, names)
+        if names is None or wanted is None or wanted == names:
+            return rows
+        places = {name: place for place, name in enumerate(names)}
+        return replace(rows, X=rows.X[:, [places[name] for name in wanted]], feature_names=None)

@@ -1,0 +1,140 @@
+"""Making a server's Scorer, and proving it in a child process before the first healthy ping.
+
+The process that forks the workers must never predict: OpenMP hangs in a child whose parent has
+used it. So a throwaway child does the trying, and reports what it found.
+"""
+
+from __future__ import annotations
+
+import logging
+import os
+import pickle
+import sys
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from sparsewire.errors import ModelError
+from sparsewire.formats.predictions import Predictions
+from sparsewire.model import inputs, probes
+from sparsewire.model.calling import DENSE_BYTES, Caller, Form
+from sparsewire.model.loading import Folder
+from sparsewire.model.manifest import MANIFEST, ModelInfo, Probes, read_manifest
+from sparsewire.model.methods import SEVERAL_OUTPUTS
+from sparsewire.model.scoring import Scorer
+from sparsewire.model.versions import BUILD_AN_IMAGE, PYTHON, installed, listing
+
+logger = logging.getLogger(__name__)
+
+
+@dataclass
+class Findings:
+    form: Form
+    blank: Predictions | None = None
+    warnings: list[str] = field(default_factory=list)
+
+
+def start_scorer(
+    model: Any,
+    folder: Folder | None = None,
+    *,
+    method: str | Sequence[str] = "predict",
+    top_k: int | None = None,
+    on_error: str = "fail",
+    input_layout: str | None = None,
+    kernel: bool = True,
+) -> Scorer:
+    """A Scorer that has answered. `folder` is given if `load_model` made the model from it."""
+    info, recorded = (None, None) if folder is None else read_manifest(Path(folder))
+    input_layout = input_layout or (info.input_layout if info else None)
+    scorer = Scorer(model, method=method, top_k=top_k, on_error=on_error, input_layout=input_layout)
+    inputs.check_takes_numbers(scorer.info)
+    findings = _in_child(partial(_check, scorer, info, recorded))
+    scorer.caller.form, scorer.blank = findings.form, findings.blank
+    for warning in findings.warnings:
+        logger.warning("%s", warning)
+    if findings.form.dense_only:
+        logger.info(
+            "The model needs dense input: sparse rows are made dense %d MB at a time.",
+            DENSE_BYTES >> 20,
+        )
+    return scorer
+
+
+def _check(scorer: Scorer, info: ModelInfo | None, recorded: Probes | None) -> Findings:
+    if info and recorded:
+        _replay(Caller(scorer.caller.model), info, recorded)
+    findings = Findings(scorer.caller.form)
+    if scorer.n_features is None:
+        findings.warnings.append(
+            "The model does not state its width (n_features_in_), so there was no trial "
+            "prediction, and the width of the rows is not checked."
+        )
+        return findings
+    X = probes.trial(scorer.answer, scorer.n_features, scorer.info, findings.warnings.append)
+    if X is None:
+        return findings
+    findings.blank = scorer.blank
+    caller, method = scorer.caller, scorer.methods[-1]
+    if scorer.top_k and "predict" in (scorer.info.methods or ()):
+        labels = caller("predict", X)
+        if np.prod(labels.shape[1:]) > 1:
+            raise ModelError(SEVERAL_OUTPUTS)
+    if not probes.is_steady(partial(caller, method), X):
+        findings.warnings.append(probes.UNSTEADY)
+    elif info and info.layout_matters and caller.input_layout is None:
+        findings.warnings.append(
+            "The model answers differently for sparse and for dense rows, and gets them as they "
+            "are sent. To fix one layout, set SPARSEWIRE_INPUT_LAYOUT to sparse or dense."
+        )
+    return findings
+
+
+def _replay(caller: Caller, info: ModelInfo, recorded: Probes) -> None:
+    difference = probes.replay(caller, recorded)
+    if difference is None:
+        return
+    then = listing(info.python, info.versions)
+    now = listing(PYTHON, {name: installed(name) for name in info.versions})
+    replaced = f" If the model's files were changed since, package it again without its {MANIFEST}."
+    raise ModelError(
+        f"the model does not answer as it did when it was packaged: {difference}. It was packaged "
+        f"with {then}, and here are {now}. {BUILD_AN_IMAGE}.{replaced if then == now else ''}"
+    )
+
+
+def _in_child(work: Callable[[], Findings]) -> Findings:
+    sys.stdout.flush()
+    sys.stderr.flush()
+    reading, writing = os.pipe()
+    child = os.fork()
+    if not child:
+        try:
+            with open(writing, "wb") as pipe:
+                pickle.dump(_outcome(work), pipe)
+        finally:
+            os._exit(0)
+    os.close(writing)
+    with open(reading, "rb") as pipe:
+        report = pipe.read()
+    status = os.waitstatus_to_exitcode(os.waitpid(child, 0)[1])
+    if status or not report:
+        how = f"was killed by signal {-status}" if status < 0 else "ended its process"
+        raise ModelError(f"the model {how} in a trial prediction. Has it enough memory?")
+    outcome: Findings | str = pickle.loads(report)
+    if isinstance(outcome, str):
+        raise ModelError(outcome)
+    return outcome
+
+
+def _outcome(work: Callable[[], Findings]) -> Findings | str:
+    try:
+        return work()
+    except ModelError as error:
+        return str(error)
+    except Exception as error:
+        return f"a trial prediction failed with {type(error).__name__}: {error}"

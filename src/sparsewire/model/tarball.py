@@ -1,0 +1,114 @@
+"""model.tar.gz: written the same every time, and unpacked without leaving its folder."""
+
+from __future__ import annotations
+
+import shutil
+import tarfile
+import zlib
+from collections.abc import Iterator
+from pathlib import Path, PurePosixPath
+
+from isal import igzip, isal_zlib
+
+from sparsewire import storage
+from sparsewire.errors import DataError, ModelError
+from sparsewire.storage import Uri
+
+COPY_BYTES = 1 << 20
+_LITTER = {"__pycache__", ".git", ".ipynb_checkpoints", ".DS_Store", ".venv", ".env"}
+
+
+def is_litter(name: str) -> bool:
+    """Whether a relative path is something that tools leave in a folder, or keep secrets in."""
+    return not _LITTER.isdisjoint(name.split("/"))
+
+
+def files_in(folder: Path) -> Iterator[tuple[str, Path]]:
+    """The files that make up a model or code folder, in a fixed order."""
+    for path in sorted(folder.iterdir()):
+        if is_litter(path.name):
+            continue
+        if not path.is_dir():
+            yield path.name, path
+        elif not folder.resolve().is_relative_to(path.resolve()):  # a link back up never ends
+            yield from ((f"{path.name}/{name}", file) for name, file in files_in(path))
+
+
+def pack(folder: Path, dest: Uri, *, overwrite: bool) -> None:
+    with (
+        storage.atomic_write(dest, overwrite=overwrite) as stream,
+        # Weights hardly compress, and zlib would take ten times as long to find that out.
+        igzip.IGzipFile(filename="", mode="wb", compresslevel=1, fileobj=stream, mtime=0) as packed,
+        tarfile.open(fileobj=packed, mode="w", copybufsize=COPY_BYTES) as archive,  # type: ignore[call-overload]
+    ):
+        for name, path in files_in(folder):
+            member = tarfile.TarInfo(name)  # no owner, no time, and readable by all
+            member.size = path.stat().st_size
+            with path.open("rb") as file:
+                archive.addfile(member, file)
+
+
+def is_archive(uri: Uri) -> bool:
+    """Whether a file is a tar archive, plain or gzipped, going by its content."""
+    if storage.stat(uri) is None:
+        return False
+    with storage.open_raw(uri) as raw:
+        head = raw.read(1 << 16)
+    if head.startswith(b"\x1f\x8b"):
+        try:
+            head = zlib.decompressobj(wbits=31).decompress(head, tarfile.BLOCKSIZE)
+        except zlib.error:
+            return False
+    return head[257:262] == b"ustar"
+
+
+def unpack(archive: Uri, folder: str | Path) -> None:
+    """Unpack a model archive. Links become copies, and nothing is written outside `folder`."""
+    root = Path(folder).resolve()
+    root.mkdir(parents=True, exist_ok=True)
+    try:
+        with storage.open_read(archive) as stream:
+            with tarfile.open(fileobj=stream, mode="r|", bufsize=COPY_BYTES) as members:
+                links = [member for member in members if not _extract(members, member, root)]
+            while stream.read(COPY_BYTES):  # gzip's checksum comes after the last member
+                pass
+        for link in links:
+            _copy_link(link, root)
+    except (tarfile.TarError, EOFError, DataError, isal_zlib.error) as error:
+        raise ModelError(f"{archive} is not a whole model archive ({error}).") from error
+
+
+def _inside(root: Path, name: str | PurePosixPath, member: tarfile.TarInfo) -> Path:
+    path = (root / name).resolve()
+    if not path.is_relative_to(root):
+        raise ModelError(
+            f"the model archive's member {member.name!r} points outside the archive. "
+            "Make the archive from inside the model's folder: tar -czhf model.tar.gz *"
+        )
+    return path
+
+
+def _extract(members: tarfile.TarFile, member: tarfile.TarInfo, root: Path) -> bool:
+    """Write a file or make a folder. False for a link, whose target may be yet to come."""
+    path = _inside(root, member.name, member)
+    if member.issym() or member.islnk():
+        return False
+    if member.isdir():
+        path.mkdir(parents=True, exist_ok=True)
+        return True
+    content = members.extractfile(member) if member.isfile() else None
+    if content is None:
+        raise ModelError(f"the model archive's member {member.name!r} is not a file or a folder.")
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with path.open("wb") as file:
+        shutil.copyfileobj(content, file, COPY_BYTES)
+    return True
+
+
+def _copy_link(link: tarfile.TarInfo, root: Path) -> None:
+    start = PurePosixPath(link.name).parent if link.issym() else PurePosixPath()
+    target, path = _inside(root, start / link.linkname, link), _inside(root, link.name, link)
+    if not target.exists() or path.is_relative_to(target):
+        raise ModelError(f"the model archive's link {link.name!r} leads to no file in the archive.")
+    path.parent.mkdir(parents=True, exist_ok=True)
+    (shutil.copytree if target.is_dir() else shutil.copyfile)(target, path)

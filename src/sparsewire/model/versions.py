@@ -1,0 +1,75 @@
+"""Which versions are here, and which ones a model from elsewhere needs."""
+
+from __future__ import annotations
+
+import re
+import sys
+from collections.abc import Iterable, Mapping
+from contextlib import suppress
+from importlib import metadata
+
+PYTHON = f"{sys.version_info.major}.{sys.version_info.minor}"
+CORE = ("scikit-learn", "numpy", "scipy", "joblib")
+
+# Modules that every image has: the core, what sparsewire needs, and what it stands in for.
+IN_EVERY_IMAGE = frozenset(
+    {"sklearn", "numpy", "scipy", "joblib", "threadpoolctl", "cloudpickle", "boto3", "botocore"}
+    | {"click", "flask", "werkzeug", "google", "psutil", "six", "rich", "orjson", "smart_open"}
+    | {"sparsewire", "sparsewire_serve", "sagemaker_inference", "sagemaker_containers"}
+)
+
+# A pickle does not name its SciPy, so an old scikit-learn gets one that is about its own age.
+_SCIPY_BELOW = {(1, 2): "1.12", (1, 3): "1.12", (1, 4): "1.14", (1, 5): "1.15", (1, 6): "1.16"}
+_FIRST_WITH_NUMPY_2 = (1, 5)
+_LAST_ON_PYTHON_3_11 = (1, 9)
+
+BUILD_AN_IMAGE = "Build an image that matches the model with `sparsewire image build MODEL`"
+
+
+def installed(distribution: str) -> str | None:
+    with suppress(metadata.PackageNotFoundError):
+        return metadata.version(distribution)
+    return None
+
+
+def _minor(version: str) -> tuple[int, ...]:
+    return tuple(map(int, re.findall(r"\d+", version)[:2]))
+
+
+def same_minor(one: str, other: str) -> bool:
+    return _minor(one) == _minor(other)
+
+
+def third_party(modules: Iterable[str]) -> set[str]:
+    """The top-level names of those modules that an image has only if it is told to."""
+    names = {module.partition(".")[0] for module in modules}
+    return names - IN_EVERY_IMAGE - sys.stdlib_module_names - {"__main__", "__builtin__", ""}
+
+
+def distributions_of(libraries: Iterable[str]) -> dict[str, list[str]]:
+    """The installed distributions behind each module: xgboost may come from xgboost-cpu."""
+    found = {name: [name] if installed(name) else [] for name in libraries}
+    if all(found.values()):
+        return found
+    providers = metadata.packages_distributions()  # slow: it reads every package's file list
+    return {name: own or sorted(set(providers.get(name, ()))) for name, own in found.items()}
+
+
+def versions_here(distributions: Iterable[str] = ()) -> dict[str, str]:
+    found = {name: installed(name) for name in sorted({*CORE, *distributions})}
+    return {name: version for name, version in found.items() if version}
+
+
+def companions(sklearn: str, numpy_major: int | None) -> tuple[str, list[str]]:
+    """The Python, and the bounds on NumPy and SciPy, for a pickle that names only scikit-learn."""
+    minor = _minor(sklearn)
+    numpy_major = numpy_major or (1 if minor < _FIRST_WITH_NUMPY_2 else 2)
+    bounds = ["numpy<2" if numpy_major == 1 else "numpy>=2"]
+    if minor in _SCIPY_BELOW:
+        bounds.append(f"scipy<{_SCIPY_BELOW[minor]}")
+    return "3.11" if minor <= _LAST_ON_PYTHON_3_11 else "3.12", bounds
+
+
+def listing(python: str, versions: Mapping[str, str | None]) -> str:
+    named = (f"{name} {version or '(absent)'}" for name, version in sorted(versions.items()))
+    return ", ".join([f"Python {python}", *named])
