@@ -13,15 +13,17 @@ from numpy.typing import NDArray
 
 from sparsewire import storage
 from sparsewire.data.sources.detect import detect_format
-from sparsewire.formats.names import select_columns
 from sparsewire.data.sources.source import Piece, Source, salvage
 from sparsewire.errors import DataError, UsageError
+from sparsewire.formats.names import select_columns
 from sparsewire.formats.reading import checked_reading
 from sparsewire.formats.rows import Rows, concat_rows, with_csr
 from sparsewire.formats.table import format_named
 
 __all__ = [
     "Source",
+    "check_alike",
+    "describe_rows",
     "iter_file",
     "iter_marked",
     "iter_rows",
@@ -39,7 +41,7 @@ _READERS = {
     "recordio": ("framed", _PLACES[:2]),
     "tfrecord": ("framed", _PLACES[:3]),
     "libsvm": ("libsvm", ()),
-    "npz": ("matrices", ()),
+    "npz": ("matrices", ("columns",)),
     "npy": ("matrices", ()),
     "mtx": ("matrices", ()),
     "pickle": ("matrices", ()),
@@ -165,18 +167,22 @@ def iter_rows(source: Source) -> Iterator[Rows]:
     first: tuple[str, str] | None = None
     for file in source.files:
         for rows in iter_file(source, file):
-            kind = _describe(rows)
-            first = first or (kind, file.uri)
-            if kind != first[0]:
-                raise DataError(
-                    f"it has rows of {kind}, but {first[1]} starts with rows of {first[0]}. "
-                    "Were two data sets mixed?",
-                    file.uri,
-                )
+            first = first or (describe_rows(rows), file.uri)
+            check_alike(first, rows, file.uri)
             yield rows
 
 
-def _describe(rows: Rows) -> str:
+def check_alike(first: tuple[str, str], rows: Rows, uri: str) -> None:
+    """Refuse rows unlike the input's first ones, which are given as (description, file)."""
+    if (kind := describe_rows(rows)) != first[0]:
+        raise DataError(
+            f"it has rows of {kind}, but {first[1]} starts with rows of {first[0]}. "
+            "Were two data sets mixed?",
+            uri,
+        )
+
+
+def describe_rows(rows: Rows) -> str:
     parts = [f"{rows.X.shape[1]:,} columns"]
     for name, column in (("ids", rows.ids), ("labels", rows.labels)):
         if column is not None:

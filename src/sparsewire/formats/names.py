@@ -8,7 +8,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from sparsewire.errors import DataError, UsageError
+from sparsewire.errors import DataError
 from sparsewire.formats.csr import as_csr, canonical
 from sparsewire.formats.rows import Rows
 
@@ -50,7 +50,7 @@ def find_columns(wanted: Sequence[str], present: Sequence[str]) -> list[int]:
 def select_columns(rows: Rows, names: Sequence[str]) -> Rows:
     """The named columns, in that order. A name that the rows lack is a DataError."""
     if rows.feature_names is None:
-        raise UsageError("these rows have no column names to choose from.")
+        raise DataError("the columns have no names, so none can be chosen by name.")
     wanted, present = list(map(str, names)), rows.feature_names.tolist()
     if wanted == present:
         return rows

@@ -91,13 +91,13 @@ def _iter_pieces(source: Source, file: FileInfo, base: int, width: int) -> Itera
 
 def _noting_weights(source: Source, pieces: Iterator[Records]) -> Iterator[Records]:
     for piece in pieces:
-        if piece.line == 1 and source.reading.labelled is None:
-            if _STARTS_WITH_PAIR.match(piece.data):
-                logger.warning(
-                    "%s: taking the first pair of each line for label:weight. If the rows have "
-                    "no labels, give labelled=False (--unlabelled).",
-                    piece.uri,
-                )
+        unsaid = piece.line == 1 and source.reading.labelled is None
+        if unsaid and _STARTS_WITH_PAIR.match(piece.data):
+            logger.warning(
+                "%s: taking the first pair of each line for label:weight. If the rows have "
+                "no labels, give labelled=False (--unlabelled).",
+                piece.uri,
+            )
         yield piece
 
 

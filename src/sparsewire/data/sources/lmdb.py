@@ -6,16 +6,17 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from sparsewire.data import lmdb
-from sparsewire.formats.names import select_columns
+from sparsewire.data.lmdb_store import open_store
 from sparsewire.data.sources.source import Loaded, Source
 from sparsewire.errors import DataError
+from sparsewire.formats.names import select_columns
 from sparsewire.formats.reading import check_width
 from sparsewire.storage import FileInfo
 
 
 def _stored_names(source: Source) -> tuple[str, ...] | None:
-    first = next(iter(lmdb.iter_rows(source.files[0].uri)), None)
-    return None if first is None or first.feature_names is None else tuple(first.feature_names)
+    with open_store(source.files[0].uri) as store:
+        return None if store.feature_names is None else tuple(store.feature_names)
 
 
 def has_names(source: Source) -> bool:

@@ -28,12 +28,14 @@ class Source:
     format : that of every file.
     reading : the caller's options, with the index base and the width of libsvm filled in.
     feature_names : the matrix's columns, if the input names them.
+    whole_labels : whether the labels of text, which has no types, are taken for integers.
     """
 
     files: Sequence[FileInfo]
     format: Format
     reading: Reading
     feature_names: tuple[str, ...] | None = None
+    whole_labels: bool = False
 
 
 class Piece(Protocol):
@@ -117,7 +119,9 @@ class Records:
             line = self.line + count_lines(self.data[: error.offset])
             cause = f"line {line:,}{', ' if cause.startswith('column ') else ': '}{cause}"
         before = rows_before if self.record is None else self.record
-        return DataError(cause, self.uri, _add(before, error.record), _add(self.offset, error.offset))
+        return DataError(
+            cause, self.uri, _add(before, error.record), _add(self.offset, error.offset)
+        )
 
     def halves(self) -> Sequence[Piece]:
         try:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import codecs
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Generator
 from typing import NamedTuple
 
 from sparsewire import storage
@@ -38,10 +38,13 @@ def iter_text(
     uri: str,
     encoding: str | None,
     last_end: Callable[[bytes], int] = last_line_end,
-    size: int | None = None,
-) -> Iterator[Text]:
-    """Runs of about `size` bytes, each cut where `last_end` says that its last record ends."""
-    size = size or PIECE_BYTES
+    size: int = PIECE_BYTES,
+    skip: int = 0,
+) -> Generator[Text, None, None]:
+    """Runs of about `size` bytes, each cut where `last_end` says that its last record ends.
+
+    The first `skip` bytes, which must be whole lines, are left out.
+    """
     with storage.open_read(uri) as stream:
         block = stream.read(max(size, 4))
         marked = marked_encoding(block)
@@ -54,7 +57,10 @@ def iter_text(
                 data += decoder.decode(block, not block).encode() if decoder else block
             except UnicodeError:
                 raise DataError(f"it is not {encoding} text. {ENCODING_REMEDY}", uri) from None
-            end = last_end(data) if block else len(data)
+            if 0 < skip <= len(data):
+                line, offset = line + count_lines(data[:skip]), offset + skip
+                data, skip = data[skip:], 0
+            end = 0 if skip else last_end(data) if block else len(data)
             if end:
                 text = Text(data[:end], line, None if decoder else offset)
                 yield text

@@ -1,0 +1,205 @@
+"""Parquet files, streamed by pyarrow: numeric columns, a column of text, or one of vectors."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from sparsewire import storage
+from sparsewire.data.sources import vectors
+from sparsewire.data.sources.source import PIECE_BYTES, Piece, Source
+from sparsewire.data.sources.tables import (
+    NUMBERS_REMEDY,
+    Places,
+    as_matrix,
+    as_numbers,
+    as_objects,
+    find_places,
+)
+from sparsewire.errors import DataError, import_extra
+from sparsewire.formats.columns import as_ids
+from sparsewire.formats.names import listed
+from sparsewire.formats.reading import check_width
+from sparsewire.formats.rows import Rows
+
+arrow = import_extra("pyarrow", "tables", "Reading Parquet")
+parquet = import_extra("pyarrow.parquet", "tables", "Reading Parquet")
+
+MOST_PIECE_ROWS = 1 << 16
+
+
+def has_names(source: Source) -> bool:
+    return True
+
+
+def settle(source: Source) -> Source:
+    reading = source.reading
+    with _opened(source.files[0].uri) as file:
+        names, places = file.schema_arrow.names, _places(source, file.schema_arrow)
+    if reading.text_column is not None or reading.features_column is not None:
+        return source
+    in_file = [names[at] for at in places.matrix]
+    return replace(source, feature_names=tuple(reading.columns or in_file))
+
+
+def iter_pieces(source: Source, file: storage.FileInfo) -> Iterator[Piece]:
+    with _opened(file.uri) as opened:
+        names, places = opened.schema_arrow.names, _places(source, opened.schema_arrow)
+        done = 0
+        for group in range(opened.num_row_groups):
+            # A reader for each group, as one reader keeps the buffers of all that it has read.
+            batches = opened.iter_batches(
+                _piece_rows(opened.metadata.row_group(group)),
+                [group],
+                [names[at] for at in places.used()],
+                use_threads=False,
+            )
+            for batch in batches:
+                yield _Batch(batch, source, file.uri, done, names, places)
+                done += len(batch)
+
+
+@contextmanager
+def _opened(uri: str) -> Iterator[Any]:
+    if storage.compression_of(uri):
+        raise DataError("Parquet compresses itself, and cannot be read in gzip. Unpack it.", uri)
+    with storage.open_raw(uri) as stream:
+        try:
+            yield parquet.ParquetFile(
+                stream, buffer_size=1 << 20, pre_buffer=False, page_checksum_verification=True
+            )
+        except DataError as error:
+            raise error.within(uri) from None
+        except storage.StorageError:
+            raise
+        except (arrow.ArrowException, OSError, UnicodeError) as error:
+            raise DataError(f"this is not Parquet, or it is damaged: {error}", uri) from None
+
+
+def _piece_rows(group: Any) -> int:
+    chunks = map(group.column, range(group.num_columns))
+    size = sum(max(chunk.total_uncompressed_size, 8 * chunk.num_values) for chunk in chunks)
+    return int(min(max(1, 2 * PIECE_BYTES * group.num_rows // max(1, size)), MOST_PIECE_ROWS))
+
+
+def _plain(kind: Any) -> Any:
+    return kind.value_type if arrow.types.is_dictionary(kind) else kind
+
+
+def _is_number(kind: Any) -> bool:
+    types = arrow.types
+    tests = (types.is_integer, types.is_floating, types.is_boolean, types.is_decimal)
+    return any(test(_plain(kind)) for test in tests)
+
+
+def _is_text(kind: Any) -> bool:
+    return str(_plain(kind)) in ("string", "large_string", "string_view")
+
+
+def _places(source: Source, schema: Any) -> Places:
+    reading, names, kinds = source.reading, schema.names, schema.types
+    index = (schema.pandas_metadata or {}).get("index_columns", [])
+    places = find_places(source, names, [at for at, name in enumerate(names) if name in index])
+    first = places.matrix[0]
+    checks = []
+    if reading.text_column is not None:
+        checks.append((first, _is_text(kinds[first]), "text"))
+    elif reading.features_column is not None:
+        checks.append((first, vectors.is_vector(kinds[first]), "Spark vectors or lists of numbers"))
+    else:
+        _refuse_other_than_numbers(schema, places.matrix)
+        check_width(len(places.matrix), reading.n_features)
+    if (at := places.id) is not None:
+        fits = _is_text(kinds[at]) or arrow.types.is_integer(_plain(kinds[at]))
+        checks.append((at, fits, "text or integers, as ids must be"))
+    if (at := places.label) is not None:
+        checks.append((at, _is_text(kinds[at]) or _is_number(kinds[at]), "text or numbers"))
+    for at, fits, expected in checks:
+        if not fits:
+            raise DataError(f"column {names[at]!r} holds {kinds[at]}, not {expected}.")
+    return places
+
+
+def _refuse_other_than_numbers(schema: Any, positions: list[int]) -> None:
+    unfit = [field for field in map(schema.field, positions) if not _is_number(field.type)]
+    if vector := next((field.name for field in unfit if vectors.is_vector(field.type)), None):
+        raise DataError(
+            f"column {vector!r} holds vectors. If they are the rows, give "
+            f"features_column={vector!r} (--features-column)."
+        )
+    if unfit:
+        raise DataError(
+            "only numeric columns can be carried, and these are not: "
+            f"{listed(field.name for field in unfit)}. {NUMBERS_REMEDY}"
+        )
+
+
+@dataclass(frozen=True)
+class _Batch:
+    batch: Any
+    source: Source
+    uri: str
+    record: int
+    names: list[str]
+    places: Places
+
+    def __call__(self, rows_before: int | None = None) -> Rows:
+        places, names = self.places, self.source.feature_names
+        try:
+            return Rows(
+                self._matrix(),
+                None if places.id is None else as_ids(self._whole(places.id), len(self.batch)),
+                None if places.label is None else self._labels(places.label),
+                None if names is None else as_objects(names),
+            )
+        except DataError as error:
+            raise error.within(self.uri, self.record) from None
+
+    def halves(self) -> Sequence[Piece]:
+        half = len(self.batch) // 2
+        first = replace(self, batch=self.batch[:half])
+        second = replace(self, batch=self.batch[half:], record=self.record + half)
+        return (first, second) if half else ()
+
+    def _matrix(self) -> Any:
+        reading, first = self.source.reading, self.places.matrix[0]
+        if reading.text_column is not None:
+            return self._whole(first)[:, None]
+        if reading.features_column is not None:
+            return vectors.as_matrix(self._without_nulls(first), reading)
+        return as_matrix(list(map(self._column, self.places.matrix)), reading.missing)
+
+    def _labels(self, at: int) -> NDArray[Any]:
+        column = self._column(at)
+        # pandas writes NaN as null.
+        return as_numbers(column) if arrow.types.is_floating(column.type) else self._whole(at)
+
+    def _column(self, at: int) -> Any:
+        column = self.batch.column(self.names[at])
+        if arrow.types.is_dictionary(column.type):
+            column = column.dictionary_decode()
+        if arrow.types.is_decimal(column.type):
+            # Arrow's direct cast does not give the nearest float.
+            column = column.cast(arrow.string()).cast(arrow.float64())
+        return column
+
+    def _without_nulls(self, at: int) -> Any:
+        column = self._column(at)
+        if column.null_count:
+            record = int(np.argmax(as_numbers(column.is_null())))
+            raise DataError(f"column {self.names[at]!r} is null. Fill it in.", record=record)
+        return column
+
+    def _whole(self, at: int) -> NDArray[Any]:
+        column = self._without_nulls(at)
+        if not _is_text(column.type):
+            return as_numbers(column).copy()
+        try:
+            return as_objects(column.to_pylist())
+        except UnicodeDecodeError:
+            raise DataError(f"column {self.names[at]!r} has text that is not UTF-8.") from None

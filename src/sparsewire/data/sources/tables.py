@@ -1,0 +1,84 @@
+"""What CSV and Parquet share: which column is which, and Arrow columns as NumPy arrays."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from sparsewire.data.sources.source import Source
+from sparsewire.errors import DataError
+from sparsewire.formats.names import find_columns, listed
+from sparsewire.formats.reading import Reading
+
+NUMBERS_REMEDY = (
+    "Name an id with id_column= (--id-column) or a label with label_column= (--label-column), "
+    "choose the numeric columns with columns= (--columns), or encode it as numbers first."
+)
+
+
+class Places(NamedTuple):
+    """Positions among a file's columns."""
+
+    matrix: list[int]  # the features in order, or the one column of text or of vectors
+    id: int | None
+    label: int | None
+
+    def used(self) -> list[int]:
+        return sorted({*self.matrix, *(at for at in (self.id, self.label) if at is not None)})
+
+
+def chosen_columns(reading: Reading) -> Sequence[str] | None:
+    """The columns that the options name as the matrix."""
+    single = reading.features_column if reading.text_column is None else reading.text_column
+    return reading.columns if single is None else [single]
+
+
+def side_columns(reading: Reading) -> list[str]:
+    return [name for name in (reading.id_column, reading.label_column) if name is not None]
+
+
+def find_places(source: Source, present: Sequence[str], spare: Collection[int] = ()) -> Places:
+    """Match a file's columns by name. Those in `spare` are not features unless they are named."""
+    reading = source.reading
+    chosen, sides = chosen_columns(reading), side_columns(reading)
+    wanted = list((source.feature_names if chosen is None else chosen) or ())
+    found = find_columns([*wanted, *sides], present)
+    matrix = found[: len(wanted)]
+    if chosen is None:
+        rest = sorted(set(range(len(present))) - {*found, *spare})
+        if source.feature_names is None:
+            matrix = find_columns([present[position] for position in rest], present)
+        elif rest:
+            raise DataError(
+                f"it has columns that {source.files[0].uri} lacks: "
+                f"{listed(present[position] for position in rest)}. "
+                "Choose the ones to use with columns= (--columns)."
+            )
+    if not matrix:
+        raise DataError(f"no column is left for the matrix. The columns are {listed(present)}.")
+    return Places(
+        matrix,
+        None if reading.id_column is None else found[len(wanted)],
+        None if reading.label_column is None else found[-1],
+    )
+
+
+def as_matrix(columns: Sequence[Any], missing: float | None) -> NDArray[Any]:
+    """Numeric Arrow arrays side by side, in their common dtype. Nulls become `missing`, or NaN."""
+    return np.ascontiguousarray(np.array([as_numbers(column, missing) for column in columns]).T)
+
+
+def as_numbers(column: Any, missing: float | None = None) -> NDArray[Any]:
+    numbers: NDArray[Any] = column.to_numpy(zero_copy_only=False)
+    if column.null_count:
+        nulls = column.is_null().to_numpy(zero_copy_only=False)
+        numbers = numbers.astype(numbers.dtype if numbers.dtype.kind == "f" else np.float64)
+        numbers[nulls] = np.nan if missing is None else missing
+    return numbers
+
+
+def as_objects(values: Sequence[Any]) -> NDArray[Any]:
+    return np.array(values, dtype=object)

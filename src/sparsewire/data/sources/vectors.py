@@ -1,0 +1,96 @@
+"""An Arrow column that holds a whole row in each cell: Spark ML's vectors, or lists of numbers."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from sparsewire.data.sources.tables import as_numbers
+from sparsewire.errors import DataError, import_extra
+from sparsewire.formats.csr import canonical, csr_from_arrays
+from sparsewire.formats.limits import MAX_WIDTH
+from sparsewire.formats.reading import Reading, check_width
+
+types = import_extra("pyarrow.types", "tables", "Reading Parquet")
+
+SPARSE, DENSE = 0, 1  # the `type` of Spark's VectorUDT
+
+
+def is_vector(kind: Any) -> bool:
+    if not types.is_struct(kind):
+        return _is_list(kind, types.is_floating) or _is_list(kind, types.is_integer)
+    fields = {field.name: field.type for field in kind}
+    return (
+        fields.keys() == {"type", "size", "indices", "values"}
+        and types.is_integer(fields["type"])
+        and types.is_integer(fields["size"])
+        and _is_list(fields["indices"], types.is_integer)
+        and _is_list(fields["values"], types.is_floating)
+    )
+
+
+def _is_list(kind: Any, is_item: Any) -> bool:
+    is_list = types.is_list(kind) or types.is_large_list(kind) or types.is_fixed_size_list(kind)
+    return bool(is_list and is_item(kind.value_type))
+
+
+def as_matrix(column: Any, reading: Reading) -> Any:
+    """Lists become a 2-D array. Spark's vectors become CSR, where dense ones keep their zeros."""
+    if types.is_struct(column.type):
+        return _spark_matrix(column, reading)
+    width = _common_width(_lengths(column), reading)
+    return as_numbers(column.flatten(), reading.missing).reshape(len(column), width).copy()
+
+
+def _spark_matrix(column: Any, reading: Reading) -> Any:
+    parts = dict(zip((field.name for field in column.type), column.flatten(), strict=True))
+    kinds, counts = _integers(parts["type"]), _lengths(parts["values"])
+    sparse = kinds == SPARSE
+    _refuse(~sparse & (kinds != DENSE), "the vector's type is neither sparse nor dense.")
+    _refuse(
+        _lengths(parts["indices"]) != np.where(sparse, counts, 0),
+        "the vector's indices and values differ in length.",
+    )
+    width = _common_width(np.where(sparse, _integers(parts["size"]), counts), reading)
+    indptr = np.concatenate([[0], counts.cumsum()])
+    indices = _integers(parts["indices"].flatten())
+    if not sparse.all():
+        stated, indices = indices, np.arange(indptr[-1]) - np.repeat(indptr[:-1], counts)
+        indices[np.repeat(sparse, counts)] = stated
+    if (outside := (indices < 0) | (indices >= width)).any():
+        entry = int(outside.argmax())
+        raise DataError(
+            f"index {int(indices[entry]):,} is outside the vector's size, {width:,}.",
+            record=int(np.searchsorted(indptr, entry, side="right")) - 1,
+        )
+    values = as_numbers(parts["values"].flatten(), reading.missing)
+    values = values.astype(np.result_type(values.dtype, np.float32))
+    return canonical(csr_from_arrays(values, indices, indptr, width))
+
+
+def _integers(column: Any, null: int = -1) -> NDArray[np.int64]:
+    integers: NDArray[np.int64] = as_numbers(column, null).astype(np.int64)
+    return integers
+
+
+def _lengths(column: Any) -> NDArray[np.int64]:
+    return _integers(column.value_lengths(), 0)
+
+
+def _refuse(bad: NDArray[Any], cause: str) -> None:
+    if bad.any():
+        raise DataError(cause, record=int(bad.argmax()))
+
+
+def _common_width(widths: NDArray[Any], reading: Reading) -> int:
+    _refuse((widths < 0) | (widths > MAX_WIDTH), "the vector's size is missing or impossible.")
+    width = int(widths[0]) if reading.n_features is None else reading.n_features
+    if (other := widths != width).any():
+        record = int(other.argmax())
+        try:
+            check_width(int(widths[record]), width)
+        except DataError as error:
+            raise DataError(error.cause, record=record) from None
+    return width
