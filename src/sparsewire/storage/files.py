@@ -222,6 +222,12 @@ def write_bytes(
 
 
 def copy(source: Uri, uri: Uri, *, overwrite: bool = False, kms_key: str | None = None) -> None:
-    """Stream a file, as it is stored, between any two stores."""
+    """Copy a file as it is stored. With `overwrite`, S3 copies within itself; else it streams."""
+    source, uri = _file_uri(source), _file_uri(uri)
+    if overwrite and source.startswith("s3://") and uri.startswith("s3://"):
+        from sparsewire.storage import s3
+
+        s3.copy(source, uri, kms_key)
+        return
     with open_raw(source) as old, atomic_write(uri, overwrite=overwrite, kms_key=kms_key) as new:
         shutil.copyfileobj(old, new, COPY_BYTES)

@@ -103,6 +103,16 @@ def remove(uri: str) -> None:
         aws.client("s3").delete_object(**_address(uri))
 
 
+def copy(source: str, uri: str, kms_key: str | None) -> None:
+    """Copy within S3, without the bytes passing through this machine."""
+    with _explained(f"copy {source} to", uri):
+        aws.client("s3").copy(_address(source), **_address(uri), ExtraArgs=_encryption(kms_key))
+
+
+def _encryption(kms_key: str | None) -> dict[str, str]:
+    return {"ServerSideEncryption": "aws:kms", "SSEKMSKeyId": kms_key} if kms_key else {}
+
+
 class Upload:
     """One PUT for a small object, else a multipart upload with a few parts in flight."""
 
@@ -113,9 +123,7 @@ class Upload:
         self._address = _address(uri)
         self._condition = {} if overwrite else {"IfNoneMatch": "*"}
         self._mark = {"sparsewire-upload": secrets.token_hex(8)}
-        self._settings: dict[str, Any] = {"Metadata": self._mark}
-        if kms_key:
-            self._settings.update(ServerSideEncryption="aws:kms", SSEKMSKeyId=kms_key)
+        self._settings = {"Metadata": self._mark, **_encryption(kms_key)}
         self._buffer = bytearray()
         self._size = 0
         self._multipart: dict[str, str] = {}

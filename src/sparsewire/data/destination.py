@@ -1,0 +1,80 @@
+"""What a destination's name and the options mean: its format, compression and kind."""
+
+from __future__ import annotations
+
+import os
+from contextlib import suppress
+from numbers import Integral
+from typing import NamedTuple
+
+from sparsewire import storage
+from sparsewire.errors import UsageError
+from sparsewire.formats.table import FORMATS, Format, format_by_suffix, format_named
+from sparsewire.storage.compression import (
+    SUFFIXES,
+    Compression,
+    compression_by_suffix,
+    compression_named,
+)
+from sparsewire.storage.files import names_folder
+from sparsewire.storage.shards import MAX_SHARDS, Spec, parse_spec
+
+WRITABLE = ("recordio", "tfrecord", "libsvm", "npz", "npy", "lmdb")
+
+
+class Destination(NamedTuple):
+    """A folder of shards, a spec, or else one file (or one LMDB)."""
+
+    uri: str
+    format: Format
+    compression: Compression | None
+    is_folder: bool
+    spec: Spec | None
+
+    @property
+    def suffix(self) -> str:
+        """How the names of a folder's shards end."""
+        return self.format.suffixes[0] + (SUFFIXES[self.compression][0] if self.compression else "")
+
+
+def destination(
+    uri: storage.Uri,
+    format: str | None = None,
+    compression: str | None = None,
+    shards: int | None = None,
+) -> Destination:
+    """The arguments decide, and then the name."""
+    uri = storage.as_uri(uri)
+    if shards is not None and (
+        isinstance(shards, bool) or not (isinstance(shards, Integral) and 0 < shards <= MAX_SHARDS)
+    ):
+        raise UsageError(f"shards must be an integer from 1 to {MAX_SHARDS:,}, not {shards!r}.")
+    spec = parse_spec(uri)
+    if spec and shards not in (None, spec.shards):
+        raise UsageError(f"{uri} names {spec.shards} shards, but shards={shards}. Give only one.")
+
+    name = spec.base + spec.suffix if spec else uri
+    named = format_by_suffix(name)
+    chosen = format_named(format) if format is not None else named or FORMATS["recordio"]
+    if chosen.name not in WRITABLE:
+        raise UsageError(f"{chosen.name} cannot be written. Use one of: {', '.join(WRITABLE)}.")
+    packing = compression_by_suffix(name) if compression is None else compression_named(compression)
+
+    if chosen.name == "lmdb":
+        if packing or spec or shards not in (None, 1):
+            raise UsageError(
+                "an LMDB can be neither compressed nor sharded. Use recordio for that."
+            )
+        return Destination(uri, chosen, None, False, None)
+    sharded = shards is not None and (shards > 1 or named is None)
+    return Destination(uri, chosen, packing, not spec and (sharded or _is_folder(uri)), spec)
+
+
+def _is_folder(uri: str) -> bool:
+    if names_folder(uri):
+        return True
+    if not storage.is_remote(uri):
+        return os.path.isdir(uri)
+    with suppress(storage.Denied):  # writing one object needs no right to list
+        return bool(storage.list_files(uri))
+    return False

@@ -1,0 +1,126 @@
+"""Cutting a caller's batches into contiguous shards, and into pieces of bounded size."""
+
+from __future__ import annotations
+
+import math
+import pickle
+import tempfile
+from collections.abc import Generator, Iterable, Iterator, Sequence
+from contextlib import suppress
+from typing import NamedTuple
+
+import numpy as np
+
+from sparsewire.errors import DataError
+from sparsewire.formats.rows import Rows
+from sparsewire.storage.local import explained
+
+PIECE_BYTES = 4 * 2**20
+ROW_BYTES = 32  # roughly what a record costs beyond its entries
+
+NO_ROWS = "there are no rows to write. Was the input empty, or used up already?"
+
+
+class Group(NamedTuple):
+    """The rows of one shard. They must be used up before the next group is asked for."""
+
+    batches: Iterable[Rows]
+    last: bool
+
+
+def size_of(rows: Rows) -> int:
+    """About as many bytes as the rows take in a binary format."""
+    X = rows.X
+    entries = X.nbytes if isinstance(X, np.ndarray) else X.data.nbytes + X.indices.nbytes
+    return int(entries) + ROW_BYTES * len(rows)
+
+
+def pieces(batches: Iterable[Rows], max_bytes: int = PIECE_BYTES) -> Iterator[Rows]:
+    """The same rows, as views that are small enough to encode at once."""
+    for rows in batches:
+        if len(rows) > 1 and (size := size_of(rows)) > max_bytes:
+            step = math.ceil(len(rows) / math.ceil(size / max_bytes))
+            yield from pieces((rows[at : at + step] for at in range(0, len(rows), step)), max_bytes)
+        else:
+            yield rows
+
+
+def by_count(
+    batches: Iterable[Rows], shards: int, *, allow_empty: bool
+) -> Generator[Group, None, None]:
+    """Shards that differ by at most a row. A stream waits on disk until it has been counted."""
+    with _Spool() as spool:
+        if isinstance(batches, Sequence):
+            total = sum(map(len, batches))
+        else:
+            total = sum(map(spool.add, pieces(batches)))
+            batches = spool.drain()
+        if not total:
+            raise DataError(NO_ROWS)
+        shards = shards if allow_empty else min(shards, total)
+        sizes = [total // shards + (number < total % shards) for number in range(shards)]
+        yield from _dealt(iter(batches), sizes)
+
+
+def _dealt(batches: Iterator[Rows], sizes: list[int]) -> Iterator[Group]:
+    rest = next(batches)
+
+    def take(count: int) -> Iterator[Rows]:
+        nonlocal rest
+        while len(rest) < count:
+            yield rest
+            count -= len(rest)
+            rest = next(batches)
+        yield rest[:count]
+        rest = rest[count:]
+
+    for number, size in enumerate(sizes, 1):
+        yield Group(take(size), number == len(sizes))
+
+
+def by_size(batches: Iterable[Rows], shard_bytes: int) -> Generator[Group, None, None]:
+    """Shards of about this size. Each waits on disk until it is known whether it is the last."""
+    if isinstance(batches, Sequence):
+        shards = math.ceil(sum(map(size_of, batches)) / shard_bytes)
+        yield from by_count(batches, shards, allow_empty=False)
+        return
+    with _Spool() as spool:
+        size = 0
+        for rows in filter(len, pieces(batches, min(PIECE_BYTES, shard_bytes // 4))):
+            if size >= shard_bytes:
+                yield Group(spool.drain(), False)
+                size = 0
+            spool.add(rows)
+            size += size_of(rows)
+        if not size:
+            raise DataError(NO_ROWS)
+        yield Group(spool.drain(), True)
+
+
+class _Spool:
+    """Batches in a temporary file without a name, which no kill can leave behind."""
+
+    def __enter__(self) -> _Spool:
+        self._place = f"a temporary file in {tempfile.gettempdir()} (set by TMPDIR)"
+        with explained("write", self._place):
+            self._file = tempfile.TemporaryFile()
+        self._count = 0
+        return self
+
+    def __exit__(self, *error: object) -> None:
+        with suppress(OSError):
+            self._file.close()
+
+    def add(self, rows: Rows) -> int:
+        with explained("write", self._place):
+            pickle.dump(rows, self._file, protocol=5)
+            self._file.flush()
+        self._count += 1
+        return len(rows)
+
+    def drain(self) -> Iterator[Rows]:
+        self._file.seek(0)
+        for _ in range(self._count):
+            yield pickle.load(self._file)
+        self._file.seek(0)
+        self._count = 0

@@ -1,0 +1,240 @@
+"""`write`: a matrix, or a stream of them, into one file or a set of shards."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import closing
+from copy import deepcopy
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from sparsewire import storage
+from sparsewire.data.destination import Destination, destination
+from sparsewire.data.splitting import NO_ROWS, by_count, by_size, pieces
+from sparsewire.errors import DataError, UsageError
+from sparsewire.formats.codec import encode_rows, with_dtype
+from sparsewire.formats.columns import as_ids, as_labels
+from sparsewire.formats.rows import Rows, as_rows, concat_rows, is_matrix
+from sparsewire.storage import sets
+from sparsewire.storage.files import Draft, refuse_existing
+from sparsewire.storage.paths import FileInfo, taken
+from sparsewire.storage.shards import part_name
+
+SHARD_BYTES = 64 * 2**20
+
+
+class Shard(NamedTuple):
+    uri: str
+    rows: int
+    size: int
+    etag: str
+
+
+def write(
+    X: Any,
+    uri: storage.Uri,
+    *,
+    format: str | None = None,
+    ids: Any = None,
+    labels: Any = None,
+    shards: int | None = None,
+    overwrite: bool = False,
+    compression: str | None = None,
+    dtype: DTypeLike | None = None,
+    kms_key: str | None = None,
+) -> list[str]:
+    """Write rows as one file or as contiguous shards. A partial result never looks whole.
+
+    Parameters
+    ----------
+    X : any SciPy sparse matrix or array, a 2-D NumPy array, a numeric DataFrame or `Rows`; or an
+        iterable of them, which is streamed. It is never changed.
+    uri : local, `s3://` or `gs://`. A file; a folder, if it ends in a slash, is one already, or
+        `shards` is given; or a spec such as `name@8.gz`.
+    format : "recordio", "tfrecord", "libsvm", "npz", "npy" or "lmdb". By default the name's
+        suffix decides, and failing that it is "recordio".
+    ids : text or integers, one per row of the whole input.
+    labels : numbers or text, one value or one row of values per row of the whole input.
+    shards : how many files to make, at most one per row. By default each has about 64 MB.
+    overwrite : replace the file, or the earlier set of shards. Nothing else is ever removed.
+    compression : "gzip", "zlib" or "none". By default the name's suffix decides.
+    dtype : convert the values first. A float type may round them; no other type may change them.
+    kms_key : on S3, the KMS key to encrypt with.
+
+    Returns
+    -------
+    The files, in row order.
+    """
+    target = destination(uri, format, compression, shards)
+    if kms_key and (not target.uri.startswith("s3://") or target.format.name == "lmdb"):
+        raise UsageError("kms_key applies only to s3:// paths, and not to an LMDB.")
+    batches: Iterable[Rows]
+    if is_matrix(X):
+        batches = [as_rows(X, ids, labels)]
+    elif isinstance(X, str | bytes | dict) or not isinstance(X, Iterable):
+        raise UsageError(
+            f"X is a {type(X).__name__}, not a matrix or an iterable of matrices. "
+            "The call is write(X, uri)."
+        )
+    else:
+        batches = _checked(X, ids, labels, same_dtype=dtype is None)
+        # What is in memory already can be counted, and so needs no temporary file.
+        batches = list(batches) if isinstance(X, list | tuple) else batches
+
+    if target.format.name == "lmdb":
+        from sparsewire.data.lmdb import write_rows
+
+        cast = (rows if dtype is None else with_dtype(rows, dtype) for rows in pieces(batches))
+        write_rows(cast, target.uri, overwrite=overwrite)
+        return [target.uri]
+    writer = _Writer(target, dtype, kms_key)
+    if target.spec:
+        writer.spec(batches, overwrite)
+    elif target.is_folder:
+        writer.folder(batches, shards, SHARD_BYTES, overwrite)
+    else:
+        writer.file(batches, overwrite)
+    return [shard.uri for shard in writer.written]
+
+
+def write_shards(
+    batches: Iterable[Rows],
+    folder: str,
+    *,
+    format: str = "recordio",
+    shards: int | None = None,
+    shard_bytes: int = SHARD_BYTES,
+    compression: str | None = None,
+    overwrite: bool = False,
+    kms_key: str | None = None,
+) -> list[Shard]:
+    """Write rows that `as_rows` or a reader has checked as a folder of non-empty shards."""
+    writer = _Writer(destination(storage.join(folder, ""), format, compression), None, kms_key)
+    writer.folder(batches, shards, shard_bytes, overwrite)
+    return writer.written
+
+
+def _checked(items: Iterable[Any], ids: Any, labels: Any, same_dtype: bool) -> Iterator[Rows]:
+    """A caller's batches, each like the first, with their share of the ids and labels."""
+    columns = {"ids": _whole_column(as_ids, ids), "labels": _whole_column(as_labels, labels)}
+    first, start = None, 0
+    for number, item in enumerate(items):
+        try:
+            rows = as_rows(item)
+            stop = start + len(rows)
+            if shares := {k: v[start:stop] for k, v in columns.items() if v is not None}:
+                rows = as_rows(rows, **shares)
+        except DataError as error:
+            raise error.within(f"batch {number:,}") from None
+        if len(rows):  # an empty batch may not know its types
+            first = first or _traits(rows)
+            for trait, value in _traits(rows).items():
+                if value != first[trait] and (same_dtype or trait != "dtype"):
+                    raise DataError(
+                        f"its {trait} is {value!s:.200}, but it was {first[trait]!s:.200} before. "
+                        "Make the batches alike, or write them apart.",
+                        f"batch {number:,}",
+                    )
+        yield rows
+        start = stop
+    for name, column in columns.items():
+        if column is not None and len(column) != start:
+            raise DataError(
+                f"there are {start:,} rows but {len(column):,} {name}. Give one per row."
+            )
+
+
+def _whole_column(check: Callable[[Any, int], Any], values: Any) -> Any:
+    return None if values is None else check(values, len(values) if np.ndim(values) else 0)
+
+
+def _traits(rows: Rows) -> dict[str, object]:
+    def kind(column: Any) -> str:
+        if column is None:
+            return "none"
+        name = "text" if column.dtype.kind == "O" else column.dtype.name
+        return f"{name} x {column.shape[1]}" if column.ndim == 2 else str(name)
+
+    return {
+        "width": rows.X.shape[1],
+        "dtype": rows.X.dtype.name,
+        "layout": rows.layout,
+        "type of id": kind(rows.ids),
+        "type of label": kind(rows.labels),
+        "list of columns": None if rows.feature_names is None else rows.feature_names.tolist(),
+    }
+
+
+class _Writer:
+    """One method for each kind of destination. `written` grows as files are committed."""
+
+    def __init__(self, target: Destination, dtype: DTypeLike | None, kms_key: str | None) -> None:
+        self.written: list[Shard] = []
+        self._target = target
+        self._dtype = dtype
+        self._kms_key = kms_key
+        self._rows = 0
+
+    def file(self, batches: Iterable[Rows], overwrite: bool) -> None:
+        if not overwrite:
+            refuse_existing(self._target.uri)
+        self._write(batches, self._target.uri, Draft.commit, overwrite)
+
+    def folder(
+        self, batches: Iterable[Rows], shards: int | None, shard_bytes: int, overwrite: bool
+    ) -> None:
+        folder, suffix = self._target.uri, self._target.suffix
+        groups = (
+            by_count(batches, shards, allow_empty=False)
+            if shards
+            else by_size(batches, shard_bytes)
+        )
+        with sets.writing_run(folder, suffix, overwrite=overwrite) as run, closing(groups):
+            for number, group in enumerate(groups):
+                uri = storage.join(folder, part_name(run, number, group.last, suffix))
+                self._write(group.batches, uri, Draft.commit, overwrite=True)  # the name is new
+
+    def spec(self, batches: Iterable[Rows], overwrite: bool) -> None:
+        spec = self._target.spec
+        assert spec is not None
+        earlier = sets.spec_files(spec, any_count=True)
+        if earlier and not overwrite:
+            raise taken(earlier[0].uri)
+        groups = by_count(batches, spec.shards, allow_empty=True)
+        with sets.writing_spec(spec, earlier) as commit, closing(groups):
+            for group, uri in zip(groups, spec.uris(), strict=True):
+                self._write(group.batches, uri, commit, overwrite=False)
+
+    def _write(
+        self,
+        batches: Iterable[Rows],
+        uri: str,
+        commit: Callable[[Draft], FileInfo],
+        overwrite: bool,
+    ) -> None:
+        target, start = self._target, self._rows
+        draft = Draft(
+            uri, overwrite=overwrite, compression=target.compression, kms_key=self._kms_key
+        )
+        try:
+            for rows in pieces(batches) if target.format.split_type != "None" else _joined(batches):
+                try:
+                    body = encode_rows(rows, target.format, self._dtype)
+                except DataError as error:
+                    raise error.within(records=self._rows) from None
+                draft.write(body)
+                self._rows += len(rows)
+            if not self._rows:
+                raise DataError(NO_ROWS)
+            info = commit(draft)
+        finally:
+            draft.abort()
+        self.written.append(Shard(uri, self._rows - start, info.size, info.etag))
+
+
+def _joined(batches: Iterable[Rows]) -> list[Rows]:
+    """For a format without records. Copied, as a stream may refill its arrays for each batch."""
+    parts = batches if isinstance(batches, list) else [deepcopy(rows) for rows in batches]
+    return [concat_rows(parts)] if parts else []

@@ -1,0 +1,145 @@
+"""Putting a set of shards in place: beside an old set, among other files, or against a rival.
+
+There is no lock, as nothing could release one on S3 after a kill. Instead each run looks at the
+folder after its last commit. Of two runs, at least one then sees the other, and withdraws.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Collection, Iterator
+from contextlib import contextmanager, suppress
+
+from sparsewire.errors import DataError
+from sparsewire.storage import shards
+from sparsewire.storage.files import Draft, remove, scan, stat
+from sparsewire.storage.listing import visible_files
+from sparsewire.storage.paths import (
+    AlreadyExists,
+    Denied,
+    FileInfo,
+    StorageError,
+    join,
+    parent,
+    taken,
+)
+
+
+def _rival(uri: str) -> AlreadyExists:
+    return AlreadyExists(
+        f"another run wrote to {uri} at the same time, so this one's shards were removed. "
+        "Give each run an output of its own, or try again when the other has ended."
+    )
+
+
+def check_folder(folder: str, suffix: str, *, overwrite: bool, run: str = "") -> set[str]:
+    """Refuse a folder that cannot take the run. Returns the earlier runs, which it will replace."""
+    with suppress(Denied):
+        if (file := stat(folder.rstrip("/") or "/")) and file.size:
+            raise AlreadyExists(f"{file.uri} is a file, and shards need a folder. Choose another.")
+    folder, earlier = join(folder, ""), set()
+    for file in visible_files(folder):
+        if (part := shards.parse_part(file.uri)) and parent(file.uri) == folder:
+            earlier.add(part.run)
+        elif file.size and shards.could_mix(file.uri, suffix):
+            raise AlreadyExists(
+                f"{file.uri} already exists, and would be mixed with the new shards. Only a "
+                "folder's own set of shards is ever replaced. Move it, or choose another folder."
+            )
+    earlier.discard(run)
+    if earlier and not overwrite:
+        raise taken(f"a set of shards in {folder}, whole or not,")
+    return earlier
+
+
+def _runs(folder: str) -> dict[str, list[FileInfo]]:
+    runs: dict[str, list[FileInfo]] = {}
+    for file in scan(join(folder, "part-"), recursive=False):
+        if part := shards.parse_part(file.uri):
+            runs.setdefault(part.run, []).append(file)
+    return runs
+
+
+def _remove_all(files: list[FileInfo]) -> None:
+    for file in reversed(files):  # the last one first, so that what remains never looks whole
+        remove(file.uri)
+
+
+def withdraw_run(folder: str, run: str) -> None:
+    """Remove a failed run's shards. If that fails too, readers refuse what is left."""
+    with suppress(StorageError):
+        _remove_all(_runs(folder).get(run, []))
+
+
+def finish_run(folder: str, run: str, earlier: Collection[str]) -> None:
+    """After the last commit: withdraw if there is a rival, else remove the earlier runs."""
+    runs = _runs(folder)
+    own = runs.pop(run, [])
+    try:
+        shards.check_parts(own, own)
+    except DataError:
+        intact = False
+    else:
+        intact = bool(own)
+    if not intact or runs.keys() - earlier:
+        withdraw_run(folder, run)
+        raise _rival(folder)
+    for files in runs.values():
+        _remove_all(files)
+
+
+@contextmanager
+def writing_run(folder: str, suffix: str, *, overwrite: bool) -> Iterator[str]:
+    """Yield the name of a new run. An earlier set stays until the new one is whole."""
+    earlier = check_folder(folder, suffix, overwrite=overwrite)
+    run = shards.new_run()
+    try:
+        yield run
+    except BaseException:
+        withdraw_run(folder, run)
+        raise
+    finish_run(folder, run, earlier)
+
+
+def spec_files(spec: shards.Spec, *, any_count: bool = False) -> list[FileInfo]:
+    """The shards of the spec that exist; with `any_count`, those of `name@4` for `name@8` too."""
+    return [
+        file
+        for file in scan(f"{spec.base}-", recursive=False)
+        if (other := shards.spec_of(file.uri))
+        and (other._replace(shards=spec.shards) if any_count else other) == spec
+    ]
+
+
+@contextmanager
+def writing_spec(
+    spec: shards.Spec, earlier: list[FileInfo]
+) -> Iterator[Callable[[Draft], FileInfo]]:
+    """Yield a function that commits the spec's drafts, in order. They must not overwrite.
+
+    These names do not tell one run from another, so the earlier files go before the first commit.
+    """
+    own: list[FileInfo] = []
+
+    def surviving() -> list[FileInfo]:
+        present = set(spec_files(spec))
+        return [file for file in own if file in present]
+
+    def commit(draft: Draft) -> FileInfo:
+        if not own:
+            _remove_all(earlier)
+        if len(own) == spec.shards - 1 and surviving() != own:
+            raise _rival(str(spec))
+        try:
+            own.append(draft.commit())
+        except AlreadyExists:
+            raise _rival(str(spec)) from None
+        return own[-1]
+
+    try:
+        yield commit
+        if surviving() != own:
+            raise _rival(str(spec))
+    except BaseException:
+        with suppress(StorageError):
+            _remove_all(surviving() if own else [])
+        raise
