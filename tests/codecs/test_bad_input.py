@@ -1,16 +1,14 @@
 """Bad bytes raise a DataError that says which record, at which byte, and why."""
 
-import contextlib
 import io
 import pickle
-import random
 import struct
 
 import numpy as np
 import pytest
 
 import sparsewire as sw
-from sparsewire.formats.framing import iter_chunks, payloads
+from sparsewire.formats.framing import iter_chunks
 from sparsewire.formats.table import FORMATS
 from support import oracle, wire
 from support.common import random_csr
@@ -18,8 +16,8 @@ from support.common import random_csr
 both_formats = pytest.mark.parametrize("format", wire.FORMATS)
 
 
-def frames(format, dtype=np.float32):
-    X = random_csr(3, 300, density=0.1, dtype=dtype)
+def frames(format):
+    X = random_csr(3, 300, density=0.1)
     return [sw.encode(X[[row]], format, ids=[row], labels=["a"]) for row in range(3)]
 
 
@@ -160,25 +158,6 @@ BAD_EXAMPLES = [
 def test_the_cause_is_named(format, body, message):
     with pytest.raises(sw.DataError, match=message):
         sw.decode(body, format)
-
-
-@both_formats
-def test_mutated_records_decode_as_protobuf_reads_them_or_raise(format):
-    chance = random.Random(0)
-    split_type = FORMATS[format].split_type
-    seeds = payloads(b"".join(frames(format) + frames(format, np.int64)), split_type)
-    accepted = 0
-    for _ in range(3000):
-        payload = bytearray(chance.choice(seeds))
-        at = chance.randrange(len(payload))
-        payload[at : at + chance.choice([0, 1, 1, 1, 4])] = chance.randbytes(
-            chance.choice([0, 1, 1])
-        )
-        body = oracle.FRAME[format](bytes(payload))
-        with contextlib.suppress(sw.DataError):
-            oracle.assert_read_as_protobuf_does(sw.decode(body, format), body, format)
-            accepted += 1
-    assert 300 < accepted < 2700
 
 
 def test_an_error_can_be_placed_in_its_file_and_cross_a_process_boundary():

@@ -1,0 +1,209 @@
+"""What the fuzzer checks of each parser: any bytes either read rightly or raise DataError.
+
+Run as a program (by scripts/fuzz), it fuzzes one target. tests/fuzz runs each of them briefly.
+"""
+
+import codecs
+import contextlib
+import io
+import itertools
+import pickle
+import sys
+import zipfile
+from pathlib import Path
+
+if __name__ == "__main__":
+    import atheris
+
+    instrumented = atheris.instrument_imports(include=["sparsewire"])
+    instrumented.__enter__()
+
+import joblib
+import numpy as np
+import scipy.io
+import scipy.sparse as sp
+
+import sparsewire as sw
+from sparsewire.formats import named_features, pickled, replies
+from sparsewire.formats.codec import decode_body
+from sparsewire.formats.reading import Reading
+from sparsewire.formats.table import FORMATS
+from support import answers, oracle, wire
+from support.common import random_csr
+
+SEPARATOR = b"|||"
+
+
+def records(format):
+    """The first byte says how to frame the rest, as a fuzzer cannot guess a checksum."""
+
+    def check(data):
+        mode, pieces = data[0] if data else 0, data[1:].split(SEPARATOR)
+        if mode & 3 == 0:
+            body = data[1:]
+        elif mode & 3 == 1 and format == "recordio":
+            body = oracle.recordio_parts(pieces)
+        else:
+            body = b"".join(map(oracle.FRAME[format], pieces))
+        with contextlib.suppress(sw.DataError):
+            rows = sw.decode(body, format, n_features=300 if mode & 4 else None)
+            oracle.assert_read_as_protobuf_does(rows, body, format)
+
+    def seeds():
+        split = oracle.recordio_payloads if format == "recordio" else oracle.tfrecord_payloads
+        X = random_csr(2, 300, density=0.1)
+        wide = sp.csr_matrix((X.data, X.indices * 7001, X.indptr), shape=(2, 2**22))
+        for encoded in (
+            sw.encode(X, format),
+            sw.encode(wide, format),
+            sw.encode(sp.csr_matrix(([1.0], [2**39], [0, 1]), shape=(1, 2**40)), format),
+            sw.encode(X.astype(np.float64), format, ids=["a", "é"], labels=[0.1, 2]),
+            sw.encode(X.astype(np.int64), format, ids=[-1, 20], labels=["x", "y"]),
+            sw.encode(np.eye(2, dtype=np.uint8), format, labels=[[1, 2], [3, 4]]),
+        ):
+            payloads = [payload for (payload,) in split(encoded)]
+            yield b"\0" + encoded
+            yield b"\0" + payloads[0] + b"".join(wire.UNKNOWN_FIELDS)
+            yield b"\1" + payloads[0][:16] + SEPARATOR + payloads[0][16:]
+            yield b"\2" + SEPARATOR.join(payloads)
+        yield b"\6" + wire.sparse_row(format, [1.0] * 20, [*range(15, 0, -1), 1, 2, 3, 4, 5], None)
+
+    return check, seeds
+
+
+def check_libsvm(data):
+    try:
+        rows = decode_body(data, FORMATS["libsvm"], Reading(n_features=1000, index_base=0))
+    except sw.DataError:
+        return
+    text = data.removeprefix(codecs.BOM_UTF8)
+    lines = [fields for line in text.splitlines() if (fields := line.partition(b"#")[0].split())]
+    assert len(rows) == len(lines)
+    for index, (label, *fields) in enumerate(lines):
+        pairs = [field.split(b":") for field in fields if not field.lower().startswith(b"qid:")]
+        expected = {int(key): float(value) for key, value in pairs}
+        row = rows[index : index + 1]
+        assert repr(float(row.labels[0])) == repr(float(label.partition(b":")[0]))
+        assert row.X.indices.tolist() == sorted(expected)
+        if len(expected) == len(pairs):
+            assert repr(row.X.data.tolist()) == repr([expected[key] for key in sorted(expected)])
+
+
+def libsvm_seeds():
+    yield sw.encode(random_csr(3, dtype=np.float64), "libsvm", ids=["a", "b", "c"])
+    yield b"-1:0.5 qid:3 7:1e-320 2:-INF 9:nan # note\r\n\n+1\t5:1.7976931348623159e308 5:.5\n"
+    yield b"0 1:9007199254740993 2:0.1000000000000000055511151231257827 3:2.2250738585072011e-308"
+
+
+def check_replies(data):
+    accept = replies.JSONLINES if data.startswith(b"{") else replies.RECORDIO
+    if accept == replies.RECORDIO and not data.startswith(oracle.MAGIC):
+        data = b"".join(map(oracle.recordio_frame, data.split(SEPARATOR)))
+    with contextlib.suppress(sw.DataError):
+        found = replies.decode_reply(data, accept)
+        if accept == replies.RECORDIO:
+            assert len(found) == len(list(oracle.recordio_payloads(data)))
+        else:
+            assert len(found) == sum(bool(line.strip()) for line in data.split(b"\n"))
+
+
+def reply_seeds():
+    for kind, ids in zip(answers.KINDS, itertools.cycle(answers.IDS)):
+        predictions = (answers.marked if len(kind) % 2 else answers.answers)(kind, ids)[:3]
+        body = replies.encode_reply(predictions, replies.RECORDIO)
+        yield SEPARATOR.join(payload for (payload,) in oracle.recordio_payloads(body))
+        with contextlib.suppress(sw.SparsewireError):
+            yield replies.encode_reply(predictions, replies.JSONLINES)
+
+
+def one_of(readers):
+    """For parsers without a second reading: what they accept must be a sound matrix."""
+
+    def check(data):
+        read, _ = readers[data[0] % len(readers) if data else 0]
+        with contextlib.suppress(sw.DataError):
+            X = read(data[1:]).X
+            assert X.ndim == 2
+            if sp.issparse(X):
+                sp.csr_array((X.data, X.indices, X.indptr), X.shape).check_format(full_check=True)
+
+    def seeds():
+        return [bytes([n]) + seed for n, (_, made) in enumerate(readers) for seed in made]
+
+    return check, seeds
+
+
+def body(format, **reading):
+    return lambda data: decode_body(data, FORMATS[format], Reading(**reading))
+
+
+def saved(save, value):
+    stream = io.BytesIO()
+    save(stream, value)
+    return stream.getvalue()
+
+
+def read_zipped(data):
+    """Members are given as name, bytes, name, bytes, as a fuzzer cannot guess their checksums."""
+    pieces, stream = data.split(SEPARATOR), io.BytesIO()
+    with zipfile.ZipFile(stream, "w") as archive:
+        for name, member in dict(zip(pieces[::2], pieces[1::2], strict=False)).items():
+            archive.writestr(zipfile.ZipInfo(name.decode("latin-1")), member)
+    return body("npz")(stream.getvalue())
+
+
+def unzipped(data):
+    with zipfile.ZipFile(io.BytesIO(data)) as archive:
+        pieces = [(name.encode(), archive.read(name)) for name in archive.namelist()]
+    return SEPARATOR.join(itertools.chain(*pieces))
+
+
+def read_named(data):
+    framed = b"".join(map(oracle.tfrecord_frame, data.split(SEPARATOR)))
+    return named_features.decode(framed, Reading(columns=["a", "b"], id_column="id"))
+
+
+SMALL = random_csr(3, 4, density=0.5)
+LAYOUTS = [SMALL.asformat(layout) for layout in ("csr", "csc", "coo", "bsr", "dia", "lil", "dok")]
+ARCHIVES = [saved(sp.save_npz, X) for X in LAYOUTS[:5]]
+SPARSE_JSON = b'{"data": {"features": {"keys": [1], "shape": [2], "values": [1.5]}}}'
+
+TARGETS = {
+    "recordio": records("recordio"),
+    "tfrecord": records("tfrecord"),
+    "libsvm": (check_libsvm, libsvm_seeds),
+    "replies": (check_replies, reply_seeds),
+    "arrays": one_of(
+        [
+            (body("npy"), [saved(np.save, SMALL.toarray())]),
+            (body("npz"), ARCHIVES[:1]),
+            (read_zipped, [unzipped(archive) for archive in ARCHIVES]),
+            (body("mtx"), [saved(scipy.io.mmwrite, X) for X in (SMALL, SMALL.toarray())]),
+        ]
+    ),
+    "pickles": one_of(
+        [
+            (
+                pickled.load,
+                [pickle.dumps(X, protocol) for X in (*LAYOUTS, np.eye(2)) for protocol in (0, 2, 5)]
+                + [saved(lambda stream, X: joblib.dump(X, stream), SMALL)],
+            )
+        ]
+    ),
+    "requests": one_of(
+        [
+            (body("csv", n_features=2), [b"1,2.5\r\n-3e4,nan\n"]),
+            (body("json"), [b"[[1, 2.5], [0, 3]]", b'{"instances": [%s]}' % SPARSE_JSON]),
+            (body("jsonlines"), [SPARSE_JSON + b"\n\n" + SPARSE_JSON, b'{"features": [1, 2]}']),
+            (read_named, [wire.example(a=[1.5], b=[2], id=[b"x"])]),
+        ]
+    ),
+}
+
+if __name__ == "__main__":
+    name, corpus, *options = sys.argv[1:]
+    check, seeds = TARGETS[name]
+    for number, seed in enumerate(seeds()):
+        Path(corpus, f"seed-{number}").write_bytes(seed)
+    atheris.Setup([sys.argv[0], corpus, *options], check)
+    atheris.Fuzz()
