@@ -34,6 +34,7 @@ class Caller:
         self.model = model
         self.input_layout = input_layout
         self.form = Form()
+        self.twin: Any = None  # a faster equal of the model, for sparse rows
         self.names = structure.feature_names(model)
         self._columns = None
         if self.names is not None and find_spec("pandas"):
@@ -91,6 +92,8 @@ class Caller:
         return None
 
     def _ask(self, method: str, X: Any) -> Any:
+        if self.twin is not None and sp.issparse(X) and X.dtype.itemsize <= 8:
+            return checked(getattr(self.twin, method)(X), method, X.shape[0])
         # A copy, as steps with copy=False change their input, and it may be asked about again.
         given = sp.csr_matrix(X, copy=True) if sp.issparse(X) else X.copy()
         if self._columns is not None and not sp.issparse(X):

@@ -70,7 +70,7 @@ class _Pickler(pickle._Pickler):
 
     def memoize(self, obj: Any) -> None:
         if type(obj) not in (tuple, bytes):  # whether two equal ones are shared is chance
-            super().memoize(obj)
+            super().memoize(obj)  # type: ignore[misc]
 
     def save(self, obj: Any, save_persistent_id: bool = True) -> None:
         kind = type(obj)
@@ -80,7 +80,7 @@ class _Pickler(pickle._Pickler):
             obj = {name: value for name, value in obj.items() if name != "_stop_words_id"}
         elif isinstance(obj, np.dtype) and obj.kind in "biufcOSU":
             obj = self._firsts.setdefault((np.dtype, obj.str), obj)
-        super().save(obj, save_persistent_id)
+        super().save(obj, save_persistent_id)  # type: ignore[misc]
 
     def reducer_override(self, obj: Any) -> Any:
         kind = type(obj)

@@ -95,8 +95,9 @@ def digest(output: Any) -> dict[str, Any]:
         )
         table = np.column_stack([np.bincount(entries.row, part, rows) for part in weighted])
     table = outputs.as_table(table)
-    finite = np.where(np.isfinite(table), table.astype(object), None)
-    return {"columns": columns, "dtype": dtype, "values": finite.tolist()}
+    values = table.astype(object)
+    values[~np.isfinite(table)] = None
+    return {"columns": columns, "dtype": dtype, "values": values.tolist()}
 
 
 def agreeing_rows(one: dict[str, Any], other: dict[str, Any]) -> Any:

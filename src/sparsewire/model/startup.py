@@ -20,7 +20,7 @@ import numpy as np
 
 from sparsewire.errors import ModelError
 from sparsewire.formats.predictions import Predictions
-from sparsewire.model import inputs, probes
+from sparsewire.model import inputs, linear, probes
 from sparsewire.model.calling import DENSE_BYTES, Caller, Form
 from sparsewire.model.loading import Folder
 from sparsewire.model.manifest import MANIFEST, ModelInfo, Probes, read_manifest
@@ -35,6 +35,7 @@ logger = logging.getLogger(__name__)
 class Findings:
     form: Form
     blank: Predictions | None = None
+    twin_is_faithful: bool = False
     warnings: list[str] = field(default_factory=list)
 
 
@@ -53,7 +54,14 @@ def start_scorer(
     input_layout = input_layout or (info.input_layout if info else None)
     scorer = Scorer(model, method=method, top_k=top_k, on_error=on_error, input_layout=input_layout)
     inputs.check_takes_numbers(scorer.info)
-    findings = _in_child(partial(_check, scorer, info, recorded))
+    # Laid out before any fork, so that the workers share it.
+    twin = linear.twin_of(model) if kernel and input_layout != "dense" else None
+    findings = _in_child(partial(_check, scorer, twin, info, recorded))
+    if findings.twin_is_faithful:
+        scorer.caller.twin = twin
+        logger.info("Sparse rows are scored by the linear kernel.")
+    elif twin is not None:
+        logger.info("The linear kernel is off: here it does not give the model's exact answers.")
     scorer.caller.form, scorer.blank = findings.form, findings.blank
     for warning in findings.warnings:
         logger.warning("%s", warning)
@@ -65,7 +73,7 @@ def start_scorer(
     return scorer
 
 
-def _check(scorer: Scorer, info: ModelInfo | None, recorded: Probes | None) -> Findings:
+def _check(scorer: Scorer, twin: Any, info: ModelInfo | None, recorded: Probes | None) -> Findings:
     if info and recorded:
         _replay(Caller(scorer.caller.model), info, recorded)
     findings = Findings(scorer.caller.form)
@@ -80,6 +88,10 @@ def _check(scorer: Scorer, info: ModelInfo | None, recorded: Probes | None) -> F
         return findings
     findings.blank = scorer.blank
     caller, method = scorer.caller, scorer.methods[-1]
+    if twin is not None:
+        findings.twin_is_faithful = linear.is_faithful(
+            twin, caller.model, scorer.methods, X.shape[1]
+        )
     if scorer.top_k and "predict" in (scorer.info.methods or ()):
         labels = caller("predict", X)
         if np.prod(labels.shape[1:]) > 1:

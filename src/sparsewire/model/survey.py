@@ -24,7 +24,7 @@ def survey(folder: Path, model_file: str | None) -> ModelInfo:
     hooks = source.hooks_in(folder / CODE)
     info = ModelInfo(
         versions=versions.versions_here(),
-        model_file=chosen and chosen.relative_to(folder).as_posix(),
+        model_file=chosen.relative_to(folder).as_posix() if chosen else None,
         hooks=hooks,
         plain=all(each.plain for each in found),
     )

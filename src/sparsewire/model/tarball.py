@@ -8,8 +8,6 @@ import zlib
 from collections.abc import Iterator
 from pathlib import Path, PurePosixPath
 
-from isal import igzip, isal_zlib
-
 from sparsewire import storage
 from sparsewire.errors import DataError, ModelError
 from sparsewire.storage import Uri
@@ -36,10 +34,8 @@ def files_in(folder: Path) -> Iterator[tuple[str, Path]]:
 
 def pack(folder: Path, dest: Uri, *, overwrite: bool) -> None:
     with (
-        storage.atomic_write(dest, overwrite=overwrite) as stream,
-        # Weights hardly compress, and zlib would take ten times as long to find that out.
-        igzip.IGzipFile(filename="", mode="wb", compresslevel=1, fileobj=stream, mtime=0) as packed,
-        tarfile.open(fileobj=packed, mode="w", copybufsize=COPY_BYTES) as archive,  # type: ignore[call-overload]
+        storage.atomic_write(dest, overwrite=overwrite, compression="gzip") as stream,
+        tarfile.open(fileobj=stream, mode="w|", bufsize=COPY_BYTES) as archive,
     ):
         for name, path in files_in(folder):
             member = tarfile.TarInfo(name)  # no owner, no time, and readable by all
@@ -74,7 +70,7 @@ def unpack(archive: Uri, folder: str | Path) -> None:
                 pass
         for link in links:
             _copy_link(link, root)
-    except (tarfile.TarError, EOFError, DataError, isal_zlib.error) as error:
+    except (tarfile.TarError, EOFError, DataError) as error:
         raise ModelError(f"{archive} is not a whole model archive ({error}).") from error
 
 
