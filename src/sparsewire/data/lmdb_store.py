@@ -8,10 +8,11 @@ import sys
 import tempfile
 import threading
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from functools import partial
+from itertools import islice
 from typing import Any
 
 import numpy as np
@@ -29,7 +30,10 @@ _MAGIC = (0xBEEFC0DE).to_bytes(4, sys.byteorder)
 
 
 class ForeignStore(DataError):
-    """A sound LMDB that some other program wrote."""
+    """A sound LMDB that some other program wrote, with its size and its first entries."""
+
+    entries = 0
+    first: Sequence[tuple[bytes, bytes]] = ()
 
 
 def is_lmdb(head: bytes) -> bool:
@@ -75,7 +79,9 @@ class Store:
         if self._size < needed:  # touching a mapped page past the end would kill the process
             raise damaged(f"it is cut short, at {self._size:,} of {needed:,} bytes")
         with self._env.begin() as transaction:
-            self._load_meta(transaction.get(layout.META_KEY))
+            if (meta := transaction.get(layout.META_KEY)) is None:
+                raise self._foreign(transaction)
+            self._load_meta(meta)
             runs = read_runs(transaction)
         if sum(run.rows for run in runs) != self.rows:
             raise damaged(f"its table of runs does not cover its {self.rows:,} rows")
@@ -89,13 +95,17 @@ class Store:
         self._rows_per_block = np.array([run.rows_per_block for run in runs], dtype=np.int64)
         self.bytes_per_row = max(1, self._size // max(1, self.rows))
 
-    def _load_meta(self, value: bytes | None) -> None:
-        if value is None:
-            raise ForeignStore(
-                f"this LMDB ({self._env.stat()['entries']:,} entries) was not written by "
-                "sparsewire, and LMDB does not say what its values mean. Decode them with the "
-                "program that wrote them, and pass the matrix to sparsewire.write."
-            )
+    def _foreign(self, transaction: Any) -> ForeignStore:
+        entries = self._env.stat()["entries"]
+        error = ForeignStore(
+            f"this LMDB ({entries:,} entries) was not written by sparsewire, and LMDB does not say "
+            "what its values mean. Decode them with the program that wrote them, and pass the "
+            "matrix to sparsewire.write."
+        )
+        error.entries, error.first = entries, list(islice(transaction.cursor(), 5))
+        return error
+
+    def _load_meta(self, value: bytes) -> None:
         try:
             meta = json.loads(value)
             if meta["version"] > layout.VERSION:

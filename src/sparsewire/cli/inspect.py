@@ -1,0 +1,114 @@
+"""sparsewire inspect"""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import click
+
+from sparsewire.cli.reading import reading_options
+from sparsewire.errors import ModelError
+
+MOST_NAMES = 20
+MOST_CHARACTERS = 400
+BAR_WIDTH = 30
+
+
+@click.command("inspect", short_help="Say what a file, shard set, LMDB or model is.")
+@click.argument("path")
+@click.option("--json", "as_json", is_flag=True, help="Print one JSON object.")
+@click.option("--format", metavar="F", help="The format, if content and name do not tell.")
+@reading_options
+def command(path: str, as_json: bool, **options: Any) -> None:
+    """Say what PATH is and where it is damaged. It exits with 1 if there is a problem.
+
+    Data is read from start to end. A model is described from its files, and is never run.
+    """
+    report = _report(path, options)
+    if as_json:
+        click.echo(json.dumps(report, indent=2))
+    else:
+        click.echo("\n".join(map(_printable, _lines(report))))
+    if report["problems"]:
+        click.echo(f"Error: {_printable(report['problems'][0]['message'])}", err=True)
+        raise click.exceptions.Exit(1)
+
+
+def _report(path: str, options: dict[str, Any]) -> dict[str, Any]:
+    from sparsewire.data.inspect import inspect, problem_report
+
+    report = inspect(path, **options)
+    if report["kind"] != "unknown" or options["format"] is not None:
+        return report
+    from sparsewire.model.inspect import inspect as inspect_model
+
+    try:
+        return inspect_model(path, pickled=report["format"] == "pickle") or report
+    except ModelError as error:
+        return report | {"problems": [problem_report(error)]}
+
+
+def _printable(text: str) -> str:
+    """A file's text must not reach the terminal as control codes."""
+    return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in text)
+
+
+def _lines(report: dict[str, Any]) -> Iterator[str]:
+    for name, value in report.items():
+        if value is None or value in ([], (), {}) or name == "kind":
+            continue
+        if name == "feature_names" and report.get("features"):
+            continue
+        lines = _SECTIONS.get(name, _line)(value)
+        for number, line in enumerate(lines):
+            yield f"{'' if number else name.replace('_', ' '):<15}{line}"
+
+
+def _line(value: Any) -> Iterator[str]:
+    if isinstance(value, list | tuple):
+        more = f", and {len(value) - MOST_NAMES:,} more" if value[MOST_NAMES:] else ""
+        yield ", ".join(_cut(str(item)) for item in value[:MOST_NAMES]) + more
+    else:
+        yield f"{value:,}" if isinstance(value, int) else str(value)
+
+
+def _cut(text: str) -> str:
+    return text if len(text) <= MOST_CHARACTERS else f"{text[:MOST_CHARACTERS]}..."
+
+
+def _row_lengths(lengths: dict[str, Any]) -> Iterator[str]:
+    yield f"{lengths['min']:,} to {lengths['max']:,} non-zeros"
+    most = max(bucket["rows"] for bucket in lengths["histogram"])
+    for bucket in lengths["histogram"]:
+        span = "-".join(f"{end:,}" for end in sorted({bucket["from"], bucket["to"]}))
+        bar = "#" * -(-BAR_WIDTH * bucket["rows"] // most)
+        yield f"{span:>15}  {bar:<{BAR_WIDTH}}  {bucket['rows']:,}"
+
+
+def _first_rows(rows: list[dict[str, Any]]) -> Iterator[str]:
+    for row in rows:
+        words = [f"{name}={row[name]!r}" for name in ("id", "label") if row[name] is not None]
+        words += map("{}:{}".format, row["indices"], row["values"])
+        if row["nonzeros"] > len(row["indices"]):
+            words.append(f"... ({row['nonzeros']:,} in all)")
+        yield _cut(" ".join(words if row["nonzeros"] else [*words, "(all zero)"]))
+
+
+def _features(features: dict[str, dict[str, Any]]) -> Iterator[str]:
+    for name, facts in features.items():
+        lengths = " to ".join(f"{end:,}" for end in sorted({facts["min"], facts["max"]}))
+        types = " or ".join(facts["types"]) or "no type"
+        yield f"{_cut(name)}: {types}, length {lengths}, in {facts['records']:,} records"
+
+
+_SECTIONS: dict[str, Callable[[Any], Iterator[str]]] = {
+    "row_lengths": _row_lengths,
+    "first_rows": _first_rows,
+    "features": _features,
+    "first_records": lambda records: (_cut(repr(record)) for record in records),
+    "first_entries": lambda entries: (f"{each['key']!r}: {each['value']!r}" for each in entries),
+    "notes": iter,
+    "problems": lambda problems: (problem["message"] for problem in problems),
+}

@@ -1,0 +1,186 @@
+"""What a data set is and where it is damaged, as plain values that JSON can hold."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from sparsewire import storage
+from sparsewire.data.agreement import Agreement
+from sparsewire.data.inspect_records import FIRST_ROWS, FIRST_VALUES, plain, survey_records
+from sparsewire.data.lmdb_store import ForeignStore
+from sparsewire.data.read import Source, iter_marked, open_source
+from sparsewire.data.sources.detect import detect_format
+from sparsewire.errors import DataError
+from sparsewire.formats.codec import RECORD_FORMATS
+from sparsewire.formats.libsvm import BASE_REMEDY
+from sparsewire.formats.rows import Array, Rows, concat_rows, with_csr
+from sparsewire.formats.table import format_named
+from sparsewire.storage import FileInfo
+from sparsewire.storage.listing import visible_files
+
+MOST_PROBLEMS = 10
+
+Report = dict[str, Any]
+
+
+def inspect(uri: str, format: str | None = None, **reading: Any) -> Report:
+    """Read all of it. Damage is reported under "problems", and does not raise."""
+    report: Report = {"path": uri, "kind": "unknown", "format": None}
+    problems: list[DataError] = []
+    notes: list[str] = []
+    try:
+        files = _listed(uri, report)
+        named = detect_format(files[0].uri) if format is None else format_named(format)
+        report["format"] = named.name
+        if named.name == "lmdb":
+            _count_files([file for file in files if not file.uri.endswith("lock.mdb")], report)
+        source = _opened(uri, named.name, reading, notes)
+        report |= _survey_rows(source, problems)
+        if named.name == "libsvm":
+            report["index_base"] = source.reading.index_base
+        if named.name in RECORD_FORMATS and not report.get("rows"):
+            report |= _instead_of_rows(source, problems, notes)
+    except ForeignStore as foreign:
+        first = [{"key": plain(key), "value": plain(value)} for key, value in foreign.first]
+        report |= {"kind": "entries", "entries": foreign.entries, "first_entries": first}
+        notes.append(foreign.cause)
+    except DataError as error:
+        problems.append(error)
+    if len(problems) >= MOST_PROBLEMS:
+        notes.append(f"Reading stopped after {MOST_PROBLEMS} problems.")
+    if problems and report.get("rows"):
+        notes.append("The figures count only the rows that were read.")
+    return report | {"notes": notes, "problems": [problem_report(error) for error in problems]}
+
+
+def problem_report(error: Exception) -> Report:
+    place = {name: getattr(error, name, None) for name in ("source", "record", "offset")}
+    return {"message": str(error), **place}
+
+
+def _listed(uri: str, report: Report) -> list[FileInfo]:
+    try:
+        files = storage.list_inputs(uri)
+    except DataError:  # an empty file, or a set of shards that is not whole
+        if files := visible_files(uri):
+            _count_files(files, report)
+        raise
+    _count_files(files, report)
+    kinds = {storage.compression_of(file.uri) for file in files}
+    report["compression"] = kinds.pop() if len(kinds) == 1 else "mixed"
+    return files
+
+
+def _count_files(files: Sequence[FileInfo], report: Report) -> None:
+    report |= {"files": len(files), "bytes": sum(file.size for file in files)}
+
+
+def _opened(uri: str, format: str, reading: dict[str, Any], notes: list[str]) -> Source:
+    try:
+        return open_source(uri, format, **reading)
+    except DataError as error:
+        if format != "libsvm" or reading.get("index_base") is not None:
+            raise
+        if BASE_REMEDY in error.cause:
+            notes.append(f"Shown as if counted from 0, but {error.cause}")
+        return open_source(uri, format, **reading | {"index_base": 0})
+
+
+def _survey_rows(source: Source, problems: list[DataError]) -> Report:
+    tally, agreement = _Tally(), Agreement()
+    for file in source.files:
+        try:
+            for part in iter_marked(source, file):
+                if isinstance(part, DataError):
+                    problems.append(part)
+                else:
+                    agreement.check(part, file.uri)
+                    tally.add(part)
+                if len(problems) >= MOST_PROBLEMS:
+                    break
+        except DataError as error:
+            problems.append(error)
+        if len(problems) >= MOST_PROBLEMS:
+            break
+    return tally.report() if tally.rows or not problems else {}
+
+
+def _instead_of_rows(source: Source, problems: list[DataError], notes: list[str]) -> Report:
+    """Records that are not rows of a matrix may be perfectly sound."""
+    broken: list[DataError] = []
+    report = survey_records(source.files, source.format, broken)
+    if not report["records"]:
+        return {}
+    meant_as_rows = source.reading.columns or source.reading.values_feature in report["features"]
+    if not meant_as_rows:
+        problems[:] = broken[:MOST_PROBLEMS]
+        if report["message"] == "tf.Example":
+            notes.append("To read single numbers as a matrix, name them with --columns.")
+    return report
+
+
+class _Tally:
+    def __init__(self) -> None:
+        self.rows = self._entries = self._longest = 0
+        self._shortest = 2**63
+        self._bit_lengths: Counter[int] = Counter()
+        self._samples: dict[object, Rows] = {}  # a row of each dtype and layout
+        self._first: list[Report] = []
+
+    def add(self, rows: Rows) -> None:
+        X = rows.X
+        lengths = np.count_nonzero(X, axis=1) if isinstance(X, np.ndarray) else np.diff(X.indptr)
+        self.rows += len(rows)
+        self._entries += int(lengths.sum())
+        self._shortest = min(self._shortest, int(lengths.min()))
+        self._longest = max(self._longest, int(lengths.max()))
+        self._bit_lengths.update(dict(enumerate(np.bincount(np.frexp(lengths)[1]).tolist())))
+        kind = (X.dtype, rows.layout, getattr(rows.labels, "dtype", None))
+        self._samples[kind] = rows[np.arange(1)]
+        wanted = min(len(rows), FIRST_ROWS - len(self._first))
+        self._first += [_shown(rows[number : number + 1]) for number in range(wanted)]
+
+    def report(self) -> Report:
+        if not self.rows:
+            return {"kind": "rows", "rows": 0}
+        joined = concat_rows(list(self._samples.values()))
+        names = joined.feature_names
+        histogram = [
+            {"from": 2**bits // 2, "to": 2**bits - 1, "rows": self._bit_lengths[bits]}
+            for bits in range(self._shortest.bit_length(), self._longest.bit_length() + 1)
+        ]
+        return {
+            "kind": "rows",
+            "rows": self.rows,
+            "width": int(joined.X.shape[1]),
+            "nonzeros": self._entries,
+            "dtype": joined.X.dtype.name,
+            "layout": joined.layout,
+            "ids": _type_name(joined.ids),
+            "labels": _type_name(joined.labels),
+            "feature_names": None if names is None else names.tolist(),
+            "row_lengths": {"min": self._shortest, "max": self._longest, "histogram": histogram},
+            "first_rows": self._first,
+        }
+
+
+def _type_name(column: Array | None) -> str | None:
+    if column is None:
+        return None
+    name = "text" if column.dtype == object else column.dtype.name
+    return name if column.ndim == 1 else f"{name} x {column.shape[1]}"
+
+
+def _shown(row: Rows) -> Report:
+    X = with_csr(row).X
+    return {
+        "id": None if row.ids is None else plain(row.ids[0]),
+        "label": None if row.labels is None else plain(row.labels[0]),
+        "nonzeros": int(X.nnz),
+        "indices": X.indices[:FIRST_VALUES].tolist(),
+        "values": plain(X.data),
+    }

@@ -1,0 +1,136 @@
+"""Describing RecordIO and TFRecord files whose records are not the rows of a matrix."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+import numpy as np
+from google.protobuf.message import DecodeError
+
+from sparsewire import storage
+from sparsewire.data.sources.source import PIECE_BYTES
+from sparsewire.errors import DataError
+from sparsewire.formats import framing
+from sparsewire.formats.messages import Record, SequenceExample
+from sparsewire.formats.table import Format
+from sparsewire.storage import FileInfo
+
+FIRST_ROWS = 5
+FIRST_VALUES = 8
+FIRST_BYTES = 60
+
+# Name -> the type of its values (None if it states none), and the values.
+Features = dict[str, tuple[str | None, Sequence[Any]]]
+
+
+def plain(value: Any) -> Any:
+    """The start of a value, as strict JSON can hold it."""
+    if isinstance(value, np.float32 | np.float16):
+        value = float(str(value))  # 0.1, not 0.10000000149
+    elif isinstance(value, np.generic):
+        value = value.item()
+    if isinstance(value, bytes):
+        more = "..." if len(value) > FIRST_BYTES else ""
+        return value[:FIRST_BYTES].decode("utf-8", "backslashreplace") + more
+    if isinstance(value, float) and not math.isfinite(value):
+        return str(value)
+    if isinstance(value, str | int | float):
+        return value
+    return [plain(item) for item in value[:FIRST_VALUES]]
+
+
+def survey_records(
+    files: Sequence[FileInfo], format: Format, problems: list[DataError]
+) -> dict[str, Any]:
+    """Count the records and check their framing, and tally their features if they have any."""
+    parse = _PARSERS[format.name]
+    count, messages = 0, set()
+    tally: dict[str, dict[str, Any]] = {}
+    first: list[Any] = []
+    for payload in _payloads(files, format.split_type, problems):
+        try:
+            message, features = parse(payload)
+        except DecodeError:
+            message, features = "unknown", {}
+        if not features and payload:
+            message = "unknown"
+        messages.add(message)
+        for name, (kind, values) in features.items():
+            _tally(tally, name, kind, len(values))
+        if count < FIRST_ROWS:
+            shown = {name: _shown(*features[name]) for name in sorted(features)}
+            first.append(shown or plain(payload))
+        count += 1
+    return {
+        "kind": "records",
+        "records": count,
+        "message": " and ".join(sorted(messages)),
+        "feature_names": sorted(tally),
+        "features": dict(sorted(tally.items())),
+        "first_records": first,
+    }
+
+
+def _shown(kind: str | None, values: Sequence[Any]) -> Any:
+    return plain(np.array(values[:FIRST_VALUES], np.float32) if kind == "float32" else values)
+
+
+def _tally(tally: dict[str, dict[str, Any]], name: str, kind: str | None, length: int) -> None:
+    entry = tally.setdefault(name, {"types": [], "records": 0, "min": length, "max": length})
+    entry["records"] += 1
+    entry["min"], entry["max"] = min(entry["min"], length), max(entry["max"], length)
+    if kind is not None and kind not in entry["types"]:
+        entry["types"].append(kind)
+
+
+def _payloads(
+    files: Sequence[FileInfo], split_type: str, problems: list[DataError]
+) -> Iterator[bytes]:
+    for file in files:
+        try:
+            with storage.open_read(file.uri) as stream:
+                for chunk in framing.iter_chunks(stream, split_type, PIECE_BYTES):
+                    try:
+                        yield from framing.payloads(chunk.data, split_type)
+                    except DataError as error:
+                        yield from framing.payloads(chunk.data[: error.offset], split_type)
+                        raise error.within(None, chunk.first_record, chunk.offset) from None
+        except DataError as error:
+            problems.append(error.within(file.uri))
+
+
+def _feature(feature: Any) -> tuple[str | None, Sequence[Any]]:
+    kind = feature.WhichOneof("kind")
+    if kind is None:
+        return None, ()
+    return kind.removesuffix("_list").replace("float", "float32"), getattr(feature, kind).value
+
+
+def _example(payload: bytes) -> tuple[str, Features]:
+    # On the wire, a tf.Example is a SequenceExample that has only a context.
+    example = SequenceExample.FromString(payload)
+    features = {name: _feature(feature) for name, feature in example.context.feature.items()}
+    for name, steps in example.feature_lists.feature_list.items():
+        lists = [_feature(step) for step in steps.feature]
+        kind = next((f"lists of {kind}" for kind, _ in lists if kind), None)
+        features[name] = kind, [values for _, values in lists]
+    return "tf.SequenceExample" if example.HasField("feature_lists") else "tf.Example", features
+
+
+def _record(payload: bytes) -> tuple[str, Features]:
+    record = Record.FromString(payload)
+    features: Features = {"uid": ("text", [record.uid])} if record.HasField("uid") else {}
+    for prefix, entries in (("", record.features), ("label.", record.label)):
+        for name, value in entries.items():
+            kind = value.WhichOneof("value")
+            values = value.bytes.value if kind in (None, "bytes") else getattr(value, kind).values
+            features[f"{prefix}{name}"] = kind and kind.removesuffix("_tensor"), values
+    return "Record", features
+
+
+_PARSERS: dict[str, Callable[[bytes], tuple[str, Features]]] = {
+    "tfrecord": _example,
+    "recordio": _record,
+}
