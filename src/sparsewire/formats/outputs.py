@@ -41,7 +41,8 @@ def concat(outputs: Sequence[Any]) -> Any:
     if sp.issparse(first):
         return type(first.tocsr())(sp.vstack(outputs, format="csr"))
     if any(np.ma.isMA(output) for output in outputs):
-        return np.ma.concatenate(outputs)
+        masks = [np.ma.getmaskarray(output) for output in outputs]
+        return np.ma.MaskedArray(np.concatenate([*map(np.asarray, outputs)]), np.concatenate(masks))
     return np.concatenate(outputs)
 
 

@@ -21,7 +21,7 @@ class LineReader:
     """Reads consecutive chunks of replies. Without a layout, the first answer sets it."""
 
     def __init__(self, known: Layout | None) -> None:
-        self.layout = dict(known or {"version": layout.VERSION})
+        self.layout: Layout = {"version": layout.VERSION, **(known or {})}
         layout.check_version(self.layout)
 
     def __call__(self, chunk: Chunk) -> Iterator[Predictions]:
