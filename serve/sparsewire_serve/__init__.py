@@ -1,1 +1,17 @@
-"""The serving stack."""
+"""The serving stack. Its public part is four hooks, and a handler for sagemaker-inference."""
+
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from sparsewire_serve.handler import Handler, input_fn, model_fn, output_fn, predict_fn
+
+__all__ = ["Handler", "input_fn", "model_fn", "output_fn", "predict_fn"]
+
+
+def __getattr__(name: str) -> Any:
+    # Lazy, because the server must set its thread counts before NumPy is imported.
+    if name not in __all__:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    from sparsewire_serve import handler
+
+    return getattr(handler, name)

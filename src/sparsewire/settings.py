@@ -29,6 +29,13 @@ def _integer(least: int, most: int | None = None) -> Callable[[str], int]:
     return parse
 
 
+def _number(text: str) -> float:
+    try:
+        return float(text)
+    except ValueError:
+        raise ValueError("a number, or nan") from None
+
+
 def _choice(*choices: str) -> Callable[[str], str]:
     def parse(text: str) -> str:
         for choice in choices:
@@ -68,8 +75,10 @@ class Settings:
     default_accept: str | None = _variable("SAGEMAKER_DEFAULT_INVOCATIONS_ACCEPT")
 
     # How to read requests
+    n_features: int | None = _variable("SPARSEWIRE_N_FEATURES", _integer(1))
     index_base: int | None = _variable("SPARSEWIRE_INDEX_BASE", _integer(0, 1))
     id_column: str | None = _variable("SPARSEWIRE_ID_COLUMN")
+    missing: float | None = _variable("SPARSEWIRE_MISSING", _number)
     indices_feature: str = _variable("SPARSEWIRE_INDICES_FEATURE", default="indices")
     values_feature: str = _variable("SPARSEWIRE_VALUES_FEATURE", default="values")
     shape_feature: str = _variable("SPARSEWIRE_SHAPE_FEATURE", default="shape")
@@ -120,6 +129,11 @@ class Settings:
                     raise UsageError(f"{name} is {text!r}, but must be {wanted}.") from None
         return cls(**values)
 
+    @classmethod
+    def variable(cls, setting: str) -> str:
+        """The name of the variable that holds a setting."""
+        return str(cls.__dataclass_fields__[setting].metadata["name"])
+
     def to_environ(self) -> dict[str, str]:
         """The variables that give these settings, checked. Defaults are left out."""
         environ = {
@@ -131,11 +145,12 @@ class Settings:
         return environ
 
     def reading(self, n_features: int | None = None) -> Reading:
-        """How to read a request for a model of this width."""
+        """How to read a request for a model of this width, if it has one."""
         return Reading(
-            n_features=n_features,
+            n_features=n_features or self.n_features,
             index_base=self.index_base,
             id_column=self.id_column,
+            missing=self.missing,
             indices_feature=self.indices_feature,
             values_feature=self.values_feature,
             shape_feature=self.shape_feature,

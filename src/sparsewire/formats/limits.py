@@ -5,3 +5,14 @@ MAX_RECORD_BYTES = 256 * 2**20
 
 # Far above any hashed feature space, and low enough for index arithmetic never to overflow.
 MAX_WIDTH = 2**48
+
+# A request, when SAGEMAKER_MAX_PAYLOAD_IN_MB is 0 for "no limit"; and a gzip request, inflated.
+MAX_REQUEST_BYTES = 512 * 2**20
+MAX_INFLATED_REQUEST_BYTES = 128 * 2**20
+
+# The dimensions of a ragged column, ragged or not. NumPy 1.x allows an array no more.
+MAX_RAGGED_DIMENSIONS = 32
+
+# A feature that a record lacks still costs an empty row. So many are allowed, and 100 for each
+# feature that is present: else a small file of ever new names would take rows x names of memory.
+MAX_ABSENT_FEATURES = 2**26

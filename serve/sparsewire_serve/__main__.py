@@ -1,0 +1,63 @@
+"""`python -m sparsewire_serve serve`: the image's entry point. Settings are in the environment."""
+
+from __future__ import annotations
+
+import io
+import logging
+import os
+import shutil
+import sys
+import tempfile
+from pathlib import Path
+
+from sparsewire.errors import SparsewireError
+from sparsewire.settings import Settings
+from sparsewire_serve import process, resources
+from sparsewire_serve.script import find_script
+
+DEFAULT_TIMEOUT_SECONDS = 60
+
+
+def serve(settings: Settings, scratch: Path) -> None:
+    process.stop_when_asked(settings)
+    resources.share_threads(settings)
+    listener = process.bind(settings)
+    script = find_script(settings, scratch)
+
+    # These import NumPy, so they wait for the thread counts and the script's requirements.
+    from sparsewire_serve.app import create_app
+    from sparsewire_serve.startup import load_service
+
+    service = load_service(settings, script)
+    workers = resources.worker_count(settings, resources.cpu_count(), resources.free_bytes())
+    timeout = settings.timeout
+    if timeout is None:  # a batch job has a timeout of its own
+        timeout = 0 if settings.batch else DEFAULT_TIMEOUT_SECONDS
+    app = create_app(service, resources.execution_parameters(settings, workers), timeout)
+    process.run(app, listener, workers, timeout, service.warm_up)
+
+
+def main() -> None:
+    if sys.argv[1:] != ["serve"]:
+        sys.exit("Error: the only command is `serve`. This server does not train.")
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(line_buffering=True)  # what a script prints belongs in the log now
+    handler = logging.StreamHandler()
+    for name in ("sparsewire", "sparsewire_serve"):
+        logger = logging.getLogger(name)
+        logger.addHandler(handler)
+        logger.setLevel(logging.INFO)
+        logger.propagate = False  # a script may well configure the root logger
+    master = os.getpid()
+    scratch = Path(tempfile.gettempdir(), f"sparsewire-code-{os.urandom(8).hex()}")
+    try:
+        serve(Settings.from_environ(), scratch)
+    except (SparsewireError, OSError) as error:
+        sys.exit(f"Error: {error}")
+    finally:
+        if os.getpid() == master:
+            shutil.rmtree(scratch, ignore_errors=True)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,142 @@
+"""The Flask app: three routes, one scoring call at a time, and a line of log for each request."""
+
+from __future__ import annotations
+
+import json
+import logging
+import os
+import signal
+import threading
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import nullcontext, suppress
+from contextvars import copy_context
+from typing import Any
+
+import flask
+from werkzeug.exceptions import HTTPException
+from werkzeug.wsgi import wrap_file
+
+from sparsewire.formats.replies import JSON
+from sparsewire.settings import MB
+from sparsewire_serve.body import read_body
+from sparsewire_serve.failures import Refusal, error_reply
+from sparsewire_serve.service import Exchange, Reply, Service
+
+logger = logging.getLogger(__name__)
+
+# Bodies that a worker holds at once: one being scored, and others arriving meanwhile. The rest
+# wait in their sockets, so memory does not grow with the number of clients.
+LARGE_BODIES = 3
+SMALL_BODY_BYTES = 64 * 1024
+ROUTES = "GET /ping, GET /execution-parameters and POST /invocations"
+
+
+class Turns:
+    """Runs calls one at a time, on a thread of their own so that we can stop waiting for one."""
+
+    def __init__(self, timeout: int) -> None:
+        self._timeout = timeout
+        self._turn = threading.Lock()
+        self._thread = ThreadPoolExecutor(1)  # started by the first call, so after the fork
+        self._stuck = False
+
+    def run(self, call: Callable[[], Reply]) -> Reply:
+        with self._turn:
+            if self._stuck:
+                raise Refusal(503, "this worker is being replaced. Send the request again.")
+            running = self._thread.submit(copy_context().run, call)
+            try:
+                return running.result(self._timeout or None)
+            except TimeoutError:
+                if running.done():
+                    return running.result()
+            # A thread cannot be stopped, so this worker leaves, and the master forks another.
+            self._stuck = True
+            os.kill(os.getpid(), signal.SIGTERM)
+            raise Refusal(
+                504,
+                f"the model gave no answer in {self._timeout} s. Send fewer rows, or raise "
+                "SAGEMAKER_MODEL_SERVER_TIMEOUT (0 for no limit).",
+            )
+
+
+def create_app(service: Service, parameters: dict[str, Any], timeout: int) -> flask.Flask:
+    app = flask.Flask(__name__, static_folder=None)
+    with app.test_request_context("/execution-parameters"):
+        advertised = service.execution_parameters() or Reply(json.dumps(parameters).encode(), JSON)
+    payload_mb = parameters["MaxPayloadInMB"]
+    if service.settings.max_payload_mb is None and isinstance(advertised.body, bytes):
+        with suppress(ValueError, LookupError, TypeError):  # a script may advertise more than we do
+            payload_mb = int(json.loads(advertised.body)["MaxPayloadInMB"])
+    turns = Turns(timeout)
+    room = threading.Semaphore(LARGE_BODIES)
+
+    @app.get("/ping")
+    def ping() -> flask.Response:
+        return _response(Reply(b"", JSON))
+
+    @app.get("/execution-parameters")
+    def execution_parameters() -> flask.Response:
+        return _response(advertised)
+
+    @app.post("/invocations")
+    def invocations() -> flask.Response:
+        environ = flask.request.environ
+        content_type = environ.get("HTTP_CONTENTTYPE") or environ.get("CONTENT_TYPE")
+        exchange = Exchange(flask.request.headers, content_type, environ.get("HTTP_ACCEPT"))
+        chunked = "HTTP_TRANSFER_ENCODING" in environ
+        length = None if chunked else int(environ.get("CONTENT_LENGTH") or 0)
+        small = length is not None and length <= SMALL_BODY_BYTES
+        problem = ""
+
+        def answer() -> Reply:
+            exchange.lap("wait")
+            return service.answer(exchange)
+
+        try:
+            with nullcontext() if small and "HTTP_CONTENT_ENCODING" not in environ else room:
+                exchange.lap("wait")
+                exchange.body = read_body(environ, length, payload_mb)
+                length = len(exchange.body)
+                exchange.lap("read")
+                reply = turns.run(answer) if length else Reply(b"", JSON)
+            response = _response(reply)
+            exchange.lap("encode")
+        except Exception as error:
+            status, body = error_reply(error)
+            response = _response(Reply(json.dumps(body).encode(), JSON, status))
+            problem = f" error={json.dumps(body['error'], ensure_ascii=False)}"
+        exchange.body = b""  # an exception's frames may keep the exchange alive for a while
+        _log(exchange, length or 0, response, problem)
+        return response
+
+    @app.errorhandler(HTTPException)
+    def no_such_route(error: HTTPException) -> flask.Response:
+        status, body = error_reply(Refusal(error.code or 500, f"{error.name}. Use {ROUTES}."))
+        return _response(Reply(json.dumps(body).encode(), JSON, status))
+
+    return app
+
+
+def _response(reply: Reply) -> flask.Response:
+    options: dict[str, Any] = {"status": reply.status, "content_type": reply.content_type}
+    if isinstance(reply.body, bytes):
+        return flask.Response(reply.body, headers=reply.headers, **options)
+    length = {"Content-Length": str(reply.body.tell())}
+    reply.body.seek(0)
+    pieces = wrap_file(flask.request.environ, reply.body, MB)
+    return flask.Response(pieces, headers=length, direct_passthrough=True, **options)
+
+
+def _log(exchange: Exchange, received: int, response: flask.Response, problem: str) -> None:
+    logger.info(
+        "invocation status=%d rows=%s marked=%d bytes_in=%d bytes_out=%s %s%s",
+        response.status_code,
+        "?" if exchange.rows is None else exchange.rows,
+        exchange.marked,
+        received,
+        response.content_length,
+        " ".join(f"{stage}_ms={1000 * took:.1f}" for stage, took in list(exchange.seconds.items())),
+        problem,
+    )

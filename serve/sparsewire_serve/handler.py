@@ -1,0 +1,171 @@
+"""The four hooks, for scripts on any serving stack, and the same as a toolkit handler.
+
+This imports neither Flask nor gunicorn, as the stock container has old ones. The hooks take
+exactly the documented arguments, as the toolkit would fill a further one with its context.
+"""
+
+from __future__ import annotations
+
+import threading
+import weakref
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+import scipy.sparse as sp
+from sagemaker_inference.default_inference_handler import DefaultInferenceHandler
+
+from sparsewire.errors import DataError, UsageError
+from sparsewire.formats.predictions import Predictions
+from sparsewire.formats.rows import as_rows
+from sparsewire.model.scoring import Scorer
+from sparsewire.settings import Settings
+from sparsewire_serve import decoding, replying
+from sparsewire_serve.failures import Refusal
+
+
+class _BadRequest(DataError, Refusal):
+    """A DataError for which the toolkit's server answers 400, not 500."""
+
+    def __init__(self, *arguments: Any) -> None:
+        self.cause, self.source, self.record, self.offset = arguments
+        self.status_code, self.message, self.phrase = 400, str(self), "Bad Request"
+
+
+@dataclass
+class _Request:
+    """What input_fn knows and output_fn needs. It holds only while the matrix is still in use."""
+
+    matrix: weakref.ref[Any]
+    count: int
+    ids: Any
+    predictions: Predictions | None = None
+
+
+class _State(threading.local):
+    request: _Request | None = None
+    scoring: tuple[Any, Settings, Scorer] | None = None
+
+
+_state = _State()
+_model_width: int | None = None
+
+
+def model_fn(model_dir: str) -> Any:
+    """Load the model in a folder: a packaged one, or its only joblib or pickle file."""
+    from sparsewire.model.loading import load_model
+
+    allowed = Settings.from_environ().allow_version_mismatch
+    model = load_model(model_dir, allow_version_mismatch=allowed)
+    remember_width(model)
+    return model
+
+
+def input_fn(input_data: bytes | str, content_type: str) -> Any:
+    """Decode a request: sparse rows to a `scipy.sparse.csr_matrix`, dense ones to a 2-D array.
+
+    Raises
+    ------
+    sparsewire.DataError
+        If the body is damaged. The message names the record and the byte.
+    """
+    _state.request = None
+    body = input_data.encode() if isinstance(input_data, str) else bytes(input_data)
+    format = decoding.request_format(content_type)
+    try:
+        rows = decoding.decode_any_width(
+            body, format, Settings.from_environ().reading(_model_width)
+        )
+    except DataError as error:
+        raise _BadRequest(*error.args) from None
+    X = decoding.script_matrix(rows)
+    _state.request = _Request(weakref.ref(X), len(rows), rows.ids)
+    return X
+
+
+def predict_fn(data: Any, model: Any) -> Any:
+    """What the model's `predict` returns, or the method that SPARSEWIRE_METHOD names.
+
+    With two methods, SPARSEWIRE_TOP_K or marked rows, this is a `sparsewire.Predictions`.
+    """
+    settings = Settings.from_environ()
+    if not _state.scoring or _state.scoring[0] is not model or _state.scoring[1] != settings:
+        _state.scoring = model, settings, Scorer(model, **scoring_options(settings))
+    try:
+        prediction = predict(data, model, _state.scoring[2], settings)
+    except DataError as error:
+        raise _BadRequest(*error.args) from None
+    if _state.request and isinstance(prediction, Predictions):
+        _state.request.predictions = prediction
+    return plain(prediction)
+
+
+def output_fn(prediction: Any, accept: str) -> tuple[bytes, str]:
+    """Encode the answers, and return the bytes and their content type.
+
+    If `input_fn` decoded this request, the answers are counted and get the rows' ids.
+    """
+    request, _state.request = _state.request, None
+    if request and request.matrix() is None:  # from an earlier request, which failed halfway
+        request = None
+    if request and request.predictions is not None and plain(request.predictions) is prediction:
+        prediction = request.predictions  # which knows labels from scores
+    predictions = replying.as_predictions(prediction)
+    if request:
+        replying.check_count(len(predictions), request.count)
+        predictions = replace(predictions, ids=request.ids)
+    chosen = replying.reply_type(accept, Settings.from_environ())
+    return replying.encode(predictions, chosen), chosen
+
+
+class Handler(DefaultInferenceHandler):  # type: ignore[misc]
+    """The hooks as the defaults of sagemaker-inference: `Transformer(Handler())`."""
+
+    def default_model_fn(self, model_dir: str, context: Any = None) -> Any:
+        return model_fn(model_dir)
+
+    def default_input_fn(self, input_data: Any, content_type: str, context: Any = None) -> Any:
+        return input_fn(input_data, content_type)
+
+    def default_predict_fn(self, data: Any, model: Any, context: Any = None) -> Any:
+        return predict_fn(data, model)
+
+    def default_output_fn(self, prediction: Any, accept: str, context: Any = None) -> Any:
+        return output_fn(prediction, accept)
+
+
+def width_of(model: Any) -> int | None:
+    width = getattr(model, "n_features_in_", None)
+    return int(width) if isinstance(width, int | np.integer) else None
+
+
+def remember_width(model: Any) -> None:
+    """Give input_fn the width for rows that do not state one."""
+    global _model_width
+    _model_width = width_of(model)
+
+
+def scoring_options(settings: Settings) -> dict[str, Any]:
+    names = ("method", "top_k", "on_error", "input_layout")
+    return {name: getattr(settings, name) for name in names}
+
+
+def predict(data: Any, model: Any, scorer: Scorer, settings: Settings) -> Any:
+    """Score numbers with all our checks. Text, frames and the like go to the model as they are."""
+    numeric = isinstance(data, np.ndarray) and data.dtype.kind in "biuf" and data.ndim in (1, 2)
+    if numeric or sp.issparse(data):
+        return scorer.score(as_rows(data.reshape(1, -1) if len(data.shape) == 1 else data))
+    if len(settings.method) > 1 or settings.top_k:
+        raise UsageError(
+            f"two methods and SPARSEWIRE_TOP_K need a numeric matrix, not a {type(data).__name__}. "
+            "Return one from input_fn, or write a predict_fn."
+        )
+    return getattr(model, settings.method[0])(data)
+
+
+def plain(prediction: Any) -> Any:
+    """The bare array that scripts expect, where one can hold the answers."""
+    if not isinstance(prediction, Predictions) or prediction.errors:
+        return prediction
+    single = prediction.labels is None or prediction.scores is None
+    return prediction.values if single else prediction

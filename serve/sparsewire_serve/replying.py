@@ -1,0 +1,141 @@
+"""The choice of a reply's type, and its bytes."""
+
+from __future__ import annotations
+
+import tempfile
+from collections.abc import Iterable, Iterator
+from functools import lru_cache
+from typing import IO, Any
+
+import numpy as np
+import scipy.sparse as sp
+
+from sparsewire.errors import ModelError, UsageError
+from sparsewire.formats.predictions import Predictions, concat_predictions
+from sparsewire.formats.replies import (
+    JSON,
+    JSONLINES,
+    REPLY_TYPES,
+    ROW_WISE_TYPES,
+    encode_reply,
+)
+from sparsewire.formats.table import media_type
+from sparsewire.settings import MB, Settings
+from sparsewire_serve.failures import Refusal
+
+# A longer reply waits on disk. It cannot be sent as it is made: a later row may still fail.
+SPOOL_BYTES = 32 * MB
+# JSON and npy are one array, so all of a request's answers must be in memory together.
+MAX_ARRAY_BYTES = 128 * MB
+
+
+def reply_type(accept: str | None, settings: Settings, *, stock: bool = False) -> str:
+    """The type to answer in. `stock` keeps the stock container's default in a batch job too."""
+    marking = settings.on_error == "mark"
+    default = JSONLINES if marking or (settings.batch and not stock) else JSON
+    return _negotiate(accept or "", settings.default_accept or default, marking)
+
+
+@lru_cache(maxsize=64)
+def _negotiate(accept: str, default: str, marking: bool) -> str:
+    offered = ROW_WISE_TYPES if marking else REPLY_TYPES
+    if accept.strip() in ("", "*/*"):
+        accept = default
+    entries = sorted(map(_weighted, accept.split(",")), key=lambda e: (-e[1], "*" in e[0]))
+    refused = {kind for kind, weight in entries if not weight > 0}
+    for wanted, weight in entries:
+        for kind in (media_type(default), *offered):
+            matches = wanted in (kind, "*/*", f"{kind.partition('/')[0]}/*")
+            if matches and weight > 0 and kind in offered and kind not in refused:
+                return kind
+    reason = " with SPARSEWIRE_ON_ERROR=mark, which needs a place for a row's error" * marking
+    raise Refusal(
+        406, f"Accept {accept[:100]!r} is not supported{reason}. Use one of: {', '.join(offered)}."
+    )
+
+
+def _weighted(entry: str) -> tuple[str, float]:
+    for parameter in entry.lower().replace(" ", "").split(";")[1:]:
+        if parameter.startswith("q=") and parameter[2:].replace(".", "", 1).isdecimal():
+            return media_type(entry), float(parameter[2:])
+    return media_type(entry), 1.0
+
+
+def encode(predictions: Predictions, accept: str) -> bytes:
+    try:
+        return encode_reply(predictions, accept)
+    except UsageError as error:  # this type cannot hold this output
+        raise Refusal(406, str(error)) from None
+
+
+def encode_pieces(pieces: Iterable[Predictions], accept: str) -> bytes | IO[bytes]:
+    """One reply from a request's answers. A long one is a file, positioned at its end."""
+    if accept not in ROW_WISE_TYPES:
+        return encode(concat_predictions(_bounded(pieces, accept)), accept)
+    held: list[bytes] = []
+    size = 0
+    encoded = (encode(piece, accept) for piece in pieces)
+    for part in encoded:
+        held.append(part)
+        size += len(part)
+        if size > SPOOL_BYTES:
+            spool = tempfile.TemporaryFile()  # noqa: SIM115, closed once it has been sent
+            try:
+                while held:
+                    spool.write(held.pop(0))
+                spool.writelines(encoded)
+            except BaseException:
+                spool.close()
+                raise
+            return spool
+    return b"".join(held)
+
+
+def _bounded(pieces: Iterable[Predictions], accept: str) -> Iterator[Predictions]:
+    size = 0
+    for piece in pieces:
+        size += _dense_bytes(piece.labels) + _dense_bytes(piece.scores)
+        if size > MAX_ARRAY_BYTES:
+            raise Refusal(
+                413,
+                f"the answers come to more than {MAX_ARRAY_BYTES // MB} MB, too much for one "
+                f"{accept} array. Send fewer rows, set SPARSEWIRE_TOP_K, or accept one of: "
+                f"{', '.join(ROW_WISE_TYPES)}.",
+            )
+        yield piece
+
+
+def _dense_bytes(output: Any) -> int:
+    if isinstance(output, list):
+        return sum(map(_dense_bytes, output))
+    return 0 if output is None else int(np.prod(output.shape, dtype=float) * output.dtype.itemsize)
+
+
+def as_predictions(output: Any) -> Predictions:
+    """What a script's predict_fn returned. Text and whole numbers are taken for labels."""
+    if isinstance(output, Predictions):
+        return output
+    if sp.issparse(output):
+        return Predictions(scores=sp.csr_array(output))
+    if isinstance(output, list) and {getattr(part, "ndim", 0) for part in output} == {2}:
+        return Predictions(scores=output)
+    try:
+        array = np.asarray(output)
+    except ValueError:
+        array = np.asarray(None)
+    if array.dtype.kind == "O" and array.ndim and all(isinstance(x, str) for x in array.flat):
+        return Predictions(labels=array)
+    if not array.ndim or array.dtype.kind not in "biufU":
+        raise ModelError(
+            f"predict_fn returned a {type(output).__name__} that is not an array of numbers or "
+            "text with one entry for each row. Return one, or add an output_fn."
+        )
+    return Predictions(scores=array) if array.dtype.kind == "f" else Predictions(labels=array)
+
+
+def check_count(answers: int, rows: int) -> None:
+    if answers != rows:
+        raise ModelError(
+            f"there are {answers:,} answers for {rows:,} rows. The model, and any input_fn and "
+            "predict_fn, must give exactly one for each row, in order."
+        )

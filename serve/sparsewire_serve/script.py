@@ -1,0 +1,217 @@
+"""The user's inference script: finding it, importing it, and calling its hooks."""
+
+from __future__ import annotations
+
+import importlib
+import importlib.util
+import inspect
+import logging
+import subprocess
+import sys
+import traceback
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from pathlib import Path
+from types import ModuleType
+from typing import Any
+
+from sagemaker_inference.errors import BaseInferenceToolkitError, UnsupportedFormatError
+
+from sparsewire.errors import ModelError, SparsewireError
+from sparsewire.settings import Settings
+from sparsewire_serve.failures import Refusal, log_stack, summary
+
+logger = logging.getLogger(__name__)
+
+# Each hook, and the number of arguments that it takes besides the context.
+HOOKS = {
+    "pre_model_fn": 1,
+    "model_fn": 1,
+    "model_warmup_fn": 2,
+    "execution_parameters_fn": 0,
+    "input_fn": 2,
+    "predict_fn": 2,
+    "output_fn": 2,
+    "transform_fn": 4,
+}
+STEP_HOOKS = ("input_fn", "predict_fn", "output_fn")
+REQUEST_HOOKS = (*STEP_HOOKS, "transform_fn")
+
+
+@dataclass
+class Context:
+    """What hooks with a context argument get: the parts of multi-model-server's that they use."""
+
+    system_properties: dict[str, Any]
+    headers: Any = field(default_factory=dict)
+    model_name: str = "model"
+    status: int | None = None
+    reply_headers: dict[str, str] = field(default_factory=dict)
+
+    @classmethod
+    def of(cls, settings: Settings, headers: Any = None) -> Context:
+        properties = {"model_dir": settings.model_dir, "gpu_id": None, "batch_size": 1}
+        return cls(properties, {} if headers is None else headers)
+
+    @property
+    def request_processor(self) -> list[Context]:
+        return [self]
+
+    def get_request_properties(self) -> dict[str, str]:
+        return dict(self.headers)
+
+    def get_request_property(self, key: str) -> Any:
+        return self.headers.get(key)
+
+    def get_all_request_header(self, idx: int) -> dict[str, str]:
+        return self.get_request_properties()
+
+    def get_request_header(self, idx: int, key: str) -> Any:
+        return self.get_request_property(key)
+
+    def set_response_header(self, idx: int, key: str, value: str) -> None:
+        self.reply_headers[key] = value
+
+    def set_response_content_type(self, idx: int, value: str) -> None:
+        self.set_response_header(idx, "Content-Type", value)
+
+    def set_response_status(self, code: int = 200, phrase: str = "", idx: int = 0) -> None:
+        self.status = code
+
+
+class Script:
+    """The hooks that a script has of its own. Ours, if it only imports them, do not count."""
+
+    def __init__(self, module: ModuleType | None = None) -> None:
+        found = {name: getattr(module, name, None) for name in HOOKS}
+        self.hooks: dict[str, Callable[..., Any]] = {
+            name: hook for name, hook in found.items() if callable(hook) and not _is_ours(hook)
+        }
+        self.calls_ours = module is not None and any(map(_is_ours, vars(module).values()))
+        # With hooks of its own it was written for the stock container, unless it takes our input.
+        self.stock = bool(self.hooks) and not _is_ours(found["input_fn"])
+        self._with_context = {
+            name for name, hook in self.hooks.items() if _wants_context(name, hook)
+        }
+        if "transform_fn" in self and any(name in self for name in STEP_HOOKS):
+            raise ModelError(
+                "the script has a transform_fn as well as an input_fn, predict_fn or output_fn. "
+                "It replaces those three, so remove it or them."
+            )
+
+    def __contains__(self, name: str) -> bool:
+        return name in self.hooks
+
+    def call(self, name: str, context: Context, *arguments: Any) -> Any:
+        """Call a hook. What it raises becomes one of our errors, unless it has a status."""
+        try:
+            return self.hooks[name](*arguments, *([context] if name in self._with_context else []))
+        except (SparsewireError, BaseInferenceToolkitError, MemoryError):
+            raise
+        except UnsupportedFormatError as error:
+            status = 406 if name == "output_fn" else 415
+            raise Refusal(status, str(error).partition("\n")[0]) from None
+        except (Exception, SystemExit) as error:
+            raise _failure(name, error, private=name in REQUEST_HOOKS) from error
+
+
+def _is_ours(value: Any) -> bool:
+    home = value.__name__ if isinstance(value, ModuleType) else getattr(value, "__module__", None)
+    return home in ("sparsewire_serve", "sparsewire_serve.handler")
+
+
+def _wants_context(name: str, hook: Callable[..., Any]) -> bool:
+    """The toolkit fills any extra argument, and the stock container none. This suits both."""
+    try:
+        extra = list(inspect.signature(hook).parameters.values())[HOOKS[name] :]
+    except ValueError:  # a built-in
+        return False
+    if not extra or extra[0].kind not in (extra[0].POSITIONAL_ONLY, extra[0].POSITIONAL_OR_KEYWORD):
+        return False
+    return extra[0].default is extra[0].empty or extra[0].name.strip("_") in ("context", "ctx")
+
+
+def _failure(what: str, error: BaseException, *, private: bool) -> ModelError:
+    """`private` errors arose from a request, and may quote it."""
+    frames = [
+        frame
+        for frame in traceback.extract_tb(error.__traceback__)
+        if frame.filename not in (__file__, importlib.__file__) and frame.filename[:1] != "<"
+    ]
+    place = f" ({Path(frames[0].filename).name}, line {frames[0].lineno})" if frames else ""
+    if private:
+        return ModelError(f"the script's {what}{place} raised {summary(error)}")
+    log_stack(error)
+    advice = ""
+    if isinstance(error, ModuleNotFoundError):
+        advice = (
+            ". List it in a requirements.txt beside the script. Only the image installs those: "
+            "outside it, run `pip install -r requirements.txt` yourself."
+        )
+    return ModelError(f"the script's {what}{place} raised {type(error).__name__}: {error}{advice}")
+
+
+def find_script(settings: Settings, scratch: Path) -> str | None:
+    """Make the script importable and return its module's name, or None if there is none."""
+    folder = _code_folder(settings, scratch)
+    requirements = folder / "requirements.txt"
+    if settings.in_image and requirements.is_file():
+        _install(requirements)
+    if folder.is_dir():
+        sys.path.insert(0, str(folder))
+    name = (settings.program or "inference").removeprefix("./").removesuffix(".py")
+    module = name.replace("/", ".")
+    if (folder / f"{name}.py").is_file() or (folder / name / "__init__.py").is_file():
+        return module
+    if settings.program is None:
+        return None
+    if importlib.util.find_spec(module.partition(".")[0]) is None:
+        raise ModelError(
+            f"SAGEMAKER_PROGRAM is {settings.program!r}, but there is no such script in "
+            f"{settings.submit_directory or folder}. Put it in the archive's code/ folder, or "
+            "name its folder or archive in SAGEMAKER_SUBMIT_DIRECTORY."
+        )
+    return module
+
+
+def _code_folder(settings: Settings, scratch: Path) -> Path:
+    own = Path(settings.model_dir, "code").absolute()
+    if settings.submit_directory is None:
+        stock = Path("/opt/ml/code")
+        in_stock = settings.program and (stock / settings.program).is_file()
+        return stock if in_stock and not own.is_dir() else own
+    place = settings.submit_directory.removeprefix("file://")
+    if Path(place).is_relative_to(Settings.model_dir):  # wherever the model really is
+        place = str(Path(settings.model_dir) / Path(place).relative_to(Settings.model_dir))
+    if Path(place).is_dir():
+        return Path(place).absolute()
+    if "://" not in place and not Path(place).exists():
+        raise ModelError(f"SAGEMAKER_SUBMIT_DIRECTORY is {place!r}, which does not exist.")
+    from sparsewire.model.archive import unpack
+
+    scratch.mkdir(0o700)
+    unpack(place, scratch)
+    return scratch
+
+
+def _install(requirements: Path) -> None:
+    logger.info("Installing %s", requirements)
+    pip = [sys.executable, "-m", "pip", "install", "--no-input", "--disable-pip-version-check"]
+    # With no network, pip's five retries for each package would hide the reason for minutes.
+    command = [*pip, "--retries", "1", "-r", requirements.name]
+    if subprocess.run(command, cwd=requirements.parent, check=False).returncode:
+        raise ModelError(
+            f"pip could not install {requirements}; its reasons are above. If there is no "
+            "network here, put the packages in the image with `sparsewire image build MODEL`."
+        )
+    importlib.invalidate_caches()
+
+
+def import_script(module: str | None) -> Script:
+    if module is None:
+        return Script()
+    try:
+        imported = importlib.import_module(module)
+    except (Exception, SystemExit) as error:
+        raise _failure("import", error, private=False) from error
+    return Script(imported)

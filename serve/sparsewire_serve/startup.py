@@ -1,0 +1,84 @@
+"""Loading the model, once, in the master. Whatever cannot work fails here, before the first ping."""
+
+from __future__ import annotations
+
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from typing import Any
+
+from sparsewire.errors import ModelError, UsageError
+from sparsewire.model import loading
+from sparsewire.model.scoring import Scorer
+from sparsewire.model.startup import start_scorer
+from sparsewire.settings import Settings
+from sparsewire_serve import handler, replying, stock
+from sparsewire_serve.failures import Refusal
+from sparsewire_serve.script import REQUEST_HOOKS, Context, Script, import_script
+from sparsewire_serve.scripted import ScriptedService
+from sparsewire_serve.service import Service
+
+
+def load_service(settings: Settings, module: str | None) -> Service:
+    folder = Path(settings.model_dir)
+    if not folder.is_dir():
+        raise ModelError(
+            f"there is no model folder at {folder}. Mount the model there, "
+            "or name its folder in SPARSEWIRE_MODEL_DIR."
+        )
+    stock.install()
+    script = import_script(module)
+    _check_settings(settings, script)
+    model = _load(settings, script, folder)
+    handler.remember_width(model)
+    scorer = _scorer(settings, script, model, folder)
+    if script.hooks:
+        return ScriptedService(settings, scorer, script, model)
+    return Service(settings, scorer)
+
+
+def _check_settings(settings: Settings, script: Script) -> None:
+    """Refuse settings that the script would silently ignore."""
+    own = [name for name in REQUEST_HOOKS if name in script]
+    if own and settings.on_error == "mark":
+        raise UsageError(
+            f"bad rows cannot be marked, as the script's {own[0]} sees only whole requests. "
+            "Unset SPARSEWIRE_ON_ERROR (on_error), or remove that hook."
+        )
+    predicting = [name for name in own if name in ("predict_fn", "transform_fn")]
+    if predicting and not script.calls_ours and (settings.method != ("predict",) or settings.top_k):
+        raise UsageError(
+            f"the script's {predicting[0]} decides what is answered, so SPARSEWIRE_METHOD and "
+            "SPARSEWIRE_TOP_K (method, top_k) cannot apply. Unset them, or remove that hook."
+        )
+    if settings.default_accept and not {"output_fn", "transform_fn"} & set(own):
+        try:
+            replying.reply_type(None, settings)
+        except Refusal as refusal:
+            raise UsageError(f"SAGEMAKER_DEFAULT_INVOCATIONS_ACCEPT: {refusal}") from None
+
+
+def _load(settings: Settings, script: Script, folder: Path) -> Any:
+    context, allowed = Context.of(settings), settings.allow_version_mismatch
+    if "pre_model_fn" in script:
+        script.call("pre_model_fn", context, settings.model_dir)
+    if "model_fn" not in script:
+        return loading.load_model(folder, allow_version_mismatch=allowed)
+    loading.check_versions(folder, allow_version_mismatch=allowed)
+    with loading.user_code(folder):
+        return script.call("model_fn", context, settings.model_dir)
+
+
+def _scorer(settings: Settings, script: Script, model: Any, folder: Path) -> Scorer | None:
+    options = handler.scoring_options(settings)
+    if "predict_fn" in script or "transform_fn" in script:
+        return None
+    if "input_fn" in script:  # the model may take anything, so no trial row can be made up
+        return Scorer(model, **options)
+    probed = None if "model_fn" in script else folder
+    # The probes run in a fork. If model_fn has predicted, OpenMP would hang a fork of this
+    # thread, but not one of a new thread. Workers score on a new thread for the same reason.
+    with ThreadPoolExecutor(1) as fresh:
+        started = fresh.submit(
+            start_scorer, model, probed, kernel=settings.linear_kernel, **options
+        )
+        return started.result()

@@ -1,0 +1,66 @@
+"""`sparsewire serve`: the image's server, on this machine."""
+
+from __future__ import annotations
+
+import os
+import signal
+import subprocess
+import sys
+from pathlib import Path
+from typing import Any
+
+import click
+
+from sparsewire.cli.package import model_options
+from sparsewire.settings import Settings
+
+
+@click.command("serve")
+@click.argument("model")
+@click.option("--host", default="127.0.0.1", show_default=True, help="The address to listen on.")
+@click.option("--port", type=click.IntRange(0, 65535), help="[default: 8080; 0 for any free one]")
+@click.option("--workers", type=click.IntRange(1), help="[default: one for each CPU]")
+@click.option("--method", help="The model's method, or predict and another, with a comma between.")
+@click.option("--top-k", type=click.IntRange(1), help="Answer with the best K classes of each row.")
+@click.option("--on-error", type=click.Choice(["fail", "mark"]), help="What a bad row does.")
+@click.option("--index-base", type=click.IntRange(0, 1), help="What libsvm indices count from.")
+@model_options
+def command(model: str, **options: Any) -> None:
+    """Serve MODEL over HTTP, as the image does on SageMaker.
+
+    MODEL is a joblib or pickle file, a folder or a model.tar.gz, local or on S3. The SAGEMAKER_*
+    and SPARSEWIRE_* variables apply, and the options override them.
+    """
+    from sparsewire.client.folders import Scratch
+    from sparsewire.model.archive import stage
+
+    flags = ("host", "port", "workers", "method", "top_k", "on_error", "index_base")
+    given = {Settings.variable(name): options.pop(name) for name in flags}
+    environ = {**os.environ, **{name: str(v) for name, v in given.items() if v is not None}}
+    environ.pop(Settings.variable("in_image"), None)  # never install into the user's environment
+    Settings.from_environ(environ)  # refuse a bad variable before fetching the model
+    with Scratch() as scratch:
+        folder = Path(model)
+        # A folder is served where it is, as a mounted one would be, unless it is to be changed.
+        if not folder.is_dir() or any(options.values()):
+            folder = scratch.path / "model"
+            stage(model, folder, load=False, **options)
+        code = _run_server({**environ, Settings.variable("model_dir"): str(folder.absolute())})
+    sys.exit(code if code >= 0 else 128 - code)
+
+
+def _run_server(environ: dict[str, str]) -> int:
+    # The server ends when this pipe closes, so it cannot outlive us even if we are killed.
+    lifeline, held = os.pipe()
+    with open(lifeline, "rb"), open(held, "wb"):
+        server = subprocess.Popen(
+            # -P: modules that happen to lie in the working folder are not in the image either.
+            [sys.executable, "-P", "-m", "sparsewire_serve", "serve"],
+            env={**environ, Settings.variable("parent_fd"): str(lifeline)},
+            pass_fds=[lifeline],
+            stdin=subprocess.DEVNULL,
+            start_new_session=True,  # so that Ctrl-C reaches it once, from us
+        )
+        for number in (signal.SIGTERM, signal.SIGINT):
+            signal.signal(number, lambda number, _: server.send_signal(number))
+        return server.wait()

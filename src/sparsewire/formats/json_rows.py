@@ -1,0 +1,116 @@
+"""A row in JSON: a list of numbers, or an object in the form of SageMaker's built-in algorithms."""
+
+from __future__ import annotations
+
+import codecs
+import json
+from array import array
+from collections.abc import Iterable
+from typing import Any
+
+import numpy as np
+import orjson
+
+from sparsewire.errors import DataError
+from sparsewire.formats.columns import as_ids
+from sparsewire.formats.csr import canonical, csr_from_arrays
+from sparsewire.formats.limits import MAX_WIDTH
+from sparsewire.formats.rows import Rows
+
+FORMS = (
+    'Send a list of numbers in the order of the model\'s columns, {"features": [...]}, or '
+    '{"data": {"features": {"keys": [...], "shape": [width], "values": [...]}}}.'
+)
+
+
+def parse(text: bytes) -> Any:
+    text = text.removeprefix(codecs.BOM_UTF8)
+    try:
+        try:
+            return orjson.loads(text)
+        except orjson.JSONDecodeError:
+            if b"NaN" not in text and b"Infinity" not in text:
+                raise
+            return json.loads(text)  # these are not JSON, but Python writes them
+    except json.JSONDecodeError as error:
+        raise DataError(f"this is not valid JSON, from character {error.pos:,} on.") from None
+    except (ValueError, RecursionError):
+        raise DataError("this is not valid JSON in UTF-8.") from None
+
+
+def id_of(item: Any) -> Any:
+    """The row's id, if it has one of a type that can travel."""
+    found = item.get("id") if isinstance(item, dict) else None
+    fits = type(found) is int and -(2**63) <= found < 2**63
+    return found if fits or type(found) is str else None
+
+
+def assemble(items: Iterable[tuple[Any, int | None]], width: int | None) -> Rows:
+    """Rows from each one's JSON value (or its text, as bytes) and the byte at which it starts."""
+    whose = "the first row has" if width is None else "the model takes"
+    values, indices, indptr, ids = array("d"), array("q"), [0], []
+    first: tuple[bool, type] | None = None
+    for record, (item, offset) in enumerate(items):
+        try:
+            item = parse(item) if isinstance(item, bytes) else item
+            keys, numbers, stated = _tensor(item)
+            width = stated if width is None else width
+            if width is None:
+                raise DataError('the row does not state its width. Add "shape": [width].')
+            if stated not in (None, width):
+                raise DataError(f"the row has {stated:,} columns, but {whose} {width:,}.")
+            if keys and not 0 <= min(keys) <= max(keys) < width:
+                column = min(keys) if min(keys) < 0 else max(keys)
+                raise DataError(f"column {column:,} is outside the {width:,} features.")
+            ids.append(id_of(item))
+            if ids[-1] is None and isinstance(item, dict) and "id" in item:
+                raise DataError("the id must be text or a 64-bit integer.")
+            first = first or (keys is None, type(ids[0]))
+            if first[0] != (keys is None):
+                raise DataError("some rows are sparse and others dense. Send all in one form.")
+            if first[1] is not type(ids[-1]):
+                raise DataError("the ids are missing from some rows, or change in type.")
+            values.extend(numbers)
+        except DataError as error:
+            raise DataError(error.cause, None, record, offset) from None
+        except OverflowError:
+            raise DataError("a value is too large for float64.", None, record, offset) from None
+        indices.extend(keys or ())
+        indptr.append(len(values))
+    X: Any = np.array(values)
+    if first is None or first[0]:
+        X = X.reshape(len(ids), width or 0)
+    else:
+        X = canonical(csr_from_arrays(X, np.array(indices), np.array(indptr), width or 0))
+    return Rows(X, as_ids(ids, len(ids)) if ids and ids[0] is not None else None)
+
+
+def _tensor(item: Any) -> tuple[list[int] | None, list[float], int | None]:
+    """A row's keys (None if it is dense), its values, and its width if it states one."""
+    for wrapper in ("data", "features"):
+        if isinstance(item, dict) and wrapper in item:
+            item = item[wrapper]
+    tensor = {"values": item} if isinstance(item, list) else item
+    if not isinstance(tensor, dict) or not tensor.keys() & {"values", "shape"}:
+        raise DataError(f"this is not a row. {FORMS}")
+    keys, shape, values = tensor.get("keys"), tensor.get("shape"), tensor.get("values", [])
+    if not _all_of(values, int, float, bool):
+        raise DataError(f"a value is not a number. {FORMS}")
+    if shape is not None and not (
+        _all_of(shape, int) and len(shape) == 1 and 0 < shape[0] <= MAX_WIDTH
+    ):
+        raise DataError(f'"shape" must be [width], with a width from 1 to {MAX_WIDTH:,}.')
+    if keys is None and (values or shape is None):
+        if shape not in (None, [len(values)]):
+            raise DataError(f"the row has {len(values):,} values and no keys, but shape {shape}.")
+        return None, values, len(values)
+    keys = [] if keys is None else keys
+    if not _all_of(keys, int):
+        raise DataError('"keys" must be a list of column numbers, counted from 0.')
+    if len(keys) != len(values):
+        raise DataError(f"the row has {len(keys):,} keys but {len(values):,} values.")
+    return keys, values, shape and shape[0]
+
+
+def _all_of(items: Any, *kinds: type) -> bool:
+    return isinstance(items, list) and set(map(type, items)).issubset(kinds)

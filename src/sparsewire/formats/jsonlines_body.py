@@ -1,0 +1,23 @@
+"""application/jsonlines: a row on each line. Blank lines are not rows."""
+
+from __future__ import annotations
+
+import io
+from collections.abc import Iterator
+
+from sparsewire.formats import json_rows
+from sparsewire.formats.framing import Buffer
+from sparsewire.formats.reading import Reading
+from sparsewire.formats.rows import Rows
+
+
+def decode(body: Buffer, reading: Reading) -> Rows:
+    return json_rows.assemble(_lines(body), reading.n_features)
+
+
+def _lines(body: Buffer) -> Iterator[tuple[bytes, int]]:
+    offset = 0
+    for line in io.BytesIO(body):
+        if not line.isspace():
+            yield line, offset
+        offset += len(line)
