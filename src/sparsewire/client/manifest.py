@@ -2,7 +2,10 @@
 
 from __future__ import annotations
 
+import hashlib
 import json
+import os
+from collections.abc import Callable
 from dataclasses import asdict, dataclass, field, replace
 from typing import Any
 
@@ -54,6 +57,19 @@ class Shard(File):
 
 
 @dataclass(frozen=True)
+class Collecting:
+    """What is needed to turn the .out files into the user's results."""
+
+    marking: bool = False  # on_error="mark"
+    overwrite: bool = False
+    exact_text: bool = False
+    layout: dict[str, Any] | None = None  # the dtypes and classes that JSON Lines cannot say
+    source_split_type: str | None = None  # if the sources are records, to find one's offset
+    unreadable: dict[str, str] = field(default_factory=dict)  # row -> why the client marked it
+    written: dict[str, str] = field(default_factory=dict)  # name -> ETag, at the destination
+
+
+@dataclass(frozen=True)
 class Manifest:
     """Everything needed to run, follow, resume and collect a job, from any machine.
 
@@ -62,15 +78,16 @@ class Manifest:
     folder : holds job.json and the job's own files. Paths inside it are stored relative to it.
     run : a random token that tells this job's files from those of any other submission.
     runner : "local" or "sagemaker". `runner_options` is what that runner needs to be restored.
-    model : the model.tar.gz. For the local runner it may also be a model file or folder.
+    model : the job's model.tar.gz, or for the local runner its unpacked folder.
     shards : in row order. On SageMaker they lie directly in one S3 folder, and each one's
         `output` is its base name plus ".out".
     sources : the user's own files in row order; empty for data that was given in memory.
+    model_source : the user's own model file or folder; None for an estimator.
     output : the folder or prefix of the .out files, ending in "/".
     destination : the output that the user asked for, if any.
     raw : the replies are the user's own format, so they are neither counted nor decoded.
+    replayable : the model has been rehearsed, so a failed shard may be tried on the local runner.
     fingerprint : digests of the model, the input and the settings, to recognise a resubmission.
-    collecting : what is needed to turn the .out files into the user's results.
     attempt : 1 for the first launch, and one more for each resumption.
     pending : the positions in `shards` of those that this attempt scores.
     """
@@ -85,10 +102,12 @@ class Manifest:
     output: str
     runner_options: dict[str, Any] = field(default_factory=dict)
     sources: list[File] = field(default_factory=list)
+    model_source: File | None = None
     destination: str | None = None
     raw: bool = False
+    replayable: bool = False
     fingerprint: dict[str, str] = field(default_factory=dict)
-    collecting: dict[str, Any] = field(default_factory=dict)
+    collecting: Collecting = field(default_factory=Collecting)
     attempt: int = 1
     pending: list[int] = field(default_factory=list)
 
@@ -104,8 +123,29 @@ class Manifest:
     def pending_shards(self) -> list[Shard]:
         return [self.shards[position] for position in self.pending]
 
+    @property
+    def writes_to_destination(self) -> bool:
+        """Whether the .out files go straight into a folder of the user's."""
+        return self.output == self.destination
+
     def output_of(self, shard: Shard) -> str:
         return self.output + shard.output
+
+
+def absolute(uri: storage.Uri) -> str:
+    """A path that means the same in any working folder. A final slash is kept."""
+    uri = storage.as_uri(uri)
+    return uri if storage.is_remote(uri) else os.path.join(os.getcwd(), uri.removeprefix("./"))
+
+
+def snapshot(uri: str) -> File | None:
+    """A file as it is now, or a folder as one file; None if there is nothing there."""
+    if file := storage.stat(uri):
+        return File(uri, file.size, file.etag)
+    files = [file for file in storage.list_files(uri) if "/__pycache__/" not in file.uri]
+    listing = repr([(file.uri.removeprefix(uri), file.etag) for file in files])
+    etag = hashlib.sha256(listing.encode()).hexdigest()
+    return File(uri, sum(file.size for file in files), etag) if files else None
 
 
 def save(manifest: Manifest, *, overwrite: bool, kms_key: str | None = None) -> None:
@@ -120,14 +160,16 @@ def save(manifest: Manifest, *, overwrite: bool, kms_key: str | None = None) -> 
 def load(folder: str) -> Manifest | None:
     """The manifest in this folder, or None if there is none."""
     uri = storage.join(folder, FILE_NAME)
-    if storage.stat(uri) is None:
+    try:
+        text = storage.read_bytes(uri)
+    except storage.NotFound:
         return None
 
     def whole(path: str) -> str:
         return path if "://" in path or path.startswith("/") else f"{folder.rstrip('/')}/{path}"
 
     try:
-        fields = json.loads(storage.read_bytes(uri))
+        fields = json.loads(text)
         if fields.pop("format") != FORMAT:
             raise ValueError("it is another kind of file")
         if (version := fields.pop("version")) > VERSION:
@@ -137,8 +179,10 @@ def load(folder: str) -> Manifest | None:
             )
         fields["model"] = File(**fields["model"])
         fields["transport"] = Transport(**fields["transport"])
+        fields["collecting"] = Collecting(**fields["collecting"])
         fields["shards"] = [Shard(**shard) for shard in fields["shards"]]
         fields["sources"] = [File(**source) for source in fields["sources"]]
+        fields["model_source"] = fields["model_source"] and File(**fields["model_source"])
         return _with_paths(Manifest(folder=folder, **fields), whole)
     except (ValueError, KeyError, TypeError, AttributeError) as error:
         raise JobError(
@@ -146,12 +190,14 @@ def load(folder: str) -> Manifest | None:
         ) from error
 
 
-def _with_paths(manifest: Manifest, change: Any) -> Manifest:
+def _with_paths(manifest: Manifest, change: Callable[[str], str]) -> Manifest:
+    origin = manifest.model_source
     return replace(
         manifest,
         model=replace(manifest.model, uri=change(manifest.model.uri)),
         shards=[replace(shard, uri=change(shard.uri)) for shard in manifest.shards],
         sources=[replace(source, uri=change(source.uri)) for source in manifest.sources],
+        model_source=origin and replace(origin, uri=change(origin.uri)),
         output=change(manifest.output),
         destination=manifest.destination and change(manifest.destination),
     )

@@ -1,7 +1,7 @@
 """What a runner must do. Packaging, staging, rehearsing, waiting and collecting are shared.
 
-A submission calls, in order: `folder`, `prepare`, and then either `requests` (a dry run) or,
-once the files and the manifest are in place, `launch`. Only `launch` may create anything.
+A submission calls `folder` and `prepare`. A dry run then calls `requests`, and none of these three
+may create anything. A real one calls `make_folder`, writes the job's files, and calls `launch`.
 """
 
 from __future__ import annotations
@@ -63,6 +63,9 @@ class Runner(Protocol):
         The model and any staged shards are named, but not yet written. `info` is None only for
         the local runner. `transport.max_payload_mb` is set if a record needs more than 6 MB.
         """
+
+    def make_folder(self, manifest: Manifest) -> None:
+        """Create whatever must exist before the job's files can be written."""
 
     def requests(self, manifest: Manifest) -> dict[str, Any]:
         """The calls that `launch` would make, by operation name, for a dry run to print."""

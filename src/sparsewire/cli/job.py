@@ -1,0 +1,113 @@
+"""`sparsewire job`."""
+
+from __future__ import annotations
+
+import shutil
+import sys
+from typing import TYPE_CHECKING
+
+import click
+
+if TYPE_CHECKING:
+    from sparsewire.client.job import Job
+
+logs_option = click.option("--logs", is_flag=True, help="Show the job's log, not its progress.")
+overwrite_option = click.option("--overwrite", is_flag=True, help="Replace an existing OUTPUT.")
+exact_text_option = click.option(
+    "--exact-text", is_flag=True, help="In CSV, keep text that a spreadsheet would run."
+)
+name_argument = click.argument("name")
+
+
+def _attach(name: str) -> Job:
+    from sparsewire.client.job import Job
+
+    return Job.attach(name)
+
+
+def _print_rows(job: Job, exact_text: bool) -> None:
+    """Print the answers as CSV, but only once they are all known to be there."""
+    from sparsewire.client.folders import Scratch
+
+    with Scratch() as scratch:
+        path = scratch.path / "answers.csv"
+        job.results(path, exact_text=exact_text)
+        with path.open("rb") as rows:
+            shutil.copyfileobj(rows, sys.stdout.buffer)
+
+
+def _write(job: Job, output: str | None = None, **options: bool) -> None:
+    rows = len(job.results(output, **options))
+    click.echo(f"The answers to {rows:,} rows are in {output or job.output}", err=True)
+
+
+def finish(job: Job, *, logs: bool, exact_text: bool = False, print_rows: bool = False) -> None:
+    """Wait for a job, and write its output if it has one."""
+    job.wait(logs=logs)
+    if print_rows:
+        _print_rows(job, exact_text)
+    elif job.output is not None:
+        _write(job)
+
+
+@click.group("job")
+def command() -> None:
+    """Follow, stop, resume or collect a job. NAME is its name, or its folder."""
+
+
+@command.command()
+@name_argument
+def status(name: str) -> None:
+    """Print InProgress, Completed, Failed, Stopping or Stopped."""
+    click.echo(_attach(name).status())
+
+
+@command.command()
+@name_argument
+@logs_option
+def wait(name: str, logs: bool) -> None:
+    """Wait for the job, and write its output. Fails unless the job completes."""
+    finish(_attach(name), logs=logs)
+
+
+@command.command()
+@name_argument
+@click.option("--follow", "-f", is_flag=True, help="Go on until the job ends.")
+def logs(name: str, follow: bool) -> None:
+    """Print the log of the job's latest attempt."""
+    for line in _attach(name).logs(follow=follow):
+        click.echo(line)
+
+
+@command.command()
+@name_argument
+def stop(name: str) -> None:
+    """Stop the job. Its finished shards are kept."""
+    job = _attach(name)
+    job.stop()
+    click.echo(job.status())
+
+
+@command.command()
+@name_argument
+@click.option("--no-wait", is_flag=True, help="Return once the SageMaker job has started.")
+@logs_option
+def resume(name: str, no_wait: bool, logs: bool) -> None:
+    """Score the shards that have no whole output, and write the job's output."""
+    job = _attach(name).resume()
+    if not no_wait or "://" not in job.folder:  # a local job runs in this command
+        finish(job, logs=logs)
+
+
+@command.command()
+@name_argument
+@click.argument("output", required=False)
+@overwrite_option
+@exact_text_option
+def results(name: str, output: str | None, overwrite: bool, exact_text: bool) -> None:
+    """Write the answers to OUTPUT, or to the job's own output, or else print them as CSV."""
+    job = _attach(name)
+    if output == "-" or not (output or job.output):
+        finish(job, logs=False, exact_text=exact_text, print_rows=True)
+    else:
+        _write(job, output, overwrite=overwrite, exact_text=exact_text)

@@ -1,0 +1,66 @@
+"""`sparsewire transform`."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import click
+
+from sparsewire.cli.job import exact_text_option, finish, logs_option, overwrite_option
+from sparsewire.cli.package import model_options
+from sparsewire.cli.reading import reading_options
+from sparsewire.cli.sagemaker import PAIRS, sagemaker_options
+
+
+@click.command("transform")
+@click.argument("model")
+@click.argument("data", metavar="INPUT")
+@click.argument("output", required=False)
+@click.option(
+    "--method",
+    default="predict",
+    metavar="NAME",
+    help="predict, predict_proba, decision_function or transform; or predict,OTHER.",
+)
+@click.option("--top-k", type=int, metavar="K", help="Answer with the K best classes.")
+@click.option(
+    "--on-error",
+    type=click.Choice(["fail", "mark"]),
+    default="fail",
+    help="Fail at a bad row, or mark it and score the others.",
+)
+@overwrite_option
+@exact_text_option
+@click.option("--name", help="Keep the job under this name. The same command then resumes it.")
+@click.option("--dry-run", is_flag=True, help="Check everything, print the plan, create nothing.")
+@click.option("--no-wait", is_flag=True, help="Print the SageMaker job's name once it has started.")
+@logs_option
+@click.option("--rehearse/--no-rehearse", default=True, help="Try the first rows here first.")
+@click.option("--env", "--environment", "environment", help="A variable for the server.", **PAIRS)
+@click.option("--wire-format", default="recordio", metavar="NAME", help="recordio or tfrecord.")
+@click.option("--accept", metavar="TYPE", help="The type of the .out files in an OUTPUT folder.")
+@click.option("--format", metavar="NAME", help="That of INPUT. By default its content tells it.")
+@click.option("--text-column", metavar="NAME", help="Raw text, for the model's own vectorizer.")
+@reading_options
+@model_options
+@sagemaker_options
+def command(
+    model: str, data: str, output: str | None, no_wait: bool, logs: bool, **options: Any
+) -> None:
+    """Score every row of INPUT with MODEL, here or on SageMaker.
+
+    MODEL is a joblib or pickle file, a folder or a model.tar.gz. INPUT is a file, a folder, a
+    quoted glob or a shard spec. OUTPUT is a .csv, .jsonl, .parquet or .npy file, or a folder for
+    the raw .out files. Without it, CSV goes to standard output. Any of them may be on S3.
+    """
+    from sparsewire.client.submit import start
+
+    if no_wait and options["on"] is None:
+        raise click.UsageError("a local job runs in this command, so --no-wait needs --sagemaker.")
+    output = None if output == "-" else output
+    arguments = {"model": model, "data": data, "output": output, "ids": None, **options}
+    job = start(arguments, temporary=options["name"] is None)
+    if job is not None and no_wait:
+        click.echo(job.name)
+    elif job is not None:
+        finish(job, logs=logs, exact_text=options["exact_text"], print_rows=output is None)

@@ -1,0 +1,1 @@
+"""The local runner: it plays the part of SageMaker against a server on this machine."""
