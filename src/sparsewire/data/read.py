@@ -12,6 +12,7 @@ import scipy.sparse as sp
 from numpy.typing import NDArray
 
 from sparsewire import storage
+from sparsewire.data.agreement import Agreement
 from sparsewire.data.sources.detect import detect_format
 from sparsewire.data.sources.source import Piece, Source, salvage
 from sparsewire.errors import DataError, UsageError
@@ -22,8 +23,6 @@ from sparsewire.formats.table import format_named
 
 __all__ = [
     "Source",
-    "check_alike",
-    "describe_rows",
     "iter_file",
     "iter_marked",
     "iter_rows",
@@ -164,30 +163,11 @@ def iter_marked(source: Source, file: storage.FileInfo) -> Iterator[Rows | DataE
 
 def iter_rows(source: Source) -> Iterator[Rows]:
     """The whole input in batches, which must agree on their width, ids and labels."""
-    first: tuple[str, str] | None = None
+    agreement = Agreement()
     for file in source.files:
         for rows in iter_file(source, file):
-            first = first or (describe_rows(rows), file.uri)
-            check_alike(first, rows, file.uri)
+            agreement.check(rows, file.uri)
             yield rows
-
-
-def check_alike(first: tuple[str, str], rows: Rows, uri: str) -> None:
-    """Refuse rows unlike the input's first ones, which are given as (description, file)."""
-    if (kind := describe_rows(rows)) != first[0]:
-        raise DataError(
-            f"it has rows of {kind}, but {first[1]} starts with rows of {first[0]}. "
-            "Were two data sets mixed?",
-            uri,
-        )
-
-
-def describe_rows(rows: Rows) -> str:
-    parts = [f"{rows.X.shape[1]:,} columns"]
-    for name, column in (("ids", rows.ids), ("labels", rows.labels)):
-        if column is not None:
-            parts.append(f"{'text' if column.dtype == object else 'numeric'} {name}")
-    return " and ".join(parts)
 
 
 def iter_texts(source: Source) -> Iterator[tuple[NDArray[Any], NDArray[Any] | None]]:

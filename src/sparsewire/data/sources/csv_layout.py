@@ -56,8 +56,7 @@ def read_layout(uri: str, reading: Reading) -> Layout | None:
     if b"\0" in sample[:4]:
         raise DataError(f"this is not UTF-8 text. If it is UTF-16: {ENCODING_REMEDY}")
     syntax = Syntax(reading.delimiter or _delimiter(sample))
-    every = _lines(syntax, sample)
-    lines = [line for line in every if _trimmed(line.cells)]
+    lines = [line for line in _lines(syntax, sample) if any(map(bare, line.cells))]
     if not lines:
         for _ in syntax.records(sample):  # raises if it was a stray quote that hid them
             pass
@@ -98,16 +97,18 @@ def _lines(syntax: Syntax, sample: bytes, most: int | None = None) -> list[Line]
 
 
 def _delimiter(sample: bytes) -> str:
-    """The one that gives the most lines the same number of cells."""
+    """The one that gives the greatest share of lines the same number of cells."""
 
-    def agreeing(delimiter: str) -> int:
+    def agreeing(delimiter: str) -> float:
         lines = _lines(Syntax(delimiter), sample, 50) if delimiter.encode() in sample else []
-        widths = Counter(len(line.cells) for line in lines if len(line.cells) > 1)
-        most = max(widths.values(), default=0)
-        return most if most > 1 or len(lines) < 3 else 0
+        widths = [len(line.cells) for line in lines if any(map(bare, line.cells))]
+        counts = Counter(width for width in widths if width > 1)
+        most = max(counts.values(), default=0)
+        return most / len(widths) if most and most >= widths.count(1) else 0
 
-    best = max(_DELIMITERS, key=agreeing)
-    return best if agreeing(best) else ","
+    shares = {delimiter: agreeing(delimiter) for delimiter in _DELIMITERS}
+    best = max(shares, key=shares.__getitem__)
+    return best if shares[best] else ","
 
 
 def _trimmed(cells: Sequence[str]) -> list[str]:

@@ -1,4 +1,4 @@
-"""Whole CSV records to Rows: by pyarrow if they are tidy, and else cell by cell."""
+"""Whole CSV records to Rows: in bulk if they are tidy, and else cell by cell."""
 
 from __future__ import annotations
 
@@ -11,12 +11,13 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from sparsewire.data.sources.csv_bulk import BulkParser
 from sparsewire.data.sources.csv_layout import HEADER_REMEDY, Layout
 from sparsewire.data.sources.csv_syntax import BOOLEANS, MISSING, bare, is_utf8, number
 from sparsewire.data.sources.source import Source
-from sparsewire.data.sources.tables import NUMBERS_REMEDY, Places, as_matrix, as_objects
+from sparsewire.data.sources.tables import NUMBERS_REMEDY, Places, as_objects
 from sparsewire.data.sources.text import ENCODING_REMEDY
-from sparsewire.errors import DataError, import_extra
+from sparsewire.errors import DataError
 from sparsewire.formats.rows import Rows
 
 logger = logging.getLogger(__name__)
@@ -36,7 +37,7 @@ class Parser:
     warned: bool = False
 
     def __call__(self, data: bytes) -> Rows:
-        rows = self._parse_tidy(data) if self.layout.syntax.is_well_quoted(data) else None
+        rows = self._parse_in_bulk(data)
         return self._parse_by_cell(data) if rows is None else rows
 
     @cached_property
@@ -51,68 +52,31 @@ class Parser:
         return max(named + self.places.used()) + 1
 
     @cached_property
-    def _options(self) -> dict[str, Any]:
-        arrow = import_extra("pyarrow", "tables", "Reading CSV")
-        csv = import_extra("pyarrow.csv", "tables", "Reading CSV")
-        reading, places = self.source.reading, self.places
-        first = self.layout.sample[0].cells if self.layout.sample else []
-        types = {
-            at: arrow.bool_() if at < len(first) and first[at].lower() in BOOLEANS else "float64"
-            for at in places.matrix
-            if reading.text_column is None
-        }
-        types |= dict.fromkeys(self._unnamed, arrow.string())
-        # A column that is both a feature and a label or id is read as text, and so cell by cell.
-        texts = {places.id, places.label, *(() if reading.text_column is None else places.matrix)}
-        types |= {at: arrow.string() for at in texts if at is not None}
-        return {
-            "read_options": csv.ReadOptions(
-                column_names=list(map(str, range(len(self.layout.names)))),
-                use_threads=False,  # callers run a piece on each thread
-                block_size=2**30,
-            ),
-            "parse_options": csv.ParseOptions(
-                delimiter=self.layout.syntax.delimiter, newlines_in_values=True
-            ),
-            "convert_options": csv.ConvertOptions(
-                column_types={str(at): kind for at, kind in types.items()},
-                include_columns=list(map(str, types)),
-                null_values=[] if reading.missing is None else sorted(MISSING),
-                decimal_point=self.decimal,
-            ),
-        }
+    def _bulk(self) -> BulkParser:
+        places, reading = self.places, self.source.reading
+        numbers = places.matrix if reading.text_column is None else []
+        texts = {places.id, places.label, *self._unnamed, *(() if numbers else places.matrix)}
+        positions = sorted(at for at in texts if at is not None)
+        return BulkParser(self.layout, numbers, positions, self.decimal, reading.missing)
 
-    def _parse_tidy(self, data: bytes) -> Rows | None:
-        options, reading, places = self._options, self.source.reading, self.places
-        import pyarrow
-        import pyarrow.csv
-
-        try:
-            table = pyarrow.csv.read_csv(pyarrow.BufferReader(data), **options)
-        except pyarrow.ArrowInvalid:
+    def _parse_in_bulk(self, data: bytes) -> Rows | None:
+        parsed, places = self._bulk(data), self.places
+        if parsed is None:
             return None
-        if not len(table) or {places.id, places.label} & set(places.matrix):
+        X, texts = parsed
+        if any(any(texts[at]) for at in self._unnamed):
             return None
-        (batch,) = table.combine_chunks().to_batches()
-        columns = dict(zip(map(int, batch.schema.names), batch.columns, strict=True))
-        if any(any(columns[at].to_pylist()) for at in self._unnamed):
-            return None
-        try:
-            if reading.text_column is None:
-                X = as_matrix([columns[at] for at in places.matrix], reading.missing)
-                X = X.astype(np.float64, copy=False)
-            else:
-                X = as_objects(columns[places.matrix[0]].to_pylist())[:, None]
-            ids = None if places.id is None else columns[places.id].to_pylist()
-            labels = None
-            if places.label is not None:
-                # Few labels are distinct, as a rule, and only those are looked at.
-                coded = columns[places.label].dictionary_encode()
-                distinct = list(map(self._label, coded.dictionary.to_pylist()))
-                labels = self._label_array(distinct)[coded.indices.to_numpy()]
-        except DataError:
-            return None
-        return self._rows(X, ids, labels)
+        if self.source.reading.text_column is not None:
+            X = as_objects(texts[places.matrix[0]])[:, None]
+        labels = None
+        if places.label is not None:
+            cells = texts[places.label]
+            try:
+                meanings = {cell: self._label(cell) for cell in set(cells)}
+            except DataError:
+                return None
+            labels = self._label_array(list(map(meanings.__getitem__, cells)))
+        return self._rows(X, None if places.id is None else texts[places.id], labels)
 
     def _rows(self, X: NDArray[Any], ids: list[str] | None, labels: NDArray[Any] | None) -> Rows:
         names = self.source.feature_names
@@ -165,7 +129,7 @@ class Parser:
                 return False
         if len(cells) < self._least_cells or any(map(bare, cells[len(names) :])):
             raise DataError(
-                f"there are {len(cells):,} cells, but {len(names):,} columns. Check the line's "
+                f"it has {len(cells):,} cell(s), but there are {len(names):,} columns. Check its "
                 "quotes, and delimiter= (--delimiter) and header= (--header)."
             )
         for at in self._unnamed:
@@ -203,8 +167,10 @@ class Parser:
                 f"The decimal mark was taken to be {self.decimal!r}; decimal= (--decimal) sets it."
             )
         elif re.search(r"\d", cell):
-            remedy = "Write numbers without units or marks for thousands, or leave the column out "
-            remedy += "with columns= (--columns)."
+            remedy = (
+                "Write it like -1234.5, without units or marks for thousands, or leave the column "
+                "out with columns= (--columns)."
+            )
         else:
             remedy = f"Correct it, or leave the column out with columns=. {HEADER_REMEDY}"
         return f"{cell[:40]!r} is not a number. {remedy}"
