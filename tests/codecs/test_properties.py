@@ -131,7 +131,7 @@ def test_unsorted_rows_come_out_as_scipy_sorts_and_sums_them(format, dtype, widt
     for repeats in (False, True):
         rows = [
             random.choice(width, min(length, width), replace=repeats)
-            for length in (0, 1, 12, 13, 95, 3000)
+            for length in (0, 1, 12, 13, 95, 512, 513, 3000)
         ]
         indptr = np.cumsum([0, *map(len, rows)])
         data = random.uniform(-100, 100, indptr[-1]).astype(dtype)

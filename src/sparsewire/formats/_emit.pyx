@@ -3,9 +3,9 @@
 from cpython.bytes cimport PyBytes_AsString
 from libc.stdint cimport int64_t
 
-from sparsewire.formats._items cimport as_items, hold, keys_size, packed_size, part
+from sparsewire.formats._items cimport as_items, keys_size, packed_size, part
 from sparsewire.formats._lists cimport ABSENT, INT64
-from sparsewire.formats._memory cimport blank_bytes
+from sparsewire.formats._memory cimport blank_bytes, hold
 from sparsewire.formats._wire cimport cursor_over
 
 import numpy as np

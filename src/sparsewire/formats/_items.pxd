@@ -4,7 +4,7 @@ from libc.stdint cimport int32_t, int64_t, uint8_t, uint64_t
 from libc.string cimport memcpy
 
 from sparsewire.formats._lists cimport ABSENT, BYTES, FLOAT32, FLOAT64, INT32, INT64, Kind
-from sparsewire.formats._memory cimport View
+from sparsewire.formats._memory cimport hold
 from sparsewire.formats._wire cimport (
     Cursor,
     cursor_over,
@@ -18,9 +18,10 @@ from sparsewire.formats._wire cimport (
 )
 
 
-cdef extern from "_keys.h" nogil:
+cdef extern from "_keys_out.h" nogil:
+    void sw_keys_out_init() noexcept
     size_t sw_keys_size(const int32_t* keys, size_t count) noexcept
-    uint8_t* sw_write_keys(uint8_t* at, const int32_t* keys, size_t count) noexcept
+    void sw_write_keys(uint8_t* at, uint8_t* end, const int32_t* keys, size_t count) noexcept
 
 
 cdef struct Items:
@@ -28,12 +29,6 @@ cdef struct Items:
     const uint8_t* start
     const int64_t* ends  # for strings: 0, then where each ends
     size_t count
-
-
-cdef inline const uint8_t* hold(object array, list held) except? NULL:
-    cdef View view = View(array)
-    held.append(view)
-    return view.cursor.at
 
 
 cdef inline Items as_items(object array, list held) except *:
@@ -111,7 +106,9 @@ cdef inline uint8_t* write_keys(uint8_t* at, int number, Items keys, size_t size
     """As write_field, but it may write three bytes too many: a shape must follow."""
     if keys.kind != INT32 or size == 0:
         return write_field(at, number, keys, size)
-    return sw_write_keys(write_header(at, number, size), <int32_t*>keys.start, keys.count)
+    at = write_header(at, number, size)
+    sw_write_keys(at, at + size, <int32_t*>keys.start, keys.count)
+    return at + size
 
 
 cdef inline uint8_t* write_rounded(uint8_t* at, int number, Items doubles) noexcept nogil:

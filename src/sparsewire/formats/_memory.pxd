@@ -23,6 +23,13 @@ cdef object as_array(Vector* vector, object dtype)
 cdef bytes blank_bytes(size_t size)
 
 
+cdef inline uint8_t* hold(object array, list held) except? NULL:
+    """The address of a contiguous array, which stays valid for as long as `held` lives."""
+    cdef View view = View(array)
+    held.append(view)
+    return <uint8_t*>view.cursor.at
+
+
 cdef inline uint8_t* extend(Vector* vector, size_t size) noexcept nogil:
     """Add so many bytes and return the first of them, or NULL if memory has run out."""
     if vector.capacity - vector.size < size or vector.start == NULL:

@@ -3,9 +3,16 @@
 from libc.stdint cimport int32_t, int64_t, uint32_t, uint64_t
 from libc.string cimport memset
 
-from sparsewire.formats._memory cimport View
+from sparsewire.formats._memory cimport hold
 
 import numpy as np
+
+
+cdef extern from "_ranks.h" nogil:
+    enum: SW_MAX_RANKED
+    bint sw_can_rank() noexcept
+    void sw_rank(const int32_t* keys, size_t count, int32_t* ranks) noexcept
+
 
 cdef enum:
     SHORT_ROW = 12  # up to here, insertion beats clearing and summing the counters
@@ -59,6 +66,51 @@ cdef inline uint64_t* by_radix(
     return entries
 
 
+cdef struct Entries:
+    int32_t* columns
+    void* values
+    bint wide_values
+
+
+cdef inline void move(Entries* source, size_t old, Entries* target, size_t new) noexcept nogil:
+    target.columns[new] = source.columns[old]
+    if source.wide_values:
+        (<uint64_t*>target.values)[new] = (<uint64_t*>source.values)[old]
+    else:
+        (<uint32_t*>target.values)[new] = (<uint32_t*>source.values)[old]
+
+
+cdef inline bint rank_row(
+    Entries* source, Entries* target, size_t first, size_t count, int32_t* ranks
+) noexcept nogil:
+    """False if a column repeats: equal columns share a rank, so the ranks add up to less."""
+    cdef size_t index, total = 0
+    sw_rank(source.columns + first, count, ranks)
+    for index in range(count):
+        total += ranks[index]
+        move(source, first + index, target, first + ranks[index])
+    return 2 * total + count == count * count
+
+
+cdef inline bint sort_row(
+    Entries* source, Entries* target, size_t first, size_t count, uint64_t* scratch, int bits
+) noexcept nogil:
+    """False if a column repeats. `scratch` has room for twice the row."""
+    cdef size_t index
+    cdef bint repeats = False
+    for index in range(count):
+        scratch[index] = <uint64_t>source.columns[first + index] << 32 | index
+    cdef uint64_t* ordered = (
+        by_insertion(scratch, count)
+        if count <= SHORT_ROW
+        else by_radix(scratch, scratch + count, count, bits)
+    )
+    for index in range(count):
+        move(source, first + <uint32_t>ordered[index], target, first + index)
+        repeats |= index > 0 and ordered[index] >> 32 == ordered[index - 1] >> 32
+    return not repeats
+
+
 def sorted_rows(data, indices, indptr, width):
     """Sorted copies of data and indices, or None if a row has a column twice.
 
@@ -66,42 +118,25 @@ def sorted_rows(data, indices, indptr, width):
     indptr, and data of four or eight bytes an item.
     """
     new_data, new_indices = np.empty_like(data), np.empty_like(indices)
-    cdef size_t longest = np.diff(indptr).max(initial=0)
-    views = [View(array) for array in (data, indices, indptr, new_data, new_indices)]
-    cdef const void* values = (<View>views[0]).cursor.at
-    cdef const int32_t* columns = <const int32_t*>(<View>views[1]).cursor.at
-    cdef const int64_t* ends = <const int64_t*>(<View>views[2]).cursor.at
-    cdef void* new_values = <void*>(<View>views[3]).cursor.at
-    cdef int32_t* new_columns = <int32_t*>(<View>views[4]).cursor.at
-    cdef View scratch = View(np.empty(2 * longest, np.uint64))
-    cdef uint64_t* entries = <uint64_t*>scratch.cursor.at  # column << 32 | place in the matrix
-    cdef uint64_t* ordered
-    cdef size_t row, index, first, count, rows = len(indptr) - 1
+    cdef list held = []
+    cdef bint wide = data.itemsize == 8
+    cdef Entries source = Entries(<int32_t*>hold(indices, held), hold(data, held), wide)
+    cdef Entries target = Entries(<int32_t*>hold(new_indices, held), hold(new_data, held), wide)
+    cdef int64_t* ends = <int64_t*>hold(indptr, held)
+    longest = np.diff(indptr).max(initial=0)
+    cdef uint64_t* scratch = <uint64_t*>hold(np.empty(2 * longest, np.uint64), held)
+    cdef int32_t* ranks = <int32_t*>hold(np.zeros(SW_MAX_RANKED, np.int32), held)
+    cdef size_t row, count, rows = len(indptr) - 1
     cdef int column_bits = bit_length(width)
-    cdef bint wide_values = data.itemsize == 8, repeats = False
+    cdef bint can_rank = sw_can_rank(), distinct = True
 
     with nogil:
         for row in range(rows):
-            first = ends[row]
-            count = ends[row + 1] - first
-            for index in range(count):
-                entries[index] = <uint64_t>columns[first + index] << 32 | (first + index)
-            if count <= SHORT_ROW:
-                ordered = by_insertion(entries, count)
+            count = ends[row + 1] - ends[row]
+            if can_rank and count <= SW_MAX_RANKED:
+                distinct = rank_row(&source, &target, ends[row], count, ranks)
             else:
-                ordered = by_radix(entries, entries + longest, count, column_bits)
-            for index in range(count):
-                new_columns[first + index] = ordered[index] >> 32
-                if wide_values:
-                    (<uint64_t*>new_values)[first + index] = (
-                        (<const uint64_t*>values)[<uint32_t>ordered[index]]
-                    )
-                else:
-                    (<uint32_t*>new_values)[first + index] = (
-                        (<const uint32_t*>values)[<uint32_t>ordered[index]]
-                    )
-            for index in range(first + 1, first + count):
-                repeats |= new_columns[index] == new_columns[index - 1]
-            if repeats:
+                distinct = sort_row(&source, &target, ends[row], count, scratch, column_bits)
+            if not distinct:
                 break
-    return None if repeats else (new_data, new_indices)
+    return (new_data, new_indices) if distinct else None
