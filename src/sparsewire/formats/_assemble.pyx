@@ -31,13 +31,13 @@ from sparsewire.formats.limits import MAX_RECORD_BYTES, MAX_WIDTH
 from sparsewire.formats.tags import TAG_PREFIX
 
 
-cdef extern from "_keys.h" nogil:
-    void sw_keys_init() noexcept
+cdef extern from "_keys_in.h" nogil:
+    void sw_keys_in_init() noexcept
     size_t sw_read_keys(const uint8_t** at, const uint8_t* end, int32_t* keys, size_t n) noexcept
     bint sw_keys_ascend(const int32_t* keys, size_t count) noexcept
 
 
-sw_keys_init()
+sw_keys_in_init()
 
 cdef enum:
     MAX_TAGS = 16

@@ -10,6 +10,7 @@ from sparsewire.formats._items cimport (
     Items,
     field_size,
     packed_size,
+    sw_keys_out_init,
     write_field,
     write_keys,
     write_rounded,
@@ -23,6 +24,8 @@ from sparsewire.formats._wire cimport (
     write_delimited,
     write_header,
 )
+
+sw_keys_out_init()
 
 
 cdef Cursor name(const char* text) noexcept:

@@ -16,6 +16,10 @@ cdef extern from "_crc32c.h" nogil:
     uint32_t sw_masked_crc(const uint8_t* at, size_t size) noexcept
 
 
+cdef extern from * nogil:
+    void __builtin_prefetch(const void* address) noexcept
+
+
 sw_crc_init()
 
 cdef uint32_t MAGIC = 0xCED7230A
@@ -117,6 +121,10 @@ cdef bint read_tfrecord(Cursor* cursor, Frame* frame, Fault* fault) noexcept nog
 cdef bint check_payload(Frame* frame, Fault* fault) noexcept nogil:
     """For a frame from read_tfrecord, which has made sure that the checksum follows it."""
     cdef uint32_t checksum
+    cdef size_t ahead
+    # The checksum reads in three places at once, which the CPU does not see coming.
+    for ahead in range(2048, 2048 + min(left(frame.payload), <size_t>4096), 64):
+        __builtin_prefetch(<void*>(<size_t>frame.payload.at + ahead))
     memcpy(&checksum, frame.payload.end, 4)
     if checksum != sw_masked_crc(frame.payload.at, left(frame.payload)):
         return fail(fault, "payload_checksum", 0, 0)

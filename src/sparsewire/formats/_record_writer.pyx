@@ -10,6 +10,7 @@ from sparsewire.formats._items cimport (
     integer_at,
     packed_size,
     string_of,
+    sw_keys_out_init,
     write_field,
     write_keys,
 )
@@ -24,6 +25,8 @@ from sparsewire.formats._wire cimport (
     write_delimited,
     write_header,
 )
+
+sw_keys_out_init()
 
 cdef Cursor KEY = cursor_over(<const char*>"values", 6)
 

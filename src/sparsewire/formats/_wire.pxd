@@ -81,6 +81,10 @@ cdef inline bint read_short_varint(Cursor* cursor, uint64_t* value) noexcept nog
         value[0] = start[0]
         cursor.at += 1
         return True
+    if cursor.end - start >= 2 and start[1] < 128:
+        value[0] = start[0] - 128 | <uint64_t>start[1] << 7
+        cursor.at += 2
+        return True
     return read_varint(cursor, value) and cursor.at - start <= 5 and value[0] >> 32 == 0
 
 

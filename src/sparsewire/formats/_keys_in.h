@@ -1,6 +1,6 @@
-/* Column indices as packed varints, in bulk. Call sw_keys_init once before reading any. */
-#ifndef SPARSEWIRE_KEYS_H
-#define SPARSEWIRE_KEYS_H
+/* Reads column indices from packed varints, in bulk. Call sw_keys_in_init once, first. */
+#ifndef SPARSEWIRE_KEYS_IN_H
+#define SPARSEWIRE_KEYS_IN_H
 
 #include <stdint.h>
 
@@ -85,7 +85,7 @@ static inline void sw_fill_quad_tables(void) {
 
 static sw_keys_reader sw_read_keys = sw_read_keys_portable;
 
-static inline void sw_keys_init(void) {
+static inline void sw_keys_in_init(void) {
 #ifdef SW_X86
     if (__builtin_cpu_supports("ssse3") && !sw_portable_only()) {
         sw_fill_quad_tables();
@@ -94,37 +94,11 @@ static inline void sw_keys_init(void) {
 #endif
 }
 
-/* The loops below have no early exit, so that the compiler turns them into vector code. */
-
+/* No early exit, so that the compiler turns the loop into vector code. */
 static inline int sw_keys_ascend(const int32_t *keys, size_t count) {
     int falls = 0;
     for (size_t i = 1; i < count; i++) falls |= keys[i] <= keys[i - 1];
     return !falls;
-}
-
-/* For at most 2^29 keys, none negative. */
-static inline size_t sw_keys_size(const int32_t *keys, size_t count) {
-    uint32_t extra = 0;
-    for (size_t i = 0; i < count; i++)
-        extra += (keys[i] >= 1 << 7) + (keys[i] >= 1 << 14) + (keys[i] >= 1 << 21) + (keys[i] >= 1 << 28);
-    return count + extra;
-}
-
-/* May write three bytes past the last key, so the caller leaves that much room. */
-static inline uint8_t *sw_write_keys(uint8_t *at, const int32_t *keys, size_t count) {
-    for (size_t i = 0; i < count; i++) {
-        uint32_t key = (uint32_t)keys[i];
-        uint32_t word = (key & 0x7f) | (key << 1 & 0x7f00) | (key << 2 & 0x7f0000) | (key << 3 & 0x7f000000);
-        size_t size;
-        if (key < 1 << 7) size = 1;
-        else if (key < 1 << 14) size = 2, word |= 0x80;
-        else if (key < 1 << 21) size = 3, word |= 0x8080;
-        else if (key < 1 << 28) size = 4, word |= 0x808080;
-        else size = 5, word |= 0x80808080, at[4] = (uint8_t)(key >> 28);
-        memcpy(at, &word, 4);
-        at += size;
-    }
-    return at;
 }
 
 #endif
