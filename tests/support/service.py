@@ -155,7 +155,7 @@ class Service:
             except sw.ModelError as error:
                 _log(stream, str(error).splitlines())
                 return "Failed", "AlgorithmError: Model container failed to respond to ping."
-            _log(stream, server.last_words().splitlines())
+            _log(stream, server.log.read_text().splitlines()[:5])
             _log(stream + self.data_log, [_stamped(_settings_line(server.url, transport))])
             for batch in [share] if self.pause_after is None else [[file] for file in share]:
                 if self._stops(record, done):

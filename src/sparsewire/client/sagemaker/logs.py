@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import heapq
 import re
+from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from typing import Any
 
@@ -12,7 +13,7 @@ from sparsewire.client.sagemaker.calls import Refused, call, listed
 GROUP = "/aws/sagemaker/TransformJobs"
 TAIL_LINES = 20
 
-_SERVICE_LINE = re.compile(r"\[sagemaker logs\]: (?:s3://)?(?P<rest>.*)")
+_SERVICE_LINE = re.compile(r"\[sagemaker logs\]: (?:s3://)?(?P<input>.+?):(?P<text> .*|$)")
 
 
 class JobLog:
@@ -29,12 +30,12 @@ class JobLog:
         for _, message in heapq.merge(*events, key=lambda event: event[0]):
             yield from message.splitlines()
 
-    def service_lines(self) -> list[str]:
+    def said_by_input(self) -> dict[str, str]:
         streams = self._streams()
         own = [stream for stream in streams if stream.endswith("data-log")]
+        self._positions.clear()
         # That name is not documented, so without it every stream is searched.
-        lines = map(_SERVICE_LINE.search, self.new_lines(own or streams))
-        return [line["rest"] for line in lines if line]
+        return said_by_input(self.new_lines(own or streams))
 
     def container_tail(self) -> list[str]:
         """The last lines of one container: those that could not start all say the same."""
@@ -69,15 +70,19 @@ class JobLog:
         return call("logs", "get_log_events", self._region, **place, **request)
 
 
-def said_about(uri: str, service_lines: Iterable[str]) -> str | None:
-    """The container's last reply to a failed input, or else the service's own words on it.
+def said_by_input(lines: Iterable[str]) -> dict[str, str]:
+    """By failed input, the container's last reply, or else the service's own words.
 
     For each failed request the service logs the status, "Message:" and the reply, every line
     after the input's bucket and key.
     """
-    start = f"{uri.removeprefix('s3://')}:"
-    said = [line[len(start) :].strip() for line in service_lines if line.startswith(start)]
-    replies = [line for line in said if line.startswith('{"error"')]
-    if replies:
-        return replies[-1]
-    return "\n".join(dict.fromkeys(line for line in said if line not in ("", "Message:"))) or None
+    said = defaultdict(list)
+    for line in filter(None, map(_SERVICE_LINE.search, lines)):
+        if line["text"].strip() not in ("", "Message:"):
+            said[f"s3://{line['input']}"].append(line["text"].strip())
+    return {uri: _gist(texts) for uri, texts in said.items()}
+
+
+def _gist(texts: list[str]) -> str:
+    replies = [text for text in texts if text.startswith('{"error"')]
+    return replies[-1] if replies else "\n".join(dict.fromkeys(texts))

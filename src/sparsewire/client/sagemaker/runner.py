@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import logging
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, suppress
 from dataclasses import replace
 from functools import cached_property
@@ -16,7 +16,7 @@ from sparsewire.client.runner import Failure, Status
 from sparsewire.client.sagemaker import checks, defaults, objects
 from sparsewire.client.sagemaker.calls import Refused, call, listed
 from sparsewire.client.sagemaker.limits import Request, check_requests
-from sparsewire.client.sagemaker.logs import JobLog, said_about
+from sparsewire.client.sagemaker.logs import JobLog
 from sparsewire.client.sagemaker.requests import (
     FOLDER_VARIABLE,
     build_requests,
@@ -138,23 +138,35 @@ class SageMakerRunner:
         return status
 
     def failure(self, manifest: Manifest, shard: Shard) -> Failure | None:
+        found = self.first_failure(manifest, [shard])
+        return found and found[1]
+
+    def first_failure(
+        self, manifest: Manifest, shards: Sequence[Shard]
+    ) -> tuple[Shard, Failure] | None:
         job = _describe(manifest)
         if job is None or job["TransformJobStatus"] != "Failed":
             return None
-        log, lines = _log(manifest), []
+        log = _log(manifest)
         deadline = min(time.time(), _end_time(job)) + LOG_DELAY_SECONDS
         try:
             while True:
-                lines += log.service_lines()
-                said = said_about(shard.uri, lines)
-                if said or time.time() >= deadline:
+                said = log.said_by_input()
+                for shard in shards:
+                    if shard.uri in said:
+                        return shard, Failure(said[shard.uri])
+                if time.time() >= deadline:
                     break
                 time.sleep(1)
-            said = said or "\n".join(log.container_tail())
+            tail = log.container_tail()
         except Refused as error:
             logger.warning("The job's log could not be read. %s", error)
             return None
-        return Failure(said) if said else None
+        if not tail:
+            return None
+        return shards[0], Failure(
+            "\n  ".join(["it has no output. The container's log ends:", *tail])
+        )
 
     def logs(self, manifest: Manifest, *, follow: bool = False) -> Iterator[str]:
         log = _log(manifest)
