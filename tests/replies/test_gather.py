@@ -115,6 +115,12 @@ def test_parquet_keeps_the_models_types(tmp_path):
     }
 
 
+def test_parquet_never_rounds_later_answers_to_the_first_type(tmp_path):
+    parts = [Predictions(scores=np.zeros(2**17, np.float32)), Predictions(scores=np.array([0.1]))]
+    with pytest.raises(DataError, match="wider type"):
+        write_predictions(parts, tmp_path / "a.parquet")
+
+
 FORMULAS = ["=1+1", "+A1", "-2+3", "@SUM(A1)", "\t1", "\r=1", "  =1", "\u00a0=1", "\uff1d1", "-1\n"]
 PLAIN = ["-5", "+1.5", "-1e-3", "-.5", "-", "a=b", "'quoted", "é", " a", ""]
 

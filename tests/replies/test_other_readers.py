@@ -81,7 +81,7 @@ def test_csv(kind):
 
 
 def test_csv_has_no_line_that_a_reader_would_skip():
-    assert encode_reply(Predictions(np.array(["", " ", "a"])), CSV) == b'""\n" "\na\n'
+    assert encode_reply(Predictions(np.array(["", " ", "a b"])), CSV) == b'""\n" "\na b\n'
     assert encode_reply(with_failures(None, {0: "why"}, np.array([7])), CSV) == b"7,,why\n"
 
 

@@ -12,6 +12,7 @@ import pyarrow.parquet as pq
 import scipy.sparse as sp
 from numpy.typing import NDArray
 
+from sparsewire.errors import DataError
 from sparsewire.formats.outputs import as_table
 from sparsewire.formats.predictions import (
     ERROR,
@@ -36,7 +37,7 @@ def write(out: BinaryIO, batches: Iterable[Predictions], marking: bool) -> None:
             # Trying a dictionary for floats, which seldom repeat, is most of the writer's time.
             repeating = [f.name for f in table.schema if f.name.startswith((LABEL, ERROR))]
             writer = writer or pq.ParquetWriter(out, table.schema, use_dictionary=repeating)
-            writer.write_table(table.cast(writer.schema))
+            writer.write_table(_in_schema(table, writer.schema))
     except BaseException:
         if writer is not None:
             with suppress(Exception):  # the first failure is the one to report
@@ -44,6 +45,16 @@ def write(out: BinaryIO, batches: Iterable[Predictions], marking: bool) -> None:
         raise
     if writer is not None:
         writer.close()
+
+
+def _in_schema(table: Any, schema: Any) -> Any:
+    # Arrow's own cast would round float64 to float32 without a word.
+    if pa.unify_schemas([schema, table.schema], promote_options="permissive") != schema:
+        raise DataError(
+            "later answers need a wider type than the first ones, and a Parquet file has only "
+            "one. Give all the input one dtype, or write .csv or .jsonl."
+        )
+    return table.cast(schema)
 
 
 def _row_groups(tables: Iterable[Any]) -> Iterator[list[Any]]:

@@ -6,6 +6,7 @@ widened first, so that a reader that knows nothing of dtypes still gets the mode
 
 from __future__ import annotations
 
+import codecs
 import json
 from collections.abc import Callable
 from typing import Any
@@ -28,8 +29,7 @@ MAX_DENSE_COLUMNS = 4096
 # JSON allows these in a string, but `str.splitlines` and some editors end a line at them.
 _LINE_BREAKS = {mark.encode(): json.dumps(mark)[1:-1].encode() for mark in "\x85\u2028\u2029"}
 
-# The first byte of a BOM is here too: unquoted, a reader would strip it from the first cell.
-_NEEDS_QUOTES = np.isin(np.arange(256), [*range(33), *b'",;\xef'])
+_NEEDS_QUOTES = np.isin(np.arange(256), [*range(32), *b'",;'])
 
 
 def json_lines(predictions: Predictions) -> bytes:
@@ -183,7 +183,11 @@ def _csv_items(array: NDArray[Any]) -> Cells:
     items = cells.from_strings(texts)
     if len(cells.positions(items.text, '"')):
         items = cells.from_strings([text.replace('"', '""') for text in texts])
+    # Unquoted, a reader may skip blank text as a blank line, or strip a space or a BOM.
     quoted = items.sizes == 0
+    used = items[~quoted]
+    first, last = items.text[used.starts], items.text[used.stops - 1]
+    quoted[~quoted] = (first == ord(" ")) | (last == ord(" ")) | (first == codecs.BOM_UTF8[0])
     quoted[items.stops.searchsorted(np.flatnonzero(_NEEDS_QUOTES[items.text]), "right")] = True
     if not quoted.any():
         return items
