@@ -5,7 +5,7 @@ from __future__ import annotations
 import hashlib
 import json
 import logging
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -43,6 +43,7 @@ def stage(
     requirements: Uri | None = None,
     from_step: str | int | None = None,
     input_layout: str | None = None,
+    column_dtypes: Mapping[str, str] | None = None,
     text: bool = False,
     load: bool = True,
 ) -> ModelInfo:
@@ -55,6 +56,7 @@ def stage(
     requirements : a requirements file for the image.
     from_step : the pipeline step at which rows enter.
     input_layout : "sparse" or "dense", what the model was trained on.
+    column_dtypes : those of the DataFrame that is scored, to be restored for the model.
     text : whether the input is raw text, which enters after the vectorizer.
     load : whether to load the model, in a process of its own, to describe and probe it.
     """
@@ -71,6 +73,8 @@ def stage(
         info, probes = _forgotten(info, None), None
     if info.from_step and "model_fn" in info.hooks:
         raise UsageError("from_step cannot apply to what a model_fn loads. Return model[n:] there.")
+    if column_dtypes is not None:
+        info = replace(info, column_dtypes=dict(column_dtypes))
     if text or (load and info.methods is None):
         info, probes = _examined(folder, info, text) or (info, probes)
     info = replace(
@@ -159,6 +163,7 @@ def _requirements(info: ModelInfo, folder: Path, file: Uri | None) -> tuple[str,
 def _fingerprint(folder: Path, info: ModelInfo) -> str:
     """Of what the user gave. Probe answers stay out: their last digits vary with the CPU."""
     parts: list[Any] = [info.from_step, info.input_layout, info.extra_requirements]
+    parts.append(sorted(info.column_dtypes.items()))
     for name, path in files_in(folder):
         if name != MANIFEST:
             with path.open("rb") as file:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import warnings
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from importlib.util import find_spec
 from typing import Any
@@ -36,6 +37,7 @@ class Caller:
         self.form = Form()
         self.twin: Any = None  # a faster equal of the model, for sparse rows
         self.names = structure.feature_names(model)
+        self.column_dtypes: Mapping[str, str] = {}
         self._columns = None
         if self.names is not None and find_spec("pandas"):
             import pandas as pd
@@ -97,13 +99,22 @@ class Caller:
         # A copy, as steps with copy=False change their input, and it may be asked about again.
         given = sp.csr_matrix(X, copy=True) if sp.issparse(X) else X.copy()
         if self._columns is not None and not sp.issparse(X):
-            import pandas as pd
-
-            given = pd.DataFrame(given, columns=self._columns, copy=False)
+            given = self._frame(given)
         with warnings.catch_warnings():
             warnings.filterwarnings("ignore", "X does not have valid feature names")
             output = getattr(self.model, method)(given)
         return checked(output, method, X.shape[0])
+
+    def _frame(self, X: Any) -> Any:
+        import pandas as pd
+
+        frame = pd.DataFrame(X, columns=self._columns, copy=False)
+        for place, name in enumerate(self.names if self.names and self.column_dtypes else ()):
+            with np.errstate(invalid="ignore", over="ignore"):
+                column = X[:, place].astype(self.column_dtypes.get(name, X.dtype))
+            if np.array_equal(column, X[:, place], equal_nan=True):  # never round a value
+                frame[name] = column
+        return frame
 
 
 def checked(output: Any, method: str, rows: int) -> Any:

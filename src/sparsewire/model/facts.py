@@ -5,6 +5,7 @@ from __future__ import annotations
 from dataclasses import replace
 from typing import Any
 
+from sparsewire.errors import ModelError
 from sparsewire.model import structure
 from sparsewire.model.manifest import ModelInfo
 from sparsewire.model.versions import third_party
@@ -12,6 +13,8 @@ from sparsewire.model.versions import third_party
 
 def facts_of(model: Any, from_step: str | None = None, known: ModelInfo | None = None) -> ModelInfo:
     """`known`, completed for rows that enter the model at `from_step`."""
+    if structure.is_unfitted(model):
+        raise ModelError(f"this {type(model).__name__} is not fitted. Call its fit method first.")
     from_step = from_step and structure.step_name(model, from_step)
     scored = structure.split_at(model, from_step)[1] if from_step else model
     steps = structure.steps_of(model)

@@ -6,6 +6,8 @@ from collections import Counter
 from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
+
 from sparsewire.errors import DataError, ModelError, UsageError
 from sparsewire.formats.rows import Rows
 from sparsewire.model.manifest import ModelInfo
@@ -79,6 +81,16 @@ def columns_for(info: ModelInfo, names: Sequence[str] | None) -> list[str] | Non
     if repeated := [name for name in wanted if counts[name] > 1]:
         raise DataError(f"the input has several columns named {_some(repeated)}. Keep one of each.")
     return wanted
+
+
+def dtypes_of(frame: Any) -> dict[str, str]:
+    """The plain numeric dtypes of a DataFrame's columns, if they are not all the same."""
+    dtypes = {
+        str(name): dtype.name
+        for name, dtype in frame.dtypes.items()
+        if isinstance(dtype, np.dtype) and dtype.kind in "biuf"
+    }
+    return dtypes if len(set(dtypes.values())) > 1 else {}
 
 
 def order_frame(info: ModelInfo, frame: Any) -> Any:

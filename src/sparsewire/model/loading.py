@@ -22,6 +22,8 @@ from sparsewire.model.versions import BUILD_AN_IMAGE, PYTHON, installed, same_mi
 
 logger = logging.getLogger(__name__)
 
+MAIN_PREFIX = "_sparsewire_main_"  # a script's own name may be taken: code.py, test.py
+
 Folder = str | os.PathLike[str]
 
 
@@ -150,7 +152,7 @@ class _Main(ModuleType):
 
 
 def _import_file(path: Path) -> ModuleType:
-    name = f"_sparsewire_code_{path.stem}"  # its own name may be taken: code.py, test.py
+    name = MAIN_PREFIX + path.stem
     for module in (sys.modules.get(path.stem), sys.modules.get(name)):
         if module and getattr(module, "__file__", None) == str(path):
             return module
@@ -161,6 +163,8 @@ def _import_file(path: Path) -> ModuleType:
         spec.loader.exec_module(module)
     except (Exception, SystemExit) as error:
         del sys.modules[name]
+        if isinstance(error, ModuleNotFoundError):
+            raise
         raise ModelError(
             f"importing {path.name} failed: {type(error).__name__}: {error}. If it also trains "
             'the model, put that part under `if __name__ == "__main__":`.'

@@ -33,6 +33,7 @@ class ModelInfo:
     plain : whether the pickle shows no sign of column names, raw text or XGBoost.
     n_features, feature_names : what the model takes, counted at `from_step`.
     text_columns : those of `feature_names` that hold text.
+    column_dtypes : the dtypes of the caller's DataFrame, since its rows travel in a single one.
     steps : the names of a pipeline's steps, and `from_step` the one at which rows enter.
     text_step : for a pipeline that takes raw text, the step after its vectorizer.
     input_layout : the layout that all rows are brought to. None leaves them as they come.
@@ -52,6 +53,7 @@ class ModelInfo:
     n_features: int | None = None
     feature_names: tuple[str, ...] | None = None
     text_columns: tuple[str, ...] = ()
+    column_dtypes: dict[str, str] = field(default_factory=dict)
     classes: tuple[Any, ...] | None = None
     methods: tuple[str, ...] | None = None
     steps: tuple[str, ...] = ()

@@ -20,7 +20,7 @@ from sparsewire.formats.predictions import Predictions, concat_predictions, with
 FAULTS = (ModelError, AttributeError, TypeError, NameError, ImportError, OSError, MemoryError)
 
 SEARCH_SECONDS = 300.0
-BRANCHES = 8  # at worst 8/7 calls a row, where halving takes 2
+BRANCHES = 8  # at worst about 8/7 calls a row, where halving takes 2
 WITNESSES = 32
 
 # A model's own message may quote the row, so only what we recognise in it is passed on.
@@ -104,7 +104,7 @@ def _search(
             "seconds. Was the data prepared like the training data?",
             record=int(rows[0]),
         )
-    for part in np.array_split(rows, BRANCHES):
+    for part in np.array_split(rows, BRANCHES if len(rows) >= BRANCHES**2 else len(rows)):
         yield from _search(answer, X, part, None, deadline)
 
 

@@ -66,7 +66,7 @@ def imported_by(files: Iterable[Path]) -> set[str]:
 
 def modules_in(code: Path) -> set[str]:
     """The top-level modules and packages that a code folder supplies."""
-    return {path.stem for path in code.glob("*") if path.suffix == ".py" or path.is_dir()}
+    return {path.stem for path in code.glob("*") if path.suffix == ".py" or any(path.glob("*.py"))}
 
 
 def requirement_lines(path: Path, parents: tuple[Path, ...] = ()) -> Iterator[str]:

@@ -53,6 +53,7 @@ def start_scorer(
     info, recorded = (None, None) if folder is None else read_manifest(Path(folder))
     input_layout = input_layout or (info.input_layout if info else None)
     scorer = Scorer(model, method=method, top_k=top_k, on_error=on_error, input_layout=input_layout)
+    scorer.caller.column_dtypes = info.column_dtypes if info else {}
     inputs.check_takes_numbers(scorer.info)
     # Laid out before any fork, so that the workers share it.
     twin = linear.twin_of(model) if kernel and input_layout != "dense" else None
@@ -96,13 +97,15 @@ def _check(scorer: Scorer, twin: Any, info: ModelInfo | None, recorded: Probes |
         labels = caller("predict", X)
         if np.prod(labels.shape[1:]) > 1:
             raise ModelError(SEVERAL_OUTPUTS)
-    if not probes.is_steady(partial(caller, method), X):
+    if not all(probes.is_steady(partial(caller, name), X) for name in scorer.methods):
         findings.warnings.append(probes.UNSTEADY)
     elif info and info.layout_matters and caller.input_layout is None:
         findings.warnings.append(
             "The model answers differently for sparse and for dense rows, and gets them as they "
             "are sent. To fix one layout, set SPARSEWIRE_INPUT_LAYOUT to sparse or dense."
         )
+    if not caller.column_dtypes and probes.dtypes_matter(caller, method, X):
+        findings.warnings.append(probes.DTYPES_MATTER)
     return findings
 
 

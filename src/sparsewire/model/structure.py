@@ -95,6 +95,13 @@ def text_step(model: Any) -> str | None:
     return next(later, None)
 
 
+def is_unfitted(model: Any) -> bool:
+    """Whether it is one of scikit-learn's predictors, with nothing that `fit` leaves behind."""
+    last = _ends(model)[1]
+    ours = type(last).__module__.startswith("sklearn.") and hasattr(type(last), "predict")
+    return ours and not any(name.endswith("_") for name in vars(last))
+
+
 def n_features(model: Any) -> int | None:
     first, _ = _ends(model)
     width = getattr(first, "n_features_in_", None)

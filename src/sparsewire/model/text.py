@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
+import shutil
 import sys
+import weakref
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, nullcontext
+from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
-from tempfile import TemporaryDirectory
+from tempfile import mkdtemp
+from types import ModuleType
 from typing import Any
 
 import numpy as np
@@ -15,10 +18,12 @@ import numpy as np
 from sparsewire.errors import DataError, ModelError
 from sparsewire.formats.rows import Rows, as_rows
 from sparsewire.model import structure
-from sparsewire.model.archive import stage
-from sparsewire.model.fetching import is_path
-from sparsewire.model.loading import unpickle
+from sparsewire.model.fetching import fetch
+from sparsewire.model.loading import MAIN_PREFIX, unpickle
 from sparsewire.model.manifest import ModelInfo
+from sparsewire.model.pickles import CODE
+from sparsewire.model.source import modules_in
+from sparsewire.storage import Uri
 
 
 def is_text(data: Any) -> bool:
@@ -28,30 +33,48 @@ def is_text(data: Any) -> bool:
     return any(isinstance(item, str) for item in data)
 
 
-@contextmanager
-def vectorizer(model: Any, info: ModelInfo, code: Any = None) -> Iterator[Callable[[Any], Rows]]:
-    """The function that takes a batch of texts through the steps before `info.from_step`."""
-    assert info.from_step is not None, "the model must be packaged with text=True"
-    with _loaded(model, code) if is_path(model) else nullcontext(model) as pipeline:
-        yield partial(_vectorise, structure.split_at(pipeline, info.from_step)[0])
+def vectorizer(model: Uri, info: ModelInfo) -> Callable[[Any], Rows]:
+    """The function that takes a batch of texts through the steps before `info.from_step`.
+
+    `model` is what `stage` or `package` made with `text=True`. It may be removed afterwards.
+    """
+    assert info.from_step and info.model_file
+    copy = _Copy(model)
+    with copy.importable():
+        pipeline = unpickle(copy.folder, copy.folder / info.model_file)
+    return partial(_vectorise, copy, structure.split_at(pipeline, info.from_step)[0])
 
 
-@contextmanager
-def _loaded(model: Any, code: Any) -> Iterator[Any]:
-    """The whole pipeline. Its code is forgotten afterwards, lest it serve another model."""
-    with TemporaryDirectory(prefix="sparsewire-") as scratch:
-        folder = Path(scratch).resolve()
-        info = stage(model, folder, code=code, load=False)
+class _Copy:
+    """A model's files, whose modules are in sight only while it runs, lest they serve another."""
+
+    def __init__(self, model: Uri) -> None:
+        self.folder = Path(mkdtemp(prefix="sparsewire-")).resolve()
+        weakref.finalize(self, shutil.rmtree, self.folder, ignore_errors=True)
+        fetch(model, self.folder)
+        self._modules: dict[str, ModuleType] = {}
+
+    @contextmanager
+    def importable(self) -> Iterator[None]:
+        code = self.folder / CODE
+        own = {*modules_in(code), *(MAIN_PREFIX + name for name in modules_in(code))}
+
+        def take() -> dict[str, ModuleType]:
+            names = [name for name in list(sys.modules) if name.partition(".")[0] in own]
+            return {name: sys.modules.pop(name) for name in names}
+
+        users = take()
+        sys.modules.update(self._modules)
+        sys.path.insert(0, str(code))
         try:
-            yield unpickle(folder, folder / str(info.model_file))
+            yield
         finally:
-            sys.path[:] = [entry for entry in sys.path if not entry.startswith(str(folder))]
-            for name, module in list(sys.modules.items()):
-                if str(getattr(module, "__dict__", {}).get("__file__")).startswith(str(folder)):
-                    del sys.modules[name]
+            sys.path.remove(str(code))
+            self._modules = take()
+            sys.modules.update(users)
 
 
-def _vectorise(steps: list[Any], texts: Any) -> Rows:
+def _vectorise(copy: _Copy, steps: list[Any], texts: Any) -> Rows:
     for record, text in enumerate(texts):
         if not isinstance(text, str):
             raise DataError(
@@ -60,8 +83,9 @@ def _vectorise(steps: list[Any], texts: Any) -> Rows:
                 record=record,
             )
     X = texts.tolist() if isinstance(texts, np.ndarray) else texts
-    for step in steps:
-        X = step.transform(X)
+    with copy.importable():
+        for step in steps:
+            X = step.transform(X)
     rows = as_rows(X)
     if len(rows) != len(texts):
         raise ModelError(f"the pipeline made {len(rows):,} rows of {len(texts):,} texts.")

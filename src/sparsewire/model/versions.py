@@ -18,6 +18,9 @@ IN_EVERY_IMAGE = frozenset(
     | {"sparsewire", "sparsewire_serve", "sagemaker_inference", "sagemaker_containers"}
 )
 
+# The last two are Python 2's names, which pickles of protocol 2 and below still use.
+_NOT_PACKAGES = {"", "__main__", "__mp_main__", "__builtin__", "copy_reg"}
+
 # A pickle does not name its SciPy, so an old scikit-learn gets one that is about its own age.
 _SCIPY_BELOW = {(1, 2): "1.12", (1, 3): "1.12", (1, 4): "1.14", (1, 5): "1.15", (1, 6): "1.16"}
 _FIRST_WITH_NUMPY_2 = (1, 5)
@@ -43,7 +46,7 @@ def same_minor(one: str, other: str) -> bool:
 def third_party(modules: Iterable[str]) -> set[str]:
     """The top-level names of those modules that an image has only if it is told to."""
     names = {module.partition(".")[0] for module in modules}
-    return names - IN_EVERY_IMAGE - sys.stdlib_module_names - {"__main__", "__builtin__", ""}
+    return names - IN_EVERY_IMAGE - sys.stdlib_module_names - _NOT_PACKAGES
 
 
 def distributions_of(libraries: Iterable[str]) -> dict[str, list[str]]:

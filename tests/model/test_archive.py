@@ -1,0 +1,272 @@
+import json
+import os
+import pickle
+import shutil
+import tarfile
+from pathlib import Path
+
+import joblib
+import numpy as np
+import pytest
+import sklearn
+from sklearn.svm import LinearSVC
+
+from sparsewire import storage
+from sparsewire.errors import ModelError, UsageError
+from sparsewire.formats.rows import as_rows
+from sparsewire.model.archive import package, stage, unpack
+from sparsewire.model.info import ModelInfo, describe
+from sparsewire.model.loading import load_model
+from sparsewire.model.manifest import MANIFEST, read_manifest
+from sparsewire.model.pickles import sklearn_version
+from sparsewire.model.startup import start_scorer
+from support.common import run_cli
+from support.models import NAMES, X, assert_same_answers, run_script
+from support.server import model_folder
+
+MODEL = LinearSVC().fit(X, NAMES)
+STORED = Path(__file__).parents[1] / "stored" / "model-v1"
+
+TRAINING = """
+    import enum, sys
+    import joblib, numpy as np
+    from sklearn.base import BaseEstimator, TransformerMixin
+    from sklearn.ensemble import RandomForestClassifier
+    from sklearn.feature_extraction.text import TfidfVectorizer
+    from sklearn.pipeline import make_pipeline
+    from sklearn.preprocessing import FunctionTransformer
+    from helpers import squash
+
+    SKIPPED = {"w1", "w2", "w3", "w4", "w5"}
+    Power = enum.Enum("Power", {"SQUARE": 2})
+
+    def words(text):
+        return [word for word in text.split() if word not in SKIPPED]
+
+    class Raise(TransformerMixin, BaseEstimator):
+        def fit(self, X, y=None):
+            self.n_features_in_ = X.shape[1]
+            return self
+        def transform(self, X):
+            return X.power(Power.SQUARE.value)
+
+    if __name__ == "__main__":
+        from sparsewire.model.archive import package
+        texts = [f"w{n % 11} w{n % 7 + 9} w{n % 5 + 20}" for n in range(60)]
+        model = make_pipeline(
+            TfidfVectorizer(analyzer=words), Raise(), FunctionTransformer(squash),
+            RandomForestClassifier(3, random_state=0),
+        ).fit(texts, np.arange(60) % 3)
+        joblib.dump(model, "model.joblib")
+        joblib.dump((model[0].transform(texts), model.predict_proba(texts)), "answers.joblib")
+        package(model, "model.tar.gz", from_step="raise", load=len(sys.argv) > 1)
+        package(joblib.load("model.joblib"), "reloaded.tar.gz", from_step="raise", load=False)
+"""
+SCORING = """
+    import sys, joblib, numpy as np
+    from sparsewire.formats.rows import as_rows
+    from sparsewire.model.loading import load_model
+    from sparsewire.model.startup import start_scorer
+
+    X, expected = joblib.load(sys.argv[1])
+    scorer = start_scorer(load_model("model"), "model", method="predict_proba")
+    print(np.array_equal(scorer.score(as_rows(X)).values, expected))
+"""
+
+
+def train(folder, *arguments, seed="1"):
+    (folder / "helpers.py").write_text("def squash(X):\n    return X.tanh()\n")
+    environment = {**os.environ, "PYTHONHASHSEED": seed}
+    run_script(folder / "train.py", TRAINING, *arguments, env=environment)
+    return folder
+
+
+@pytest.fixture(scope="module")
+def trained(tmp_path_factory):
+    """What a training script with classes and functions of its own leaves behind."""
+    return train(tmp_path_factory.mktemp("trained"), "probe")
+
+
+@pytest.fixture(scope="module")
+def packaged(tmp_path_factory):
+    path = tmp_path_factory.mktemp("packaged") / "model.tar.gz"
+    return path, package(MODEL, path)
+
+
+def assert_scores_elsewhere(archive, trained, folder):
+    unpack(archive, folder / "model")
+    assert run_script(folder / "score.py", SCORING, trained / "answers.joblib") == "True\n"
+
+
+def test_the_manifest_describes_the_model(packaged, tmp_path):
+    path, info = packaged
+    assert (info.n_features, info.classes) == (12, ("007", "a,b", "née", "spam"))
+    assert info.methods == ("predict", "decision_function")
+    assert f"scikit-learn=={sklearn.__version__}" in info.requirements
+    assert describe(path) == info == ModelInfo.from_dict(json.loads(json.dumps(info.to_dict())))
+    with tarfile.open(path) as archive:
+        assert [(m.name, m.mode, m.mtime) for m in archive] == [
+            ("model.joblib", 0o644, 0),
+            (MANIFEST, 0o644, 0),
+        ]
+        plain = joblib.load(archive.extractfile("model.joblib"))
+    assert_same_answers(plain.predict(X), MODEL.predict(X))
+
+
+def test_packaging_an_archive_again_changes_nothing(packaged, bucket):
+    path, info = packaged
+    storage.copy(path, f"{bucket}/job/output/model.tar.gz")
+    assert package(f"{bucket}/job/output/", f"{bucket}/again.tar.gz") == info
+    assert storage.read_bytes(f"{bucket}/again.tar.gz") == path.read_bytes()
+    with pytest.raises(FileExistsError):
+        package(path, f"{bucket}/again.tar.gz")
+
+
+def test_another_run_of_the_training_script_gives_the_same_bytes(trained, tmp_path):
+    train(tmp_path, "probe", seed="2")
+    for name in ("model.tar.gz", "reloaded.tar.gz"):
+        assert (tmp_path / name).read_bytes() == (trained / name).read_bytes()
+    first, reloaded = (
+        describe(tmp_path / n, load=False) for n in ("model.tar.gz", "reloaded.tar.gz")
+    )
+    assert first.fingerprint == reloaded.fingerprint
+
+
+def test_the_fingerprint_follows_the_weights_and_the_options(packaged):
+    other = LinearSVC(C=0.5).fit(X, NAMES)
+    same = describe(pickle.loads(pickle.dumps(MODEL)), load=False)
+    changed = [describe(other, load=False), describe(MODEL, load=False, input_layout="dense")]
+    assert same.fingerprint == packaged[1].fingerprint
+    assert len({info.fingerprint for info in (same, *changed)}) == 3
+
+
+def test_code_of_the_script_and_beside_it_travels_with_an_object(trained, tmp_path):
+    assert_scores_elsewhere(trained / "model.tar.gz", trained, tmp_path)
+
+
+def test_compiled_code_is_refused_under_another_python(trained, tmp_path):
+    unpack(trained / "model.tar.gz", tmp_path)
+    manifest = json.loads((tmp_path / MANIFEST).read_text())
+    (tmp_path / MANIFEST).write_text(json.dumps({**manifest, "python": "3.99"}))
+    with pytest.raises(ModelError, match=r"compiled by Python 3\.99.*image build"):
+        load_model(tmp_path, allow_version_mismatch=True)
+
+
+@pytest.mark.slow
+def test_what_a_saved_file_lacks_is_named_and_code_supplies_it(trained, tmp_path):
+    output = tmp_path / "model.tar.gz"
+    command = ["package", "model.joblib", "-o", output, "--from-step", "1"]
+    for code, missing in [("helpers.py", "needs words, which"), ("train.py", "module helpers")]:
+        done = run_cli(*command, "--code", code, cwd=trained, check=False)
+        assert missing in done.stderr and "--code" in done.stderr
+        assert done.returncode and not output.exists()
+    done = run_cli(*command, "--code", "train.py", "--code", "helpers.py", cwd=trained)
+    assert done.stdout == f"{output}\n"
+    assert_scores_elsewhere(output, trained, tmp_path)
+
+
+def test_a_folder_with_its_own_script_is_kept_and_never_loaded(tmp_path):
+    script = "import psutil, pytest\nfrom mine import *\ndef model_fn(folder): ...\n"
+    folder = model_folder(tmp_path / "given", script=script)
+    (folder / "code" / "mine.py").write_text("def output_fn(prediction, accept): ...")
+    (folder / "code" / "requirements.txt").write_text("nltk==3.9  # stems\n./wheels/own.whl\n")
+    (folder / "weights.bin").write_bytes(b"raw")
+    (folder / ".env").write_text("SECRET=1")
+    info = stage(folder, tmp_path / "staged")
+    assert (info.model_file, info.hooks) == (None, ("model_fn", "output_fn"))
+    assert info.custom_output and info.mismatch is None
+    assert {"nltk==3.9", f"pytest=={pytest.__version__}"} <= set(info.requirements)
+    assert not any("own.whl" in line for line in info.requirements)
+    assert {p.name for p in (tmp_path / "staged").iterdir()} == {"code", "weights.bin", MANIFEST}
+
+
+def test_requirements_are_read_as_people_save_them(tmp_path):
+    (tmp_path / "base.txt").write_text("nltk>=3 \\\n  --hash=sha256:00\n")
+    (tmp_path / "all.txt").write_text("# ours\r\n-r base.txt\r\nregex\r\n", encoding="utf-16")
+    info = describe(MODEL, requirements=tmp_path / "all.txt", load=False)
+    assert info.extra_requirements == ("nltk>=3", "regex")
+    (tmp_path / "all.txt").write_text("-e .\n")
+    with pytest.raises(UsageError, match=r"cannot reach '-e \.'"):
+        describe(MODEL, requirements=tmp_path / "all.txt", load=False)
+
+
+@pytest.mark.parametrize(
+    ("names", "chosen"),
+    [
+        (["svc"], "svc"),
+        (["encoder.pkl", "model.pkl"], "model.pkl"),
+        (["best.sav", "checkpoints/model.pkl", "._best.sav"], "best.sav"),
+        (["a.pkl", "b.pkl"], None),
+    ],
+)
+def test_the_model_of_a_plain_folder_is_chosen_only_if_that_is_clear(names, chosen, tmp_path):
+    for name in names:
+        (tmp_path / name).parent.mkdir(exist_ok=True)
+        (tmp_path / name).write_bytes(pickle.dumps(MODEL if name == chosen else None))
+    (tmp_path / "metrics.json").write_text("{}")
+    if chosen:
+        assert_same_answers(load_model(tmp_path).coef_, MODEL.coef_)
+    else:
+        with pytest.raises(ModelError, match=r"could be the model: a\.pkl, b\.pkl"):
+            load_model(tmp_path)
+
+
+def test_what_is_no_model_is_refused(tmp_path):
+    with pytest.raises(ModelError, match="is a dict, which has none of predict"):
+        describe({"model": MODEL})
+    with pytest.raises(ModelError, match="no model at"):
+        describe(tmp_path / "absent.joblib")
+    with pytest.raises(ModelError, match="not fitted"):
+        start_scorer(LinearSVC())
+    (tmp_path / "model.pkl").write_bytes(pickle.dumps(MODEL)[:-200])
+    with pytest.raises(ModelError, match=r"model\.pkl cannot be loaded"):
+        load_model(tmp_path)
+
+
+@pytest.mark.parametrize("protocol", range(6))
+@pytest.mark.parametrize("compress", [0, "zlib", "gzip", "bz2", "lzma", "xz"])
+def test_the_version_is_read_from_any_pickle(compress, protocol, tmp_path):
+    joblib.dump(MODEL, tmp_path / "model", compress=compress, protocol=protocol)
+    assert sklearn_version(tmp_path / "model") == sklearn.__version__
+
+
+class Tripwire:
+    def __reduce__(self):
+        return pytest.fail, ("the pickle was run",)
+
+
+def test_a_pickle_of_another_version_is_described_without_running_it(tmp_path, caplog):
+    state = {"first": Tripwire(), "padding": bytes(1 << 20), "_sklearn_version": "1.3.2"}
+    (tmp_path / "model.pkl").write_bytes(pickle.dumps(state))
+    info = describe(tmp_path)
+    assert (info.python, info.methods) == ("3.11", None)
+    assert info.requirements == ("scikit-learn==1.3.2", "numpy<2", "scipy<1.12")
+    assert "1.3.2" in info.mismatch and "No probes are recorded" in caplog.text
+    both = rf"1\.3\.2, but this is {sklearn.__version__}.*SPARSEWIRE_ALLOW_VERSION_MISMATCH"
+    with pytest.raises(ModelError, match=both):
+        load_model(tmp_path)
+
+
+def test_the_stored_manifest_opens_and_its_probes_replay(tmp_path):
+    """Its model is a few lines of NumPy, so that no new scikit-learn can outdate it."""
+    folder = shutil.copytree(STORED, tmp_path / "model")
+    info, probes = read_manifest(folder)
+    assert (info.n_features, info.classes, info.input_layout) == (3, ("no", "yes"), "sparse")
+    assert list(probes["answers"]) == ["predict", "decision_function"]
+    model = load_model(folder)
+    answers = start_scorer(model, folder).score(as_rows(np.eye(3)))
+    assert answers.labels.tolist() == ["yes", "no", "yes"]
+    model.weights[2] += 0.01
+    with pytest.raises(ModelError, match="decision_function differs"):
+        start_scorer(model, folder)
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [('{"format_version": 2}', "format version 2.*Upgrade"), ('{"format_vers', "is damaged")],
+)
+def test_a_newer_or_damaged_manifest_is_refused(text, message, tmp_path):
+    (model_folder(tmp_path, MODEL) / MANIFEST).write_text(text)
+    for opener in (describe, load_model):
+        with pytest.raises(ModelError, match=message):
+            opener(tmp_path)

@@ -1,0 +1,130 @@
+import warnings
+
+import numpy as np
+import pytest
+import scipy.sparse as sp
+from sklearn.linear_model import LogisticRegression, SGDClassifier
+from sklearn.svm import SVC, LinearSVC
+from sklearn.utils import all_estimators
+
+from sparsewire.formats.rows import as_rows
+from sparsewire.model import linear, structure
+from sparsewire.model._linear import FLOATS, Weights
+from sparsewire.model.startup import start_scorer
+from support.common import random_csr
+from support.models import CLASSES, NAMES, NUMBERS, TARGETS, X
+
+
+def assert_same_bits(actual, expected):
+    assert (actual.dtype, actual.shape) == (expected.dtype, expected.shape)
+    assert actual.tobytes() == expected.tobytes()
+
+
+@pytest.mark.parametrize("portable", ["0", "1"])
+@pytest.mark.parametrize("weight_type", FLOATS)
+@pytest.mark.parametrize("data_type", FLOATS)
+def test_the_product_adds_in_stored_order_for_any_number_of_outputs(
+    data_type, weight_type, portable, monkeypatch
+):
+    monkeypatch.setenv("SPARSEWIRE_PORTABLE", portable)
+    random = np.random.default_rng(0)
+    indptr = np.array([0, 0, 1, 40, 40, 43, 90], np.int32)
+    indices = random.integers(70, size=90, dtype=np.int32)  # unsorted, with repeats
+    data = random.normal(size=90).astype(data_type)
+    for outputs in [*range(1, 100), 200, 1001]:
+        coef = random.normal(size=(outputs, 70)).astype(weight_type)
+        expected = np.zeros((6, outputs), np.result_type(data_type, weight_type))
+        for row, value, index in zip(
+            np.repeat(range(6), np.diff(indptr)), data[:, None], indices, strict=True
+        ):
+            expected[row] += value * coef[:, index]
+        weights = Weights(coef)
+        assert weights.portable or portable == "0"
+        assert_same_bits(weights.product(data, indices, indptr), expected)
+
+
+@pytest.mark.parametrize("outputs", [1, 20])
+@pytest.mark.parametrize(
+    ("indices", "indptr"),
+    [([0, 5], [0, 2]), ([0, -1], [0, 2]), ([0, 1], [0, 3]), ([0, 1], [-1, 2])],
+)
+def test_the_product_trusts_no_index(outputs, indices, indptr):
+    with pytest.raises(ValueError, match=r"outside|does not fit"):
+        Weights(np.ones((outputs, 5))).product(np.ones(2), np.int32(indices), np.int32(indptr))
+
+
+def fitted(kind, rows):
+    classifies = kind.__name__ in linear._CLASSIFIERS
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")
+        for y in (CLASSES == 1, NAMES) if classifies else (NUMBERS, TARGETS, TARGETS[:, :1]):
+            quick = {"max_iter": 5, "cv": 2, "Cs": 2, "loss": "log_loss"}
+            model = kind()
+            known = model.get_params().keys() - ({"loss"} if kind is not SGDClassifier else set())
+            model.set_params(**{name: quick[name] for name in quick.keys() & known})
+            try:
+                yield model.fit(rows, y.astype(rows.dtype) if not classifies else y)
+            except ValueError:
+                assert y.ndim == 2, "only several targets may be refused"
+
+
+KNOWN = [
+    kind for name, kind in all_estimators() if name in linear._CLASSIFIERS | linear._REGRESSORS
+]
+
+
+@pytest.mark.parametrize("kind", KNOWN, ids=lambda kind: kind.__name__)
+def test_every_known_type_gives_the_models_own_bits(kind):
+    rows = random_csr(60, 12, seed=5, dtype=np.float64)
+    if (rows @ np.full(12, 0.1)).tolist() != [sum(0.1 * v for v in r.data) for r in rows]:
+        pytest.skip("this SciPy fuses multiply and add, so the kernel stays off")
+    for trained_on in FLOATS:
+        for model in fitted(kind, X.astype(trained_on)):
+            twin, methods = linear.twin_of(model), structure.methods_of(model)
+            assert linear.is_faithful(twin, model, methods, 12)
+            for dtype in (*FLOATS, np.int32, bool):
+                for method in methods:
+                    given = rows.astype(dtype)
+                    assert_same_bits(getattr(twin, method)(given), getattr(model, method)(given))
+
+
+def test_the_server_uses_the_kernel_unless_it_is_switched_off(monkeypatch):
+    model = LogisticRegression(max_iter=500).fit(X, NAMES)
+    expected = model.predict_proba(X)
+    faithful = linear.is_faithful(linear.twin_of(model), model, ["predict_proba"], 12)
+    on, off = (start_scorer(model, method="predict_proba", kernel=k) for k in (True, False))
+    assert_same_bits(on.score(as_rows(X)).values, expected)
+    monkeypatch.setattr(sp.csr_matrix, "__matmul__", lambda *_: 1 / 0, raising=False)
+    with pytest.raises(Exception, match="ZeroDivisionError"):
+        off.score(as_rows(X))
+    if faithful:
+        assert_same_bits(on.score(as_rows(X)).values, expected)
+
+
+def test_only_exact_untouched_types_get_a_twin():
+    class Subclass(LinearSVC):
+        pass
+
+    patched = LinearSVC().fit(X, NAMES)
+    patched.predict = lambda rows: np.zeros(rows.shape[0])
+    others = (Subclass().fit(X, NAMES), SVC(kernel="linear").fit(X, NAMES), LinearSVC(), patched)
+    for model in (*others, SGDClassifier().fit(X, NAMES).sparsify()):
+        assert linear.twin_of(model) is None
+
+
+def test_a_kernel_that_is_one_bit_off_is_not_used(monkeypatch, caplog):
+    decide = linear._decide
+    monkeypatch.setattr(linear, "_decide", lambda *given: np.nextafter(decide(*given), 0))
+    model = LinearSVC().fit(X, NAMES)
+    with caplog.at_level("INFO"):
+        scorer = start_scorer(model, method="decision_function")
+    assert "kernel is off" in caplog.text
+    assert_same_bits(scorer.score(as_rows(X)).values, model.decision_function(X))
+
+
+@pytest.mark.parametrize("value", [np.nan, np.inf])
+def test_a_value_that_meets_only_zero_weights_is_still_refused(value):
+    model = LinearSVC().fit(X, NAMES)
+    model.coef_[:, 3] = 0
+    with pytest.raises(ValueError, match="Input X contains"):
+        linear.twin_of(model).predict(sp.csr_matrix(([value], [3], [0, 1]), (1, 12)))

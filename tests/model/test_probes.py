@@ -1,0 +1,126 @@
+import json
+import os
+import shutil
+import signal
+
+import joblib
+import numpy as np
+import pytest
+import sklearn
+from sklearn.dummy import DummyClassifier
+from sklearn.linear_model import LogisticRegression
+from sklearn.naive_bayes import CategoricalNB
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import (
+    FunctionTransformer,
+    Normalizer,
+    OneHotEncoder,
+    PowerTransformer,
+    normalize,
+)
+
+from sparsewire.errors import ModelError
+from sparsewire.formats.rows import as_rows
+from sparsewire.model import probes
+from sparsewire.model.archive import stage
+from sparsewire.model.calling import Caller
+from sparsewire.model.loading import load_model
+from sparsewire.model.manifest import MANIFEST
+from sparsewire.model.startup import start_scorer
+from support.common import random_csr
+from support.models import CLASSES, NAMES, X, assert_same_answers
+from support.server import failed_start
+
+MODEL = LogisticRegression(max_iter=500).fit(X, NAMES)
+
+
+@pytest.fixture(scope="module")
+def staged(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("staged")
+    stage(MODEL, folder)
+    return folder
+
+
+def test_other_answers_stop_the_server_and_name_both_sets_of_versions(staged, tmp_path):
+    folder = shutil.copytree(staged, tmp_path / "model")
+    joblib.dump(LogisticRegression(C=0.9, max_iter=500).fit(X, NAMES), folder / "model.joblib")
+    manifest = json.loads((folder / MANIFEST).read_text())
+    manifest["versions"]["scikit-learn"] = "1.1.7"
+    (folder / MANIFEST).write_text(json.dumps(manifest))
+    log = failed_start(folder)
+    assert "does not answer as it did" in log and "sparsewire image build" in log
+    assert "scikit-learn 1.1.7" in log and f"scikit-learn {sklearn.__version__}" in log
+
+
+def test_rounding_is_no_difference_but_other_labels_are(staged):
+    model = load_model(staged)
+    model.coef_ *= 1 + 1e-9
+    assert_same_answers(start_scorer(model, staged).score(as_rows(X)).values, MODEL.predict(X))
+    model.classes_ = model.classes_[::-1]
+    with pytest.raises(ModelError, match="predict differs"):
+        start_scorer(model, staged)
+
+
+def test_wide_answers_are_stored_small_and_still_compared():
+    model = Normalizer().fit(random_csr(2, 100_000))
+    recorded = probes.record(Caller(model), ("transform",), probes.synthetic_rows(100_000))
+    assert len(json.dumps(recorded["answers"])) < 4000
+    assert probes.replay(Caller(model), json.loads(json.dumps(recorded))) is None
+    assert "differs on 8 of 8" in probes.replay(Caller(model.set_params(norm="l1")), recorded)
+
+
+@pytest.mark.parametrize(
+    "model",
+    [
+        DummyClassifier(strategy="uniform"),
+        DummyClassifier(strategy="uniform", random_state=0),
+        make_pipeline(FunctionTransformer(normalize, kw_args={"axis": 0}), LogisticRegression()),
+    ],
+)
+def test_chance_or_the_batch_gets_a_warning(model, caplog):
+    scorer = start_scorer(model.fit(X * 9, NAMES), method="predict,predict_proba")
+    assert "depend on chance or on the other rows" in caplog.text
+    assert len(scorer.score(as_rows(X))) == 120
+
+
+@pytest.mark.parametrize(
+    ("steps", "rows", "warns"),
+    [
+        ([MODEL], X.toarray(), False),
+        ([CategoricalNB()], X.sign().toarray(), False),
+        ([PowerTransformer("box-cox"), MODEL], X.toarray() + 1, False),
+        ([OneHotEncoder(), MODEL], CLASSES[:, None] + 2000, True),
+    ],
+)
+def test_a_model_that_takes_only_certain_values_starts(steps, rows, warns, caplog):
+    model = sklearn.clone(make_pipeline(*steps)).fit(rows, NAMES)
+    assert_same_answers(start_scorer(model).score(as_rows(rows)).values, model.predict(rows))
+    assert [("synthetic rows" in record.message) for record in caplog.records] == [True] * warns
+
+
+class Broken:
+    n_features_in_ = 3
+
+    def __init__(self, fault):
+        self.predict = lambda rows: fault()
+
+
+@pytest.mark.parametrize(
+    ("fault", "message"),
+    [
+        (lambda: np.absent, "trial prediction failed with AttributeError"),
+        (lambda: 1 / 0, "trial prediction failed with ZeroDivisionError"),
+        (lambda: [1, 2], "returned 2 answers for 8 rows"),
+        (lambda: os.kill(os.getpid(), signal.SIGKILL), "killed by signal 9"),
+    ],
+)
+def test_a_model_that_cannot_predict_does_not_start(fault, message):
+    with pytest.raises(ModelError, match=message):
+        start_scorer(Broken(fault))
+
+
+def test_the_starting_process_never_predicts():
+    model, calls = Broken(None), []
+    model.predict = lambda rows: calls.append(1) or np.zeros(rows.shape[0])
+    assert start_scorer(model).blank is not None
+    assert calls == []
