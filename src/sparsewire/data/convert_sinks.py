@@ -143,8 +143,7 @@ class _SpoolSink(_RecordSink):
         self._shards = shards
 
     def encode(self, rows: Rows) -> Any:
-        if self._target.format.split_type != "None":
-            encode_rows(rows[:1], self._target.format)  # refuse unfit labels now, not at the end
+        encode_rows(rows[:1], self._target.format)  # refuse unfit rows now, not at the end
         body = npz.encode(replace(rows, feature_names=None))
         return len(body).to_bytes(8, "little") + body
 

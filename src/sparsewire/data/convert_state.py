@@ -5,7 +5,7 @@ from __future__ import annotations
 import hashlib
 import json
 import logging
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, replace
 from itertools import accumulate
 from pathlib import Path
 from typing import Any
@@ -50,7 +50,7 @@ class Journal:
     def __init__(self, folder: Path, source: Source, options: Any) -> None:
         self._folder = folder
         # Another release may cut the input in other places.
-        job = (__version__, source.format.name, source.reading, source.feature_names, options)
+        job = (__version__, replace(source, files=()), options)
         # Number n stands for the job and its first n files.
         self._digests = list(accumulate(source.files, _digest, initial=_digest("", job)))
 

@@ -1,0 +1,189 @@
+import gzip
+import os
+import threading
+
+import numpy as np
+import pytest
+import scipy.sparse as sp
+
+import sparsewire as sw
+from sparsewire.data import convert as converting
+from sparsewire.data.convert import convert
+from sparsewire.errors import UsageError
+from support.common import assert_same_matrix, random_csr, run_cli
+from support.gcs import gcs_bucket, gcs_emulator  # noqa: F401
+
+TEXTS = ["007", 'a,"b"', "line\nbreak", "=1+1", "naïve 日本 🙂", " padded "]
+
+
+@pytest.fixture(autouse=True)
+def small_pieces(monkeypatch, tmp_path):
+    monkeypatch.setattr("sparsewire.data.sources.framed.PIECE_BYTES", 2000)
+    monkeypatch.setattr("sparsewire.data.convert_sinks.SHARD_BYTES", 5000)
+    monkeypatch.chdir(tmp_path)
+
+
+def write_text(name, text):
+    with open(name, "w", encoding="utf-8", newline="") as file:
+        file.write(text)
+
+
+def test_csv_files_become_an_lmdb_in_natural_order_with_columns_matched_by_name():
+    os.mkdir("data")
+    write_text("data/part-10.csv", "b,y,a\n6,1,5\n")
+    write_text("data/part-2.csv", "y,a,b\n0,1,2\n1,3,4\n")
+    write_text("data/part-3.csv", "y,a,b\n")
+    done = run_cli("convert", "data/*.csv", "train.lmdb", "--label-column", "y")
+    assert done.stdout == "Wrote 3 rows of 2 columns to train.lmdb as lmdb.\n"
+    assert "3 of 3 files" in done.stderr
+    rows = sw.read("train.lmdb")
+    assert rows.X.toarray().tolist() == [[1, 2], [3, 4], [5, 6]]
+    assert (rows.labels.tolist(), rows.feature_names.tolist()) == ([0, 1, 1], ["a", "b"])
+    assert (rows.layout, sorted(os.listdir())) == ("dense", ["data", "train.lmdb"])
+
+
+@pytest.mark.parametrize(
+    ("dest", "options", "files"),
+    [
+        ("out.rec", {}, 1),
+        ("out.tfrecord.gz", {}, 1),
+        ("out.rec.zlib", {}, 1),
+        ("out.libsvm", {}, 1),
+        ("out.npz", {}, 1),
+        ("out.lmdb", {}, 1),
+        ("out/", {}, None),
+        ("out/", {"format": "tfrecord", "shards": 4, "compression": "gzip"}, 4),
+        ("out@3.tfrecord", {}, 3),
+    ],
+)
+def test_every_destination_holds_the_same_rows(tmp_path, dest, options, files):
+    X, ids, labels = random_csr(300, dtype=float), TEXTS * 50, np.arange(300.0)
+    sw.write(X, "in/", ids=ids, labels=labels, shards=2)
+    assert convert("in", f"to/{dest}", workers=4, **options)[:2] == (300, 40)
+    rows = sw.read(f"to/{dest}", **({"index_base": 0} if "libsvm" in dest else {}))
+    assert_same_matrix(rows.X, X)
+    assert (rows.ids.tolist(), rows.labels.tolist()) == (ids, labels.tolist())
+    found = [path for path in (tmp_path / "to").rglob("*") if path.is_file()]
+    assert len(found) == files if files else len(found) > 3
+
+
+def test_other_libraries_read_the_output():
+    from sklearn.datasets import load_svmlight_file
+
+    X = random_csr(300, dtype=float)
+    sw.write(X, "in.rec", labels=np.arange(300))
+    for dest in ("out.libsvm.gz", "out.npz", "out.rec.gz"):
+        convert("in.rec", dest)
+    theirs, labels = load_svmlight_file("out.libsvm.gz", n_features=40, zero_based=True)
+    assert ((theirs != X).nnz, labels.tolist()) == (0, list(range(300)))
+    assert_same_matrix(sp.load_npz("out.npz"), X)
+    with gzip.open("out.rec.gz") as packed, open("in.rec", "rb") as plain:
+        assert packed.read() == plain.read()
+
+
+@pytest.mark.parametrize("dest", ["out.lmdb", "out.rec", "out.tfrecord", "out.npz", "out@2.rec"])
+def test_text_survives_from_csv(dest):
+    import csv
+
+    with open("in.csv", "w", encoding="utf-8", newline="") as file:
+        csv.writer(file).writerows([("id", "y", "x"), *((text, text, 1) for text in TEXTS)])
+    convert("in.csv", dest, id_column="id", label_column="y")
+    rows = sw.read(dest)
+    assert rows.ids.tolist() == rows.labels.tolist() == TEXTS
+
+
+@pytest.mark.parametrize("dest", ["out.lmdb", "out.rec", "out.tfrecord", "out.npz", "out@2.rec"])
+def test_a_later_file_may_need_wider_types(dest):
+    sw.write(sp.csr_array(np.array([[1, 2]], np.int32)), "in/1.rec", labels=[3])
+    sw.write(sp.csr_array([[0.1, 0]]), "in/2.rec", labels=[0.7])
+    convert("in", dest)
+    rows = sw.read(dest)
+    assert (rows.X.toarray().tolist(), rows.labels.tolist()) == ([[1, 2], [0.1, 0]], [3, 0.7])
+
+
+def test_npy_takes_plain_dense_rows_and_refuses_others_at_once():
+    write_text("in.csv", "a,b\n1,0\n3,4\n")
+    with pytest.raises(sw.DataError, match="without ids or labels"):
+        convert("in.csv", "out.npy", label_column="a")
+    assert os.listdir() == ["in.csv"]
+    convert("in.csv", "out.npy")
+    assert np.load("out.npy").tolist() == [[1, 0], [3, 4]]
+
+
+def test_dtype_converts_the_values():
+    sw.write(np.array([[0.1, 2]]), "in.npy")
+    convert("in.npy", "out.lmdb", dtype="float32")
+    assert_same_matrix(sw.read("out.lmdb").X, np.array([[0.1, 2]], np.float32))
+
+
+def test_one_input_is_parsed_on_several_threads_and_keeps_its_order(monkeypatch):
+    sw.write(random_csr(300), "in.rec", ids=np.arange(300))
+    work, third_is_done, started = converting._Conversion._work, threading.Event(), []
+
+    def first_piece_last(self, piece):
+        started.append(piece)
+        if piece.record == 0:
+            assert third_is_done.wait(60)
+        batch = work(self, piece)
+        if len(started) >= 3:
+            third_is_done.set()
+        return batch
+
+    monkeypatch.setattr(converting._Conversion, "_work", first_piece_last)
+    convert("in.rec", "out.rec", workers=3)
+    assert sw.read("out.rec").ids.tolist() == list(range(300))
+
+
+@pytest.mark.parametrize("dest", ["out.rec", "out.lmdb", "out.npz", "out/", "out@2.rec"])
+def test_a_destination_is_replaced_only_when_asked(dest):
+    sw.write(np.ones((4, 2)), "in.rec")
+    sw.write(np.ones((9, 2)), dest)
+    with pytest.raises(FileExistsError, match="--overwrite"):
+        convert("in.rec", dest)
+    assert len(sw.read(dest)) == 9
+    convert("in.rec", dest, overwrite=True)
+    assert len(sw.read(dest)) == 4
+    assert not [name for name in os.listdir() if name.startswith(".")]
+
+
+def test_the_input_is_never_the_destination():
+    sw.write(np.ones((4, 2)), "in/a.rec")
+    for dest in ("in/a.rec", "./in/"):
+        with pytest.raises(UsageError, match="both read and written"):
+            convert("in", dest, overwrite=True)
+
+
+def test_a_bad_row_is_located_in_its_own_file_and_nothing_is_left(monkeypatch):
+    monkeypatch.setattr("sparsewire.data.sources.csv.PIECE_BYTES", 100)
+    monkeypatch.setattr("sparsewire.data.sources.csv.BYTES_PER_COLUMN", 1)
+    write_text("in.csv", "a,b\n" + "1,2\n" * 50_000 + "3,\n" + "1,x\n" * 100)
+    with pytest.raises(sw.DataError, match="line 50,002, column 'b': the cell is empty") as caught:
+        convert("in.csv", "out.lmdb")
+    assert (caught.value.source, caught.value.record) == ("in.csv", 50_000)
+    assert os.listdir() == ["in.csv"]
+
+
+def test_rows_that_do_not_belong_together_are_refused():
+    sw.write(np.ones((4, 2)), "in/1.rec")
+    sw.write(np.ones((4, 3)), "in/2.rec")
+    with pytest.raises(sw.DataError, match=r"in/2\.rec: it has rows of 3 columns"):
+        convert("in", "out.rec")
+    assert not os.path.exists("out.rec")
+
+
+def test_an_input_without_rows_is_one_clear_message():
+    write_text("in.csv", "a,b\n")
+    done = run_cli("convert", "in.csv", "out.lmdb", check=False)
+    assert (done.returncode, os.listdir()) == (1, ["in.csv"])
+    assert "there are no rows" in done.stderr
+
+
+@pytest.mark.parametrize("dest", ["out.lmdb", "out.rec", "out/"])
+@pytest.mark.parametrize("store", ["bucket", "gcs_bucket"])
+def test_remote_sources_and_destinations(request, store, dest):
+    root, X = request.getfixturevalue(store), random_csr(100)
+    sw.write(X, f"{root}/in.rec")
+    convert(f"{root}/in.rec", f"{root}/{dest}")
+    assert_same_matrix(sw.read(f"{root}/{dest}").X, X)
+    with pytest.raises(FileExistsError):
+        convert(f"{root}/in.rec", f"{root}/{dest}")

@@ -1,0 +1,262 @@
+import os
+import signal
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import sparsewire as sw
+from sparsewire.data import convert as converting
+from sparsewire.data.convert import convert
+from support.common import random_csr, run_cli
+from support.faults import faulty_s3, full_disk, kill_when
+
+ROWS = 60_000
+
+
+@pytest.fixture(autouse=True)
+def in_a_new_folder(monkeypatch, tmp_path):
+    monkeypatch.chdir(tmp_path)
+
+
+@pytest.fixture(scope="module")
+def big_csv(tmp_path_factory):
+    """One file of about eight pieces. Its first column numbers the rows."""
+    path = tmp_path_factory.mktemp("csv") / "big.csv"
+    header, tail = "n" + "".join(f",c{at}" for at in range(50)), ",0.12345678" * 50
+    path.write_text("\n".join([header, *(f"{n}{tail}" for n in range(ROWS))]))
+    return path
+
+
+def assert_whole(dest):
+    firsts = [batch.X[:, 0] for batch in sw.iter_batches(dest, 10_000, dense=True)]
+    np.testing.assert_array_equal(np.concatenate(firsts), np.arange(ROWS))
+    assert not list(Path().glob(".*"))
+
+
+def slowly(*arguments):
+    """The command, saving after every piece and pausing there, so that it can be caught midway."""
+    script = (
+        "import time; from sparsewire.cli import main; from sparsewire.data import convert as c\n"
+        "c.SECONDS_BETWEEN_SAVES = 0; save = c._Conversion._save\n"
+        "c._Conversion._save = lambda self: (save(self), time.sleep(0.1)); main()"
+    )
+    return [sys.executable, "-c", script, "convert", *map(str, arguments)]
+
+
+def has_begun(dest):
+    return Path(f".{dest.rstrip('/')}.staging/state.json").exists
+
+
+@pytest.fixture
+def parsed(monkeypatch):
+    """The (file, first record) of each small piece that conversions parse."""
+    monkeypatch.setattr("sparsewire.data.sources.framed.PIECE_BYTES", 2000)
+    monkeypatch.setattr("sparsewire.data.convert_sinks.SHARD_BYTES", 5000)
+    monkeypatch.setattr(converting, "SECONDS_BETWEEN_SAVES", 0)
+    seen, work = [], converting._Conversion._work
+
+    def noting(self, piece):
+        seen.append((piece.uri, piece.record))
+        return work(self, piece)
+
+    monkeypatch.setattr(converting._Conversion, "_work", noting)
+    return seen
+
+
+@pytest.mark.parametrize(
+    "arguments",
+    [
+        ["out.lmdb"],
+        ["out.rec.gz"],
+        ["shards/"],
+        pytest.param(["out.npz"], marks=pytest.mark.slow),
+        pytest.param(["out@3.rec"], marks=pytest.mark.slow),
+        pytest.param(["out.lmdb", "overwrite"], marks=pytest.mark.slow),
+        pytest.param(["shards/", "overwrite"], marks=pytest.mark.slow),
+        pytest.param(["out@3.rec", "overwrite"], marks=pytest.mark.slow),
+    ],
+    ids=" ".join,
+)
+def test_killed_before_every_file_operation(tmp_path, arguments):
+    script = Path(__file__).with_name("kill_sweep.py")
+    done = subprocess.run(
+        [sys.executable, script, tmp_path, *arguments], capture_output=True, text=True
+    )
+    assert done.returncode == 0, done.stderr[-3000:]
+    assert int(done.stdout) > 20
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("dest", ["out.lmdb", "out.tfrecord"])
+def test_killed_at_random_points_again_and_again(big_csv, dest):
+    kills = 0
+    state = Path(f".{dest}.staging/state.json")
+    while not os.path.exists(dest):
+        before = state.read_bytes() if state.exists() else None
+
+        def moved_on(before=before):
+            try:
+                return state.read_bytes() != before
+            except FileNotFoundError:
+                return False
+
+        kills += kill_when(slowly(big_csv, dest), moved_on, within=0.25, seed=kills)
+    if Path(state.parent).exists():
+        run_cli("convert", big_csv, dest, check=False)
+    assert kills >= 2
+    assert_whole(dest)
+
+
+def test_a_second_run_is_refused_and_the_first_has_no_children_to_orphan(big_csv):
+    import psutil
+
+    with subprocess.Popen(slowly(big_csv, "out.lmdb")) as first:
+        try:
+            while first.poll() is None and not has_begun("out.lmdb")():
+                time.sleep(0.01)
+            first.send_signal(signal.SIGSTOP)
+            assert psutil.Process(first.pid).children() == []
+            with pytest.raises(FileExistsError, match="another process is writing"):
+                convert(big_csv, "out.lmdb", overwrite=True)
+            with pytest.raises(FileNotFoundError):
+                sw.read("out.lmdb")
+        finally:
+            first.kill()
+    assert "Carrying on after row" in run_cli("convert", big_csv, "out.lmdb").stderr
+    assert_whole("out.lmdb")
+
+
+def test_ctrl_c_says_how_to_carry_on(big_csv):
+    with subprocess.Popen(slowly(big_csv, "out.rec"), stderr=subprocess.PIPE, text=True) as run:
+        while run.poll() is None and not has_begun("out.rec")():
+            time.sleep(0.01)
+        run.send_signal(signal.SIGINT)
+        said = run.communicate()[1]
+    assert (run.returncode, "Traceback" in said) == (1, False), said
+    assert "Run the same command to carry on" in said
+    convert(big_csv, "out.rec")
+    assert_whole("out.rec")
+
+
+@pytest.mark.parametrize("dest", ["out.lmdb", "out.rec", "out.npz"])
+def test_a_full_disk_is_a_clear_failure_and_the_rerun_carries_on(big_csv, dest):
+    done = run_cli("convert", big_csv, dest, check=False, **full_disk(12_000_000))
+    assert (done.returncode, os.path.exists(dest)) == (1, False)
+    assert f"cannot write {dest}" in done.stderr
+    assert "Carrying on after row" in run_cli("convert", big_csv, dest).stderr
+    assert_whole(dest)
+
+
+def test_a_full_disk_leaves_nothing_of_an_lmdb_that_write_began():
+    script = "import numpy, sparsewire; sparsewire.write(numpy.ones((999, 999)), 'out.lmdb')"
+    done = subprocess.run([sys.executable, "-c", script], capture_output=True, **full_disk(10**6))
+    assert b"StorageError: cannot write out.lmdb" in done.stderr
+    assert os.listdir() == []
+
+
+def write_parts(*first_ids):
+    for number, first in enumerate(first_ids):
+        ids = np.arange(first, first + 100)
+        sw.write(random_csr(100), f"in/{number}.rec", ids=ids, overwrite=True)
+
+
+def fail_in_the_last_file(dest):
+    write_parts(0, 100, 900)
+    os.truncate("in/2.rec", os.path.getsize("in/2.rec") - 3)
+    with pytest.raises(sw.DataError, match=r"in/2\.rec, record 99"):
+        convert("in", dest)
+
+
+@pytest.mark.parametrize("dest", ["out.lmdb", "out.rec", "out/", "out.npz"])
+def test_after_a_bad_file_is_mended_only_that_file_is_read_again(parsed, dest):
+    fail_in_the_last_file(dest)
+    sw.write(random_csr(50), "in/2.rec", ids=np.arange(200, 250), overwrite=True)
+    parsed.clear()
+    convert("in", dest)
+    assert {uri for uri, _ in parsed} == {"in/2.rec"}
+    assert sw.read(dest).ids.tolist() == list(range(250))
+
+
+def test_work_is_thrown_away_if_a_finished_file_or_an_option_has_changed(parsed, caplog):
+    fail_in_the_last_file("out.lmdb")
+    write_parts(500, 600, 700)
+    convert("in", "out.lmdb")
+    assert sw.read("out.lmdb").ids.tolist() == list(range(500, 800))
+    fail_in_the_last_file("other.lmdb")
+    os.remove("in/2.rec")
+    convert("in", "other.lmdb", dtype="float64")
+    assert {batch.X.dtype.name for batch in sw.iter_batches("other.lmdb", 50)} == {"float64"}
+    assert caplog.text.count("starts from the beginning") == 2
+
+
+def test_a_rerun_parses_only_the_rest_of_one_big_file(parsed, monkeypatch):
+    write_parts(0)
+    append = converting._Conversion._append
+
+    def interrupted(self, piece, work):
+        if piece.record > 50:
+            raise KeyboardInterrupt
+        append(self, piece, work)
+
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr(converting._Conversion, "_append", interrupted)
+        convert("in", "out.rec")
+    parsed.clear()
+    convert("in", "out.rec")
+    assert min(record for _, record in parsed) > 50
+    assert sw.read("out.rec").ids.tolist() == list(range(100))
+
+
+def test_a_file_that_appears_during_the_run_is_not_overwritten(monkeypatch):
+    write_parts(0)
+    publish_all = converting.publish_all
+
+    def late(*arguments, **options):
+        Path("out.rec").write_text("mine")
+        publish_all(*arguments, **options)
+
+    monkeypatch.setattr(converting, "publish_all", late)
+    for _ in range(2):
+        with pytest.raises(FileExistsError):
+            convert("in", "out.rec")
+    assert Path("out.rec").read_text() == "mine"
+
+
+def test_an_upload_that_fails_midway_carries_on_from_that_shard(parsed, aws, bucket, monkeypatch):
+    write_parts(0, 100)
+    with faulty_s3(aws, monkeypatch, attempts=1) as proxy:
+        proxy.inject(503, "PUT", "-00002", times=5)
+        with pytest.raises(OSError, match="00002"):
+            convert("in", f"{bucket}/out/")
+    with pytest.raises(sw.DataError, match="last shard is missing"):
+        sw.read(f"{bucket}/out/")
+    parsed.clear()
+    convert("in", f"{bucket}/out/")
+    assert (parsed, sw.read(f"{bucket}/out/").ids.tolist()) == ([], list(range(200)))
+
+
+@pytest.mark.slow
+@pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
+def test_ten_times_the_rows_take_no_more_memory_into_or_out_of_an_lmdb():
+    def peak(*arguments):
+        # ru_maxrss would start from this process's own peak, which the child inherits.
+        script = (
+            "import atexit; from sparsewire.cli import main\n"
+            "atexit.register(lambda: print(open('/proc/self/status').read())); main()"
+        )
+        status = subprocess.check_output([sys.executable, "-c", script, "convert", *arguments])
+        return int(status.split(b"VmHWM:")[1].split()[0])
+
+    sw.write(np.ones((80_000, 100)), "in.rec")
+    into, out_of = [], []
+    for copies in (1, 10):
+        into.append(peak(*["in.rec"] * copies, "out.lmdb", "--overwrite", "--workers=2"))
+        out_of.append(peak("out.lmdb", "out.rec", "--overwrite", "--workers=2"))
+    os.remove("out.rec")
+    os.remove("out.lmdb/data.mdb")
+    assert into[1] <= 1.2 * into[0]
+    assert out_of[1] <= 1.2 * out_of[0]
