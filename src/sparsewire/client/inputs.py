@@ -175,8 +175,7 @@ def _file_feed(
     if info.layout_matters and vectorize is None:
         for rows in islice((rows for _, rows in batches() if isinstance(rows, Rows)), 1):
             model_inputs.check_layout(info, rows)
-    server_knows_width = reading.n_features == info.n_features
-    if split_type and source.feature_names is None and given.ids is None and server_knows_width:
+    if split_type and source.feature_names is None and given.ids is None:
         return Feed(format, source.files, source.reading, source_split_type=split_type)
     ids = None if given.ids is None else as_ids(given.ids, np.size(given.ids))
     return Feed(given.wire, source.files, batches=batches, ids=ids, source_split_type=split_type)

@@ -7,7 +7,7 @@ import os
 import sys
 import time
 from collections.abc import Iterator
-from contextlib import nullcontext
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import replace
 from typing import Self
 
@@ -259,7 +259,7 @@ def next_attempt(job: Job) -> Manifest | None:
 def launch(job: Job, manifest: Manifest) -> None:
     """Store the manifest and start its attempt."""
     runner, again = job._runner, manifest.attempt > 1
-    claim = nullcontext()
+    claim: AbstractContextManager[None] = nullcontext()
     if manifest.writes_to_destination:
         overwrite = manifest.collecting.overwrite
         claim = destination.claiming(

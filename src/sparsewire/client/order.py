@@ -52,10 +52,19 @@ class Order:
     def marking(self) -> bool:
         return self.settings.on_error == "mark"
 
-    def server_environment(self, reading: Reading) -> dict[str, str]:
+    def server_environment(self, reading: Reading, model_width: int | None) -> dict[str, str]:
         """The job's variables, for records that the server must read in this way."""
-        shared = ("index_base", "id_column", "indices_feature", "values_feature", "shape_feature")
+        shared = (
+            "index_base",
+            "id_column",
+            "indices_feature",
+            "values_feature",
+            "shape_feature",
+            "missing",
+        )
         settings = replace(self.settings, **{name: getattr(reading, name) for name in shared})
+        if model_width is None:
+            settings = replace(settings, n_features=reading.n_features)
         return self.environment | settings.to_environ()
 
 

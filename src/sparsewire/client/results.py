@@ -112,7 +112,7 @@ def _answers(manifest: Manifest, shard: Shard) -> Iterator[Predictions]:
     uri = manifest.output_of(shard)
     try:
         if not manifest.raw:
-            with storage.open_raw(uri) as stream:
+            with storage.open_read(uri) as stream:
                 batches = iter_replies(
                     stream, manifest.transport.accept, manifest.collecting.layout
                 )

@@ -138,7 +138,7 @@ def _described(order: Order, runner: Runner, folder: str, info: ModelInfo, feed:
         feed.format.content_types[0],
         feed.format.split_type,
         accept if raw else media_type(accept),
-        environment=order.server_environment(feed.reading),
+        environment=order.server_environment(feed.reading, info.n_features),
     )
     direct = destination is not None and is_folder(destination) and runner.reaches(destination)
     fingerprint = {}

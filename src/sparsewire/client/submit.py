@@ -96,7 +96,7 @@ def transform(
         If the job cannot start, fails or is stopped.
     """
     job = start(locals(), temporary=name is None)
-    return job and job.results()
+    return None if job is None else job.results()
 
 
 @overload

@@ -211,7 +211,7 @@ def _post(url: str, request: _Request, transport: Transport) -> IO[bytes]:
             return body
         with body:
             message = body.read().decode(errors="replace")
-        if status < 500:
+        if (status or 0) < 500:
             break
     raise _Failed(Failure(message, status, request.first_record, request.offset))
 
