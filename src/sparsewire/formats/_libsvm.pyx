@@ -237,7 +237,8 @@ def join(
     """The lines of a valid CSR matrix. The lists are its labels and values, written as JSON."""
     cdef Listed label_text, value_text
     cdef int64_t row, entry
-    label_text.next, value_text.next = <const uint8_t*>label_list + 1, <const uint8_t*>value_list + 1
+    label_text.next = <const uint8_t*>label_list + 1
+    value_text.next = <const uint8_t*>value_list + 1
     label_text.end = label_text.next + len(label_list) - 2
     value_text.end = value_text.next + len(value_list) - 2
     text = np.empty(len(label_list) + len(value_list) + len(labels) + 22 * len(values), np.uint8)

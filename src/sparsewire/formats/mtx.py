@@ -21,11 +21,11 @@ _HEADER = re.compile(
     rb"\s*+%%MatrixMarket[ \t]++matrix[ \t]++(?P<layout>coordinate|array)[ \t]++"
     rb"(?P<field>real|double|integer|unsigned-integer|pattern|complex)[ \t]++"
     rb"(?P<symmetry>general|symmetric|skew-symmetric|hermitian)[ \t]*+\n"
-    rb"(?:\s++|%[^\n]*+)*+(?P<sizes>\d{1,20}+(?:[ \t]++\d{1,20}+){1,2}+)[ \t]*+\n",
+    rb"(?:\s++|%[^\n]*+|)*+(?P<sizes>\d{1,20}+(?:[ \t]++\d{1,20}+){1,2})[ \t]*+\n",
     re.IGNORECASE,
 )
 _INTEGER = rb"[-+]?+\d++"
-_REAL = rb"[-+]?+(?:(?:\d++\.?+\d*+|\.\d++)(?:[eE][-+]?+\d++)?+|(?i:nan|inf(?:inity)?+))"
+_REAL = rb"[-+]?+(?:(?:\d++\.?+\d*+|\.\d++)(?:[eE][-+]?+\d++)?|(?i:nan|inf(?:inity)?))"
 
 
 def decode(body: Any, reading: Reading) -> Rows:
@@ -80,7 +80,7 @@ def _count_entries(text: bytes, start: int, layout: bytes, field: bytes) -> int:
     fields = [rb"\d++"] * 2 if layout == b"coordinate" else []
     if field != b"pattern":
         fields.append(_INTEGER if field.endswith(b"integer") else _REAL)
-    lines = re.compile(rb"\s*+(?:%s[ \t]*+\n\s*+)*+" % rb"[ \t]++".join(fields)).match(text, start)
+    lines = re.compile(rb"\s*+(?:%s[ \t]*+\n\s*+|)*+" % rb"[ \t]++".join(fields)).match(text, start)
     assert lines is not None, "the pattern matches empty text"
     if lines.end() < len(text):
         line = text.count(b"\n", 0, lines.end()) + 1

@@ -17,10 +17,10 @@ from sparsewire.formats.reading import Reading
 from sparsewire.formats.rows import Rows
 
 
-def first_names(body: Any) -> list[str]:
-    """The features of the first record; none if it is not a tf.Example."""
+def names_in(payload: bytes) -> list[str]:
+    """A record's features; none if it is not a tf.Example."""
     try:
-        return sorted(_features(framing.payloads(body, "TFRecord")[0]))
+        return list(_features(payload))
     except DataError:
         return []
 

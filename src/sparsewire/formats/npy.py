@@ -69,7 +69,7 @@ def array_from_bytes(data: Any, header: Header) -> NDArray[Any]:
     except (ValueError, OverflowError):
         raise DataError("an array is damaged: its shape does not fit its values.") from None
     if header.dtype.kind == "b":
-        return array.view(np.uint8) != 0  # any other byte than 0 or 1 would count as several
+        return array.view(np.uint8).astype(bool)  # a byte above 1 would count as several
     return array.astype(header.dtype.newbyteorder("="), copy=not array.flags.writeable)
 
 

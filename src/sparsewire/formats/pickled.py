@@ -13,7 +13,7 @@ from sparsewire.formats import inert_pickle
 from sparsewire.formats.inert_pickle import Call, as_array, as_dtype, as_number, as_shape
 from sparsewire.formats.npy import dense_rows
 from sparsewire.formats.rows import Rows
-from sparsewire.formats.sparse_parts import build_csr, file_allowance
+from sparsewire.formats.sparse_parts import ARRAYS, build_csr, file_allowance
 
 # What taking apart a structure of the wrong form raises. None of it runs the pickle's code.
 _MALFORMED = (
@@ -31,7 +31,10 @@ _MALFORMED = (
 
 def load(data: bytes) -> Rows:
     try:
-        return _rows(inert_pickle.load(data), len(data))
+        loaded, size = inert_pickle.load(data), len(data)
+        del data  # or it would be a third copy of the matrix
+        with np.errstate(over="raise"):
+            return _rows(loaded, size)
     except DataError:
         raise
     except _MALFORMED:
@@ -43,10 +46,7 @@ def _rows(loaded: Any, size: int) -> Rows:
     if name == "_reconstructor":  # protocols 0 and 1
         name = loaded.arguments[0].name
     if name in ("ndarray", "_reconstruct", "_frombuffer"):
-        array = as_array(loaded)
-        if isinstance(array, list):
-            raise DataError("the pickled array holds Python objects. Save it as numbers.")
-        return dense_rows(array)
+        return dense_rows(_numbers(loaded))
     if not name.endswith(("_matrix", "_array")):
         raise DataError(f"the pickle holds a {name}, not a matrix. Save the matrix alone.")
     layout, state = name[:3], loaded.state
@@ -55,12 +55,18 @@ def _rows(loaded: Any, size: int) -> Rows:
     elif layout == "dok":
         layout, parts = "coo", _dok_parts(loaded)
     else:
-        names = state.keys() & {"data", "indices", "indptr", "row", "col", "offsets"}
-        parts = {name: as_array(state[name]) for name in names}
+        parts = {name: _numbers(state[name]) for name in state.keys() & ARRAYS}
         if coords := state.get("coords"):
-            parts |= dict(zip(("row", "col"), map(as_array, coords), strict=False))
+            parts |= dict(zip(("row", "col"), map(_numbers, coords), strict=False))
     parts["shape"] = np.array(as_shape(state["_shape" if "_shape" in state else "shape"]))
     return Rows(build_csr(layout, parts, file_allowance(size)))
+
+
+def _numbers(value: Any) -> Any:
+    array = as_array(value)
+    if isinstance(array, list):
+        raise DataError("the pickled array holds Python objects. Save it as numbers.")
+    return array
 
 
 def _lil_parts(state: dict[str, Any], size: int) -> dict[str, Any]:

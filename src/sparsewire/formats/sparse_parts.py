@@ -15,6 +15,8 @@ from sparsewire.formats.limits import MAX_WIDTH
 
 Parts = Mapping[str, Any]
 
+ARRAYS = frozenset({"data", "indices", "indptr", "row", "col", "offsets"})
+
 # What a file may take in memory, however small it is. Beyond that it may grow FILE_GROWTH times.
 FILE_ALLOWANCE_BYTES = 256 << 20
 FILE_GROWTH = 200
@@ -44,6 +46,9 @@ def build_csr(layout: str, parts: Parts, allowance: int) -> Any:
     if len(shape) != 2:
         raise DataError("expected a 2-D matrix. For a single row, use X.reshape(1, -1).")
     check_shape(shape[0], shape[1], allowance)
+    # An entry of one byte takes eight once it has an index, or is one.
+    if any(8 * np.size(parts.get(name, ())) > allowance for name in (*ARRAYS, "coords")):
+        raise DataError("the matrix has too many entries for its size. Save it in smaller parts.")
     return canonical(as_csr(_BUILDERS[layout](parts, shape[0], shape[1])))
 
 
@@ -107,7 +112,7 @@ def _bsr(parts: Parts, rows: int, columns: int) -> Any:
 
 
 def _coo(parts: Parts, rows: int, columns: int) -> Any:
-    if np.ndim(parts.get("coords")) == 2:  # since SciPy 1.13
+    if np.ndim(parts.get("coords", ())) == 2:  # since SciPy 1.13
         parts = {**parts, **dict(zip(("row", "col"), parts["coords"], strict=False))}
     data = _values(parts)
     row, column = _within(_integers(parts, "row"), rows), _within(_integers(parts, "col"), columns)

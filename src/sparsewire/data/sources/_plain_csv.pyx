@@ -61,7 +61,9 @@ cdef int64_t take_rows(
     return row
 
 
-def parse(bytes text, uint8_t delimiter, int64_t columns, matrix_columns, text_columns, int64_t rows):
+def parse(
+    bytes text, uint8_t delimiter, int64_t columns, matrix_columns, text_columns, int64_t rows
+):
     """Returns (matrix, the cells of `text_columns` in file order, each ended by LF), or None.
 
     `rows` is an upper bound. No column may be named twice.

@@ -16,7 +16,8 @@ from sparsewire.errors import DataError
 MISSING = frozenset({"", "NA", "N/A", "n/a", "#N/A", "<NA>", "NULL", "null", "None", "?", r"\N"})
 BOOLEANS = {"true": 1.0, "false": 0.0}
 
-_QUOTED = rb'"(?:[^"]++|"")*+"'
+# Possessive groups end with an empty choice: before Python 3.11.5, one that fails loses its place.
+_QUOTED = rb'"(?:[^"]++|""|)*+"'
 _NUMBERS = {
     mark: re.compile(
         rf"[-+]?(?:(?:\d+[{mark}]?\d*|[{mark}]\d+)(?:e[-+]?\d+)?|nan|inf|infinity)",
@@ -51,11 +52,11 @@ class Syntax:
     @cached_property
     def _closed(self) -> re.Pattern[bytes]:
         # A quote opens a cell only at the cell's start. Elsewhere, as in 5", it is just text.
-        return self._compile(rb'(?:[^"]++|(?<![^D\r\n])Q|(?<=[^D\r\n])")*+')
+        return self._compile(rb'(?:[^"]++|(?<![^D\r\n])Q|(?<=[^D\r\n])"|)*+')
 
     @cached_property
     def _well_quoted(self) -> re.Pattern[bytes]:
-        return self._compile(rb'(?:[^"]++|(?<![^D\r\n])Q(?![^D\r\n])|(?<=[^D\r\n])")*+')
+        return self._compile(rb'(?:[^"]++|(?<![^D\r\n])Q(?![^D\r\n])|(?<=[^D\r\n])"|)*+')
 
     @cached_property
     def _cell(self) -> re.Pattern[bytes]:

@@ -15,7 +15,7 @@ HEAD_BYTES = 1 << 16
 
 # A label and index:value pairs, below any comments and rows that are only a label.
 _LIBSVM = re.compile(
-    r"(?:\s++|#[^\r\n]*+|[-+.\deE]++[ \t]*+(?=[#\r\n]))*+"
+    r"(?:\s++|#[^\r\n]*+|[-+.\deE]++[ \t]*+(?=[#\r\n])|)*+"
     r"(?:(?:[-+.:\w]++|[\d,]++)[ \t]++)?"
     r"(?:qid|\d++):[-+.\w]++(?:[ \t]++\d++:|[ \t]*+(?:[#\r\n]|\Z))"
 )

@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Generator, Iterator
+from collections.abc import Generator, Iterator, Sequence
 from contextlib import closing
 from dataclasses import replace
 from functools import partial
+from itertools import islice
 from typing import Any
 
 from sparsewire import storage
@@ -13,6 +14,7 @@ from sparsewire.data.sources.source import PIECE_BYTES, Records, Source
 from sparsewire.errors import DataError
 from sparsewire.formats import framing
 from sparsewire.formats.codec import decode_body
+from sparsewire.formats.names import folded, listed
 from sparsewire.formats.reading import check_width
 
 
@@ -20,14 +22,9 @@ def has_names(source: Source) -> bool:
     """Whether the first record is a tf.Example without the features of a sparse row."""
     if source.format.name != "tfrecord":
         return False
-    from sparsewire.formats import named_features
-
-    with closing(_iter_chunks(source.files[0].uri, "TFRecord", 1 << 12)) as chunks:
-        chunk = next(chunks, None)
-    if chunk is None:
-        return False
+    with closing(_iter_names(source)) as records:
+        names = next(records, [])
     reading = source.reading
-    names = named_features.first_names(chunk.data)
     sparse = {reading.indices_feature, reading.values_feature, reading.shape_feature}
     return bool(names) and sparse.isdisjoint(names)
 
@@ -36,8 +33,44 @@ def settle(source: Source) -> Source:
     columns = source.reading.columns
     if columns is None:
         return source
-    check_width(len(columns), source.reading.n_features)
+    _refuse_unknown(source, columns)
+    try:
+        check_width(len(columns), source.reading.n_features)
+    except DataError as error:
+        raise error.within(source.files[0].uri) from None
     return replace(source, feature_names=tuple(columns))
+
+
+def _refuse_unknown(source: Source, columns: Sequence[str]) -> None:
+    """A name that no record has is a mistake, which `missing` must not turn into a column."""
+    seen: set[str] = set()
+    absent = {folded(name): name for name in columns}
+    with closing(_iter_names(source)) as records:
+        # Without `missing`, every record needs every name, so a few records are proof enough.
+        for names in islice(records, 1000 if source.reading.missing is None else None):
+            for name in set(names) - seen:
+                absent.pop(folded(name), None)
+                seen.add(name)
+            if not absent:
+                return
+    if seen:
+        raise DataError(
+            f"there is no feature {listed(absent.values())}. The features are "
+            f"{listed(sorted(seen))}.",
+            source.files[0].uri,
+        )
+
+
+def _iter_names(source: Source) -> Generator[list[str], None, None]:
+    from sparsewire.formats.named_features import names_in
+
+    for file in source.files:
+        for chunk in _iter_chunks(file.uri, "TFRecord", 1 << 14):
+            try:
+                payloads = framing.payloads(chunk.data, "TFRecord")
+            except DataError as error:
+                raise error.within(file.uri, chunk.first_record, chunk.offset) from None
+            yield from map(names_in, payloads)
 
 
 def iter_pieces(source: Source, file: storage.FileInfo) -> Iterator[Records]:

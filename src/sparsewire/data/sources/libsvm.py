@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import logging
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 from functools import partial
 from itertools import accumulate
@@ -24,7 +24,7 @@ logger = logging.getLogger(__name__)
 # A scan steps over bad rows, which the caller may want marked, but not over a file of them.
 MOST_BAD_ROWS = 1000
 
-_STARTS_WITH_PAIR = re.compile(rb"(?:\s++|#[^\r\n]*+)*+[^\s:#]++:")
+_STARTS_WITH_PAIR = re.compile(rb"(?:\s++|#[^\r\n]*+|)*+[^\s:#]++:")
 
 
 def has_names(source: Source) -> bool:
@@ -83,8 +83,12 @@ def iter_pieces(source: Source, file: FileInfo) -> Iterator[Records]:
     return _noting_weights(source, _iter_pieces(source, file, base, width))
 
 
+def _decoder(source: Source, base: int, width: int) -> Callable[[bytes], Rows]:
+    return partial(libsvm.parse, base=base, width=width, labelled=source.reading.labelled)
+
+
 def _iter_pieces(source: Source, file: FileInfo, base: int, width: int) -> Iterator[Records]:
-    decode = partial(libsvm.parse, base=base, width=width, labelled=source.reading.labelled)
+    decode = _decoder(source, base, width)
     for text in iter_text(file.uri, source.reading.encoding):
         yield Records(text.data, decode, _line_ends, file.uri, text.offset, line=text.line)
 
@@ -115,7 +119,9 @@ def read_whole(source: Source) -> Rows:
         done = 0
         pieces = _iter_pieces(source, file, base or 0, INT32_MAX if width is None else width)
         for piece in _noting_weights(source, pieces):
-            parts.append(piece(done) if width is not None else _parse_any_width(piece, done))
+            parts.append(
+                piece(done) if width is not None else _parse_any_width(source, piece, done)
+            )
             done += len(parts[-1])
     if width is None:
         used = [part.X.indices for part in parts if part.X.nnz]
@@ -125,12 +131,13 @@ def read_whole(source: Source) -> Rows:
     return concat_rows([_with_width(part, width) for part in parts])
 
 
-def _parse_any_width(piece: Records, rows_before: int) -> Rows:
+def _parse_any_width(source: Source, piece: Records, rows_before: int) -> Rows:
     try:
         return piece(rows_before)
     except DataError:
         # 32-bit indices are tried first, as they are faster and nearly always enough.
-        return replace(piece, decode=partial(piece.decode, width=MAX_WIDTH))(rows_before)
+        decode = _decoder(source, source.reading.index_base or 0, MAX_WIDTH)
+        return replace(piece, decode=decode)(rows_before)
 
 
 def _with_width(rows: Rows, width: int) -> Rows:

@@ -1,0 +1,214 @@
+import io
+import random
+import struct
+from decimal import Decimal, localcontext
+
+import numpy as np
+import pytest
+import scipy.sparse as sp
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from sklearn.datasets import dump_svmlight_file, load_svmlight_file
+
+import sparsewire as sw
+from sparsewire.data.read import iter_rows, open_source
+from sparsewire.formats import libsvm
+from sparsewire.formats.reading import Reading
+from sparsewire.formats.rows import as_rows, concat_rows
+from support.common import assert_same_matrix, random_csr
+from support.reading import marked, refusal, saved
+
+
+def decode(text, base=0, width=10, **options):
+    body = text.encode() if isinstance(text, str) else text
+    return libsvm.decode(body, Reading(n_features=width, index_base=base, **options))
+
+
+def assert_parsed_as_python_does(numbers):
+    parsed = decode("".join(f"0 0:{number}\n" for number in numbers)).X.data
+    expected = np.array([float(number) for number in numbers])
+    wrong = np.flatnonzero(parsed.view(np.int64) != expected.view(np.int64))
+    assert [numbers[at] for at in wrong[:5]] == []
+
+
+def test_floats_are_exact_at_every_magnitude_and_length():
+    rng = np.random.default_rng(0)
+    doubles = rng.integers(0, 0x7FF0 << 48, 20_000).view(np.float64).tolist()
+    doubles += rng.normal(size=20_000).tolist()
+    forms = ["%r", "%.16g", "%.18e", "%.5f", "%.25e", "%.3E"]
+    assert_parsed_as_python_does([form % value for value in doubles for form in forms])
+
+
+def test_floats_on_and_beside_the_midpoint_of_two_doubles():
+    rng = random.Random(0)
+    numbers = [str(2**power + step) for power in range(53, 64) for step in range(0, 4100, 64)]
+    numbers += [str(2**53 + step) for step in range(20)]
+    for _ in range(3000):
+        bits = rng.randrange(0x7FE0 << 48)
+        low, high = (Decimal(x) for x in struct.unpack("2d", struct.pack("2q", bits, bits + 1)))
+        with localcontext(prec=1200):
+            middle = (low + high) / 2
+        digits, exponent = f"{middle:e}".split("e")
+        numbers += [f"{digits[:20]}e{exponent}", f"{digits}e{exponent}"]
+        numbers.append(f"{digits}{'0' * 800}1e{exponent}")
+    assert_parsed_as_python_does(numbers)
+
+
+def test_floats_at_the_edges():
+    edges = """
+        0 -0 -0.0 0e999 .5 5. +1 1e400 -1e400 1e-400 4.9e-324 2.4e-324 2.2250738585072011e-308
+        1.7976931348623157e308 1.7976931348623159e308 9999999999999999999e280 1e-300 inf -Infinity
+        1e99999999999999999999 0.000000000000000000000000000001 00000000000000000000000.5
+        18446744073709551616 0.00000000000000000000000 1e23 9007199254740993
+    """
+    assert_parsed_as_python_does(edges.split())
+
+
+@pytest.mark.parametrize("zero_based", [True, False])
+def test_reads_what_scikit_learn_writes(tmp_path, zero_based):
+    X, y = random_csr(dtype=np.float64), np.arange(50) / 4 - 3
+    path = str(tmp_path / "rows.txt")
+    dump_svmlight_file(X, y, path, zero_based=zero_based, comment="x", query_id=np.arange(50))
+    expected, labels = load_svmlight_file(path, zero_based=zero_based)
+    rows = sw.read(path, index_base=int(not zero_based))
+    assert_same_matrix(rows.X, expected)
+    assert rows.X.indices.dtype == np.int32
+    np.testing.assert_array_equal(rows.labels, labels)
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64, np.int64, bool])
+def test_scikit_learn_reads_what_we_write(dtype):
+    X, y = random_csr(dtype=dtype), np.arange(50) - 7
+    text = libsvm.encode(as_rows(X, ids=np.arange(50), labels=y))
+    read, labels = load_svmlight_file(io.BytesIO(text), n_features=40, zero_based=True)
+    assert_same_matrix(read, X.astype(np.float64))
+    np.testing.assert_array_equal(labels, y)
+
+
+def test_special_values_and_ids_survive():
+    X = sp.csr_matrix(([np.nan, np.inf, -np.inf, 0.0, 1e300, 5e-324], range(6), [0, 6, 6, 6]))
+    ids = ["007", 'a,"b"\n#\r', "\u2028é\0"]
+    rows = decode(libsvm.encode(as_rows(X, ids=ids, labels=[np.nan, -np.inf, 2])), width=6)
+    assert_same_matrix(rows.X, X)
+    assert rows.ids.tolist() == ids
+    np.testing.assert_array_equal(rows.labels, [np.nan, -np.inf, 2])
+    assert libsvm.encode(as_rows(X[:0])) == b""
+
+
+def test_what_cannot_be_written_exactly_is_refused():
+    with pytest.raises(sw.DataError, match="cannot hold these int64 values"):
+        libsvm.encode(as_rows(np.array([[2**53 + 1]])))
+    with pytest.raises(sw.DataError, match="one number a row"):
+        libsvm.encode(as_rows(np.ones((1, 1)), labels=["cat"]))
+
+
+def test_comments_qid_weights_and_repeats():
+    rows = decode("\ufeff# a: b\n\n+1:0.5 qid:7\t3:1 0:2 3:4 # 9:9\r\n-1\r  \n2 1:0#x")
+    assert rows.X.toarray()[:, :4].tolist() == [[2, 0, 0, 5], [0] * 4, [0] * 4]
+    assert (rows.labels.tolist(), rows.X.indices.tolist()) == ([1, -1, 2], [0, 3, 1])
+
+
+@pytest.mark.parametrize(
+    ("line", "cause"),
+    [
+        ("cat 1:1", "numeric label"),
+        ("1,2 1:1", "several labels"),
+        ("1 1:", "index 1 is not a number"),
+        ("1 1:2,5", "index 1 is not a number"),
+        ("1 1:1e", "index 1 is not a number"),
+        ("1 1:2:3", "index 1 is not a number"),
+        ("1 1:0x10", "index 1 is not a number"),
+        ("1 -1:2", "not index:value"),
+        ("1 1.5:2", "not index:value"),
+        ("1 7", "not index:value"),
+        ("1 0:1", "cannot count from 1"),
+        ("1 11:1", "index 11 is outside the 10 features"),
+        ("1 18446744073709551617:1", "outside the 10 features"),
+    ],
+)
+def test_a_bad_line_is_placed(tmp_path, line, cause):
+    path = saved(tmp_path, f"# top\n1 1:1\n\n{line}\n1 2:1\n")
+    error = refusal(path, index_base=1, n_features=10)
+    assert (error.source, error.record, error.offset) == (str(path), 1, 13)
+    assert error.cause.startswith("line 4: ") and cause in error.cause
+
+
+def test_a_request_never_has_its_base_or_width_guessed():
+    with pytest.raises(sw.DataError, match="SPARSEWIRE_INDEX_BASE"):
+        decode("1 0:1", base=None)
+    with pytest.raises(sw.DataError, match="n_features"):
+        decode("1 0:1", width=None)
+
+
+def test_rows_without_labels_do_not_lose_their_first_entry(tmp_path):
+    path = saved(tmp_path, "3:0.5 4:1\n0:2 2:1\n")
+    assert "label:weight or index:value" in refusal(path, index_base=0).cause
+    rows = sw.read(path, labelled=False)
+    assert (rows.X.toarray().tolist(), rows.labels) == ([[0, 0, 0, 0.5, 1], [2, 0, 1, 0, 0]], None)
+    assert sw.read(path, labelled=True, index_base=0).labels.tolist() == [3, 0]
+
+
+def streamed(uri, **options):
+    return concat_rows(list(iter_rows(open_source(uri, **options))))
+
+
+@pytest.mark.parametrize("read", [sw.read, streamed])
+@pytest.mark.parametrize(
+    ("last", "options", "expected"),
+    [
+        ("1 0:7", {}, [[0, 5, 6], [7, 0, 0]]),
+        ("1 0:7", {"n_features": 4}, [[0, 5, 6, 0], [7, 0, 0, 0]]),
+        ("1 3:7", {"n_features": 3}, [[5, 6, 0], [0, 0, 7]]),
+        ("1 3:7", {"index_base": 1}, [[5, 6, 0], [0, 0, 7]]),
+        ("1 3:7", {}, "run from 1 to 3.*index_base"),
+        ("1 3:7", {"n_features": 4}, "run from 1 to 3.*index_base"),
+        ("1 0:1 3:7", {"n_features": 3}, "index 3 is outside"),
+    ],
+)
+def test_the_base_is_proven_once_for_all_files(tmp_path, read, last, options, expected):
+    saved(tmp_path, "1 1:5 2:6\n", "part-2")
+    saved(tmp_path, last, "part-10")
+    if isinstance(expected, str):
+        with pytest.raises(sw.DataError, match=expected):
+            read(tmp_path, **options)
+    else:
+        assert read(tmp_path, **options).X.toarray().tolist() == expected
+
+
+@pytest.mark.parametrize("read", [sw.read, streamed])
+def test_indices_beyond_32_bits(tmp_path, read):
+    X = read(saved(tmp_path, "1 0:1 5000000000:2\n")).X
+    assert (X.shape, X.indices.tolist()) == ((1, 5_000_000_001), [0, 5_000_000_000])
+
+
+def test_an_error_deep_in_a_large_file_is_placed(tmp_path):
+    good = "1 0:0.123456789 5:1\n\n" * 300_000
+    error = refusal(saved(tmp_path, good + "1 2:x\n"), index_base=0)
+    assert (error.record, error.offset) == (300_000, len(good))
+    assert "line 600,001" in error.cause
+
+
+def test_bad_rows_are_marked_in_place(tmp_path):
+    rows = marked(saved(tmp_path, "1 1:1\n# c\n1 1:x\n\n1 9:1\n1 0:4"), n_features=2)
+    assert (rows[0], rows[3], len(rows)) == ([0, 1], [4, 0], 4)
+    assert [(error.record, error.cause[:6]) for error in rows[1:3]] == [
+        (1, "line 3"),
+        (2, "line 5"),
+    ]
+
+
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16", "utf-32"])
+def test_text_with_a_byte_order_mark(tmp_path, encoding):
+    rows = sw.read(saved(tmp_path, "1 0:2\r\n0 1:3\r\n".encode(encoding)))
+    assert rows.X.toarray().tolist() == [[2, 0], [0, 3]]
+
+
+@settings(max_examples=500, deadline=None)
+@given(st.lists(st.sampled_from([*"0123456789 :::..e-+#\n\n\r\t", "qid:", "nan", "12345678"])))
+def test_any_text_parses_to_a_valid_matrix_or_is_refused(parts):
+    try:
+        rows = decode("".join(parts), width=100)
+    except sw.DataError:
+        return
+    rows.X.check_format(full_check=True)
+    assert len(rows.labels) == len(rows)
