@@ -14,6 +14,7 @@ import numpy as np
 from sparsewire.errors import DataError
 from sparsewire.formats.rows import Rows
 from sparsewire.storage.local import explained
+from sparsewire.storage.shards import even_sizes
 
 PIECE_BYTES = 4 * 2**20
 ROW_BYTES = 32  # roughly what a record costs beyond its entries
@@ -46,7 +47,7 @@ def pieces(batches: Iterable[Rows], max_bytes: int = PIECE_BYTES) -> Iterator[Ro
 
 
 def by_count(
-    batches: Iterable[Rows], shards: int, *, allow_empty: bool
+    batches: Iterable[Rows], shards: int, *, allow_empty: bool = False
 ) -> Generator[Group, None, None]:
     """Shards that differ by at most a row. A stream waits on disk until it has been counted."""
     with _Spool() as spool:
@@ -57,8 +58,7 @@ def by_count(
             batches = spool.drain()
         if not total:
             raise DataError(NO_ROWS)
-        shards = shards if allow_empty else min(shards, total)
-        sizes = [total // shards + (number < total % shards) for number in range(shards)]
+        sizes = even_sizes(total, shards if allow_empty else min(shards, total))
         yield from _dealt(iter(batches), sizes)
 
 
@@ -82,7 +82,7 @@ def by_size(batches: Iterable[Rows], shard_bytes: int) -> Generator[Group, None,
     """Shards of about this size. Each waits on disk until it is known whether it is the last."""
     if isinstance(batches, Sequence):
         shards = math.ceil(sum(map(size_of, batches)) / shard_bytes)
-        yield from by_count(batches, shards, allow_empty=False)
+        yield from by_count(batches, shards)
         return
     with _Spool() as spool:
         size = 0

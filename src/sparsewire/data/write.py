@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sized
 from contextlib import closing
 from copy import deepcopy
+from dataclasses import replace
 from typing import Any, NamedTuple
 
-import numpy as np
 from numpy.typing import DTypeLike
 
 from sparsewire import storage
@@ -19,8 +19,7 @@ from sparsewire.formats.columns import as_ids, as_labels
 from sparsewire.formats.rows import Rows, as_rows, concat_rows, is_matrix
 from sparsewire.storage import sets
 from sparsewire.storage.files import Draft, refuse_existing
-from sparsewire.storage.paths import FileInfo, taken
-from sparsewire.storage.shards import part_name
+from sparsewire.storage.shards import Spec, part_name
 
 SHARD_BYTES = 64 * 2**20
 
@@ -91,12 +90,10 @@ def write(
         return [target.uri]
     writer = _Writer(target, dtype, kms_key)
     if target.spec:
-        writer.spec(batches, overwrite)
-    elif target.is_folder:
-        writer.folder(batches, shards, SHARD_BYTES, overwrite)
-    else:
-        writer.file(batches, overwrite)
-    return [shard.uri for shard in writer.written]
+        return writer.spec(batches, target.spec, overwrite)
+    if target.is_folder:
+        return [shard.uri for shard in writer.folder(batches, shards, SHARD_BYTES, overwrite)]
+    return [writer.file(batches, target.uri, overwrite).uri]
 
 
 def write_shards(
@@ -112,22 +109,27 @@ def write_shards(
 ) -> list[Shard]:
     """Write rows that `as_rows` or a reader has checked as a folder of non-empty shards."""
     writer = _Writer(destination(storage.join(folder, ""), format, compression), None, kms_key)
-    writer.folder(batches, shards, shard_bytes, overwrite)
-    return writer.written
+    return writer.folder(batches, shards, shard_bytes, overwrite)
 
 
 def _checked(items: Iterable[Any], ids: Any, labels: Any, same_dtype: bool) -> Iterator[Rows]:
     """A caller's batches, each like the first, with their share of the ids and labels."""
-    columns = {"ids": _whole_column(as_ids, ids), "labels": _whole_column(as_labels, labels)}
+    columns: dict[str, Any] = {
+        name: check(values, len(values) if isinstance(values, Sized) else 0)
+        for name, check, values in (("ids", as_ids, ids), ("labels", as_labels, labels))
+        if values is not None
+    }
     first, start = None, 0
     for number, item in enumerate(items):
         try:
             rows = as_rows(item)
-            stop = start + len(rows)
-            if shares := {k: v[start:stop] for k, v in columns.items() if v is not None}:
-                rows = as_rows(rows, **shares)
         except DataError as error:
             raise error.within(f"batch {number:,}") from None
+        stop = start + len(rows)
+        for name, column in columns.items():
+            if len(column) < stop:
+                raise _miscounted(f"at least {stop:,}", column, name)
+            rows = replace(rows, **{name: column[start:stop]})
         if len(rows):  # an empty batch may not know its types
             first = first or _traits(rows)
             for trait, value in _traits(rows).items():
@@ -140,14 +142,12 @@ def _checked(items: Iterable[Any], ids: Any, labels: Any, same_dtype: bool) -> I
         yield rows
         start = stop
     for name, column in columns.items():
-        if column is not None and len(column) != start:
-            raise DataError(
-                f"there are {start:,} rows but {len(column):,} {name}. Give one per row."
-            )
+        if len(column) > start:
+            raise _miscounted(f"{start:,}", column, name)
 
 
-def _whole_column(check: Callable[[Any, int], Any], values: Any) -> Any:
-    return None if values is None else check(values, len(values) if np.ndim(values) else 0)
+def _miscounted(rows: str, column: Sized, name: str) -> DataError:
+    return DataError(f"there are {rows} rows but {len(column):,} {name}. Give one per row.")
 
 
 def _traits(rows: Rows) -> dict[str, object]:
@@ -168,70 +168,56 @@ def _traits(rows: Rows) -> dict[str, object]:
 
 
 class _Writer:
-    """One method for each kind of destination. `written` grows as files are committed."""
+    """One method for each kind of destination."""
 
     def __init__(self, target: Destination, dtype: DTypeLike | None, kms_key: str | None) -> None:
-        self.written: list[Shard] = []
         self._target = target
         self._dtype = dtype
         self._kms_key = kms_key
         self._rows = 0
 
-    def file(self, batches: Iterable[Rows], overwrite: bool) -> None:
+    def file(self, batches: Iterable[Rows], uri: str, overwrite: bool) -> Shard:
         if not overwrite:
-            refuse_existing(self._target.uri)
-        self._write(batches, self._target.uri, Draft.commit, overwrite)
+            refuse_existing(uri)
+        compression, before = self._target.compression, self._rows
+        draft = Draft(uri, overwrite=overwrite, compression=compression, kms_key=self._kms_key)
+        with draft.or_nothing():
+            self._fill(draft, batches)
+            info = draft.commit()
+        return Shard(uri, self._rows - before, info.size, info.etag)
 
     def folder(
         self, batches: Iterable[Rows], shards: int | None, shard_bytes: int, overwrite: bool
-    ) -> None:
-        folder, suffix = self._target.uri, self._target.suffix
-        groups = (
-            by_count(batches, shards, allow_empty=False)
-            if shards
-            else by_size(batches, shard_bytes)
-        )
+    ) -> list[Shard]:
+        folder, suffix, written = self._target.uri, self._target.suffix, []
+        groups = by_count(batches, shards) if shards else by_size(batches, shard_bytes)
         with sets.writing_run(folder, suffix, overwrite=overwrite) as run, closing(groups):
             for number, group in enumerate(groups):
                 uri = storage.join(folder, part_name(run, number, group.last, suffix))
-                self._write(group.batches, uri, Draft.commit, overwrite=True)  # the name is new
+                written.append(self.file(group.batches, uri, overwrite=True))  # the name is new
+        return written
 
-    def spec(self, batches: Iterable[Rows], overwrite: bool) -> None:
-        spec = self._target.spec
-        assert spec is not None
-        earlier = sets.spec_files(spec, any_count=True)
-        if earlier and not overwrite:
-            raise taken(earlier[0].uri)
+    def spec(self, batches: Iterable[Rows], spec: Spec, overwrite: bool) -> list[str]:
+        earlier = sets.check_spec(spec, overwrite=overwrite)
         groups = by_count(batches, spec.shards, allow_empty=True)
-        with sets.writing_spec(spec, earlier) as commit, closing(groups):
+        with sets.SpecWriter(spec, earlier) as files, closing(groups):
             for group, uri in zip(groups, spec.uris(), strict=True):
-                self._write(group.batches, uri, commit, overwrite=False)
+                draft = files.open(uri, self._target.compression, self._kms_key)
+                self._fill(draft, group.batches)
+                files.done(draft)
+        return spec.uris()
 
-    def _write(
-        self,
-        batches: Iterable[Rows],
-        uri: str,
-        commit: Callable[[Draft], FileInfo],
-        overwrite: bool,
-    ) -> None:
-        target, start = self._target, self._rows
-        draft = Draft(
-            uri, overwrite=overwrite, compression=target.compression, kms_key=self._kms_key
-        )
-        try:
-            for rows in pieces(batches) if target.format.split_type != "None" else _joined(batches):
-                try:
-                    body = encode_rows(rows, target.format, self._dtype)
-                except DataError as error:
-                    raise error.within(records=self._rows) from None
-                draft.write(body)
-                self._rows += len(rows)
-            if not self._rows:
-                raise DataError(NO_ROWS)
-            info = commit(draft)
-        finally:
-            draft.abort()
-        self.written.append(Shard(uri, self._rows - start, info.size, info.etag))
+    def _fill(self, draft: Draft, batches: Iterable[Rows]) -> None:
+        format = self._target.format
+        for rows in _joined(batches) if format.split_type == "None" else pieces(batches):
+            try:
+                body = encode_rows(rows, format, self._dtype)
+            except DataError as error:
+                raise error.within(records=self._rows) from None
+            draft.write(body)
+            self._rows += len(rows)
+        if not self._rows:
+            raise DataError(NO_ROWS)
 
 
 def _joined(batches: Iterable[Rows]) -> list[Rows]:

@@ -50,13 +50,15 @@ def sniff(head: bytes) -> Compression | None:
 def _starts_zlib_stream(head: bytes) -> bool:
     if len(head) < 2 or head[0] & 0x8F != 8 or int.from_bytes(head[:2]) % 31:
         return False
-    # The header is only two bytes, and text such as "x^2" or "HK," has a valid one.
+    if head[:2] in (b"\x78\x01", b"\x78\x9c", b"\x78\xda"):
+        return True
+    # The rarer headers are also the start of text such as "x^2" or "HK,US".
     trial = zlib.decompressobj()
     try:
         trial.decompress(head)
     except zlib.error:
         return False
-    return trial.eof or head[:2] in (b"\x78\x9c", b"\x78\xda") or min(head) < ord("\t")
+    return trial.eof or min(head) < ord("\t")
 
 
 def compressor(kind: Compression) -> isal_zlib.Compress:
@@ -100,7 +102,7 @@ class Decompressor(io.RawIOBase):
                 raise self._damaged("is cut short")
             try:
                 data = self._inflater.decompress(packed, size)
-            except igzip_lib.IsalError as error:
+            except igzip_lib.IsalError as error:  # type: ignore[misc]  # a slip in its stub
                 raise self._damaged(f"is damaged ({error})") from None
             if data:
                 self._position += len(data)

@@ -39,6 +39,7 @@ class Upload(Protocol):
     """A file in the making. Nothing shows under its name before `commit`."""
 
     def write(self, data: memoryview) -> None: ...
+    def seal(self) -> None: ...
     def commit(self) -> FileInfo: ...
     def abort(self) -> None: ...
 
@@ -163,19 +164,37 @@ class Draft(io.BufferedIOBase):
         self._position += len(view)
         return len(view)
 
+    def seal(self) -> None:
+        """Store all that was written, for a commit much later. Nothing more may be written."""
+        with self._aborting() as upload:
+            self._end_compression(upload)
+            upload.seal()
+
     def commit(self) -> FileInfo:
         with self._aborting() as upload:
-            if self._compressor:
-                upload.write(memoryview(self._compressor.flush()))
+            self._end_compression(upload)
             info = upload.commit()
         self._upload = None
         return info
+
+    def _end_compression(self, upload: Upload) -> None:
+        if self._compressor:
+            upload.write(memoryview(self._compressor.flush()))
+            self._compressor = None
 
     def abort(self) -> None:
         """Drop what was written. After a commit, this does nothing."""
         upload, self._upload = self._upload, None
         if upload is not None:
             upload.abort()
+
+    @contextmanager
+    def or_nothing(self) -> Iterator[Draft]:
+        """Abort at the end of the block, unless it has committed."""
+        try:
+            yield self
+        finally:
+            self.abort()
 
     @contextmanager
     def _aborting(self) -> Iterator[Upload]:
@@ -201,11 +220,9 @@ def atomic_write(
     if not overwrite:
         refuse_existing(uri)
     draft = Draft(uri, overwrite=overwrite, compression=compression, kms_key=kms_key)
-    try:
+    with draft.or_nothing():
         yield cast(BinaryIO, draft)
         draft.commit()
-    finally:
-        draft.abort()
 
 
 def read_bytes(uri: Uri) -> bytes:

@@ -129,6 +129,9 @@ class Upload:
             for start in range(0, len(data), BLOCK_BYTES):
                 self._writer.write(data[start : start + BLOCK_BYTES])
 
+    def seal(self) -> None:
+        """The last block has to wait, as sending it is the commit."""
+
     def commit(self) -> FileInfo:
         with _explained("write", self._uri):
             self._writer.close()

@@ -30,6 +30,10 @@ logger = logging.getLogger(__name__)
 _WILDCARD = re.compile(r"[*?\[]")
 
 
+class MissingShard(DataError, NotFound):
+    """Damage to a set of shards, and also a file that is not there: callers may catch either."""
+
+
 def list_inputs(uris: Uri | Iterable[Uri], *, keep_empty: bool = False) -> list[FileInfo]:
     """The data files that one or more paths name, in row order. Partial shard sets are refused."""
     single = isinstance(uris, str | bytes | os.PathLike) or not isinstance(uris, Iterable)
@@ -115,7 +119,7 @@ def _spec_files(spec: shards.Spec) -> list[FileInfo]:
     if missing == uris:
         raise NotFound(f"{spec} does not exist: there is no {uris[0]}. Check the name and count.")
     if missing:
-        raise DataError(
+        raise MissingShard(
             f"{missing[0]} is missing ({len(missing):,} of {spec.shards:,} shards in all). "
             "Copy or write the set again.",
             str(spec),

@@ -100,8 +100,10 @@ class Upload:
         self._overwrite = overwrite
         self._target = os.path.realpath(path)
         folder = os.path.dirname(self._target)
-        if os.path.isdir(self._target):
+        if stat(path) is None and os.path.isdir(self._target):  # stat refuses a pipe or a device
             raise AlreadyExists(f"{path} is a folder. Give the name of a file.")
+        if os.path.isfile(folder):
+            raise AlreadyExists(f"cannot write {path}: {folder} is a file, not a folder.")
         with explained("write", path):
             os.makedirs(folder, exist_ok=True)
             _remove_abandoned_drafts(folder)
@@ -111,10 +113,14 @@ class Upload:
         with explained("write", self._path):
             self._file.write(data)
 
-    def commit(self) -> FileInfo:
+    def seal(self) -> None:
         with explained("write", self._path):
             self._file.flush()
             os.fsync(self._file.fileno())
+
+    def commit(self) -> FileInfo:
+        self.seal()
+        with explained("write", self._path):
             if self._overwrite:
                 with suppress(OSError):  # a private file stays private
                     os.chmod(self._draft, os.stat(self._target).st_mode & 0o777)

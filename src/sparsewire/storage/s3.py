@@ -161,6 +161,14 @@ class Upload:
         proofs = {name: reply[name] for name in ("ETag", "ChecksumCRC32") if name in reply}
         return {"PartNumber": number, **proofs}
 
+    def seal(self) -> None:
+        with _explained("write", self._uri):
+            if self._buffer:
+                self._send_buffer()
+            for part in self._parts:
+                part.result()
+        self._pool.shutdown()
+
     def commit(self) -> FileInfo:
         with _explained("write", self._uri):
             try:

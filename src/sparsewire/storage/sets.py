@@ -6,7 +6,7 @@ folder after its last commit. Of two runs, at least one then sees the other, and
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Collection, Iterator
 from contextlib import contextmanager, suppress
 
 from sparsewire.errors import DataError
@@ -22,6 +22,8 @@ from sparsewire.storage.paths import (
     parent,
     taken,
 )
+
+MAX_WAITING_DRAFTS = 128  # each keeps a file open, and macOS allows a process 256
 
 
 def _rival(uri: str) -> AlreadyExists:
@@ -110,36 +112,70 @@ def spec_files(spec: shards.Spec, *, any_count: bool = False) -> list[FileInfo]:
     ]
 
 
-@contextmanager
-def writing_spec(
-    spec: shards.Spec, earlier: list[FileInfo]
-) -> Iterator[Callable[[Draft], FileInfo]]:
-    """Yield a function that commits the spec's drafts, in order. They must not overwrite.
+def check_spec(spec: shards.Spec, *, overwrite: bool) -> list[FileInfo]:
+    """Refuse a spec that is taken. Returns the earlier files, which the new ones will replace."""
+    earlier = spec_files(spec, any_count=True)
+    if earlier and not overwrite:
+        raise taken(earlier[0].uri)
+    return earlier
 
-    These names do not tell one run from another, so the earlier files go before the first commit.
+
+class SpecWriter:
+    """Commits the drafts of a spec in order, and withdraws them if the `with` block fails.
+
+    These names do not tell one run from another, so the earlier files must go before the first
+    commit. To keep them through a failure, finished drafts wait until the block ends.
     """
-    own: list[FileInfo] = []
 
-    def surviving() -> list[FileInfo]:
-        present = set(spec_files(spec))
-        return [file for file in own if file in present]
+    def __init__(self, spec: shards.Spec, earlier: list[FileInfo]) -> None:
+        self._spec = spec
+        self._earlier = earlier
+        self._opened: list[Draft] = []
+        self._waiting: list[Draft] = []
+        self._own: list[FileInfo] = []
 
-    def commit(draft: Draft) -> FileInfo:
-        if not own:
-            _remove_all(earlier)
-        if len(own) == spec.shards - 1 and surviving() != own:
-            raise _rival(str(spec))
+    def open(self, uri: str, compression: str | None, kms_key: str | None = None) -> Draft:
+        self._opened.append(Draft(uri, compression=compression, kms_key=kms_key))
+        return self._opened[-1]
+
+    def done(self, draft: Draft) -> None:
+        self._waiting.append(draft)
+        if self._earlier and len(self._waiting) <= MAX_WAITING_DRAFTS:
+            draft.seal()
+        else:
+            self._commit_waiting()
+
+    def _commit_waiting(self) -> None:
+        _remove_all(self._earlier)
+        waiting, self._waiting, self._earlier = self._waiting, [], []
+        for draft in waiting:
+            if len(self._own) == self._spec.shards - 1:
+                self._check_own()
+            try:
+                self._own.append(draft.commit())
+            except AlreadyExists:
+                raise _rival(str(self._spec)) from None
+
+    def _surviving(self) -> list[FileInfo]:
+        present = set(spec_files(self._spec)) if self._own else set()
+        return [file for file in self._own if file in present]
+
+    def _check_own(self) -> None:
+        if self._surviving() != self._own:
+            raise _rival(str(self._spec))
+
+    def __enter__(self) -> SpecWriter:
+        return self
+
+    def __exit__(self, kind: object, *error: object) -> None:
+        whole = False
         try:
-            own.append(draft.commit())
-        except AlreadyExists:
-            raise _rival(str(spec)) from None
-        return own[-1]
-
-    try:
-        yield commit
-        if surviving() != own:
-            raise _rival(str(spec))
-    except BaseException:
-        with suppress(StorageError):
-            _remove_all(surviving() if own else [])
-        raise
+            if kind is None:
+                self._commit_waiting()
+                self._check_own()
+                whole = True
+        finally:
+            for draft in self._opened:
+                draft.abort()
+            with suppress(StorageError):
+                _remove_all([] if whole else self._surviving())

@@ -49,6 +49,10 @@ class Spec(NamedTuple):
         ]
 
 
+def even_sizes(rows: int, shards: int) -> list[int]:
+    return [rows // shards + (number < rows % shards) for number in range(shards)]
+
+
 def new_run(seed: str | None = None) -> str:
     """A name for one set of shards: random, or the same for the same seed."""
     digest = secrets.token_bytes(5) if seed is None else hashlib.sha256(seed.encode()).digest()

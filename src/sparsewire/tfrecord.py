@@ -1,0 +1,275 @@
+"""TFRecord files of any protobuf message, with the interface of `nucleus.io.tfrecord`.
+
+Paths are local, `s3://` or `gs://`, and `base@N.suffix` means the N files
+`base-00000-of-0000N.suffix` and so on. TensorFlow is not needed.
+"""
+
+from __future__ import annotations
+
+import heapq
+import logging
+import weakref
+from collections.abc import Callable, Generator, Iterable, Iterator
+from contextlib import ExitStack, closing
+from itertools import cycle, islice
+from operator import itemgetter
+from typing import Any, BinaryIO
+
+from google.protobuf.message import DecodeError
+
+from sparsewire import storage
+from sparsewire.errors import DataError, UsageError
+from sparsewire.formats import framing
+from sparsewire.formats.messages import Example, SequenceExample
+from sparsewire.storage import sets
+from sparsewire.storage.compression import compression_by_suffix
+from sparsewire.storage.files import Draft
+
+__all__ = [
+    "Example",
+    "Reader",
+    "SequenceExample",
+    "Writer",
+    "read_shard_sorted_tfrecords",
+    "read_tfrecords",
+    "write_tfrecords",
+]
+
+logger = logging.getLogger(__name__)
+
+_BLOCK_BYTES = 2**18  # small, as a merge or a sharded write holds one for every shard
+
+
+class Reader:
+    """The messages of one file, which is opened at once. Iterate over it, best inside `with`.
+
+    Parameters
+    ----------
+    path : the file.
+    proto : anything with a `FromString` method; by default `Example`.
+    compression_type : "GZIP", "ZLIB", "" for none, or None to tell it by the content.
+    """
+
+    def __init__(
+        self, path: storage.Uri, proto: Any = None, compression_type: str | None = None
+    ) -> None:
+        self.path = storage.as_uri(path)
+        self.proto = Example if proto is None else proto
+        self._stream = storage.open_read(self.path, compression_type)
+        self._messages = _messages(self._stream, self.path, self.proto.FromString)
+        self._closed = False
+
+    def iterate(self) -> Reader:
+        """The messages that have not been read yet. Damage raises a `DataError`."""
+        return self
+
+    def __iter__(self) -> Reader:
+        return self
+
+    def __next__(self) -> Any:
+        if self._closed:
+            raise UsageError(f"the reader of {self.path} is closed. Read inside the `with` block.")
+        return next(self._messages)
+
+    def close(self) -> None:
+        self._closed = True
+        self._stream.close()
+
+    def __enter__(self) -> Reader:
+        return self
+
+    def __exit__(self, *error: object) -> None:
+        self.close()
+
+
+def _messages(stream: BinaryIO, path: str, parse: Callable[[bytes], Any]) -> Iterator[Any]:
+    with stream:
+        try:
+            for chunk in framing.iter_chunks(stream, "TFRecord", _BLOCK_BYTES):
+                try:
+                    yield from _parsed(chunk, parse)
+                except DataError as error:
+                    raise error.within(None, chunk.first_record, chunk.offset) from None
+        except DataError as error:
+            raise error.within(path) from None
+
+
+def _parsed(chunk: framing.Chunk, parse: Callable[[bytes], Any]) -> Iterator[Any]:
+    fault = None
+    try:
+        payloads = framing.payloads(chunk.data, "TFRecord")
+    except DataError as error:  # the records before the damage are sound
+        payloads, fault = framing.payloads(chunk.data[: error.offset], "TFRecord"), error
+    for record, payload in enumerate(payloads):
+        try:
+            message = parse(payload)
+        except DecodeError as error:
+            cause = f"the record is not the expected message ({error}). Is it of another type?"
+            raise DataError(
+                cause, None, record, int(chunk.ends[record - 1]) if record else 0
+            ) from None
+        yield message
+    if fault:
+        raise fault
+
+
+def _compression(path: str, compression_type: str | None) -> str | None:
+    return compression_by_suffix(path) if compression_type is None else compression_type
+
+
+class _Records:
+    """Messages on their way into a draft, framed a block at a time."""
+
+    def __init__(self, draft: Draft) -> None:
+        self.draft = draft
+        self._payloads: list[bytes] = []
+        self._size = 0
+
+    def write(self, proto: Any) -> None:
+        if not hasattr(proto, "SerializeToString"):
+            raise UsageError(f"expected a protobuf message, but got a {type(proto).__name__}.")
+        payload = proto.SerializeToString()
+        self._payloads.append(payload)
+        self._size += len(payload) + framing.TFRECORD_HEADER_BYTES
+        if self._size >= _BLOCK_BYTES:
+            self.flushed()
+
+    def flushed(self) -> Draft:
+        self.draft.write(framing.frame(self._payloads, "TFRecord"))
+        self._payloads, self._size = [], 0
+        return self.draft
+
+
+class Writer:
+    """Writes messages to one file, which appears, or replaces an older one, at `close`.
+
+    If a `with` block ends in an exception, nothing is written.
+
+    Parameters
+    ----------
+    path : the file.
+    compression_type : "GZIP", "ZLIB", "" for none, or None for gzip if the name ends in ".gz".
+    """
+
+    def __init__(self, path: storage.Uri, compression_type: str | None = None) -> None:
+        self.path = storage.as_uri(path)
+        compression = _compression(self.path, compression_type)
+        self._records = _Records(Draft(self.path, overwrite=True, compression=compression))
+        self._unclosed = weakref.finalize(self, _abandon, self._records.draft)
+
+    def write(self, proto: Any) -> None:
+        """Add anything that has a `SerializeToString` method."""
+        if not self._unclosed.alive:
+            raise UsageError(f"the writer of {self.path} is closed. Write inside the `with` block.")
+        self._records.write(proto)
+
+    def close(self) -> None:
+        """Finish the file. A second call does nothing."""
+        if self._unclosed.detach():
+            with self._records.draft.or_nothing():
+                self._records.flushed().commit()
+
+    def __enter__(self) -> Writer:
+        return self
+
+    def __exit__(self, kind: object, *error: object) -> None:
+        if kind is None:
+            self.close()
+        elif self._unclosed.detach():
+            self._records.draft.abort()
+
+
+def _abandon(draft: Draft) -> None:
+    draft.abort()
+    logger.warning("%s was not written, as its Writer was never closed. Use `with`.", draft.uri)
+
+
+def read_tfrecords(
+    path: storage.Uri,
+    proto: Any = None,
+    max_records: int | None = None,
+    compression_type: str | None = None,
+) -> Generator[Any, None, None]:
+    """Yield the messages of a file, or of a set of shards one after another.
+
+    Parameters
+    ----------
+    path : a file, a spec such as `name@8.gz`, a folder or a glob.
+    proto, compression_type : as for `Reader`.
+    max_records : stop after so many in all.
+    """
+
+    def chained() -> Generator[Any, None, None]:
+        for file in storage.list_inputs(path, keep_empty=True):
+            with Reader(file.uri, proto, compression_type) as reader:
+                yield from reader
+
+    with closing(chained()) as messages:
+        yield from _at_most(messages, max_records)
+
+
+def read_shard_sorted_tfrecords(
+    path: storage.Uri,
+    key: Callable[[Any], Any],
+    proto: Any = None,
+    max_records: int | None = None,
+    compression_type: str | None = None,
+) -> Generator[Any, None, None]:
+    """Merge shards that are each sorted by `key`, lazily. Equal keys come in shard order.
+
+    A shard that turns out not to be sorted raises a `DataError`. The other parameters are those
+    of `read_tfrecords`.
+    """
+    with ExitStack() as stack:
+        shards = [
+            _keyed(stack.enter_context(Reader(file.uri, proto, compression_type)), key)
+            for file in storage.list_inputs(path, keep_empty=True)
+        ]
+        for _, message in _at_most(heapq.merge(*shards, key=itemgetter(0)), max_records):
+            yield message
+
+
+def _keyed(reader: Reader, key: Callable[[Any], Any]) -> Iterator[tuple[Any, Any]]:
+    previous: Any = None
+    for record, message in enumerate(reader):
+        current = key(message)
+        if record and current < previous:
+            cause = "the shard is not sorted: this key is below the one before. Sort each shard."
+            raise DataError(cause, reader.path, record)
+        yield current, message
+        previous = current
+
+
+def _at_most(items: Iterable[Any], max_records: int | None) -> Iterator[Any]:
+    if max_records is not None and max_records < 0:
+        raise UsageError(f"max_records cannot be {max_records}. For no limit, give None.")
+    return islice(items, max_records)
+
+
+def write_tfrecords(
+    protos: Iterable[Any], output_path: storage.Uri, compression_type: str | None = None
+) -> None:
+    """Write messages to a file, or deal them to the shards of a spec: message i to i mod N.
+
+    Files of the same names are replaced, but only once every message has been taken.
+
+    Parameters
+    ----------
+    protos : anything with a `SerializeToString` method.
+    output_path : a file, or a spec such as `name@8.gz`. All its files are made, even empty ones.
+    compression_type : as for `Writer`.
+    """
+    spec = storage.shards.parse_spec(storage.as_uri(output_path))
+    if spec is None:
+        with Writer(output_path, compression_type) as writer:
+            for proto in protos:
+                writer.write(proto)
+        return
+    with sets.SpecWriter(spec, sets.spec_files(spec)) as files:
+        shards = [
+            _Records(files.open(uri, _compression(uri, compression_type))) for uri in spec.uris()
+        ]
+        for proto, shard in zip(protos, cycle(shards)):
+            shard.write(proto)
+        for draft in [shard.flushed() for shard in shards]:
+            files.done(draft)

@@ -1,0 +1,152 @@
+"""`write` in real processes that are killed, run out of space, or race each other."""
+
+import os
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+
+import sparsewire as sw
+from sparsewire import storage
+from sparsewire.storage.files import Draft
+from support.faults import full_disk, kill_when
+from support.stores import names
+
+ROWS = 4000
+DESTINATIONS = ["out.rec", "out/", "out@12.rec"]
+WRITER = """if True:
+    import pathlib, sys, time
+    import numpy as np
+    import sparsewire as sw
+    uri, value, overwrite, ready, *wait_for = sys.argv[1:]
+    X = np.full((4000, 200), float(value))
+    sw.write(X[:1], f"{uri[: uri.rindex('/place/')]}/warm-up-{value}.rec", overwrite=True)
+    pathlib.Path(ready).touch()
+    while not all(pathlib.Path(path).exists() for path in wait_for):
+        time.sleep(0.001)
+    try:
+        sw.write(X, uri, shards=12 if uri.endswith("/") else None, overwrite=overwrite == "True")
+    except sw.SparsewireError as error:
+        sys.exit(str(error))
+"""
+
+local_and_s3 = pytest.mark.parametrize(
+    "root", ["local", pytest.param("s3", marks=pytest.mark.slow)], indirect=True
+)
+
+
+def writer(*arguments):
+    return [sys.executable, "-c", WRITER, *map(str, arguments)]
+
+
+def write(uri, value, **options):
+    shards = 3 if uri.endswith("/") else None
+    return sw.write(np.full((ROWS, 200), float(value)), uri, shards=shards, **options)
+
+
+def outcome(uri):
+    """The value that one whole run wrote, or None if the reader refuses what is there."""
+    try:
+        X = sw.read(uri).X
+    except sw.SparsewireError:
+        return None
+    assert X.shape[0] == ROWS and X.data.min() == X.data.max()
+    return X.data[0]
+
+
+@local_and_s3
+@pytest.mark.parametrize("name", DESTINATIONS)
+def test_killed_at_random_points_then_rerun(root, tmp_path, name):
+    uri, kills = f"{root}/place/{name}", 0
+    write(uri, 1)
+    for seed in range(3):
+        ready = tmp_path / f"ready-{seed}"
+        within = 0.012 * seed * (20 if storage.is_remote(uri) else 1)
+        kills += kill_when(writer(uri, 2, True, ready), ready.exists, within=within, seed=seed)
+        assert outcome(uri) in ((1, 2) if name == "out.rec" else (1, 2, None))
+        written = write(uri, 1, overwrite=True)
+        assert outcome(uri) == 1
+        assert [file.uri for file in storage.list_files(f"{root}/place")] == written
+    assert kills
+    assert not list(tmp_path.rglob(".*"))
+
+
+@pytest.mark.parametrize("name", ["out/", "out@3.rec"])
+def test_no_moment_of_an_overwrite_shows_a_mixture(tmp_path, monkeypatch, name):
+    uri, seen = f"{tmp_path}/{name}", []
+    write(uri, 1)
+
+    def watched(change):
+        def watching(*arguments):
+            change(*arguments)
+            seen.append(outcome(uri))
+
+        return watching
+
+    for change in ("link", "replace", "unlink"):
+        monkeypatch.setattr(os, change, watched(getattr(os, change)))
+    write(uri, 2, overwrite=True)
+    assert None in seen and seen[-1] == 2
+
+
+@pytest.mark.parametrize("name", DESTINATIONS)
+def test_a_full_disk_keeps_the_old_data(tmp_path, name):
+    uri = f"{tmp_path}/place/{name}"
+    written = write(uri, 1)
+    command = writer(uri, 2, True, tmp_path / "ready")
+    done = subprocess.run(command, capture_output=True, text=True, **full_disk(100_000))
+    assert done.returncode == 1
+    assert done.stderr.startswith(f"cannot write {tmp_path}/place/out")
+    assert sorted(str(path) for path in tmp_path.glob("place/**/*.*")) == written
+    assert outcome(uri) == 1
+
+
+def test_no_space_is_explained(tmp_path, monkeypatch):
+    def no_space(descriptor):
+        raise OSError(28, "No space left on device")
+
+    monkeypatch.setattr(os, "fsync", no_space)
+    with pytest.raises(
+        storage.StorageError, match=r"out\.rec: No space left on device\. Free some"
+    ):
+        write(f"{tmp_path}/out.rec", 1)
+    assert os.listdir(tmp_path) == []
+
+
+@local_and_s3
+@pytest.mark.parametrize("overwrite", [False, True])
+@pytest.mark.parametrize("name", DESTINATIONS)
+def test_two_processes_at_one_output(root, tmp_path, name, overwrite):
+    uri, ready = f"{root}/place/{name}", [tmp_path / "ready-1", tmp_path / "ready-2"]
+    runs = {
+        value: subprocess.Popen(
+            writer(uri, value, overwrite, ready[value - 1], *ready), stderr=subprocess.PIPE
+        )
+        for value in (1, 2)
+    }
+    errors = {value: run.communicate()[1] for value, run in runs.items()}
+    winners = [value for value, run in runs.items() if run.returncode == 0]
+    for value in runs.keys() - winners:
+        assert b"another run" in errors[value] or b"already exists" in errors[value]
+    assert overwrite or len(winners) < 2
+    assert outcome(uri) in (winners or [None])
+
+
+@pytest.mark.parametrize("root", ["local", "s3"], indirect=True)
+@pytest.mark.parametrize("name", ["out/", "out@3.rec"])
+@pytest.mark.parametrize("commits", [0, 1, 2])
+def test_a_run_that_is_overtaken_withdraws(root, monkeypatch, name, commits):
+    uri, commit, done, quick = f"{root}/{name}", Draft.commit, [], []
+
+    def overtaken(draft):
+        done.append(draft)
+        if len(done) == commits + 1:
+            quick.extend(write(uri, 2, overwrite=True))
+        return commit(draft)
+
+    monkeypatch.setattr(Draft, "commit", overtaken)
+    with pytest.raises(FileExistsError, match="another run"):
+        write(uri, 1)
+    assert outcome(uri) == 2
+    assert [f"{root}/{name}" for name in names(root)] == quick
