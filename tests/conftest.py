@@ -3,22 +3,11 @@ from pathlib import Path
 
 import pytest
 
+from support.isolation import isolate
+
 ROOT = Path(__file__).resolve().parents[1]
 
-# Set before anything imports boto3, and inherited by every process that a test starts.
-for name in [name for name in os.environ if name.startswith(("AWS_", "SAGEMAKER_", "SPARSEWIRE_"))]:
-    del os.environ[name]
-os.environ.update(
-    AWS_ACCESS_KEY_ID="testing",
-    AWS_SECRET_ACCESS_KEY="testing",
-    AWS_DEFAULT_REGION="us-east-1",
-    AWS_EC2_METADATA_DISABLED="true",
-    AWS_CONFIG_FILE=os.devnull,
-    AWS_SHARED_CREDENTIALS_FILE=os.devnull,
-    NO_GCE_CHECK="true",
-    SAGEMAKER_USER_CONFIG_OVERRIDE=str(ROOT / "tests" / "support" / "sagemaker-config.yaml"),
-    TF_CPP_MIN_LOG_LEVEL="2",
-)
+isolate()  # before anything imports boto3
 
 
 @pytest.fixture(scope="session")

@@ -1,0 +1,46 @@
+"""Runs each section in a process of its own, so that none inherits another's threads or heap."""
+
+import argparse
+import multiprocessing
+import os
+import platform
+import re
+from concurrent.futures import ProcessPoolExecutor
+from importlib import metadata
+from pathlib import Path
+
+from benchmarks import report
+from benchmarks.section import run_section
+from sparsewire.workload import ROWS
+from support.isolation import isolate
+
+SECTIONS = ("codecs", "serving", "tables", "commands")
+PACKAGES = "numpy scipy scikit-learn sagemaker protobuf tensorflow-cpu pandas pyarrow gunicorn"
+
+
+def main():
+    parser = argparse.ArgumentParser("scripts/benchmark")
+    parser.add_argument("sections", nargs="*", metavar="SECTION", help=", ".join(SECTIONS))
+    parser.add_argument("--rows", type=int, default=ROWS)
+    parser.add_argument("--rounds", type=int, default=3)
+    parser.add_argument("--chart", type=Path, metavar="FILE.svg")
+    options = parser.parse_args()
+    if unknown := set(options.sections) - set(SECTIONS):
+        parser.error(f"no section named {unknown.pop()}. There are: {', '.join(SECTIONS)}.")
+
+    isolate()
+    cpu = re.search(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text())
+    versions = ", ".join(f"{name} {metadata.version(name)}" for name in PACKAGES.split())
+    print(f"{options.rows:,} rows; {os.cpu_count()} CPUs ({cpu[1] if cpu else platform.machine()})")
+    print(f"Python {platform.python_version()}, {versions}", flush=True)
+    results = []
+    for section in options.sections or SECTIONS:
+        print(f"\n{section}\n\n{report.HEADER}", flush=True)
+        with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
+            results += pool.submit(run_section, section, options.rows, options.rounds).result()
+    if options.chart:
+        options.chart.write_text(report.chart(results))
+
+
+if __name__ == "__main__":
+    main()
