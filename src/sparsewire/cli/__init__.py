@@ -14,6 +14,11 @@ from sparsewire.errors import SparsewireError
 COMMANDS = ("demo", "transform", "serve", "convert", "inspect", "package", "image", "job")
 
 
+def printable(text: str) -> str:
+    """File names and cells are the user's text: a terminal must not obey codes in them."""
+    return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in text)
+
+
 class Commands(click.Group):
     """Imports only the command that runs, and turns expected failures into one message."""
 
@@ -32,7 +37,8 @@ class Commands(click.Group):
         except BrokenPipeError:
             raise  # click ends quietly, as `| head` expects
         except (SparsewireError, OSError) as error:
-            raise click.ClickException(str(error)) from error
+            lines = map(printable, str(error).split("\n"))
+            raise click.ClickException("\n".join(lines)) from error
 
 
 @click.group(cls=Commands, context_settings={"help_option_names": ["-h", "--help"]})
