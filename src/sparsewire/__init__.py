@@ -50,7 +50,7 @@ _HOMES = {
     "transform": "client.submit",
     "write": "data.write",
 }
-_SUBMODULES = ("compat", "ragged", "tfrecord")
+_SUBMODULES = ("compat", "ragged", "sdk", "tensorflow", "tfrecord")
 
 
 def __getattr__(name: str) -> Any:

@@ -16,7 +16,7 @@ from sparsewire.formats.exact import cast_exactly
 from sparsewire.formats.faults import MESSAGES
 from sparsewire.formats.framing import Buffer
 from sparsewire.formats.limits import MAX_WIDTH
-from sparsewire.formats.reading import Reading
+from sparsewire.formats.reading import Reading, checked_reading
 from sparsewire.formats.rows import Array, Rows, as_rows, with_csr
 from sparsewire.formats.table import Format, format_named
 
@@ -45,7 +45,9 @@ def encode(
     return encode_rows(as_rows(X, ids, labels), format_named(format), dtype)
 
 
-def decode(body: Buffer, format: str, *, n_features: int | None = None) -> Rows:
+def decode(
+    body: Buffer, format: str, *, n_features: int | None = None, index_base: int | None = None
+) -> Rows:
     """Decode a body into `Rows`, whose X is a canonical `csr_array`.
 
     Parameters
@@ -53,8 +55,10 @@ def decode(body: Buffer, format: str, *, n_features: int | None = None) -> Rows:
     body : framed records, or one bare message.
     format : a format's name or content type.
     n_features : the width that the rows must have. Needed only if the records do not state it.
+    index_base : for libsvm, 0 or 1: what its indices count from.
     """
-    return with_csr(decode_body(body, format_named(format), Reading(n_features=n_features)))
+    reading = checked_reading(n_features=n_features, index_base=index_base)
+    return with_csr(decode_body(body, format_named(format), reading))
 
 
 def encode_rows(rows: Rows, format: Format, dtype: DTypeLike | None = None) -> bytes:
