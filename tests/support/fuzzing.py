@@ -24,6 +24,7 @@ import scipy.io
 import scipy.sparse as sp
 
 import sparsewire as sw
+from sparsewire.data.sources import _plain_csv
 from sparsewire.formats import named_features, pickled, replies
 from sparsewire.formats.codec import decode_body
 from sparsewire.formats.reading import Reading
@@ -93,6 +94,18 @@ def libsvm_seeds():
     yield sw.encode(random_csr(3, dtype=np.float64), "libsvm", ids=["a", "b", "c"])
     yield b"-1:0.5 qid:3 7:1e-320 2:-INF 9:nan # note\r\n\n+1\t5:1.7976931348623159e308 5:.5\n"
     yield b"0 1:9007199254740993 2:0.1000000000000000055511151231257827 3:2.2250738585072011e-308"
+
+
+def check_plain_csv(data):
+    parsed = _plain_csv.parse(data, ord(","), 3, [2, 0], [1], rows=len(data) + 1)
+    if parsed is not None:
+        lines = [line.split(b",") for line in data.splitlines() if line]
+        assert repr(parsed[0].tolist()) == repr([[float(c), float(a)] for a, _, c in lines])
+        assert parsed[1] == b"".join(text + b"\n" for _, text, _ in lines)
+
+
+def plain_csv_seeds():
+    return [b"1,a,2.5\r\n\n-3e-310,,nan\n", b"0.30000000000000004,b c,123456789012345678901e5"]
 
 
 def check_replies(data):
@@ -172,6 +185,7 @@ TARGETS = {
     "recordio": records("recordio"),
     "tfrecord": records("tfrecord"),
     "libsvm": (check_libsvm, libsvm_seeds),
+    "csv": (check_plain_csv, plain_csv_seeds),
     "replies": (check_replies, reply_seeds),
     "arrays": one_of(
         [
