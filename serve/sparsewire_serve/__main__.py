@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import gc
 import io
 import logging
 import os
@@ -15,10 +16,17 @@ from sparsewire.settings import Settings
 from sparsewire_serve import process, resources
 from sparsewire_serve.script import find_script
 
-DEFAULT_TIMEOUT_SECONDS = 60
+
+class _Lines(logging.Formatter):
+    """Warnings say so, and take one line: the local runner passes them on to the user."""
+
+    def format(self, record: logging.LogRecord) -> str:
+        text = super().format(record)
+        return f"Warning: {' '.join(text.split())}" if record.levelno == logging.WARNING else text
 
 
 def serve(settings: Settings, scratch: Path) -> None:
+    gc.disable()  # until the fork: loading makes many objects, and next to no garbage
     process.stop_when_asked(settings)
     resources.share_threads(settings)
     listener = process.bind(settings)
@@ -30,11 +38,8 @@ def serve(settings: Settings, scratch: Path) -> None:
 
     service = load_service(settings, script)
     workers = resources.worker_count(settings, resources.cpu_count(), resources.free_bytes())
-    timeout = settings.timeout
-    if timeout is None:  # a batch job has a timeout of its own
-        timeout = 0 if settings.batch else DEFAULT_TIMEOUT_SECONDS
-    app = create_app(service, resources.execution_parameters(settings, workers), timeout)
-    process.run(app, listener, workers, timeout, service.warm_up)
+    app = create_app(service, resources.execution_parameters(settings, workers))
+    process.run(app, listener, settings, workers, service.warm_up)
 
 
 def main() -> None:
@@ -43,6 +48,7 @@ def main() -> None:
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(line_buffering=True)  # what a script prints belongs in the log now
     handler = logging.StreamHandler()
+    handler.setFormatter(_Lines())
     for name in ("sparsewire", "sparsewire_serve"):
         logger = logging.getLogger(name)
         logger.addHandler(handler)

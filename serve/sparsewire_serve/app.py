@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import gc
 import json
 import logging
 import os
@@ -61,7 +62,7 @@ class Turns:
             )
 
 
-def create_app(service: Service, parameters: dict[str, Any], timeout: int) -> flask.Flask:
+def create_app(service: Service, parameters: dict[str, Any]) -> flask.Flask:
     app = flask.Flask(__name__, static_folder=None)
     with app.test_request_context("/execution-parameters"):
         advertised = service.execution_parameters() or Reply(json.dumps(parameters).encode(), JSON)
@@ -69,7 +70,7 @@ def create_app(service: Service, parameters: dict[str, Any], timeout: int) -> fl
     if service.settings.max_payload_mb is None and isinstance(advertised.body, bytes):
         with suppress(ValueError, LookupError, TypeError):  # a script may advertise more than we do
             payload_mb = int(json.loads(advertised.body)["MaxPayloadInMB"])
-    turns = Turns(timeout)
+    turns = Turns(service.settings.request_seconds)
     room = threading.Semaphore(LARGE_BODIES)
 
     @app.get("/ping")
@@ -107,12 +108,16 @@ def create_app(service: Service, parameters: dict[str, Any], timeout: int) -> fl
             status, body = error_reply(error)
             response = _response(Reply(json.dumps(body).encode(), JSON, status))
             problem = f" error={json.dumps(body['error'], ensure_ascii=False)}"
-        exchange.body = b""  # an exception's frames may keep the exchange alive for a while
+        if not small and (problem or exchange.marked or chunked):
+            # These leave cycles that hold megabytes in too few objects to wake the collector.
+            # It is quick, since it passes over all that was frozen before the fork.
+            gc.collect()
         _log(exchange, length or 0, response, problem)
         return response
 
     @app.errorhandler(HTTPException)
     def no_such_route(error: HTTPException) -> flask.Response:
+        flask.request.environ["wsgi.input"].abandon()
         status, body = error_reply(Refusal(error.code or 500, f"{error.name}. Use {ROUTES}."))
         return _response(Reply(json.dumps(body).encode(), JSON, status))
 

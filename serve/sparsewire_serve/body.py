@@ -2,51 +2,57 @@
 
 from __future__ import annotations
 
+import gzip
 import io
 import socket
+import zlib
 from typing import Any
 
 from gunicorn.http.errors import ParseException
-from isal import igzip, isal_zlib
 
 from sparsewire.formats.limits import MAX_INFLATED_REQUEST_BYTES, MAX_REQUEST_BYTES
 from sparsewire.settings import MB
 from sparsewire_serve.failures import Refusal
 
-# A client that sends nothing for this long, in the middle of a request, is given up on.
-STALL_SECONDS = 10
-
 
 def read_body(environ: dict[str, Any], length: int | None, payload_mb: int) -> bytes:
     """The body, decompressed. `length` is its Content-Length, and None if it is chunked."""
-    encoding = environ.get("HTTP_CONTENT_ENCODING", "identity").strip().lower()
+    stream = environ["wsgi.input"]
+    try:
+        body = _received(stream, length, payload_mb)
+    except BaseException:
+        stream.abandon()  # see Worker.handle_request
+        raise
+    encoding = environ.get("HTTP_CONTENT_ENCODING", "").strip().lower()
     if encoding not in ("", "identity", "gzip", "x-gzip"):
         raise Refusal(415, f"Content-Encoding {encoding!r} is not supported. Use gzip, or none.")
+    return _inflated(body) if "gzip" in encoding else body
+
+
+def _received(stream: Any, length: int | None, payload_mb: int) -> bytes:
     # SageMaker may not count framing as payload, and frames can be a third of tiny records.
     limit = min(2 * payload_mb * MB or MAX_REQUEST_BYTES, MAX_REQUEST_BYTES)
     if length is not None and length > limit:
         raise _too_large(payload_mb, limit)
-    stream = environ["wsgi.input"]
     try:
         if length is None:
             body = _read_up_to(stream, limit)
         else:
-            body = io.BufferedReader(_Unbuffered(stream.reader)).read(length)
+            with io.BufferedReader(_Unbuffered(stream.reader)) as reader:
+                body = reader.read(length)
     except (OSError, ParseException):
-        stream.failed = True  # tells gunicorn that the connection cannot be used again
         raise Refusal(
             400, "the body stopped before its end, or its chunks are malformed. Send it again."
         ) from None
     if len(body) > limit:
         raise _too_large(payload_mb, limit)
     if length is not None and len(body) < length:
-        stream.failed = True
         raise Refusal(
             400,
             f"the body ended after {len(body):,} bytes, but its Content-Length is {length:,}. "
             "Send it again.",
         )
-    return _inflated(body) if "gzip" in encoding else body
+    return body
 
 
 class _Unbuffered(io.RawIOBase):
@@ -75,8 +81,9 @@ class _Unbuffered(io.RawIOBase):
         return count
 
     def close(self) -> None:
-        self._reader.unreader.unread(self._ahead)  # the start of the next request
-        self._ahead = b""
+        if not self.closed:
+            self._reader.unreader.unread(self._ahead)  # the start of the next request
+        super().close()
 
 
 def _read_up_to(stream: Any, limit: int) -> bytes:
@@ -89,8 +96,8 @@ def _read_up_to(stream: Any, limit: int) -> bytes:
 
 def _inflated(body: bytes) -> bytes:
     try:
-        body = _read_up_to(igzip.GzipFile(fileobj=io.BytesIO(body)), MAX_INFLATED_REQUEST_BYTES)
-    except (OSError, EOFError, isal_zlib.error):
+        body = _read_up_to(gzip.GzipFile(fileobj=io.BytesIO(body)), MAX_INFLATED_REQUEST_BYTES)
+    except (OSError, EOFError, zlib.error):
         raise Refusal(400, "Content-Encoding is gzip, but the body is not whole gzip.") from None
     if len(body) > MAX_INFLATED_REQUEST_BYTES:
         raise Refusal(

@@ -11,6 +11,7 @@ import scipy.sparse as sp
 from sparsewire.errors import DataError
 from sparsewire.formats import framing
 from sparsewire.formats.codec import decode_body
+from sparsewire.formats.csv_body import refuse_header
 from sparsewire.formats.reading import Reading
 from sparsewire.formats.rows import Rows, as_given
 from sparsewire.formats.table import CONTENT_TYPES, Format, media_type
@@ -36,9 +37,7 @@ def check_request(body: bytes, format: Format, reading: Reading) -> None:
             "or send the header Content-Encoding: gzip."
         )
     if format.name == "csv":
-        from sparsewire.formats.csv_body import refuse_header
-
-        refuse_header(body)
+        refuse_header(body, reading.n_features)
     if format.name == "libsvm" and reading.index_base is None:
         raise DataError(
             "libsvm does not say what its indices count from, and a wrong guess would change "

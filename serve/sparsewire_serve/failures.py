@@ -21,7 +21,7 @@ class Refusal(SparsewireError, BaseInferenceToolkitError):  # type: ignore[misc]
     """A failure with its own HTTP status, which the toolkit's server honours too."""
 
     def __init__(self, status: int, message: str) -> None:
-        BaseInferenceToolkitError.__init__(self, status, message, message)
+        self.status_code, self.message, self.phrase = status, message, message
 
     def __str__(self) -> str:
         return str(self.message)

@@ -9,6 +9,7 @@ from __future__ import annotations
 import threading
 import weakref
 from dataclasses import dataclass, replace
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -18,6 +19,7 @@ from sagemaker_inference.default_inference_handler import DefaultInferenceHandle
 from sparsewire.errors import DataError, UsageError
 from sparsewire.formats.predictions import Predictions
 from sparsewire.formats.rows import as_rows
+from sparsewire.model.manifest import read_manifest
 from sparsewire.model.scoring import Scorer
 from sparsewire.settings import Settings
 from sparsewire_serve import decoding, replying
@@ -47,8 +49,16 @@ class _State(threading.local):
     scoring: tuple[Any, Settings, Scorer] | None = None
 
 
+@dataclass
+class _Loaded:
+    """What the hooks need to know of the model, and are not told."""
+
+    width: int | None = None
+    input_layout: str | None = None
+
+
 _state = _State()
-_model_width: int | None = None
+_loaded = _Loaded()
 
 
 def model_fn(model_dir: str) -> Any:
@@ -57,7 +67,7 @@ def model_fn(model_dir: str) -> Any:
 
     allowed = Settings.from_environ().allow_version_mismatch
     model = load_model(model_dir, allow_version_mismatch=allowed)
-    remember_width(model)
+    remember(model, model_dir)
     return model
 
 
@@ -74,7 +84,7 @@ def input_fn(input_data: bytes | str, content_type: str) -> Any:
     format = decoding.request_format(content_type)
     try:
         rows = decoding.decode_any_width(
-            body, format, Settings.from_environ().reading(_model_width)
+            body, format, Settings.from_environ().reading(_loaded.width)
         )
     except DataError as error:
         raise _BadRequest(*error.args) from None
@@ -139,22 +149,28 @@ def width_of(model: Any) -> int | None:
     return int(width) if isinstance(width, int | np.integer) else None
 
 
-def remember_width(model: Any) -> None:
-    """Give input_fn the width for rows that do not state one."""
-    global _model_width
-    _model_width = width_of(model)
+def remember(model: Any, model_dir: str) -> None:
+    """Note the width for rows that do not state one, and the layout that the model must get."""
+    info, _ = read_manifest(Path(model_dir))
+    _loaded.width, _loaded.input_layout = width_of(model), info.input_layout if info else None
 
 
 def scoring_options(settings: Settings) -> dict[str, Any]:
-    names = ("method", "top_k", "on_error", "input_layout")
-    return {name: getattr(settings, name) for name in names}
+    return {
+        "method": settings.method,
+        "top_k": settings.top_k,
+        "on_error": settings.on_error,
+        "input_layout": settings.input_layout or _loaded.input_layout,
+    }
 
 
 def predict(data: Any, model: Any, scorer: Scorer, settings: Settings) -> Any:
     """Score numbers with all our checks. Text, frames and the like go to the model as they are."""
-    numeric = isinstance(data, np.ndarray) and data.dtype.kind in "biuf" and data.ndim in (1, 2)
-    if numeric or sp.issparse(data):
-        return scorer.score(as_rows(data.reshape(1, -1) if len(data.shape) == 1 else data))
+    if sp.issparse(data) or (isinstance(data, np.ndarray) and data.dtype.kind in "biuf"):
+        if len(data.shape) == 1 and scorer.n_features:  # other models may take a vector of rows
+            data = data.reshape(1, -1)
+        if len(data.shape) == 2:
+            return scorer.score(as_rows(data))
     if len(settings.method) > 1 or settings.top_k:
         raise UsageError(
             f"two methods and SPARSEWIRE_TOP_K need a numeric matrix, not a {type(data).__name__}. "

@@ -63,10 +63,17 @@ def sift(body: bytes, format: Format, reading: Reading, fault: DataError) -> Sif
     try:
         rows = decode(b"".join(good), format, reading)
     except DataError as error:  # the records disagree, and none of them is more wrong than another
-        kept = np.delete(np.arange(row), list(errors))
-        record = None if error.record is None else int(kept[error.record])
-        raise DataError(error.cause, record=record) from None
+        raise among_all(error, errors) from None
     return Sifted(rows, _all_ids(rows, list(errors), bad_ids), errors)
+
+
+def among_all(error: DataError, bad_rows: Iterable[int]) -> DataError:
+    """An error about one of the good rows, numbered among all of them. `bad_rows` are in order."""
+    record = error.record
+    for bad in bad_rows:
+        if record is not None and bad <= record:
+            record += 1
+    return DataError(error.cause, record=record)
 
 
 def _split(body: bytes, format: Format, fault: DataError) -> tuple[list[bytes], list[bytes]]:

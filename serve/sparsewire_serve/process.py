@@ -11,11 +11,13 @@ import sys
 import threading
 import time
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor, wait
 from typing import Any
 
 from gunicorn.app.base import BaseApplication
+from gunicorn.arbiter import Arbiter
 
-from sparsewire.errors import UsageError
+from sparsewire.errors import SparsewireError, UsageError
 from sparsewire.settings import Settings
 from sparsewire_serve.resources import keep_freed_memory
 from sparsewire_serve.worker import Loads, Worker
@@ -26,10 +28,11 @@ logger = logging.getLogger(__name__)
 THREADS = 500
 AN_HOUR = 3600
 GRACE_SECONDS = 3
+STALL_SECONDS = 10
 
 
 def stop_when_asked(settings: Settings) -> None:
-    """End on a signal, even as process 1 and while still loading, or when the parent's pipe closes."""
+    """End when the parent's pipe closes, or on a signal, even as process 1 and while loading."""
     for number in (signal.SIGTERM, signal.SIGINT, signal.SIGQUIT):
         signal.signal(number, lambda number, _: sys.exit(128 + number))
     if settings.parent_fd is not None:
@@ -60,10 +63,23 @@ def bind(settings: Settings) -> socket.socket:
     return listener
 
 
+def _warm_up(worker: Worker, call: Callable[[], None]) -> None:
+    with ThreadPoolExecutor(1) as fresh:  # the forked thread may hang in OpenMP
+        warming = fresh.submit(call)
+        while wait([warming], 1).not_done:
+            worker.notify()
+    try:
+        warming.result()
+    except SparsewireError as error:
+        logger.error("Error: %s", error)
+        sys.exit(Arbiter.WORKER_BOOT_ERROR)
+
+
 def run(
-    app: Any, listener: socket.socket, workers: int, timeout: int, warm_up: Callable[[], None]
+    app: Any, listener: socket.socket, settings: Settings, workers: int, warm_up: Callable[[], None]
 ) -> None:
     """Fork the workers and serve until told to stop. Each runs `warm_up` before it accepts."""
+    timeout = settings.request_seconds
     host, port = listener.getsockname()[:2]
     url = f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}"
     options = {
@@ -81,10 +97,13 @@ def run(
         "loglevel": "warning",
         "when_ready": lambda _: logger.info("Serving on %s, workers: %d", url, workers),
         "pre_fork": Loads(workers).assign,
-        "post_worker_init": lambda _: warm_up(),
+        "post_worker_init": lambda worker: _warm_up(worker, warm_up),
     }
 
     class Application(BaseApplication):  # type: ignore[misc]
+        # How long a request may stop halfway. A job may be paused, and does not retry a 400.
+        stall_seconds = 0 if settings.batch else STALL_SECONDS
+
         def load_config(self) -> None:
             for name, value in options.items():
                 self.cfg.set(name, value)
@@ -95,4 +114,5 @@ def run(
     keep_freed_memory()
     # A worker's collector would write to every object of the model, and so copy its pages.
     gc.freeze()
+    gc.enable()
     Application().run()

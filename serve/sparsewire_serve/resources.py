@@ -114,5 +114,5 @@ def keep_freed_memory() -> None:
     if mallopt is not None:
         trim_threshold, mmap_threshold, arena_max = -1, -3, -8  # from malloc.h
         mallopt(mmap_threshold, 32 * MB)  # the most that it allows
-        mallopt(trim_threshold, 128 * MB)
+        mallopt(trim_threshold, 64 * MB)
         mallopt(arena_max, 1)  # or each thread would keep buffers of its own

@@ -187,7 +187,7 @@ def _code_folder(settings: Settings, scratch: Path) -> Path:
         return Path(place).absolute()
     if "://" not in place and not Path(place).exists():
         raise ModelError(f"SAGEMAKER_SUBMIT_DIRECTORY is {place!r}, which does not exist.")
-    from sparsewire.model.archive import unpack
+    from sparsewire.model.tarball import unpack
 
     scratch.mkdir(0o700)
     unpack(place, scratch)

@@ -73,7 +73,8 @@ class Service:
         try:
             body = replying.encode_pieces(self._score(sifted, exchange), accept)
         except DataError as error:
-            raise decoding.placed(error, exchange.body, format) from None
+            renumbered = marking.among_all(error, sifted.errors)
+            raise decoding.placed(renumbered, exchange.body, format) from None
         return Reply(body, accept)
 
     def reading_for(self, body: bytes, format: Format) -> Reading:

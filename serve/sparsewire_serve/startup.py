@@ -1,4 +1,4 @@
-"""Loading the model, once, in the master. Whatever cannot work fails here, before the first ping."""
+"""Loading the model, once, in the master. What cannot work fails here, before the first ping."""
 
 from __future__ import annotations
 
@@ -29,7 +29,7 @@ def load_service(settings: Settings, module: str | None) -> Service:
     script = import_script(module)
     _check_settings(settings, script)
     model = _load(settings, script, folder)
-    handler.remember_width(model)
+    handler.remember(model, settings.model_dir)
     scorer = _scorer(settings, script, model, folder)
     if script.hooks:
         return ScriptedService(settings, scorer, script, model)
@@ -61,17 +61,18 @@ def _load(settings: Settings, script: Script, folder: Path) -> Any:
     context, allowed = Context.of(settings), settings.allow_version_mismatch
     if "pre_model_fn" in script:
         script.call("pre_model_fn", context, settings.model_dir)
+    if any(name in script for name in ("model_fn", "input_fn", "predict_fn", "transform_fn")):
+        loading.check_versions(folder, allow_version_mismatch=allowed)  # no probes will do it
     if "model_fn" not in script:
         return loading.load_model(folder, allow_version_mismatch=allowed)
-    loading.check_versions(folder, allow_version_mismatch=allowed)
     with loading.user_code(folder):
         return script.call("model_fn", context, settings.model_dir)
 
 
 def _scorer(settings: Settings, script: Script, model: Any, folder: Path) -> Scorer | None:
-    options = handler.scoring_options(settings)
     if "predict_fn" in script or "transform_fn" in script:
         return None
+    options = handler.scoring_options(settings)
     if "input_fn" in script:  # the model may take anything, so no trial row can be made up
         return Scorer(model, **options)
     probed = None if "model_fn" in script else folder

@@ -15,8 +15,6 @@ from typing import Any, NoReturn
 
 from gunicorn.workers.gthread import ThreadWorker
 
-from sparsewire_serve.body import STALL_SECONDS
-
 # How long a busy worker leaves a new connection to an idler one.
 DEFERENCE_SECONDS = 0.002
 # How long a client may go on sending a body that has been refused, before it reads the refusal.
@@ -54,6 +52,8 @@ class Worker(ThreadWorker):  # type: ignore[misc]
         super().accept(listener)
 
     def handle_request(self, req: Any, conn: Any) -> Any:
+        # A connection with an unread body will be closed, and the reply must say so.
+        req.body.abandon = req.force_close
         if req.method != "POST":
             return super().handle_request(req, conn)
         # Connections are kept alive, so two could stay with one worker while another idles.
@@ -70,7 +70,7 @@ class Worker(ThreadWorker):  # type: ignore[misc]
     def handle(self, conn: Any) -> Any:
         if not conn.initialized:
             # Not settimeout(), under which a body could not be read in one system call.
-            stall = struct.pack("ll", STALL_SECONDS, 0)
+            stall = struct.pack("ll", self.app.stall_seconds, 0)
             conn.sock.setsockopt(socket.SOL_SOCKET, socket.SO_RCVTIMEO, stall)
         keep = super().handle(conn)
         if not keep:

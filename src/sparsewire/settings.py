@@ -14,6 +14,7 @@ from sparsewire.errors import UsageError
 from sparsewire.formats.reading import Reading
 
 MB = 2**20
+DEFAULT_TIMEOUT_SECONDS = 60
 DEFAULT_PAYLOAD_MB = 6
 # SageMaker's cap on one payload, and on the payloads that an instance has in flight together.
 MAX_PAYLOAD_MB = 100
@@ -143,6 +144,13 @@ class Settings:
         }
         self.from_environ(environ)
         return environ
+
+    @property
+    def request_seconds(self) -> int:
+        """How long a request may take, or 0 for no limit. A batch job has a limit of its own."""
+        if self.timeout is not None:
+            return self.timeout
+        return 0 if self.batch else DEFAULT_TIMEOUT_SECONDS
 
     def reading(self, n_features: int | None = None) -> Reading:
         """How to read a request for a model of this width, if it has one."""

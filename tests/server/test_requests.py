@@ -238,6 +238,7 @@ def test_the_size_limit(server, send):
     answer = server.post(send(body * copies * 20))
     assert answer.status == 413
     assert "SAGEMAKER_MAX_PAYLOAD_IN_MB" in answer.json()["error"]
+    assert answer.headers["Connection"] == "close"  # or the client's next request would be lost
 
 
 def test_a_body_that_ends_early_is_not_scored(server):

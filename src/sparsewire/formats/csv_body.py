@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import codecs
 import io
+from array import array
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -16,25 +18,24 @@ from sparsewire.formats.rows import Rows
 
 
 def decode(body: Buffer, reading: Reading) -> Rows:
-    data = bytes(body)
+    data, width = bytes(body).removeprefix(codecs.BOM_UTF8), reading.n_features
+    first = io.BytesIO(data.lstrip()).readline()
     # With one column, a blank line is an empty cell, and to pass over it would shift the rows.
-    if reading.n_features == 1 and not all(line.strip() for line in data.splitlines()):
-        return Rows(_by_line(data, 1))
-    if not data.removeprefix(codecs.BOM_UTF8).strip():
-        return Rows(np.empty((0, reading.n_features or 0)))
-    try:
-        X = _numbers(data)
-    except ValueError:
-        return Rows(_by_line(data, reading.n_features))
-    return Rows(
-        X if reading.n_features in (None, X.shape[1]) else _by_line(data, reading.n_features)
-    )
+    if first and width != 1 and width in (None, first.count(b",") + 1):
+        # A generator, so that other threads get the GIL now and then, to answer pings.
+        lines = (line for line in io.TextIOWrapper(io.BytesIO(data), "ascii"))
+        # Quotes are left to _by_line, since an unclosed one would swallow the lines after it.
+        with suppress(ValueError):
+            return Rows(np.loadtxt(lines, delimiter=",", comments=None, ndmin=2))
+    return Rows(_by_line(data, width, len(body) - len(data)))
 
 
-def refuse_header(body: bytes) -> None:
+def refuse_header(body: bytes, width: int | None) -> None:
     """Refuse a first line of names. It is more than a bad row: the columns may be in any order."""
-    cells = io.BytesIO(body).readline(2**16).split(b",")
-    if all(cell.strip() and not _is_number(cell) for cell in cells[:100]) and len(cells) > 1:
+    line = io.BytesIO(body).readline().removeprefix(codecs.BOM_UTF8)
+    names = [cell.strip() for cell in line.split(b",", 100)[:100]]
+    fills_the_row = line.count(b",") + 1 >= max(2, width or 0)
+    if fills_the_row and not any(map(_is_number, names)) and len(set(names)) == len(names):
         raise DataError(
             "the first line is a header, but a request's columns are taken by position, as "
             "SageMaker sends a header with only the first request of a file. Leave it out and "
@@ -45,14 +46,8 @@ def refuse_header(body: bytes) -> None:
         )
 
 
-def _numbers(text: bytes) -> NDArray[Any]:
-    lines = io.StringIO(text.decode("utf-8-sig"), newline=None)
-    # Quotes are left to _by_line, since an unclosed one would swallow the lines after it.
-    return np.loadtxt(lines, delimiter=",", comments=None, ndmin=2)
-
-
 def _number(cell: bytes) -> float:
-    cell = cell.removeprefix(codecs.BOM_UTF8).strip()
+    cell = cell.strip()
     if b"_" in cell:  # which float() would take
         raise ValueError
     return float(cell[1:-1] if cell[:1] == cell[-1:] == b'"' else cell)
@@ -66,26 +61,24 @@ def _is_number(cell: bytes) -> bool:
     return True
 
 
-def _by_line(data: bytes, width: int | None) -> NDArray[Any]:
+def _by_line(data: bytes, width: int | None, offset: int) -> NDArray[Any]:
     """The slow way, which can say where a fault is."""
     whose = "the first row has" if width is None else "the model takes"
-    rows: list[list[float]] = []
-    offset = 0
-    for line in data.splitlines(keepends=True):
-        if width == 1 or line.removeprefix(codecs.BOM_UTF8).strip():
-            cells = line.split(b",")
-            width = width or len(cells)
-            if len(cells) != width:
-                cause = f"the row has {len(cells):,} columns, but {whose} {width:,}."
-                raise DataError(
-                    f"{cause} Send numbers only, between commas.", None, len(rows), offset
-                )
-            try:
-                rows.append([_number(cell) for cell in cells])
-            except ValueError:
-                column = [_is_number(cell) for cell in cells].index(False)
-                fault = "not a number" if cells[column].strip() else "empty"
-                cause = f"column {column:,} is {fault}. Write a number there, or nan."
-                raise DataError(cause, None, len(rows), offset) from None
+    numbers, rows = array("d"), 0
+    for line in io.TextIOWrapper(io.BytesIO(data), "latin-1", newline=""):
+        if width == 1 or not line.isspace():
+            count = line.count(",") + 1
+            width = width or count
+            if count != width:
+                cause = f"the row has {count:,} columns, but {whose} {width:,}."
+                raise DataError(f"{cause} Send numbers only, between commas.", None, rows, offset)
+            for column, cell in enumerate(line.encode("latin-1").split(b",")):
+                try:
+                    numbers.append(_number(cell))
+                except ValueError:
+                    fault = "not a number" if cell.strip() else "empty"
+                    cause = f"column {column:,} is {fault}. Write a number there, or nan."
+                    raise DataError(cause, None, rows, offset) from None
+            rows += 1
         offset += len(line)
-    return np.array(rows)
+    return np.array(numbers).reshape(rows, width or 0)

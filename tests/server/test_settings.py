@@ -1,0 +1,112 @@
+"""The variables, and what follows from them and from the container's limits."""
+
+import os
+import re
+from dataclasses import fields
+from pathlib import Path
+
+import pytest
+
+from sparsewire.errors import UsageError
+from sparsewire.settings import MB, Settings
+from sparsewire_serve import resources
+
+
+def test_settings_survive_the_environment():
+    settings = Settings(
+        method=("predict", "predict_proba"), index_base=0, linear_kernel=False, max_payload_mb=0
+    )
+    assert Settings.from_environ(settings.to_environ()) == settings
+    assert Settings().to_environ() == {}
+
+
+def test_other_spellings():
+    settings = Settings.from_environ(
+        {
+            "SAGEMAKER_BATCH": "True",
+            "SAGEMAKER_BATCH_STRATEGY": "SingleRecord",
+            "SAGEMAKER_MODEL_SERVER_TIMEOUT_SECONDS": "5",
+            "SAGEMAKER_BASE_DIR": "/base",
+            "SPARSEWIRE_TOP_K": "",
+        }
+    )
+    assert settings == Settings(
+        batch=True, batch_strategy="SINGLE_RECORD", timeout=5, model_dir="/base/model"
+    )
+
+
+@pytest.mark.parametrize(
+    ("name", "value"),
+    [
+        ("SPARSEWIRE_TOP_K", "0"),
+        ("SPARSEWIRE_INDEX_BASE", "2"),
+        ("SPARSEWIRE_ON_ERROR", "skip"),
+        ("SPARSEWIRE_METHOD", "predict,"),
+        ("SPARSEWIRE_MISSING", "none"),
+        ("SAGEMAKER_BATCH", "maybe"),
+        ("SAGEMAKER_BIND_TO_PORT", "http"),
+    ],
+)
+def test_a_bad_value_names_its_variable(name, value):
+    with pytest.raises(UsageError, match=f"{name} is {value!r}, but must be"):
+        Settings.from_environ({name: value})
+
+
+def test_every_variable_is_documented():
+    page = (Path(__file__).parents[2] / "docs" / "server.md").read_text()
+    documented = set(re.findall(r"`([A-Z_]+)`", page))
+    assert {Settings.variable(setting.name) for setting in fields(Settings)} <= documented
+
+
+@pytest.mark.parametrize(
+    ("membership", "files", "cpus"),
+    [
+        ("0::/", {"cpu.max": "250000 100000", "memory.max": 2**20}, 3),
+        (
+            "0::/a/b",
+            {"a/cpu.max": "50000 100000", "a/memory.max": 2**20, "a/b/memory.max": "max"},
+            1,
+        ),
+        ("0::/", {"cpu.max": "max 100000", "memory.max": 2**20}, 64),
+        (
+            "4:memory:/docker/1\n2:cpu,cpuacct:/docker/1",
+            {
+                "cpu/cpu.cfs_quota_us": 400000,
+                "cpu/cpu.cfs_period_us": 100000,
+                "memory/memory.limit_in_bytes": 2**20,
+            },
+            4,
+        ),
+    ],
+)
+def test_cgroup_limits(tmp_path, monkeypatch, membership, files, cpus):
+    monkeypatch.setattr(os, "sched_getaffinity", lambda _: range(64), raising=False)
+    groups = {f"sys/fs/cgroup/{name}": text for name, text in files.items()}
+    for name, text in {"proc/self/cgroup": membership, **groups}.items():
+        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / name).write_text(f"{text}\n")
+    assert (resources.cpu_count(tmp_path), resources.memory_bytes(tmp_path)) == (cpus, 2**20)
+
+
+@pytest.mark.parametrize(
+    ("settings", "free_mb", "workers"),
+    [
+        (Settings(), 64_000, 8),
+        (Settings(), 1000, 3),
+        (Settings(), -5, 1),
+        (Settings(max_payload_mb=100), 3000, 2),
+        (Settings(max_concurrent_transforms=2), 64_000, 2),
+        (Settings(workers=20), 1000, 20),
+    ],
+)
+def test_workers_follow_cpus_and_memory(settings, free_mb, workers):
+    assert resources.worker_count(settings, 8, free_mb * MB) == workers
+
+
+@pytest.mark.parametrize("payload", [None, 1, 6, 33, 100])
+@pytest.mark.parametrize("workers", [1, 2, 16, 17, 96, 192])
+def test_advertised_load_is_within_sagemakers_cap(payload, workers):
+    told = resources.execution_parameters(Settings(max_payload_mb=payload), workers)
+    assert 1 <= told["MaxConcurrentTransforms"] * told["MaxPayloadInMB"] <= 100
+    assert told["MaxConcurrentTransforms"] <= workers
+    assert payload in (None, told["MaxPayloadInMB"])
