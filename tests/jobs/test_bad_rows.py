@@ -132,3 +132,10 @@ def test_lines_that_the_client_cannot_read_are_marked_too(toy, tmp_path, wire_fo
     assert "in.csv, record 2: " in found.errors[2]
     with pytest.raises(sw.DataError, match=r"in.csv.*line 2"):
         sw.transform(toy, tmp_path / "in.csv", **options)
+
+
+def test_a_line_that_cannot_be_read_keeps_the_id_that_the_caller_gave(toy, tmp_path):
+    (tmp_path / "in.libsvm").write_text("0 0:1\n0 0:x\n0 0:3\n")
+    options = {"index_base": 0, "n_features": WIDTH, "on_error": "mark"}
+    found = sw.transform(toy, tmp_path / "in.libsvm", ids=[7, 8, 9], **options)
+    assert (found.ids.tolist(), found.values.tolist()) == ([7, 8, 9], [2, None, 6])

@@ -76,9 +76,9 @@ def test_formulas_are_inert_unless_the_exact_text_is_asked_for(toy, tmp_path):
     done = run_cli("transform", toy, tmp_path / "in.tfrecord", "--name", "text", cwd=tmp_path)
     exact = run_cli("job", "results", "text", "--exact-text")
 
-    assert done.stdout.splitlines()[1:] == ["'=1+1,0", '"$(touch x)",2']
+    assert list(csv.reader(done.stdout.splitlines()[1:])) == [["'=1+1", "0"], ["$(touch x)", "2"]]
     assert "--exact-text" in done.stderr
-    assert exact.stdout.splitlines()[1:] == ["=1+1,0", '"$(touch x)",2']
+    assert list(csv.reader(exact.stdout.splitlines()[1:])) == [["=1+1", "0"], ["$(touch x)", "2"]]
 
 
 def test_partitions_with_repeated_names_and_mixed_compression_are_used_in_place(toy, tmp_path):

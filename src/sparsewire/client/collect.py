@@ -2,13 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
-from dataclasses import replace
-
 from sparsewire import storage
 from sparsewire.client import destination, results
+from sparsewire.client.attempts import is_running, record_written
 from sparsewire.client.gather import write_predictions
-from sparsewire.client.manifest import Manifest, save
+from sparsewire.client.manifest import Manifest
 from sparsewire.client.runner import Runner
 
 
@@ -16,7 +14,6 @@ def collect(
     manifest: Manifest,
     runner: Runner,
     output: str | None,
-    is_running: Callable[[str], bool],
     *,
     overwrite: bool,
     exact_text: bool,
@@ -32,7 +29,7 @@ def collect(
     else:
         overwrite = overwrite or (own and (settings.overwrite or _is_written(manifest)))
         if destination.is_folder(output):
-            names = _copy_outputs(manifest, runner, output, is_running, overwrite)
+            names = _copy_outputs(manifest, runner, output, overwrite)
         else:
             names = [storage.basename(output)]
             write_predictions(
@@ -45,13 +42,6 @@ def collect(
             )
         if own:
             manifest = record_written(manifest, _etags(output, names), runner.kms_key)
-    return manifest
-
-
-def record_written(manifest: Manifest, written: dict[str, str], kms_key: str | None) -> Manifest:
-    if written != manifest.collecting.written:
-        manifest = replace(manifest, collecting=replace(manifest.collecting, written=written))
-        save(manifest, overwrite=True, kms_key=kms_key)
     return manifest
 
 
@@ -69,12 +59,11 @@ def _copy_outputs(
     manifest: Manifest,
     runner: Runner,
     folder: str,
-    is_running: Callable[[str], bool],
     overwrite: bool,
 ) -> list[str]:
     results.check_outputs(manifest)
     kms_key = runner.kms_key
-    with destination.claiming(manifest, folder, is_running, overwrite=overwrite, kms_key=kms_key):
+    with destination.claiming(manifest, folder, is_running, overwrite, kms_key):
         for shard in manifest.shards:
             source = manifest.output_of(shard)
             storage.copy(source, folder + shard.output, overwrite=True, kms_key=kms_key)

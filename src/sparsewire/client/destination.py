@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import json
 import os
+import platform
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
@@ -44,15 +45,19 @@ def check_destination(destination: str, *, overwrite: bool, marking: bool) -> No
     if not is_folder(destination):
         gather.check_output(destination, overwrite=overwrite, marking=marking)
     elif not overwrite and (taken := _taken(destination)):
-        raise storage.AlreadyExists(
-            f"{destination} already holds the output of a job, such as {taken[0]}. Choose another "
-            "folder, or replace all its .out files with overwrite=True (--overwrite)."
-        )
+        raise _holds_output(destination, taken)
+
+
+def _holds_output(folder: str, taken: list[str]) -> Exception:
+    return storage.AlreadyExists(
+        f"{folder} already holds the output of a job, such as {storage.basename(taken[0])}. Choose "
+        "another folder, or replace all its .out files with overwrite=True (--overwrite)."
+    )
 
 
 def _taken(folder: str) -> list[str]:
     files = storage.files.scan(folder, recursive=False)
-    return [file.uri for file in files if file.uri.endswith((".out", f"/{MARKER}"))]
+    return [file.uri for file in files if file.uri.endswith(".out")]
 
 
 def _owner(folder: str) -> dict[str, str] | None:
@@ -60,10 +65,12 @@ def _owner(folder: str) -> dict[str, str] | None:
         return dict(json.loads(storage.read_bytes(folder + MARKER)))
     except storage.NotFound:
         return None
+    except (ValueError, TypeError):
+        raise JobError(f"{folder}{MARKER} is not a job's marker. Write elsewhere.") from None
 
 
-def owns(manifest: Manifest, folder: str) -> bool:
-    owner = _owner(folder)
+def owns(manifest: Manifest) -> bool:
+    owner = _owner(manifest.output)
     return owner is not None and owner["run"] == manifest.run
 
 
@@ -72,7 +79,6 @@ def claiming(
     manifest: Manifest,
     folder: str,
     is_running: Callable[[str], bool],
-    *,
     overwrite: bool,
     kms_key: str | None,
 ) -> Iterator[None]:
@@ -80,21 +86,37 @@ def claiming(
     with locked(folder):
         owner = _owner(folder)
         if owner is None or owner["run"] != manifest.run:
-            if owner is not None and is_running(owner["folder"]):
-                raise JobError(
-                    f"job {owner['name']} is writing to {folder}. Wait for it, or write elsewhere."
-                )
+            if owner is not None:
+                _refuse_if_in_use(folder, owner, is_running)
             written = manifest.collecting.written if folder == manifest.destination else {}
             others = [uri for uri in _taken(folder) if storage.basename(uri) not in written]
             if others and not overwrite:
-                check_destination(folder, overwrite=False, marking=False)
-            marker = {"name": manifest.name, "folder": manifest.folder, "run": manifest.run}
+                raise _holds_output(folder, others)
+            marker = {
+                "name": manifest.name,
+                "folder": manifest.folder,
+                "run": manifest.run,
+                "host": platform.node(),
+            }
             text = json.dumps(marker).encode()
             storage.write_bytes(folder + MARKER, text, overwrite=bool(owner), kms_key=kms_key)
             for uri in others:
-                if uri != folder + MARKER:
-                    storage.remove(uri)
+                storage.remove(uri)
         yield
+
+
+def _refuse_if_in_use(
+    folder: str, owner: dict[str, str], is_running: Callable[[str], bool]
+) -> None:
+    if not storage.is_remote(owner["folder"]) and owner["host"] != platform.node():
+        raise JobError(
+            f"job {owner['name']}, on {owner['host']}, may be writing to {folder}. "
+            f"Write elsewhere, or remove {folder}{MARKER} if that job has ended."
+        )
+    if is_running(owner["folder"]):
+        raise JobError(
+            f"job {owner['name']} is writing to {folder}. Wait for it, or write elsewhere."
+        )
 
 
 def release(folder: str) -> None:

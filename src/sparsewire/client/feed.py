@@ -10,10 +10,12 @@ from typing import NamedTuple
 import numpy as np
 
 from sparsewire import storage
+from sparsewire.client.manifest import absolute
 from sparsewire.data.sources.source import PIECE_BYTES, loaded_pieces
 from sparsewire.errors import DataError
 from sparsewire.formats import framing
 from sparsewire.formats.codec import RECORD_FORMATS, decode_body, encode_rows
+from sparsewire.formats.csr import csr_from_dense
 from sparsewire.formats.limits import MAX_WIDTH
 from sparsewire.formats.reading import Reading
 from sparsewire.formats.rows import Array, Rows
@@ -113,15 +115,15 @@ class Feed:
         for source, batch in batches:
             if source != current:
                 current, file_start = source, row
+            count = 1 if isinstance(batch, DataError) else len(batch)
+            ids = None if self.ids is None else self.ids[row : row + count]
+            if ids is not None and len(ids) < count:
+                raise DataError(f"there are more rows than the {row + len(ids):,} ids.")
             if isinstance(batch, DataError):
-                # A message that nothing can parse keeps the row's place, and the server marks it.
                 self.unreadable[row] = batch.cause
-                data, ids, count = framing.frame([b"\xff"], self.format.split_type), None, 1
+                data = _placeholder(ids, self.format)
             else:
-                count = len(batch)
-                ids = batch.ids if self.ids is None else self.ids[row : row + count]
-                if ids is not None and len(ids) < count:
-                    raise DataError(f"there are more rows than the {row + len(ids):,} ids.")
+                ids = batch.ids if ids is None else ids
                 try:
                     data = encode_rows(replace(batch, ids=ids, labels=None), self.format)
                 except DataError as error:
@@ -136,13 +138,29 @@ class Feed:
 
     def fingerprint(self) -> str:
         """The same for the same input: files count by their ETags, data in memory by content."""
-        digest = hashlib.sha256(repr([tuple(file) for file in self.files]).encode())
+        listing = [(absolute(file.uri), file.etag) for file in self.files]
+        digest = hashlib.sha256(repr(listing).encode())
         if not self.files:
             for piece in self.pieces():
                 digest.update(piece.data)
         elif self.ids is not None:
             digest.update(id_bytes(self.ids))
         return digest.hexdigest()
+
+
+def _placeholder(ids: Array | None, format: Format) -> bytes:
+    """A record with a key but no value. It keeps a bad row's place, and the server marks it."""
+    from sparsewire.formats.messages import Example, Record
+
+    sound = encode_rows(Rows(csr_from_dense(np.ones((1, 1), np.float32)), ids), format)
+    [payload] = framing.payloads(sound, format.split_type)
+    if format.name == "recordio":
+        message = Record.FromString(payload)
+        message.features["values"].float32_tensor.ClearField("values")
+    else:
+        message = Example.FromString(payload)
+        message.features.feature["values"].float_list.ClearField("value")
+    return framing.frame([message.SerializeToString()], format.split_type)
 
 
 def matrix_batches(rows: Rows) -> Batches:

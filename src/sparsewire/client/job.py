@@ -7,16 +7,15 @@ import os
 import sys
 import time
 from collections.abc import Iterator
-from contextlib import AbstractContextManager, nullcontext
-from dataclasses import replace
+from contextlib import suppress
 from typing import Self
 
 from sparsewire import storage
-from sparsewire.client import destination, results
-from sparsewire.client.collect import collect, record_written
+from sparsewire.client import attempts, destination, results
+from sparsewire.client.collect import collect
 from sparsewire.client.explain import explain
 from sparsewire.client.local.runner import LocalRunner, jobs_folder
-from sparsewire.client.manifest import FILE_NAME, Manifest, absolute, load, save, snapshot
+from sparsewire.client.manifest import FILE_NAME, Manifest, absolute, load, required
 from sparsewire.client.runner import Runner, Status
 from sparsewire.errors import JobError, SparsewireError
 from sparsewire.formats.predictions import Predictions, concat_predictions, deferred_predictions
@@ -59,17 +58,12 @@ class Job:
             If there is no such job.
         """
         manifest = _find(storage.as_uri(name))
-        if manifest.runner == LocalRunner.name:
-            return cls(manifest, LocalRunner())
-        from sparsewire.client.sagemaker.runner import SageMakerRunner
-
-        return cls(manifest, SageMakerRunner.restore(manifest))
+        return cls(manifest, attempts.runner_of(manifest))
 
     def status(self) -> str:
         """One of "InProgress", "Completed", "Failed", "Stopping" and "Stopped"."""
         with self._runner.session():
-            self._reload()
-            return self._status().state
+            return self._observe().state
 
     def wait(self, *, logs: bool = False) -> Self:
         """Wait for as long as the job takes, showing its progress, or with `logs` its log.
@@ -84,23 +78,24 @@ class Job:
             If the model could not be served by this process.
         """
         with self._runner.session():
-            self._reload()
             try:
-                for line in self._runner.logs(self._manifest, follow=True) if logs else ():
-                    print(line, file=sys.stderr, flush=True)
-                if not self._status().ended:
+                if logs:
+                    for line in self.logs(follow=True):
+                        print(line, file=sys.stderr, flush=True)
+                while not (status := self._observe()).ended:
                     self._follow()
             except KeyboardInterrupt:
                 self._interrupted()
                 raise
-            self._raise_unless_completed()
+            if status.state != "Completed":
+                raise explain(self._manifest, self._runner, status)
+            results.require_outputs(self._manifest)
         return self
 
     def logs(self, *, follow: bool = False) -> Iterator[str]:
         """The lines of the latest attempt's log so far, or with `follow` until it ends."""
         with self._runner.session():
-            self._reload()
-            lines = self._runner.logs(self._manifest, follow=follow)
+            lines = self._runner.logs(required(self.folder), follow=follow)
         while True:
             with self._runner.session():  # it must not stay in force between lines
                 line = next(lines, None)
@@ -111,9 +106,8 @@ class Job:
     def stop(self) -> None:
         """Ask the job to stop. The shards that it has finished are kept for `resume`."""
         with self._runner.session():
-            self._reload()
-            self._runner.stop(self._manifest)
-            self._status()
+            self._runner.stop(required(self.folder))
+            self._observe()
 
     def resume(self) -> Self:
         """Start again on the shards that have no whole output, and return at once.
@@ -126,9 +120,7 @@ class Job:
             If the model or the input has changed since the job was submitted.
         """
         with self._runner.session():
-            self._reload()
-            if (manifest := next_attempt(self)) is not None:
-                launch(self, manifest)
+            attempts.resume(self.folder, self._runner)
         return self
 
     def results(
@@ -156,7 +148,6 @@ class Job:
                 self._manifest,
                 self._runner,
                 None if output is None else destination.as_destination(output),
-                is_running,
                 overwrite=overwrite,
                 exact_text=exact_text,
             )
@@ -168,59 +159,31 @@ class Job:
         with self._runner.session():
             return concat_predictions(results.iter_predictions(self._manifest, summary=summary))
 
-    def _reload(self) -> None:
-        """Another process may have resumed or collected the job."""
-        self._manifest = _required(self.folder)
-
-    def _runs_here(self) -> bool:
-        return isinstance(self._runner, LocalRunner) and self._runner.attempt is not None
-
-    def _status(self) -> Status:
-        manifest = self._manifest
-        status = self._runner.status(manifest) if manifest.pending else Status("Completed")
-        if status.ended and self._tidied < manifest.attempt:
-            self._runner.tidy(manifest)
-            self._tidied = manifest.attempt
-        if status.ended and manifest.writes_to_destination:
-            self._reload()
-            self._note_outputs(status)
+    def _observe(self) -> Status:
+        self._manifest, status = attempts.observe(self.folder, self._runner)
+        if status.ended and self._tidied < self._manifest.attempt:
+            self._runner.tidy(self._manifest)
+            self._tidied = self._manifest.attempt
         return status
 
-    def _note_outputs(self, status: Status) -> None:
-        """Record which files in the user's folder are ours. Only a part-full one stays marked."""
-        manifest = self._manifest
-        if destination.owns(manifest, manifest.output):
-            present = results.present_outputs(manifest)
-            self._manifest = record_written(manifest, present, self._runner.kms_key)
-            if len(present) == len(manifest.shards) or (status.state == "Failed" and not present):
-                destination.release(manifest.output)
-
     def _follow(self) -> None:
-        manifest = self._manifest
-        shown = 0
+        manifest, shown = self._manifest, 0
+        earlier = manifest.rows - sum(shard.rows for shard in manifest.pending_shards)
         with progress("Scoring", manifest.rows) as advance:
             while not (status := self._runner.status(manifest)).ended:
+                done = shown if status.rows_done is None else earlier + status.rows_done
                 if status.rows_done is None:
-                    present = results.present_outputs(manifest)
-                    done = sum(shard.rows for shard in manifest.shards if shard.output in present)
-                else:
-                    done = manifest.rows - sum(shard.rows for shard in manifest.pending_shards)
-                    done += status.rows_done
+                    with suppress(OSError):  # progress is not worth giving up the wait for
+                        present = results.present_outputs(manifest)
+                        done = sum(s.rows for s in manifest.shards if s.output in present)
                 advance(done - shown)
                 shown = done
                 time.sleep(self._runner.poll_seconds)
             if status.state == "Completed":
                 advance(manifest.rows - shown)
-        self._reload()
-
-    def _raise_unless_completed(self) -> None:
-        status = self._status()
-        if status.state != "Completed":
-            raise explain(self._manifest, self._runner, status)
-        results.require_outputs(self._manifest)
 
     def _interrupted(self) -> None:
-        if not self._runs_here():
+        if not (isinstance(self._runner, LocalRunner) and self._runner.attempt):
             logger.warning(
                 "The job goes on running.\n  To follow it again: sparsewire job wait %s\n"
                 "  or, in Python:      sw.Job.attach(%r).wait()\n"
@@ -229,90 +192,12 @@ class Job:
             )
             return
         self._runner.stop(self._manifest)
-        logger.warning("%s", explain(self._manifest, self._runner, self._status()))
-
-
-def next_attempt(job: Job) -> Manifest | None:
-    """The manifest of an attempt on what is left to do; None if there is nothing to start."""
-    status = job._status()
-    if not status.ended:
-        return None
-    manifest = job._manifest
-    _refuse_changes(manifest)
-    present = results.present_outputs(manifest)
-    pending = [
-        position
-        for position, shard in enumerate(manifest.shards)
-        if shard.output not in present or not results.is_whole(manifest, shard)
-    ]
-    if pending:
-        logger.info(
-            "Resuming job %s: %d of %d shards", job.name, len(pending), len(manifest.shards)
-        )
-        return replace(manifest, attempt=manifest.attempt + 1, pending=pending)
-    if status.state != "Completed":  # it was stopped or killed with nothing left to do
-        job._manifest = replace(manifest, pending=[])
-        save(job._manifest, overwrite=True, kms_key=job._runner.kms_key)
-    return None
-
-
-def launch(job: Job, manifest: Manifest) -> None:
-    """Store the manifest and start its attempt."""
-    runner, again = job._runner, manifest.attempt > 1
-    claim: AbstractContextManager[None] = nullcontext()
-    if manifest.writes_to_destination:
-        overwrite = manifest.collecting.overwrite
-        claim = destination.claiming(
-            manifest, manifest.output, is_running, overwrite=overwrite, kms_key=runner.kms_key
-        )
-    with claim:
-        if again:
-            for shard in manifest.pending_shards:
-                storage.remove(manifest.output_of(shard))
-        try:
-            save(manifest, overwrite=again, kms_key=runner.kms_key)
-        except storage.AlreadyExists:
-            raise JobError(
-                f"another process has just submitted job {job.name}. Submit again to attach to it."
-            ) from None
-        job._manifest = manifest
-        runner.launch(manifest)
-
-
-def is_running(folder: str) -> bool:
-    """Whether the job in this folder may still write. Asking changes nothing."""
-    if load(folder) is None:
-        return False
-    job = Job.attach(folder)
-    return not job._runner.status(job._manifest).ended
-
-
-def _refuse_changes(manifest: Manifest) -> None:
-    # The job has copies of the originals that it does not use in place, so those may be absent.
-    needed = {manifest.model.uri, *(shard.uri for shard in manifest.shards)}
-    models = [manifest.model, *filter(None, [manifest.model_source])]
-    files = {file.uri: file for file in (*manifest.sources, *manifest.shards, *models)}
-    for uri, file in files.items():
-        now = snapshot(uri)
-        if now.etag != file.etag if now else uri in needed:
-            what = "model" if file in models else "input"
-            raise JobError(
-                f"job {manifest.name} cannot be resumed: its {what} has changed since it was "
-                f"submitted ({uri} {'differs' if now else 'is gone'}), so old and new answers "
-                "would be mixed. Submit a job with a new name."
-            )
-
-
-def _required(folder: str) -> Manifest:
-    manifest = load(folder)
-    if manifest is None:
-        raise JobError(f"there is no job in {folder}: it has no {FILE_NAME}.")
-    return manifest
+        logger.warning("%s", explain(self._manifest, self._runner, self._observe()))
 
 
 def _find(name: str) -> Manifest:
     if "/" in name:
-        return _required(absolute(name).removesuffix(f"/{FILE_NAME}").rstrip("/"))
+        return required(absolute(name).removesuffix(f"/{FILE_NAME}").rstrip("/"))
     if manifest := load(str(jobs_folder() / name)):
         return manifest
     from sparsewire.client.sagemaker.runner import find_folder
@@ -324,4 +209,4 @@ def _find(name: str) -> Manifest:
         raise JobError(f"{missing}, and SageMaker could not be asked: {error}") from error
     if folder is None:
         raise JobError(f"{missing}, nor on SageMaker in this region. Give its name or its folder.")
-    return _required(folder.rstrip("/"))
+    return required(folder.rstrip("/"))

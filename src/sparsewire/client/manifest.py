@@ -135,7 +135,7 @@ class Manifest:
 def absolute(uri: storage.Uri) -> str:
     """A path that means the same in any working folder. A final slash is kept."""
     uri = storage.as_uri(uri)
-    return uri if storage.is_remote(uri) else os.path.join(os.getcwd(), uri.removeprefix("./"))
+    return uri if storage.is_remote(uri) else os.path.join(os.getcwd(), uri).replace("/./", "/")
 
 
 def snapshot(uri: str) -> File | None:
@@ -188,6 +188,13 @@ def load(folder: str) -> Manifest | None:
         raise JobError(
             f"{uri} is not a readable job manifest ({error}). Submit the job under a new name."
         ) from error
+
+
+def required(folder: str) -> Manifest:
+    manifest = load(folder)
+    if manifest is None:
+        raise JobError(f"there is no job in {folder}: it has no {FILE_NAME}.")
+    return manifest
 
 
 def _with_paths(manifest: Manifest, change: Callable[[str], str]) -> Manifest:

@@ -52,6 +52,12 @@ class Order:
     def marking(self) -> bool:
         return self.settings.on_error == "mark"
 
+    @property
+    def reading_given(self) -> dict[str, Any]:
+        """The options for reading files that differ from their defaults."""
+        options = {"format": self.format, **vars(self.reading)}
+        return {k: value for k, value in options.items() if value != getattr(Reading, k, None)}
+
     def server_environment(self, reading: Reading, model_width: int | None) -> dict[str, str]:
         """The job's variables, for records that the server must read in this way."""
         shared = (

@@ -14,7 +14,7 @@ from sparsewire.client.local.batch import container_environment, run_batch
 from sparsewire.client.local.server import relay_warnings, serving
 from sparsewire.client.manifest import Manifest, Transport
 from sparsewire.client.runner import Failure
-from sparsewire.errors import JobError, SparsewireError
+from sparsewire.errors import JobError, ModelError, SparsewireError
 from sparsewire.formats import framing
 from sparsewire.formats.predictions import Predictions
 from sparsewire.formats.replies import RECORDIO, decode_reply, layout_of
@@ -39,11 +39,17 @@ def rehearse(model: str, feed: Feed, manifest: Manifest) -> Predictions | None:
             )
         return reply
 
-    with serving(model, environment) as server:
-        reply = answer(transport.accept)
-        if not manifest.raw and transport.accept != RECORDIO:
-            reply = answer(RECORDIO)  # for the dtypes and classes
-        relay_warnings(server)
+    try:
+        with serving(model, environment) as server:
+            reply = answer(transport.accept)
+            if not manifest.raw and transport.accept != RECORDIO:
+                reply = answer(RECORDIO)  # for the dtypes and classes
+            relay_warnings(server)
+    except ModelError as refusal:
+        raise ModelError(
+            f"{refusal}\nThat was the rehearsal on this machine, and no job was started. If only the "
+            "image can run this model, use rehearse=False (--no-rehearse)."
+        ) from None
     if manifest.raw:
         return None
     answers = decode_reply(reply, RECORDIO)

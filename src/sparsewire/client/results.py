@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import hashlib
 import logging
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from itertools import islice
 
@@ -37,14 +37,11 @@ class BadOutput(JobError):
         )
 
 
-def present_outputs(manifest: Manifest) -> dict[str, str]:
-    """The ETag of each shard's .out file that is there, by its name."""
-    found = {file.uri: file.etag for file in storage.files.scan(manifest.output, recursive=False)}
-    return {
-        shard.output: found[manifest.output_of(shard)]
-        for shard in manifest.shards
-        if manifest.output_of(shard) in found
-    }
+def present_outputs(manifest: Manifest, shards: Sequence[Shard] = ()) -> dict[str, str]:
+    """The ETags of the .out files that are there, by name: of these shards, or of all."""
+    files = storage.files.scan(manifest.output, recursive=False)
+    found = {storage.basename(file.uri): file.etag for file in files}
+    return {s.output: found[s.output] for s in shards or manifest.shards if s.output in found}
 
 
 def require_outputs(manifest: Manifest) -> None:

@@ -6,7 +6,7 @@ may create anything. A real one calls `make_folder`, writes the job's files, and
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, Literal, Protocol
@@ -76,8 +76,10 @@ class Runner(Protocol):
     def status(self, manifest: Manifest) -> Status:
         """The state of the latest attempt: "Stopped" if it was never launched."""
 
-    def failure(self, manifest: Manifest, shard: Shard) -> Failure | None:
-        """Why the latest attempt failed on this shard, if that is known."""
+    def first_failure(
+        self, manifest: Manifest, shards: Sequence[Shard]
+    ) -> tuple[Shard, Failure] | None:
+        """The first of these shards that the latest attempt is known to have failed on, and why."""
 
     def logs(self, manifest: Manifest, *, follow: bool = False) -> Iterator[str]:
         """The latest attempt's log lines so far, or until it ends."""

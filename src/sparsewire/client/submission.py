@@ -2,27 +2,25 @@
 
 from __future__ import annotations
 
-import hashlib
 import logging
 import os
 import shutil
-from contextlib import ExitStack
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
 from sparsewire import storage
-from sparsewire.client import gather
+from sparsewire.client import attempts, gather
+from sparsewire.client.description import describe_job, with_fingerprint, with_shards
 from sparsewire.client.destination import check_destination, is_folder
 from sparsewire.client.feed import Feed
 from sparsewire.client.folders import Scratch
-from sparsewire.client.inputs import Given, identify, open_feed
-from sparsewire.client.job import Job, launch, next_attempt
-from sparsewire.client.local.runner import LocalRunner
+from sparsewire.client.given import Given, identify
+from sparsewire.client.inputs import open_feed
+from sparsewire.client.job import Job
+from sparsewire.client.local.runner import LocalRunner, is_temporary
 from sparsewire.client.manifest import (
-    Collecting,
-    File,
     Manifest,
-    Transport,
     absolute,
     load,
     save,
@@ -34,12 +32,11 @@ from sparsewire.client.rehearsal import layout_from, rehearse
 from sparsewire.client.runner import Runner
 from sparsewire.client.staging import Staging, plan_staging
 from sparsewire.errors import JobError, UsageError
-from sparsewire.formats.replies import JSON, JSONLINES, RECORDIO
-from sparsewire.formats.table import media_type
+from sparsewire.formats.rows import is_frame
 from sparsewire.model import archive
+from sparsewire.model.fetching import is_path
 from sparsewire.model.info import ModelInfo
-from sparsewire.model.inputs import check_request
-from sparsewire.model.text import vectorizer
+from sparsewire.model.inputs import check_request, dtypes_of
 
 logger = logging.getLogger(__name__)
 
@@ -52,30 +49,30 @@ def submit_order(order: Order, runner: Runner) -> Job | None:
         check_destination(order.destination, overwrite=order.overwrite, marking=order.marking)
     given = identify(order)
     _refuse_output_among_inputs(order, given)
-    with Scratch() as scratch, ExitStack() as stack:
-        is_file = isinstance(order.model, str | os.PathLike)
-        origin = snapshot(absolute(order.model)) if is_file else None
-        model, info = _packaged(order, given, runner, scratch.path)
+    local = isinstance(runner, LocalRunner)
+    with Scratch() as scratch:
+        origin = snapshot(absolute(order.model)) if is_path(order.model) else None
+        model, info = _packaged(order, given, local, scratch.path)
         check_request(info, order.settings.method, order.settings.top_k)
-        vectorize = None
-        if given.text:
-            code = order.model_options["code"]
-            vectorize = stack.enter_context(vectorizer(order.model, info, code))
-        feed = open_feed(given, info, vectorize, marking=order.marking)
-        manifest = replace(_described(order, runner, folder, info, feed), model_source=origin)
+        feed = open_feed(given, info, model, marking=order.marking)
+        manifest = replace(describe_job(order, runner, info, feed), model_source=origin)
+        if not is_temporary(runner):
+            manifest = with_fingerprint(manifest, order, info, feed)
         if earlier is not None:
             return _carry_on(earlier, manifest, order, runner, info)
 
-        local = isinstance(runner, LocalRunner)
         staging = plan_staging(feed, runner, folder, manifest.run, count=order.dry_run or not local)
-        manifest = runner.prepare(_with_shards(manifest, staging), info)
+        manifest = runner.prepare(with_shards(manifest, staging), info)
         if not local or order.dry_run:
             manifest = _rehearsed(manifest, order, model, info, feed)
         if order.dry_run:
             print(describe_plan(manifest, staging, runner.requests(manifest)))
             return None
         runner.make_folder(manifest)
-        return _staged_and_launched(manifest, runner, model, staging)
+        manifest = _stage_and_launch(manifest, runner, model, staging)
+    if not is_temporary(runner):
+        logger.info("Started job %s, in %s", manifest.name, manifest.folder)
+    return Job(manifest, runner)
 
 
 def _earlier(folder: str) -> Manifest | None:
@@ -91,7 +88,7 @@ def _refuse_output_among_inputs(order: Order, given: Given) -> None:
     output = _real(order.destination)
     if output in {_real(file.uri) for file in given.files}:
         raise UsageError(f"{order.destination} is an input of this job. Write elsewhere.")
-    if isinstance(order.data, str | os.PathLike):
+    if is_path(order.data):
         below = _real(order.data) + "/"
         hidden = any(name.startswith((".", "_")) for name in output.removeprefix(below).split("/"))
         if (output + "/").startswith(below) and not hidden:
@@ -106,10 +103,12 @@ def _real(uri: storage.Uri) -> str:
     return uri.rstrip("/") if storage.is_remote(uri) else os.path.realpath(uri)
 
 
-def _packaged(order: Order, given: Given, runner: Runner, scratch: Path) -> tuple[str, ModelInfo]:
+def _packaged(order: Order, given: Given, local: bool, scratch: Path) -> tuple[str, ModelInfo]:
     """The model in the form that the runner takes, and what is known of it."""
     options = {**order.model_options, "text": given.text}
-    if not isinstance(runner, LocalRunner):
+    if is_frame(given.data):
+        options["column_dtypes"] = dtypes_of(given.data)
+    if not local:
         path = str(scratch / "model.tar.gz")
         return path, archive.package(order.model, path, **options)
     # Loading a model here as well as in the server would double the time to start.
@@ -119,73 +118,6 @@ def _packaged(order: Order, given: Given, runner: Runner, scratch: Path) -> tupl
         path = str(scratch / "examined")
         info = archive.stage(order.model, path, **options)
     return path, info
-
-
-def _described(order: Order, runner: Runner, folder: str, info: ModelInfo, feed: Feed) -> Manifest:
-    """The job, all but its shards."""
-    destination, run = order.destination, storage.shards.new_run()
-    if info.custom_output and not is_folder(destination):
-        raise UsageError(
-            "the model's script writes its own replies (output_fn or transform_fn), so only the "
-            "raw .out files are offered. Give a folder as the output."
-        )
-    # RecordIO replies carry the model's dtypes exactly. JSON Lines is for people to read.
-    accept = order.accept or (
-        JSON if info.custom_output else JSONLINES if is_folder(destination) else RECORDIO
-    )
-    raw = info.custom_output or media_type(accept) not in (JSONLINES, RECORDIO)
-    transport = Transport(
-        feed.format.content_types[0],
-        feed.format.split_type,
-        accept if raw else media_type(accept),
-        environment=order.server_environment(feed.reading, info.n_features),
-    )
-    direct = destination is not None and is_folder(destination) and runner.reaches(destination)
-    fingerprint = {}
-    if not (isinstance(runner, LocalRunner) and runner.scratch):
-        settings = (transport.accept, sorted(transport.environment.items()), direct and destination)
-        fingerprint = {
-            "model": info.fingerprint,
-            "input": feed.fingerprint(),
-            "settings": _digest(settings, order.reading),
-        }
-    suffix = "" if isinstance(runner, LocalRunner) else ".tar.gz"
-    return Manifest(
-        name=order.name,
-        folder=folder,
-        run=run,
-        runner=runner.name,
-        model=File(storage.join(folder, f"model-{run}{suffix}")),
-        transport=transport,
-        shards=[],
-        output=destination if destination and direct else storage.join(folder, f"output-{run}/"),
-        destination=destination,
-        raw=raw,
-        fingerprint=fingerprint,
-        collecting=Collecting(
-            order.marking, order.overwrite, order.exact_text, None, feed.source_split_type
-        ),
-    )
-
-
-def _digest(*parts: object) -> str:
-    return hashlib.sha256(repr(parts).encode()).hexdigest()
-
-
-def _with_shards(manifest: Manifest, staging: Staging) -> Manifest:
-    unreadable = {str(row): cause for row, cause in staging.feed.unreadable.items()}
-    return replace(
-        manifest,
-        shards=staging.shards,
-        pending=list(range(len(staging.shards))),
-        sources=staging.sources,
-        transport=replace(
-            manifest.transport,
-            compression=staging.compression,
-            max_payload_mb=manifest.transport.max_payload_mb or staging.payload_mb,
-        ),
-        collecting=replace(manifest.collecting, unreadable=unreadable),
-    )
 
 
 def _rehearsed(
@@ -209,8 +141,7 @@ def _rehearsed(
     )
 
 
-def _staged_and_launched(manifest: Manifest, runner: Runner, model: str, staging: Staging) -> Job:
-    job = Job(manifest, runner)
+def _stage_and_launch(manifest: Manifest, runner: Runner, model: str, staging: Staging) -> Manifest:
     try:
         if os.path.isdir(model):
             shutil.move(model, manifest.model.uri)
@@ -218,31 +149,24 @@ def _staged_and_launched(manifest: Manifest, runner: Runner, model: str, staging
             storage.copy(model, manifest.model.uri, kms_key=runner.kms_key)
         staging.write(runner.kms_key)
         stored_model = snapshot(manifest.model.uri) or manifest.model
-        launch(job, replace(_with_shards(manifest, staging), model=stored_model))
+        manifest = replace(with_shards(manifest, staging), model=stored_model)
+        attempts.launch(manifest, runner)
     except BaseException:
-        _discard(manifest, staging)
+        with suppress(OSError):  # the first error is the one to report
+            _discard(manifest, staging)
         raise
-    if not (isinstance(runner, LocalRunner) and runner.scratch):
-        logger.info("Started job %s, in %s", job.name, job.folder)
-    return job
+    return manifest
 
 
 def _discard(manifest: Manifest, staging: Staging) -> None:
     """Remove the files of a submission that did not get as far as storing its manifest."""
-    try:
-        stored = _earlier(manifest.folder)
-        if stored is None or stored.run != manifest.run:
-            if os.path.isdir(manifest.model.uri):
-                shutil.rmtree(manifest.model.uri)
-            for uri in [
-                manifest.model.uri,
-                *(s.uri for s in staging.shards if not staging.in_place),
-            ]:
-                storage.remove(uri)
-    except OSError as error:
-        logger.warning(
-            "Some files of the failed submission remain in %s: %s", manifest.folder, error
-        )
+    stored = load(manifest.folder)
+    if stored is None or stored.run != manifest.run:
+        for shard in [] if staging.in_place else staging.shards:
+            storage.remove(shard.uri)
+        if os.path.isdir(manifest.model.uri):
+            shutil.rmtree(manifest.model.uri)
+        storage.remove(manifest.model.uri)
 
 
 def _carry_on(
@@ -265,7 +189,9 @@ def _carry_on(
             f"Job {earlier.name} exists, in {earlier.folder}. It would be attached to or resumed."
         )
         return None
-    same = earlier.destination == wanted.destination
+    same = earlier.destination == wanted.destination and (
+        is_folder(order.destination) or earlier.collecting.exact_text == order.exact_text
+    )
     if order.destination and not same:
         check_destination(order.destination, overwrite=order.overwrite, marking=order.marking)
     collecting = replace(
@@ -283,8 +209,7 @@ def _carry_on(
     )
     if current != earlier:
         save(current, overwrite=True, kms_key=runner.kms_key)
-    job = Job(current, runner)
-    logger.info("Attached to job %s, in %s", job.name, job.folder)
-    if (again := next_attempt(job)) is not None:
-        launch(job, runner.prepare(again, info))
-    return job
+    logger.info("Attached to job %s, in %s", current.name, current.folder)
+    # The new runner's options hold from here on: another instance type, say.
+    attempts.resume(current.folder, runner, lambda manifest: runner.prepare(manifest, info))
+    return Job(current, runner)

@@ -9,9 +9,10 @@ from __future__ import annotations
 import atexit
 import json
 import os
+import shutil
 import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, nullcontext, suppress
 from dataclasses import asdict, replace
 from pathlib import Path
@@ -75,6 +76,10 @@ class LocalRunner:
         keep_going = not self.scratch or manifest.writes_to_destination
         self.attempt = Attempt(manifest, keep_going)
         self.poll_seconds = 0.02
+        # What a submission left that was killed before it stored its manifest.
+        for path in Path(manifest.folder).iterdir():
+            if path.name.startswith(("input-", "model-")) and not path.name.endswith(manifest.run):
+                shutil.rmtree(path, ignore_errors=True)
 
     def status(self, manifest: Manifest) -> Status:
         if self.attempt and self.attempt.thread.is_alive():
@@ -95,9 +100,12 @@ class LocalRunner:
         except FileNotFoundError:
             return _outcome("Stopped", "the process that ran it has ended")
 
-    def failure(self, manifest: Manifest, shard: Shard) -> Failure | None:
-        found = self._outcome(manifest)["failures"].get(shard.output)
-        return Failure(**found) if found else None
+    def first_failure(
+        self, manifest: Manifest, shards: Sequence[Shard]
+    ) -> tuple[Shard, Failure] | None:
+        failures = self._outcome(manifest)["failures"]
+        failed = (shard for shard in shards if shard.output in failures)
+        return next(((shard, Failure(**failures[shard.output])) for shard in failed), None)
 
     def logs(self, manifest: Manifest, *, follow: bool = False) -> Iterator[str]:
         position = 0
@@ -122,6 +130,10 @@ class LocalRunner:
 
     def tidy(self, manifest: Manifest) -> None:
         """The server has already ended with the attempt."""
+
+
+def is_temporary(runner: object) -> bool:
+    return isinstance(runner, LocalRunner) and runner.scratch is not None
 
 
 def _outcome(state: str, reason: str = "", failures: Any = ()) -> dict[str, Any]:

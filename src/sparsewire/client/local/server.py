@@ -118,7 +118,10 @@ def _await_ping(server: Server, port: int, stop: threading.Event) -> None:
             connection.close()
         with suppress(subprocess.TimeoutExpired):
             server.process.wait(0.01)
-            raise ModelError(server.ending())
+            why = server.ending()
+            if "SPARSEWIRE_" in why:
+                why += " (A job takes variables from environment= or --env, not from the shell.)"
+            raise ModelError(why)
 
 
 def relay_warnings(server: Server) -> None:
