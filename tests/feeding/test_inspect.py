@@ -1,6 +1,7 @@
 import json
 import os
 import pickle
+import re
 import tarfile
 
 import numpy as np
@@ -74,6 +75,17 @@ def test_a_wrong_checksum_is_located():
         file.write(body)
     (problem,) = report_of("a.tfrecord")["problems"]
     assert (problem["source"], problem["record"], problem["offset"]) == ("a.tfrecord", 7, start)
+
+
+def test_damage_that_would_crash_the_lmdb_library_is_reported(tmp_path):
+    pytest.importorskip("lmdb.verify")
+    sw.write(np.ones((2000, 10)), "a.mdb")
+    data = bytearray((tmp_path / "a.mdb").read_bytes())
+    for node in re.finditer(rb"\x09\0b\0{8}", bytes(data)):
+        data[node.start() - 3] = 0x40  # the first block now claims 1 GB
+    (tmp_path / "a.mdb").write_bytes(data)
+    done = run_cli("inspect", "a.mdb", check=False)
+    assert (done.returncode, "a.mdb: this LMDB is damaged" in done.stdout) == (1, True)
 
 
 def test_bad_cells_are_listed_up_to_a_limit(tmp_path):

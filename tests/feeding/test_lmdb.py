@@ -2,6 +2,7 @@ import json
 import os
 import shutil
 import threading
+import zlib
 from pathlib import Path
 
 import numpy as np
@@ -38,10 +39,14 @@ def edit(path, change):
         change(transaction)
 
 
+def put(transaction, key, content):
+    transaction.put(key, content + zlib.crc32(key + content).to_bytes(4, "little"))
+
+
 def edit_meta(path, **changes):
     def change(transaction):
-        meta = json.loads(transaction.get(b"sparsewire"))
-        transaction.put(b"sparsewire", json.dumps(meta | changes).encode())
+        meta = json.loads(transaction.get(b"sparsewire")[:-4])
+        put(transaction, b"sparsewire", json.dumps(meta | changes).encode())
 
     edit(path, change)
 
@@ -198,6 +203,14 @@ def test_a_flipped_bit_is_located(path, small_blocks):
     assert (caught.value.source, caught.value.record) == (str(file), 16)  # 8 rows a block
 
 
+@pytest.mark.parametrize("key", [b"sparsewire", b"r" + bytes(8), b"b" + bytes(8)])
+def test_no_entry_passes_for_another(path, small_blocks, key):
+    sw.write(np.ones((100, 10)), path)
+    edit(path, lambda entries: entries.put(key, entries.get(b"b" + (1).to_bytes(8))))
+    with pytest.raises(sw.DataError, match="checksum"):
+        sw.read(path)
+
+
 def run_entry(fields, rows=50, rows_per_block=50):
     return lmdb_layout.Run(rows, rows_per_block, fields).pack()
 
@@ -206,7 +219,7 @@ def run_entry(fields, rows=50, rows_per_block=50):
     ("prefix", "value", "message"),
     [
         (b"b", None, "is missing"),
-        (b"b", bytes(4), "too short"),
+        (b"b", b"", "too short"),
         (b"r", None, "does not cover"),
         (b"r", b"junk", "cannot be read"),
         (b"r", run_entry([["values", "|O", [40]]]), "cannot be read"),
@@ -220,7 +233,7 @@ def run_entry(fields, rows=50, rows_per_block=50):
 def test_entries_that_lie_are_refused(path, prefix, value, message):
     sw.write(random_csr(), path)
     key = prefix + bytes(8)
-    edit(path, lambda entries: entries.delete(key) if value is None else entries.put(key, value))
+    edit(path, lambda entries: entries.delete(key) if value is None else put(entries, key, value))
     with pytest.raises(sw.DataError, match=message):
         sw.read(path)
 

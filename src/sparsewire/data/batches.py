@@ -5,6 +5,7 @@ from __future__ import annotations
 import itertools
 import operator
 import os
+import secrets
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
@@ -125,7 +126,7 @@ class Feed:
             raise UsageError("workers that shuffle need one seed, or their shares would overlap.")
         if reading.get("text_column") is not None:
             raise UsageError("text_column is for `transform`, with a model that vectorises text.")
-        self._seed = np.random.SeedSequence(seed if seed is None else _whole("seed", seed, 0))
+        self._seed = secrets.randbits(128) if seed is None else _whole("seed", seed, 0)
         self._epoch = itertools.count()
         self.source = open_source(uri, format, **reading)
         single = len(self.source.files) == 1
@@ -142,7 +143,7 @@ class Feed:
     def __iter__(self) -> Iterator[Rows]:
         with self._table() as table:
             for _ in itertools.count() if self.epochs is None else range(self.epochs):
-                random = np.random.default_rng([self._seed.entropy, next(self._epoch)])
+                random = np.random.default_rng([self._seed, next(self._epoch)])
                 parts = self._stream(random) if table is None else self._windows(table, random)
                 batch = None
                 for batch in _cut(parts, self.batch_size, self.drop_last):
@@ -224,7 +225,7 @@ class Feed:
             parts = _every(self._read(order), self.worker, self.workers)
         if not self.shuffle:
             return parts
-        own = np.random.default_rng([random.integers(2**63), self.worker])
+        own = np.random.default_rng([int(random.integers(2**63)), self.worker])
         return shuffle_stream(parts, own, self.buffer_size)
 
     def _read(self, file_numbers: list[int]) -> Iterator[Rows]:

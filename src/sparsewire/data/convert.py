@@ -22,6 +22,7 @@ import numpy as np
 
 from sparsewire import storage
 from sparsewire.data.agreement import Agreement
+from sparsewire.data.convert_memory import return_free_memory, share_one_heap
 from sparsewire.data.convert_publish import check_free, publish_all
 from sparsewire.data.convert_sinks import Sink, open_sink
 from sparsewire.data.convert_state import Journal, Mark, State
@@ -39,6 +40,7 @@ from sparsewire.storage.local import explained
 logger = logging.getLogger(__name__)
 
 SECONDS_BETWEEN_SAVES = 1.0
+PIECES_BETWEEN_TRIMS = 8
 
 
 class Converted(NamedTuple):
@@ -82,6 +84,9 @@ def convert(
                 state.staged = [str(path.relative_to(folder)) for path in paths]
                 journal.save(state)
             staged = [folder / name for name in state.staged]
+            if storage.is_remote(target.uri):
+                size = sum(path.stat().st_size for path in staged)
+                logger.info("Uploading %s bytes to %s.", f"{size:,}", target.uri)
             publish_all(target, staged, state.run, overwrite=overwrite)
         except BaseException as error:
             _keep_or_forget(journal, state, folder, error)
@@ -137,15 +142,18 @@ class _Conversion:
         state, files = self._state, len(self._source.files)
         # The number of rows is not known ahead, so several files make the better measure.
         total, unit = (files, "files") if files > 1 else (None, "rows")
+        share_one_heap()
         pool = ThreadPoolExecutor(workers, "convert")
         try:
             with progress("Converting", total, unit) as advance:
                 shown = 0
-                for piece, work in self._started(pool, ahead=workers + 1):
+                for number, (piece, work) in enumerate(self._started(pool, workers + 1), 1):
                     if piece is None:
                         self._end_file()
                     else:
                         self._append(piece, work)
+                    if number % PIECES_BETWEEN_TRIMS == 0:
+                        return_free_memory()
                     done = getattr(state.latest, unit)
                     advance(done - shown)
                     shown = done
@@ -174,7 +182,7 @@ class _Conversion:
         pending: deque[tuple[Piece | None, Future[_Batch] | None]] = deque()
         try:
             for piece in self._pieces(self._state.latest):
-                pending.append((piece, piece and pool.submit(self._work, piece)))
+                pending.append((piece, None if piece is None else pool.submit(self._work, piece)))
                 while sum(work is not None for _, work in pending) > ahead:
                     yield pending.popleft()
         except SparsewireError:

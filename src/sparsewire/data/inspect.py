@@ -11,7 +11,7 @@ import numpy as np
 from sparsewire import storage
 from sparsewire.data.agreement import Agreement
 from sparsewire.data.inspect_records import FIRST_ROWS, FIRST_VALUES, plain, survey_records
-from sparsewire.data.lmdb_store import ForeignStore
+from sparsewire.data.lmdb_store import ForeignStore, audit
 from sparsewire.data.read import Source, iter_marked, open_source
 from sparsewire.data.sources.detect import detect_format
 from sparsewire.errors import DataError
@@ -37,7 +37,10 @@ def inspect(uri: str, format: str | None = None, **reading: Any) -> Report:
         named = detect_format(files[0].uri) if format is None else format_named(format)
         report["format"] = named.name
         if named.name == "lmdb":
-            _count_files([file for file in files if not file.uri.endswith("lock.mdb")], report)
+            files = [file for file in files if not file.uri.endswith(("lock.mdb", "mdb-lock"))]
+            _count_files(files, report)
+            for file in files:
+                audit(file.uri)
         source = _opened(uri, named.name, reading, notes)
         report |= _survey_rows(source, problems)
         if named.name == "libsvm":
@@ -87,7 +90,8 @@ def _opened(uri: str, format: str, reading: dict[str, Any], notes: list[str]) ->
             raise
         if BASE_REMEDY in error.cause:
             notes.append(f"Shown as if counted from 0, but {error.cause}")
-        return open_source(uri, format, **reading | {"index_base": 0})
+        from_zero: dict[str, Any] = {**reading, "index_base": 0}
+        return open_source(uri, format, **from_zero)
 
 
 def _survey_rows(source: Source, problems: list[DataError]) -> Report:

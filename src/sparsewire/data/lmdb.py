@@ -117,15 +117,15 @@ class Writer:
                 transaction.delete(layout.key(layout.RUN_PREFIX, number))
             for number in range(self._blocks, sum(run.blocks for run in runs)):
                 transaction.delete(layout.key(layout.BLOCK_PREFIX, number))
-            transaction.put(layout.META_KEY, _meta(finished=False))
+            _put(transaction, layout.META_KEY, _meta(finished=False))
 
     def append(self, runs: Sequence[tuple[Run, list[bytes]]]) -> None:
         size = sum(len(block) for _, blocks in runs for block in blocks)
         with self._transaction(size) as transaction:
             for run, blocks in runs:
-                transaction.put(layout.key(layout.RUN_PREFIX, self.runs), run.pack())
+                _put(transaction, layout.key(layout.RUN_PREFIX, self.runs), run.pack())
                 for number, block in enumerate(blocks, self._blocks):
-                    transaction.put(layout.key(layout.BLOCK_PREFIX, number), block)
+                    _put(transaction, layout.key(layout.BLOCK_PREFIX, number), block)
                 self.runs += 1
                 self.rows += run.rows
                 self._blocks += run.blocks
@@ -134,7 +134,7 @@ class Writer:
         names = None if feature_names is None else [str(name) for name in feature_names]
         meta = _meta(finished=True, rows=self.rows, width=int(width), feature_names=names)
         with self._transaction(len(meta)) as transaction:
-            transaction.put(layout.META_KEY, meta)
+            _put(transaction, layout.META_KEY, meta)
         with self._errors():
             # LMDB never writes pages that were free at once, and readers check the file's size.
             os.truncate(self._path, max(self._used(), self._path.stat().st_size))
@@ -163,6 +163,10 @@ class Writer:
                 # LMDB reports a short write as an I/O error, and a full disk is the usual reason.
                 full = any(os.strerror(code) in str(error) for code in (errno.ENOSPC, errno.EIO))
                 raise OSError(errno.ENOSPC if full else 0, str(error)) from error
+
+
+def _put(transaction: Any, key: bytes, content: bytes) -> None:
+    transaction.put(key, layout.seal(key, content))
 
 
 def _meta(**facts: Any) -> bytes:

@@ -68,6 +68,18 @@ def key(prefix: bytes, number: int) -> bytes:
     return prefix + number.to_bytes(8, "big")
 
 
+def seal(key: bytes, content: bytes) -> bytes:
+    """An entry's value. The checksum covers the key, so that no block passes for another."""
+    return content + _CHECKSUM.pack(crc32(content, crc32(key)))
+
+
+def unseal(key: bytes, value: bytes | memoryview) -> memoryview | None:
+    """An entry's content, or None if it does not match its checksum."""
+    content = memoryview(value)[: -_CHECKSUM.size]
+    checksum = _CHECKSUM.pack(crc32(content, crc32(key)))
+    return content if value[-_CHECKSUM.size :] == checksum else None
+
+
 def unpack_run(value: bytes) -> Run:
     try:
         rows, rows_per_block = _RUN_HEADER.unpack_from(value)
@@ -153,14 +165,10 @@ def _encode_run(rows: Rows) -> tuple[Run, list[bytes]]:
         sections.append((data, cuts.tolist()))
     if block_sizes.max() > INT32_MAX:
         raise DataError("a row is too large for an LMDB, which holds rows of up to 2 GiB.")
-    blocks = []
-    for number in range(run.blocks):
-        parts = [data[at[number] : at[number + 1]] for data, at in sections]
-        checksum = 0
-        for part in parts:
-            checksum = crc32(part, checksum)
-        blocks.append(b"".join([*parts, _CHECKSUM.pack(checksum)]))
-    return run, blocks
+    return run, [
+        b"".join([data[at[number] : at[number + 1]] for data, at in sections])
+        for number in range(run.blocks)
+    ]
 
 
 def _split_fields(
@@ -188,12 +196,6 @@ def _split_fields(
             fields.append(Field(name, column.dtype.newbyteorder("<").str, column.shape[1:]))
             fixed[name] = column
     return tuple(fields), fixed, tails
-
-
-def checked_block(value: memoryview) -> memoryview | None:
-    """A block without its checksum, or None if that does not match."""
-    body = value[: -_CHECKSUM.size]
-    return body if value[-_CHECKSUM.size :] == _CHECKSUM.pack(crc32(body)) else None
 
 
 def decode_rows(fields: tuple[Field, ...], width: int, places: Array, gather: Gather) -> Rows:

@@ -12,6 +12,8 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from functools import partial
+from importlib import import_module
+from importlib.util import find_spec
 from itertools import islice
 from typing import Any
 
@@ -45,10 +47,32 @@ def import_lmdb() -> Any:
     return import_extra("lmdb", "lmdb", "An LMDB")
 
 
+def audit(uri: str) -> None:
+    """Check LMDB's own pages, which it trusts. It takes an epoch's time, so readers do not."""
+    import_lmdb()
+    if storage.is_remote(uri) or find_spec("lmdb.verify") is None:  # it came with lmdb 3
+        return
+    auditor = import_module("lmdb.verify")
+    try:
+        faults = auditor.verify(uri, subdir=False)
+    except auditor.VerifyError as error:
+        faults = [str(error)]
+    if faults:
+        raise damaged(faults[0]).within(uri)
+
+
+def _get(transaction: Any, key: bytes) -> bytes | None:
+    if (value := transaction.get(key)) is None:
+        return None
+    if (content := layout.unseal(key, value)) is None:
+        raise damaged("its description does not match its checksum")
+    return bytes(content)
+
+
 def read_runs(transaction: Any) -> list[Run]:
     runs: list[Run] = []
-    while (value := transaction.get(layout.key(layout.RUN_PREFIX, len(runs)))) is not None:
-        runs.append(layout.unpack_run(bytes(value)))
+    while (value := _get(transaction, layout.key(layout.RUN_PREFIX, len(runs)))) is not None:
+        runs.append(layout.unpack_run(value))
     return runs
 
 
@@ -79,7 +103,7 @@ class Store:
         if self._size < needed:  # touching a mapped page past the end would kill the process
             raise damaged(f"it is cut short, at {self._size:,} of {needed:,} bytes")
         with self._env.begin() as transaction:
-            if (meta := transaction.get(layout.META_KEY)) is None:
+            if (meta := _get(transaction, layout.META_KEY)) is None:
                 raise self._foreign(transaction)
             self._load_meta(meta)
             runs = read_runs(transaction)
@@ -165,10 +189,11 @@ class Store:
     def _fetch(self, number: int) -> memoryview:
         if self._transaction is None:
             self._transaction = self._env.begin(buffers=True)
-        value = self._transaction.get(layout.key(layout.BLOCK_PREFIX, number))
+        key = layout.key(layout.BLOCK_PREFIX, number)
+        value = self._transaction.get(key)
         if value is None:
             raise self._damaged_block(number, "is missing")
-        block = layout.checked_block(value)
+        block = layout.unseal(key, value)
         if block is None:
             raise self._damaged_block(number, "does not match its checksum")
         return block
