@@ -24,9 +24,12 @@ class JobLog:
         self._region = region
         self._positions: dict[str, str] = {}
 
-    def new_lines(self, streams: Iterable[str] | None = None) -> Iterator[str]:
+    def new_lines(self, streams: Iterable[str] = ()) -> Iterator[str]:
         """The lines that earlier calls have not given, in order of time."""
-        events = map(self._new_events, self._streams() if streams is None else streams)
+        events = (
+            new_events(GROUP, stream, self._region, self._positions)
+            for stream in streams or self._streams()
+        )
         for _, message in heapq.merge(*events, key=lambda event: event[0]):
             yield from message.splitlines()
 
@@ -42,7 +45,7 @@ class JobLog:
         streams = [stream for stream in self._streams() if not stream.endswith("data-log")]
         if not streams:
             return []
-        page = self._page(streams[0], limit=TAIL_LINES, startFromHead=False)
+        page = _page(GROUP, streams[0], self._region, limit=TAIL_LINES, startFromHead=False)
         return [event["message"].rstrip() for event in page["events"]]
 
     def _streams(self) -> list[str]:
@@ -55,19 +58,25 @@ class JobLog:
                 return []
             raise
 
-    def _new_events(self, stream: str) -> Iterator[tuple[int, str]]:
-        while True:
-            token = self._positions.get(stream)
-            page = self._page(stream, startFromHead=True, **({"nextToken": token} if token else {}))
-            yield from ((event["timestamp"], event["message"]) for event in page["events"])
-            # A page may be empty before the end. Only a token that stays the same marks it.
-            self._positions[stream] = page["nextForwardToken"]
-            if page["nextForwardToken"] == token:
-                return
 
-    def _page(self, stream: str, **request: object) -> Any:
-        place = {"logGroupName": GROUP, "logStreamName": stream}
-        return call("logs", "get_log_events", self._region, **place, **request)
+def new_events(
+    group: str, stream: str, region: str, positions: dict[str, str]
+) -> Iterator[tuple[int, str]]:
+    """The time and text of each event after the stream's entry in `positions`, which moves on."""
+    while True:
+        token = positions.get(stream)
+        after = {"nextToken": token} if token else {}
+        page = _page(group, stream, region, startFromHead=True, **after)
+        yield from ((event["timestamp"], event["message"]) for event in page["events"])
+        # A page may be empty before the end. Only a token that stays the same marks it.
+        positions[stream] = page["nextForwardToken"]
+        if positions[stream] == token:
+            return
+
+
+def _page(group: str, stream: str, region: str, **request: object) -> Any:
+    place = {"logGroupName": group, "logStreamName": stream}
+    return call("logs", "get_log_events", region, **place, **request)
 
 
 def said_by_input(lines: Iterable[str]) -> dict[str, str]:

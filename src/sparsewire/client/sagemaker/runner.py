@@ -128,7 +128,13 @@ class SageMakerRunner:
 
     def status(self, manifest: Manifest) -> Status:
         self.poll_seconds = min(1.1 * self.poll_seconds, LONGEST_POLL_SECONDS)
-        job = _describe(manifest)
+        try:
+            job = _describe(manifest)
+        except JobError as error:
+            raise JobError(
+                f"{error}\nThe job itself is not affected. "
+                f"To follow it again: sparsewire job wait {manifest.name}"
+            ) from error
         if job is None:
             return Status("Stopped", "it was never launched")
         status = Status(job["TransformJobStatus"], job.get("FailureReason", ""))
@@ -136,10 +142,6 @@ class SageMakerRunner:
             objects.settle_outputs(manifest, job)
             self._settled.add(job["TransformJobName"])
         return status
-
-    def failure(self, manifest: Manifest, shard: Shard) -> Failure | None:
-        found = self.first_failure(manifest, [shard])
-        return found and found[1]
 
     def first_failure(
         self, manifest: Manifest, shards: Sequence[Shard]
@@ -170,10 +172,16 @@ class SageMakerRunner:
 
     def logs(self, manifest: Manifest, *, follow: bool = False) -> Iterator[str]:
         log = _log(manifest)
-        while follow and not self.status(manifest).ended:
+        try:
+            while follow and not self.status(manifest).ended:
+                yield from log.new_lines()
+                time.sleep(self.poll_seconds)
             yield from log.new_lines()
-            time.sleep(self.poll_seconds)
-        yield from log.new_lines()
+        except Refused as error:
+            if not (follow and error.denied):
+                raise
+            # Whoever follows the log is waiting for the job, which is still worth doing.
+            logger.warning("The job's log cannot be followed. %s", error)
 
     def stop(self, manifest: Manifest) -> None:
         if self.status(manifest).state != "InProgress":
