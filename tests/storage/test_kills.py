@@ -31,9 +31,7 @@ WRITER = """if True:
         sys.exit(str(error))
 """
 
-local_and_s3 = pytest.mark.parametrize(
-    "root", ["local", pytest.param("s3", marks=pytest.mark.slow)], indirect=True
-)
+local_and_s3 = pytest.mark.parametrize("root", ["local", "s3"], indirect=True)
 
 
 def writer(*arguments):
@@ -55,6 +53,7 @@ def outcome(uri):
     return X.data[0]
 
 
+@pytest.mark.slow
 @local_and_s3
 @pytest.mark.parametrize("name", DESTINATIONS)
 def test_killed_at_random_points_then_rerun(root, tmp_path, name):
@@ -114,6 +113,7 @@ def test_no_space_is_explained(tmp_path, monkeypatch):
     assert os.listdir(tmp_path) == []
 
 
+@pytest.mark.slow
 @local_and_s3
 @pytest.mark.parametrize("overwrite", [False, True])
 @pytest.mark.parametrize("name", DESTINATIONS)

@@ -51,6 +51,12 @@ def test_a_link_to_lost_data_is_not_passed_over(tmp_path):
         [storage.read_bytes(file.uri) for file in storage.list_inputs(tmp_path)]
 
 
+def test_hidden_folders_are_not_entered(tmp_path):
+    put(tmp_path, "a.csv")
+    (tmp_path / ".snapshot").symlink_to(".snapshot")
+    assert listed(tmp_path, "") == ["a.csv"]
+
+
 def test_s3_pages_and_markers(bucket):
     from moto.s3.models import s3_backends
 

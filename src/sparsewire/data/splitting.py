@@ -9,8 +9,6 @@ from collections.abc import Generator, Iterable, Iterator, Sequence
 from contextlib import suppress
 from typing import NamedTuple
 
-import numpy as np
-
 from sparsewire.errors import DataError
 from sparsewire.formats.rows import Rows
 from sparsewire.storage.local import explained
@@ -32,7 +30,10 @@ class Group(NamedTuple):
 def size_of(rows: Rows) -> int:
     """About as many bytes as the rows take in a binary format."""
     X = rows.X
-    entries = X.nbytes if isinstance(X, np.ndarray) else X.data.nbytes + X.indices.nbytes
+    if rows.layout == "dense":  # written dense, even where it is held as CSR
+        entries = math.prod(X.shape) * X.dtype.itemsize
+    else:
+        entries = X.data.nbytes + X.indices.nbytes
     return int(entries) + ROW_BYTES * len(rows)
 
 

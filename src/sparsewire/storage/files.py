@@ -24,9 +24,11 @@ from sparsewire.storage.paths import (
     StorageError,
     Uri,
     as_uri,
+    is_hidden,
     is_remote,
     join,
     natural_key,
+    parent,
     split_bucket,
     taken,
 )
@@ -48,7 +50,7 @@ class Store(Protocol):
     """What each of the modules local, s3 and gcs offers. They fail with a `StorageError`."""
 
     def stat(self, uri: str) -> FileInfo | None: ...
-    def scan(self, prefix: str, recursive: bool) -> Iterator[FileInfo]: ...
+    def scan(self, prefix: str, recursive: bool, hidden: bool) -> Iterator[FileInfo]: ...
     def open_raw(self, uri: str) -> io.RawIOBase: ...
     def remove(self, uri: str) -> None: ...
     def Upload(self, uri: str, overwrite: bool, kms_key: str | None) -> Upload: ...
@@ -77,10 +79,15 @@ def stat(uri: Uri) -> FileInfo | None:
     return None if names_folder(uri) else _store(uri).stat(uri)
 
 
-def scan(prefix: str, *, recursive: bool) -> list[FileInfo]:
+def scan(prefix: str, *, recursive: bool, hidden: bool = True) -> list[FileInfo]:
     """The files whose paths start with this text, in natural order, without folder markers."""
-    found = _store(prefix).scan(prefix, recursive)
-    files = [file for file in found if not file.uri.endswith(("/", "_$folder$"))]
+    start = len(parent(prefix))
+    files = [
+        file
+        for file in _store(prefix).scan(prefix, recursive, hidden)  # a store may list them anyway
+        if not file.uri.endswith(("/", "_$folder$"))
+        and (hidden or not any(map(is_hidden, file.uri[start:].split("/"))))
+    ]
     return sorted(files, key=lambda file: natural_key(file.uri))
 
 

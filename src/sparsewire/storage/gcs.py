@@ -80,7 +80,7 @@ def stat(uri: str) -> FileInfo | None:
         return None
 
 
-def scan(prefix: str, recursive: bool) -> Iterator[FileInfo]:
+def scan(prefix: str, recursive: bool, hidden: bool) -> Iterator[FileInfo]:
     bucket, name = split_bucket(prefix)
     with _explained("list", prefix):
         blobs = _client().list_blobs(bucket, prefix=name, delimiter=None if recursive else "/")

@@ -11,13 +11,14 @@ from fnmatch import fnmatchcase
 
 from sparsewire.errors import DataError, UsageError
 from sparsewire.storage import shards
-from sparsewire.storage.files import list_files, scan, stat
+from sparsewire.storage.files import scan, stat
 from sparsewire.storage.paths import (
     Denied,
     FileInfo,
     NotFound,
     Uri,
     as_uri,
+    is_hidden,
     is_remote,
     join,
     natural_key,
@@ -53,16 +54,7 @@ def list_inputs(uris: Uri | Iterable[Uri], *, keep_empty: bool = False) -> list[
 
 def visible_files(folder: str) -> list[FileInfo]:
     """The files in a folder and below, without those under a name that starts with . or _."""
-    start = len(join(folder, ""))
-    return [file for file in list_files(folder) if not any(map(_hidden, _names(file, start)))]
-
-
-def _names(file: FileInfo, start: int) -> list[str]:
-    return file.uri[start:].split("/")
-
-
-def _hidden(name: str) -> bool:
-    return name.startswith((".", "_"))
+    return scan(join(folder, ""), recursive=True, hidden=False)
 
 
 def _expand(uri: str) -> list[FileInfo]:
@@ -139,7 +131,7 @@ def _glob_files(pattern: str) -> list[FileInfo]:
         candidates = scan(fixed, recursive=True)
     else:
         raise UsageError(f"a bucket's name cannot hold a wildcard: {split_bucket(pattern)[0]}")
-    found = [file for file in candidates if _matches(_names(file, start), wanted)]
+    found = [file for file in candidates if _matches(file.uri[start:].split("/"), wanted)]
     if not found:
         raise NotFound(f"no data file matches {pattern}. Check the pattern.")
     present = _neighbours(f for f in found if shards.parse_part(f.uri) or shards.spec_of(f.uri))
@@ -154,21 +146,21 @@ def _local_candidates(pattern: str) -> list[FileInfo]:
         file = stat(path)
         if file is None and not os.path.isdir(path):
             raise NotFound(f"{path} is a link to a file that does not exist.")
-        found.update([file] if file else list_files(path))
+        found.update([file] if file else visible_files(path))
     return sorted(found, key=lambda file: natural_key(file.uri))
 
 
 def _matches(names: Sequence[str], pattern: Sequence[str]) -> bool:
     """Whether the pattern matches this path, or a folder above it. `**` is any number of names."""
     if not pattern or not names:
-        return not pattern and not any(map(_hidden, names))
+        return not pattern and not any(map(is_hidden, names))
     if pattern[0] == "**":
         return _matches(names, pattern[1:]) or (
-            not _hidden(names[0]) and _matches(names[1:], pattern)
+            not is_hidden(names[0]) and _matches(names[1:], pattern)
         )
     return (
         fnmatchcase(names[0], pattern[0])
-        and _hidden(names[0]) <= _hidden(pattern[0])
+        and is_hidden(names[0]) <= is_hidden(pattern[0])
         and _matches(names[1:], pattern[1:])
     )
 

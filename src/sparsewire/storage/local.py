@@ -12,7 +12,15 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from stat import S_ISDIR, S_ISREG
 
-from sparsewire.storage.paths import AlreadyExists, Denied, FileInfo, NotFound, StorageError, taken
+from sparsewire.storage.paths import (
+    AlreadyExists,
+    Denied,
+    FileInfo,
+    NotFound,
+    StorageError,
+    is_hidden,
+    taken,
+)
 
 _DRAFT = re.compile(r"\.sparsewire-[0-9a-f]{16}\.tmp")
 _KINDS = {FileNotFoundError: NotFound, PermissionError: Denied}
@@ -56,7 +64,7 @@ def stat(path: str) -> FileInfo | None:
     return _info(path, status)
 
 
-def scan(prefix: str, recursive: bool) -> Iterator[FileInfo]:
+def scan(prefix: str, recursive: bool, hidden: bool) -> Iterator[FileInfo]:
     folder, slash, start = prefix.rpartition("/")
     folder += slash
     with explained("list", folder or "."):
@@ -65,7 +73,7 @@ def scan(prefix: str, recursive: bool) -> Iterator[FileInfo]:
         except (FileNotFoundError, NotADirectoryError):
             return
     for name in names:
-        if not name.startswith(start) or _DRAFT.fullmatch(name):
+        if not name.startswith(start) or _DRAFT.fullmatch(name) or (is_hidden(name) and not hidden):
             continue
         path = folder + name
         with explained("open", path):
@@ -79,7 +87,7 @@ def scan(prefix: str, recursive: bool) -> Iterator[FileInfo]:
         if S_ISREG(status.st_mode):
             yield _info(path, status)
         elif recursive and S_ISDIR(status.st_mode):
-            yield from scan(path + "/", recursive)
+            yield from scan(path + "/", recursive, hidden)
 
 
 def open_raw(path: str) -> io.RawIOBase:

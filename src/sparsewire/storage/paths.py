@@ -84,6 +84,11 @@ def parent(uri: str) -> str:
     return uri[: uri.rfind("/") + 1]
 
 
+def is_hidden(name: str) -> bool:
+    """Whether a file or folder by this name holds no data, as Hadoop and Spark have it."""
+    return name.startswith((".", "_"))
+
+
 def natural_key(uri: str) -> list[tuple[list[str | int], str]]:
     """Sorts part-2 before part-10, and keeps the files of a folder together."""
     return [

@@ -68,7 +68,7 @@ def stat(uri: str) -> FileInfo | None:
         return None
 
 
-def scan(prefix: str, recursive: bool) -> Iterator[FileInfo]:
+def scan(prefix: str, recursive: bool, hidden: bool) -> Iterator[FileInfo]:
     bucket, key = split_bucket(prefix)
     options = {} if recursive else {"Delimiter": "/"}
     with _explained("list", prefix):
