@@ -74,7 +74,9 @@ def make_default_bucket(workspace: str) -> None:
             return
         # us-east-1 is the one region that must not be named.
         place = {"CreateBucketConfiguration": {"LocationConstraint": region()}}
-        call("s3", "create_bucket", Bucket=bucket, **({} if region() == "us-east-1" else place))
+        call(
+            "s3", "create_bucket", None, Bucket=bucket, **({} if region() == "us-east-1" else place)
+        )
         logger.info("Created the default SageMaker bucket, %s.", bucket)
 
 

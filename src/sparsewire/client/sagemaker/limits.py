@@ -44,8 +44,8 @@ def check_requests(requests: Mapping[str, Request]) -> None:
 
 def _shape_problems(value: Any, shape: Any, path: str) -> Iterator[str]:
     kind = shape.type_name
-    expected = _TYPES.get(kind, bool)
-    if type(value) is not expected:
+    expected: Any = _TYPES.get(kind, bool)
+    if not isinstance(value, expected):
         yield f"{path} must be of type {expected.__name__}, not {type(value).__name__}."
         return
     yield from _size_problems(value, shape, path)

@@ -68,7 +68,7 @@ class SageMakerRunner:
 
     def prepare(self, manifest: Manifest, info: ModelInfo | None) -> Manifest:
         target, region = self._target, defaults.region()
-        options = {name: getattr(target, name) for name in _STORED} | {
+        options: dict[str, Any] = {name: getattr(target, name) for name in _STORED} | {
             "region": region,
             "role": defaults.role_arn(target.role, target.session),
             "image": target.image or _default_image(info),

@@ -1,0 +1,61 @@
+"""scripts/smoke-aws, against moto. It must report what the service does, whatever that is."""
+
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from sparsewire import storage
+from sparsewire.client.local import batch
+from support.service import keys
+
+SCRIPT = Path(__file__).parents[2] / "scripts" / "smoke-aws"
+
+pytestmark = pytest.mark.slow
+
+
+def smoke(service, tmp_path, *flags):
+    service.container_environment = {"TMPDIR": str(tmp_path)}
+    arguments = [sys.executable, SCRIPT, *service.flags[1:], *flags]
+    done = subprocess.run(arguments, capture_output=True, text=True)
+    assert "Traceback" not in done.stdout
+    assert storage.aws.client("sagemaker").list_models()["Models"] == []
+    assert len(storage.aws.client("ecr").list_images(repositoryName="sparsewire")["imageIds"]) == 1
+    return done, [line.split(": ", 1)[1] for line in done.stdout.splitlines()]
+
+
+def test_one_reading(service, tmp_path):
+    done, answers = smoke(service, tmp_path)
+    assert done.returncode == 0, done.stderr
+    assert answers[:4] == [
+        "equal to the model's own",
+        "bare",
+        "adds another",
+        "nested/folder/deep.rec.out",
+    ]
+    assert answers[4].startswith("[500, 503] of")
+    assert answers[5] == "gets an output"
+    assert answers[6].startswith("[999992, 1000000, 1048568] of")
+    assert answers[8] == "accepted by CreateModel"
+    assert (len(service.jobs), keys("s3://test-bucket/")) == (1, [])
+
+
+def test_another_reading(service, tmp_path, monkeypatch):
+    one_by_one = batch._one_by_one
+    monkeypatch.setattr(batch, "_one_by_one", lambda chunk, split_type: one_by_one(chunk, "Line"))
+    monkeypatch.setattr(batch, "MB", 10**6)
+    service.output_name = lambda relative, key: f"{storage.basename(key)}.out"
+    service.fail = lambda uri: "zero-bytes" in uri and "empty"
+    done, answers = smoke(service, tmp_path, "--by-prefix", "--keep")
+    assert done.returncode == 0, done.stderr
+    assert (answers[1], answers[3], answers[5]) == ("framed", "deep.rec.out", "gets none")
+    assert answers[6].startswith("[999992] of")
+    assert keys("s3://test-bucket/")
+
+
+def test_no_predictions_is_a_failure(service, tmp_path):
+    service.manifest_jobs_write = False
+    done, _ = smoke(service, tmp_path)
+    assert done.returncode == 1
+    assert "did not return the model's predictions" in done.stderr
