@@ -1,0 +1,59 @@
+"""A serializer and a deserializer for the SageMaker SDK's predictors and endpoints, v2 and v3."""
+
+from __future__ import annotations
+
+from contextlib import closing
+from typing import Any
+
+from sparsewire.client.sagemaker.defaults import sdk_module
+from sparsewire.errors import UsageError
+from sparsewire.formats.codec import encode
+from sparsewire.formats.predictions import Predictions
+from sparsewire.formats.replies import JSONLINES, RECORDIO, decode_reply
+from sparsewire.formats.table import format_named, media_type
+
+__all__ = ["PredictionsDeserializer", "SparseSerializer"]
+
+
+class SparseSerializer:
+    """Send a matrix to an endpoint that runs a sparsewire image, without making it dense.
+
+    Parameters
+    ----------
+    format : "recordio" or "tfrecord".
+    """
+
+    def __init__(self, format: str = "recordio") -> None:
+        self._format = format_named(format)
+        if self._format.name not in ("recordio", "tfrecord"):
+            raise UsageError(f"format is {format!r}, but must be 'recordio' or 'tfrecord'.")
+
+    @property
+    def CONTENT_TYPE(self) -> str:
+        return self._format.content_types[0]
+
+    def serialize(self, data: Any) -> bytes:
+        """The request body for a matrix, or for `Rows` if ids are to travel with it."""
+        return encode(data, self._format.name)
+
+
+class PredictionsDeserializer:
+    """Read such an endpoint's reply as `Predictions`, with the model's own dtype and classes."""
+
+    ACCEPT = (RECORDIO,)
+
+    def deserialize(self, stream: Any, content_type: str) -> Predictions:
+        with closing(stream):
+            if media_type(content_type) not in (RECORDIO, JSONLINES):
+                raise UsageError(
+                    f"the endpoint answered in {content_type}. Ask for {RECORDIO}: "
+                    "SDK v3 needs accept=deserializer.ACCEPT[0] in each call of invoke."
+                )
+            return decode_reply(stream.read(), media_type(content_type))
+
+
+# v3 checks for its own base classes. Registering, unlike inheriting, also works with no SDK.
+if _base := sdk_module("sagemaker.core.serializers.base", "sagemaker.base_serializers"):
+    _base.BaseSerializer.register(SparseSerializer)
+if _base := sdk_module("sagemaker.core.deserializers.base", "sagemaker.base_deserializers"):
+    _base.BaseDeserializer.register(PredictionsDeserializer)
