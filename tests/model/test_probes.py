@@ -16,6 +16,7 @@ from sklearn.preprocessing import (
     Normalizer,
     OneHotEncoder,
     PowerTransformer,
+    RobustScaler,
     normalize,
 )
 
@@ -96,6 +97,14 @@ def test_a_model_that_takes_only_certain_values_starts(steps, rows, warns, caplo
     model = sklearn.clone(make_pipeline(*steps)).fit(rows, NAMES)
     assert_same_answers(start_scorer(model).score(as_rows(rows)).values, model.predict(rows))
     assert [("synthetic rows" in record.message) for record in caplog.records] == [True] * warns
+
+
+def test_a_model_that_treats_the_layouts_differently_is_warned_of(caplog):
+    model = make_pipeline(RobustScaler(), LogisticRegression()).fit(X.toarray(), NAMES)
+    start_scorer(model)
+    assert "differently for sparse and for dense" in caplog.text
+    found = start_scorer(model, input_layout="dense").score(as_rows(X))
+    assert_same_answers(found.values, model.predict(X.toarray()))
 
 
 class Broken:

@@ -187,6 +187,11 @@ def test_a_wrong_number_of_answers_fails(predict, on_error):
         score(Answers(predict), on_error=on_error)
 
 
+def test_a_lone_row_keeps_the_axis_that_the_model_drops():
+    model = Answers(lambda rows: np.squeeze(rows[:, :3].toarray()))
+    assert_same_answers(score(model, X[:1]).values, X[:1, :3].toarray())
+
+
 def test_rows_of_width_a_billion_are_probed_and_scored():
     model = Answers(lambda rows: np.diff(rows.indptr))
     model.n_features_in_ = 10**9

@@ -1,15 +1,19 @@
 """Models and data for the tests of packaging and scoring."""
 
+import re
 import subprocess
 import sys
 import textwrap
+from contextlib import contextmanager
+from pathlib import Path
 
 import numpy as np
 import scipy.sparse as sp
 
 from sparsewire.formats.rows import as_rows
 from sparsewire.model.scoring import Scorer
-from support.common import random_csr
+from support.common import command, random_csr
+from support.server import Server, eventually
 
 X = random_csr(120, 12, density=0.5, dtype=np.float64)
 _SIGNAL = X @ np.random.default_rng(1).normal(size=(12, 4))
@@ -62,3 +66,19 @@ def run_script(path, text, *arguments, python=sys.executable, **options):
     done = subprocess.run(command, cwd=path.parent, capture_output=True, text=True, **options)
     assert done.returncode == 0, done.stderr
     return done.stdout
+
+
+@contextmanager
+def served(model, *flags):
+    """`sparsewire serve`, on a free port of loopback."""
+    log = Path(f"{model}.log")
+    with log.open("wb") as file:
+        process = subprocess.Popen(command("serve", model, "--port", 0, *flags), stderr=file)
+    try:
+        address = r"127\.0\.0\.1:(\d+)"
+        eventually(lambda: re.search(address, log.read_text()) or process.poll() is not None)
+        assert process.poll() is None, log.read_text()
+        yield Server(int(re.search(address, log.read_text())[1]), process, log)
+    finally:
+        process.terminate()
+        process.wait()

@@ -82,7 +82,9 @@ class Caller:
         if method in self.form.takes_sparse or X.shape[1] > WIDEST_DENSE_ROW:
             return False
         dense_error = self._failure(method, row.toarray())
-        got_further = isinstance(error, TypeError) and not isinstance(dense_error, FAULTS)
+        got_further = isinstance(error, TypeError) and (
+            "dense" in str(error) or not isinstance(dense_error, FAULTS)
+        )
         self.form.dense_only = dense_error is None or got_further
         return self.form.dense_only
 
@@ -103,6 +105,14 @@ class Caller:
         with warnings.catch_warnings():
             warnings.filterwarnings("ignore", "X does not have valid feature names")
             output = getattr(self.model, method)(given)
+        if (
+            X.shape[0] == 1
+            and isinstance(output, np.ndarray | np.generic)
+            and output.shape[:1] != (1,)
+        ):
+            # SparsePCA and others drop the axis of a lone row, as the last of a shard may be.
+            first = outputs.take(self._ask(method, X[[0, 0]]), slice(1))
+            output = first if np.size(first) == output.size else output
         return checked(output, method, X.shape[0])
 
     def _frame(self, X: Any) -> Any:

@@ -96,8 +96,6 @@ def _probe(model: Any, info: ModelInfo, warnings: list[str]) -> tuple[ModelInfo,
         warnings.append(probes.UNSTEADY)
         return info, None
     matters = any(probes.layout_matters(caller, method, X) for method in methods[:2])
-    if not info.column_dtypes and probes.dtypes_matter(caller, methods[-1], X):
-        warnings.append(probes.DTYPES_MATTER)
     return replace(info, layout_matters=matters), recorded
 
 

@@ -30,7 +30,7 @@ class ModelInfo:
     fingerprint : changes whenever the files or the packaging options do.
     model_file : the pickle's path in the archive, if there is one clear choice.
     hooks : the hooks that code/inference.py defines.
-    plain : whether the pickle shows no sign of column names, raw text or XGBoost.
+    plain : whether the pickle shows no sign of column names, raw text or a layout that matters.
     n_features, feature_names : what the model takes, counted at `from_step`.
     text_columns : those of `feature_names` that hold text.
     column_dtypes : the dtypes of the caller's DataFrame, since its rows travel in a single one.

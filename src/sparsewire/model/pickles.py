@@ -60,7 +60,8 @@ _LIBRARIES = {
     b"feature_names_in_": "pandas",
 }
 _NUMPY_MAJOR = {b"numpy._core.": 2, b"numpy.core.": 1}
-_NOT_PLAIN = (b"feature_names", b"feature_extraction.text", b"xgboost.")
+# RobustScaler centres dense rows, and silently leaves sparse ones as they are.
+_NOT_PLAIN = (b"feature_names", b"feature_extraction.text", b"xgboost.", b"RobustScaler")
 _MARKS = (*_LIBRARIES, *_NUMPY_MAJOR, *_NOT_PLAIN)
 
 

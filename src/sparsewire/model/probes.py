@@ -29,11 +29,6 @@ UNSTEADY = (
     "checked at start-up, and may differ from those of one call on all the rows."
 )
 
-DTYPES_MATTER = (
-    "The model answers differently for 1 and for 1.0. Columns keep their own dtypes only when a "
-    "DataFrame is given to sw.transform; from files and requests they all arrive in one dtype."
-)
-
 Ask = Callable[[Any], Any]
 
 
@@ -154,16 +149,6 @@ def layout_matters(caller: Caller, method: str, X: Any) -> bool:
             # Neighbours tie and clusters border, so rounding alone may move a rare row.
             if (~_agree(caller(method, rows), dense(method, rows))).mean() > 0.01:
                 return True
-    return False
-
-
-def dtypes_matter(caller: Caller, method: str, X: Any) -> bool:
-    """Whether a model with named columns tells integers from equal floats, as astype(str) does."""
-    if caller.names is None:
-        return False
-    whole = np.ceil(X.toarray())
-    with suppress(Exception):  # one that refuses a dtype does so loudly
-        return not _agree(caller(method, whole), caller(method, whole.astype(np.int64))).all()
     return False
 
 

@@ -20,7 +20,7 @@ import numpy as np
 
 from sparsewire.errors import ModelError
 from sparsewire.formats.predictions import Predictions
-from sparsewire.model import inputs, linear, probes
+from sparsewire.model import inputs, linear, probes, structure
 from sparsewire.model.calling import DENSE_BYTES, Caller, Form
 from sparsewire.model.loading import Folder
 from sparsewire.model.manifest import MANIFEST, ModelInfo, Probes, read_manifest
@@ -66,6 +66,11 @@ def start_scorer(
     scorer.caller.form, scorer.blank = findings.form, findings.blank
     for warning in findings.warnings:
         logger.warning("%s", warning)
+    if scorer.feature_names and not scorer.caller.column_dtypes and structure.spells_numbers(model):
+        logger.warning(
+            "The model turns integers into text, and may take 1.0 for another category than 1. "
+            "Columns keep their own dtypes only when a DataFrame is given to sw.transform."
+        )
     if findings.form.dense_only:
         logger.info(
             "The model needs dense input: sparse rows are made dense %d MB at a time.",
@@ -99,13 +104,11 @@ def _check(scorer: Scorer, twin: Any, info: ModelInfo | None, recorded: Probes |
             raise ModelError(SEVERAL_OUTPUTS)
     if not all(probes.is_steady(partial(caller, name), X) for name in scorer.methods):
         findings.warnings.append(probes.UNSTEADY)
-    elif info and info.layout_matters and caller.input_layout is None:
+    elif caller.input_layout is None and twin is None and probes.layout_matters(caller, method, X):
         findings.warnings.append(
             "The model answers differently for sparse and for dense rows, and gets them as they "
             "are sent. To fix one layout, set SPARSEWIRE_INPUT_LAYOUT to sparse or dense."
         )
-    if not caller.column_dtypes and probes.dtypes_matter(caller, method, X):
-        findings.warnings.append(probes.DTYPES_MATTER)
     return findings
 
 

@@ -77,15 +77,9 @@ def split_at(model: Any, from_step: str) -> tuple[list[Any], Any]:
     return [step for _, step in steps[:at]], tail
 
 
-def _parts(step: Any) -> Iterator[Any]:
-    """A step, and all that reads the same input through pipelines and unions."""
-    yield step
-    for _, part in (*steps_of(step), *getattr(step, "transformer_list", ())):
-        yield from _parts(part)
-
-
 def _vectorises(step: Any) -> bool:
-    return any(_is_a(part, *_VECTORIZERS) for part in _parts(step))
+    parts = (*steps_of(step), *getattr(step, "transformer_list", ()))
+    return _is_a(step, *_VECTORIZERS) or any(_vectorises(part) for _, part in parts)
 
 
 def text_step(model: Any) -> str | None:
@@ -123,26 +117,57 @@ def text_columns(model: Any) -> tuple[str, ...]:
     names = feature_names(model)
     if names is None:
         return ()
-    found = set(_text_columns(_ends(model)[0], np.array(names, dtype=object)))
+    found = set(_text_columns(model, np.array(names, dtype=object)))
     return tuple(name for name in names if name in found)
 
 
+def _readers(step: Any) -> Iterator[Any]:
+    """The parts of a step that see its input, at most imputed. Later ones may see made-up text."""
+    yield step
+    for _, part in getattr(step, "transformer_list", ()):
+        yield from _readers(part)
+    for _, part in steps_of(step):
+        yield from _readers(part)
+        if not _is_a(part, "SimpleImputer"):
+            break
+
+
 def _text_columns(step: Any, names: Any) -> Iterator[str]:
-    if _vectorises(step):
-        yield from names
-    for part in _parts(step):
+    for part in _readers(step):
         categories = getattr(part, "categories_", ())
         if len(categories) == len(names):
             pairs = zip(names, categories, strict=True)
             yield from (name for name, seen in pairs if any(isinstance(c, str) for c in seen))
         for _, branch, columns in getattr(part, "transformers_", ()):
-            with suppress(IndexError, TypeError):  # a slice of names, which we leave alone
-                chosen = np.atleast_1d(columns)
-                named = chosen.dtype.kind in "OU"
-                sliced = isinstance(columns, slice)
-                yield from _text_columns(
-                    branch, names[columns] if sliced else chosen if named else names[chosen]
-                )
+            chosen = _chosen(names, columns)
+            yield from chosen if _vectorises(branch) else _text_columns(branch, chosen)
+
+
+def _chosen(names: Any, columns: Any) -> Any:
+    """The names that a ColumnTransformer's selection stands for."""
+    if not isinstance(columns, slice):
+        columns = np.atleast_1d(columns)
+        if columns.dtype.kind in "OU":
+            return columns
+    with suppress(IndexError, TypeError):  # an empty list, or a slice of names
+        return names[columns]
+    return names[:0]
+
+
+def spells_numbers(step: Any) -> bool:
+    """Whether some encoder's categories are integers as text, such as astype(str) makes."""
+    if any(
+        isinstance(c, str) and c.isdigit()
+        for seen in getattr(step, "categories_", ())
+        for c in seen
+    ):
+        return True
+    parts = (
+        *steps_of(step),
+        *getattr(step, "transformer_list", ()),
+        *getattr(step, "transformers_", ()),
+    )
+    return any(spells_numbers(part) for _, part, *_ in parts)
 
 
 def classes_of(model: Any) -> Any:
