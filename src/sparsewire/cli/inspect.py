@@ -8,6 +8,7 @@ from typing import Any
 
 import click
 
+from sparsewire.cli import printable
 from sparsewire.cli.reading import reading_options
 from sparsewire.errors import ModelError
 
@@ -30,9 +31,9 @@ def command(path: str, as_json: bool, **options: Any) -> None:
     if as_json:
         click.echo(json.dumps(report, indent=2))
     else:
-        click.echo("\n".join(map(_printable, _lines(report))))
+        click.echo("\n".join(map(printable, _lines(report))))
     if report["problems"]:
-        click.echo(f"Error: {_printable(report['problems'][0]['message'])}", err=True)
+        click.echo(f"Error: {printable(report['problems'][0]['message'])}", err=True)
         raise click.exceptions.Exit(1)
 
 
@@ -48,11 +49,6 @@ def _report(path: str, options: dict[str, Any]) -> dict[str, Any]:
         return inspect_model(path, pickled=report["format"] == "pickle") or report
     except ModelError as error:
         return report | {"problems": [problem_report(error)]}
-
-
-def _printable(text: str) -> str:
-    """A file's text must not reach the terminal as control codes."""
-    return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in text)
 
 
 def _lines(report: dict[str, Any]) -> Iterator[str]:
