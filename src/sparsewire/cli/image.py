@@ -1,0 +1,102 @@
+"""`sparsewire image build` and `sparsewire image push`."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from sparsewire.cli.package import Command, model_options
+
+if TYPE_CHECKING:
+    from sparsewire.model.manifest import ModelInfo
+
+_SHARED = (
+    click.argument("model", required=False),
+    click.argument("extra", nargs=-1, metavar="[-- BUILD_OPTION...]"),
+    model_options,
+    click.option(
+        "--engine",
+        type=click.Choice(["docker", "podman", "buildah"]),
+        help="[default: the first that works]",
+    ),
+    click.option(
+        "--base-image",
+        metavar="IMAGE",
+        help="A Debian image with the model's Python. [default: the official slim image]",
+    ),
+    click.option("--overwrite", is_flag=True, help="Build and push even if ECR has this image."),
+)
+
+
+def _shared_options(function: Command) -> Command:
+    for option in reversed(_SHARED):
+        function = option(function)
+    return function
+
+
+@click.group()
+def command() -> None:
+    """Build the inference image for a model, and push it to ECR."""
+
+
+@command.command()
+@_shared_options
+@click.option("--codebuild", is_flag=True, help="Build and push on AWS, with no Docker here.")
+@click.option("--role", metavar="ROLE", help="With --codebuild: a role that CodeBuild can assume.")
+@click.option("--workspace", metavar="URI", help="With --codebuild: an S3 prefix for the context.")
+def build(
+    codebuild: bool, role: str | None, workspace: str | None, engine: str | None, **options: Any
+) -> None:
+    """Build an image with the Python and the libraries that MODEL needs, and print its name.
+
+    The model itself stays out of the image. Without MODEL, the image gets the versions that are
+    installed here. Options after -- go to the engine's build command.
+    """
+    from sparsewire.client.image import engines
+
+    if codebuild and engine:
+        raise click.UsageError("--engine has no effect with --codebuild. Leave one out.")
+    if codebuild:
+        from sparsewire.client.image.codebuild import build as build_on_aws
+
+        info = _take_model(options)
+        click.echo(build_on_aws(info, role=role, workspace=workspace, **options))
+        return
+    if options.pop("overwrite") or role or workspace:
+        raise click.UsageError("--role, --workspace and --overwrite apply only with --codebuild.")
+    engine = engines.find_engine(engine)
+    info = _take_model(options)
+    click.echo(engines.build(info, engine, **options))
+
+
+@command.command()
+@_shared_options
+def push(**options: Any) -> None:
+    """Push the image for MODEL to ECR, building it if need be, and print its URI.
+
+    Jobs on SageMaker then use it without being told. The repository is created if it is missing.
+    """
+    from sparsewire.client.image import engines
+
+    info = _take_model(options)
+    click.echo(engines.push(info, **options))
+
+
+def _take_model(options: dict[str, Any]) -> ModelInfo:
+    """Remove the options that describe the model, and return what it needs."""
+    from sparsewire.model import versions
+    from sparsewire.model.info import ModelInfo, describe
+
+    model = options.pop("model")
+    about = {
+        name: options.pop(name) for name in ("code", "requirements", "from_step", "input_layout")
+    }
+    if options["extra"] and not options["extra"][0].startswith("-"):
+        raise click.UsageError("give one MODEL, and then -- and the options for the engine.")
+    if model is not None and not model.startswith("-"):
+        return describe(model, **about)
+    if model is not None or any(about.values()):
+        raise click.UsageError("these options need a MODEL before them.")
+    click.echo("No MODEL was given, so the image gets the versions installed here.", err=True)
+    return ModelInfo(versions=versions.versions_here())
