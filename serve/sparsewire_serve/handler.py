@@ -18,7 +18,7 @@ from sagemaker_inference.default_inference_handler import DefaultInferenceHandle
 
 from sparsewire.errors import DataError, UsageError
 from sparsewire.formats.predictions import Predictions
-from sparsewire.formats.rows import as_rows
+from sparsewire.formats.rows import Rows, as_rows
 from sparsewire.model.manifest import read_manifest
 from sparsewire.model.scoring import Scorer
 from sparsewire.settings import Settings
@@ -166,6 +166,8 @@ def scoring_options(settings: Settings) -> dict[str, Any]:
 
 def predict(data: Any, model: Any, scorer: Scorer, settings: Settings) -> Any:
     """Score numbers with all our checks. Text, frames and the like go to the model as they are."""
+    if isinstance(data, Rows):
+        return scorer.score(data)
     if sp.issparse(data) or (isinstance(data, np.ndarray) and data.dtype.kind in "biuf"):
         if len(data.shape) == 1 and scorer.n_features:  # other models may take a vector of rows
             data = data.reshape(1, -1)

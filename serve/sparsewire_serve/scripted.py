@@ -71,9 +71,10 @@ class ScriptedService(Service):
         data, rows = self._input(exchange, kind, stock, context)
         exchange.rows = None if rows is None else len(rows)
         exchange.lap("decode")
-        one_line = stock and kind == CSV and "input_fn" not in script and 1 in data.shape
-        prediction = self._predict(data, context, one_line)
+        prediction = self._predict(data, context, stock and kind == CSV)
         exchange.lap("predict")
+        if isinstance(prediction, Predictions):
+            exchange.rows = exchange.rows or len(prediction)
         if "output_fn" in script:
             result = script.call("output_fn", context, handler.plain(prediction), accept)
         else:
@@ -103,21 +104,19 @@ class ScriptedService(Service):
             return array, None
         format = decoding.request_format(exchange.content_type)
         reading = self.reading_for(body, format)
-        if "predict_fn" in self.script:
-            rows = decoding.decode_any_width(body, format, reading)
-        else:
-            decoding.check_request(body, format, reading)
-            rows = decoding.decode(body, format, reading)
-        data = decoding.script_matrix(rows)
-        return data.astype(np.float32) if stock and kind == CSV else data, rows
+        rows = decoding.decode_any_width(body, format, reading)
+        if stock and kind == CSV:
+            rows = replace(rows, X=rows.X.astype(np.float32))
+        # Our own scoring takes the rows whole, as it orders named columns.
+        return decoding.script_matrix(rows) if "predict_fn" in self.script else rows, rows
 
-    def _predict(self, data: Any, context: Context, one_line: bool) -> Any:
+    def _predict(self, data: Any, context: Context, stock_csv: bool) -> Any:
         if "predict_fn" not in self.script:
             assert self.scorer is not None
             return handler.predict(data, self.model, self.scorer, self.settings)
-        if one_line:
-            # The stock container makes it a vector. A script that fails on that, as it does
-            # there whenever a file's last request has one line, gets the matrix instead.
+        if stock_csv and "input_fn" not in self.script and 1 in data.shape:
+            # The stock container makes one line a vector. A script that fails on that, as it
+            # does there whenever a file's last request has one line, gets the matrix instead.
             with suppress(ModelError):
                 return self.script.call("predict_fn", context, data.squeeze().copy(), self.model)
         return self.script.call("predict_fn", context, data, self.model)

@@ -119,7 +119,7 @@ def test_input_fn_on_the_stock_stack(old_python, tmp_path):
         (tmp_path / name).write_bytes(sw.encode(X, name, ids=IDS))
     program = f"""if True:
         import sys
-        absent = "flask gunicorn werkzeug orjson isal rich click cloudpickle"  # or too old, there
+        absent = "flask gunicorn werkzeug isal rich click cloudpickle"  # or too old, there
         sys.modules.update(dict.fromkeys(absent.split()))
         import google.protobuf, scipy.sparse as sp
         from sparsewire_serve import input_fn, output_fn
