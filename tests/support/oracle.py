@@ -10,7 +10,7 @@ from typing import NamedTuple
 import google_crc32c
 import numpy as np
 import scipy.sparse as sp
-from google.protobuf import descriptor_pb2, descriptor_pool, message_factory
+from google.protobuf import descriptor_pb2, descriptor_pool
 from google.protobuf.message import DecodeError
 
 from sparsewire.formats import messages
@@ -47,7 +47,7 @@ def _as_on_the_wire(message_class):
     pool = descriptor_pool.DescriptorPool()
     pool.Add(file)
     descriptor = pool.FindMessageTypeByName(message_class.DESCRIPTOR.full_name)
-    return message_factory.GetMessageClass(descriptor)
+    return messages._message_class(descriptor)
 
 
 _Record, _Example = _as_on_the_wire(messages.Record), _as_on_the_wire(messages.Example)
