@@ -22,12 +22,10 @@ def check_free(target: Destination, *, overwrite: bool) -> None:
         lmdb.check_destination(target.uri, overwrite=overwrite)
     elif target.is_folder:
         sets.check_folder(target.uri, target.suffix, overwrite=overwrite)
-    elif overwrite:
-        return
-    elif target.spec is None:
+    elif target.spec is not None:
+        sets.check_spec(target.spec, overwrite=overwrite)
+    elif not overwrite:
         refuse_existing(target.uri)
-    elif earlier := sets.spec_files(target.spec, any_count=True):
-        raise taken(earlier[0].uri)
 
 
 def publish_all(target: Destination, paths: Sequence[Path], run: str, *, overwrite: bool) -> None:
