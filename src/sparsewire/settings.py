@@ -78,6 +78,7 @@ class Settings:
     # How to read requests
     n_features: int | None = _variable("SPARSEWIRE_N_FEATURES", _integer(1))
     index_base: int | None = _variable("SPARSEWIRE_INDEX_BASE", _integer(0, 1))
+    labelled: bool | None = _variable("SPARSEWIRE_LABELLED", _switch)
     id_column: str | None = _variable("SPARSEWIRE_ID_COLUMN")
     missing: float | None = _variable("SPARSEWIRE_MISSING", _number)
     indices_feature: str = _variable("SPARSEWIRE_INDICES_FEATURE", default="indices")
@@ -157,6 +158,7 @@ class Settings:
         return Reading(
             n_features=n_features or self.n_features,
             index_base=self.index_base,
+            labelled=self.labelled,
             id_column=self.id_column,
             missing=self.missing,
             indices_feature=self.indices_feature,

@@ -15,6 +15,7 @@ from sparsewire.data.read import iter_rows, open_source
 from sparsewire.formats import libsvm
 from sparsewire.formats.reading import Reading
 from sparsewire.formats.rows import as_rows, concat_rows
+from sparsewire.settings import Settings
 from support.common import assert_same_matrix, random_csr
 from support.reading import marked, refusal, saved
 
@@ -146,6 +147,21 @@ def test_rows_without_labels_do_not_lose_their_first_entry(tmp_path):
     rows = sw.read(path, labelled=False)
     assert (rows.X.toarray().tolist(), rows.labels) == ([[0, 0, 0, 0.5, 1], [2, 0, 1, 0, 0]], None)
     assert sw.read(path, labelled=True, index_base=0).labels.tolist() == [3, 0]
+
+
+def test_a_request_that_may_have_no_labels_is_never_guessed():
+    body = b"1:0.5 2:1\n1:3 2:4\n"
+    with pytest.raises(sw.DataError, match="SPARSEWIRE_LABELLED"):
+        sw.decode(body, "libsvm", n_features=2, index_base=1)
+    for labelled, expected in (("false", [[0.5, 1], [3, 4]]), ("true", [[0, 1], [0, 4]])):
+        environ = {"SPARSEWIRE_LABELLED": labelled, "SPARSEWIRE_INDEX_BASE": "1"}
+        rows = libsvm.decode(body, Settings.from_environ(environ).reading(2))
+        assert rows.X.toarray().tolist() == expected
+
+
+def test_a_blank_line_among_rows_without_labels_is_not_dropped(tmp_path):
+    error = refusal(saved(tmp_path, "# rows\n0:1\n\n1:1\n"), labelled=False)
+    assert (error.record, error.offset, "all-zero row" in error.cause) == (1, 11, True)
 
 
 def streamed(uri, **options):

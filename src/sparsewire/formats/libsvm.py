@@ -37,16 +37,20 @@ def decode(body: Any, reading: Reading) -> Rows:
         raise DataError(f"libsvm indices may count from 0 or from 1. {BASE_REMEDY}")
     if reading.n_features is None:
         raise DataError("libsvm does not state its width, and none is known. Give n_features.")
-    if body[:3] != codecs.BOM_UTF8:
-        return parse(body, reading.index_base, reading.n_features, reading.labelled)
+    mark = 3 if body[:3] == codecs.BOM_UTF8 else 0
     try:
-        return parse(body[3:], reading.index_base, reading.n_features, reading.labelled)
+        return parse(body[mark:], reading.index_base, reading.n_features, reading.labelled)
     except DataError as error:
-        raise error.within(offset=3) from None
+        raise error.within(offset=mark) from None
 
 
-def parse(text: Any, base: int, width: int, labelled: bool | None = None) -> Rows:
-    """Rows from whole lines. Blank lines and comments are not rows."""
+def parse(
+    text: Any, base: int, width: int, labelled: bool | None = None, *, warned: bool = False
+) -> Rows:
+    """Rows from whole lines. Blank lines and comments are not rows.
+
+    `warned` says that the user has been told that a leading pair is taken for `label:weight`.
+    """
     if width > MAX_WIDTH:
         raise DataError(f"a width of {width:,} is beyond the limit of {MAX_WIDTH:,} columns.")
     values, indices, indptr, labels, comments, weighted, unsorted, fault = _libsvm.parse(
@@ -55,8 +59,10 @@ def parse(text: Any, base: int, width: int, labelled: bool | None = None) -> Row
     if fault:
         kind, record, line, field = fault
         raise DataError(_cause(kind, text[field : field + 64], base, width), None, record, line)
-    if labelled is None and 0 < weighted == len(labels):
+    if labelled is None and 0 < weighted == len(labels) and (labels.max() > 1 or not warned):
         _refuse_if_features(labels, indices, indptr, base)
+    if labelled is False:
+        _refuse_blank_lines(text)
     X = csr_from_arrays(values, indices, indptr, width)
     if unsorted:
         X.sum_duplicates()
@@ -94,13 +100,28 @@ def _refuse_if_features(
     filled = np.diff(indptr) > 0
     like_indices = (labels >= 0) & (labels == np.floor(labels))
     ascending = labels[filled] < indices[indptr[:-1][filled]] + base
-    if labels.max() > 1 and like_indices.all() and ascending.all():
+    if like_indices.all() and ascending.all():
         raise DataError(
             "the lines start with a pair that could be label:weight or index:value. Put a plain "
-            "label, such as 0, before each row. For a file, labelled=True or False (--labelled, "
-            "--unlabelled) settles it too.",
+            "label, such as 0, before each row, or give labelled=True or False (--labelled, "
+            "--unlabelled; SPARSEWIRE_LABELLED for a server).",
             record=0,
         )
+
+
+def _refuse_blank_lines(text: Any) -> None:
+    """Without labels, an all-zero row is a blank line, and passing over it would shift the rest."""
+    offset = record = 0
+    for line in bytes(text).splitlines(keepends=True):
+        if not line.strip():
+            raise DataError(
+                "the line is blank, which among rows without labels could be an all-zero row. "
+                "Remove it, or write such a row as 1:0.",
+                record=record,
+                offset=offset,
+            )
+        offset += len(line)
+        record += not line.lstrip().startswith(b"#")
 
 
 def _ids(text: Any, comments: NDArray[Any]) -> NDArray[Any] | None:

@@ -84,7 +84,9 @@ def iter_pieces(source: Source, file: FileInfo) -> Iterator[Records]:
 
 
 def _decoder(source: Source, base: int, width: int) -> Callable[[bytes], Rows]:
-    return partial(libsvm.parse, base=base, width=width, labelled=source.reading.labelled)
+    return partial(
+        libsvm.parse, base=base, width=width, labelled=source.reading.labelled, warned=True
+    )
 
 
 def _iter_pieces(source: Source, file: FileInfo, base: int, width: int) -> Iterator[Records]:
