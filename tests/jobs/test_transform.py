@@ -178,6 +178,7 @@ def test_a_dry_run_rehearses_and_creates_nothing(toy, tmp_path, capsys):
         ({"output": "out.txt"}, "cannot tell what to write"),
         ({"output": "out.npy", "on_error": "mark"}, "no place for a marked row"),
         ({"output": "out.csv", "accept": "text/csv"}, "Give a folder"),
+        ({"output": "out", "accept": "application/json", "on_error": "mark"}, "no place for a"),
         ({"on_error": "skip"}, "'fail' or 'mark'"),
         ({"top_k": 0}, "top_k is 0"),
         ({"method": None}, "method is None"),
@@ -195,6 +196,17 @@ def test_bad_arguments_are_refused_at_once(toy, tmp_path, monkeypatch, options, 
     monkeypatch.chdir(tmp_path)
     with pytest.raises(UsageError, match=message):
         sw.transform(toy, numbered(3), **options)
+
+
+@pytest.mark.slow
+def test_a_matrix_of_another_width_is_refused_rather_than_marked(tmp_path):
+    from sklearn.linear_model import Ridge
+
+    model = Ridge().fit(np.eye(3), [1, 2, 3])
+    joblib.dump(model, tmp_path / "model.joblib")
+    for given in (model, tmp_path / "model.joblib"):
+        with pytest.raises(sw.DataError, match=r"6 columns.*3 features"):
+            sw.submit(given, numbered(3), on_error="mark")
 
 
 def test_no_rows(toy):

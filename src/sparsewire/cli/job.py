@@ -82,7 +82,7 @@ def logs(name: str, follow: bool) -> None:
 @command.command()
 @name_argument
 def stop(name: str) -> None:
-    """Stop the job. Its finished shards are kept."""
+    """Stop the job. It can be resumed."""
     job = _attach(name)
     job.stop()
     click.echo(job.status())

@@ -13,7 +13,7 @@ from sparsewire.client.order import Order
 from sparsewire.client.runner import Runner
 from sparsewire.client.staging import Staging
 from sparsewire.errors import UsageError
-from sparsewire.formats.replies import JSON, JSONLINES, RECORDIO
+from sparsewire.formats.replies import JSON, JSONLINES, RECORDIO, ROW_WISE_TYPES
 from sparsewire.formats.table import media_type
 from sparsewire.model.info import ModelInfo
 
@@ -61,6 +61,11 @@ def _accept(order: Order, info: ModelInfo) -> str:
                 "the raw .out files are offered. Give a folder as the output."
             )
         return RECORDIO  # it carries the model's dtypes exactly
+    if order.marking and order.accept and media_type(order.accept) not in ROW_WISE_TYPES:
+        raise UsageError(
+            f"{order.accept} has no place for a marked row. "
+            f"Use one of: {', '.join(ROW_WISE_TYPES)}."
+        )
     return order.accept or (JSON if info.custom_output else JSONLINES)
 
 

@@ -54,6 +54,7 @@ class Feed:
     reading : how the server must read the records.
     batches : gives the rows to encode. Without it, the files' own records are sent as they are.
     ids : the caller's ids for the rows of `batches`.
+    texts : the raw text in memory that `batches` vectorises.
     source_split_type : how to find a record in `files`, if they are made of records.
     unreadable : row -> why `batches` could not read it. Filled in on the way through.
     first_records : that of each file that is sent as it is. Filled in likewise.
@@ -64,6 +65,7 @@ class Feed:
     reading: Reading = field(default_factory=Reading)
     batches: Callable[[], Batches] | None = None
     ids: Array | None = None
+    texts: Array | None = None
     source_split_type: str | None = None
     unreadable: dict[int, str] = field(default_factory=dict)
     first_records: dict[int, bytes] = field(default_factory=dict)
@@ -140,10 +142,13 @@ class Feed:
         """The same for the same input: files count by their ETags, data in memory by content."""
         listing = [(absolute(file.uri), file.etag) for file in self.files]
         digest = hashlib.sha256(repr(listing).encode())
-        if not self.files:
+        if self.texts is not None:
+            for text in self.texts:
+                digest.update(ascii(text).encode())
+        elif not self.files:
             for piece in self.pieces():
                 digest.update(piece.data)
-        elif self.ids is not None:
+        if self.ids is not None:
             digest.update(id_bytes(self.ids))
         return digest.hexdigest()
 

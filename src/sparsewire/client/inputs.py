@@ -5,6 +5,7 @@ from __future__ import annotations
 import logging
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
+from functools import partial
 from itertools import islice
 from typing import Any
 
@@ -43,10 +44,9 @@ def open_feed(given: Given, info: ModelInfo, model: str, *, marking: bool) -> Fe
     if vectorize is not None:
         texts = np.asarray(given.data, dtype=object)
         ids = None if given.ids is None else as_ids(given.ids, len(texts))
-        column = Rows(texts.reshape(-1, 1))
-        return Feed(
-            given.wire, batches=lambda: _vectorized([(0, column)], vectorize, (), marking), ids=ids
-        )
+        column = [(0, Rows(texts.reshape(-1, 1)))]
+        batches = partial(_vectorized, column, vectorize, (), marking)
+        return Feed(given.wire, batches=batches, ids=ids, texts=texts)
     data = model_inputs.order_frame(info, given.data) if is_frame(given.data) else given.data
     rows = _fitted(as_rows(data, given.ids), info, None)
     check_width(rows.X.shape[1], given.reading.n_features)
@@ -150,8 +150,8 @@ def _text_runs(batch: Rows) -> Iterator[Rows | DataError]:
         for first in range(start, stop, TEXTS_PER_BATCH):
             yield batch[first : min(first + TEXTS_PER_BATCH, stop)]
         if stop < len(texts):
-            kind = type(texts[stop]).__name__
             yield DataError(
-                f"it holds a {kind}, not text. Fill in the missing texts, or drop them."
+                f"expected text, but found {type(texts[stop]).__name__}. "
+                "Replace missing texts with '', or drop them."
             )
         start = stop + 1

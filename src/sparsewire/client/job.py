@@ -104,7 +104,7 @@ class Job:
             yield line
 
     def stop(self) -> None:
-        """Ask the job to stop. The shards that it has finished are kept for `resume`."""
+        """Ask the job to stop. The outputs that it has stored are kept for `resume`."""
         with self._runner.session():
             self._runner.stop(required(self.folder))
             self._observe()

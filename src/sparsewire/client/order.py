@@ -60,14 +60,7 @@ class Order:
 
     def server_environment(self, reading: Reading, model_width: int | None) -> dict[str, str]:
         """The job's variables, for records that the server must read in this way."""
-        shared = (
-            "index_base",
-            "id_column",
-            "indices_feature",
-            "values_feature",
-            "shape_feature",
-            "missing",
-        )
+        shared = (vars(reading).keys() & vars(self.settings).keys()) - {"n_features"}
         settings = replace(self.settings, **{name: getattr(reading, name) for name in shared})
         if model_width is None:
             settings = replace(settings, n_features=reading.n_features)

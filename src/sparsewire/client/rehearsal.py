@@ -47,8 +47,8 @@ def rehearse(model: str, feed: Feed, manifest: Manifest) -> Predictions | None:
             relay_warnings(server)
     except ModelError as refusal:
         raise ModelError(
-            f"{refusal}\nThat was the rehearsal on this machine, and no job was started. If only the "
-            "image can run this model, use rehearse=False (--no-rehearse)."
+            f"{refusal}\nThat was the rehearsal on this machine, and no job was started. "
+            "If only the image can run the model, use rehearse=False (--no-rehearse)."
         ) from None
     if manifest.raw:
         return None

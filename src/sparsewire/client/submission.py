@@ -5,6 +5,7 @@ from __future__ import annotations
 import logging
 import os
 import shutil
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
@@ -112,12 +113,24 @@ def _packaged(order: Order, given: Given, local: bool, scratch: Path) -> tuple[s
         path = str(scratch / "model.tar.gz")
         return path, archive.package(order.model, path, **options)
     # Loading a model here as well as in the server would double the time to start.
-    path, examine = str(scratch / "model"), given.needs_width or order.dry_run
+    path = str(scratch / "model")
+    examine = given.needs_width or order.dry_run or _width_in_doubt(order, given)
     info = archive.stage(order.model, path, load=examine, **options)
     if info.needs_examining and not (examine or given.is_plain_matrix):
         path = str(scratch / "examined")
         info = archive.stage(order.model, path, **options)
     return path, info
+
+
+def _width_in_doubt(order: Order, given: Given) -> bool:
+    """Whether to check a matrix's width now. Otherwise the server does, with the first request."""
+    shape: Sequence[int] = getattr(getattr(given.data, "X", given.data), "shape", ())
+    if not given.is_plain_matrix or len(shape) != 2:
+        return False
+    # When marking, the server would mark every row instead.
+    return bool(
+        getattr(order.model, "n_features_in_", None if order.marking else shape[1]) != shape[1]
+    )
 
 
 def _rehearsed(
