@@ -14,7 +14,7 @@ from sparsewire import storage
 from sparsewire.client import attempts, destination, results
 from sparsewire.client.collect import collect
 from sparsewire.client.explain import explain
-from sparsewire.client.local.runner import LocalRunner, jobs_folder
+from sparsewire.client.local.runner import LocalRunner, is_temporary, jobs_folder
 from sparsewire.client.manifest import FILE_NAME, Manifest, absolute, load, required
 from sparsewire.client.runner import Runner, Status
 from sparsewire.errors import JobError, SparsewireError
@@ -169,7 +169,9 @@ class Job:
     def _follow(self) -> None:
         manifest, shown = self._manifest, 0
         earlier = manifest.rows - sum(shard.rows for shard in manifest.pending_shards)
-        with progress("Scoring", manifest.rows) as advance:
+        # If this process dies, the name is what the user needs.
+        label = "Scoring" if is_temporary(self._runner) else f"Job {self.name}"
+        with progress(label, manifest.rows) as advance:
             while not (status := self._runner.status(manifest)).ended:
                 done = shown if status.rows_done is None else earlier + status.rows_done
                 if status.rows_done is None:
