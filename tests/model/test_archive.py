@@ -180,6 +180,14 @@ def test_a_folder_with_its_own_script_is_kept_and_never_loaded(tmp_path):
     assert {p.name for p in (tmp_path / "staged").iterdir()} == {"code", "weights.bin", MANIFEST}
 
 
+def test_an_archive_left_in_the_folder_is_not_packed_into_the_next(tmp_path):
+    folder = model_folder(tmp_path, MODEL)
+    first, second = (
+        package(folder, folder / "model.tar.gz", overwrite=True, load=False) for _ in "12"
+    )
+    assert first == second
+
+
 def test_requirements_are_read_as_people_save_them(tmp_path):
     (tmp_path / "base.txt").write_text("nltk>=3 \\\n  --hash=sha256:00\n")
     (tmp_path / "all.txt").write_text("# ours\r\n-r base.txt\r\nregex\r\n", encoding="utf-16")

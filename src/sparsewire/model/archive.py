@@ -97,6 +97,10 @@ def _bring(model: Any, folder: Path, code: list[Path]) -> tuple[ModelInfo, Probe
             return survey(folder, model_file), None
         info = replace(stored, hooks=source.hooks_in(folder / CODE))
         if code or info.hooks != stored.hooks:
+            if info.hooks and not info.mismatch:
+                info = with_libraries(
+                    info, folder, [], (folder / CODE).rglob("*.py"), logger.warning
+                )
             return _forgotten(info, info.from_step), None
         return info, probes
     from sparsewire.model.dumping import dump

@@ -18,6 +18,7 @@ from sparsewire.model import structure
 from sparsewire.model.rejections import FAULTS
 
 DENSE_BYTES = 32 << 20  # of rows made dense at one time, unless a single row is larger
+WORKING_MEGABYTES = 128  # for tables of distances, where scikit-learn would take 1,024
 WIDEST_DENSE_ROW = 1 << 25
 
 
@@ -98,18 +99,17 @@ class Caller:
     def _ask(self, method: str, X: Any) -> Any:
         if self.twin is not None and sp.issparse(X) and X.dtype.itemsize <= 8:
             return checked(getattr(self.twin, method)(X), method, X.shape[0])
+        from sklearn import config_context
+
         # A copy, as steps with copy=False change their input, and it may be asked about again.
         given = sp.csr_matrix(X, copy=True) if sp.issparse(X) else X.copy()
         if self._columns is not None and not sp.issparse(X):
             given = self._frame(given)
-        with warnings.catch_warnings():
+        with warnings.catch_warnings(), config_context(working_memory=WORKING_MEGABYTES):
             warnings.filterwarnings("ignore", "X does not have valid feature names")
             output = getattr(self.model, method)(given)
-        if (
-            X.shape[0] == 1
-            and isinstance(output, np.ndarray | np.generic)
-            and output.shape[:1] != (1,)
-        ):
+        squeezed = isinstance(output, np.ndarray | np.generic) and output.shape[:1] != (1,)
+        if X.shape[0] == 1 and squeezed:
             # SparsePCA and others drop the axis of a lone row, as the last of a shard may be.
             first = outputs.take(self._ask(method, X[[0, 0]]), slice(1))
             output = first if np.size(first) == output.size else output

@@ -15,6 +15,7 @@ import sysconfig
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack
 from functools import cache
+from importlib.util import find_spec
 from pathlib import Path
 from types import CodeType, FunctionType, ModuleType
 from typing import Any, BinaryIO
@@ -41,7 +42,7 @@ def dump(model: Any, path: Path, code: Sequence[Path]) -> tuple[set[str], bool]:
                 f"this {type(model).__name__} cannot be pickled: {error}. Remove that part from "
                 "it, or keep it in a module of yours and name the module's file in code=."
             ) from error
-    return pickler.modules - pickler.carried, pickler.bytecode
+    return (pickler.modules - pickler.carried) | pickler.imported, pickler.bytecode
 
 
 @cache
@@ -65,6 +66,7 @@ class _Pickler(pickle._Pickler):
         self._cleanup = cleanup
         self._firsts: dict[Any, Any] = {}
         self.modules: set[str] = set()
+        self.imported: set[str] = set()
         self.carried: set[str] = set()
         self.bytecode = False
 
@@ -90,7 +92,7 @@ class _Pickler(pickle._Pickler):
             return _plain_array(obj).__reduce_ex__(PROTOCOL)
         if kind is CodeType:
             self.bytecode = True
-            self.modules.update(_imports(obj))
+            self.imported.update(_imports(obj))
             moved = obj.replace(co_filename="<model>", co_firstlineno=1)
             return self.dispatch_table[CodeType](moved)
         if isinstance(obj, ModuleType):
@@ -131,7 +133,9 @@ def _plain_array(array: Any) -> Any:
 
 
 def _imports(code: CodeType) -> Iterator[str]:
-    return (step.argval for step in dis.get_instructions(code) if step.opname == "IMPORT_NAME")
+    """The installed packages that a function imports when it runs. It may do without others."""
+    steps = (step for step in dis.get_instructions(code) if step.opname == "IMPORT_NAME")
+    return filter(find_spec, third_party(step.argval for step in steps))
 
 
 def _without_accidents(reduced: Any) -> Any:
@@ -147,6 +151,6 @@ def _without_accidents(reduced: Any) -> Any:
     if "__globals__" in slots:
         slots = {**slots, "__globals__": dict(sorted(slots["__globals__"].items()))}
         slots["_cloudpickle_submodules"] = sorted(slots["_cloudpickle_submodules"], key=repr)
-    cached = {"__slotnames__", "__firstlineno__"}
+    cached = {"__slotnames__", "__firstlineno__", "__static_attributes__"}
     attributes = {name: value for name, value in attributes.items() if name not in cached}
     return make, tuple(arguments), (attributes, slots), *rest

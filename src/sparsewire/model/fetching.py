@@ -10,7 +10,7 @@ from typing import Any
 
 from sparsewire import storage
 from sparsewire.errors import ModelError, UsageError
-from sparsewire.model.pickles import CODE
+from sparsewire.model.pickles import CODE, SUFFIXES
 from sparsewire.model.tarball import COPY_BYTES, files_in, is_archive, is_litter, unpack
 from sparsewire.storage import Uri
 
@@ -49,9 +49,12 @@ def fetch(model: Uri, folder: Path) -> str | None:
         raise ModelError(
             f"there is no model at {uri}. Give a joblib or pickle file, a folder or a model.tar.gz."
         )
-    if [name for name, _ in files] == ["model.tar.gz"]:  # a training job's output folder
-        return fetch(files[0][1], folder)
-    for name, file in files:
+    named = dict(files)
+    # It is either a training job's output, or what an earlier packaging of this folder left.
+    archive = named.pop("model.tar.gz", None)
+    if archive and not any(Path(n).suffix in SUFFIXES or n.startswith(f"{CODE}/") for n in named):
+        return fetch(archive, folder)
+    for name, file in named.items():
         if not (folder / name).resolve().is_relative_to(folder.resolve()):
             raise ModelError(f"{file} has a name that points outside the model's folder.")
         _copy(file, folder / name)

@@ -35,11 +35,7 @@ Ask = Callable[[Any], Any]
 def synthetic_rows(width: int, count: int = ROWS, *, density: float = 0.6) -> Any:
     """Positive rows of several magnitudes, exact in float32. They owe nothing to any user data."""
     chance = random.Random(0)
-    each = (
-        width
-        if density == 1 and width <= MOST_ENTRIES
-        else min(MOST_ENTRIES, round(width * density) or 1)
-    )
+    each = min(MOST_ENTRIES, round(width * density) or 1)
     indices = [sorted(chance.sample(range(width), each)) for _ in range(count)]
     data = [
         [chance.randint(1, 255) * 4.0 ** (row % 4 - 5) for _ in range(each)] for row in range(count)

@@ -58,19 +58,18 @@ def with_libraries(
     imported = versions.third_party(source.imported_by(code_files)) - supplied
     providers = versions.distributions_of(needed | set(filter(find_spec, imported)))
     absent = sorted(name for name in needed if find_spec(name) is None)
-    if loose := sorted(
-        name for name, found in providers.items() if not found and name not in absent
-    ):
+    loose = sorted(name for name, found in providers.items() if not (found or name in absent))
+    if loose:
         warn(
             f"The model uses {', '.join(loose)}, which no installed package provides, so an image "
             "will lack it. Package the model with --code PATH (code=)."
         )
     pinned = versions.versions_here(name for found in providers.values() for name in found)
+    # Most models with column names also take arrays, so they can run here without pandas.
+    libraries = {*info.libraries, *needed} - set(loose) - {"pandas"}
     return replace(
         info,
         versions={**info.versions, **pinned},
-        libraries=tuple(
-            sorted({*info.libraries, *needed} - set(loose) - ({"pandas"} & set(absent)))
-        ),
+        libraries=tuple(sorted(libraries)),
         extra_requirements=tuple(dict.fromkeys([*info.extra_requirements, *absent])),
     )
