@@ -46,8 +46,8 @@ def requests_for(target, **changes):
 
 
 LIMITS = [
-    ({"instance_type": "ml.t3.medium"}, {}, "InstanceType cannot be 'ml.t3.medium'. The nearest"),
-    ({"instance_type": "m5.xlarge"}, {}, "The nearest choices are ml.m5.xlarge"),
+    ({"instance_type": "ml.t3.medium"}, {}, "cannot be 'ml.t3.medium'. The choices are ml.c4.*"),
+    ({"instance_type": "m5.xlarge"}, {}, "The choices are ml.m5.large, ml.m5.xlarge"),
     ({"instance_count": 101}, {}, "instance_count is 101, and the maximum is 100"),
     ({"max_payload_mb": 101}, {}, "is 101 MB, and the maximum is 100"),
     ({}, {"concurrency": 17}, "is 102 MB, and the maximum is 100"),

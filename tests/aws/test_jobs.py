@@ -50,6 +50,7 @@ def test_one_call_with_the_defaults(service, case):
     assert models() == []
 
 
+@slow
 @pytest.mark.parametrize(
     ("wire_format", "strategy"),
     [("tfrecord", "MultiRecord"), ("recordio", "SingleRecord"), ("tfrecord", "SingleRecord")],
@@ -116,6 +117,7 @@ def test_a_failed_shard_and_its_resume(service, case):
     assert keys("s3://test-bucket/in/") == uris
 
 
+@slow
 def test_a_bad_row_is_placed_in_the_users_file(service, case):
     X = case.X.copy()
     X.data[X.indptr[333]] = np.nan
@@ -130,6 +132,7 @@ def test_a_bad_row_is_placed_in_the_users_file(service, case):
     assert "NaN" in str(error)
 
 
+@slow
 def test_a_container_that_cannot_start_is_quoted(service, case, monkeypatch):
     monkeypatch.setattr(runner, "LOG_DELAY_SECONDS", 0)
     service.container_environment = {"SAGEMAKER_PROGRAM": "absent.py"}
@@ -257,6 +260,7 @@ def test_logs_are_followed_to_the_end_once(service, case):
     assert sum("MaxPayloadInMB=6" in line for line in followed) == 2
 
 
+@slow
 def test_attach_from_another_region(service, case, monkeypatch):
     folder = case.submit(service.target()).folder
     service.join()
@@ -266,6 +270,7 @@ def test_attach_from_another_region(service, case, monkeypatch):
     case.check(sw.Job.attach(folder).results())
 
 
+@slow
 def test_the_key_encrypts_all_that_the_client_writes(service, case):
     storage.write_bytes("s3://test-bucket/in/_SUCCESS", b"")
     case.upload(["in/a.rec", "in/b.rec"])
@@ -279,6 +284,7 @@ def test_the_key_encrypts_all_that_the_client_writes(service, case):
         assert head.get("SSEKMSKeyId") == "alias/mine", key
 
 
+@slow
 def test_raw_output_goes_straight_to_the_users_prefix(service, case):
     case.upload(["in/a.rec", "in/b.rec"])
     case.check(
@@ -306,6 +312,7 @@ def test_a_mistake_costs_nothing(service, case):
     assert (service.models, keys("s3://test-bucket/")) == ([], [])
 
 
+@slow
 def test_a_record_above_six_megabytes_raises_the_payload(service):
     X = np.random.default_rng(0).random((2, 760_000))  # 6.08 MB a row: under 6 MiB
     model = MultinomialNB().fit(X, [0, 1])

@@ -10,6 +10,7 @@ import pytest
 import sparsewire as sw
 from sparsewire import storage
 from sparsewire.storage import s3
+from support.service import keys
 
 PAGE = (Path(__file__).parents[2] / "docs" / "iam.md").read_text()
 CALLER, _TRUST, ROLE = map(json.loads, re.findall(r"```json\n(.*?)```", PAGE, re.DOTALL))
@@ -66,6 +67,9 @@ def test_the_callers_policy_is_enough_and_no_more(service, case, calls):
     service.join()
     service.go_on()
     job = sw.Job.attach("scores").resume().wait(logs=True)
+    [first, *_] = keys(service.jobs[-1]["TransformOutput"]["S3OutputPath"])
+    storage.write_bytes(first, b"damaged", overwrite=True)
+    job.resume()
     case.check(job.results(f"{service.workspace}/scores.csv"))
     with pytest.raises(KeyError), storage.atomic_write(f"{service.workspace}/large") as stream:
         stream.write(bytes(2 * s3.PART_BYTES))

@@ -13,6 +13,8 @@ from sparsewire.client.sagemaker import objects
 from sparsewire.client.sagemaker.logs import said_by_input
 from support.service import keys
 
+pytestmark = pytest.mark.slow
+
 OUTPUT_NAMES = {
     "relative to the prefix": lambda relative, key: f"{relative}.out",
     "the whole key": lambda relative, key: f"{key}.out",

@@ -7,8 +7,11 @@ from pathlib import Path
 import pytest
 
 from sparsewire import storage
+from sparsewire.client.image import image_tag
 from sparsewire.client.local import batch
-from support.service import keys
+from sparsewire.model.info import ModelInfo
+from sparsewire.model.versions import versions_here
+from support.service import ROLE, keys, push_image
 
 SCRIPT = Path(__file__).parents[2] / "scripts" / "smoke-aws"
 
@@ -17,11 +20,12 @@ pytestmark = pytest.mark.slow
 
 def smoke(service, tmp_path, *flags):
     service.container_environment = {"TMPDIR": str(tmp_path)}
-    arguments = [sys.executable, SCRIPT, *service.flags[1:], *flags]
+    push_image(image_tag(ModelInfo(versions=versions_here())))  # as `sparsewire image push` does
+    arguments = [sys.executable, SCRIPT, "--role", ROLE, "--workspace", service.workspace, *flags]
     done = subprocess.run(arguments, capture_output=True, text=True)
     assert "Traceback" not in done.stdout
     assert storage.aws.client("sagemaker").list_models()["Models"] == []
-    assert len(storage.aws.client("ecr").list_images(repositoryName="sparsewire")["imageIds"]) == 1
+    assert len(storage.aws.client("ecr").list_images(repositoryName="sparsewire")["imageIds"]) == 2
     return done, [line.split(": ", 1)[1] for line in done.stdout.splitlines()]
 
 

@@ -15,7 +15,7 @@ _ECR_IMAGE = re.compile(
     r"(?P<repository>[a-z0-9._/-]+)(:(?P<tag>[\w.-]+))?(@(?P<digest>sha256:[0-9a-f]{64}))?"
 )
 
-_BUILD_ONE = """Build and push an image for this model:
+_BUILD_ONE = """Build and push one from the saved MODEL, with any --code and --requirements:
     sparsewire image build MODEL
     sparsewire image push MODEL
 or, where there is no Docker (as in SageMaker Studio):

@@ -6,7 +6,6 @@ The limits that the API reference gives in prose alone are spelled out here.
 
 from __future__ import annotations
 
-import difflib
 import re
 from collections.abc import Iterator, Mapping
 from typing import Any
@@ -31,15 +30,17 @@ _UNITS = {"map": "entries", "list": "entries", "string": "characters"}
 def check_requests(requests: Mapping[str, Request]) -> None:
     """Raise one error that lists every limit that these requests, by operation, would break."""
     service = aws.client("sagemaker").meta.service_model
-    problems = [
-        problem
-        for operation, request in requests.items()
-        for problem in _shape_problems(
-            request, service.operation_model(operation).input_shape, operation
-        )
-    ] or [*_model_problems(requests["CreateModel"]), *_job_problems(requests["CreateTransformJob"])]
+    problems: list[str] = []
+    for operation, request in requests.items():
+        members = service.operation_model(operation).input_shape.members
+        for name, value in request.items():
+            problems += _shape_problems(value, members[name], name)
+    if not problems:  # these rely on the types
+        problems += _model_problems(requests["CreateModel"])
+        problems += _job_problems(requests["CreateTransformJob"])
     if problems:
-        raise UsageError("\n  - ".join(["SageMaker would refuse this job:", *problems]))
+        unique = dict.fromkeys(problems)  # both requests have the tags
+        raise UsageError("\n  - ".join(["SageMaker would refuse this job:", *unique]))
 
 
 def _shape_problems(value: Any, shape: Any, path: str) -> Iterator[str]:
@@ -76,11 +77,7 @@ def _size_problems(value: Any, shape: Any, path: str) -> Iterator[str]:
 
 def _text_problems(text: str, shape: Any, path: str) -> Iterator[str]:
     if shape.enum and text not in shape.enum:
-        nearest = difflib.get_close_matches(text, shape.enum, n=4, cutoff=0)
-        yield (
-            f"{path} cannot be {text!r}. The nearest choices are {', '.join(nearest)}. "
-            "(If AWS has added it lately, upgrade boto3.)"
-        )
+        yield f"{path} cannot be {text!r}. The choices are {_choices(text, shape.enum)}."
     pattern = shape.metadata.get("pattern")
     if pattern:
         # Python's re lacks the Unicode classes with which tags are described.
@@ -88,6 +85,15 @@ def _text_problems(text: str, shape: Any, path: str) -> Iterator[str]:
         # Length has its own message, and some patterns backtrack badly on long names.
         if len(text) <= shape.metadata.get("max", len(text)) and not re.fullmatch(usable, text):
             yield f"{path} is {text!r}, which does not match {pattern}"
+
+
+def _choices(text: str, choices: list[str]) -> str:
+    """All of them; but of over a hundred instance types, one family's or else the families."""
+    if not choices[0].startswith("ml."):
+        return ", ".join(choices)
+    families = sorted({f"{choice.rpartition('.')[0]}.*" for choice in choices})
+    near = [choice for choice in choices if choice.split(".")[1] in text.split(".")]
+    return ", ".join(near or families) + " (a newer boto3 may know more)"
 
 
 def _model_problems(request: Request) -> Iterator[str]:
