@@ -180,6 +180,17 @@ def test_a_folder_with_its_own_script_is_kept_and_never_loaded(tmp_path):
     assert {p.name for p in (tmp_path / "staged").iterdir()} == {"code", "weights.bin", MANIFEST}
 
 
+@pytest.mark.slow
+def test_a_pickle_that_only_another_script_understands_is_kept(tmp_path, caplog):
+    folder = model_folder(tmp_path, {"model": MODEL})
+    (folder / "inference.py").write_text("def model_fn(folder): ...")
+    with pytest.raises(ModelError, match="is a dict"):
+        describe(folder)
+    assert "not in its code/ folder" in caplog.text
+    (folder / "serve.py").write_text("def model_fn(folder): ...")
+    assert describe(folder, code=folder / "serve.py").methods is None
+
+
 def test_an_archive_left_in_the_folder_is_not_packed_into_the_next(tmp_path):
     folder = model_folder(tmp_path, MODEL)
     first, second = (

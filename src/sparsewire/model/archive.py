@@ -92,6 +92,11 @@ def _bring(model: Any, folder: Path, code: list[Path]) -> tuple[ModelInfo, Probe
     if is_path(model):
         model_file = fetch(model, folder)
         add_code(code, folder)
+        if (folder / source.SCRIPT).is_file() and not (folder / CODE / source.SCRIPT).is_file():
+            logger.warning(
+                "The model's inference.py is not in its code/ folder, so the server will not use "
+                "it unless SAGEMAKER_SUBMIT_DIRECTORY says so. Move it to code/inference.py."
+            )
         stored, probes = read_manifest(folder)
         if stored is None:
             return survey(folder, model_file), None
@@ -143,10 +148,13 @@ def _examined(folder: Path, info: ModelInfo, text: bool) -> tuple[ModelInfo, Pro
         return None
     from sparsewire.model.examine import examine
 
-    info, probes = examine(folder, info, text=text)
-    if not info.methods:
-        raise _not_a_model(info.estimator)
-    return info, probes
+    examined, probes = examine(folder, info, text=text)
+    if examined.methods:
+        return examined, probes
+    # SAGEMAKER_PROGRAM may name a script that knows what to make of this pickle.
+    if any("model_fn" in source.defined_in(file) for file in (folder / CODE).glob("*.py")):
+        return None
+    raise _not_a_model(examined.estimator)
 
 
 def _requirements(info: ModelInfo, folder: Path, file: Uri | None) -> tuple[str, ...]:
