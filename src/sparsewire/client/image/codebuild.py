@@ -116,18 +116,17 @@ def _explaining_the_role(role: str) -> Iterator[None]:
         ) from error
 
 
-def _follow(build_id: str, region: str) -> dict[str, Any]:
+def _follow(build_id: str, region: str) -> Any:
     """Print the log until the build ends. If we are interrupted, the build is stopped."""
     log = _Log(region)
     try:
         while True:
-            found: dict[str, Any] = call("codebuild", "batch_get_builds", ids=[build_id])["builds"][
-                0
-            ]
+            (found,) = call("codebuild", "batch_get_builds", ids=[build_id])["builds"]
+            # The log lags behind the status, and its last lines say why a build failed.
+            time.sleep(POLL_SECONDS)
             log.show(found.get("logs", {}))
             if found["buildStatus"] != "IN_PROGRESS":
                 return found
-            time.sleep(POLL_SECONDS)
     except BaseException:
         _tidy(f"stop {build_id}", lambda: call("codebuild", "stop_build", id=build_id))
         raise
