@@ -1,0 +1,80 @@
+"""Programs written against a release must keep working, so every public name is pinned here.
+
+Adding to the surface means adding a line to stored/public-surface.txt. No line may be removed, and
+a signature may only gain keyword arguments that have defaults.
+"""
+
+import dataclasses
+import inspect
+import subprocess
+import sys
+from importlib import import_module
+from pathlib import Path
+
+import click
+
+from sparsewire.cli import main
+from sparsewire.settings import Settings
+
+PINNED = Path(__file__).parent / "stored" / "public-surface.txt"
+SUBMODULES = ("compat", "ragged", "sdk", "tensorflow", "tfrecord")
+MODULES = ["sparsewire", *(f"sparsewire.{name}" for name in SUBMODULES), "sparsewire_serve"]
+
+
+def signature(function):
+    found = inspect.signature(function)
+    bare = [each.replace(annotation=each.empty) for each in found.parameters.values()]
+    return str(inspect.Signature(bare))
+
+
+def members(name, cls):
+    yield f"class {name}"
+    if dataclasses.is_dataclass(cls):
+        yield from (f"{name}.{field.name}" for field in dataclasses.fields(cls))
+    for member, value in inspect.getmembers(cls):
+        if member.startswith("_") and member not in ("__init__", "__len__", "__getitem__"):
+            continue
+        if isinstance(value, property):
+            yield f"{name}.{member}"
+        elif inspect.isroutine(value) and "sparsewire" in str(getattr(value, "__module__", "")):
+            # A Job is made by submit and attach.
+            if f"{name}.{member}" != "sparsewire.Job.__init__":
+                yield f"{name}.{member}{signature(value)}"
+
+
+def commands(path, command):
+    context = click.Context(command)
+    if isinstance(command, click.Group):
+        for name in command.list_commands(context):
+            yield from commands(f"{path} {name}", command.get_command(context, name))
+    for option in command.params:
+        names = [*option.opts, *option.secondary_opts]
+        yield from (f"{path} {name if name[0] == '-' else name.upper()}" for name in names)
+
+
+def surface():
+    for module in map(import_module, MODULES):
+        for name in module.__all__:
+            value, full = getattr(module, name), f"{module.__name__}.{name}"
+            yield from members(full, value) if inspect.isclass(value) else [full + signature(value)]
+    yield from commands("$ sparsewire", main)
+    yield from (f"${Settings.variable(field.name)}" for field in dataclasses.fields(Settings))
+
+
+def test_the_public_surface_is_as_pinned():
+    assert sorted(surface()) == PINNED.read_text().splitlines()
+
+
+def test_importing_sparsewire_and_asking_for_help_load_nothing_heavy():
+    script = """
+import sys, sparsewire
+assert "numpy" not in sys.modules
+from sparsewire.cli import main
+main(["--help"], standalone_mode=False)
+print(*sorted({"boto3", "sklearn", "rich", "pyarrow", "pandas", "flask"} & set(sys.modules)))
+"""
+    said = subprocess.run(
+        [sys.executable, "-c", script], capture_output=True, text=True, check=True
+    )
+    assert "transform" in said.stdout
+    assert said.stdout.splitlines()[-1] == ""
