@@ -11,6 +11,7 @@ import pickle
 import sys
 import zipfile
 from pathlib import Path
+from tempfile import NamedTemporaryFile, TemporaryDirectory
 
 if __name__ == "__main__":
     import atheris
@@ -19,11 +20,14 @@ if __name__ == "__main__":
     instrumented.__enter__()
 
 import joblib
+import lmdb
 import numpy as np
 import scipy.io
 import scipy.sparse as sp
 
 import sparsewire as sw
+from sparsewire import ragged
+from sparsewire.data import lmdb_layout
 from sparsewire.data.sources import _plain_csv
 from sparsewire.formats import named_features, pickled, replies
 from sparsewire.formats.codec import decode_body
@@ -176,6 +180,44 @@ def read_named(data):
     return named_features.decode(framed, Reading(columns=["a", "b"], id_column="id"))
 
 
+def read_lmdb(data):
+    """Entries are given as key, content, key, content, and get their checksums here."""
+    pieces = data.split(SEPARATOR)
+    with TemporaryDirectory() as folder:
+        with lmdb.open(folder, sync=False) as store, store.begin(write=True) as transaction:
+            for key, content in zip(pieces[::2], pieces[1::2], strict=False):
+                key = key[:100] or b"-"
+                transaction.put(key, lmdb_layout.seal(key, content))
+        return sw.read(folder, format="lmdb")
+
+
+def lmdb_seeds():
+    for X, ids in ((SMALL, ["a", "é", ""]), (SMALL.toarray(), [1, 2, 3])):
+        with TemporaryDirectory() as folder:
+            sw.write(X, f"{folder}/x.lmdb", ids=ids, labels=[0.5, 1, 2])
+            with lmdb.open(f"{folder}/x.lmdb", readonly=True) as store, store.begin() as entries:
+                pairs = [(key, lmdb_layout.unseal(key, value)) for key, value in entries.cursor()]
+        yield SEPARATOR.join(itertools.chain(*pairs))
+
+
+def check_ragged(data):
+    payloads = data.split(SEPARATOR)
+    with NamedTemporaryFile() as file, contextlib.suppress(sw.DataError):
+        Path(file.name).write_bytes(b"".join(map(oracle.tfrecord_frame, payloads)))
+        for column in ragged.read(file.name).values():
+            assert len(column) == len(payloads)
+
+
+def ragged_seeds():
+    nested = ragged.Ragged.from_lists([[[1.5], []], [[2.0, 3.0]]])
+    words = ragged.Ragged.from_lists([[b"a", b"bc"], []])
+    with TemporaryDirectory() as folder:
+        (path,) = ragged.write(f"{folder}/x.tfrecord", {"n": nested, "w": words, "a": np.eye(2)})
+        framed = Path(path).read_bytes()
+    yield SEPARATOR.join(payload for (payload,) in oracle.tfrecord_payloads(framed))
+    yield wire.example(a=[1, 2], b=[b"x"], c=[]) + SEPARATOR + wire.example(a=[3], c=[0.5])
+
+
 SMALL = random_csr(3, 4, density=0.5)
 LAYOUTS = [SMALL.asformat(layout) for layout in ("csr", "csc", "coo", "bsr", "dia", "lil", "dok")]
 ARCHIVES = [saved(sp.save_npz, X) for X in LAYOUTS[:5]]
@@ -204,6 +246,8 @@ TARGETS = {
             )
         ]
     ),
+    "lmdb": one_of([(read_lmdb, list(lmdb_seeds()))]),
+    "ragged": (check_ragged, ragged_seeds),
     "requests": one_of(
         [
             (body("csv", n_features=2), [b"1,2.5\r\n-3e4,nan\n"]),
