@@ -4,6 +4,8 @@ import csv
 import gzip
 import io
 import json
+import subprocess
+import sys
 import tracemalloc
 
 import numpy as np
@@ -16,6 +18,7 @@ from sparsewire.errors import DataError, JobError, UsageError
 from sparsewire.formats.predictions import Predictions, with_failures
 from sparsewire.formats.replies import CSV, JSONLINES, NPY, encode_reply
 from support.answers import KINDS, ROWS, answers, assert_same_output, marked
+from support.faults import full_disk
 
 SUFFIXES = [".csv", ".jsonl", ".parquet", ".npy"]
 
@@ -163,6 +166,24 @@ def test_a_failure_leaves_no_file_and_keeps_the_old_one(suffix, tmp_path):
     with pytest.raises(JobError, match="short shard"):
         write_predictions(failing(), path, overwrite=True)
     assert (list(tmp_path.iterdir()), path.read_text()) == ([path], "old")
+
+
+WRITE = """
+import sys, numpy as np, sparsewire as sw
+from sparsewire.client.gather import write_predictions
+try:
+    write_predictions([sw.Predictions(scores=np.arange(2e5))] * 2, sys.argv[1])
+except sw.SparsewireError as error:
+    sys.exit(f"refused: {error}")
+"""
+
+
+@pytest.mark.parametrize("suffix", SUFFIXES)
+def test_a_full_disk_is_one_message_and_no_file(suffix, tmp_path):
+    command = [sys.executable, "-c", WRITE, tmp_path / f"a{suffix}"]
+    done = subprocess.run(command, capture_output=True, text=True, **full_disk(100_000))
+    assert done.stderr.startswith("refused: "), done.stderr
+    assert (len(done.stderr.splitlines()), list(tmp_path.iterdir())) == (1, [])
 
 
 @pytest.mark.parametrize("suffix", SUFFIXES)

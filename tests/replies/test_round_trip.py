@@ -2,6 +2,7 @@
 
 import io
 import json
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -133,6 +134,21 @@ def test_cut_or_changed_bytes_never_crash_or_shift_rows(kind, accept):
             assert len(found) == 3 or len(damaged) < len(body)
             if len(damaged) < len(body) and len(found) > 1:
                 assert found.ids.tolist() == sent.ids[: len(found)].tolist()
+
+
+@pytest.mark.parametrize("dtype", [b'"(i8"', b'"0,8"', b'"<x8"', b"12345"])
+def test_a_damaged_layout_is_refused(dtype):
+    body = encode_reply(answers("int64"), RECORDIO).replace(b'"<i8"', dtype)
+    with pytest.raises(DataError, match="damaged"):
+        decode_reply(body, RECORDIO)
+
+
+def test_the_stored_reply_of_version_1_still_reads():
+    body = (Path(__file__).parents[1] / "stored" / "reply-v1.rec.out").read_bytes()
+    found = decode_reply(body, RECORDIO)
+    assert (found.ids.tolist(), found.errors) == ([7, 8], {1: "it holds NaN"})
+    assert (found.labels.tolist(), found.classes.tolist()) == (["spam", None], ["ham", "spam"])
+    assert (found.scores.dtype, found.scores[0].tolist()) == (np.float32, [0.25, 0.75])
 
 
 def test_a_newer_version_is_refused_by_name():

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import logging
 import tempfile
-from collections.abc import Iterable
-from contextlib import ExitStack
+from collections.abc import Iterable, Iterator
+from contextlib import ExitStack, contextmanager
 from typing import Any, BinaryIO
 
 import numpy as np
@@ -14,13 +14,14 @@ from sparsewire.formats.predictions import (
     Predictions,
 )
 from sparsewire.formats.replies import npy
+from sparsewire.storage import StorageError
 
 logger = logging.getLogger(__name__)
 
 
 def write(out: BinaryIO, batches: Iterable[Predictions]) -> None:
     """The header needs the row count and the longest text, so the rows wait in temporary files."""
-    with ExitStack() as stack:
+    with _naming_the_temporary_folder(), ExitStack() as stack:
         spools: list[BinaryIO] = []
         rows = saved = 0
         dtype: np.dtype[Any] | None = None
@@ -44,6 +45,19 @@ def write(out: BinaryIO, batches: Iterable[Predictions]) -> None:
             spool.seek(0)
             for _ in range(saved):
                 out.write(np.load(spool).astype(dtype, copy=False).tobytes())
+
+
+@contextmanager
+def _naming_the_temporary_folder() -> Iterator[None]:
+    try:
+        yield
+    except StorageError:
+        raise
+    except OSError as error:
+        raise StorageError(
+            f"the rows of a .npy file wait in {tempfile.gettempdir()}, and cannot be kept there: "
+            f"{error.strerror or error}. Make room, set TMPDIR, or write .csv, .jsonl or .parquet."
+        ) from error
 
 
 def _holding(first: Any, second: Any) -> Any:

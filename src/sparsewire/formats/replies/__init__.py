@@ -45,6 +45,17 @@ ROW_WISE_TYPES = (JSONLINES, CSV, RECORDIO)
 
 CHUNK_BYTES = 2**20
 
+# Damage can be in the layout too, and then shows in whatever uses it: NumPy's dtype parser, say.
+_SIGNS_OF_DAMAGE = (
+    ArithmeticError,
+    AttributeError,
+    LookupError,
+    RecursionError,
+    SyntaxError,
+    TypeError,
+    ValueError,
+)
+
 
 def encode_reply(predictions: Predictions, accept: str) -> bytes:
     """The body of a reply. Raises UsageError if this type cannot hold these predictions."""
@@ -76,8 +87,7 @@ def iter_replies(stream: Any, accept: str, layout: Layout | None = None) -> Iter
             batches = list(read(chunk))
         except DataError:
             raise
-        # Damage can be in the layout too, and then shows in whatever uses it.
-        except (ValueError, TypeError, LookupError, AttributeError, OverflowError) as error:
+        except _SIGNS_OF_DAMAGE as error:
             raise DataError(
                 f"the replies in the {len(chunk.data):,} bytes from here are damaged, or are not "
                 f"sparsewire's {accept} replies: {error}. Run this input again.",
