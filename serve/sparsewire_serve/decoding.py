@@ -79,16 +79,14 @@ def script_matrix(rows: Rows) -> Any:
 
 def with_named_features(body: bytes, reading: Reading, names: Any) -> Reading:
     """Read a model's columns by name, if these tf.Examples hold them and not sparse rows."""
-    from google.protobuf.message import DecodeError
-
-    from sparsewire.formats.messages import Example
+    from sparsewire.formats.messages import PARSE_ERRORS, Example
 
     records = [body]
     if framing.is_framed(body, "TFRecord"):
         ends = framing.record_ends(body, "TFRecord")[:10]  # the very first may be a bad one
         records = framing.payloads(body[: ends[-1]], "TFRecord") if len(ends) else []
     for record in records:
-        with suppress(DecodeError):
+        with suppress(*PARSE_ERRORS):
             present = Example.FromString(record).features.feature
             if reading.indices_feature in present and reading.indices_feature not in names:
                 break

@@ -94,11 +94,9 @@ def _split(body: bytes, format: Format, fault: DataError) -> tuple[list[bytes], 
 
 
 def _message(payload: bytes, format: Format) -> Any:
-    from google.protobuf.message import DecodeError
+    from sparsewire.formats.messages import PARSE_ERRORS, Example, Record
 
-    from sparsewire.formats.messages import Example, Record
-
-    with suppress(DecodeError, UnicodeDecodeError):
+    with suppress(*PARSE_ERRORS):
         return (Record if format.name == "recordio" else Example).FromString(payload)
     return None
 

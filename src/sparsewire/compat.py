@@ -11,12 +11,11 @@ from typing import IO, Any
 
 import numpy as np
 import scipy.sparse as sp
-from google.protobuf.message import DecodeError
 
 from sparsewire.errors import DataError
 from sparsewire.formats import framing
 from sparsewire.formats.codec import encode_rows
-from sparsewire.formats.messages import Record
+from sparsewire.formats.messages import PARSE_ERRORS, Record
 from sparsewire.formats.rows import Rows, as_rows
 from sparsewire.formats.table import FORMATS
 
@@ -60,7 +59,7 @@ def read_records(file: IO[bytes]) -> list[Any]:
     for number, payload in enumerate(framing.payloads(file.read(), "RecordIO")):
         try:
             records.append(Record.FromString(payload))
-        except DecodeError as error:
+        except PARSE_ERRORS as error:
             raise DataError(f"this is not a Record message ({error}).", record=number) from error
     return records
 

@@ -15,12 +15,10 @@ from itertools import cycle, islice
 from operator import itemgetter
 from typing import Any, BinaryIO
 
-from google.protobuf.message import DecodeError
-
 from sparsewire import storage
 from sparsewire.errors import DataError, UsageError
 from sparsewire.formats import framing
-from sparsewire.formats.messages import Example, SequenceExample
+from sparsewire.formats.messages import PARSE_ERRORS, Example, SequenceExample
 from sparsewire.storage import sets
 from sparsewire.storage.compression import compression_by_suffix
 from sparsewire.storage.files import Draft
@@ -103,7 +101,7 @@ def _parsed(chunk: framing.Chunk, parse: Callable[[bytes], Any]) -> Iterator[Any
     for record, payload in enumerate(payloads):
         try:
             message = parse(payload)
-        except DecodeError as error:
+        except PARSE_ERRORS as error:
             cause = f"the record is not the expected message ({error}). Is it of another type?"
             raise DataError(
                 cause, None, record, int(chunk.ends[record - 1]) if record else 0

@@ -210,3 +210,12 @@ def test_with_protobuf_3_20_and_numpy_1(old_python, tmp_path):
         command = [old_python, "-c", script]
         subprocess.run(command, check=True, cwd=tmp_path, env=os.environ | implementation)
         (tmp_path / "a.gz").unlink()
+
+
+@pytest.mark.parametrize(
+    "payload", [b"\n\x07\n\x05\n\x01\xd6\x12\x00", b"\x7b" * 5000], ids=["name", "nesting"]
+)
+def test_a_name_that_is_no_text_and_endless_nesting_are_bad_data(tmp_path, payload):
+    tfrecord.write_tfrecords([example(0), Raw(payload)], tmp_path / "a")
+    with pytest.raises(DataError, match=r"record 1.*not the expected message"):
+        list(tfrecord.read_tfrecords(tmp_path / "a"))

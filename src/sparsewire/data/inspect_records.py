@@ -7,13 +7,12 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
-from google.protobuf.message import DecodeError
 
 from sparsewire import storage
 from sparsewire.data.sources.source import PIECE_BYTES
 from sparsewire.errors import DataError
 from sparsewire.formats import framing
-from sparsewire.formats.messages import Record, SequenceExample
+from sparsewire.formats.messages import PARSE_ERRORS, Record, SequenceExample
 from sparsewire.formats.table import Format
 from sparsewire.storage import FileInfo
 
@@ -52,7 +51,7 @@ def survey_records(
     for payload in _payloads(files, format.split_type, problems):
         try:
             message, features = parse(payload)
-        except DecodeError:
+        except PARSE_ERRORS:
             message, features = "unknown", {}
         if not features and payload:
             message = "unknown"

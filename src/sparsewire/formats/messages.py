@@ -10,6 +10,11 @@ from __future__ import annotations
 from typing import Any
 
 from google.protobuf import descriptor_pb2, descriptor_pool, message_factory
+from google.protobuf.message import DecodeError
+
+# What `FromString` raises at bad bytes. The last two come from protobuf's pure-Python parser,
+# which is what 3.20 runs on Python 3.11 and later.
+PARSE_ERRORS = (DecodeError, UnicodeDecodeError, RecursionError)
 
 _Field = descriptor_pb2.FieldDescriptorProto
 _pool = descriptor_pool.DescriptorPool()

@@ -6,12 +6,11 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
-from google.protobuf.message import DecodeError
 
 from sparsewire.errors import DataError
 from sparsewire.formats import framing
 from sparsewire.formats.columns import as_ids, as_labels
-from sparsewire.formats.messages import Example
+from sparsewire.formats.messages import PARSE_ERRORS, Example
 from sparsewire.formats.names import find_columns, listed
 from sparsewire.formats.reading import Reading
 from sparsewire.formats.rows import Rows
@@ -53,7 +52,7 @@ def decode(body: Any, reading: Reading) -> Rows:
 def _features(payload: bytes) -> Any:
     try:
         return Example.FromString(payload).features.feature
-    except DecodeError:
+    except PARSE_ERRORS:
         raise DataError("the record is not a tf.Example.") from None
 
 
