@@ -212,7 +212,9 @@ def test_anyones_sequence_examples(tmp_path):
 
 def test_ever_new_feature_names_are_refused(tmp_path, monkeypatch):
     monkeypatch.setattr(features, "MAX_ABSENT_FEATURES", 100)
-    examples = [tfrecord.Example(features={"feature": {f"{n}": {}}}) for n in range(200)]
+    examples = [tfrecord.Example() for _ in range(200)]
+    for number, example in enumerate(examples):
+        example.features.feature.get_or_create(str(number))
     tfrecord.write_tfrecords(examples, tmp_path / "a")
     with pytest.raises(DataError, match="too many for a column each"):
         ragged.read(tmp_path / "a")

@@ -63,6 +63,8 @@ class Ragged:
         if ragged_rank is not None and not 0 < ragged_rank < MAX_RAGGED_DIMENSIONS:
             raise UsageError(f"ragged_rank must be from 1 to {MAX_RAGGED_DIMENSIONS - 1}.")
         values, lengths = _flattened(list(rows))
+        if len(lengths) + values.ndim > MAX_RAGGED_DIMENSIONS:  # before NumPy 1.x can object
+            raise DataError(TOO_DEEP)
         while len(lengths) > (ragged_rank or 1) and _is_uniform(lengths[-1]):
             inner = lengths.pop()
             values = values.reshape(len(inner), inner[0], *values.shape[1:])
