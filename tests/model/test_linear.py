@@ -88,6 +88,13 @@ def test_every_known_type_gives_the_models_own_bits(kind):
                     assert_same_bits(getattr(twin, method)(given), getattr(model, method)(given))
 
 
+@pytest.mark.filterwarnings("ignore:invalid value:RuntimeWarning")
+def test_probabilities_that_underflow_do_not_switch_the_kernel_off():
+    model = SGDClassifier(loss="log_loss", random_state=0).fit(X, NAMES)
+    model.coef_[:], model.intercept_[:] = 0, -1e6  # 0 / 0 in scikit-learn 1.2
+    assert linear.is_faithful(linear.twin_of(model), model, ["predict_proba"], 12)
+
+
 def test_the_server_uses_the_kernel_unless_it_is_switched_off(monkeypatch):
     model = LogisticRegression(max_iter=500).fit(X, NAMES)
     expected = model.predict_proba(X)

@@ -90,7 +90,9 @@ def is_faithful(twin: Any, model: Any, methods: Sequence[str], width: int) -> bo
             )
             for method in {*methods, "decision_function"}.intersection(dir(model)):
                 ours, theirs = getattr(twin, method)(X), getattr(model, method)(X)
-                if ours.dtype != theirs.dtype or not np.array_equal(ours, theirs):
+                # Some versions give NaN probabilities for a row that every class scores very low.
+                same = np.array_equal(ours, theirs, equal_nan=ours.dtype.kind == "f")
+                if ours.dtype != theirs.dtype or not same:
                     return False
     except Exception:
         return False
