@@ -7,10 +7,9 @@ import tarfile
 import numpy as np
 import pytest
 import scipy.sparse as sp
-from click.testing import CliRunner
 
 import sparsewire as sw
-from sparsewire.cli import main
+from support.cli import invoke
 from support.common import random_csr, run_cli
 
 
@@ -20,8 +19,7 @@ def in_a_new_folder(monkeypatch, tmp_path):
 
 
 def text_of(*arguments):
-    arguments = ["inspect", *map(str, arguments)]
-    return CliRunner().invoke(main, arguments, catch_exceptions=False, color=True)
+    return invoke("inspect", *arguments, color=True)
 
 
 def report_of(*arguments):

@@ -5,12 +5,11 @@ from pathlib import Path
 
 import boto3
 import pytest
-from click.testing import CliRunner
 
-from sparsewire.cli import main
 from sparsewire.client.image import default_image, engines, image_tag
 from sparsewire.model.info import ModelInfo
 from sparsewire.model.versions import PYTHON, versions_here
+from support.cli import invoke
 from support.codebuild import DOCKER_MANIFEST, put_image
 
 HERE = ModelInfo(versions=versions_here())
@@ -60,7 +59,7 @@ def fake(tmp_path, monkeypatch):
 
 
 def image(*arguments):
-    return CliRunner().invoke(main, ["image", *map(str, arguments)], catch_exceptions=False)
+    return invoke("image", *arguments)
 
 
 @pytest.mark.parametrize(

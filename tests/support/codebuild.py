@@ -4,11 +4,10 @@ import json
 import shlex
 
 import boto3
-from click.testing import CliRunner
 
 from sparsewire import storage
-from sparsewire.cli import main
 from sparsewire.client.image import codebuild
+from support.cli import invoke
 
 ROLE = "arn:aws:iam::123456789012:role/service-role/builder"
 DOCKER_MANIFEST = "application/vnd.docker.distribution.manifest.v2+json"
@@ -46,7 +45,7 @@ class Builder:
 
     def run(self, model, *arguments):
         words = ["image", "build", model, "--codebuild", "--role", ROLE, *arguments]
-        return CliRunner().invoke(main, list(map(str, words)), catch_exceptions=False)
+        return invoke(*words)
 
     def _answer(self, service, operation, **request):
         self.requests[operation] = request
