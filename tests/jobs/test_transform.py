@@ -59,7 +59,9 @@ def test_text_stays_text_and_the_folder_gives_the_models_own_types(tmp_path):
     found = job.results()
 
     np.testing.assert_array_equal(found.labels, model.predict(X), strict=True)
-    np.testing.assert_allclose(found.scores, model.predict_proba(X), rtol=1e-5, strict=True)
+    expected = model.predict_proba(X)
+    assert (found.scores.dtype, found.scores.shape) == (expected.dtype, expected.shape)
+    np.testing.assert_allclose(found.scores, expected, rtol=1e-5)
     assert (found.ids.tolist(), found.classes.tolist()) == (ids, model.classes_.tolist())
     [raw] = (tmp_path / "raw").iterdir()
     assert [json.loads(line)["id"] for line in raw.read_bytes().splitlines()] == ids

@@ -1,6 +1,7 @@
 """Models as people really have them, on both runners and behind `sparsewire serve`."""
 
 import json
+import subprocess
 import tarfile
 
 import joblib
@@ -214,6 +215,13 @@ OLD_TRAINING = """
 
 
 @pytest.fixture(scope="module")
+def old_version(old_python):
+    """Which scikit-learn 1.2 the old environment has."""
+    program = "from importlib.metadata import version; print(version('scikit-learn'))"
+    return subprocess.check_output([old_python, "-c", program], text=True).strip()
+
+
+@pytest.fixture(scope="module")
 def old(old_python, tmp_path_factory):
     """A training job's archive from scikit-learn 1.2, rows for it, and its labels there."""
     folder = tmp_path_factory.mktemp("old")
@@ -225,21 +233,23 @@ def old(old_python, tmp_path_factory):
 
 
 @slow
-def test_an_old_artifact_is_served_only_under_its_own_versions(old, old_python, tmp_path):
+def test_an_old_artifact_is_served_only_under_its_own_versions(
+    old, old_python, old_version, tmp_path
+):
     archive, rows, labels = old
     info = stage(archive, tmp_path, from_step="svc")
     assert (info.python, read_manifest(tmp_path)[1]) == ("3.11", None)
-    assert info.requirements == ("scikit-learn==1.2.2", "numpy<2", "scipy<1.12")
+    assert info.requirements == (f"scikit-learn=={old_version}", "numpy<2", "scipy<1.12")
     log = failed_start(tmp_path)
-    assert f"1.2.2, but this is {sklearn.__version__}" in log and "image build" in log
+    assert f"{old_version}, but this is {sklearn.__version__}" in log and "image build" in log
     with running(tmp_path, python=old_python) as server:
         assert server.post(sw.encode(rows), accept=RECORDIO).predictions().values.tolist() == labels
 
 
 @slow
-def test_an_old_artifact_is_not_run_here_unless_the_user_insists(old):
+def test_an_old_artifact_is_not_run_here_unless_the_user_insists(old, old_version):
     archive, rows, labels = old
-    with pytest.raises(sw.ModelError, match=r"text is vectorised on this machine.*1\.2\.2"):
+    with pytest.raises(sw.ModelError, match=f"text is vectorised on this machine.*{old_version}"):
         sw.transform(archive, NEW_TEXTS)
     assert (
         "SPARSEWIRE_ALLOW_VERSION_MISMATCH"
@@ -263,7 +273,9 @@ def test_an_old_artifact_goes_to_sagemaker_unrehearsed(
 
 
 @slow
-def test_probes_catch_the_weighting_that_a_new_version_silently_drops(old_python, tmp_path):
+def test_probes_catch_the_weighting_that_a_new_version_silently_drops(
+    old_python, old_version, tmp_path
+):
     script = """
         import numpy as np, scipy.sparse as sp
         from sklearn.feature_extraction.text import TfidfTransformer
@@ -277,4 +289,4 @@ def test_probes_catch_the_weighting_that_a_new_version_silently_drops(old_python
     run_script(tmp_path / "train.py", script, python=old_python)
     assert describe(tmp_path / "model").versions["numpy"].startswith("1.")
     log = failed_start(tmp_path / "model")
-    assert "does not answer as it did" in log and "scikit-learn 1.2.2" in log
+    assert "does not answer as it did" in log and f"scikit-learn {old_version}" in log

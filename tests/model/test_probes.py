@@ -79,7 +79,10 @@ def test_wide_answers_are_stored_small_and_still_compared():
     ],
 )
 def test_chance_or_the_batch_gets_a_warning(model, caplog):
-    scorer = start_scorer(model.fit(X * 9, NAMES), method="predict,predict_proba")
+    model.fit(X * 9, NAMES)
+    if not hasattr(model, "n_features_in_"):  # scikit-learn 1.2's dummies record no width
+        model.n_features_in_ = X.shape[1]
+    scorer = start_scorer(model, method="predict,predict_proba")
     assert "depend on chance or on the other rows" in caplog.text
     assert len(scorer.score(as_rows(X))) == 120
 

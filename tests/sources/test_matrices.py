@@ -176,7 +176,9 @@ def test_ten_rows_of_width_a_billion():
 def test_matrix_market_as_scipy_writes_it(tmp_path, symmetry, dense, dtype):
     X = random_csr(6, 6, 0.4, dtype)
     X = {"general": X, "symmetric": X + X.T, "skew-symmetric": X - X.T}[symmetry]
-    scipy.io.mmwrite(tmp_path / "x.mtx", X.toarray() if dense else X, symmetry=symmetry)
+    given = X.toarray() if dense else X
+    # By default SciPy 1.11 writes 16 digits, one too few for a float64.
+    scipy.io.mmwrite(tmp_path / "x.mtx", given, symmetry=symmetry, precision=17)
     rows = sw.read(tmp_path / "x.mtx")
     assert_same_matrix(rows.X, X)
     assert rows.layout == ("dense" if dense else "sparse")

@@ -37,7 +37,7 @@ def content_in(format):
     writers = {
         "npz": lambda out: sp.save_npz(out, X),
         "npy": lambda out: np.save(out, X.toarray()),
-        "mtx": lambda out: scipy.io.mmwrite(out, X),
+        "mtx": lambda out: scipy.io.mmwrite(out, X, precision=17),
         "csv": lambda out: frame.to_csv(out, index=False),
         "parquet": frame.to_parquet,
         "pickle": lambda out: pickle.dump(X, out),
