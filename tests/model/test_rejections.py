@@ -95,6 +95,17 @@ def test_nan_is_marked_only_in_the_columns_where_the_model_refuses_it():
     assert_marked(score(model, rows, on_error="mark"), list(range(80)), expected)
 
 
+@pytest.mark.parametrize("layout", [np.asarray, sp.csr_matrix])
+def test_a_row_with_two_nans_does_not_condemn_the_column_that_is_imputed(layout):
+    imputing = make_column_transformer((SimpleImputer(), [2]), remainder="passthrough")
+    model = make_pipeline(imputing, LogisticRegression(max_iter=500)).fit(X.toarray(), NAMES)
+    rows = X.toarray()
+    rows[:80, 2] = np.nan
+    expected = model.predict(rows)
+    rows[0, 5] = np.nan
+    assert_marked(score(model, layout(rows), on_error="mark"), [0], expected)
+
+
 def test_a_nan_in_a_sparse_row_does_not_make_the_model_dense_only():
     tree = DecisionTreeClassifier().fit(X, NAMES)  # it takes NaN, but only in dense rows
     assert_marked(score(tree, spoiled([0], np.nan), on_error="mark"), [0], tree.predict(X))

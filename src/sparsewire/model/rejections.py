@@ -112,7 +112,8 @@ def _plainly_rejected(answer: Answer, X: Any) -> dict[int, str]:
     """The rows with NaN or infinity, if the model refuses that wherever we show it one.
 
     This spares a call for each row in the commonest case of many bad ones. A pipeline may impute
-    some columns only, so the witnesses have their bad value in different columns.
+    some columns only, so each column has a witness: a row whose only bad value is there. Sparse
+    rows have too many columns for that, and get a sample.
     """
     errors: dict[int, str] = {}
     for is_bad, reason in ((np.isinf, _INFINITY), (np.isnan, _NAN)):
@@ -124,9 +125,21 @@ def _plainly_rejected(answer: Answer, X: Any) -> dict[int, str]:
         rows, firsts = np.unique(rows, return_index=True)
         if len(rows) <= WITNESSES:
             continue
-        witnesses = rows[np.unique(columns[firsts], return_index=True)[1]]
-        witnesses = witnesses[:: -(-len(witnesses) // WITNESSES)]
-        outcomes = (_attempt(answer, X[row : row + 1]) for row in witnesses)
+        columns, places = np.unique(columns[firsts], return_index=True)
+        witnesses = list(zip(rows[places], columns, strict=True))
+        if sp.issparse(X):
+            witnesses = witnesses[:: -(-len(witnesses) // WITNESSES)]
+        outcomes = (_attempt(answer, _witness(X, row, column)) for row, column in witnesses)
         if all(isinstance(o, Exception) and _reason(o) in (_NAN, _INFINITY) for o in outcomes):
             errors.update(dict.fromkeys(rows.tolist(), f"the model rejects this row: {reason}."))
     return errors
+
+
+def _witness(X: Any, row: int, column: int) -> Any:
+    """The row, with its bad values mended in all columns but one."""
+    alone = X[row : row + 1].copy()
+    values, columns = (
+        (alone.data, alone.indices) if sp.issparse(X) else (alone[0], np.arange(X.shape[1]))
+    )
+    values[~np.isfinite(values) & (columns != column)] = 1
+    return alone
