@@ -52,7 +52,7 @@ class Service:
     def __init__(self, settings: Settings, scorer: Scorer | None) -> None:
         self.settings = settings
         self.scorer = scorer
-        self.reading = settings.reading(None if scorer is None else scorer.n_features)
+        self.reading = settings.reading(None if scorer is None else scorer.input_width)
 
     def warm_up(self) -> None:
         """Runs in each worker before its first request."""

@@ -80,6 +80,7 @@ class Settings:
     index_base: int | None = _variable("SPARSEWIRE_INDEX_BASE", _integer(0, 1))
     labelled: bool | None = _variable("SPARSEWIRE_LABELLED", _switch)
     id_column: str | None = _variable("SPARSEWIRE_ID_COLUMN")
+    columns_file: str | None = _variable("SPARSEWIRE_COLUMNS_FILE")
     missing: float | None = _variable("SPARSEWIRE_MISSING", _number)
     indices_feature: str = _variable("SPARSEWIRE_INDICES_FEATURE", default="indices")
     values_feature: str = _variable("SPARSEWIRE_VALUES_FEATURE", default="values")

@@ -11,6 +11,7 @@ import sparsewire as sw
 from sparsewire import storage
 from sparsewire.client.given import identify
 from sparsewire.client.inputs import open_feed
+from sparsewire.errors import UsageError
 from sparsewire.model.info import ModelInfo
 from support.common import assert_same_matrix
 from support.gcs import gcs_bucket, gcs_emulator  # noqa: F401
@@ -77,12 +78,26 @@ def test_named_columns_take_the_models_order(sent, tmp_path):
             assert rows.ids.tolist() == list(shuffled["key"])
 
 
-def test_names_that_cannot_be_read_from_the_model_get_a_warning(sent, caplog):
-    old = ModelInfo(plain=False, versions={"scikit-learn": "0.20.0"})
-    sent(old, frame(), columns=NAMES)
+def test_names_that_a_script_will_not_see_get_a_warning(sent, caplog):
+    scripted = ModelInfo(plain=False, hooks=("predict_fn",))
+    sent(scripted, frame(), columns=NAMES)
     assert not caplog.text
-    sent(old, frame())
-    assert "sent in their own order" in caplog.text
+    sent(scripted, frame())
+    assert "in the input's own order" in caplog.text
+
+
+def test_one_sparse_file_among_dense_ones_leaves_the_layout_open(sent, tmp_path):
+    sw.write(X.toarray(), tmp_path / "1.rec")
+    sw.write(X, tmp_path / "2.rec")
+    with pytest.raises(UsageError, match="input_layout"):
+        sent(ModelInfo(layout_matters=True), tmp_path)
+
+
+@pytest.mark.parametrize("option", [{"columns": NAMES}, {"id_column": "a"}, {"label_column": "a"}])
+def test_lines_that_are_sent_unread_have_no_columns_to_choose(sent, tmp_path, option):
+    frame().to_csv(tmp_path / "in.csv", index=False)
+    with pytest.raises(UsageError, match=f"{min(option)} cannot apply"):
+        sent(ModelInfo(), tmp_path / "in.csv", wire_format="csv", **option)
 
 
 @pytest.mark.slow

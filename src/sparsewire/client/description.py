@@ -13,9 +13,13 @@ from sparsewire.client.order import Order
 from sparsewire.client.runner import Runner
 from sparsewire.client.staging import Staging
 from sparsewire.errors import UsageError
-from sparsewire.formats.replies import JSON, JSONLINES, RECORDIO, ROW_WISE_TYPES
+from sparsewire.formats.replies import CSV, JSON, JSONLINES, NPY, RECORDIO, ROW_WISE_TYPES
 from sparsewire.formats.table import media_type
 from sparsewire.model.info import ModelInfo
+from sparsewire.settings import Settings
+
+# In the job's copy of the model, as a variable could not hold the names of a wide table.
+COLUMNS_FILE = "sparsewire-columns.json"
 
 
 def describe_job(order: Order, runner: Runner, info: ModelInfo, feed: Feed) -> Manifest:
@@ -27,6 +31,9 @@ def describe_job(order: Order, runner: Runner, info: ModelInfo, feed: Feed) -> M
     output = storage.join(folder, f"output-{run}/")
     if destination and is_folder(destination) and runner.reaches(destination):
         output = destination
+    environment = order.server_environment(feed.reading, info.n_features)
+    if feed.columns is not None:
+        environment[Settings.variable("columns_file")] = COLUMNS_FILE
     suffix = "" if runner.name == "local" else ".tar.gz"
     return Manifest(
         name=order.name,
@@ -38,7 +45,7 @@ def describe_job(order: Order, runner: Runner, info: ModelInfo, feed: Feed) -> M
             feed.format.content_types[0],
             feed.format.split_type,
             accept if raw else media_type(accept),
-            environment=order.server_environment(feed.reading, info.n_features),
+            environment=environment,
         ),
         shards=[],
         output=output,
@@ -48,6 +55,7 @@ def describe_job(order: Order, runner: Runner, info: ModelInfo, feed: Feed) -> M
             marking=order.marking,
             overwrite=order.overwrite,
             exact_text=order.exact_text,
+            csv_rows=media_type(accept) == CSV and not info.custom_output,
             source_split_type=feed.source_split_type,
         ),
     )
@@ -65,6 +73,11 @@ def _accept(order: Order, info: ModelInfo) -> str:
         raise UsageError(
             f"{order.accept} has no place for a marked row. "
             f"Use one of: {', '.join(ROW_WISE_TYPES)}."
+        )
+    if order.accept and media_type(order.accept) == NPY and not info.custom_output:
+        raise UsageError(
+            f"a .out file in {NPY} would hold an array for each request, and NumPy reads only "
+            "the first. Give a .npy file as the output."
         )
     return order.accept or (JSON if info.custom_output else JSONLINES)
 

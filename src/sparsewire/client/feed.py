@@ -55,6 +55,7 @@ class Feed:
     batches : gives the rows to encode. Without it, the files' own records are sent as they are.
     ids : the caller's ids for the rows of `batches`.
     texts : the raw text in memory that `batches` vectorises.
+    columns : the names of the columns, if it is left to the server to put them in order.
     source_split_type : how to find a record in `files`, if they are made of records.
     unreadable : row -> why `batches` could not read it. Filled in on the way through.
     first_records : that of each file that is sent as it is. Filled in likewise.
@@ -66,6 +67,7 @@ class Feed:
     batches: Callable[[], Batches] | None = None
     ids: Array | None = None
     texts: Array | None = None
+    columns: Sequence[str] | None = None
     source_split_type: str | None = None
     unreadable: dict[int, str] = field(default_factory=dict)
     first_records: dict[int, bytes] = field(default_factory=dict)
@@ -150,6 +152,8 @@ class Feed:
                 digest.update(piece.data)
         if self.ids is not None:
             digest.update(id_bytes(self.ids))
+        if self.columns is not None:
+            digest.update(ascii(self.columns).encode())
         return digest.hexdigest()
 
 

@@ -20,6 +20,7 @@ from sparsewire.model.text import is_text
 
 # A model's own input_fn may want these. They are sent line by line, unread.
 LINE_FORMATS = ("csv", "libsvm", "jsonlines")
+_LINE_OPTIONS = {"format", "n_features", "index_base", "labelled"}
 
 
 @dataclass(frozen=True)
@@ -62,6 +63,11 @@ def identify(order: Order) -> Given:
         raise UsageError(
             f"wire_format={wire.name!r} sends the lines of files as they are, so it takes neither "
             "data in memory nor ids. Leave it out, and the rows are sent as RecordIO."
+        )
+    if wire.name in LINE_FORMATS and (unused := order.reading_given.keys() - _LINE_OPTIONS):
+        raise UsageError(
+            f"wire_format={wire.name!r} sends the lines of files as they are, so {min(unused)} "
+            "cannot apply. Leave one of them out."
         )
     if not in_files:
         _refuse_file_options(order)

@@ -50,8 +50,12 @@ def open_feed(given: Given, info: ModelInfo, model: str, *, marking: bool) -> Fe
     data = model_inputs.order_frame(info, given.data) if is_frame(given.data) else given.data
     rows = _fitted(as_rows(data, given.ids), info, None)
     check_width(rows.X.shape[1], given.reading.n_features)
-    _warn_if_unordered(rows.feature_names, given, info)
-    return Feed(given.wire, batches=lambda: matrix_batches(rows))
+    names = rows.feature_names
+    if is_frame(data) and any(isinstance(name, str) for name in data.columns):
+        names = data.columns
+    return Feed(
+        given.wire, batches=lambda: matrix_batches(rows), columns=_unmatched(names, given, info)
+    )
 
 
 def _file_feed(
@@ -71,31 +75,43 @@ def _file_feed(
     ):
         reading = replace(reading, n_features=info.n_features)
     source = open_source(given.data, format.name, model_columns=info.feature_names, **vars(reading))
-    _warn_if_unordered(source.feature_names, given, info)
     split_type = format.split_type if format.name in RECORD_FORMATS else None
 
     def batches() -> Batches:
         read = _read(source, info, marking)
         return read if vectorize is None else _vectorized(read, vectorize, source.files, marking)
 
-    if info.layout_matters and vectorize is None:
-        for rows in islice((rows for _, rows in batches() if isinstance(rows, Rows)), 1):
-            model_inputs.check_layout(info, rows)
+    if info.layout_matters and info.input_layout is None and vectorize is None:
+        for file in source.files:
+            read = _read(replace(source, files=[file]), info, marking)
+            for rows in islice((rows for _, rows in read if isinstance(rows, Rows)), 1):
+                model_inputs.check_layout(info, rows)
     if split_type and source.feature_names is None and given.ids is None:
         return Feed(format, source.files, source.reading, source_split_type=split_type)
     ids = None if given.ids is None else as_ids(given.ids, np.size(given.ids))
-    return Feed(given.wire, source.files, batches=batches, ids=ids, source_split_type=split_type)
+    return Feed(
+        given.wire,
+        source.files,
+        batches=batches,
+        ids=ids,
+        columns=_unmatched(source.feature_names, given, info),
+        source_split_type=split_type,
+    )
 
 
-def _warn_if_unordered(names: Any, given: Given, info: ModelInfo) -> None:
-    unknown = info.methods is None and info.feature_names is None and not info.plain
-    if names is not None and unknown and given.reading.columns is None and not given.text:
+def _unmatched(names: Any, given: Given, info: ModelInfo) -> list[str] | None:
+    """The input's column names, if the model may have names that only the server can read."""
+    unread = info.methods is None and (info.scripted or not info.plain)
+    if names is None or given.text or not unread:
+        return None
+    if info.custom_input and given.reading.columns is not None:
+        return None  # the caller has said what the script expects
+    if info.custom_input and not info.plain:
         logger.warning(
-            "The model may have been fitted with column names, but they cannot be read here (%s). "
-            "The input's columns are sent in their own order: check it, and state it with "
-            "columns= (--columns).",
-            info.mismatch or "its own script loads it",
+            "The model's script gets the columns in the input's own order, without their names. "
+            "Check that order, and state it with columns= (--columns)."
         )
+    return [str(name) for name in names]
 
 
 def _read(source: Source, info: ModelInfo, marking: bool) -> Batches:

@@ -63,6 +63,7 @@ class Collecting:
     marking: bool = False  # on_error="mark"
     overwrite: bool = False
     exact_text: bool = False
+    csv_rows: bool = False  # raw replies are our own CSV, so their rows can be counted
     layout: dict[str, Any] | None = None  # the dtypes and classes that JSON Lines cannot say
     source_split_type: str | None = None  # if the sources are records, to find one's offset
     unreadable: dict[str, str] = field(default_factory=dict)  # row -> why the client marked it
@@ -85,7 +86,7 @@ class Manifest:
     model_source : the user's own model file or folder; None for an estimator.
     output : the folder or prefix of the .out files, ending in "/".
     destination : the output that the user asked for, if any.
-    raw : the replies are the user's own format, so they are neither counted nor decoded.
+    raw : the replies are the user's own format, so they are not decoded.
     replayable : the model has been rehearsed, so a failed shard may be tried on the local runner.
     fingerprint : digests of the model, the input and the settings, to recognise a resubmission.
     attempt : 1 for the first launch, and one more for each resumption.

@@ -16,7 +16,7 @@ from sparsewire.client.feed import id_bytes
 from sparsewire.client.manifest import Manifest, Shard
 from sparsewire.errors import DataError, JobError, UsageError
 from sparsewire.formats.predictions import Predictions
-from sparsewire.formats.replies import iter_replies
+from sparsewire.formats.replies import CHUNK_BYTES, iter_replies
 
 logger = logging.getLogger(__name__)
 
@@ -114,6 +114,8 @@ def _answers(manifest: Manifest, shard: Shard) -> Iterator[Predictions]:
                     stream, manifest.transport.accept, manifest.collecting.layout
                 )
                 yield from _checked(manifest, shard, batches)
+        elif manifest.collecting.csv_rows:
+            _check_count(manifest, shard, _csv_rows(uri))
     except storage.NotFound:
         raise BadOutput(manifest, shard, "is missing") from None
     except DataError as error:
@@ -137,7 +139,22 @@ def _checked(
         elif batch.errors:
             unknown_ids = True  # the server could not decode a row
         yield batch
-    if rows != shard.rows:
-        raise BadOutput(manifest, shard, f"has {rows:,} answers for {shard.rows:,} rows")
+    _check_count(manifest, shard, rows)
     if not unknown_ids and shard.ids_digest not in (None, ids.hexdigest()):
         raise BadOutput(manifest, shard, "does not have the ids of that shard's rows, in order")
+
+
+def _check_count(manifest: Manifest, shard: Shard, rows: int) -> None:
+    if rows != shard.rows:
+        raise BadOutput(manifest, shard, f"has {rows:,} answers for {shard.rows:,} rows")
+
+
+def _csv_rows(uri: str) -> int:
+    """How many lines end outside quotes."""
+    rows = quotes = 0
+    with storage.open_read(uri) as stream:
+        while block := stream.read(CHUNK_BYTES):
+            parts = block.split(b'"')
+            rows += b"".join(parts[quotes % 2 :: 2]).count(b"\n")
+            quotes += len(parts) - 1
+    return rows

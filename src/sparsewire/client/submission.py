@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 import logging
 import os
 import shutil
@@ -12,7 +13,7 @@ from pathlib import Path
 
 from sparsewire import storage
 from sparsewire.client import attempts, gather
-from sparsewire.client.description import describe_job, with_fingerprint, with_shards
+from sparsewire.client.description import COLUMNS_FILE, describe_job, with_fingerprint, with_shards
 from sparsewire.client.destination import check_destination, is_folder
 from sparsewire.client.feed import Feed
 from sparsewire.client.folders import Scratch
@@ -38,6 +39,7 @@ from sparsewire.model import archive
 from sparsewire.model.fetching import is_path
 from sparsewire.model.info import ModelInfo
 from sparsewire.model.inputs import check_request, dtypes_of
+from sparsewire.model.tarball import pack
 
 logger = logging.getLogger(__name__)
 
@@ -56,12 +58,17 @@ def submit_order(order: Order, runner: Runner) -> Job | None:
         model, info = _packaged(order, given, local, scratch.path)
         check_request(info, order.settings.method, order.settings.top_k)
         feed = open_feed(given, info, model, marking=order.marking)
+        if feed.columns is not None:
+            Path(model, COLUMNS_FILE).write_text(json.dumps(feed.columns))
         manifest = replace(describe_job(order, runner, info, feed), model_source=origin)
         if not is_temporary(runner):
             manifest = with_fingerprint(manifest, order, info, feed)
         if earlier is not None:
             return _carry_on(earlier, manifest, order, runner, info)
 
+        if not local:
+            staged, model = model, str(scratch.path / "model.tar.gz")
+            pack(Path(staged), model, overwrite=False)
         staging = plan_staging(feed, runner, folder, manifest.run, count=order.dry_run or not local)
         manifest = runner.prepare(with_shards(manifest, staging), info)
         if not local or order.dry_run:
@@ -105,16 +112,12 @@ def _real(uri: storage.Uri) -> str:
 
 
 def _packaged(order: Order, given: Given, local: bool, scratch: Path) -> tuple[str, ModelInfo]:
-    """The model in the form that the runner takes, and what is known of it."""
+    """A folder with the model as a server expects it, and what is known of it."""
     options = {**order.model_options, "text": given.text}
-    if is_frame(given.data):
-        options["column_dtypes"] = dtypes_of(given.data)
-    if not local:
-        path = str(scratch / "model.tar.gz")
-        return path, archive.package(order.model, path, **options)
+    options["column_dtypes"] = dtypes_of(given.data) if is_frame(given.data) else {}
     # Loading a model here as well as in the server would double the time to start.
     path = str(scratch / "model")
-    examine = given.needs_width or order.dry_run or _width_in_doubt(order, given)
+    examine = not local or given.needs_width or order.dry_run or _width_in_doubt(order, given)
     info = archive.stage(order.model, path, load=examine, **options)
     if info.needs_examining and not (examine or given.is_plain_matrix):
         path = str(scratch / "examined")

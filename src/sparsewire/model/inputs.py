@@ -9,14 +9,10 @@ from typing import Any
 import numpy as np
 
 from sparsewire.errors import DataError, ModelError, UsageError
+from sparsewire.formats.names import listed
 from sparsewire.formats.rows import Rows
 from sparsewire.model.manifest import ModelInfo
 from sparsewire.model.methods import choose_methods
-
-
-def _some(names: Sequence[str]) -> str:
-    more = f" and {len(names) - 10:,} more" if len(names) > 10 else ""
-    return ", ".join(repr(str(name)) for name in names[:10]) + more
 
 
 def check_request(info: ModelInfo, method: str | Sequence[str], top_k: int | None) -> None:
@@ -39,7 +35,7 @@ def check_takes_numbers(info: ModelInfo) -> None:
         )
     if info.text_columns:
         raise ModelError(
-            f"the model expects text in {_some(info.text_columns)}, and only numbers can be "
+            f"the model expects text in {listed(info.text_columns)}, and only numbers can be "
             "carried. Apply the step that encodes them yourself, and name the step after it in "
             f"from_step= (--from-step). {steps if info.steps else ''}".strip()
         )
@@ -75,11 +71,13 @@ def columns_for(info: ModelInfo, names: Sequence[str] | None) -> list[str] | Non
     wanted = [name if name in counts else spelled.get(name, name) for name in info.feature_names]
     if missing := [name for name in wanted if name not in counts]:
         raise DataError(
-            f"the model needs columns that the input lacks: {_some(missing)}. "
+            f"the model needs columns that the input lacks: {listed(missing)}. "
             "Add them, or rename the input's columns to the names that the model was fitted with."
         )
     if repeated := [name for name in wanted if counts[name] > 1]:
-        raise DataError(f"the input has several columns named {_some(repeated)}. Keep one of each.")
+        raise DataError(
+            f"the input has several columns named {listed(repeated)}. Keep one of each."
+        )
     return wanted
 
 

@@ -76,7 +76,12 @@ class ModelInfo:
     @property
     def scripted(self) -> bool:
         """Whether a user's script stands between the rows and the pickle."""
-        return bool({"model_fn", "input_fn", "predict_fn", "transform_fn"} & set(self.hooks))
+        return "model_fn" in self.hooks or self.custom_input
+
+    @property
+    def custom_input(self) -> bool:
+        """Whether a user's script decides what the model is given."""
+        return bool({"input_fn", "predict_fn", "transform_fn"} & set(self.hooks))
 
     @property
     def needs_examining(self) -> bool:

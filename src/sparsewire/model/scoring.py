@@ -14,6 +14,7 @@ import scipy.sparse as sp
 from sparsewire.errors import DataError, ModelError
 from sparsewire.formats import outputs
 from sparsewire.formats.predictions import Predictions, concat_predictions, with_failures
+from sparsewire.formats.reading import check_width
 from sparsewire.formats.rows import Rows, as_given
 from sparsewire.model import inputs, structure
 from sparsewire.model.calling import Caller
@@ -32,6 +33,7 @@ class Scorer:
     Attributes
     ----------
     blank : the answers to no rows, which show their dtype and shape; None until one is seen.
+    input_names : the names of the columns of rows that bring none. None: they are the model's.
     """
 
     def __init__(
@@ -50,6 +52,7 @@ class Scorer:
         self.top_k = top_k
         self.caller = Caller(model, input_layout)
         self.blank: Predictions | None = None
+        self.input_names: list[str] | None = None
         self._mark = on_error == "mark"
         self._classes = structure.classes_of(model)
         each = self._classes if isinstance(self._classes, list) else [self._classes]
@@ -59,6 +62,11 @@ class Scorer:
         )
         if top_k is not None:
             self._check_rankable()
+
+    @property
+    def input_width(self) -> int | None:
+        """How many columns the rows must have, which can be more than the model takes."""
+        return len(self.input_names) if self.input_names else self.n_features
 
     def _check_rankable(self) -> None:
         if self._classes is None:
@@ -136,9 +144,10 @@ class Scorer:
         return max(1, min(SLICE_ROWS, SLICE_BYTES // (8 * columns)))
 
     def _in_model_order(self, rows: Rows) -> Rows:
-        names = None if rows.feature_names is None else rows.feature_names.tolist()
+        names = self.input_names if rows.feature_names is None else rows.feature_names.tolist()
         wanted = inputs.columns_for(self.info, names)
         if names is None or wanted is None or wanted == names:
             return rows
+        check_width(rows.X.shape[1], len(names))
         places = {name: place for place, name in enumerate(names)}
         return replace(rows, X=rows.X[:, [places[name] for name in wanted]], feature_names=None)

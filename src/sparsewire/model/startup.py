@@ -10,7 +10,7 @@ import logging
 import os
 import pickle
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
@@ -47,13 +47,14 @@ def start_scorer(
     top_k: int | None = None,
     on_error: str = "fail",
     input_layout: str | None = None,
+    column_dtypes: Mapping[str, str] | None = None,
     kernel: bool = True,
 ) -> Scorer:
     """A Scorer that has answered. `folder` is given if `load_model` made the model from it."""
     info, recorded = (None, None) if folder is None else read_manifest(Path(folder))
     input_layout = input_layout or (info.input_layout if info else None)
     scorer = Scorer(model, method=method, top_k=top_k, on_error=on_error, input_layout=input_layout)
-    scorer.caller.column_dtypes = info.column_dtypes if info else {}
+    scorer.caller.column_dtypes = column_dtypes or (info.column_dtypes if info else {})
     inputs.check_takes_numbers(scorer.info)
     # Laid out before any fork, so that the workers share it.
     twin = linear.twin_of(model) if kernel and input_layout != "dense" else None

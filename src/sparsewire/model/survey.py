@@ -28,7 +28,7 @@ def survey(folder: Path, model_file: str | None) -> ModelInfo:
         hooks=hooks,
         plain=all(each.plain for each in found),
     )
-    info = replace(info, layout_matters="xgboost" in libraries and not info.scripted)
+    info = replace(info, layout_matters="xgboost" in libraries and not info.custom_input)
     saved = next((each for each in found if each.sklearn), None)
     here = info.versions["scikit-learn"]
     if saved and saved.sklearn and not versions.same_minor(saved.sklearn, here):

@@ -13,9 +13,7 @@ from tempfile import mkdtemp
 from types import ModuleType
 from typing import Any
 
-import numpy as np
-
-from sparsewire.errors import DataError, ModelError
+from sparsewire.errors import ModelError
 from sparsewire.formats.rows import Rows, as_rows
 from sparsewire.model import structure
 from sparsewire.model.fetching import fetch
@@ -75,17 +73,17 @@ class _Copy:
 
 
 def _vectorise(copy: _Copy, steps: list[Any], texts: Any) -> Rows:
-    for record, text in enumerate(texts):
-        if not isinstance(text, str):
-            raise DataError(
-                f"expected text, but found {type(text).__name__}. "
-                "Replace missing texts with '', or drop them.",
-                record=record,
-            )
-    X = texts.tolist() if isinstance(texts, np.ndarray) else texts
+    X = texts
     with copy.importable():
         for step in steps:
-            X = step.transform(X)
+            try:
+                X = step.transform(X)
+            except Exception as error:
+                raise ModelError(
+                    f"the pipeline's {type(step).__name__} fails on the text, with "
+                    f"{type(error).__name__}: {str(error).rstrip('.')[:300]}. The steps before "
+                    "from_step (--from-step) must turn any list of strings into numbers."
+                ) from error
     rows = as_rows(X)
     if len(rows) != len(texts):
         raise ModelError(f"the pipeline made {len(rows):,} rows of {len(texts):,} texts.")
