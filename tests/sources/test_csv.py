@@ -8,7 +8,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import sparsewire as sw
-from sparsewire.data.read import iter_rows, iter_tasks, iter_texts, open_source
+from sparsewire.data.read import iter_rows, iter_tasks, open_source
 from sparsewire.data.sources.csv_syntax import Syntax
 from support.reading import marked, refusal, saved
 
@@ -195,8 +195,8 @@ def test_ids_and_texts_survive_exactly(tmp_path_factory, pairs):
     buffer = io.StringIO()
     csv.writer(buffer).writerows([("id", "text"), *pairs])
     path = saved(tmp_path_factory.getbasetemp(), buffer.getvalue(), "texts.csv")
-    ((texts, ids),) = iter_texts(open_source(path, id_column="id", text_column="text"))
-    assert list(zip(ids, texts, strict=True)) == pairs
+    (rows,) = iter_rows(open_source(path, id_column="id", text_column="text"))
+    assert list(zip(rows.ids, rows.X[:, 0], strict=True)) == pairs
 
 
 @settings(max_examples=200, deadline=None)
@@ -236,8 +236,8 @@ def test_the_bulk_parsers_agree_with_the_one_that_goes_by_cell(tmp_path_factory,
 
 def test_one_column_of_text(tmp_path):
     path = saved(tmp_path, 'text\na; b\n""\n"c, d"\n12\n', "x.csv")
-    ((texts, ids),) = iter_texts(open_source(path, text_column="text"))
-    assert (texts.tolist(), ids) == (["a; b", "", "c, d", "12"], None)
+    (rows,) = iter_rows(open_source(path, text_column="text"))
+    assert (rows.X[:, 0].tolist(), rows.ids) == (["a; b", "", "c, d", "12"], None)
 
 
 def test_a_large_file_is_streamed_and_its_errors_are_placed(tmp_path):
@@ -261,3 +261,15 @@ def test_bad_rows_are_marked_in_place(tmp_path):
 def test_a_header_alone_is_no_rows(tmp_path):
     rows = read(tmp_path, "a,b\n")
     assert (rows.X.shape, rows.feature_names.tolist()) == ((0, 2), ["a", "b"])
+
+
+def test_a_first_row_is_not_lost_as_a_header(tmp_path):
+    assert dense(read(tmp_path, "Infinity,-Infinity\n1,2\n")) == [[np.inf, -np.inf], [1, 2]]
+    error = refusal(saved(tmp_path, "#DIV/0!,#VALUE!,3\n1,2,3\n", "x.csv"))
+    assert "line 1 may be the header" in error.cause
+
+
+def test_a_position_is_not_taken_for_a_name_in_the_first_row(tmp_path):
+    path = saved(tmp_path, "ann,red,cat,3\nbob,blue,dog,4\n", "x.csv")
+    assert "line 1 may be the header" in refusal(path, columns=[3]).cause
+    assert dense(sw.read(path, columns=[3], header=0)) == [[3], [4]]

@@ -228,3 +228,13 @@ def test_any_text_parses_to_a_valid_matrix_or_is_refused(parts):
         return
     rows.X.check_format(full_check=True)
     assert len(rows.labels) == len(rows)
+
+
+def test_a_row_without_a_label_does_not_lose_its_first_entry(tmp_path):
+    from sklearn.datasets import dump_svmlight_file
+
+    path = str(tmp_path / "a.libsvm")
+    dump_svmlight_file(np.ones((3, 2)), np.array([[1, 0], [0, 0], [0, 1]]), path, multilabel=True)
+    error = refusal(path)
+    assert error.record == 1
+    assert "line 2: the line has a space where its label should be" in error.cause

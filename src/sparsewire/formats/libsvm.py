@@ -29,6 +29,7 @@ BASE_REMEDY = (
 )
 
 _ID_MARK = b"#sw-id="
+_NO_LABEL = re.compile(rb"(?:\A|[\r\n])([ \t]++)\d++:")
 _ID = re.compile(re.escape(_ID_MARK) + rb"([^\r\n]*)")
 
 
@@ -59,6 +60,8 @@ def parse(
     if fault:
         kind, record, line, field = fault
         raise DataError(_cause(kind, text[field : field + 64], base, width), None, record, line)
+    if labelled is None and weighted:
+        _refuse_empty_labels(text)
     if labelled is None and 0 < weighted == len(labels) and (labels.max() > 1 or not warned):
         _refuse_if_features(labels, indices, indptr, base)
     if labelled is False:
@@ -106,6 +109,19 @@ def _refuse_if_features(
             "label, such as 0, before each row, or give labelled=True or False (--labelled, "
             "--unlabelled; SPARSEWIRE_LABELLED for a server).",
             record=0,
+        )
+
+
+def _refuse_empty_labels(text: Any) -> None:
+    """scikit-learn leaves just a space for a row that has none of several labels."""
+    if found := _NO_LABEL.search(text):
+        above = bytes(text[: found.start(1)]).splitlines()
+        raise DataError(
+            "the line has a space where its label should be, and then a pair that could be "
+            "index:value. Give it a label, or give labelled=True or False (--labelled, "
+            "--unlabelled; SPARSEWIRE_LABELLED for a server).",
+            record=sum(line.strip()[:1] not in (b"", b"#") for line in above),
+            offset=found.start(1),
         )
 
 

@@ -20,10 +20,14 @@ from sparsewire.formats.reading import Reading
 
 SAMPLE_BYTES = 64 << 10
 SAMPLE_LINES = 10
+MOST_BLANK_BYTES = 1 << 20
 HEADER_REMEDY = "Give the header's line with header= (--header), or 0 if there is none."
 
 _DELIMITERS = "\t;|,"  # the comma loses ties, as it may be a decimal mark
-_NUMERIC = re.compile(r"[-+\u2212]?(?:[.,]?\d[\d.,]*(?:e[-+]?\d+)?|nan|inf)|true|false", re.I)
+_NUMERIC = re.compile(
+    r"[-+\u2212]?(?:[.,]?\d[\d.,]*(?:e[-+]?\d+)?|nan|inf|infinity)|true|false", re.I
+)
+_FAILED_FORMULA = re.compile(r"#(?:DIV/0!|VALUE!|REF!|NAME\?|NUM!|NULL!)")
 _FRACTION = re.compile(r"[-+\u2212]?\d*([.,])\d+(?:[eE][-+]?\d+)?")
 _THOUSANDS = re.compile(r"[-+\u2212]?[1-9]\d{0,2}[.,]\d{3}")
 
@@ -84,6 +88,10 @@ def _read_sample(uri: str, reading: Reading) -> bytes:
             enough = count_lines(sample) >= SAMPLE_LINES + (reading.header or 0)
             if enough and sample.strip():
                 break
+            if enough and len(sample) > MOST_BLANK_BYTES:
+                raise DataError(
+                    f"it starts with over {MOST_BLANK_BYTES >> 20} MiB of blank lines. Remove them."
+                )
     return sample
 
 
@@ -159,6 +167,9 @@ def _is_header(row: list[str], below: list[list[str]], named: list[str]) -> bool
     words = [position for position, cell in enumerate(row) if is_word(cell)]
     if {str(position) for position in words} <= set(named):
         return None if _counts_columns(row, below) else False
+    by_position = named and set(named) <= set(map(str, range(len(row))))
+    if by_position or any(map(_FAILED_FORMULA.fullmatch, row)):
+        return None
     return True if 2 * len(words) > sum(map(bool, row)) else None
 
 
