@@ -164,3 +164,16 @@ def test_an_error_can_be_placed_in_its_file_and_cross_a_process_boundary():
     error = sw.DataError("bad.", record=4, offset=120).within("part-3.rec", 1200, 833_000)
     assert str(pickle.loads(pickle.dumps(error))) == "part-3.rec, record 1,204 (byte 833,120): bad."
     assert isinstance(error, ValueError)
+
+
+@pytest.mark.parametrize("body", ["rows.rec", None, io.BytesIO()])
+def test_a_body_must_be_bytes(body):
+    with pytest.raises(sw.SparsewireError, match="body must be bytes"):
+        sw.decode(body, "recordio")
+
+
+@pytest.mark.parametrize("format", ["recordio", "tfrecord", "libsvm", "npz", "npy"])
+def test_any_buffer_is_a_body(format):
+    body = np.frombuffer(sw.encode(np.eye(2), format), np.uint8)
+    rows = sw.decode(body, format, n_features=2, index_base=0)
+    assert [row.X.toarray().tolist() for row in rows] == [[[1, 0]], [[0, 1]]]

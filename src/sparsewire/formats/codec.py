@@ -58,6 +58,13 @@ def decode(
     index_base : for libsvm, 0 or 1: what its indices count from.
     """
     reading = checked_reading(n_features=n_features, index_base=index_base)
+    if not isinstance(body, bytes):
+        try:
+            body = memoryview(body).cast("B")
+        except TypeError:
+            raise UsageError(
+                f"body must be bytes, not a {type(body).__name__}. For a file, use sparsewire.read."
+            ) from None
     return with_csr(decode_body(body, format_named(format), reading))
 
 

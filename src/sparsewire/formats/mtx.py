@@ -32,9 +32,9 @@ def decode(body: Any, reading: Reading) -> Rows:
     return _load(bytes(body), max(MAX_INFLATED_REQUEST_BYTES, len(body)))
 
 
-def load(text: bytes) -> Rows:
-    """Rows from a file's text."""
-    return _load(text, file_allowance(len(text)))
+def load(text: bytes, stored_size: int | None = None) -> Rows:
+    """Rows from a file's text. The limits go by its size as stored, if that is another."""
+    return _load(text, file_allowance(stored_size or len(text)))
 
 
 def _load(text: bytes, allowance: int) -> Rows:

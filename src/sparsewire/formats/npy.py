@@ -16,6 +16,7 @@ from sparsewire.formats.rows import Rows, as_given, as_rows
 
 MAX_HEADER_BYTES = 10_000  # as in NumPy, where real headers are about 128
 READ_BYTES = 4 << 20
+CUT = "the array is cut: its header claims more values than there are."
 
 
 class Header(NamedTuple):
@@ -57,7 +58,7 @@ def read_values(stream: Any, header: Header) -> NDArray[Any]:
     data = bytearray()
     while len(data) < size:
         if not (more := stream.read(min(size - len(data), READ_BYTES))):
-            raise DataError("the array is cut: its header claims more values than there are.")
+            raise DataError(CUT)
         data += more
     return array_from_bytes(data, header)
 

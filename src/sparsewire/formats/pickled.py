@@ -29,19 +29,20 @@ _MALFORMED = (
 )
 
 
-def load(data: bytes) -> Rows:
+def load(data: bytes, stored_size: int | None = None) -> Rows:
+    """The limits go by the file's size as stored, if that is another."""
     try:
         loaded, size = inert_pickle.load(data), len(data)
         del data  # or it would be a third copy of the matrix
         with np.errstate(over="raise"):
-            return _rows(loaded, size)
+            return _rows(loaded, size, file_allowance(stored_size or size))
     except DataError:
         raise
     except _MALFORMED:
         raise DataError("this is not a pickled matrix, or it is damaged or cut.") from None
 
 
-def _rows(loaded: Any, size: int) -> Rows:
+def _rows(loaded: Any, size: int, allowance: int) -> Rows:
     name = loaded.name if isinstance(loaded, Call) else type(loaded).__name__
     if name == "_reconstructor":  # protocols 0 and 1
         name = loaded.arguments[0].name
@@ -59,7 +60,7 @@ def _rows(loaded: Any, size: int) -> Rows:
         if coords := state.get("coords"):
             parts |= dict(zip(("row", "col"), map(_numbers, coords), strict=False))
     parts["shape"] = np.array(as_shape(state["_shape" if "_shape" in state else "shape"]))
-    return Rows(build_csr(layout, parts, file_allowance(size)))
+    return Rows(build_csr(layout, parts, allowance))
 
 
 def _numbers(value: Any) -> Any:

@@ -11,6 +11,7 @@ from numbers import Integral, Real
 from typing import Any
 
 from sparsewire.errors import DataError, UsageError
+from sparsewire.formats.limits import MAX_WIDTH
 
 
 @dataclass(frozen=True)
@@ -113,7 +114,10 @@ def _encoding(value: Any) -> str:
 
 
 _CONVERTERS: dict[str, tuple[Any, str]] = {
-    "n_features": (_whole, "a whole number, 0 or more"),
+    "n_features": (
+        lambda value: _whole(value, MAX_WIDTH),
+        f"a whole number from 0 to {MAX_WIDTH:,}",
+    ),
     "index_base": (lambda value: _whole(value, 1), "0 or 1"),
     "columns": (_names, "a list of names, none of them repeated"),
     "missing": (lambda value: float(_require(value, isinstance(value, Real))), "a number or NaN"),

@@ -44,8 +44,11 @@ class Rows:
     def __len__(self) -> int:
         return int(self.X.shape[0])
 
-    def __getitem__(self, which: slice | Array) -> Rows:
-        """Some of the rows. A plain slice shares memory with these rows."""
+    def __getitem__(self, which: int | slice | Array) -> Rows:
+        """Some of the rows, or one as a matrix of one row. A plain slice shares their memory."""
+        if isinstance(which, int | np.integer):
+            row = range(len(self))[which]
+            which = slice(row, row + 1)
         return replace(
             self,
             X=_take(self.X, which),
@@ -102,9 +105,16 @@ def as_rows(X: Any, ids: Any = None, labels: Any = None) -> Rows:
         X,
         None if ids is None else as_ids(ids, count),
         None if labels is None else as_labels(labels, count),
-        None if names is None else np.asarray(names, dtype=object),
+        None if names is None else _as_names(names, X.shape[1]),
         layout or "sparse",
     )
+
+
+def _as_names(names: Any, width: int) -> Array:
+    array = np.asarray(names, dtype=object)
+    if array.shape != (width,) or not all(issubclass(kind, str) for kind in set(map(type, array))):
+        raise DataError(f"feature_names must be text, one for each of the {width:,} columns.")
+    return array
 
 
 def _as_dense(X: Any) -> Array:

@@ -64,7 +64,7 @@ def media_type(header: str) -> str:
 
 def format_named(name: str) -> Format:
     """The format with this name or content type."""
-    key = media_type(name)
+    key = media_type(str(name))
     found = FORMATS.get(key) or CONTENT_TYPES.get(key)
     if found is None:
         raise UsageError(f"unknown format {name!r}. The formats are: {', '.join(FORMATS)}.")

@@ -35,9 +35,9 @@ def read_tag(tag: bytes) -> dict[str, str]:
     if not tag:
         return {}
     try:
-        facts = json.loads(tag) if len(tag) < 1000 else None
+        facts = json.loads(tag) if len(tag) < 1000 else {}
     except (ValueError, RecursionError):
-        facts = None
+        facts = {}
     version = facts.pop("sparsewire") if facts else None
     if isinstance(version, int) and version > VERSION:
         raise DataError(

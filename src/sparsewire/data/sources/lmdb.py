@@ -7,10 +7,8 @@ from dataclasses import replace
 
 from sparsewire.data import lmdb
 from sparsewire.data.lmdb_store import open_store
-from sparsewire.data.sources.source import Loaded, Source
+from sparsewire.data.sources.source import Loaded, Source, fitted
 from sparsewire.errors import DataError
-from sparsewire.formats.names import select_columns
-from sparsewire.formats.reading import check_width
 from sparsewire.storage import FileInfo
 
 
@@ -31,9 +29,6 @@ def settle(source: Source) -> Source:
 def iter_pieces(source: Source, file: FileInfo) -> Iterator[Loaded]:
     try:
         for rows in lmdb.iter_rows(file.uri):
-            if source.feature_names is not None:
-                rows = select_columns(rows, source.feature_names)
-            check_width(rows.X.shape[1], source.reading.n_features)
-            yield Loaded(rows)
+            yield Loaded(fitted(rows, source))
     except DataError as error:
         raise error.within(error.source or file.uri) from None

@@ -9,7 +9,8 @@ from typing import Any, Protocol
 import numpy as np
 
 from sparsewire.errors import DataError
-from sparsewire.formats.reading import Reading
+from sparsewire.formats.names import select_columns
+from sparsewire.formats.reading import Reading, check_width
 from sparsewire.formats.rows import Rows
 from sparsewire.formats.table import Format
 from sparsewire.storage import FileInfo
@@ -78,6 +79,19 @@ class Loaded:
 
     def halves(self) -> Sequence[Piece]:
         return ()
+
+
+def fitted(rows: Rows, source: Source) -> Rows:
+    """One file's matrix, with the columns of the whole input."""
+    if source.feature_names is not None:
+        rows = select_columns(rows, source.feature_names)
+    elif rows.feature_names is not None:
+        raise DataError(
+            f"its columns have names, but those of {source.files[0].uri} have none, so they "
+            "cannot be matched. Were two data sets mixed?"
+        )
+    check_width(rows.X.shape[1], source.reading.n_features)
+    return rows
 
 
 def loaded_pieces(rows: Rows) -> Iterator[Loaded]:

@@ -73,4 +73,4 @@ def iter_text(
                 )
             if not block:
                 return
-            block = stream.read(max(size, len(data)))
+            block = stream.read(max(size, min(len(data), MAX_RECORD_BYTES - len(data))))
