@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import sparsewire as sw
-from sparsewire.data.read import iter_rows, iter_texts, open_source
+from sparsewire.data.read import iter_rows, open_source
 from support.reading import marked, refusal, saved
 
 
@@ -101,8 +101,8 @@ def test_lists_of_numbers(tmp_path):
 
 def test_text(tmp_path):
     path = written(tmp_path, {"t": ["a b", ""], "k": [1, 2], "f": [0.5, None]})
-    ((texts, ids),) = iter_texts(open_source(path, text_column="t", id_column="k"))
-    assert (texts.tolist(), ids.tolist()) == (["a b", ""], [1, 2])
+    (rows,) = iter_rows(open_source(path, text_column="t", id_column="k"))
+    assert (rows.X[:, 0].tolist(), rows.ids.tolist()) == (["a b", ""], [1, 2])
     assert "these are not: 't'" in refusal(path).cause
     assert "'f' holds double, not text or" in refusal(path, columns=["k"], id_column="f").cause
     with pytest.raises(sw.DataError, match="'k' holds int64, not text"):

@@ -201,3 +201,11 @@ def test_a_forked_child_gets_a_client_of_its_own(aws):
     if not (child := os.fork()):
         os._exit(int(storage.aws._client.cache_info().currsize))
     assert os.waitpid(child, 0)[1] == 0
+
+
+def test_a_small_object_is_fetched_once(bucket, proxy):
+    storage.write_bytes(f"{bucket}/a", gzip.compress(b"small"))
+    proxy.requests.clear()
+    with storage.open_read(f"{bucket}/a") as stream:
+        assert stream.read() == b"small"
+    assert [request.method for request in proxy.requests] == ["HEAD", "GET"]

@@ -10,7 +10,6 @@ import scipy.sparse as sp
 
 import sparsewire as sw
 from sparsewire import storage
-from sparsewire.data.write import write_shards
 from sparsewire.formats.rows import as_rows
 from support.common import assert_same_matrix, random_csr
 from support.stores import names
@@ -93,11 +92,11 @@ def test_more_shards_than_rows(tmp_path):
 
 
 @pytest.mark.parametrize("kind", [list, iter])
-def test_shards_by_size(tmp_path, kind):
-    written = write_shards(kind([as_rows(X, IDS, LABELS)]), str(tmp_path), shard_bytes=300)
+def test_shards_by_size(tmp_path, monkeypatch, kind):
+    monkeypatch.setattr("sparsewire.data.write.SHARD_BYTES", 300)
+    written = sw.write(kind([X]), tmp_path, ids=IDS, labels=LABELS)
     assert 3 <= len(written) <= 5
-    assert [shard.rows for shard in written] == [len(sw.read(shard.uri)) for shard in written]
-    assert [(s.uri, s.size, s.etag) for s in written] == storage.list_inputs(tmp_path)
+    assert written == [file.uri for file in storage.list_inputs(tmp_path)]
     assert_holds_all(tmp_path)
 
 

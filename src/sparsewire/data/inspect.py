@@ -12,7 +12,7 @@ from sparsewire import storage
 from sparsewire.data.agreement import Agreement
 from sparsewire.data.inspect_records import FIRST_ROWS, FIRST_VALUES, plain, survey_records
 from sparsewire.data.lmdb_store import ForeignStore, audit
-from sparsewire.data.read import Source, iter_marked, open_source
+from sparsewire.data.read import Source, is_lmdb_lock, iter_marked, open_source
 from sparsewire.data.sources.detect import detect_format
 from sparsewire.errors import DataError
 from sparsewire.formats.codec import RECORD_FORMATS
@@ -37,7 +37,7 @@ def inspect(uri: str, format: str | None = None, **reading: Any) -> Report:
         named = detect_format(files[0].uri) if format is None else format_named(format)
         report["format"] = named.name
         if named.name == "lmdb":
-            files = [file for file in files if not file.uri.endswith(("lock.mdb", "mdb-lock"))]
+            files = [file for file in files if not is_lmdb_lock(file.uri)]
             _count_files(files, report)
             for file in files:
                 audit(file.uri)

@@ -9,7 +9,6 @@ from typing import Any
 
 import numpy as np
 import scipy.sparse as sp
-from numpy.typing import NDArray
 
 from sparsewire import storage
 from sparsewire.data.agreement import Agreement
@@ -23,11 +22,11 @@ from sparsewire.formats.table import format_named
 
 __all__ = [
     "Source",
+    "is_lmdb_lock",
     "iter_file",
     "iter_marked",
     "iter_rows",
     "iter_tasks",
-    "iter_texts",
     "open_source",
     "read",
     "select_columns",
@@ -112,7 +111,7 @@ def open_source(
 def _unsettled(uri: Any, format: str | None, options: dict[str, Any]) -> Source:
     reading = checked_reading(**options)
     named = None if format is None else format_named(format)
-    files = [file for file in storage.list_inputs(uri) if not _is_lmdb_lock(file.uri)]
+    files = [file for file in storage.list_inputs(uri) if not is_lmdb_lock(file.uri)]
     if not files:
         raise DataError("there is only an LMDB lock file here, and no data.", str(uri))
     found = named or detect_format(files[0].uri)
@@ -126,7 +125,7 @@ def _unsettled(uri: Any, format: str | None, options: dict[str, Any]) -> Source:
     return Source(files, found, reading)
 
 
-def _is_lmdb_lock(uri: str) -> bool:
+def is_lmdb_lock(uri: str) -> bool:
     return storage.basename(uri) == "lock.mdb" or uri.endswith("mdb-lock")
 
 
@@ -168,9 +167,3 @@ def iter_rows(source: Source) -> Iterator[Rows]:
         for rows in iter_file(source, file):
             agreement.check(rows, file.uri)
             yield rows
-
-
-def iter_texts(source: Source) -> Iterator[tuple[NDArray[Any], NDArray[Any] | None]]:
-    """Batches of `text_column`, as `str` objects, each with its ids or None."""
-    for rows in iter_rows(source):
-        yield rows.X[:, 0], rows.ids

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator, Sized
 from contextlib import closing
 from copy import deepcopy
 from dataclasses import replace
-from typing import Any, NamedTuple
+from typing import Any
 
 from numpy.typing import DTypeLike
 
@@ -22,13 +22,6 @@ from sparsewire.storage.files import Draft, refuse_existing
 from sparsewire.storage.shards import Spec, part_name
 
 SHARD_BYTES = 64 * 2**20
-
-
-class Shard(NamedTuple):
-    uri: str
-    rows: int
-    size: int
-    etag: str
 
 
 def write(
@@ -92,24 +85,8 @@ def write(
     if target.spec:
         return writer.spec(batches, target.spec, overwrite)
     if target.is_folder:
-        return [shard.uri for shard in writer.folder(batches, shards, SHARD_BYTES, overwrite)]
-    return [writer.file(batches, target.uri, overwrite).uri]
-
-
-def write_shards(
-    batches: Iterable[Rows],
-    folder: str,
-    *,
-    format: str = "recordio",
-    shards: int | None = None,
-    shard_bytes: int = SHARD_BYTES,
-    compression: str | None = None,
-    overwrite: bool = False,
-    kms_key: str | None = None,
-) -> list[Shard]:
-    """Write rows that `as_rows` or a reader has checked as a folder of non-empty shards."""
-    writer = _Writer(destination(storage.join(folder, ""), format, compression), None, kms_key)
-    return writer.folder(batches, shards, shard_bytes, overwrite)
+        return writer.folder(batches, shards, overwrite)
+    return [writer.file(batches, target.uri, overwrite)]
 
 
 def _checked(items: Iterable[Any], ids: Any, labels: Any, same_dtype: bool) -> Iterator[Rows]:
@@ -176,21 +153,19 @@ class _Writer:
         self._kms_key = kms_key
         self._rows = 0
 
-    def file(self, batches: Iterable[Rows], uri: str, overwrite: bool) -> Shard:
+    def file(self, batches: Iterable[Rows], uri: str, overwrite: bool) -> str:
         if not overwrite:
             refuse_existing(uri)
-        compression, before = self._target.compression, self._rows
+        compression = self._target.compression
         draft = Draft(uri, overwrite=overwrite, compression=compression, kms_key=self._kms_key)
         with draft.or_nothing():
             self._fill(draft, batches)
-            info = draft.commit()
-        return Shard(uri, self._rows - before, info.size, info.etag)
+            draft.commit()
+        return uri
 
-    def folder(
-        self, batches: Iterable[Rows], shards: int | None, shard_bytes: int, overwrite: bool
-    ) -> list[Shard]:
+    def folder(self, batches: Iterable[Rows], shards: int | None, overwrite: bool) -> list[str]:
         folder, suffix, written = self._target.uri, self._target.suffix, []
-        groups = by_count(batches, shards) if shards else by_size(batches, shard_bytes)
+        groups = by_count(batches, shards) if shards else by_size(batches, SHARD_BYTES)
         with sets.writing_run(folder, suffix, overwrite=overwrite) as run, closing(groups):
             for number, group in enumerate(groups):
                 uri = storage.join(folder, part_name(run, number, group.last, suffix))

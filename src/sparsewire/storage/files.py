@@ -116,7 +116,11 @@ def open_read(uri: Uri, compression: str | None = None) -> BinaryIO:
     stream = open_raw(uri)
     try:
         head = stream.read(HEAD_BYTES)
-        stream.seek(0)
+        if len(head) < HEAD_BYTES:  # the whole file: going back would fetch a remote one again
+            stream.close()
+            stream = io.BufferedReader(io.BytesIO(head))
+        else:
+            stream.seek(0)
         kind = sniff(head) if compression is None else compression_named(compression)
     except BaseException:
         stream.close()
