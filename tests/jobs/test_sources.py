@@ -86,6 +86,25 @@ def test_names_that_a_script_will_not_see_get_a_warning(sent, caplog):
     assert "in the input's own order" in caplog.text
 
 
+@pytest.mark.parametrize("data", [None, {"a": [1]}, [X, X], iter(["text"])])
+def test_what_is_not_data_is_told_so(sent, data):
+    with pytest.raises(UsageError, match=f"the data is a {type(data).__name__}, but must be one"):
+        sent(ModelInfo(), data)
+
+
+@pytest.mark.parametrize("dtype", ["int64", "UInt64"])
+def test_large_integers_are_not_rounded_to_the_other_columns(sent, tmp_path, dtype):
+    for step in (256, 1):  # float64 holds the first exactly
+        codes = frame().assign(f=2**60 + step * np.arange(30)).astype({"f": dtype})
+        codes.to_parquet(tmp_path / "in.parquet")
+        for data in (codes, tmp_path / "in.parquet"):
+            if step == 1:
+                with pytest.raises(sw.DataError, match=r"column 'f' holds integers beyond 2\^53"):
+                    sent(ModelInfo(), data)
+            else:
+                assert list(map(int, sent(ModelInfo(), data).X.toarray()[:, -1])) == list(codes.f)
+
+
 def test_one_sparse_file_among_dense_ones_leaves_the_layout_open(sent, tmp_path):
     sw.write(X.toarray(), tmp_path / "1.rec")
     sw.write(X, tmp_path / "2.rec")

@@ -7,13 +7,15 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
+import scipy.sparse as sp
+
 from sparsewire import storage
 from sparsewire.client.order import Order
 from sparsewire.data.sources.detect import detect_format
 from sparsewire.errors import DataError, UsageError
 from sparsewire.formats.codec import RECORD_FORMATS
 from sparsewire.formats.reading import Reading
-from sparsewire.formats.rows import is_frame
+from sparsewire.formats.rows import is_frame, is_matrix
 from sparsewire.formats.table import Format, format_named
 from sparsewire.model.info import describe
 from sparsewire.model.text import is_text
@@ -72,6 +74,12 @@ def identify(order: Order) -> Given:
     if not in_files:
         _refuse_file_options(order)
         given = Given(data, order.ids, wire, reading, is_text(data))
+        if not (given.text or is_matrix(data) or _is_table(data)):
+            raise UsageError(
+                f"the data is a {type(data).__name__}, but must be one SciPy matrix, array or "
+                "DataFrame; a list or Series of strings; or paths. The model comes first. "
+                "Several matrices can be written to files with sw.write."
+            )
         return _with_columns_chosen(given) if is_frame(data) else given
     files = storage.list_inputs(data)
     if wire.name in LINE_FORMATS:
@@ -79,6 +87,15 @@ def identify(order: Order) -> Given:
     else:
         format = format_named(order.format) if order.format else detect_format(files[0].uri)
     return Given(data, order.ids, wire, reading, reading.text_column is not None, format, files)
+
+
+def _is_table(data: Any) -> bool:
+    """Whether NumPy may make a matrix of it, as it does of a list of rows."""
+    if isinstance(data, list | tuple):
+        if not data:
+            raise DataError("there are no rows to score.")
+        return not sp.issparse(data[0])
+    return hasattr(data, "__array__")
 
 
 def _names_files(order: Order) -> bool:

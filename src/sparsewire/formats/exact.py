@@ -7,6 +7,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
+from sparsewire.errors import DataError
+
 
 def cast_exactly(array: NDArray[Any], dtype: DTypeLike) -> NDArray[Any] | None:
     """The array in that dtype, or None if it holds a value that the dtype does not."""
@@ -24,6 +26,16 @@ def cast_exactly(array: NDArray[Any], dtype: DTypeLike) -> NDArray[Any] | None:
         return None
     same = np.array_equal(cast.astype(array.dtype), array, equal_nan=array.dtype.kind == "f")
     return cast if same else None
+
+
+def refuse_rounding(name: object, integers: NDArray[Any], common: np.dtype[Any]) -> None:
+    """A table's columns share one dtype, in which large codes or hashes could fall together."""
+    if cast_exactly(integers, common) is None:
+        raise DataError(
+            f"column {name!r} holds integers beyond 2^53, which would be rounded to the "
+            f"{common} of the other columns. If that does no harm, make it {common} yourself. "
+            "If it holds ids, name it in id_column= (--id-column)."
+        )
 
 
 def _within(array: NDArray[Any], limits: np.iinfo[Any]) -> bool:

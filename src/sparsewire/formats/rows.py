@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 from sparsewire.errors import DataError
 from sparsewire.formats.columns import as_ids, as_labels
 from sparsewire.formats.csr import as_csr, csr_from_arrays, csr_from_dense, dense_from_csr
+from sparsewire.formats.exact import refuse_rounding
 
 Array: TypeAlias = NDArray[Any]
 
@@ -149,9 +150,13 @@ def _frame_matrix(frame: Any) -> Any:
     if dtypes and all(getattr(dtype, "fill_value", None) == 0 for dtype in dtypes):
         return frame.sparse.to_coo()
     common = np.result_type(*set(plain)) if plain else np.dtype(np.float64)
-    if not all(isinstance(dtype, np.dtype) for dtype in dtypes) and frame.isna().any(axis=None):
-        return frame.to_numpy(dtype=np.result_type(common, np.float32), na_value=np.nan)
-    return frame.to_numpy(dtype=common)
+    gaps = not all(isinstance(dtype, np.dtype) for dtype in dtypes) and frame.isna().any(axis=None)
+    common = np.result_type(common, np.float32) if gaps else common
+    for place, dtype in enumerate(plain):
+        if common.kind == "f" and dtype.kind in "iu" and dtype.itemsize == 8:
+            integers = frame.iloc[:, place].dropna().to_numpy(dtype=dtype)
+            refuse_rounding(frame.columns[place], integers, common)
+    return frame.to_numpy(dtype=common, na_value=np.nan) if gaps else frame.to_numpy(dtype=common)
 
 
 def concat_rows(parts: Sequence[Rows]) -> Rows:

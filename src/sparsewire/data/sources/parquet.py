@@ -23,6 +23,7 @@ from sparsewire.data.sources.tables import (
 )
 from sparsewire.errors import DataError, import_extra
 from sparsewire.formats.columns import as_ids
+from sparsewire.formats.exact import refuse_rounding
 from sparsewire.formats.names import listed
 from sparsewire.formats.reading import check_width
 from sparsewire.formats.rows import Rows
@@ -172,7 +173,12 @@ class _Batch:
             return self._whole(first)[:, None]
         if reading.features_column is not None:
             return vectors.as_matrix(self._without_nulls(first), reading)
-        return as_matrix(list(map(self._column, self.places.matrix)), reading.missing)
+        columns = list(map(self._column, self.places.matrix))
+        X = as_matrix(columns, reading.missing)
+        for at, column in zip(self.places.matrix, columns, strict=True):
+            if X.dtype.kind == "f" and column.type in (arrow.int64(), arrow.uint64()):
+                refuse_rounding(self.names[at], as_numbers(column.drop_null()), X.dtype)
+        return X
 
     def _labels(self, at: int) -> NDArray[Any]:
         column = self._column(at)
