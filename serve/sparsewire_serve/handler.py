@@ -41,6 +41,7 @@ class _Request:
     matrix: weakref.ref[Any]
     count: int
     ids: Any
+    names: Any
     predictions: Predictions | None = None
 
 
@@ -89,7 +90,7 @@ def input_fn(input_data: bytes | str, content_type: str) -> Any:
     except DataError as error:
         raise _BadRequest(*error.args) from None
     X = decoding.script_matrix(rows)
-    _state.request = _Request(weakref.ref(X), len(rows), rows.ids)
+    _state.request = _Request(weakref.ref(X), len(rows), rows.ids, rows.feature_names)
     return X
 
 
@@ -101,12 +102,15 @@ def predict_fn(data: Any, model: Any) -> Any:
     settings = Settings.from_environ()
     if not _state.scoring or _state.scoring[0] is not model or _state.scoring[1] != settings:
         _state.scoring = model, settings, Scorer(model, **scoring_options(settings))
+    request = _state.request
+    if request and request.names is not None and request.matrix() is data:
+        data = replace(as_rows(data), feature_names=request.names)  # to be put in the model's order
     try:
         prediction = predict(data, model, _state.scoring[2], settings)
     except DataError as error:
         raise _BadRequest(*error.args) from None
-    if _state.request and isinstance(prediction, Predictions):
-        _state.request.predictions = prediction
+    if request and isinstance(prediction, Predictions):
+        request.predictions = prediction
     return plain(prediction)
 
 

@@ -47,6 +47,16 @@ def test_the_hooks_in_a_row(folder, kind):
     assert (lines(body), content_type) == (LINES, JSONLINES)
 
 
+def test_the_hooks_order_named_columns(tmp_path):
+    import pandas as pd
+
+    frame = pd.DataFrame(X.toarray()).rename(columns=str)
+    model = LogisticRegression().fit(frame, np.arange(50) % 3)
+    sw.write(frame.iloc[:, ::-1], tmp_path / "named.npz")
+    data = input_fn((tmp_path / "named.npz").read_bytes(), "application/x-npz")
+    np.testing.assert_array_equal(predict_fn(data, model), model.predict(frame))
+
+
 def test_the_loaded_model_gives_libsvm_its_width(folder, monkeypatch):
     with pytest.raises(sw.DataError, match="SPARSEWIRE_INDEX_BASE"):
         input_fn("0 1:1", "text/libsvm")
