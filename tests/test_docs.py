@@ -22,7 +22,7 @@ def scripts():
             yield pytest.param(script, id=f"{page.name} {needs}".strip(), marks=mark)
 
 
-@pytest.mark.parametrize("script", scripts())
+@pytest.mark.parametrize("script", list(scripts()))
 def test_the_recipes_run(script, bucket, tmp_path):
     (tmp_path / "recipe.py").write_text(script)
     done = subprocess.run(
