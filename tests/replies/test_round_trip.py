@@ -168,3 +168,14 @@ def test_values_that_no_reply_can_hold_are_named(accept, values):
 def test_bare_arrays_have_no_place_for_an_error(accept):
     with pytest.raises(UsageError, match="no place for a marked row"):
         encode_reply(marked("int64"), accept)
+
+
+@pytest.mark.parametrize("dtype", ["<,8", "<U500000000"])
+def test_a_damaged_dtype_is_refused_without_allocating_it(dtype):
+    labels = Predictions(np.array(["a", "b"]))
+    layout = layout_of(labels)
+    (described,) = [part for part in layout.values() if isinstance(part, dict) and "dtype" in part]
+    described["dtype"] = dtype
+    body = encode_reply(labels, JSONLINES)
+    with pytest.raises(DataError, match="damaged"):
+        decode_reply(body, JSONLINES, layout)

@@ -164,6 +164,11 @@ def test_a_blank_line_among_rows_without_labels_is_not_dropped(tmp_path):
     assert (error.record, error.offset, "all-zero row" in error.cause) == (1, 11, True)
 
 
+def test_a_qid_cannot_swallow_an_entry():
+    with pytest.raises(sw.DataError, match="not index:value"):
+        decode("1 qid:3,5:1")
+
+
 def streamed(uri, **options):
     return concat_rows(list(iter_rows(open_source(uri, **options))))
 

@@ -84,10 +84,11 @@ cdef Fault take_pairs(Parser* parser, const uint8_t* p) noexcept nogil:
         p = take_digits(p, end, &index, &POWERS)
         too_long = p - field > 18
         if p == field and spells(p, end, "qid") and end - p > 4 and p[3] == c":":
-            p += 4
-            while not ends_field(p, end):
-                p += 1
-            continue
+            p = take_number(p + 4, end, &value, &POWERS)
+            if ends_field(p, end):
+                continue
+            fault = PAIR
+            break
         p = take_number(p + 1, end, &value, &POWERS) if field < p < end and p[0] == c":" else NULL
         if not ends_field(p, end):
             fault = PAIR

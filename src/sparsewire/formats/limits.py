@@ -16,3 +16,6 @@ MAX_RAGGED_DIMENSIONS = 32
 # A feature that a record lacks still costs an empty row. So many are allowed, and 100 for each
 # feature that is present: else a small file of ever new names would take rows x names of memory.
 MAX_ABSENT_FEATURES = 2**26
+
+# Text labels of a fixed width, in one batch of replies. The width is only the reply's own claim.
+MAX_TEXT_ARRAY_BYTES = 512 * 2**20

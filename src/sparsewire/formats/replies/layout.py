@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 
 from sparsewire.errors import DataError, ModelError
 from sparsewire.formats.csr import as_csr
+from sparsewire.formats.limits import MAX_TEXT_ARRAY_BYTES
 from sparsewire.formats.outputs import as_table, spread
 from sparsewire.formats.predictions import ID, Predictions, named_outputs
 
@@ -97,6 +98,8 @@ def all_text(values: list[Any]) -> bool:
 
 def as_type(values: NDArray[Any], name: str) -> NDArray[Any]:
     dtype = np.dtype(name)
+    if dtype.itemsize > 64 and dtype.itemsize * values.size > MAX_TEXT_ARRAY_BYTES:
+        raise ValueError(f"their text is said to take {dtype.itemsize:,} bytes a value")
     if dtype.kind == "S":
         values = np.char.encode(values.astype(str), "latin-1")
     if dtype.kind in "US":
