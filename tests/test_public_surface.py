@@ -34,12 +34,12 @@ def members(name, cls):
     for member, value in inspect.getmembers(cls):
         if member.startswith("_") and member not in ("__init__", "__len__", "__getitem__"):
             continue
+        if f"{name}.{member}" == "sparsewire.Job.__init__":  # submit and attach make a Job
+            continue
         if isinstance(value, property):
             yield f"{name}.{member}"
         elif inspect.isroutine(value) and "sparsewire" in str(getattr(value, "__module__", "")):
-            # A Job is made by submit and attach.
-            if f"{name}.{member}" != "sparsewire.Job.__init__":
-                yield f"{name}.{member}{signature(value)}"
+            yield f"{name}.{member}{signature(value)}"
 
 
 def commands(path, command):

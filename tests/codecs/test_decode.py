@@ -150,7 +150,7 @@ def test_features_can_have_other_names():
         body, FORMATS["tfrecord"], Reading(id_column="key", label_column="y", **names)
     )
     assert (rows.X.toarray().tolist(), rows.ids[0], rows.labels[0]) == ([[0, 2, 0]], "k", 4)
-    with pytest.raises(sw.DataError, match="no 'target' feature. Check label_column"):
+    with pytest.raises(sw.DataError, match=r"no 'target' feature\. Check label_column"):
         decode_body(body, FORMATS["tfrecord"], Reading(label_column="target", **names))
 
 

@@ -38,9 +38,9 @@ cdef extern from *:
     """
     #include <string.h>
     /* No early exit, so that the compiler turns the loop into vector code. */
-    static int sw_rounds_to(const unsigned char *doubles, const unsigned char *floats, size_t count) {
+    static int sw_rounds_to(const unsigned char *doubles, const unsigned char *floats, size_t n) {
         int differ = 0;
-        for (size_t i = 0; i < count; i++) {
+        for (size_t i = 0; i < n; i++) {
             double exact;
             float stored, rounded;
             memcpy(&exact, doubles + 8 * i, 8);
@@ -118,7 +118,7 @@ cdef inline bint prefer_twin(List* floats, List* twin, Fault* fault) noexcept no
     return True
 
 
-cdef inline bint holds_other_than_integers(List* items) noexcept nogil:
+cdef inline bint holds_non_integers(List* items) noexcept nogil:
     return items.kind != INT64 and left(items.bytes) > 0
 
 
@@ -134,7 +134,7 @@ cdef bint parse(Row* row, Frame* frame, Fault* fault) noexcept nogil:
             if is_delimited(&field, 1) and not read_feature(row, field.body, fault):
                 return False
     cdef List* lists = row.lists
-    if holds_other_than_integers(lists + <int>KEYS) or holds_other_than_integers(lists + <int>SHAPE):
+    if holds_non_integers(lists + <int>KEYS) or holds_non_integers(lists + <int>SHAPE):
         return fail(fault, "not_integers", 0, 0)
     return (
         prefer_twin(lists + <int>VALUES, lists + <int>VALUES_FLOAT64, fault)

@@ -58,7 +58,9 @@ cdef inline size_t feature_size(Cursor key, Cursor twin, Items items) noexcept n
     return entry_size(key, field_size(FLOAT32, 4 * items.count)) + blob_size(twin, 8 * items.count)
 
 
-cdef inline uint8_t* write_feature(uint8_t* at, Cursor key, Cursor twin, Items items) noexcept nogil:
+cdef inline uint8_t* write_feature(
+    uint8_t* at, Cursor key, Cursor twin, Items items
+) noexcept nogil:
     cdef size_t size = packed_size(items)
     if items.kind != FLOAT64:
         return write_field(start_feature(at, key, items.kind, size), 1, items, size)
