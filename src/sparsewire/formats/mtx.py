@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import inspect
 import io
 import re
 from typing import Any
@@ -17,6 +18,10 @@ from sparsewire.formats.reading import Reading
 from sparsewire.formats.rows import Rows, as_rows
 from sparsewire.formats.sparse_parts import check_shape, file_allowance
 
+# Either kind of result will do, but a newer SciPy warns unless one is chosen.
+_AS_ARRAY = (
+    {"spmatrix": False} if "spmatrix" in inspect.signature(scipy.io.mmread).parameters else {}
+)
 _HEADER = re.compile(
     rb"\s*+%%MatrixMarket[ \t]++matrix[ \t]++(?P<layout>coordinate|array)[ \t]++"
     rb"(?P<field>real|double|integer|unsigned-integer|pattern|complex)[ \t]++"
@@ -61,7 +66,7 @@ def _load(text: bytes, allowance: int) -> Rows:
     padding = b"\n%" * (text.count(b"\n", 0, header.end()) - 2)  # keeps SciPy's line numbers true
     plain = b"".join([banner, padding, b"\n", header["sizes"], b"\n", text[header.end() :]])
     try:
-        matrix = scipy.io.mmread(io.BytesIO(plain))
+        matrix = scipy.io.mmread(io.BytesIO(plain), **_AS_ARRAY)
     except (ValueError, OverflowError, IndexError, RuntimeError) as error:
         raise DataError(f"the Matrix Market text is damaged: {error}") from None
     return as_rows(matrix if isinstance(matrix, np.ndarray) else canonical(as_csr(matrix)))
