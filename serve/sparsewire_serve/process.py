@@ -18,8 +18,8 @@ from gunicorn.app.base import BaseApplication
 from gunicorn.arbiter import Arbiter
 
 from sparsewire.errors import SparsewireError, UsageError
+from sparsewire.heap import keep_freed_memory, share_one_heap
 from sparsewire.settings import Settings
-from sparsewire_serve.resources import keep_freed_memory
 from sparsewire_serve.worker import Loads, Worker
 
 logger = logging.getLogger(__name__)
@@ -111,6 +111,7 @@ def run(
         def load(self) -> Any:
             return app
 
+    share_one_heap()
     keep_freed_memory()
     # A worker's collector would write to every object of the model, and so copy its pages.
     gc.freeze()

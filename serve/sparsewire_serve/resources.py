@@ -5,7 +5,6 @@ Nothing here imports NumPy: thread counts must be set before its libraries load.
 
 from __future__ import annotations
 
-import ctypes
 import math
 import os
 import resource
@@ -106,13 +105,3 @@ def execution_parameters(settings: Settings, workers: int) -> dict[str, int | st
         "BatchStrategy": settings.batch_strategy,
         "MaxPayloadInMB": payload,
     }
-
-
-def keep_freed_memory() -> None:
-    """Have glibc reuse one request's buffers for the next, and not fault their pages in anew."""
-    mallopt = getattr(ctypes.CDLL(None), "mallopt", None)
-    if mallopt is not None:
-        trim_threshold, mmap_threshold, arena_max = -1, -3, -8  # from malloc.h
-        mallopt(mmap_threshold, 32 * MB)  # the most that it allows
-        mallopt(trim_threshold, 64 * MB)
-        mallopt(arena_max, 1)  # or each thread would keep buffers of its own

@@ -15,10 +15,14 @@ from typing import Any, NoReturn
 
 from gunicorn.workers.gthread import ThreadWorker
 
+from sparsewire.heap import return_free_memory
+
 # How long a busy worker leaves a new connection to an idler one.
 DEFERENCE_SECONDS = 0.002
 # How long a client may go on sending a body that has been refused, before it reads the refusal.
 LINGER_SECONDS = 5
+# Between two returns of the heap's holes. Each costs the next requests some page faults.
+TRIM_SECONDS = 5
 
 
 class Loads:
@@ -40,11 +44,19 @@ class Worker(ThreadWorker):  # type: ignore[misc]
 
     def init_process(self) -> None:
         self.invocations: set[Any] = set()
+        self.trimmed = time.monotonic()
         if sys.platform == "linux":
             # Unlike is_parent_alive, this works while the model holds the GIL.
             set_parent_death_signal = 1
             ctypes.CDLL(None).prctl(set_parent_death_signal, ctypes.c_ulong(signal.SIGKILL))
         super().init_process()
+
+    def notify(self) -> None:
+        """gunicorn's heartbeat, which also comes while the worker is idle."""
+        super().notify()
+        if time.monotonic() - self.trimmed > TRIM_SECONDS:
+            return_free_memory()
+            self.trimmed = time.monotonic()
 
     def accept(self, listener: Any) -> None:
         if len(self.invocations) > min(self.loads):

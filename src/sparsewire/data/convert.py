@@ -22,7 +22,6 @@ import numpy as np
 
 from sparsewire import storage
 from sparsewire.data.agreement import Agreement
-from sparsewire.data.convert_memory import return_free_memory, share_one_heap
 from sparsewire.data.convert_publish import check_free, publish_all
 from sparsewire.data.convert_sinks import Sink, open_sink
 from sparsewire.data.convert_state import Journal, Mark, State
@@ -34,6 +33,7 @@ from sparsewire.data.staging import staging
 from sparsewire.errors import DataError, SparsewireError, UsageError
 from sparsewire.formats.codec import with_dtype
 from sparsewire.formats.rows import Rows
+from sparsewire.heap import return_free_memory, share_one_heap
 from sparsewire.progress import progress
 from sparsewire.storage.local import explained
 
