@@ -13,7 +13,8 @@ from support.common import assert_same_matrix
 from support.peers import sdk_decode, sdk_encode, tensorflow_read, tensorflow_write
 
 SDK_READER, SDK_WRITER = "SDK v2 read_records + CSR", "SDK v2 writer"
-TF_READER, TF_WRITER = "tf.data + parse_example", "TFRecordWriter + Example"
+TF_READERS = {False: "tf.data + SparseFeature", True: "tf.data, tuned"}
+TF_WRITERS = {False: "TFRecordWriter + Example", True: "TFRecordWriter, tuned"}
 
 
 def same_rows(ours, theirs):
@@ -24,11 +25,12 @@ def run(X, folder, rounds):
     # Before TensorFlow starts its threads, which inherit this.
     os.sched_setaffinity(0, {min(os.sched_getaffinity(0))})
     yield from recordio(X, "", rounds, targets=(100, 200))
-    yield from tfrecord(X, "", folder, rounds, targets=(15, 60))
+    yield from tfrecord(X, "", folder, rounds, tuned=False, targets=(15, 60))
+    yield from tfrecord(X, "", folder, rounds, tuned=True)
     yield libsvm(X[: X.shape[0] // 5], folder, rounds)
     for name, matrix in variations(X).items():
         yield from recordio(matrix, f", {name}", rounds)
-        yield from tfrecord(matrix, f", {name}", folder, rounds)
+        yield from tfrecord(matrix, f", {name}", folder, rounds, tuned=True)
     yield from with_ids_and_gzip(X[: X.shape[0] // 5], folder, rounds)
     yield against_memcpy(X, rounds)
 
@@ -61,7 +63,7 @@ def recordio(X, variation, rounds, targets=(None, None)):
     )
 
 
-def tfrecord(X, variation, folder, rounds, targets=(None, None)):
+def tfrecord(X, variation, folder, rounds, tuned, targets=(None, None)):
     path, width = folder / "input.tfrecord", X.shape[1]
     rounded = X.astype(np.float32)  # TensorFlow's side holds no more than this
 
@@ -69,13 +71,13 @@ def tfrecord(X, variation, folder, rounds, targets=(None, None)):
         (folder / "ours.tfrecord").write_bytes(ours)
         assert_same_matrix(sw.decode(ours, "tfrecord").X, X)
         for written in (folder / "ours.tfrecord", path):
-            assert (tensorflow_read(written, width) != rounded).nnz == 0
+            assert_same_matrix(tensorflow_read(written, width, True).sorted_indices(), rounded)
 
     yield compare(
         f"Encode TFRecord{variation}",
         lambda: sw.encode(X, "tfrecord"),
-        TF_WRITER,
-        lambda: tensorflow_write(X, path),
+        TF_WRITERS[tuned],
+        lambda: tensorflow_write(X, path, tuned),
         check=check,
         rounds=rounds,
         target=targets[1],
@@ -84,17 +86,17 @@ def tfrecord(X, variation, folder, rounds, targets=(None, None)):
         path = folder / "ours.tfrecord"
     body = path.read_bytes()
     readers = {"Decode TFRecord": lambda: sw.decode(body, "tfrecord", n_features=width)}
-    if not variation:
+    if tuned and not variation:
         readers["Read a TFRecord file"] = lambda: sw.read(path, n_features=width)
-    for (work, read), target in zip(readers.items(), (targets[0], None), strict=False):
+    for work, read in readers.items():
         yield compare(
             work + variation,
             read,
-            TF_READER,
-            lambda: tensorflow_read(path, width),
+            TF_READERS[tuned],
+            lambda: tensorflow_read(path, width, tuned),
             check=lambda ours, theirs: assert_same_matrix(ours.X.astype(np.float32), theirs),
             rounds=rounds,
-            target=target,
+            target=targets[0],
         )
 
 

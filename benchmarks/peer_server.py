@@ -1,5 +1,6 @@
 """What people write for themselves: Flask with an input_fn on SDK v2's reader."""
 
+import logging
 import os
 
 import joblib
@@ -7,6 +8,7 @@ from flask import Flask, request
 
 from support.peers import sdk_decode
 
+logging.disable(logging.INFO)  # the SDK prints where it looked for settings
 app = Flask(__name__)
 model = joblib.load(os.environ["MODEL_FILE"])
 

@@ -28,25 +28,48 @@ def sdk_decode(body):
     return sp.csr_matrix((data, indices, indptr), shape=(len(tensors), tensors[0].shape[0]))
 
 
-def tensorflow_write(X, path):
+def tensorflow_write(X, path, tuned=False):
+    """With Examples built as TensorFlow's tutorial does, or `tuned`: filled in place from lists."""
     import tensorflow as tf
 
+    def nested(indices, values):
+        features = {
+            "indices": tf.train.Feature(int64_list=tf.train.Int64List(value=indices)),
+            "values": tf.train.Feature(float_list=tf.train.FloatList(value=values)),
+        }
+        return tf.train.Example(features=tf.train.Features(feature=features))
+
+    def in_place(indices, values):
+        example = tf.train.Example()
+        features = example.features.feature
+        features["indices"].int64_list.value.extend(indices.tolist())
+        features["values"].float_list.value.extend(values.tolist())
+        return example
+
+    build = in_place if tuned else nested
     with tf.io.TFRecordWriter(str(path)) as writer:
         for start, end in itertools.pairwise(X.indptr.tolist()):
-            example = tf.train.Example()
-            features = example.features.feature
-            features["indices"].int64_list.value.extend(X.indices[start:end].tolist())
-            features["values"].float_list.value.extend(X.data[start:end].tolist())
-            writer.write(example.SerializeToString())
+            writer.write(build(X.indices[start:end], X.data[start:end]).SerializeToString())
 
 
-def tensorflow_read(path, width):
+def tensorflow_read(path, width, tuned=False):
+    """With a SparseFeature, or `tuned`: as two ragged features, which spares TensorFlow a sort."""
     import tensorflow as tf
 
-    spec = {"indices": tf.io.RaggedFeature(tf.int64), "values": tf.io.RaggedFeature(tf.float32)}
+    def sparse(batch):
+        spec = {"X": tf.io.SparseFeature("indices", "values", tf.float32, width)}
+        X = tf.io.parse_example(batch, spec)["X"]
+        rows = tf.RaggedTensor.from_value_rowids(
+            X.values, X.indices[:, 0], X.dense_shape[0], validate=False
+        )
+        return X.values, X.indices[:, 1], rows.row_lengths()
+
+    def ragged(batch):
+        spec = {"indices": tf.io.RaggedFeature(tf.int64), "values": tf.io.RaggedFeature(tf.float32)}
+        parsed = tf.io.parse_example(batch, spec)
+        return parsed["values"].values, parsed["indices"].values, parsed["values"].row_lengths()
+
     records = tf.data.TFRecordDataset(str(path), buffer_size=8 << 20).batch(4096)
-    batches = list(records.map(lambda batch: tf.io.parse_example(batch, spec)))
-    data = np.concatenate([batch["values"].values for batch in batches])
-    indices = np.concatenate([batch["indices"].values for batch in batches])
-    indptr = np.concatenate([[0], *(batch["values"].row_lengths() for batch in batches)]).cumsum()
-    return sp.csr_matrix((data, indices, indptr), shape=(len(indptr) - 1, width))
+    batches = records.map(ragged if tuned else sparse).as_numpy_iterator()
+    data, indices, lengths = map(np.concatenate, zip(*batches, strict=True))
+    return sp.csr_matrix((data, indices, np.append(0, lengths.cumsum())), (len(lengths), width))

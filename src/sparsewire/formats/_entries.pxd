@@ -19,30 +19,34 @@ from libc.stdint cimport uint8_t
 
 cdef struct Entry:
     Cursor key
-    Cursor values  # the entry from its first value field on; several such fields are merged
+    Cursor value  # the first; NULL if there is none, or once it has been taken
+    Cursor rest  # the entry after it. Further values are merged with the first
 
 
 cdef inline bint read_entry(Row* row, Cursor cursor, Entry* entry, Fault* fault) noexcept nogil:
     """The key may come after the value, so it is found first."""
     cdef Field field
-    cdef const uint8_t* start
-    entry.key = entry.values = Cursor(cursor.end, cursor.end)
+    entry.key = entry.value = entry.rest = Cursor(NULL, NULL)
     while left(cursor):
-        start = cursor.at
         if not read_field(&cursor, &field):
             return malformed(fault)
         if is_delimited(&field, 1):
             entry.key = field.body
         elif not is_delimited(&field, 2):
             row.unknown_fields += 1
-        elif not left(entry.values):
-            entry.values.at = start
+        elif entry.value.at == NULL:
+            entry.value = field.body
+            entry.rest = cursor
     return True
 
 
 cdef inline bint next_value(Entry* entry, Cursor* value) noexcept nogil:
     cdef Field field
-    while left(entry.values) and read_field(&entry.values, &field):
+    if entry.value.at != NULL:
+        value[0] = entry.value
+        entry.value.at = NULL
+        return True
+    while left(entry.rest) and read_field(&entry.rest, &field):
         if is_delimited(&field, 2):
             value[0] = field.body
             return True

@@ -31,6 +31,7 @@ static size_t sw_read_keys_portable(const uint8_t **at, const uint8_t *end, int3
 #ifdef SW_X86
 /* Four keys of up to three bytes lie within twelve bytes. The continuation bits of those bytes
    choose a shuffle that gives each key its own lane, and say how many bytes the four took. */
+#define SW_THREE_BYTE_KEYS 0x6db6db6db6dbu
 static uint8_t sw_quad_bytes[4096], sw_quad_kind[4096], sw_quad_shuffle[81][16];
 
 __attribute__((target("ssse3"))) static inline void sw_read_quad(const uint8_t *at, unsigned bits, int32_t *keys) {
@@ -50,6 +51,12 @@ __attribute__((target("ssse3"))) static size_t sw_read_keys_vector(const uint8_t
     /* The last of four quads starts at byte 36 or sooner, and loads 16 bytes. */
     while (wanted - done >= 16 && end - next >= 52) {
         uint64_t bits = sw_continuations(next) | sw_continuations(next + 16) << 16 | sw_continuations(next + 32) << 32;
+        /* Sorted keys come in runs of one length, and then no quad has to wait for the one before. */
+        if (bits == SW_THREE_BYTE_KEYS) {
+            for (int quad = 0; quad < 4; quad++) sw_read_quad(next + 12 * quad, SW_THREE_BYTE_KEYS & 4095, keys + done + 4 * quad);
+            next += 48, done += 16;
+            continue;
+        }
         for (int quad = 0; quad < 4; quad++) {
             unsigned taken = sw_quad_bytes[bits & 4095];
             if (!taken) goto rest;
@@ -94,11 +101,20 @@ static inline void sw_keys_in_init(void) {
 #endif
 }
 
-/* No early exit, so that the compiler turns the loop into vector code. */
 static inline int sw_keys_ascend(const int32_t *keys, size_t count) {
     int falls = 0;
-    for (size_t i = 1; i < count; i++) falls |= keys[i] <= keys[i - 1];
-    return !falls;
+    if (count <= 16) {
+        for (size_t i = 1; i < count; i++) falls |= keys[i] <= keys[i - 1];
+        return !falls;
+    }
+    /* Blocks of one size, the last overlapping, leave the CPU a single loop end to predict. */
+    typedef int32_t Four __attribute__((vector_size(16), aligned(4)));
+    Four rises = {-1, -1, -1, -1};
+    for (size_t i = 1; i < count; i += 16) {
+        const int32_t *block = keys + (i < count - 16 ? i : count - 16);
+        for (int part = 0; part < 16; part += 4) rises &= *(const Four *)(block + part) > *(const Four *)(block + part - 1);
+    }
+    return rises[0] & rises[1] & rises[2] & rises[3] & 1;
 }
 
 #endif

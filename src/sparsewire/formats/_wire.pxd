@@ -40,7 +40,14 @@ cdef inline size_t left(Cursor cursor) noexcept nogil:
 
 cdef inline bint same_bytes(Cursor first, Cursor second) noexcept nogil:
     cdef size_t size = left(first)
-    return size == left(second) and (size == 0 or memcmp(first.at, second.at, size) == 0)
+    if size != left(second):
+        return False
+    # Two overlapping words cover the usual feature names, without a call.
+    if 4 <= size <= 8:
+        return not (
+            memcmp(first.at, second.at, 4) or memcmp(first.end - 4, second.end - 4, 4)
+        )
+    return size == 0 or memcmp(first.at, second.at, size) == 0
 
 
 cdef inline bint take(Cursor* cursor, uint64_t size, Cursor* taken) noexcept nogil:
