@@ -40,7 +40,7 @@ from sparsewire.storage.local import explained
 logger = logging.getLogger(__name__)
 
 SECONDS_BETWEEN_SAVES = 1.0
-PIECES_BETWEEN_TRIMS = 8
+PIECES_BETWEEN_TRIMS = 32
 
 
 class Converted(NamedTuple):

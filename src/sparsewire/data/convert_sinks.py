@@ -6,6 +6,7 @@ import io
 import os
 import shutil
 from collections.abc import Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
@@ -62,21 +63,31 @@ class _LmdbSink:
         self._writer = lmdb.Writer(self._path, target.uri, *position)
         self._waiting: list[tuple[lmdb_layout.Run, list[bytes]]] = []
         self._size = 0
+        self._runs = self._writer.runs
+        # A commit waits for the disk, and the input can be cut meanwhile.
+        self._committer = ThreadPoolExecutor(1, "commit")
+        self._commit: Future[None] = self._committer.submit(lambda: None)
 
     def encode(self, rows: Rows) -> Any:
         return list(lmdb_layout.encode_runs(rows))
 
     def append(self, encoded: Any) -> None:
         self._waiting += encoded
+        self._runs += len(encoded)
         self._size += sum(len(block) for _, blocks in encoded for block in blocks)
         if self._size >= TRANSACTION_BYTES:
-            self.sync()
+            self._start_commit()
 
     def position(self) -> Position:
-        return [self._writer.runs + len(self._waiting)]
+        return [self._runs]
 
     def sync(self) -> None:
-        self._writer.append(self._waiting)
+        self._start_commit()
+        self._commit.result()
+
+    def _start_commit(self) -> None:
+        self._commit.result()  # after a failure, this raises every time, so nothing follows it
+        self._commit = self._committer.submit(self._writer.append, self._waiting)
         self._waiting, self._size = [], 0
 
     def finish(self, width: int, names: list[str] | None) -> list[Path]:
@@ -84,6 +95,7 @@ class _LmdbSink:
         return [self._path]
 
     def close(self) -> None:
+        self._committer.shutdown()
         self._writer.close()
 
 

@@ -191,6 +191,21 @@ def find_ends(buffer, str split_type):
     return found, fault_at(&fault, len(found), end)
 
 
+def count_byte(buffer, uint8_t byte):
+    """How often a line end occurs. bytes.count holds the GIL, and NumPy makes a temporary."""
+    cdef View view = View(buffer)
+    cdef Cursor cursor = view.cursor
+    cdef size_t count = 0
+    with nogil:
+        while left(cursor):
+            cursor.at = <const uint8_t*>memchr(cursor.at, byte, left(cursor))
+            if cursor.at == NULL:
+                break
+            cursor.at += 1
+            count += 1
+    return count
+
+
 def open_frames(buffer, str split_type):
     """The payload of each record up to the first fault, and that fault."""
     cdef Reader read = reader_for(split_type)

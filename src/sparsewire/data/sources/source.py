@@ -9,6 +9,7 @@ from typing import Any, Protocol
 import numpy as np
 
 from sparsewire.errors import DataError
+from sparsewire.formats._frames import count_byte
 from sparsewire.formats.names import select_columns
 from sparsewire.formats.reading import Reading, check_width
 from sparsewire.formats.rows import Rows
@@ -163,5 +164,4 @@ def _add(first: int | None, second: int | None) -> int | None:
 
 def count_lines(text: Any) -> int:
     """The line ends in UTF-8 text: LF, or CR where that is all there is."""
-    codes = np.frombuffer(text, np.uint8)
-    return int(np.count_nonzero(codes == 10) or np.count_nonzero(codes == 13))
+    return count_byte(text, ord("\n")) or count_byte(text, ord("\r"))
