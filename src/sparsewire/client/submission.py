@@ -40,6 +40,7 @@ from sparsewire.model.fetching import is_path
 from sparsewire.model.info import ModelInfo
 from sparsewire.model.inputs import check_request, dtypes_of
 from sparsewire.model.tarball import pack
+from sparsewire.storage.paths import resolved
 
 logger = logging.getLogger(__name__)
 
@@ -93,22 +94,17 @@ def _earlier(folder: str) -> Manifest | None:
 def _refuse_output_among_inputs(order: Order, given: Given) -> None:
     if order.destination is None or not given.files:
         return
-    output = _real(order.destination)
-    if output in {_real(file.uri) for file in given.files}:
+    output = resolved(order.destination)
+    if output in {resolved(file.uri) for file in given.files}:
         raise UsageError(f"{order.destination} is an input of this job. Write elsewhere.")
     if is_path(order.data):
-        below = _real(order.data) + "/"
+        below = resolved(order.data) + "/"
         hidden = any(name.startswith((".", "_")) for name in output.removeprefix(below).split("/"))
         if (output + "/").startswith(below) and not hidden:
             raise UsageError(
                 f"{order.destination} is inside the input, {order.data}, so the next job would "
                 "take the answers for rows. Write elsewhere."
             )
-
-
-def _real(uri: storage.Uri) -> str:
-    uri = storage.as_uri(uri)
-    return uri.rstrip("/") if storage.is_remote(uri) else os.path.realpath(uri)
 
 
 def _packaged(order: Order, given: Given, local: bool, scratch: Path) -> tuple[str, ModelInfo]:

@@ -20,7 +20,6 @@ from sparsewire.data.read import Source, iter_file, iter_rows, iter_tasks, open_
 from sparsewire.data.shuffling import Permutation, shuffle_stream
 from sparsewire.errors import UsageError
 from sparsewire.formats.columns import as_labels
-from sparsewire.formats.csr import dense_from_csr
 from sparsewire.formats.names import select_columns
 from sparsewire.formats.rows import Array, Rows, concat_rows, with_csr
 from sparsewire.storage import FileInfo
@@ -169,7 +168,7 @@ class Feed:
             return with_csr(batch)
         if isinstance(batch.X, np.ndarray):
             return batch if batch.X.flags.c_contiguous else replace(batch, X=batch.X.copy("C"))
-        return replace(batch, X=dense_from_csr(batch.X))
+        return replace(batch, X=batch.X.toarray())
 
     def _labelled(self, rows: Rows, numbers: slice | Array) -> Rows:
         if self._labels is None:

@@ -36,6 +36,7 @@ from sparsewire.formats.rows import Rows
 from sparsewire.heap import return_free_memory, share_one_heap
 from sparsewire.progress import progress
 from sparsewire.storage.local import explained
+from sparsewire.storage.paths import resolved
 
 logger = logging.getLogger(__name__)
 
@@ -96,9 +97,6 @@ def convert(
 
 
 def _refuse_own_input(source: Source, target: Destination) -> None:
-    def resolved(uri: str) -> str:
-        return uri.rstrip("/") if storage.is_remote(uri) else os.path.realpath(uri)
-
     place = resolved(target.uri)
     for file in source.files:
         if place in (resolved(file.uri), resolved(os.path.dirname(file.uri) or ".")):

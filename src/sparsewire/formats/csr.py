@@ -42,11 +42,6 @@ def csr_from_dense(dense: NDArray[Any]) -> Any:
     return csr_from_arrays(data, np.nonzero(kept)[1], indptr, dense.shape[1])
 
 
-def dense_from_csr(X: Any) -> NDArray[Any]:
-    dense: NDArray[Any] = X.toarray()
-    return dense
-
-
 def _scipy_dtype(dtype: np.dtype[Any]) -> np.dtype[Any]:
     return np.dtype(np.float32) if dtype == np.float16 else dtype.newbyteorder("=")
 

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from sparsewire.errors import DataError
 from sparsewire.formats.columns import as_ids, as_labels
-from sparsewire.formats.csr import as_csr, csr_from_arrays, csr_from_dense, dense_from_csr
+from sparsewire.formats.csr import as_csr, csr_from_arrays, csr_from_dense
 from sparsewire.formats.exact import refuse_rounding
 
 Array: TypeAlias = NDArray[Any]
@@ -74,7 +74,7 @@ def with_csr(rows: Rows) -> Rows:
 
 def as_given(rows: Rows) -> Any:
     """The matrix as the user had it: an array if the layout is dense, else CSR."""
-    return dense_from_csr(rows.X) if rows.layout == "dense" and sp.issparse(rows.X) else rows.X
+    return rows.X.toarray() if rows.layout == "dense" and sp.issparse(rows.X) else rows.X
 
 
 def is_frame(X: Any) -> bool:

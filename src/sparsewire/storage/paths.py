@@ -95,3 +95,9 @@ def natural_key(uri: str) -> list[tuple[list[str | int], str]]:
         ([int(s) if i % 2 else s for i, s in enumerate(re.split(r"([0-9]+)", name))], name)
         for name in uri.split("/")
     ]
+
+
+def resolved(uri: Uri) -> str:
+    """One spelling for each place, so that two can be compared."""
+    uri = as_uri(uri)
+    return uri.rstrip("/") if is_remote(uri) else os.path.realpath(uri)
