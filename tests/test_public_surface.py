@@ -6,6 +6,7 @@ a signature may only gain keyword arguments that have defaults.
 
 import dataclasses
 import inspect
+import re
 import subprocess
 import sys
 from importlib import import_module
@@ -14,6 +15,8 @@ from pathlib import Path
 import click
 
 from sparsewire.cli import main
+from sparsewire.formats.reading import Reading
+from sparsewire.formats.table import CONTENT_TYPES, FORMATS
 from sparsewire.settings import Settings
 
 PINNED = Path(__file__).parent / "stored" / "public-surface.txt"
@@ -52,6 +55,12 @@ def commands(path, command):
         yield from (f"{path} {name if name[0] == '-' else name.upper()}" for name in names)
 
 
+def routes():
+    source = (PINNED.parents[2] / "serve" / "sparsewire_serve" / "app.py").read_text()
+    for method, path in re.findall(r'@app\.(get|post)\("(.*?)"', source):
+        yield f"route {method.upper()} {path}"
+
+
 def surface():
     for module in map(import_module, MODULES):
         for name in module.__all__:
@@ -59,6 +68,10 @@ def surface():
             yield from members(full, value) if inspect.isclass(value) else [full + signature(value)]
     yield from commands("$ sparsewire", main)
     yield from (f"${Settings.variable(field.name)}" for field in dataclasses.fields(Settings))
+    yield from (f"reading {field.name}={field.default!r}" for field in dataclasses.fields(Reading))
+    yield from (f"format {name}" for name in FORMATS)
+    yield from (f"request {content_type}" for content_type in CONTENT_TYPES)
+    yield from routes()
 
 
 def test_the_public_surface_is_as_pinned():

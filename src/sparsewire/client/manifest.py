@@ -3,18 +3,26 @@
 from __future__ import annotations
 
 import hashlib
-import json
 import os
 from collections.abc import Callable
-from dataclasses import asdict, dataclass, field, replace
-from typing import Any
+from dataclasses import dataclass, field, replace
+from typing import Any, Literal
+
+import msgspec
 
 from sparsewire import storage
+from sparsewire.client import manifest_v1
 from sparsewire.errors import JobError
 
 FILE_NAME = "job.json"
-FORMAT = "sparsewire-job"
 VERSION = 1
+
+
+class _Heading(msgspec.Struct):
+    """What every version starts with."""
+
+    format: Literal["sparsewire-job"]
+    version: int
 
 
 @dataclass(frozen=True)
@@ -151,11 +159,11 @@ def snapshot(uri: str) -> File | None:
 
 def save(manifest: Manifest, *, overwrite: bool, kms_key: str | None = None) -> None:
     inside = manifest.folder.rstrip("/") + "/"
-    fields = asdict(_with_paths(manifest, lambda uri: uri.removeprefix(inside)))
-    del fields["folder"]
-    text = json.dumps({"format": FORMAT, "version": VERSION, **fields}, indent=1)
+    relative = _with_paths(manifest, lambda uri: uri.removeprefix(inside))
+    stored = msgspec.convert(relative, manifest_v1.Job, from_attributes=True)
+    text = msgspec.json.format(msgspec.json.encode(stored), indent=1)
     with storage.atomic_write(manifest.uri, overwrite=overwrite, kms_key=kms_key) as stream:
-        stream.write(text.encode() + b"\n")
+        stream.write(text + b"\n")
 
 
 def load(folder: str) -> Manifest | None:
@@ -170,22 +178,14 @@ def load(folder: str) -> Manifest | None:
         return path if "://" in path or path.startswith("/") else f"{folder.rstrip('/')}/{path}"
 
     try:
-        fields = json.loads(text)
-        if fields.pop("format") != FORMAT:
-            raise ValueError("it is another kind of file")
-        if (version := fields.pop("version")) > VERSION:
+        if (version := msgspec.json.decode(text, type=_Heading).version) > VERSION:
             raise JobError(
                 f"{uri} is a job manifest of version {version}, and this sparsewire reads up to "
                 f"version {VERSION}. Upgrade sparsewire."
             )
-        fields["model"] = File(**fields["model"])
-        fields["transport"] = Transport(**fields["transport"])
-        fields["collecting"] = Collecting(**fields["collecting"])
-        fields["shards"] = [Shard(**shard) for shard in fields["shards"]]
-        fields["sources"] = [File(**source) for source in fields["sources"]]
-        fields["model_source"] = fields["model_source"] and File(**fields["model_source"])
-        return _with_paths(Manifest(folder=folder, **fields), whole)
-    except (ValueError, KeyError, TypeError, AttributeError) as error:
+        fields = msgspec.to_builtins(msgspec.json.decode(text, type=manifest_v1.Job))
+        return _with_paths(msgspec.convert({**fields, "folder": folder}, Manifest), whole)
+    except ValueError as error:
         raise JobError(
             f"{uri} is not a readable job manifest ({error}). Submit the job under a new name."
         ) from error
