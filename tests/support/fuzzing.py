@@ -27,8 +27,8 @@ import scipy.sparse as sp
 
 import sparsewire as sw
 from sparsewire import ragged
+from sparsewire._native.text import plain_csv
 from sparsewire.data import lmdb_layout
-from sparsewire.data.sources import _plain_csv
 from sparsewire.formats import named_features, pickled, replies
 from sparsewire.formats.codec import decode_body
 from sparsewire.formats.reading import Reading
@@ -101,7 +101,7 @@ def libsvm_seeds():
 
 
 def check_plain_csv(data):
-    parsed = _plain_csv.parse(data, ord(","), 3, [2, 0], [1], rows=len(data) + 1)
+    parsed = plain_csv.parse(data, ord(","), 3, [2, 0], [1], rows=len(data) + 1)
     if parsed is not None:
         lines = [line.split(b",") for line in data.splitlines() if line]
         assert repr(parsed[0].tolist()) == repr([[float(c), float(a)] for a, _, c in lines])

@@ -20,8 +20,8 @@ from typing import Any
 import numpy as np
 
 from sparsewire import storage
+from sparsewire._native.common.blocks import BlockCache
 from sparsewire.data import lmdb_layout as layout
-from sparsewire.data._blocks import BlockCache
 from sparsewire.data.agreement import widened
 from sparsewire.data.lmdb_layout import Field, Run, damaged
 from sparsewire.errors import DataError, import_extra

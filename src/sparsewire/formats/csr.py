@@ -8,8 +8,8 @@ import numpy as np
 import scipy.sparse as sp
 from numpy.typing import DTypeLike, NDArray
 
+from sparsewire._native.common.sort import sorted_rows
 from sparsewire.errors import DataError
-from sparsewire.formats._sort import sorted_rows
 
 INT32_MAX = 2**31 - 1
 

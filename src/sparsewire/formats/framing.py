@@ -11,7 +11,7 @@ from typing import Any, NamedTuple, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
-from sparsewire.formats._frames import close_frames, find_ends, open_frames
+from sparsewire._native.records.frames import close_frames, find_ends, open_frames
 from sparsewire.formats.faults import data_error
 from sparsewire.formats.limits import MAX_RECORD_BYTES
 

@@ -7,8 +7,8 @@ from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
+from sparsewire._native.records.column import as_integers, as_texts
 from sparsewire.errors import DataError
-from sparsewire.formats._column import as_integers, as_texts
 from sparsewire.formats.csr import canonical, csr_from_arrays
 from sparsewire.formats.exact import cast_exactly
 from sparsewire.formats.faults import Fault, data_error

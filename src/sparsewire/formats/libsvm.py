@@ -15,8 +15,8 @@ import numpy as np
 import orjson
 from numpy.typing import NDArray
 
+from sparsewire._native.text import libsvm as _libsvm
 from sparsewire.errors import DataError
-from sparsewire.formats import _libsvm
 from sparsewire.formats.columns import as_ids
 from sparsewire.formats.csr import canonical, csr_from_arrays
 from sparsewire.formats.limits import MAX_WIDTH

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from sparsewire.formats._record_reader import read_records
-from sparsewire.formats._record_writer import write_records
+from sparsewire._native.records.record_reader import read_records
+from sparsewire._native.records.record_writer import write_records
 from sparsewire.formats.framing import Buffer
 from sparsewire.formats.incoming import Outcome, decode_records
 from sparsewire.formats.outgoing import Wire, prepare

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from sparsewire.formats._example_reader import read_examples
-from sparsewire.formats._example_writer import write_examples
+from sparsewire._native.records.example_reader import read_examples
+from sparsewire._native.records.example_writer import write_examples
 from sparsewire.formats.framing import Buffer
 from sparsewire.formats.incoming import Outcome, decode_records
 from sparsewire.formats.outgoing import Wire, prepare

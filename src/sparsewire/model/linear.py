@@ -14,9 +14,9 @@ from typing import Any
 import numpy as np
 import scipy.sparse as sp
 
+from sparsewire._native.kernels.linear import FLOATS, Weights
 from sparsewire.formats.csr import csr_from_arrays
 from sparsewire.model import probes
-from sparsewire.model._linear import FLOATS, Weights
 
 _CLASSIFIERS = {
     "LinearSVC",

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from sparsewire.data.sources import _plain_csv
+from sparsewire._native.text import plain_csv
 from sparsewire.data.sources.csv_layout import Layout
 from sparsewire.data.sources.csv_syntax import BOOLEANS, MISSING
 from sparsewire.data.sources.source import count_lines
@@ -41,7 +41,7 @@ class BulkParser:
         if self.decimal != "." or delimiter not in ",;\t| " or b'"' in data:
             return None
         width, most_rows = len(self.layout.names), count_lines(data) + 1
-        parsed = _plain_csv.parse(data, ord(delimiter), width, self.numbers, self.texts, most_rows)
+        parsed = plain_csv.parse(data, ord(delimiter), width, self.numbers, self.texts, most_rows)
         if parsed is None:
             return None
         try:

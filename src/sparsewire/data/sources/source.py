@@ -8,8 +8,8 @@ from typing import Any, Protocol
 
 import numpy as np
 
+from sparsewire._native.records.frames import count_byte
 from sparsewire.errors import DataError
-from sparsewire.formats._frames import count_byte
 from sparsewire.formats.names import select_columns
 from sparsewire.formats.reading import Reading, check_width
 from sparsewire.formats.rows import Rows

@@ -13,8 +13,8 @@ from typing import Any, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
+from sparsewire._native.replies import cells as _cells
 from sparsewire.errors import DataError
-from sparsewire.formats.replies import _cells
 
 Offsets: TypeAlias = NDArray[np.int64]
 

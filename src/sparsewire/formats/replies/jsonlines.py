@@ -10,9 +10,10 @@ import numpy as np
 import orjson
 from numpy.typing import NDArray
 
+from sparsewire._native.replies import scan
 from sparsewire.formats.framing import Chunk
 from sparsewire.formats.predictions import ERROR, ID, LABEL, SCORE, Predictions, with_failures
-from sparsewire.formats.replies import _scan, cells, layout
+from sparsewire.formats.replies import cells, layout
 from sparsewire.formats.replies.cells import Cells
 from sparsewire.formats.replies.layout import Layout
 
@@ -47,7 +48,7 @@ class LineReader:
 
 
 def _members(objects: Cells, names: tuple[str, ...]) -> dict[str, Cells]:
-    found = _scan.find_members(objects, names)
+    found = scan.find_members(objects, names)
     found = found[found[:, 0, 0] >= 0]
     return {name: Cells(objects.text, *found[:, index].T) for index, name in enumerate(names)}
 
@@ -117,7 +118,7 @@ def parse_objects(values: Cells) -> list[Any]:
 
 def parse_numbers(values: Cells, dtype: Any, width: int | None) -> tuple[NDArray[Any], Any]:
     """The numbers in all cells, flattened, and how many there are up to the end of each cell."""
-    numbers, ends = _scan.read_decimals(values, np.dtype(dtype).kind)
+    numbers, ends = scan.read_decimals(values, np.dtype(dtype).kind)
     if width is not None and (np.diff(ends, prepend=0) != width).any():
         raise ValueError("the rows differ in length")
     exact = numbers.astype(dtype, copy=False)

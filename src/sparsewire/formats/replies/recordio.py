@@ -14,6 +14,8 @@ import numpy as np
 import scipy.sparse as sp
 from numpy.typing import NDArray
 
+from sparsewire._native.replies import cells as _cells
+from sparsewire._native.replies import scan
 from sparsewire.errors import UsageError
 from sparsewire.formats.framing import RECORDIO_MAGIC, Chunk
 from sparsewire.formats.outputs import as_table
@@ -27,7 +29,7 @@ from sparsewire.formats.predictions import (
     named_outputs,
     with_failures,
 )
-from sparsewire.formats.replies import _cells, _scan, cells, layout
+from sparsewire.formats.replies import cells, layout
 from sparsewire.formats.replies.cells import Cells, Piece
 from sparsewire.formats.replies.jsonlines import parse_numbers, parse_objects
 from sparsewire.formats.replies.layout import Layout
@@ -194,7 +196,7 @@ class RecordReader:
 
 def _fields(messages: Cells, number: int) -> tuple[NDArray[np.int64], Cells]:
     """Every field with this number, and the message that each is in."""
-    owners, starts, stops = _scan.find_fields(messages, number).T
+    owners, starts, stops = scan.find_fields(messages, number).T
     return owners, Cells(messages.text, starts, stops)
 
 
@@ -218,7 +220,7 @@ def _ids(records: Cells, good: NDArray[Any], kind: str | None) -> NDArray[Any] |
 def _unpacked(packed: Cells, stored: str) -> tuple[NDArray[Any], NDArray[Any]]:
     """The values of all the cells, and how many there are up to the end of each."""
     if stored == "int32":
-        return _scan.read_varints(packed)
+        return scan.read_varints(packed)
     joined = cells.join([packed], len(packed))
     ends, extra = np.divmod(joined.stops, np.dtype(stored).itemsize)
     if extra.any():
@@ -235,7 +237,7 @@ def _output(tensors: Cells, stored: str, described: Layout) -> Any:
     else:
         values, ends = _unpacked(_one(tensors, VALUES), stored)
     if "sparse" in described:
-        keys, key_ends = _scan.read_varints(_one(tensors, KEYS))
+        keys, key_ends = scan.read_varints(_one(tensors, KEYS))
         if not np.array_equal(ends, key_ends):
             raise ValueError("keys and values differ in length")
         return layout.sparse_output(values, keys, ends, described)

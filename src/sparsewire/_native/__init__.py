@@ -1,0 +1,1 @@
+"""All Cython and C. Python allocates and checks; these modules run the loops."""

@@ -1,0 +1,1 @@
+"""Buffers, faults and sorting, which the other native modules share."""

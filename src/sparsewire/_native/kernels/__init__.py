@@ -1,0 +1,1 @@
+"""The loops of the kernels that stand in for a model's steps."""

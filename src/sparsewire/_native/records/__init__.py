@@ -1,0 +1,1 @@
+"""RecordIO and TFRecord frames, and the protobuf messages in them."""
