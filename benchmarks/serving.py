@@ -15,8 +15,8 @@ from sklearn.linear_model import LogisticRegression
 import sparsewire as sw
 from benchmarks.matrices import fitted, text_ids, variations
 from benchmarks.timing import assert_equal, compare
-from sparsewire.formats.framing import iter_chunks
-from sparsewire.formats.replies import CSV, JSONLINES, RECORDIO, decode_reply
+from sparsewire.formats.records.framing import iter_chunks
+from sparsewire.replies import CSV, JSONLINES, RECORDIO, decode_reply
 from support.peers import sdk_encode
 from support.server import Server, eventually, model_folder, running
 

@@ -15,9 +15,9 @@ from pathlib import Path
 import click
 
 from sparsewire.cli import main
-from sparsewire.formats.reading import Reading
+from sparsewire.core.reading import Reading
+from sparsewire.core.settings import Settings
 from sparsewire.formats.table import CONTENT_TYPES, FORMATS
-from sparsewire.settings import Settings
 
 PINNED = Path(__file__).parent / "stored" / "public-surface.txt"
 SUBMODULES = ("compat", "ragged", "sdk", "tensorflow", "tfrecord")

@@ -11,8 +11,8 @@ import sys
 import tempfile
 from pathlib import Path
 
+from sparsewire.core.settings import Settings
 from sparsewire.errors import SparsewireError
-from sparsewire.settings import Settings
 from sparsewire_serve import process, resources
 from sparsewire_serve.script import find_script
 

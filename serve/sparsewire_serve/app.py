@@ -18,8 +18,8 @@ import flask
 from werkzeug.exceptions import HTTPException
 from werkzeug.wsgi import wrap_file
 
-from sparsewire.formats.replies import JSON
-from sparsewire.settings import MB
+from sparsewire.core.settings import MB
+from sparsewire.replies import JSON
 from sparsewire_serve.body import read_body
 from sparsewire_serve.failures import Refusal, error_reply
 from sparsewire_serve.service import Exchange, Reply, Service

@@ -10,8 +10,8 @@ from typing import Any
 
 from gunicorn.http.errors import ParseException
 
-from sparsewire.formats.limits import MAX_INFLATED_REQUEST_BYTES, MAX_REQUEST_BYTES
-from sparsewire.settings import MB
+from sparsewire.core.limits import MAX_INFLATED_REQUEST_BYTES, MAX_REQUEST_BYTES
+from sparsewire.core.settings import MB
 from sparsewire_serve.failures import Refusal
 
 

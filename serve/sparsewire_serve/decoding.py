@@ -8,12 +8,12 @@ from typing import Any
 
 import scipy.sparse as sp
 
+from sparsewire.core.reading import Reading
+from sparsewire.core.rows import Rows, as_given
 from sparsewire.errors import DataError
-from sparsewire.formats import framing
 from sparsewire.formats.codec import decode_body
 from sparsewire.formats.csv_body import refuse_header
-from sparsewire.formats.reading import Reading
-from sparsewire.formats.rows import Rows, as_given
+from sparsewire.formats.records import framing
 from sparsewire.formats.table import CONTENT_TYPES, Format, media_type
 from sparsewire_serve.failures import Refusal
 
@@ -53,7 +53,7 @@ def check_request(body: bytes, format: Format, reading: Reading) -> None:
 def decode(body: bytes, format: Format, reading: Reading) -> Rows:
     if reading.columns is None:
         return decode_body(body, format, reading, labels=False)
-    from sparsewire.formats import named_features
+    from sparsewire.formats.records import named_features
 
     bare = body and not framing.is_framed(body, "TFRecord")
     return named_features.decode(framing.frame([body], "TFRecord") if bare else body, reading)
@@ -79,7 +79,7 @@ def script_matrix(rows: Rows) -> Any:
 
 def with_named_features(body: bytes, reading: Reading, names: Any) -> Reading:
     """Read a model's columns by name, if these tf.Examples hold them and not sparse rows."""
-    from sparsewire.formats.messages import PARSE_ERRORS, Example
+    from sparsewire.formats.records.messages import PARSE_ERRORS, Example
 
     records = [body]
     if framing.is_framed(body, "TFRecord"):

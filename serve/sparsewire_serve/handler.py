@@ -16,12 +16,12 @@ import numpy as np
 import scipy.sparse as sp
 from sagemaker_inference.default_inference_handler import DefaultInferenceHandler
 
+from sparsewire.core.predictions import Predictions
+from sparsewire.core.rows import Rows, as_rows
+from sparsewire.core.settings import Settings
 from sparsewire.errors import DataError, UsageError
-from sparsewire.formats.predictions import Predictions
-from sparsewire.formats.rows import Rows, as_rows
-from sparsewire.model.manifest import read_manifest
+from sparsewire.model.package.manifest import read_manifest
 from sparsewire.model.scoring import Scorer
-from sparsewire.settings import Settings
 from sparsewire_serve import decoding, replying
 from sparsewire_serve.failures import Refusal
 

@@ -11,11 +11,11 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from sparsewire.core.predictions import Predictions, with_failures
+from sparsewire.core.reading import Reading
+from sparsewire.core.rows import Rows
 from sparsewire.errors import DataError
-from sparsewire.formats import framing
-from sparsewire.formats.predictions import Predictions, with_failures
-from sparsewire.formats.reading import Reading
-from sparsewire.formats.rows import Rows
+from sparsewire.formats.records import framing
 from sparsewire.formats.table import FORMATS, Format
 from sparsewire_serve.decoding import BINARY, decode
 
@@ -94,7 +94,7 @@ def _split(body: bytes, format: Format, fault: DataError) -> tuple[list[bytes], 
 
 
 def _message(payload: bytes, format: Format) -> Any:
-    from sparsewire.formats.messages import PARSE_ERRORS, Example, Record
+    from sparsewire.formats.records.messages import PARSE_ERRORS, Example, Record
 
     with suppress(*PARSE_ERRORS):
         return (Record if format.name == "recordio" else Example).FromString(payload)

@@ -17,9 +17,9 @@ from typing import Any
 from gunicorn.app.base import BaseApplication
 from gunicorn.arbiter import Arbiter
 
+from sparsewire.core.heap import keep_freed_memory, share_one_heap
+from sparsewire.core.settings import Settings
 from sparsewire.errors import SparsewireError, UsageError
-from sparsewire.heap import keep_freed_memory, share_one_heap
-from sparsewire.settings import Settings
 from sparsewire_serve.worker import Loads, Worker
 
 logger = logging.getLogger(__name__)

@@ -10,17 +10,17 @@ from typing import IO, Any
 import numpy as np
 import scipy.sparse as sp
 
+from sparsewire.core.predictions import Predictions, concat_predictions
+from sparsewire.core.settings import MB, Settings
 from sparsewire.errors import ModelError, UsageError
-from sparsewire.formats.predictions import Predictions, concat_predictions
-from sparsewire.formats.replies import (
+from sparsewire.formats.table import media_type
+from sparsewire.replies import (
     JSON,
     JSONLINES,
     REPLY_TYPES,
     ROW_WISE_TYPES,
     encode_reply,
 )
-from sparsewire.formats.table import media_type
-from sparsewire.settings import MB, Settings
 from sparsewire_serve.failures import Refusal
 
 # A longer reply waits on disk. It cannot be sent as it is made: a later row may still fail.

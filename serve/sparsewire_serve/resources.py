@@ -12,7 +12,7 @@ import sys
 from collections.abc import Iterator
 from pathlib import Path
 
-from sparsewire.settings import DEFAULT_PAYLOAD_MB, MAX_PAYLOAD_MB, MB, Settings
+from sparsewire.core.settings import DEFAULT_PAYLOAD_MB, MAX_PAYLOAD_MB, MB, Settings
 
 # What a worker needs besides the shared model: a slice of rows and answers, and, for each byte
 # of payload, the bodies that wait and the decoded form of one of them.

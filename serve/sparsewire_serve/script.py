@@ -17,8 +17,8 @@ from typing import Any
 
 from sagemaker_inference.errors import BaseInferenceToolkitError, UnsupportedFormatError
 
+from sparsewire.core.settings import Settings
 from sparsewire.errors import ModelError, SparsewireError
-from sparsewire.settings import Settings
 from sparsewire_serve.failures import Refusal, log_stack, summary
 
 logger = logging.getLogger(__name__)
@@ -187,7 +187,7 @@ def _code_folder(settings: Settings, scratch: Path) -> Path:
         return Path(place).absolute()
     if "://" not in place and not Path(place).exists():
         raise ModelError(f"SAGEMAKER_SUBMIT_DIRECTORY is {place!r}, which does not exist.")
-    from sparsewire.model.tarball import unpack
+    from sparsewire.model.package.tarball import unpack
 
     scratch.mkdir(0o700)
     unpack(place, scratch)

@@ -11,12 +11,12 @@ import numpy as np
 import scipy.sparse as sp
 from sagemaker_inference.content_types import ANY, CSV, JSON, NPY, UTF8_TYPES
 
+from sparsewire.core.predictions import Predictions
+from sparsewire.core.rows import Rows
+from sparsewire.core.settings import Settings
 from sparsewire.errors import DataError, ModelError
-from sparsewire.formats.predictions import Predictions
-from sparsewire.formats.rows import Rows
 from sparsewire.formats.table import CONTENT_TYPES, media_type
 from sparsewire.model.scoring import Scorer
-from sparsewire.settings import Settings
 from sparsewire_serve import decoding, handler, replying, stock
 from sparsewire_serve.script import STEP_HOOKS, Context, Script
 from sparsewire_serve.service import Exchange, Reply, Service

@@ -9,12 +9,12 @@ from typing import IO, Any
 
 import numpy as np
 
+from sparsewire.core.predictions import Predictions
+from sparsewire.core.reading import Reading
+from sparsewire.core.settings import Settings
 from sparsewire.errors import DataError
-from sparsewire.formats.predictions import Predictions
-from sparsewire.formats.reading import Reading
 from sparsewire.formats.table import Format
 from sparsewire.model.scoring import Scorer
-from sparsewire.settings import Settings
 from sparsewire_serve import decoding, marking, replying
 from sparsewire_serve.marking import Sifted
 

@@ -7,14 +7,14 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
+from sparsewire.core.names import listed
+from sparsewire.core.settings import Settings
 from sparsewire.errors import ModelError, UsageError
-from sparsewire.formats.names import listed
 from sparsewire.model import loading, structure
 from sparsewire.model.inputs import columns_for
-from sparsewire.model.manifest import read_manifest
+from sparsewire.model.package.manifest import read_manifest
 from sparsewire.model.scoring import Scorer
 from sparsewire.model.startup import start_scorer
-from sparsewire.settings import Settings
 from sparsewire_serve import handler, replying, stock
 from sparsewire_serve.failures import Refusal
 from sparsewire_serve.script import REQUEST_HOOKS, Context, Script, import_script

@@ -15,7 +15,7 @@ from typing import Any, NoReturn
 
 from gunicorn.workers.gthread import ThreadWorker
 
-from sparsewire.heap import return_free_memory
+from sparsewire.core.heap import return_free_memory
 
 # How long a busy worker leaves a new connection to an idler one.
 DEFERENCE_SECONDS = 0.002

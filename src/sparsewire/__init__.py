@@ -3,18 +3,19 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
+from sparsewire import _moved
 from sparsewire.errors import DataError, JobError, ModelError, SparsewireError
 
 if TYPE_CHECKING:
     from sparsewire.client.job import Job
     from sparsewire.client.sagemaker.target import SageMaker
     from sparsewire.client.submit import submit, transform
+    from sparsewire.core.predictions import Predictions
+    from sparsewire.core.rows import Rows
     from sparsewire.data.batches import iter_batches
     from sparsewire.data.read import read
     from sparsewire.data.write import write
     from sparsewire.formats.codec import decode, encode
-    from sparsewire.formats.predictions import Predictions
-    from sparsewire.formats.rows import Rows
 
 __version__ = "0.1.0"
 
@@ -39,8 +40,8 @@ __all__ = [
 # Loaded on first use, so that nobody pays for boto3, scikit-learn or pyarrow before needing them.
 _HOMES = {
     "Job": "client.job",
-    "Predictions": "formats.predictions",
-    "Rows": "formats.rows",
+    "Predictions": "core.predictions",
+    "Rows": "core.rows",
     "SageMaker": "client.sagemaker.target",
     "decode": "formats.codec",
     "encode": "formats.codec",
@@ -51,6 +52,8 @@ _HOMES = {
     "write": "data.write",
 }
 _SUBMODULES = ("compat", "ragged", "sdk", "tensorflow", "tfrecord")
+
+_moved.register()
 
 
 def __getattr__(name: str) -> Any:

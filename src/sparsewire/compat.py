@@ -12,11 +12,11 @@ from typing import IO, Any
 import numpy as np
 import scipy.sparse as sp
 
+from sparsewire.core.rows import Rows, as_rows
 from sparsewire.errors import DataError
-from sparsewire.formats import framing
 from sparsewire.formats.codec import encode_rows
-from sparsewire.formats.messages import PARSE_ERRORS, Record
-from sparsewire.formats.rows import Rows, as_rows
+from sparsewire.formats.records import framing
+from sparsewire.formats.records.messages import PARSE_ERRORS, Record
 from sparsewire.formats.table import FORMATS
 
 __all__ = [

@@ -6,11 +6,11 @@ from contextlib import closing
 from typing import Any
 
 from sparsewire.client.sagemaker.defaults import sdk_module
+from sparsewire.core.predictions import Predictions
 from sparsewire.errors import UsageError
 from sparsewire.formats.codec import encode
-from sparsewire.formats.predictions import Predictions
-from sparsewire.formats.replies import JSONLINES, RECORDIO, decode_reply
 from sparsewire.formats.table import format_named, media_type
+from sparsewire.replies import JSONLINES, RECORDIO, decode_reply
 
 __all__ = ["PredictionsDeserializer", "SparseSerializer"]
 

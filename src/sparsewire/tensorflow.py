@@ -7,10 +7,10 @@ from typing import Any
 
 import numpy as np
 
+from sparsewire.core.csr import canonical
+from sparsewire.core.rows import Array, Rows
 from sparsewire.data.batches import Feed
 from sparsewire.errors import DataError, SparsewireError
-from sparsewire.formats.csr import canonical
-from sparsewire.formats.rows import Array, Rows
 
 __all__ = ["dataset"]
 

@@ -17,8 +17,8 @@ from typing import Any, BinaryIO
 
 from sparsewire import storage
 from sparsewire.errors import DataError, UsageError
-from sparsewire.formats import framing
-from sparsewire.formats.messages import PARSE_ERRORS, Example, SequenceExample
+from sparsewire.formats.records import framing
+from sparsewire.formats.records.messages import PARSE_ERRORS, Example, SequenceExample
 from sparsewire.storage import sets
 from sparsewire.storage.compression import compression_by_suffix
 from sparsewire.storage.files import Draft

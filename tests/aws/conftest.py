@@ -14,7 +14,7 @@ class Case:
     def __init__(self, archive):
         from sklearn.svm import LinearSVC
 
-        from sparsewire.model.archive import package
+        from sparsewire.model.package.archive import package
 
         self.X, self.ids = random_csr(400, 40), [f"row {number}" for number in range(400)]
         labels = np.array(["ham", "spam", "eggs"])[np.arange(400) % 3]

@@ -9,8 +9,8 @@ import pytest
 from sparsewire import storage
 from sparsewire.client.image import image_tag
 from sparsewire.client.local import batch
-from sparsewire.model.info import ModelInfo
-from sparsewire.model.versions import versions_here
+from sparsewire.model.package.info import ModelInfo
+from sparsewire.model.package.versions import versions_here
 from support.service import ROLE, keys, push_image
 
 SCRIPT = Path(__file__).parents[2] / "scripts" / "smoke-aws"

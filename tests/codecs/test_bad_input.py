@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 import sparsewire as sw
-from sparsewire.formats.framing import iter_chunks
+from sparsewire.formats.records.framing import iter_chunks
 from sparsewire.formats.table import FORMATS
 from support import oracle, wire
 from support.common import random_csr

@@ -7,8 +7,8 @@ import pytest
 import scipy.sparse as sp
 
 import sparsewire as sw
+from sparsewire.core.reading import Reading
 from sparsewire.formats.codec import decode_body
-from sparsewire.formats.reading import Reading
 from sparsewire.formats.table import FORMATS
 from support import oracle, wire
 from support.common import assert_same_matrix

@@ -4,8 +4,8 @@ import pytest
 import scipy.sparse as sp
 
 import sparsewire as sw
+from sparsewire.core.reading import Reading
 from sparsewire.formats.codec import decode_body
-from sparsewire.formats.reading import Reading
 from sparsewire.formats.table import FORMATS
 from support import wire
 from support.common import assert_same_matrix, random_csr

@@ -4,7 +4,7 @@ import random
 import pytest
 
 import sparsewire as sw
-from sparsewire.formats.framing import frame, iter_chunks, payloads
+from sparsewire.formats.records.framing import frame, iter_chunks, payloads
 from support import oracle
 
 FRAMES = {

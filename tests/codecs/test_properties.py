@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from hypothesis.extra import numpy as arrays
 
 import sparsewire as sw
-from sparsewire.formats.messages import Example, Record
+from sparsewire.formats.records.messages import Example, Record
 from support import oracle, wire
 from support.common import assert_same_matrix
 

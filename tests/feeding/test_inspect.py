@@ -149,7 +149,7 @@ def model():
 
 
 def test_a_packaged_model(model):
-    from sparsewire.model.archive import package
+    from sparsewire.model.package.archive import package
 
     package(model, "model.tar.gz")
     report = report_of("model.tar.gz")

@@ -10,10 +10,10 @@ import pytest
 import scipy.sparse as sp
 
 import sparsewire as sw
-from sparsewire.data import lmdb_layout
+from sparsewire.core.rows import as_rows
 from sparsewire.data.lmdb import Writer, iter_rows, write_rows
 from sparsewire.data.lmdb_store import open_store
-from sparsewire.formats.rows import as_rows
+from sparsewire.formats.lmdb import layout as lmdb_layout
 from support.common import assert_same_matrix, random_csr
 
 STORED = Path(__file__).parents[1] / "stored" / "rows-v1.lmdb"

@@ -22,10 +22,10 @@ from sklearn.svm import LinearSVC
 import sparsewire as sw
 from sparsewire.client.local.batch import run_batch
 from sparsewire.client.manifest import Transport
-from sparsewire.formats.predictions import concat_predictions
-from sparsewire.formats.replies import RECORDIO, decode_reply
+from sparsewire.core.predictions import concat_predictions
 from sparsewire.formats.table import FORMATS
-from sparsewire.model.archive import package, unpack
+from sparsewire.model.package.archive import package, unpack
+from sparsewire.replies import RECORDIO, decode_reply
 from sparsewire.workload import bag_of_words
 from support.codebuild import Builder
 

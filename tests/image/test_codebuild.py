@@ -11,7 +11,7 @@ import pytest
 from sparsewire import storage
 from sparsewire.client.image import codebuild, context, default_image
 from sparsewire.client.sagemaker.calls import Refused
-from sparsewire.model.info import describe
+from sparsewire.model.package.info import describe
 from support.codebuild import ROLE, Builder
 
 

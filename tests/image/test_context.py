@@ -18,8 +18,8 @@ from sklearn.svm import LinearSVC
 
 from sparsewire.client.image import context, image_tag
 from sparsewire.errors import ModelError
-from sparsewire.model.info import ModelInfo, describe
-from sparsewire.model.versions import versions_here
+from sparsewire.model.package.info import ModelInfo, describe
+from sparsewire.model.package.versions import versions_here
 from support.common import random_csr
 
 ROOT = Path(__file__).parents[2]
@@ -78,7 +78,7 @@ def test_a_scikit_learn_too_old_for_the_server_is_refused():
 
 TAG = """
 from sparsewire.client.image import context
-from sparsewire.model.manifest import ModelInfo
+from sparsewire.model.package.manifest import ModelInfo
 print(context.__file__, context.image_tag(ModelInfo(versions={"scikit-learn": "1.5.2"})))
 """
 

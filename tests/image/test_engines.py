@@ -7,8 +7,8 @@ import boto3
 import pytest
 
 from sparsewire.client.image import default_image, engines, image_tag
-from sparsewire.model.info import ModelInfo
-from sparsewire.model.versions import PYTHON, versions_here
+from sparsewire.model.package.info import ModelInfo
+from sparsewire.model.package.versions import PYTHON, versions_here
 from support.cli import invoke
 from support.codebuild import DOCKER_MANIFEST, put_image
 

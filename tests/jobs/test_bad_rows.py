@@ -8,8 +8,8 @@ import numpy as np
 import pytest
 
 import sparsewire as sw
-from sparsewire.formats.framing import frame
-from sparsewire.formats.messages import Record
+from sparsewire.formats.records.framing import frame
+from sparsewire.formats.records.messages import Record
 from support.common import random_csr, run_cli
 from support.jobs import WIDTH, answers, numbered, write_parts
 

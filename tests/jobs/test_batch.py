@@ -10,7 +10,7 @@ import pytest
 
 from sparsewire.client.local.batch import container_environment, run_batch
 from sparsewire.client.manifest import Transport
-from sparsewire.formats.framing import frame
+from sparsewire.formats.records.framing import frame
 
 MB = 2**20
 

@@ -11,7 +11,7 @@ import pytest
 
 import sparsewire as sw
 from sparsewire import storage
-from sparsewire.client.folders import Scratch
+from sparsewire.storage.scratch import Scratch
 from support.common import command, run_cli
 from support.faults import faulty_s3, full_disk, kill_when
 from support.jobs import (

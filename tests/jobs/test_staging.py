@@ -13,7 +13,7 @@ import sparsewire as sw
 from sparsewire import storage
 from sparsewire.client.feed import Feed
 from sparsewire.client.staging import plan_staging
-from sparsewire.formats.rows import as_rows
+from sparsewire.core.rows import as_rows
 from sparsewire.formats.table import FORMATS
 from support.common import assert_same_matrix
 from support.jobs import numbered

@@ -12,13 +12,13 @@ import sklearn
 from sklearn.svm import LinearSVC
 
 from sparsewire import storage
+from sparsewire.core.rows import as_rows
 from sparsewire.errors import ModelError, UsageError
-from sparsewire.formats.rows import as_rows
-from sparsewire.model.archive import package, stage, unpack
-from sparsewire.model.info import ModelInfo, describe
 from sparsewire.model.loading import load_model
-from sparsewire.model.manifest import MANIFEST, read_manifest
-from sparsewire.model.pickles import sklearn_version
+from sparsewire.model.package.archive import package, stage, unpack
+from sparsewire.model.package.info import ModelInfo, describe
+from sparsewire.model.package.manifest import MANIFEST, read_manifest
+from sparsewire.model.package.pickles import sklearn_version
 from sparsewire.model.startup import start_scorer
 from support.common import run_cli
 from support.models import NAMES, X, assert_same_answers, run_script
@@ -51,7 +51,7 @@ TRAINING = """
             return X.power(Power.SQUARE.value)
 
     if __name__ == "__main__":
-        from sparsewire.model.archive import package
+        from sparsewire.model.package.archive import package
         texts = [f"w{n % 11} w{n % 7 + 9} w{n % 5 + 20}" for n in range(60)]
         model = make_pipeline(
             TfidfVectorizer(analyzer=words), Raise(), FunctionTransformer(squash),
@@ -64,7 +64,7 @@ TRAINING = """
 """
 SCORING = """
     import sys, joblib, numpy as np
-    from sparsewire.formats.rows import as_rows
+    from sparsewire.core.rows import as_rows
     from sparsewire.model.loading import load_model
     from sparsewire.model.startup import start_scorer
 

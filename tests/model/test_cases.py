@@ -19,14 +19,14 @@ from sklearn.preprocessing import FunctionTransformer, OneHotEncoder, StandardSc
 from sklearn.svm import LinearSVC
 
 import sparsewire as sw
+from sparsewire.core.rows import as_rows
 from sparsewire.errors import UsageError
-from sparsewire.formats.rows import as_rows
 from sparsewire.model import structure
-from sparsewire.model.archive import stage
 from sparsewire.model.facts import facts_of
-from sparsewire.model.info import describe
 from sparsewire.model.inputs import check_request, order_frame
-from sparsewire.model.manifest import read_manifest
+from sparsewire.model.package.archive import stage
+from sparsewire.model.package.info import describe
+from sparsewire.model.package.manifest import read_manifest
 from sparsewire.model.startup import start_scorer
 from support.common import run_cli
 from support.models import CLASSES, NAMES, X, assert_same_answers, run_script, score, served, texts
@@ -131,7 +131,7 @@ def test_a_model_that_tells_integers_from_floats_is_warned_of(caplog):
 
 
 def named_examples(frame):
-    from sparsewire.formats.framing import frame as framed
+    from sparsewire.formats.records.framing import frame as framed
     from sparsewire.tfrecord import Example
 
     examples = [Example() for _ in range(len(frame))]
@@ -281,7 +281,7 @@ def test_probes_catch_the_weighting_that_a_new_version_silently_drops(
         from sklearn.feature_extraction.text import TfidfTransformer
         from sklearn.pipeline import make_pipeline
         from sklearn.svm import LinearSVC
-        from sparsewire.model.archive import stage
+        from sparsewire.model.package.archive import stage
 
         X = sp.random(90, 30, 0.2, "csr", random_state=0)
         stage(make_pipeline(TfidfTransformer(), LinearSVC()).fit(X, np.arange(90) % 3), "model")

@@ -8,8 +8,9 @@ from sklearn.svm import SVC, LinearSVC
 from sklearn.utils import all_estimators
 
 from sparsewire._native.kernels.linear import FLOATS, Weights
-from sparsewire.formats.rows import as_rows
-from sparsewire.model import linear, structure
+from sparsewire.core.rows import as_rows
+from sparsewire.model import structure
+from sparsewire.model.kernels import linear
 from sparsewire.model.startup import start_scorer
 from support.common import random_csr
 from support.models import CLASSES, NAMES, NUMBERS, TARGETS, X

@@ -20,13 +20,13 @@ from sklearn.preprocessing import (
     normalize,
 )
 
+from sparsewire.core.rows import as_rows
 from sparsewire.errors import ModelError
-from sparsewire.formats.rows import as_rows
 from sparsewire.model import probes
-from sparsewire.model.archive import stage
 from sparsewire.model.calling import Caller
 from sparsewire.model.loading import load_model
-from sparsewire.model.manifest import MANIFEST
+from sparsewire.model.package.archive import stage
+from sparsewire.model.package.manifest import MANIFEST
 from sparsewire.model.startup import start_scorer
 from support.common import random_csr
 from support.models import CLASSES, NAMES, X, assert_same_answers

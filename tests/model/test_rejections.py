@@ -8,8 +8,8 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import OneHotEncoder
 from sklearn.tree import DecisionTreeClassifier
 
+from sparsewire.core.rows import as_rows
 from sparsewire.errors import DataError, ModelError
-from sparsewire.formats.rows import as_rows
 from sparsewire.model import scoring
 from sparsewire.model.startup import start_scorer
 from support.models import NAMES, X, assert_same_answers, score

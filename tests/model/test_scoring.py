@@ -13,8 +13,8 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import MaxAbsScaler
 from sklearn.svm import SVC, LinearSVC
 
+from sparsewire.core.rows import as_rows
 from sparsewire.errors import DataError, ModelError, UsageError
-from sparsewire.formats.rows import as_rows
 from sparsewire.model import calling, scoring
 from sparsewire.model.methods import top
 from sparsewire.model.scoring import Scorer

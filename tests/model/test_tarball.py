@@ -4,7 +4,7 @@ import tarfile
 import pytest
 
 from sparsewire.errors import ModelError
-from sparsewire.model.archive import is_archive, unpack
+from sparsewire.model.package.archive import is_archive, unpack
 
 
 def make(path, *members):

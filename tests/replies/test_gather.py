@@ -13,10 +13,10 @@ import pytest
 import scipy.sparse as sp
 
 from sparsewire import storage
-from sparsewire.client.gather import check_output, is_gathered, write_predictions
+from sparsewire.core.predictions import Predictions, with_failures
 from sparsewire.errors import DataError, JobError, UsageError
-from sparsewire.formats.predictions import Predictions, with_failures
-from sparsewire.formats.replies import CSV, JSONLINES, NPY, encode_reply
+from sparsewire.replies import CSV, JSONLINES, NPY, encode_reply
+from sparsewire.replies.files import check_output, is_gathered, write_predictions
 from support.answers import KINDS, ROWS, answers, assert_same_output, marked
 from support.faults import full_disk
 
@@ -88,7 +88,7 @@ def test_npy_says_that_it_leaves_the_ids_out(tmp_path, caplog):
 def test_parquet(kind, tmp_path, monkeypatch):
     import pyarrow.parquet as pq
 
-    monkeypatch.setattr("sparsewire.client.gather.parquet.ROW_GROUP_ROWS", 3)
+    monkeypatch.setattr("sparsewire.replies.files.parquet.ROW_GROUP_ROWS", 3)
     sent = marked(kind, "text ids")
     write_predictions(batches(sent), tmp_path / "a.parquet", marking=True)
     assert pq.read_metadata(tmp_path / "a.parquet").num_row_groups == 2
@@ -170,7 +170,7 @@ def test_a_failure_leaves_no_file_and_keeps_the_old_one(suffix, tmp_path):
 
 WRITE = """
 import sys, numpy as np, sparsewire as sw
-from sparsewire.client.gather import write_predictions
+from sparsewire.replies.files import write_predictions
 try:
     write_predictions([sw.Predictions(scores=np.arange(2e5))] * 2, sys.argv[1])
 except sw.SparsewireError as error:

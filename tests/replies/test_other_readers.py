@@ -9,10 +9,10 @@ import numpy as np
 import pytest
 import scipy.sparse as sp
 
+from sparsewire.core.predictions import Predictions, with_failures
 from sparsewire.errors import UsageError
-from sparsewire.formats.messages import Record
-from sparsewire.formats.predictions import Predictions, with_failures
-from sparsewire.formats.replies import CSV, JSON, JSONLINES, NPY, RECORDIO, encode_reply
+from sparsewire.formats.records.messages import Record
+from sparsewire.replies import CSV, JSON, JSONLINES, NPY, RECORDIO, encode_reply
 from support.answers import IDS, KINDS, ROWS, answers, assert_same_output, marked
 
 

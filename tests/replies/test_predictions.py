@@ -4,13 +4,13 @@ import numpy as np
 import pytest
 import scipy.sparse as sp
 
-from sparsewire.errors import UsageError
-from sparsewire.formats.predictions import (
+from sparsewire.core.predictions import (
     Predictions,
     concat_predictions,
     deferred_predictions,
     with_failures,
 )
+from sparsewire.errors import UsageError
 from support.answers import KINDS, answers, assert_same_predictions, marked
 
 

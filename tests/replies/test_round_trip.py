@@ -7,10 +7,10 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+from sparsewire import replies
+from sparsewire.core.predictions import Predictions, concat_predictions, with_failures
 from sparsewire.errors import DataError, ModelError, UsageError
-from sparsewire.formats import replies
-from sparsewire.formats.predictions import Predictions, concat_predictions, with_failures
-from sparsewire.formats.replies import (
+from sparsewire.replies import (
     JSONLINES,
     RECORDIO,
     decode_reply,

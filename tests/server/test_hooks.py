@@ -12,7 +12,7 @@ from sklearn.isotonic import IsotonicRegression
 from sklearn.linear_model import LogisticRegression
 
 import sparsewire as sw
-from sparsewire.model.archive import stage
+from sparsewire.model.package.archive import stage
 from sparsewire_serve import Handler, handler, input_fn, model_fn, output_fn, predict_fn
 from support.common import assert_same_matrix, random_csr
 from support.server import JSONLINES, RECORDIO, TFRECORD, model_folder

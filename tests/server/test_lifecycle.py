@@ -15,7 +15,7 @@ import pytest
 from sklearn.svm import LinearSVC
 
 import sparsewire as sw
-from sparsewire.formats.replies import decode_reply
+from sparsewire.replies import decode_reply
 from support.common import command, random_csr, run_cli
 from support.server import (
     RECORDIO,

@@ -9,8 +9,8 @@ from hypothesis import strategies as st
 from sklearn.linear_model import LogisticRegression
 
 import sparsewire as sw
-from sparsewire.formats import framing
-from sparsewire.formats.reading import Reading
+from sparsewire.core.reading import Reading
+from sparsewire.formats.records import framing
 from sparsewire.formats.table import FORMATS
 from sparsewire_serve import marking
 from support.common import random_csr

@@ -14,7 +14,7 @@ from sklearn.linear_model import LogisticRegression
 from sklearn.svm import LinearSVC
 
 import sparsewire as sw
-from sparsewire.formats import framing
+from sparsewire.formats.records import framing
 from support.common import random_csr
 from support.server import JSONLINES, RECORDIO, TFRECORD, eventually, model_folder, running
 
@@ -71,7 +71,7 @@ def test_openmp_models_answer_in_every_worker(tmp_path, model, script):
 def test_a_dataframe_model_takes_named_features_in_any_order(tmp_path):
     import pandas as pd
 
-    from sparsewire.formats.messages import Example
+    from sparsewire.formats.records.messages import Example
 
     frame = pd.DataFrame(random_csr(columns=3, density=0.9).toarray(), columns=["z", "a", "m"])
     model = LogisticRegression().fit(frame, frame["z"] > frame["a"])

@@ -16,7 +16,7 @@ from sklearn.datasets import dump_svmlight_file
 from sklearn.linear_model import LogisticRegression
 
 import sparsewire as sw
-from sparsewire.formats import framing
+from sparsewire.formats.records import framing
 from support.common import random_csr
 from support.server import JSONLINES, RECORDIO, TFRECORD, eventually, model_folder, running
 

@@ -7,8 +7,8 @@ from pathlib import Path
 
 import pytest
 
+from sparsewire.core.settings import MB, Settings
 from sparsewire.errors import UsageError
-from sparsewire.settings import MB, Settings
 from sparsewire_serve import resources
 
 

@@ -11,11 +11,11 @@ from hypothesis import strategies as st
 from sklearn.datasets import dump_svmlight_file, load_svmlight_file
 
 import sparsewire as sw
+from sparsewire.core.reading import Reading
+from sparsewire.core.rows import as_rows, concat_rows
+from sparsewire.core.settings import Settings
 from sparsewire.data.read import iter_rows, open_source
 from sparsewire.formats import libsvm
-from sparsewire.formats.reading import Reading
-from sparsewire.formats.rows import as_rows, concat_rows
-from sparsewire.settings import Settings
 from support.common import assert_same_matrix, random_csr
 from support.reading import marked, refusal, saved
 

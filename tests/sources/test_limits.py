@@ -13,8 +13,8 @@ import numpy as np
 import pytest
 import scipy.sparse as sp
 
-from sparsewire.formats.framing import RECORDIO_MAGIC, frame
-from sparsewire.formats.messages import Example, Record
+from sparsewire.formats.records.framing import RECORDIO_MAGIC, frame
+from sparsewire.formats.records.messages import Example, Record
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="the cap needs Linux")
 

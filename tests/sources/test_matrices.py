@@ -11,9 +11,9 @@ import scipy.io
 import scipy.sparse as sp
 
 import sparsewire as sw
+from sparsewire.core.rows import Rows, as_rows
 from sparsewire.data.read import iter_rows, open_source
-from sparsewire.formats import npy, npz
-from sparsewire.formats.rows import Rows, as_rows
+from sparsewire.formats.arrays import npy, npz
 from support.common import assert_same_matrix, random_csr
 from support.reading import refusal, saved
 

@@ -10,7 +10,7 @@ import pytest
 import scipy.sparse as sp
 
 import sparsewire as sw
-from sparsewire.formats import pickled
+from sparsewire.formats.arrays import pickled
 from support.common import assert_same_matrix, random_csr
 from support.reading import refusal, saved
 

@@ -16,12 +16,12 @@ from click.testing import CliRunner
 import sparsewire as sw
 from sparsewire import storage
 from sparsewire.cli.reading import reading_options
+from sparsewire.core.reading import Reading, checked_reading
+from sparsewire.core.rows import concat_rows
 from sparsewire.data.read import iter_tasks, open_source, select_columns
 from sparsewire.errors import UsageError
-from sparsewire.formats import framing
-from sparsewire.formats.messages import Example
-from sparsewire.formats.reading import Reading, checked_reading
-from sparsewire.formats.rows import concat_rows
+from sparsewire.formats.records import framing
+from sparsewire.formats.records.messages import Example
 from support.common import assert_same_matrix, random_csr
 from support.gcs import gcs_bucket, gcs_emulator  # noqa: F401
 from support.reading import marked, refusal, saved

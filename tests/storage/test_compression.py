@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from sparsewire import DataError, storage
-from sparsewire.formats.framing import frame
+from sparsewire.formats.records.framing import frame
 from sparsewire.storage import compression
 
 DATA = np.random.default_rng(0).integers(0, 4, 700_000, np.uint8).tobytes()

@@ -197,7 +197,7 @@ def test_with_protobuf_3_20_and_numpy_1(old_python, tmp_path):
     script = """if True:
         import pickle
         from sparsewire import ragged, tfrecord
-        from sparsewire.formats.messages import Record
+        from sparsewire.formats.records.messages import Record
         columns = {"a": [[[0.1], []], []], "b": [["é"], []], "c": [[1, 2], [3]]}
         ragged.write("a.gz", columns)
         assert {k: v.to_lists() for k, v in ragged.read("a.gz").items()} == columns

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from sparsewire import DataError, ragged, tfrecord
-from sparsewire.formats import messages
+from sparsewire.formats.records import messages
 from sparsewire.ragged import Ragged
 
 pytestmark = pytest.mark.peers

@@ -10,7 +10,7 @@ import scipy.sparse as sp
 
 import sparsewire as sw
 from sparsewire import storage
-from sparsewire.formats.rows import as_rows
+from sparsewire.core.rows import as_rows
 from support.common import assert_same_matrix, random_csr
 from support.stores import names
 

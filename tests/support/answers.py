@@ -3,7 +3,7 @@
 import numpy as np
 import scipy.sparse as sp
 
-from sparsewire.formats.predictions import Predictions, with_failures
+from sparsewire.core.predictions import Predictions, with_failures
 from support.common import random_csr
 
 TEXTS = [

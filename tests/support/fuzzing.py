@@ -26,12 +26,13 @@ import scipy.io
 import scipy.sparse as sp
 
 import sparsewire as sw
-from sparsewire import ragged
+from sparsewire import ragged, replies
 from sparsewire._native.text import plain_csv
-from sparsewire.data import lmdb_layout
-from sparsewire.formats import named_features, pickled, replies
+from sparsewire.core.reading import Reading
+from sparsewire.formats.arrays import pickled
 from sparsewire.formats.codec import decode_body
-from sparsewire.formats.reading import Reading
+from sparsewire.formats.lmdb import layout as lmdb_layout
+from sparsewire.formats.records import named_features
 from sparsewire.formats.table import FORMATS
 from support import answers, oracle, wire
 from support.common import random_csr

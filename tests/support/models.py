@@ -10,7 +10,7 @@ from pathlib import Path
 import numpy as np
 import scipy.sparse as sp
 
-from sparsewire.formats.rows import as_rows
+from sparsewire.core.rows import as_rows
 from sparsewire.model.scoring import Scorer
 from support.common import command, random_csr
 from support.server import Server, eventually

@@ -13,7 +13,7 @@ import scipy.sparse as sp
 from google.protobuf import descriptor_pb2, descriptor_pool
 from google.protobuf.message import DecodeError
 
-from sparsewire.formats import messages
+from sparsewire.formats.records import messages
 
 MAGIC = bytes.fromhex("0a23d7ce")
 

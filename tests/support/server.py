@@ -59,7 +59,7 @@ class Answer:
 
     def predictions(self):
         """A successful RecordIO reply."""
-        from sparsewire.formats.replies import decode_reply
+        from sparsewire.replies import decode_reply
 
         assert self.status == 200, self.body
         return decode_reply(self.body, RECORDIO)

@@ -4,7 +4,7 @@ import struct
 
 from hypothesis import strategies as st
 
-from sparsewire.formats.messages import Example, Record
+from sparsewire.formats.records.messages import Example, Record
 
 FORMATS = ["recordio", "tfrecord"]
 

@@ -9,7 +9,7 @@ import click
 from sparsewire.cli.package import Command, model_options
 
 if TYPE_CHECKING:
-    from sparsewire.model.manifest import ModelInfo
+    from sparsewire.model.package.manifest import ModelInfo
 
 _SHARED = (
     click.argument("model", required=False),
@@ -85,8 +85,8 @@ def push(**options: Any) -> None:
 
 def _take_model(options: dict[str, Any]) -> ModelInfo:
     """Remove the options that describe the model, and return what it needs."""
-    from sparsewire.model import versions
-    from sparsewire.model.info import ModelInfo, describe
+    from sparsewire.model.package import versions
+    from sparsewire.model.package.info import ModelInfo, describe
 
     model = options.pop("model")
     about = {

@@ -27,7 +27,7 @@ def _attach(name: str) -> Job:
 
 def _print_rows(job: Job, exact_text: bool) -> None:
     """Print the answers as CSV, but only once they are all known to be there."""
-    from sparsewire.client.folders import Scratch
+    from sparsewire.storage.scratch import Scratch
 
     with Scratch() as scratch:
         path = scratch.path / "answers.csv"

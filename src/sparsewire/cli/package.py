@@ -43,7 +43,7 @@ def command(model: str, output: str, overwrite: bool, **options: Any) -> None:
     MODEL is a joblib or pickle file, a folder or an archive, here or on S3. It is loaded in a
     fresh process, so that anything missing is named now.
     """
-    from sparsewire.model.archive import package
+    from sparsewire.model.package.archive import package
 
     info = package(model, output, overwrite=overwrite, **options)
     facts = [info.estimator or info.model_file or "a model for your own script"]

@@ -12,7 +12,7 @@ from typing import Any
 import click
 
 from sparsewire.cli.package import model_options
-from sparsewire.settings import Settings
+from sparsewire.core.settings import Settings
 
 
 @click.command("serve")
@@ -31,8 +31,8 @@ def command(model: str, **options: Any) -> None:
     MODEL is a joblib or pickle file, a folder or a model.tar.gz, local or on S3. The SAGEMAKER_*
     and SPARSEWIRE_* variables apply, and the options override them.
     """
-    from sparsewire.client.folders import Scratch
-    from sparsewire.model.archive import stage
+    from sparsewire.model.package.archive import stage
+    from sparsewire.storage.scratch import Scratch
 
     flags = ("host", "port", "workers", "method", "top_k", "on_error", "index_base")
     given = {Settings.variable(name): options.pop(name) for name in flags}

@@ -5,9 +5,9 @@ from __future__ import annotations
 from sparsewire import storage
 from sparsewire.client import destination, results
 from sparsewire.client.attempts import is_running, record_written
-from sparsewire.client.gather import write_predictions
 from sparsewire.client.manifest import Manifest
 from sparsewire.client.runner import Runner
+from sparsewire.replies.files import write_predictions
 
 
 def collect(

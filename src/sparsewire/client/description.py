@@ -12,11 +12,11 @@ from sparsewire.client.manifest import Collecting, File, Manifest, Transport
 from sparsewire.client.order import Order
 from sparsewire.client.runner import Runner
 from sparsewire.client.staging import Staging
+from sparsewire.core.settings import Settings
 from sparsewire.errors import UsageError
-from sparsewire.formats.replies import CSV, JSON, JSONLINES, NPY, RECORDIO, ROW_WISE_TYPES
 from sparsewire.formats.table import media_type
-from sparsewire.model.info import ModelInfo
-from sparsewire.settings import Settings
+from sparsewire.model.package.info import ModelInfo
+from sparsewire.replies import CSV, JSON, JSONLINES, NPY, RECORDIO, ROW_WISE_TYPES
 
 # In the job's copy of the model, as a variable could not hold the names of a wide table.
 COLUMNS_FILE = "sparsewire-columns.json"

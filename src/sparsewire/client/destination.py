@@ -13,10 +13,10 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
 from sparsewire import storage
-from sparsewire.client import gather
-from sparsewire.client.folders import locked
 from sparsewire.client.manifest import Manifest, absolute
 from sparsewire.errors import JobError, UsageError
+from sparsewire.replies import files as gather
+from sparsewire.storage.scratch import locked
 
 MARKER = "_UNFINISHED"
 

@@ -7,12 +7,12 @@ from contextlib import suppress
 
 from sparsewire.client import results
 from sparsewire.client.failures import Places, bad_row, blames_a_record, message_of
-from sparsewire.client.folders import Scratch
 from sparsewire.client.local.batch import play
 from sparsewire.client.local.runner import LocalRunner, is_temporary
 from sparsewire.client.manifest import Manifest, Shard
 from sparsewire.client.runner import Failure, Runner, Status
 from sparsewire.errors import JobError, SparsewireError
+from sparsewire.storage.scratch import Scratch
 
 logger = logging.getLogger(__name__)
 

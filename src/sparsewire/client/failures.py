@@ -14,7 +14,7 @@ from sparsewire.client.manifest import File
 from sparsewire.client.runner import Failure
 from sparsewire.data.sources.source import PIECE_BYTES
 from sparsewire.errors import DataError, JobError, SparsewireError
-from sparsewire.formats import framing
+from sparsewire.formats.records import framing
 
 
 class BadRow(DataError, JobError):

@@ -11,14 +11,14 @@ import numpy as np
 
 from sparsewire import storage
 from sparsewire.client.manifest import absolute
+from sparsewire.core.csr import csr_from_dense
+from sparsewire.core.limits import MAX_WIDTH
+from sparsewire.core.reading import Reading
+from sparsewire.core.rows import Array, Rows
 from sparsewire.data.sources.source import PIECE_BYTES, loaded_pieces
 from sparsewire.errors import DataError
-from sparsewire.formats import framing
 from sparsewire.formats.codec import RECORD_FORMATS, decode_body, encode_rows
-from sparsewire.formats.csr import csr_from_dense
-from sparsewire.formats.limits import MAX_WIDTH
-from sparsewire.formats.reading import Reading
-from sparsewire.formats.rows import Array, Rows
+from sparsewire.formats.records import framing
 from sparsewire.formats.table import Format
 
 # The position of a file among the input's, and its next rows or the error that stands for one.
@@ -159,7 +159,7 @@ class Feed:
 
 def _placeholder(ids: Array | None, format: Format) -> bytes:
     """A record with a key but no value. It keeps a bad row's place, and the server marks it."""
-    from sparsewire.formats.messages import Example, Record
+    from sparsewire.formats.records.messages import Example, Record
 
     sound = encode_rows(Rows(csr_from_dense(np.ones((1, 1), np.float32)), ids), format)
     [payload] = framing.payloads(sound, format.split_type)

@@ -11,13 +11,13 @@ import scipy.sparse as sp
 
 from sparsewire import storage
 from sparsewire.client.order import Order
+from sparsewire.core.reading import Reading
+from sparsewire.core.rows import is_frame, is_matrix
 from sparsewire.data.sources.detect import detect_format
 from sparsewire.errors import DataError, UsageError
 from sparsewire.formats.codec import RECORD_FORMATS
-from sparsewire.formats.reading import Reading
-from sparsewire.formats.rows import is_frame, is_matrix
 from sparsewire.formats.table import Format, format_named
-from sparsewire.model.info import describe
+from sparsewire.model.package.info import describe
 from sparsewire.model.text import is_text
 
 # A model's own input_fn may want these. They are sent line by line, unread.

@@ -14,17 +14,17 @@ import numpy as np
 from sparsewire import storage
 from sparsewire.client.feed import Batches, Feed, matrix_batches
 from sparsewire.client.given import LINE_FORMATS, Given
-from sparsewire.data.agreement import Agreement
+from sparsewire.core.agreement import Agreement
+from sparsewire.core.columns import as_ids
+from sparsewire.core.names import select_columns
+from sparsewire.core.reading import check_width
+from sparsewire.core.rows import Rows, as_rows, is_frame
 from sparsewire.data.read import Source, iter_file, iter_marked, open_source
 from sparsewire.errors import DataError
 from sparsewire.formats.codec import RECORD_FORMATS
-from sparsewire.formats.columns import as_ids
-from sparsewire.formats.names import select_columns
-from sparsewire.formats.reading import check_width
-from sparsewire.formats.rows import Rows, as_rows, is_frame
 from sparsewire.formats.table import Format
 from sparsewire.model import inputs as model_inputs
-from sparsewire.model.info import ModelInfo
+from sparsewire.model.package.info import ModelInfo
 from sparsewire.model.text import vectorizer
 
 logger = logging.getLogger(__name__)

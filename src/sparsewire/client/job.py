@@ -17,9 +17,9 @@ from sparsewire.client.explain import explain
 from sparsewire.client.local.runner import LocalRunner, is_temporary, jobs_folder
 from sparsewire.client.manifest import FILE_NAME, Manifest, absolute, load, required
 from sparsewire.client.runner import Runner, Status
+from sparsewire.core.predictions import Predictions, concat_predictions, deferred_predictions
+from sparsewire.core.progress import progress
 from sparsewire.errors import JobError, SparsewireError
-from sparsewire.formats.predictions import Predictions, concat_predictions, deferred_predictions
-from sparsewire.progress import progress
 
 logger = logging.getLogger(__name__)
 

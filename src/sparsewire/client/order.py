@@ -12,9 +12,9 @@ from numbers import Integral
 from typing import Any
 
 from sparsewire.client.destination import as_destination, is_folder
+from sparsewire.core.reading import Reading, checked_reading
+from sparsewire.core.settings import Settings
 from sparsewire.errors import UsageError
-from sparsewire.formats.reading import Reading, checked_reading
-from sparsewire.settings import Settings
 
 _NAME = re.compile(r"[a-zA-Z0-9](?:[a-zA-Z0-9-]{0,61}[a-zA-Z0-9])?")
 _MODEL_OPTIONS = ("code", "requirements", "from_step", "input_layout")

@@ -7,7 +7,7 @@ from typing import Any
 
 from sparsewire.client.manifest import Manifest
 from sparsewire.client.staging import Staging
-from sparsewire.settings import MB
+from sparsewire.core.settings import MB
 
 
 def describe_plan(manifest: Manifest, staging: Staging, requests: dict[str, Any]) -> str:

@@ -9,15 +9,15 @@ from typing import Any
 from sparsewire import storage
 from sparsewire.client.failures import Places, bad_row, message_of
 from sparsewire.client.feed import Feed
-from sparsewire.client.folders import Scratch
 from sparsewire.client.local.batch import container_environment, run_batch
 from sparsewire.client.local.server import relay_warnings, serving
 from sparsewire.client.manifest import Manifest, Transport
 from sparsewire.client.runner import Failure
+from sparsewire.core.predictions import Predictions
 from sparsewire.errors import JobError, ModelError, SparsewireError
-from sparsewire.formats import framing
-from sparsewire.formats.predictions import Predictions
-from sparsewire.formats.replies import RECORDIO, decode_reply, layout_of
+from sparsewire.formats.records import framing
+from sparsewire.replies import RECORDIO, decode_reply, layout_of
+from sparsewire.storage.scratch import Scratch
 
 REHEARSED_ROWS = 100
 SAMPLE_BYTES = 2**16

@@ -14,9 +14,9 @@ from sparsewire import storage
 from sparsewire.client.failures import Places
 from sparsewire.client.feed import id_bytes
 from sparsewire.client.manifest import Manifest, Shard
+from sparsewire.core.predictions import Predictions
 from sparsewire.errors import DataError, JobError, UsageError
-from sparsewire.formats.predictions import Predictions
-from sparsewire.formats.replies import CHUNK_BYTES, iter_replies
+from sparsewire.replies import CHUNK_BYTES, iter_replies
 
 logger = logging.getLogger(__name__)
 

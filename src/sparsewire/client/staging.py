@@ -17,8 +17,8 @@ from sparsewire import storage
 from sparsewire.client.feed import Feed, Piece, id_bytes
 from sparsewire.client.manifest import File, Shard, absolute
 from sparsewire.client.runner import Runner
+from sparsewire.core.settings import DEFAULT_PAYLOAD_MB, MB
 from sparsewire.errors import DataError
-from sparsewire.settings import DEFAULT_PAYLOAD_MB, MB
 
 # Several shards for each instance even out SageMaker's assignment, and show progress.
 SHARDS_PER_INSTANCE = 4

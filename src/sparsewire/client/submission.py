@@ -12,11 +12,10 @@ from dataclasses import replace
 from pathlib import Path
 
 from sparsewire import storage
-from sparsewire.client import attempts, gather
+from sparsewire.client import attempts
 from sparsewire.client.description import COLUMNS_FILE, describe_job, with_fingerprint, with_shards
 from sparsewire.client.destination import check_destination, is_folder
 from sparsewire.client.feed import Feed
-from sparsewire.client.folders import Scratch
 from sparsewire.client.given import Given, identify
 from sparsewire.client.inputs import open_feed
 from sparsewire.client.job import Job
@@ -33,14 +32,16 @@ from sparsewire.client.plan import describe_plan
 from sparsewire.client.rehearsal import layout_from, rehearse
 from sparsewire.client.runner import Runner
 from sparsewire.client.staging import Staging, plan_staging
+from sparsewire.core.rows import is_frame
 from sparsewire.errors import JobError, UsageError
-from sparsewire.formats.rows import is_frame
-from sparsewire.model import archive
-from sparsewire.model.fetching import is_path
-from sparsewire.model.info import ModelInfo
 from sparsewire.model.inputs import check_request, dtypes_of
-from sparsewire.model.tarball import pack
+from sparsewire.model.package import archive
+from sparsewire.model.package.fetching import is_path
+from sparsewire.model.package.info import ModelInfo
+from sparsewire.model.package.tarball import pack
+from sparsewire.replies import files as gather
 from sparsewire.storage.paths import resolved
+from sparsewire.storage.scratch import Scratch
 
 logger = logging.getLogger(__name__)
 

@@ -11,8 +11,8 @@ from sparsewire.client.local.runner import LocalRunner
 from sparsewire.client.order import checked_order
 from sparsewire.client.runner import Runner
 from sparsewire.client.submission import submit_order
+from sparsewire.core.predictions import Predictions
 from sparsewire.errors import UsageError
-from sparsewire.formats.predictions import Predictions
 
 if TYPE_CHECKING:
     from sparsewire.client.sagemaker.target import SageMaker

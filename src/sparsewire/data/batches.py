@@ -13,15 +13,15 @@ from typing import Any
 
 import numpy as np
 
-from sparsewire.data.agreement import Agreement
-from sparsewire.data.lmdb_layout import bytes_per_row
+from sparsewire.core.agreement import Agreement
+from sparsewire.core.columns import as_labels
+from sparsewire.core.names import select_columns
+from sparsewire.core.rows import Array, Rows, concat_rows, with_csr
 from sparsewire.data.lmdb_store import open_store
 from sparsewire.data.read import Source, iter_file, iter_rows, iter_tasks, open_source
 from sparsewire.data.shuffling import Permutation, shuffle_stream
 from sparsewire.errors import UsageError
-from sparsewire.formats.columns import as_labels
-from sparsewire.formats.names import select_columns
-from sparsewire.formats.rows import Array, Rows, concat_rows, with_csr
+from sparsewire.formats.lmdb.layout import bytes_per_row
 from sparsewire.storage import FileInfo
 
 # Rows are fetched for several batches at once: enough to hide Python's cost, and still in cache.

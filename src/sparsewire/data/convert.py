@@ -21,7 +21,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from sparsewire import storage
-from sparsewire.data.agreement import Agreement
+from sparsewire.core.agreement import Agreement
+from sparsewire.core.heap import return_free_memory, share_one_heap
+from sparsewire.core.progress import progress
+from sparsewire.core.rows import Rows
 from sparsewire.data.convert_publish import check_free, publish_all
 from sparsewire.data.convert_sinks import Sink, open_sink
 from sparsewire.data.convert_state import Journal, Mark, State
@@ -32,9 +35,6 @@ from sparsewire.data.splitting import NO_ROWS
 from sparsewire.data.staging import staging
 from sparsewire.errors import DataError, SparsewireError, UsageError
 from sparsewire.formats.codec import with_dtype
-from sparsewire.formats.rows import Rows
-from sparsewire.heap import return_free_memory, share_one_heap
-from sparsewire.progress import progress
 from sparsewire.storage.local import explained
 from sparsewire.storage.paths import resolved
 

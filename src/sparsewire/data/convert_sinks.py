@@ -16,14 +16,15 @@ import numpy as np
 from isal import igzip
 
 from sparsewire import storage
-from sparsewire.data import lmdb, lmdb_layout
-from sparsewire.data.agreement import widened
+from sparsewire.core.agreement import widened
+from sparsewire.core.rows import Rows
+from sparsewire.data import lmdb
 from sparsewire.data.destination import Destination
 from sparsewire.data.write import SHARD_BYTES, write
 from sparsewire.errors import DataError
-from sparsewire.formats import npz
+from sparsewire.formats.arrays import npz
 from sparsewire.formats.codec import encode_rows
-from sparsewire.formats.rows import Rows
+from sparsewire.formats.lmdb import layout as lmdb_layout
 
 Position = list[int]  # each sink's own; empty at the start
 

@@ -9,7 +9,8 @@ from typing import Any
 import numpy as np
 
 from sparsewire import storage
-from sparsewire.data.agreement import Agreement
+from sparsewire.core.agreement import Agreement
+from sparsewire.core.rows import Array, Rows, concat_rows, with_csr
 from sparsewire.data.inspect_records import FIRST_ROWS, FIRST_VALUES, plain, survey_records
 from sparsewire.data.lmdb_store import ForeignStore, audit
 from sparsewire.data.read import Source, is_lmdb_lock, iter_marked, open_source
@@ -17,7 +18,6 @@ from sparsewire.data.sources.detect import detect_format
 from sparsewire.errors import DataError
 from sparsewire.formats.codec import RECORD_FORMATS
 from sparsewire.formats.libsvm import BASE_REMEDY
-from sparsewire.formats.rows import Array, Rows, concat_rows, with_csr
 from sparsewire.formats.table import format_named
 from sparsewire.storage import FileInfo
 from sparsewire.storage.listing import visible_files

@@ -11,8 +11,8 @@ import numpy as np
 from sparsewire import storage
 from sparsewire.data.sources.source import PIECE_BYTES
 from sparsewire.errors import DataError
-from sparsewire.formats import framing
-from sparsewire.formats.messages import PARSE_ERRORS, Record, SequenceExample
+from sparsewire.formats.records import framing
+from sparsewire.formats.records.messages import PARSE_ERRORS, Record, SequenceExample
 from sparsewire.formats.table import Format
 from sparsewire.storage import FileInfo
 

@@ -13,13 +13,13 @@ from typing import Any
 import numpy as np
 
 from sparsewire import storage
-from sparsewire.data import lmdb_layout as layout
-from sparsewire.data.lmdb_layout import Run
+from sparsewire.core.rows import Rows, concat_rows
 from sparsewire.data.lmdb_store import DATA_FILE, import_lmdb, is_lmdb, open_store, read_runs
 from sparsewire.data.splitting import NO_ROWS
 from sparsewire.data.staging import clear, publish, staging
 from sparsewire.errors import DataError
-from sparsewire.formats.rows import Rows, concat_rows
+from sparsewire.formats.lmdb import layout
+from sparsewire.formats.lmdb.layout import Run
 from sparsewire.storage.files import refuse_existing
 from sparsewire.storage.local import explained
 

@@ -21,11 +21,11 @@ import numpy as np
 
 from sparsewire import storage
 from sparsewire._native.common.blocks import BlockCache
-from sparsewire.data import lmdb_layout as layout
-from sparsewire.data.agreement import widened
-from sparsewire.data.lmdb_layout import Field, Run, damaged
+from sparsewire.core.agreement import widened
+from sparsewire.core.rows import Array, Rows, concat_rows
 from sparsewire.errors import DataError, import_extra
-from sparsewire.formats.rows import Array, Rows, concat_rows
+from sparsewire.formats.lmdb import layout
+from sparsewire.formats.lmdb.layout import Field, Run, damaged
 
 DATA_FILE = "data.mdb"
 _MAGIC = (0xBEEFC0DE).to_bytes(4, sys.byteorder)

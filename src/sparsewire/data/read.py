@@ -11,13 +11,13 @@ import numpy as np
 import scipy.sparse as sp
 
 from sparsewire import storage
-from sparsewire.data.agreement import Agreement
+from sparsewire.core.agreement import Agreement
+from sparsewire.core.names import select_columns
+from sparsewire.core.reading import checked_reading
+from sparsewire.core.rows import Rows, concat_rows, with_csr
 from sparsewire.data.sources.detect import detect_format
 from sparsewire.data.sources.source import Piece, Source, salvage
 from sparsewire.errors import DataError, UsageError
-from sparsewire.formats.names import select_columns
-from sparsewire.formats.reading import checked_reading
-from sparsewire.formats.rows import Rows, concat_rows, with_csr
 from sparsewire.formats.table import format_named
 
 __all__ = [

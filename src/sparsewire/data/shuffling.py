@@ -7,8 +7,8 @@ from collections.abc import Iterable, Iterator
 
 import numpy as np
 
-from sparsewire.data.lmdb_layout import bytes_per_row
-from sparsewire.formats.rows import Array, Rows, concat_rows
+from sparsewire.core.rows import Array, Rows, concat_rows
+from sparsewire.formats.lmdb.layout import bytes_per_row
 
 BUFFER_BYTES = 64 * 2**20
 _ROUNDS = 8

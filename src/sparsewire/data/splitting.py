@@ -9,8 +9,8 @@ from collections.abc import Generator, Iterable, Iterator, Sequence
 from contextlib import suppress
 from typing import NamedTuple
 
+from sparsewire.core.rows import Rows
 from sparsewire.errors import DataError
-from sparsewire.formats.rows import Rows
 from sparsewire.storage.local import explained
 from sparsewire.storage.shards import even_sizes
 

@@ -11,12 +11,12 @@ from typing import Any
 from numpy.typing import DTypeLike
 
 from sparsewire import storage
+from sparsewire.core.columns import as_ids, as_labels
+from sparsewire.core.rows import Rows, as_rows, concat_rows, is_matrix
 from sparsewire.data.destination import Destination, destination
 from sparsewire.data.splitting import NO_ROWS, by_count, by_size, pieces
 from sparsewire.errors import DataError, UsageError
 from sparsewire.formats.codec import encode_rows, with_dtype
-from sparsewire.formats.columns import as_ids, as_labels
-from sparsewire.formats.rows import Rows, as_rows, concat_rows, is_matrix
 from sparsewire.storage import sets
 from sparsewire.storage.files import Draft, refuse_existing
 from sparsewire.storage.shards import Spec, part_name

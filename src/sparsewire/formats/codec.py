@@ -10,14 +10,14 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike
 
+from sparsewire.core.casting import cast_exactly
+from sparsewire.core.csr import canonical, csr_from_arrays
+from sparsewire.core.limits import MAX_WIDTH
+from sparsewire.core.reading import Reading, checked_reading
+from sparsewire.core.rows import Array, Rows, as_rows, with_csr
 from sparsewire.errors import DataError, UsageError
-from sparsewire.formats.csr import canonical, csr_from_arrays
-from sparsewire.formats.exact import cast_exactly
-from sparsewire.formats.faults import MESSAGES
-from sparsewire.formats.framing import Buffer
-from sparsewire.formats.limits import MAX_WIDTH
-from sparsewire.formats.reading import Reading, checked_reading
-from sparsewire.formats.rows import Array, Rows, as_rows, with_csr
+from sparsewire.formats.records.faults import MESSAGES
+from sparsewire.formats.records.framing import Buffer
 from sparsewire.formats.table import Format, format_named
 
 RECORD_FORMATS = ("recordio", "tfrecord")

@@ -11,10 +11,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from sparsewire.core.reading import Reading
+from sparsewire.core.rows import Rows
 from sparsewire.errors import DataError
-from sparsewire.formats.framing import Buffer
-from sparsewire.formats.reading import Reading
-from sparsewire.formats.rows import Rows
+from sparsewire.formats.records.framing import Buffer
 
 
 def decode(body: Buffer, reading: Reading) -> Rows:

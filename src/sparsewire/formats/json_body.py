@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
+from sparsewire.core.reading import Reading
+from sparsewire.core.rows import Rows
 from sparsewire.formats import json_rows
-from sparsewire.formats.framing import Buffer
-from sparsewire.formats.reading import Reading
-from sparsewire.formats.rows import Rows
+from sparsewire.formats.records.framing import Buffer
 
 
 def decode(body: Buffer, reading: Reading) -> Rows:

@@ -11,11 +11,11 @@ from typing import Any
 import numpy as np
 import orjson
 
+from sparsewire.core.columns import as_ids
+from sparsewire.core.csr import canonical, csr_from_arrays
+from sparsewire.core.limits import MAX_WIDTH
+from sparsewire.core.rows import Rows
 from sparsewire.errors import DataError
-from sparsewire.formats.columns import as_ids
-from sparsewire.formats.csr import canonical, csr_from_arrays
-from sparsewire.formats.limits import MAX_WIDTH
-from sparsewire.formats.rows import Rows
 
 FORMS = (
     'Send a list of numbers in the order of the model\'s columns, {"features": [...]}, or '

@@ -16,12 +16,12 @@ import orjson
 from numpy.typing import NDArray
 
 from sparsewire._native.text import libsvm as _libsvm
+from sparsewire.core.columns import as_ids
+from sparsewire.core.csr import canonical, csr_from_arrays
+from sparsewire.core.limits import MAX_WIDTH
+from sparsewire.core.reading import Reading
+from sparsewire.core.rows import Rows, with_csr
 from sparsewire.errors import DataError
-from sparsewire.formats.columns import as_ids
-from sparsewire.formats.csr import canonical, csr_from_arrays
-from sparsewire.formats.limits import MAX_WIDTH
-from sparsewire.formats.reading import Reading
-from sparsewire.formats.rows import Rows, with_csr
 
 BASE_REMEDY = (
     "Give index_base= (--index-base; SPARSEWIRE_INDEX_BASE for a server): "

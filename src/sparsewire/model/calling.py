@@ -11,9 +11,9 @@ from typing import Any
 import numpy as np
 import scipy.sparse as sp
 
+from sparsewire.core import outputs
+from sparsewire.core.csr import csr_from_dense
 from sparsewire.errors import ModelError
-from sparsewire.formats import outputs
-from sparsewire.formats.csr import csr_from_dense
 from sparsewire.model import structure
 from sparsewire.model.rejections import FAULTS
 

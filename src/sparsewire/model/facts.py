@@ -7,8 +7,8 @@ from typing import Any
 
 from sparsewire.errors import ModelError
 from sparsewire.model import structure
-from sparsewire.model.manifest import ModelInfo
-from sparsewire.model.versions import third_party
+from sparsewire.model.package.manifest import ModelInfo
+from sparsewire.model.package.versions import third_party
 
 
 def facts_of(model: Any, from_step: str | None = None, known: ModelInfo | None = None) -> ModelInfo:

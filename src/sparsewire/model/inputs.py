@@ -8,11 +8,11 @@ from typing import Any
 
 import numpy as np
 
+from sparsewire.core.names import listed
+from sparsewire.core.rows import Rows
 from sparsewire.errors import DataError, ModelError, UsageError
-from sparsewire.formats.names import listed
-from sparsewire.formats.rows import Rows
-from sparsewire.model.manifest import ModelInfo
 from sparsewire.model.methods import choose_methods
+from sparsewire.model.package.manifest import ModelInfo
 
 
 def check_request(info: ModelInfo, method: str | Sequence[str], top_k: int | None) -> None:

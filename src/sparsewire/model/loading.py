@@ -15,10 +15,10 @@ from typing import Any
 
 from sparsewire.errors import ModelError
 from sparsewire.model import structure
-from sparsewire.model.manifest import MANIFEST, read_manifest
-from sparsewire.model.pickles import CODE, choose_pickle, find_pickles, sklearn_version
-from sparsewire.model.source import defined_in
-from sparsewire.model.versions import BUILD_AN_IMAGE, PYTHON, installed, same_minor
+from sparsewire.model.package.manifest import MANIFEST, read_manifest
+from sparsewire.model.package.pickles import CODE, choose_pickle, find_pickles, sklearn_version
+from sparsewire.model.package.user_code import defined_in
+from sparsewire.model.package.versions import BUILD_AN_IMAGE, PYTHON, installed, same_minor
 
 logger = logging.getLogger(__name__)
 

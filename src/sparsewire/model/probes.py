@@ -10,10 +10,10 @@ from typing import Any
 import numpy as np
 import scipy.sparse as sp
 
+from sparsewire.core import outputs
 from sparsewire.errors import ModelError
-from sparsewire.formats import outputs
 from sparsewire.model.calling import WIDEST_DENSE_ROW, Caller
-from sparsewire.model.manifest import ModelInfo, Probes
+from sparsewire.model.package.manifest import ModelInfo, Probes
 from sparsewire.model.rejections import FAULTS
 
 ROWS = 8

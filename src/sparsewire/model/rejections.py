@@ -13,8 +13,8 @@ import numpy as np
 import scipy.sparse as sp
 from numpy.typing import NDArray
 
+from sparsewire.core.predictions import Predictions, concat_predictions, with_failures
 from sparsewire.errors import DataError, ModelError
-from sparsewire.formats.predictions import Predictions, concat_predictions, with_failures
 
 # These say that the model or the machine is at fault, whatever the row.
 FAULTS = (ModelError, AttributeError, TypeError, NameError, ImportError, OSError, MemoryError)

@@ -11,11 +11,11 @@ from typing import Any
 import numpy as np
 import scipy.sparse as sp
 
+from sparsewire.core import outputs
+from sparsewire.core.predictions import Predictions, concat_predictions, with_failures
+from sparsewire.core.reading import check_width
+from sparsewire.core.rows import Rows, as_given
 from sparsewire.errors import DataError, ModelError
-from sparsewire.formats import outputs
-from sparsewire.formats.predictions import Predictions, concat_predictions, with_failures
-from sparsewire.formats.reading import check_width
-from sparsewire.formats.rows import Rows, as_given
 from sparsewire.model import inputs, structure
 from sparsewire.model.calling import Caller
 from sparsewire.model.facts import facts_of

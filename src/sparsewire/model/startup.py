@@ -18,15 +18,16 @@ from typing import Any
 
 import numpy as np
 
+from sparsewire.core.predictions import Predictions
 from sparsewire.errors import ModelError
-from sparsewire.formats.predictions import Predictions
-from sparsewire.model import inputs, linear, probes, structure
+from sparsewire.model import inputs, probes, structure
 from sparsewire.model.calling import DENSE_BYTES, Caller, Form
+from sparsewire.model.kernels import linear
 from sparsewire.model.loading import Folder
-from sparsewire.model.manifest import MANIFEST, ModelInfo, Probes, read_manifest
 from sparsewire.model.methods import SEVERAL_OUTPUTS
+from sparsewire.model.package.manifest import MANIFEST, ModelInfo, Probes, read_manifest
+from sparsewire.model.package.versions import BUILD_AN_IMAGE, PYTHON, installed, listing
 from sparsewire.model.scoring import Scorer
-from sparsewire.model.versions import BUILD_AN_IMAGE, PYTHON, installed, listing
 
 logger = logging.getLogger(__name__)
 

@@ -13,14 +13,14 @@ from tempfile import mkdtemp
 from types import ModuleType
 from typing import Any
 
+from sparsewire.core.rows import Rows, as_rows
 from sparsewire.errors import ModelError
-from sparsewire.formats.rows import Rows, as_rows
 from sparsewire.model import structure
-from sparsewire.model.fetching import fetch
 from sparsewire.model.loading import MAIN_PREFIX, unpickle
-from sparsewire.model.manifest import ModelInfo
-from sparsewire.model.pickles import CODE
-from sparsewire.model.source import modules_in
+from sparsewire.model.package.fetching import fetch
+from sparsewire.model.package.manifest import ModelInfo
+from sparsewire.model.package.pickles import CODE
+from sparsewire.model.package.user_code import modules_in
 from sparsewire.storage import Uri
 
 

@@ -7,9 +7,9 @@ from typing import Any
 
 import numpy as np
 
+from sparsewire.core.limits import MAX_ABSENT_FEATURES
+from sparsewire.core.rows import Array
 from sparsewire.errors import DataError
-from sparsewire.formats.limits import MAX_ABSENT_FEATURES
-from sparsewire.formats.rows import Array
 from sparsewire.ragged.values import Ragged, splits_from
 
 _TYPE_CODES = {"float_list": "f", "int64_list": "q"}

@@ -9,7 +9,7 @@ from typing import Any
 
 from sparsewire import storage, tfrecord
 from sparsewire.errors import DataError, UsageError
-from sparsewire.formats import framing
+from sparsewire.formats.records import framing
 from sparsewire.ragged import layout
 from sparsewire.ragged.features import Gatherer
 from sparsewire.ragged.values import Ragged, as_values, import_tensorflow, is_row

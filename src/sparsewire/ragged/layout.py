@@ -9,10 +9,10 @@ from typing import Any, NamedTuple, TypeAlias
 import numpy as np
 import orjson
 
+from sparsewire.core.limits import MAX_RAGGED_DIMENSIONS, MAX_WIDTH
+from sparsewire.core.rows import Array
 from sparsewire.errors import DataError
-from sparsewire.formats.limits import MAX_RAGGED_DIMENSIONS, MAX_WIDTH
-from sparsewire.formats.messages import Example
-from sparsewire.formats.rows import Array
+from sparsewire.formats.records.messages import Example
 from sparsewire.ragged.values import TOO_DEEP, Ragged, splits_from
 
 VERSION = 1

@@ -10,10 +10,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike
 
+from sparsewire.core.casting import cast_exactly
+from sparsewire.core.limits import MAX_RAGGED_DIMENSIONS
+from sparsewire.core.rows import Array
 from sparsewire.errors import DataError, SparsewireError, UsageError
-from sparsewire.formats.exact import cast_exactly
-from sparsewire.formats.limits import MAX_RAGGED_DIMENSIONS
-from sparsewire.formats.rows import Array
 
 TOO_DEEP = f"the data is nested deeper than the limit of {MAX_RAGGED_DIMENSIONS} dimensions."
 

@@ -41,7 +41,7 @@ def sniff(head: bytes) -> Compression | None:
         kind = "zlib"
     else:
         return None
-    from sparsewire.formats.framing import is_framed
+    from sparsewire.formats.records.framing import is_framed
 
     # A TFRecord starts with a length: 376 reads as a zlib header, and 559,903 as gzip's.
     return None if is_framed(head, "TFRecord") else kind

@@ -27,8 +27,8 @@ from sparsewire._native.records.lists cimport (
 from sparsewire._native.common.memory cimport Vector, View, append, as_array, extend, grow, release
 from sparsewire._native.records.wire cimport cursor_over, left, read_varint, same_bytes
 
-from sparsewire.formats.limits import MAX_RECORD_BYTES, MAX_WIDTH
-from sparsewire.formats.tags import TAG_PREFIX
+from sparsewire.core.limits import MAX_RECORD_BYTES, MAX_WIDTH
+from sparsewire.formats.records.tags import TAG_PREFIX
 
 
 cdef extern from "keys_in.h" nogil:

@@ -10,8 +10,8 @@ from sparsewire._native.records.wire cimport cursor_over
 
 import numpy as np
 
-from sparsewire.formats.faults import data_error
-from sparsewire.formats.limits import MAX_RECORD_BYTES
+from sparsewire.formats.records.faults import data_error
+from sparsewire.core.limits import MAX_RECORD_BYTES
 
 
 cdef struct Batch:

@@ -1,5 +1,5 @@
-from sparsewire.formats.framing import Buffer
-from sparsewire.formats.incoming import Outcome
+from sparsewire.formats.records.framing import Buffer
+from sparsewire.formats.records.incoming import Outcome
 
 def read_examples(
     body: Buffer, framed: bool, names: dict[str, str], n_features: int | None, labels: bool

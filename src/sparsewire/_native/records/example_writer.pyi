@@ -1,3 +1,3 @@
-from sparsewire.formats.outgoing import Batch
+from sparsewire.formats.records.outgoing import Batch
 
 def write_examples(batch: Batch) -> bytes: ...

@@ -1,8 +1,8 @@
 import numpy as np
 from numpy.typing import NDArray
 
-from sparsewire.formats.faults import Fault
-from sparsewire.formats.framing import Buffer
+from sparsewire.formats.records.faults import Fault
+from sparsewire.formats.records.framing import Buffer
 
 def find_ends(buffer: Buffer, split_type: str) -> tuple[NDArray[np.int64], Fault | None]: ...
 def count_byte(buffer: Buffer, byte: int) -> int: ...

@@ -1,5 +1,5 @@
-from sparsewire.formats.framing import Buffer
-from sparsewire.formats.incoming import Outcome
+from sparsewire.formats.records.framing import Buffer
+from sparsewire.formats.records.incoming import Outcome
 
 def read_records(
     body: Buffer,

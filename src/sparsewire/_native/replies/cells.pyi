@@ -3,7 +3,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from sparsewire.formats.replies.cells import Cells, Piece
+from sparsewire.replies.cells import Cells, Piece
 
 def join(pieces: list[Piece], count: int) -> tuple[bytes, NDArray[np.int64]]: ...
 def pack(texts: list[str]) -> tuple[NDArray[np.uint8], NDArray[np.int64]]: ...

@@ -3,7 +3,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from sparsewire.formats.replies.cells import Cells
+from sparsewire.replies.cells import Cells
 
 def read_varints(cells: Cells) -> tuple[NDArray[np.int64], NDArray[np.int64]]: ...
 def find_fields(cells: Cells, number: int) -> NDArray[np.int64]: ...

@@ -20,7 +20,7 @@ from sparsewire.client.sagemaker.calls import Refused, call
 from sparsewire.client.sagemaker.checks import check_bucket, check_image
 from sparsewire.client.sagemaker.logs import new_events
 from sparsewire.errors import JobError, SparsewireError, UsageError
-from sparsewire.model.manifest import ModelInfo
+from sparsewire.model.package.manifest import ModelInfo
 
 logger = logging.getLogger(__name__)
 

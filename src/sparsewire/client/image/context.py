@@ -12,7 +12,7 @@ from importlib.util import find_spec
 from pathlib import Path
 
 from sparsewire.errors import ModelError, SparsewireError
-from sparsewire.model.manifest import ModelInfo
+from sparsewire.model.package.manifest import ModelInfo
 
 MODEL_REQUIREMENTS = "container/model-requirements.txt"
 OLDEST_SKLEARN = (1, 2)

@@ -14,7 +14,7 @@ from sparsewire.client.image import context, registry
 from sparsewire.client.sagemaker.checks import check_image
 from sparsewire.client.sagemaker.defaults import region
 from sparsewire.errors import SparsewireError
-from sparsewire.model.manifest import ModelInfo
+from sparsewire.model.package.manifest import ModelInfo
 
 logger = logging.getLogger(__name__)
 

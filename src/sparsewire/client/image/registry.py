@@ -9,7 +9,7 @@ from sparsewire.client.image.context import image_tag
 from sparsewire.client.sagemaker.calls import Refused, call
 from sparsewire.client.sagemaker.checks import image_address
 from sparsewire.client.sagemaker.defaults import region
-from sparsewire.model.manifest import ModelInfo
+from sparsewire.model.package.manifest import ModelInfo
 
 logger = logging.getLogger(__name__)
 

@@ -20,10 +20,10 @@ from sparsewire import storage
 from sparsewire.client.local.server import serving
 from sparsewire.client.manifest import Transport
 from sparsewire.client.runner import Failure
+from sparsewire.core.progress import Advance
+from sparsewire.core.settings import DEFAULT_PAYLOAD_MB, MB
 from sparsewire.errors import DataError, JobError, SparsewireError
-from sparsewire.formats import framing
-from sparsewire.progress import Advance
-from sparsewire.settings import DEFAULT_PAYLOAD_MB, MB
+from sparsewire.formats.records import framing
 
 # A reply can be far larger than its request: a thousand classes for each tiny row.
 REPLY_BYTES_IN_MEMORY = 16 * MB

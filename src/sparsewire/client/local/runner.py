@@ -19,17 +19,17 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from sparsewire import storage
-from sparsewire.client.folders import Scratch, lock, unlock
 from sparsewire.client.local.batch import ServerGone, container_environment, run_batch
 from sparsewire.client.local.server import Server, relay_warnings, serving
 from sparsewire.client.manifest import Manifest, Shard, save
 from sparsewire.client.rehearsal import sample_layout
 from sparsewire.client.runner import Failure, Status
 from sparsewire.errors import JobError, SparsewireError
-from sparsewire.formats.replies import JSONLINES
+from sparsewire.replies import JSONLINES
+from sparsewire.storage.scratch import Scratch, lock, unlock
 
 if TYPE_CHECKING:
-    from sparsewire.model.info import ModelInfo
+    from sparsewire.model.package.info import ModelInfo
 
 STATUS_FILE, STOP_FILE, LOG_FILE = "status.json", "stop", "server.log"
 

@@ -15,10 +15,10 @@ from dataclasses import dataclass
 from http.client import HTTPConnection, HTTPException
 from pathlib import Path
 
-from sparsewire.client.folders import Scratch
+from sparsewire.core.settings import Settings
 from sparsewire.errors import ModelError
-from sparsewire.model.archive import stage
-from sparsewire.settings import Settings
+from sparsewire.model.package.archive import stage
+from sparsewire.storage.scratch import Scratch
 
 logger = logging.getLogger(__name__)
 

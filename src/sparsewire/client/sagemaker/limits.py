@@ -10,8 +10,8 @@ import re
 from collections.abc import Iterator, Mapping
 from typing import Any
 
+from sparsewire.core.settings import MAX_PAYLOAD_MB
 from sparsewire.errors import UsageError
-from sparsewire.settings import MAX_PAYLOAD_MB
 from sparsewire.storage import aws
 
 Request = dict[str, Any]

@@ -25,11 +25,11 @@ from sparsewire.client.sagemaker.requests import (
     name_stem,
 )
 from sparsewire.client.sagemaker.target import SageMaker
+from sparsewire.core.settings import DEFAULT_PAYLOAD_MB
 from sparsewire.errors import JobError, UsageError
-from sparsewire.settings import DEFAULT_PAYLOAD_MB
 
 if TYPE_CHECKING:
-    from sparsewire.model.info import ModelInfo
+    from sparsewire.model.package.info import ModelInfo
 
 logger = logging.getLogger(__name__)
 

@@ -6,6 +6,8 @@ import logging
 from collections.abc import Iterator
 from dataclasses import replace
 
+from sparsewire.core.names import listed
+from sparsewire.core.reading import check_width
 from sparsewire.data.sources.csv_layout import (
     HEADER_REMEDY,
     Layout,
@@ -19,8 +21,6 @@ from sparsewire.data.sources.source import PIECE_BYTES, Records, Source
 from sparsewire.data.sources.tables import NUMBERS_REMEDY, find_places
 from sparsewire.data.sources.text import iter_text
 from sparsewire.errors import DataError
-from sparsewire.formats.names import listed
-from sparsewire.formats.reading import check_width
 from sparsewire.storage import FileInfo
 
 logger = logging.getLogger(__name__)

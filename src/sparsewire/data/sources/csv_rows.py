@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from sparsewire.core.rows import Rows
 from sparsewire.data.sources.csv_bulk import BulkParser
 from sparsewire.data.sources.csv_layout import HEADER_REMEDY, Layout
 from sparsewire.data.sources.csv_syntax import BOOLEANS, MISSING, bare, is_utf8, number
@@ -18,7 +19,6 @@ from sparsewire.data.sources.source import Source
 from sparsewire.data.sources.tables import NUMBERS_REMEDY, Places, as_objects
 from sparsewire.data.sources.text import ENCODING_REMEDY
 from sparsewire.errors import DataError
-from sparsewire.formats.rows import Rows
 
 logger = logging.getLogger(__name__)
 

@@ -8,7 +8,7 @@ from collections.abc import Callable
 from sparsewire import storage
 from sparsewire.data.sources.text import marked_encoding
 from sparsewire.errors import DataError
-from sparsewire.formats.framing import is_framed
+from sparsewire.formats.records.framing import is_framed
 from sparsewire.formats.table import FORMATS, Format, format_by_suffix
 
 HEAD_BYTES = 1 << 16

@@ -10,12 +10,12 @@ from itertools import islice
 from typing import Any
 
 from sparsewire import storage
+from sparsewire.core.names import folded, listed
+from sparsewire.core.reading import check_width
 from sparsewire.data.sources.source import PIECE_BYTES, Records, Source
 from sparsewire.errors import DataError
-from sparsewire.formats import framing
 from sparsewire.formats.codec import decode_body
-from sparsewire.formats.names import folded, listed
-from sparsewire.formats.reading import check_width
+from sparsewire.formats.records import framing
 
 
 def has_names(source: Source) -> bool:
@@ -62,7 +62,7 @@ def _refuse_unknown(source: Source, columns: Sequence[str]) -> None:
 
 
 def _iter_names(source: Source) -> Generator[list[str], None, None]:
-    from sparsewire.formats.named_features import names_in
+    from sparsewire.formats.records.named_features import names_in
 
     for file in source.files:
         for chunk in _iter_chunks(file.uri, "TFRecord", 1 << 14):
@@ -77,7 +77,7 @@ def iter_pieces(source: Source, file: storage.FileInfo) -> Iterator[Records]:
     split_type = source.format.split_type
     decode = partial(decode_body, format=source.format, reading=source.reading)
     if source.feature_names is not None:
-        from sparsewire.formats import named_features
+        from sparsewire.formats.records import named_features
 
         decode = partial(named_features.decode, reading=source.reading)
 

@@ -17,13 +17,13 @@ from typing import Any
 import numpy as np
 
 from sparsewire import storage
+from sparsewire.core.limits import MAX_RECORD_BYTES
+from sparsewire.core.rows import Rows
 from sparsewire.data.sources.source import PIECE_BYTES, Loaded, Source, fitted, loaded_pieces
 from sparsewire.data.sources.text import iter_text
 from sparsewire.errors import DataError
-from sparsewire.formats import npy, npz, pickled
-from sparsewire.formats.limits import MAX_RECORD_BYTES
-from sparsewire.formats.rows import Rows
-from sparsewire.formats.sparse_parts import file_allowance
+from sparsewire.formats.arrays import npy, npz, pickled
+from sparsewire.formats.arrays.sparse_parts import file_allowance
 from sparsewire.storage import FileInfo
 from sparsewire.storage.local import explained
 
@@ -125,7 +125,7 @@ def _npz(source: Source, file: FileInfo) -> Iterator[Rows]:
 
 
 def _mtx(source: Source, file: FileInfo) -> Iterator[Rows]:
-    from sparsewire.formats import mtx
+    from sparsewire.formats.arrays import mtx
 
     texts = iter_text(file.uri, source.reading.encoding)
     yield mtx.load(_joined((text.data for text in texts), file), file.size)

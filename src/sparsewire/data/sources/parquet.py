@@ -11,6 +11,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from sparsewire import storage
+from sparsewire.core.casting import refuse_rounding
+from sparsewire.core.columns import as_ids
+from sparsewire.core.names import listed
+from sparsewire.core.reading import check_width
+from sparsewire.core.rows import Rows
 from sparsewire.data.sources import vectors
 from sparsewire.data.sources.source import PIECE_BYTES, Piece, Source
 from sparsewire.data.sources.tables import (
@@ -22,11 +27,6 @@ from sparsewire.data.sources.tables import (
     find_places,
 )
 from sparsewire.errors import DataError, import_extra
-from sparsewire.formats.columns import as_ids
-from sparsewire.formats.exact import refuse_rounding
-from sparsewire.formats.names import listed
-from sparsewire.formats.reading import check_width
-from sparsewire.formats.rows import Rows
 
 arrow = import_extra("pyarrow", "tables", "Reading Parquet")
 parquet = import_extra("pyarrow.parquet", "tables", "Reading Parquet")

@@ -9,10 +9,10 @@ from typing import Any, Protocol
 import numpy as np
 
 from sparsewire._native.records.frames import count_byte
+from sparsewire.core.names import select_columns
+from sparsewire.core.reading import Reading, check_width
+from sparsewire.core.rows import Rows
 from sparsewire.errors import DataError
-from sparsewire.formats.names import select_columns
-from sparsewire.formats.reading import Reading, check_width
-from sparsewire.formats.rows import Rows
 from sparsewire.formats.table import Format
 from sparsewire.storage import FileInfo
 

@@ -8,10 +8,10 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from sparsewire.core.names import find_columns, listed
+from sparsewire.core.reading import Reading
 from sparsewire.data.sources.source import Source
 from sparsewire.errors import DataError
-from sparsewire.formats.names import find_columns, listed
-from sparsewire.formats.reading import Reading
 
 NUMBERS_REMEDY = (
     "Name an id with id_column= (--id-column) or a label with label_column= (--label-column), "

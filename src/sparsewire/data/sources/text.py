@@ -7,9 +7,9 @@ from collections.abc import Callable, Generator
 from typing import NamedTuple
 
 from sparsewire import storage
+from sparsewire.core.limits import MAX_RECORD_BYTES
 from sparsewire.data.sources.source import PIECE_BYTES, count_lines
 from sparsewire.errors import DataError
-from sparsewire.formats.limits import MAX_RECORD_BYTES
 
 ENCODING_REMEDY = "Give its encoding= (--encoding), such as cp1252, or save it as UTF-8."
 

@@ -1,0 +1,202 @@
+"""Rows: a matrix with the ids and labels that travel beside it."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any, Literal, TypeAlias
+
+import numpy as np
+import scipy.sparse as sp
+from numpy.typing import NDArray
+
+from sparsewire.core.casting import refuse_rounding
+from sparsewire.core.columns import as_ids, as_labels
+from sparsewire.core.csr import as_csr, csr_from_arrays, csr_from_dense
+from sparsewire.errors import DataError
+
+Array: TypeAlias = NDArray[Any]
+
+
+@dataclass(frozen=True, eq=False)
+class Rows:
+    """Rows of a matrix, with what belongs to each of them.
+
+    Attributes
+    ----------
+    X : a SciPy `csr_array`, or a 2-D NumPy array where dense batches were asked for.
+    ids : int64, or `str` objects, one per row; or None.
+    labels : numbers or `str` objects, one (or one row of them) per row; or None.
+    feature_names : `str` objects, one per column; or None.
+    layout : "dense" if the rows were dense at their source. They are then written and scored
+        as dense rows, because some models read an absent entry as missing rather than zero.
+    """
+
+    X: Any
+    ids: Array | None = None
+    labels: Array | None = None
+    feature_names: Array | None = None
+    layout: Literal["sparse", "dense"] = "sparse"
+
+    def __post_init__(self) -> None:
+        if isinstance(self.X, np.ndarray):
+            object.__setattr__(self, "layout", "dense")
+
+    def __len__(self) -> int:
+        return int(self.X.shape[0])
+
+    def __getitem__(self, which: int | slice | Array) -> Rows:
+        """Some of the rows, or one as a matrix of one row. A plain slice shares their memory."""
+        if isinstance(which, int | np.integer):
+            row = range(len(self))[which]
+            which = slice(row, row + 1)
+        return replace(
+            self,
+            X=_take(self.X, which),
+            ids=None if self.ids is None else self.ids[which],
+            labels=None if self.labels is None else self.labels[which],
+        )
+
+
+def _take(X: Any, which: slice | Array) -> Any:
+    if isinstance(X, np.ndarray) or not isinstance(which, slice) or which.step not in (None, 1):
+        return X[which]
+    start, stop, _ = which.indices(X.shape[0])
+    indptr = X.indptr[start : max(start, stop) + 1]
+    entries = slice(indptr[0], indptr[-1])
+    return csr_from_arrays(X.data[entries], X.indices[entries], indptr - indptr[0], X.shape[1])
+
+
+def with_csr(rows: Rows) -> Rows:
+    """The rows as the public functions return them: X is CSR, whatever the layout."""
+    return replace(rows, X=csr_from_dense(rows.X)) if isinstance(rows.X, np.ndarray) else rows
+
+
+def as_given(rows: Rows) -> Any:
+    """The matrix as the user had it: an array if the layout is dense, else CSR."""
+    return rows.X.toarray() if rows.layout == "dense" and sp.issparse(rows.X) else rows.X
+
+
+def is_frame(X: Any) -> bool:
+    """Whether X is a pandas DataFrame, without importing pandas."""
+    return hasattr(X, "columns") and hasattr(X, "iloc")
+
+
+def is_matrix(X: Any) -> bool:
+    """Whether `as_rows` takes X as one matrix, as opposed to a path or an iterable of them."""
+    return isinstance(X, Rows | np.ndarray) or sp.issparse(X) or is_frame(X)
+
+
+def as_rows(X: Any, ids: Any = None, labels: Any = None) -> Rows:
+    """Check a caller's matrix, ids and labels. X becomes CSR (maybe unsorted) or a 2-D array."""
+    names, layout = None, None
+    if isinstance(X, Rows):
+        ids = X.ids if ids is None else ids
+        labels = X.labels if labels is None else labels
+        X, names, layout = X.X, X.feature_names, X.layout
+    if is_frame(X):
+        if all(isinstance(name, str) for name in X.columns):
+            names = np.array(list(X.columns), dtype=object)
+        X = _frame_matrix(X)
+    X = as_csr(X) if sp.issparse(X) else _as_dense(X)
+    if X.dtype.kind not in "biuf":
+        raise DataError(f"the matrix holds {X.dtype} values. Give bools, integers or floats.")
+    count = X.shape[0]
+    return Rows(
+        X,
+        None if ids is None else as_ids(ids, count),
+        None if labels is None else as_labels(labels, count),
+        None if names is None else _as_names(names, X.shape[1]),
+        layout or "sparse",
+    )
+
+
+def _as_names(names: Any, width: int) -> Array:
+    array = np.asarray(names, dtype=object)
+    if array.shape != (width,) or not all(issubclass(kind, str) for kind in set(map(type, array))):
+        raise DataError(f"feature_names must be text, one for each of the {width:,} columns.")
+    return array
+
+
+def _as_dense(X: Any) -> Array:
+    if np.ma.is_masked(X):
+        raise DataError("the matrix has masked entries. Fill them first, with X.filled(value).")
+    try:
+        array = np.asarray(X)
+    except ValueError:
+        raise DataError("the rows differ in length. Give a 2-D array or a SciPy matrix.") from None
+    if array.ndim != 2:
+        raise DataError(
+            f"expected a 2-D matrix, but this {type(X).__name__} has shape {array.shape}. "
+            "For a single row, use X.reshape(1, -1)."
+        )
+    return array
+
+
+def _frame_matrix(frame: Any) -> Any:
+    dtypes = list(frame.dtypes)
+    # Sparse columns keep their NumPy type in `subtype`, and nullable ones in `numpy_dtype`.
+    plain = [getattr(dtype, "subtype", getattr(dtype, "numpy_dtype", dtype)) for dtype in dtypes]
+    unfit = [
+        repr(name)
+        for name, dtype in zip(frame.columns, plain, strict=True)
+        if not (isinstance(dtype, np.dtype) and dtype.kind in "biuf")
+    ]
+    if unfit:
+        raise DataError(
+            f"only numeric columns can be carried, and these are not: {', '.join(unfit[:10])}. "
+            "Encode them as numbers first, or drop them."
+        )
+    if dtypes and all(getattr(dtype, "fill_value", None) == 0 for dtype in dtypes):
+        return frame.sparse.to_coo()
+    common = np.result_type(*set(plain)) if plain else np.dtype(np.float64)
+    gaps = not all(isinstance(dtype, np.dtype) for dtype in dtypes) and frame.isna().any(axis=None)
+    common = np.result_type(common, np.float32) if gaps else common
+    for place, dtype in enumerate(plain):
+        if common.kind == "f" and dtype.kind in "iu" and dtype.itemsize == 8:
+            integers = frame.iloc[:, place].dropna().to_numpy(dtype=dtype)
+            refuse_rounding(frame.columns[place], integers, common)
+    return frame.to_numpy(dtype=common, na_value=np.nan) if gaps else frame.to_numpy(dtype=common)
+
+
+def concat_rows(parts: Sequence[Rows]) -> Rows:
+    """Join batches of one source, in order. They must agree on width, ids and labels."""
+    parts = [part for part in parts if len(part)] or parts[:1]
+    if len(parts) == 1:
+        return parts[0]
+    widths = sorted({part.X.shape[1] for part in parts})
+    if len(widths) > 1:
+        raise DataError(f"some rows have {widths[0]:,} columns and others {widths[-1]:,}.")
+    dense = all(part.layout == "dense" for part in parts)
+    if all(isinstance(part.X, np.ndarray) for part in parts):
+        X = np.concatenate([part.X for part in parts])
+    else:
+        X = _stack([with_csr(part).X for part in parts])
+    return Rows(
+        X,
+        _concat_column([part.ids for part in parts], "ids"),
+        _concat_column([part.labels for part in parts], "labels"),
+        parts[0].feature_names,
+        "dense" if dense else "sparse",
+    )
+
+
+def _stack(blocks: list[Any]) -> Any:
+    lengths = np.concatenate([[0], *(np.diff(block.indptr) for block in blocks)])
+    return csr_from_arrays(
+        np.concatenate([block.data for block in blocks]),
+        np.concatenate([block.indices for block in blocks]),
+        np.cumsum(lengths),
+        blocks[0].shape[1],
+    )
+
+
+def _concat_column(columns: list[Array | None], name: str) -> Array | None:
+    present = [column for column in columns if column is not None]
+    if not present:
+        return None
+    if len(present) < len(columns):
+        raise DataError(f"some rows have {name} and others do not. Were two data sets mixed?")
+    if len({(column.dtype.kind == "O", column.shape[1:]) for column in present}) > 1:
+        raise DataError(f"the {name} change in type or shape. Were two data sets mixed?")
+    return np.concatenate(present)

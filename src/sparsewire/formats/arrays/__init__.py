@@ -1,0 +1,1 @@
+"""Formats that hold one whole matrix: npy, npz, Matrix Market and pickles."""

@@ -1,0 +1,105 @@
+"""NumPy's .npy. Objects are never unpickled, and memory follows the bytes that are there."""
+
+from __future__ import annotations
+
+import io
+import math
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.lib import format as numpy_format
+from numpy.typing import NDArray
+
+from sparsewire.core.reading import Reading
+from sparsewire.core.rows import Rows, as_given, as_rows
+from sparsewire.errors import DataError
+
+MAX_HEADER_BYTES = 10_000  # as in NumPy, where real headers are about 128
+READ_BYTES = 4 << 20
+CUT = "the array is cut: its header claims more values than there are."
+
+
+class Header(NamedTuple):
+    shape: tuple[int, ...]
+    fortran_order: bool
+    dtype: np.dtype[Any]
+
+
+def read_header(stream: Any) -> Header:
+    start = stream.read(8)
+    if start[:6] != b"\x93NUMPY" or len(start) < 8:
+        raise DataError("this is not npy. Write it with numpy.save.")
+    if start[6] not in (1, 2, 3):
+        raise DataError(f"npy version {start[6]} is newer than this sparsewire. Upgrade it.")
+    stated = stream.read(2 if start[6] == 1 else 4)
+    text = stream.read(min(int.from_bytes(stated, "little"), MAX_HEADER_BYTES))
+    parse = (
+        numpy_format.read_array_header_1_0 if start[6] == 1 else numpy_format.read_array_header_2_0
+    )
+    try:
+        header = Header(*parse(io.BytesIO(stated + text)))
+    except Exception:  # NumPy hands the text to Python's parser and tokenizer, which raise many
+        raise DataError("the npy header is damaged or cut.") from None
+    if header.dtype.hasobject:
+        raise DataError(
+            "the array holds Python objects, which are never unpickled. Save a numeric array, "
+            "or a sparse matrix with scipy.sparse.save_npz."
+        )
+    if header.dtype.kind not in "biufcSU" or header.dtype.itemsize == 0:
+        raise DataError(f"the array holds {str(header.dtype)[:60]} values. Give plain numbers.")
+    if any(type(length) is not int or length < 0 for length in header.shape):
+        raise DataError("the npy header is damaged: its shape is not one of sizes.")
+    return header
+
+
+def read_values(stream: Any, header: Header) -> NDArray[Any]:
+    """The array that the header describes, in this machine's byte order."""
+    size = math.prod(header.shape) * header.dtype.itemsize
+    data = bytearray()
+    while len(data) < size:
+        if not (more := stream.read(min(size - len(data), READ_BYTES))):
+            raise DataError(CUT)
+        data += more
+    return array_from_bytes(data, header)
+
+
+def array_from_bytes(data: Any, header: Header) -> NDArray[Any]:
+    try:
+        flat = np.frombuffer(data, header.dtype)
+        array = flat.reshape(header.shape, order="F" if header.fortran_order else "C")
+    except (ValueError, OverflowError):
+        raise DataError("an array is damaged: its shape does not fit its values.") from None
+    if header.dtype.kind == "b":
+        return array.view(np.uint8).astype(bool)  # a byte above 1 would count as several
+    return array.astype(header.dtype.newbyteorder("="), copy=not array.flags.writeable)
+
+
+def check_ended(stream: Any) -> None:
+    if stream.read(1):
+        raise DataError("bytes follow the array. Were several arrays saved to one file?")
+
+
+def read_array(stream: Any) -> NDArray[Any]:
+    array = read_values(stream, read_header(stream))
+    check_ended(stream)
+    return array
+
+
+def dense_rows(array: NDArray[Any]) -> Rows:
+    if array.ndim == 2 and len(array) and not array.size:
+        raise DataError(f"the array has {len(array):,} rows, but no columns.")
+    return as_rows(array)
+
+
+def decode(body: Any, reading: Reading) -> Rows:
+    array = read_array(io.BytesIO(body))
+    # The SageMaker SDK sends a single row as a vector.
+    return dense_rows(array.reshape(min(1, len(array)), len(array)) if array.ndim == 1 else array)
+
+
+def encode(rows: Rows) -> bytes:
+    if rows.layout != "dense" or rows.ids is not None or rows.labels is not None:
+        raise DataError("npy holds only a dense matrix, without ids or labels. Use npz.")
+    buffer = io.BytesIO()
+    np.save(buffer, as_given(rows), allow_pickle=False)
+    return buffer.getvalue()

@@ -1,0 +1,148 @@
+"""The .npz of `scipy.sparse.save_npz`, or one that holds a single dense matrix.
+
+We add members that SciPy passes over: `labels`, `ids`, and `sparsewire`, which is JSON with a
+version, the layout, the feature names, and ids or labels that are text.
+"""
+
+from __future__ import annotations
+
+import io
+import json
+import zipfile
+import zlib
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from sparsewire.core.csr import canonical
+from sparsewire.core.limits import MAX_INFLATED_REQUEST_BYTES
+from sparsewire.core.names import listed
+from sparsewire.core.reading import Reading
+from sparsewire.core.rows import Rows, as_rows, with_csr
+from sparsewire.errors import DataError
+from sparsewire.formats.arrays import npy
+from sparsewire.formats.arrays.sparse_parts import build_csr, file_allowance
+
+VERSION = 1
+MAX_MEMBERS = 100
+
+Arrays = dict[str, NDArray[Any]]
+
+
+def decode(body: Any, reading: Reading) -> Rows:
+    return _load(io.BytesIO(body), max(MAX_INFLATED_REQUEST_BYTES, len(body)))
+
+
+def load(stream: Any, size: int) -> Rows:
+    """Rows from a seekable file of that size."""
+    return _load(stream, file_allowance(size))
+
+
+def stored_names(stream: Any, size: int) -> list[str] | None:
+    """The feature names in a file of ours, without loading its matrix."""
+    arrays = _read_members(stream, file_allowance(size), only="sparsewire.npy")
+    return _extras(arrays).get("feature_names") if arrays else None
+
+
+def _load(stream: Any, allowance: int) -> Rows:
+    arrays = _read_members(stream, allowance)
+    if "format" in arrays:
+        layout = arrays["format"].tobytes().replace(b"\0", b"").decode("latin-1")
+    elif {"indptr", "indices"} <= arrays.keys():
+        raise DataError("the npz does not say whether it is CSR or CSC. Use scipy.sparse.save_npz.")
+    elif len(arrays) == 1:
+        return npy.dense_rows(*arrays.values())
+    else:
+        raise DataError(
+            f"the npz holds {listed(arrays) or 'nothing'}, and not one matrix. Save the matrix "
+            "alone, with scipy.sparse.save_npz or numpy.save."
+        )
+    X = build_csr(layout, arrays, allowance)
+    return _with_extras(X, arrays) if "sparsewire" in arrays else Rows(X)
+
+
+def _read_members(stream: Any, allowance: int, only: str | None = None) -> Arrays:
+    try:
+        with zipfile.ZipFile(stream) as archive:
+            members = archive.infolist()
+            if len(members) > MAX_MEMBERS:
+                raise DataError(f"the npz has {len(members):,} members. Save one matrix alone.")
+            # zipfile yields no more than a member claims, so the claims bound the memory.
+            if (claimed := sum(member.file_size for member in members)) > allowance:
+                raise DataError(
+                    f"the npz decompresses to {claimed:,} bytes, and the limit for its size is "
+                    f"{allowance:,}. Save it with compressed=False, or in smaller parts."
+                )
+            return {
+                member.filename.removesuffix(".npy"): _read_member(archive, member)
+                for member in members
+                if only in (None, member.filename)
+            }
+    except DataError:
+        raise
+    except (zipfile.BadZipFile, zlib.error, EOFError, RuntimeError, ValueError, OverflowError):
+        raise DataError("this is not an npz, or it is damaged or cut.") from None
+
+
+def _read_member(archive: zipfile.ZipFile, member: zipfile.ZipInfo) -> NDArray[Any]:
+    # NumPy writes only these two, and zipfile does not bound the others as it inflates them.
+    if member.compress_type not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED):
+        raise DataError("the npz is compressed in a way that NumPy never uses. Save it again.")
+    if member.header_offset < 0:
+        raise zipfile.BadZipFile
+    with archive.open(member) as stream:
+        return npy.read_array(stream)
+
+
+def _extras(arrays: Arrays) -> dict[str, Any]:
+    try:
+        extras: dict[str, Any] = json.loads(arrays["sparsewire"].tobytes())
+        version = int(extras["version"])
+        names = extras.get("feature_names", [])
+        if version == VERSION and (type(names) is not list or set(map(type, names)) - {str}):
+            raise TypeError("the names are not text")
+    except (ValueError, TypeError, KeyError, OverflowError, RecursionError):
+        raise DataError("the npz's sparsewire member is damaged.") from None
+    if version != VERSION:
+        raise DataError(
+            f"the npz is of version {version}, and this sparsewire reads {VERSION}. Upgrade it."
+        )
+    return extras
+
+
+def _with_extras(X: Any, arrays: Arrays) -> Rows:
+    extras = _extras(arrays)
+    names = extras.get("feature_names")
+    if names is not None and len(names) != X.shape[1]:
+        raise DataError("the npz's feature names do not fit its columns.")
+    rows = as_rows(X, *(extras.get(name, arrays.get(name)) for name in ("ids", "labels")))
+    return replace(
+        rows,
+        feature_names=None if names is None else np.array(names, dtype=object),
+        layout="dense" if extras.get("layout") == "dense" else "sparse",
+    )
+
+
+def encode(rows: Rows) -> bytes:
+    """One whole file, which `scipy.sparse.load_npz` reads. Dense rows are stored as CSR too."""
+    X = canonical(with_csr(rows).X)
+    arrays: dict[str, Any] = {
+        "format": np.array(b"csr"),
+        "shape": np.array(X.shape, dtype=np.int64),
+        "data": X.data,
+        "indices": X.indices,
+        "indptr": X.indptr,
+    }
+    extras: dict[str, Any] = {"version": VERSION, "layout": rows.layout}
+    for name in ("ids", "labels", "feature_names"):
+        column = getattr(rows, name)
+        if column is not None and column.dtype == object:
+            extras[name] = column.tolist()  # NumPy's own text drops trailing NULs
+        elif column is not None:
+            arrays[name] = column
+    arrays["sparsewire"] = np.frombuffer(json.dumps(extras).encode(), np.uint8)
+    buffer = io.BytesIO()
+    np.savez(buffer, **arrays)
+    return buffer.getvalue()

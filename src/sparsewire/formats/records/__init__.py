@@ -1,0 +1,1 @@
+"""RecordIO-protobuf and TFRecord: a message for each row, in a frame."""

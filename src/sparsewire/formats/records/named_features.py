@@ -1,0 +1,100 @@
+"""tf.Example records with one named numeric feature per column."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from sparsewire.core.columns import as_ids, as_labels
+from sparsewire.core.names import find_columns, listed
+from sparsewire.core.reading import Reading
+from sparsewire.core.rows import Rows
+from sparsewire.errors import DataError
+from sparsewire.formats.records import framing
+from sparsewire.formats.records.messages import PARSE_ERRORS, Example
+
+
+def names_in(payload: bytes) -> list[str]:
+    """A record's features; none if it is not a tf.Example."""
+    try:
+        return list(_features(payload))
+    except DataError:
+        return []
+
+
+def decode(body: Any, reading: Reading) -> Rows:
+    """Dense float64 rows of `reading.columns`, from framed records."""
+    columns = list(reading.columns or ())
+    payloads = framing.payloads(body, "TFRecord")
+    X = np.empty((len(payloads), len(columns)))
+    sides: dict[str, list[Any]] = {
+        name: [] for name in (reading.id_column, reading.label_column) if name is not None
+    }
+    for record, payload in enumerate(payloads):
+        try:
+            features = _features(payload)
+            X[record] = [_number(features, name, reading.missing) for name in columns]
+            for name, values in sides.items():
+                values.append(_id_or_label(features, name))
+        except DataError as error:
+            start = int(framing.record_ends(body, "TFRecord")[record - 1]) if record else 0
+            raise DataError(error.cause, None, record, start) from None
+    return Rows(
+        X,
+        None if reading.id_column is None else as_ids(sides[reading.id_column], len(X)),
+        None if reading.label_column is None else as_labels(sides[reading.label_column], len(X)),
+        np.array(columns, dtype=object),
+    )
+
+
+def _features(payload: bytes) -> Any:
+    try:
+        return Example.FromString(payload).features.feature
+    except PARSE_ERRORS:
+        raise DataError("the record is not a tf.Example.") from None
+
+
+def _values(features: Any, name: str) -> Sequence[Any]:
+    feature = features.get(name)
+    if feature is None:
+        present = sorted(features)
+        try:
+            feature = features[present[find_columns([name], present)[0]]]
+        except DataError:
+            return ()
+    kind = feature.WhichOneof("kind")
+    values: Sequence[Any] = () if kind is None else getattr(feature, kind).value
+    if len(values) > 1:
+        raise DataError(
+            f"feature {name!r} has {len(values):,} values, and a column takes one. "
+            "sparsewire.ragged.read reads lists."
+        )
+    return values
+
+
+def _number(features: Any, name: str, missing: float | None) -> Any:
+    values = _values(features, name)
+    if not values and missing is None:
+        raise DataError(
+            f"{_no_value(features, name)} If it is meant to be absent, say what that stands for "
+            "with missing= (--missing), such as nan or 0."
+        )
+    value = values[0] if values else missing
+    if isinstance(value, bytes):
+        raise DataError(f"feature {name!r} is text, and only numeric columns can be carried.")
+    return value
+
+
+def _id_or_label(features: Any, name: str) -> Any:
+    if not (values := _values(features, name)):
+        raise DataError(_no_value(features, name))
+    try:
+        return values[0].decode() if isinstance(values[0], bytes) else values[0]
+    except UnicodeDecodeError:
+        raise DataError(f"feature {name!r} is not UTF-8 text.") from None
+
+
+def _no_value(features: Any, name: str) -> str:
+    return f"there is no value for {name!r}. The features are {listed(sorted(features))}."

@@ -1,0 +1,112 @@
+"""Loading and probing a staged model in a fresh Python, and writing down what that shows.
+
+A fresh process proves that the archive is complete, as nothing of the user's session is there
+to help. It also leaves the user's model and process untouched by any prediction.
+"""
+
+from __future__ import annotations
+
+import json
+import logging
+import subprocess
+import sys
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any
+
+from sparsewire.errors import ModelError, UsageError
+from sparsewire.model import inputs, probes, structure
+from sparsewire.model.calling import Caller
+from sparsewire.model.facts import facts_of
+from sparsewire.model.loading import unpickle
+from sparsewire.model.package.manifest import ModelInfo, Probes
+from sparsewire.model.package.pickles import CODE
+from sparsewire.model.package.survey import with_libraries
+
+logger = logging.getLogger(__name__)
+
+_ERRORS = {kind.__name__: kind for kind in (ModelError, UsageError)}
+
+
+def examine(folder: Path, info: ModelInfo, *, text: bool) -> tuple[ModelInfo, Probes | None]:
+    """Complete `info`. With `text`, rows enter after the vectorizer unless it says otherwise."""
+    with TemporaryDirectory(prefix="sparsewire-") as scratch:
+        report = Path(scratch, "report.json")
+        report.write_text(json.dumps({"info": info.to_dict(), "text": text}))
+        done = subprocess.run(
+            [sys.executable, "-P", "-m", __name__, str(folder.resolve()), str(report)],
+            stdin=subprocess.DEVNULL,
+            capture_output=True,
+            cwd=scratch,
+        )
+        found = json.loads(report.read_text())
+    if "error" in found:
+        raise _ERRORS[found["kind"]](found["error"])
+    if "probes" not in found:
+        last = done.stderr.decode(errors="replace").strip().rpartition("\n")[2]
+        raise ModelError(f"loading the model ended Python with status {done.returncode}. {last}")
+    for warning in found["warnings"]:
+        logger.warning("%s", warning)
+    return ModelInfo.from_dict(found["info"]), found["probes"]
+
+
+def _examine(folder: Path, info: ModelInfo, text: bool) -> dict[str, Any]:
+    assert info.model_file
+    modules: set[str] = set()
+    sys.addaudithook(
+        lambda event, args: modules.add(args[0]) if event == "pickle.find_class" else None
+    )
+    model = unpickle(folder, folder / info.model_file)
+    from_step = info.from_step or (structure.text_step(model) if text else None)
+    if text and from_step is None:
+        raise UsageError(
+            f"the input is text, but this {type(model).__name__} has no text vectorizer before "
+            "its last step. Vectorise the text first, or name the first step that takes numbers "
+            "in from_step=."
+        )
+    info = facts_of(model, from_step, info)
+    warnings: list[str] = []
+    scored = structure.split_at(model, from_step)[1] if from_step else model
+    info, recorded = _probe(scored, info, warnings)
+    loaded = (
+        Path(getattr(module, "__file__", None) or "") for module in list(sys.modules.values())
+    )
+    used = [file for file in loaded if file.is_relative_to(folder / CODE) and file.suffix == ".py"]
+    info = with_libraries(info, folder, modules, used, warnings.append)
+    info = replace(info, bytecode=info.bytecode or any("cloudpickle" in name for name in modules))
+    return {"info": info.to_dict(), "probes": recorded, "warnings": warnings}
+
+
+def _probe(model: Any, info: ModelInfo, warnings: list[str]) -> tuple[ModelInfo, Probes | None]:
+    try:
+        inputs.check_takes_numbers(info)
+    except ModelError:
+        return info, None  # text may yet be given; with a matrix, the job says this
+    if info.n_features is None or not info.methods:
+        return info, None
+    caller = Caller(model)
+    X = probes.trial(partial(caller, info.methods[0]), info.n_features, info, warnings.append)
+    if X is None:
+        return info, None
+    recorded = probes.record(caller, info.methods, X)
+    methods = list(recorded["answers"])
+    if not all(probes.is_steady(partial(caller, method), X) for method in methods):
+        warnings.append(probes.UNSTEADY)
+        return info, None
+    matters = any(probes.layout_matters(caller, method, X) for method in methods[:2])
+    return replace(info, layout_matters=matters), recorded
+
+
+def _main(folder: Path, report: Path) -> None:
+    asked = json.loads(report.read_text())
+    try:
+        found = _examine(folder, ModelInfo.from_dict(asked["info"]), asked["text"])
+    except (ModelError, UsageError) as error:
+        found = {"kind": type(error).__name__, "error": str(error)}
+    report.write_text(json.dumps(found))
+
+
+if __name__ == "__main__":
+    _main(*map(Path, sys.argv[1:]))

@@ -1,0 +1,141 @@
+"""What is known about a model without loading it, and the file in its archive that says so."""
+
+from __future__ import annotations
+
+import json
+from dataclasses import dataclass, field, fields
+from importlib.util import find_spec
+from pathlib import Path
+from typing import Any
+
+from sparsewire.errors import ModelError
+from sparsewire.model.package.versions import PYTHON, installed, same_minor
+
+MANIFEST = "sparsewire.json"
+FORMAT_VERSION = 1
+
+Probes = dict[str, Any]
+
+
+@dataclass(frozen=True)
+class ModelInfo:
+    """A model's needs and abilities. What only loading can tell is None if it was not loaded.
+
+    Attributes
+    ----------
+    python, versions : the Python and the distributions that the model belongs with.
+    extra_requirements : further pip lines: the user's, and bounds where no version is known.
+    libraries : the top-level modules that the pickle needs, besides scikit-learn's own.
+    bytecode : whether the pickle holds compiled functions, which only `python` can run.
+    fingerprint : changes whenever the files or the packaging options do.
+    model_file : the pickle's path in the archive, if there is one clear choice.
+    hooks : the hooks that code/inference.py defines.
+    plain : whether the pickle shows no sign of column names, raw text or a layout that matters.
+    n_features, feature_names : what the model takes, counted at `from_step`.
+    text_columns : those of `feature_names` that hold text.
+    column_dtypes : the dtypes of the caller's DataFrame, since its rows travel in a single one.
+    steps : the names of a pipeline's steps, and `from_step` the one at which rows enter.
+    text_step : for a pipeline that takes raw text, the step after its vectorizer.
+    input_layout : the layout that all rows are brought to. None leaves them as they come.
+    layout_matters : whether the same rows get other answers sparse than dense.
+    """
+
+    python: str = PYTHON
+    versions: dict[str, str] = field(default_factory=dict)
+    extra_requirements: tuple[str, ...] = ()
+    libraries: tuple[str, ...] = ()
+    bytecode: bool = False
+    fingerprint: str = ""
+    model_file: str | None = None
+    hooks: tuple[str, ...] = ()
+    plain: bool = True
+    estimator: str | None = None
+    n_features: int | None = None
+    feature_names: tuple[str, ...] | None = None
+    text_columns: tuple[str, ...] = ()
+    column_dtypes: dict[str, str] = field(default_factory=dict)
+    classes: tuple[Any, ...] | None = None
+    methods: tuple[str, ...] | None = None
+    steps: tuple[str, ...] = ()
+    from_step: str | None = None
+    text_step: str | None = None
+    input_layout: str | None = None
+    layout_matters: bool = False
+
+    @property
+    def requirements(self) -> tuple[str, ...]:
+        """Every pip line that an image for this model needs."""
+        pins = (f"{name}=={version}" for name, version in sorted(self.versions.items()))
+        return (*pins, *self.extra_requirements)
+
+    @property
+    def custom_output(self) -> bool:
+        """Whether a user's script shapes the replies, so that we cannot read them."""
+        return bool({"output_fn", "transform_fn"} & set(self.hooks))
+
+    @property
+    def scripted(self) -> bool:
+        """Whether a user's script stands between the rows and the pickle."""
+        return "model_fn" in self.hooks or self.custom_input
+
+    @property
+    def custom_input(self) -> bool:
+        """Whether a user's script decides what the model is given."""
+        return bool({"input_fn", "predict_fn", "transform_fn"} & set(self.hooks))
+
+    @property
+    def needs_examining(self) -> bool:
+        """Whether loading the model would tell something about how to prepare its input."""
+        return not self.plain and self.methods is None and not self.scripted
+
+    @property
+    def mismatch(self) -> str | None:
+        """Why this Python must not run the model, or None if it may."""
+        needed, here = self.versions.get("scikit-learn"), installed("scikit-learn")
+        if needed and here and not same_minor(needed, here):
+            return f"the model was saved with scikit-learn {needed}, but this is {here}"
+        if self.bytecode and self.python != PYTHON:
+            return f"the model holds code compiled by Python {self.python}, but this is {PYTHON}"
+        missing = [name for name in self.libraries if find_spec(name) is None]
+        if missing:
+            return f"the model needs {' and '.join(missing)}, which this Python does not have"
+        return None
+
+    def to_dict(self) -> dict[str, Any]:
+        return {entry.name: getattr(self, entry.name) for entry in fields(self)}
+
+    @classmethod
+    def from_dict(cls, stored: dict[str, Any]) -> ModelInfo:
+        known = {entry.name for entry in fields(cls)}
+        values: dict[str, Any] = {
+            name: tuple(value) if isinstance(value, list) else value
+            for name, value in stored.items()
+            if name in known
+        }
+        return cls(**values)
+
+
+def write_manifest(folder: Path, info: ModelInfo, probes: Probes | None) -> None:
+    document = {"format_version": FORMAT_VERSION, **info.to_dict(), "probes": probes}
+    lines = (f" {json.dumps(name)}: {json.dumps(value)}" for name, value in document.items())
+    (folder / MANIFEST).write_text("{\n" + ",\n".join(lines) + "\n}\n")
+
+
+def read_manifest(folder: Path) -> tuple[ModelInfo | None, Probes | None]:
+    """The manifest of a model folder, or nothing if it is a plain one."""
+    path = folder / MANIFEST
+    if not path.is_file():
+        return None, None
+    try:
+        document = json.loads(path.read_bytes())
+        version = document["format_version"]
+        if version > FORMAT_VERSION:
+            raise ModelError(
+                f"the model's {MANIFEST} has format version {version}, and this sparsewire reads "
+                f"up to version {FORMAT_VERSION}. Upgrade sparsewire, and rebuild the image."
+            )
+        return ModelInfo.from_dict(document), document["probes"]
+    except (ValueError, KeyError, TypeError) as error:
+        raise ModelError(
+            f"the model's {MANIFEST} is damaged ({error!r}). Package the model again without it."
+        ) from error

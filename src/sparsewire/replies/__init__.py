@@ -1,0 +1,96 @@
+"""Predictions to and from the bodies of replies. docs/predictions.md describes each type."""
+
+from __future__ import annotations
+
+import io
+from collections.abc import Callable, Iterator
+from typing import Any
+
+from sparsewire.core.predictions import Predictions, concat_predictions
+from sparsewire.errors import DataError, UsageError
+from sparsewire.formats.records.framing import iter_chunks
+from sparsewire.replies import jsonlines, npy, recordio, text
+from sparsewire.replies.layout import Layout, layout_of
+
+__all__ = [
+    "CSV",
+    "JSON",
+    "JSONLINES",
+    "NPY",
+    "RECORDIO",
+    "REPLY_TYPES",
+    "ROW_WISE_TYPES",
+    "decode_reply",
+    "encode_reply",
+    "iter_replies",
+    "layout_of",
+]
+
+JSONLINES = "application/jsonlines"
+CSV = "text/csv"
+JSON = "application/json"
+NPY = "application/x-npy"
+RECORDIO = "application/x-recordio-protobuf"
+
+_WRITERS: dict[str, Callable[[Predictions], bytes]] = {
+    JSONLINES: text.json_lines,
+    CSV: text.csv_lines,
+    JSON: text.json_document,
+    NPY: npy.npy_file,
+    RECORDIO: recordio.write_records,
+}
+REPLY_TYPES = tuple(_WRITERS)
+# These have a line or a record per row, so they concatenate and have a place for an error.
+ROW_WISE_TYPES = (JSONLINES, CSV, RECORDIO)
+
+CHUNK_BYTES = 2**20
+
+# Damage can be in the layout too, and then shows in whatever uses it: NumPy's dtype parser, say.
+_SIGNS_OF_DAMAGE = (
+    ArithmeticError,
+    AttributeError,
+    LookupError,
+    RecursionError,
+    SyntaxError,
+    TypeError,
+    ValueError,
+)
+
+
+def encode_reply(predictions: Predictions, accept: str) -> bytes:
+    """The body of a reply. Raises UsageError if this type cannot hold these predictions."""
+    if accept not in _WRITERS:
+        raise UsageError(f"cannot answer in {accept!r}. The types are: {', '.join(REPLY_TYPES)}.")
+    if predictions.errors and accept not in ROW_WISE_TYPES:
+        raise UsageError(
+            f"{accept} has no place for a marked row. Use one of: {', '.join(ROW_WISE_TYPES)}."
+        )
+    return _WRITERS[accept](predictions)
+
+
+def decode_reply(body: bytes, accept: str, layout: Layout | None = None) -> Predictions:
+    """The predictions in one reply, or in several that were concatenated."""
+    return concat_predictions(iter_replies(io.BytesIO(body), accept, layout))
+
+
+def iter_replies(stream: Any, accept: str, layout: Layout | None = None) -> Iterator[Predictions]:
+    """Read a `.out` file in batches of bounded size.
+
+    RecordIO replies carry their own layout. JSON Lines replies need `layout` to give back the
+    model's dtypes and classes; without it, values are int64, float64, bool or `str` objects.
+    """
+    if accept not in (RECORDIO, JSONLINES):
+        raise UsageError(f"only {JSONLINES} and {RECORDIO} replies can be read, not {accept}.")
+    read = recordio.RecordReader() if accept == RECORDIO else jsonlines.LineReader(layout)
+    for chunk in iter_chunks(stream, "RecordIO" if accept == RECORDIO else "Line", CHUNK_BYTES):
+        try:
+            batches = list(read(chunk))
+        except DataError:
+            raise
+        except _SIGNS_OF_DAMAGE as error:
+            raise DataError(
+                f"the replies in the {len(chunk.data):,} bytes from here are damaged, or are not "
+                f"sparsewire's {accept} replies: {error}. Run this input again.",
+                offset=chunk.offset,
+            ) from error
+        yield from batches

@@ -1,0 +1,110 @@
+"""The gathered Parquet file: the columns of the CSV file, typed, with nulls in marked rows."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from typing import Any, BinaryIO
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+import scipy.sparse as sp
+from numpy.typing import NDArray
+
+from sparsewire.core.outputs import as_table
+from sparsewire.core.predictions import (
+    ERROR,
+    ID,
+    LABEL,
+    Predictions,
+    failed_rows,
+    named_outputs,
+    output_columns,
+)
+from sparsewire.errors import DataError
+from sparsewire.replies.layout import all_text, as_objects
+
+ROW_GROUP_BYTES = 16 * 2**20
+ROW_GROUP_ROWS = 2**17
+
+
+def write(out: BinaryIO, batches: Iterable[Predictions], marking: bool) -> None:
+    writer = None
+    try:
+        for group in _row_groups(_arrow_table(batch, marking) for batch in batches):
+            table = pa.concat_tables(group or [pa.table({})], promote_options="permissive")
+            # Trying a dictionary for floats, which seldom repeat, is most of the writer's time.
+            repeating = [f.name for f in table.schema if f.name.startswith((LABEL, ERROR))]
+            writer = writer or pq.ParquetWriter(out, table.schema, use_dictionary=repeating)
+            writer.write_table(_in_schema(table, writer.schema))
+    except BaseException:
+        if writer is not None:
+            with suppress(Exception):  # the first failure is the one to report
+                writer.close()
+        raise
+    if writer is not None:
+        writer.close()
+
+
+def _in_schema(table: Any, schema: Any) -> Any:
+    # Arrow's own cast would round float64 to float32 without a word.
+    if pa.unify_schemas([schema, table.schema], promote_options="permissive") != schema:
+        raise DataError(
+            "later answers need a wider type than the first ones, and a Parquet file has only "
+            "one. Give all the input one dtype, or write .csv or .jsonl."
+        )
+    return table.cast(schema)
+
+
+def _row_groups(tables: Iterable[Any]) -> Iterator[list[Any]]:
+    group: list[Any] = []
+    size = rows = 0
+    for table in tables:
+        if size >= ROW_GROUP_BYTES or rows >= ROW_GROUP_ROWS:
+            yield group
+            group, size, rows = [], 0, 0
+        group.append(table)
+        size, rows = size + table.nbytes, rows + len(table)
+    yield group
+
+
+def _arrow_table(batch: Predictions, marking: bool) -> Any:
+    failed = failed_rows(batch)
+    columns = {}
+    if batch.ids is not None:
+        columns[ID] = _arrow_column(np.asarray(batch.ids), np.ma.getmaskarray(batch.ids))
+    for name, output in named_outputs(batch).items():
+        if sp.issparse(output):
+            columns[name] = _arrow_sparse(output.tocsr(), failed)
+            continue
+        names = output_columns(batch, name)
+        for column, values in zip(names, as_table(output).T, strict=True):
+            columns[column] = _arrow_column(values, failed)
+    if marking:
+        errors = np.empty(len(batch), object)
+        errors[list(batch.errors)] = list(batch.errors.values())
+        columns[ERROR] = pa.array(errors, pa.string())
+    return pa.table(columns)
+
+
+def _arrow_column(values: NDArray[Any], missing: NDArray[np.bool_]) -> Any:
+    mask = missing if missing.any() else None
+    if values.dtype.kind in "OUTS":
+        texts = as_objects(values)
+        return pa.array(texts if all_text(texts) else list(map(str, texts)), pa.string(), mask=mask)
+    dtype = np.float32 if values.dtype == np.float16 else values.dtype.newbyteorder("=")
+    return pa.array(np.ascontiguousarray(values, dtype), mask=mask)
+
+
+def _arrow_sparse(X: Any, failed: NDArray[np.bool_]) -> Any:
+    count, width = X.shape
+    fields = {
+        "keys": (X.indptr, X.indices.astype(np.int64)),
+        "shape": (np.arange(count + 1), np.full(count, width, np.int64)),
+        "values": (X.indptr, X.data),
+    }
+    lists = [
+        pa.ListArray.from_arrays(ends.astype(np.int32), flat) for ends, flat in fields.values()
+    ]
+    return pa.StructArray.from_arrays(lists, list(fields), mask=pa.array(failed))

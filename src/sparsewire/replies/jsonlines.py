@@ -1,0 +1,127 @@
+"""Reading JSON Lines replies, a field at a time for all lines."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+import orjson
+from numpy.typing import NDArray
+
+from sparsewire._native.replies import scan
+from sparsewire.core.predictions import ERROR, ID, LABEL, SCORE, Predictions, with_failures
+from sparsewire.formats.records.framing import Chunk
+from sparsewire.replies import cells, layout
+from sparsewire.replies.cells import Cells
+from sparsewire.replies.layout import Layout
+
+
+class LineReader:
+    """Reads consecutive chunks of replies. Without a layout, the first answer sets it."""
+
+    def __init__(self, known: Layout | None) -> None:
+        self.layout: Layout = {"version": layout.VERSION, **(known or {})}
+        layout.check_version(self.layout)
+
+    def __call__(self, chunk: Chunk) -> Iterator[Predictions]:
+        members = _members(cells.ending_at(chunk.data, chunk.ends), (ID, ERROR, LABEL, SCORE))
+        failed = members[ERROR].sizes > 0
+        found = {}
+        for name in (LABEL, SCORE):
+            values = members[name][~failed]
+            if name not in self.layout and values.sizes.any():
+                self.layout[name] = _infer(_loads(values.at(0)))
+            if name in self.layout:
+                if not values.sizes.all():
+                    raise ValueError(f"a line has no {name}")
+                found[name] = _output(values, self.layout[name])
+        classes = layout.classes_in(self.layout)
+        answers = Predictions(found.get(LABEL), found.get(SCORE), None, classes)
+        if len(answers) != (~failed).sum():
+            raise ValueError("a line has neither an answer nor an error")
+        reasons = map(str, parse_objects(members[ERROR][failed]))
+        errors = dict(zip(np.flatnonzero(failed).tolist(), reasons, strict=True))
+        if len(failed):
+            yield with_failures(answers, errors, _ids(members[ID], failed))
+
+
+def _members(objects: Cells, names: tuple[str, ...]) -> dict[str, Cells]:
+    found = scan.find_members(objects, names)
+    found = found[found[:, 0, 0] >= 0]
+    return {name: Cells(objects.text, *found[:, index].T) for index, name in enumerate(names)}
+
+
+def _ids(values: Cells, failed: NDArray[np.bool_]) -> NDArray[Any] | None:
+    present = values.sizes > 0
+    if not present.any():
+        return None
+    if not (present | failed).all():
+        raise ValueError("some lines have an id and others do not")
+    values = values[present]
+    if not values.at(0).startswith(b'"'):
+        return layout.ids_among(parse_numbers(values, "i8", 1)[0], present)
+    texts = parse_objects(values)
+    if not layout.all_text(texts):
+        raise ValueError("the ids are partly text")
+    return layout.ids_among(np.array(texts, object), present)
+
+
+def _infer(value: Any) -> Layout:
+    if isinstance(value, dict):
+        # A row of zeros shows no type, and float64 holds nearly all of them.
+        return {"dtype": "f8", "shape": value["shape"], "sparse": "matrix"}
+    if isinstance(value, list) and value and all(isinstance(part, list) for part in value):
+        return {"parts": [_infer(part) for part in value]}
+    row = np.array(value)
+    return {"dtype": row.dtype.str if row.dtype.kind in "biuf" else "O", "shape": list(row.shape)}
+
+
+def _output(values: Cells, described: Layout) -> Any:
+    rows = len(values)
+    if "sparse" in described:
+        members = _members(values, ("keys", "values"))
+        keys, ends = parse_numbers(members["keys"], "i8", None)
+        numbers, value_ends = parse_numbers(members["values"], described["dtype"], None)
+        if not np.array_equal(ends, value_ends):
+            raise ValueError("keys and values differ in length")
+        return layout.sparse_output(numbers, keys, ends, described)
+    parts = described.get("parts", [described])
+    if all(np.dtype(part.get("dtype", "O")).kind in "biuf" for part in parts):
+        dtype = np.result_type(*(part["dtype"] for part in parts))
+        flat, _ = parse_numbers(values, dtype, layout.width_of(described))
+    else:
+        objects = parse_objects(values)
+        if "parts" in described:
+            objects = [[item for part in row for item in np.ravel(part)] for row in objects]
+        flat = np.array(objects, object)
+        if {list, dict} & set(map(type, flat.flat)):
+            raise ValueError("the rows differ in length")
+    return layout.dense_output(flat, rows, described)
+
+
+def _loads(text: bytes) -> Any:
+    try:
+        return orjson.loads(text)
+    except orjson.JSONDecodeError:
+        return json.loads(text)  # slower, but it takes NaN and the infinities
+
+
+def parse_objects(values: Cells) -> list[Any]:
+    """The JSON value in each cell."""
+    parsed: list[Any] = _loads(b"[%b]" % cells.join([values, b","], len(values)).text[:-1])
+    if len(parsed) != len(values):
+        raise ValueError("a value is not valid JSON")
+    return parsed
+
+
+def parse_numbers(values: Cells, dtype: Any, width: int | None) -> tuple[NDArray[Any], Any]:
+    """The numbers in all cells, flattened, and how many there are up to the end of each cell."""
+    numbers, ends = scan.read_decimals(values, np.dtype(dtype).kind)
+    if width is not None and (np.diff(ends, prepend=0) != width).any():
+        raise ValueError("the rows differ in length")
+    exact = numbers.astype(dtype, copy=False)
+    if exact is not numbers and not np.array_equal(exact, numbers, equal_nan=True):
+        raise ValueError(f"a value does not fit {exact.dtype}")
+    return exact, ends

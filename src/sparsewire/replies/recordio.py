@@ -1,0 +1,246 @@
+"""Predictions as RecordIO-protobuf: a Record per row, with the answers in its `label` map.
+
+The first record of each reply has the layout in its `metadata`. It holds for the records that
+follow, so replies can be concatenated and still give back the model's own types.
+"""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+import scipy.sparse as sp
+from numpy.typing import NDArray
+
+from sparsewire._native.replies import cells as _cells
+from sparsewire._native.replies import scan
+from sparsewire.core.outputs import as_table
+from sparsewire.core.predictions import (
+    ERROR,
+    ID,
+    LABEL,
+    SCORE,
+    Predictions,
+    failed_rows,
+    named_outputs,
+    with_failures,
+)
+from sparsewire.errors import UsageError
+from sparsewire.formats.records.framing import RECORDIO_MAGIC, Chunk
+from sparsewire.replies import cells, layout
+from sparsewire.replies.cells import Cells, Piece
+from sparsewire.replies.jsonlines import parse_numbers, parse_objects
+from sparsewire.replies.layout import Layout
+from sparsewire.replies.text import answered, known_ids, number_items
+
+# Field numbers in Record, in an entry of its map, and in a tensor.
+LABEL_MAP, UID, METADATA = 2, 3, 4
+ENTRY_KEY, ENTRY_VALUE = 1, 2
+VALUES, KEYS, SHAPE = 1, 2, 3
+# How values are stored, and the field of Value that holds them. "json" is a JSON text per value.
+STORED_IN = {"float32": 2, "float64": 3, "int32": 7, "text": 9, "json": 9}
+
+HEADER_BYTES = 8
+MAX_PAYLOAD_BYTES = 2**29 - 1
+
+
+def write_records(predictions: Predictions) -> bytes:
+    count = len(predictions)
+    if not count:
+        return b""
+    good = answered(predictions) if predictions.errors else predictions
+    pieces = [] if good.ids is None else _uid(np.asarray(good.ids))
+    stored = {}
+    for name, output in named_outputs(good).items():
+        stored[name], tensor = _sparse_tensor(output) if sp.issparse(output) else _tensor(output)
+        pieces += _entry(name, stored[name], tensor)
+    if predictions.errors:
+        failed = failed_rows(predictions)
+        answers = cells.join(pieces, count - len(predictions.errors))
+        pieces = [cells.interleave(failed, _failures(predictions, failed), answers)]
+    about = json.dumps({**layout.layout_of(predictions), "stored": stored}, separators=(",", ":"))
+    metadata = cells.join(_field(METADATA, [about.encode()]), 1).text
+    return _framed([*pieces, cells.only_where(np.arange(count) == 0, metadata)], count)
+
+
+def _size(pieces: list[Piece]) -> Any:
+    return sum(len(piece) if isinstance(piece, bytes) else piece.sizes for piece in pieces)
+
+
+def _varints(numbers: NDArray[Any]) -> Cells:
+    return cells.ending_at(*_cells.write_varints(numbers))
+
+
+def _field(number: int, body: list[Piece]) -> list[Piece]:
+    """A length-delimited field around the body."""
+    sizes = np.atleast_1d(_size(body))
+    # Most fields are as long in every row, and constant pieces merge into one.
+    same = len(sizes) and sizes.min() == sizes.max()
+    return [bytes([number << 3 | 2]), _varints(sizes[:1]).text if same else _varints(sizes), *body]
+
+
+def _entry(name: str, stored: str, tensor: list[Piece]) -> list[Piece]:
+    value = _field(ENTRY_VALUE, _field(STORED_IN[stored], tensor))
+    return _field(LABEL_MAP, [*_field(ENTRY_KEY, [name.encode()]), *value])
+
+
+def _uid(ids: NDArray[Any]) -> list[Piece]:
+    text = number_items(ids) if ids.dtype.kind in "iu" else cells.from_strings(ids.tolist())
+    return _field(UID, [text])
+
+
+def _failures(predictions: Predictions, failed: NDArray[np.bool_]) -> Cells:
+    errors = cells.from_strings([predictions.errors[row] for row in sorted(predictions.errors)])
+    ids = [] if predictions.ids is None else [known_ids(predictions.ids[failed], _uid)]
+    return cells.join([*ids, *_entry(ERROR, "text", _field(VALUES, [errors]))], len(errors))
+
+
+def _exact_tensor(values: NDArray[Any]) -> str | None:
+    if not layout.is_numeric(values):
+        return None
+    if values.dtype.kind == "f":
+        return "float64" if values.dtype.itemsize == 8 else "float32"
+    low, high = int(values.min(initial=0)), int(values.max(initial=0))
+    if low >= -(2**31) and high < 2**31:
+        return "int32"
+    return "float64" if max(-low, high) <= 2**53 else None
+
+
+def _packed(values: NDArray[Any], stored: str, bounds: NDArray[Any]) -> Cells:
+    """The flat values as packed protobuf, a cell for each run between the bounds."""
+    if stored == "int32":
+        return _varints(values).runs(bounds)
+    floats = np.ascontiguousarray(values, stored)
+    offsets = bounds.astype(np.int64) * floats.itemsize
+    return Cells(floats.view(np.uint8), offsets[:-1], offsets[1:])
+
+
+def _tensor(output: Any) -> tuple[str, list[Piece]]:
+    table = as_table(output)
+    bounds = np.arange(len(table) + 1) * table.shape[1]
+    if stored := _exact_tensor(table):
+        return stored, _field(VALUES, [_packed(table.ravel(), stored, bounds)])
+    values = layout.as_objects(table)
+    stored = "text" if layout.all_text(values) else "json"
+    items = cells.from_strings(values if stored == "text" else list(map(json.dumps, values)))
+    return stored, [cells.join(_field(VALUES, [items]), len(items)).runs(bounds)]
+
+
+def _sparse_tensor(output: Any) -> tuple[str, list[Piece]]:
+    X = output.tocsr()
+    stored = _exact_tensor(X.data)
+    if stored is None:
+        raise UsageError("a sparse tensor cannot hold integers above 2**53. Use JSON Lines.")
+    return stored, [
+        *_field(VALUES, [_packed(X.data, stored, X.indptr)]),
+        *_field(KEYS, [_varints(X.indices).runs(X.indptr)]),
+        *_field(SHAPE, [_varints(np.array(X.shape[1:])).text]),
+    ]
+
+
+def _framed(pieces: list[Piece], count: int) -> bytes:
+    sizes = _size(pieces)
+    if sizes.max() > MAX_PAYLOAD_BYTES:
+        raise UsageError("one row's answer is too large for a RecordIO record. Use JSON Lines.")
+    lengths = cells.ending_at(sizes.astype("<u4").view(np.uint8), np.arange(1, count + 1) * 4)
+    padding = Cells(bytes(3), np.zeros_like(sizes), -sizes % 4)
+    return bytes(cells.join([RECORDIO_MAGIC, lengths, *pieces, padding], count).text)
+
+
+class RecordReader:
+    """Reads consecutive chunks of replies, carrying the layout from one to the next."""
+
+    def __init__(self) -> None:
+        self.metadata: bytes | None = None
+
+    def __call__(self, chunk: Chunk) -> Iterator[Predictions]:
+        frames = cells.ending_at(chunk.data, chunk.ends)
+        sizes = np.frombuffer(chunk.data, "<u4")[frames.starts // 4 + 1].astype(np.int64)
+        if (sizes > MAX_PAYLOAD_BYTES).any():
+            raise ValueError("a record is in several parts")
+        starts = frames.starts + HEADER_BYTES
+        records = Cells(chunk.data, starts, starts + sizes)
+        owners, found = _fields(records, METADATA)
+        start = 0
+        for index, owner in enumerate(owners.tolist()):
+            if found.at(index) != self.metadata:
+                if owner > start:
+                    yield self._read(records[start:owner])
+                start, self.metadata = owner, found.at(index)
+        yield self._read(records[start:])
+
+    def _read(self, records: Cells) -> Predictions:
+        if self.metadata is None:
+            raise ValueError("the first record has no layout in its metadata")
+        about: Layout = json.loads(self.metadata)
+        layout.check_version(about)
+        owners, entries = _fields(records, LABEL_MAP)
+        keys, values = _one(entries, ENTRY_KEY), _one(entries, ENTRY_VALUE)
+        is_error = _cells.equal(keys, ERROR.encode())
+        reasons = _cells.unpack(_one(_one(values[is_error], STORED_IN["text"]), VALUES))
+        errors = dict(zip(owners[is_error].tolist(), reasons, strict=True))
+        good = np.delete(np.arange(len(records)), list(errors))
+        found = {}
+        for name, stored in about["stored"].items():
+            chosen = _cells.equal(keys, name.encode())
+            if not np.array_equal(owners[chosen], good):
+                raise ValueError(f"a record has no {name}")
+            found[name] = _output(_one(values[chosen], STORED_IN[stored]), stored, about[name])
+        answers = Predictions(found.get(LABEL), found.get(SCORE), None, layout.classes_in(about))
+        if len(answers) != len(good):
+            raise ValueError("a record has neither an answer nor an error")
+        return with_failures(answers, errors, _ids(records, good, about.get(ID)))
+
+
+def _fields(messages: Cells, number: int) -> tuple[NDArray[np.int64], Cells]:
+    """Every field with this number, and the message that each is in."""
+    owners, starts, stops = scan.find_fields(messages, number).T
+    return owners, Cells(messages.text, starts, stops)
+
+
+def _one(messages: Cells, number: int) -> Cells:
+    owners, found = _fields(messages, number)
+    if not np.array_equal(owners, np.arange(len(messages))):
+        raise ValueError("a field is missing or repeated")
+    return found
+
+
+def _ids(records: Cells, good: NDArray[Any], kind: str | None) -> NDArray[Any] | None:
+    owners, uids = _fields(records, UID)
+    counts = np.bincount(owners, minlength=len(records))
+    if counts.max() > (kind is not None) or (kind and not counts[good].all()):
+        raise ValueError("an id is missing or repeated")
+    if kind == "integer":
+        return layout.ids_among(parse_numbers(uids, "i8", 1)[0], counts > 0)
+    return layout.ids_among(np.array(_cells.unpack(uids), object), counts > 0)
+
+
+def _unpacked(packed: Cells, stored: str) -> tuple[NDArray[Any], NDArray[Any]]:
+    """The values of all the cells, and how many there are up to the end of each."""
+    if stored == "int32":
+        return scan.read_varints(packed)
+    joined = cells.join([packed], len(packed))
+    ends, extra = np.divmod(joined.stops, np.dtype(stored).itemsize)
+    if extra.any():
+        raise ValueError("a number is cut")
+    return np.frombuffer(joined.text, stored).copy(), ends
+
+
+def _output(tensors: Cells, stored: str, described: Layout) -> Any:
+    rows = len(tensors)
+    if stored in ("text", "json"):
+        owners, items = _fields(tensors, VALUES)
+        objects = _cells.unpack(items) if stored == "text" else parse_objects(items)
+        values, ends = np.array(objects, object), np.bincount(owners, minlength=rows).cumsum()
+    else:
+        values, ends = _unpacked(_one(tensors, VALUES), stored)
+    if "sparse" in described:
+        keys, key_ends = scan.read_varints(_one(tensors, KEYS))
+        if not np.array_equal(ends, key_ends):
+            raise ValueError("keys and values differ in length")
+        return layout.sparse_output(values, keys, ends, described)
+    if (np.diff(ends, prepend=0) != layout.width_of(described)).any():
+        raise ValueError("the rows differ in length")
+    return layout.dense_output(values, rows, described)
