@@ -20,9 +20,9 @@ DIRECTIVES = {
     "initializedcheck": False,
 }
 
-# With the packages' own sources, these make the image's build context (client/image/context.py).
+# With the packages' own sources, these make the image's build context (image/context.py).
 CONTEXT_FILES = ["Dockerfile", "LICENSE", "README.md", "pyproject.toml", "setup.py", "container/*"]
-CONTEXT_FOLDER = "sparsewire/client/image/project-files"
+CONTEXT_FOLDER = "sparsewire/image/project-files"
 
 
 def extension(path: Path) -> Extension:

@@ -7,15 +7,15 @@ from sparsewire import _moved
 from sparsewire.errors import DataError, JobError, ModelError, SparsewireError
 
 if TYPE_CHECKING:
-    from sparsewire.client.job import Job
-    from sparsewire.client.sagemaker.target import SageMaker
-    from sparsewire.client.submit import submit, transform
     from sparsewire.core.predictions import Predictions
     from sparsewire.core.rows import Rows
     from sparsewire.data.batches import iter_batches
     from sparsewire.data.read import read
     from sparsewire.data.write import write
     from sparsewire.formats.codec import decode, encode
+    from sparsewire.jobs.api import submit, transform
+    from sparsewire.jobs.job import Job
+    from sparsewire.jobs.runners.sagemaker.target import SageMaker
 
 __version__ = "0.1.0"
 
@@ -39,16 +39,16 @@ __all__ = [
 
 # Loaded on first use, so that nobody pays for boto3, scikit-learn or pyarrow before needing them.
 _HOMES = {
-    "Job": "client.job",
+    "Job": "jobs.job",
     "Predictions": "core.predictions",
     "Rows": "core.rows",
-    "SageMaker": "client.sagemaker.target",
+    "SageMaker": "jobs.runners.sagemaker.target",
     "decode": "formats.codec",
     "encode": "formats.codec",
     "iter_batches": "data.batches",
     "read": "data.read",
-    "submit": "client.submit",
-    "transform": "client.submit",
+    "submit": "jobs.api",
+    "transform": "jobs.api",
     "write": "data.write",
 }
 _SUBMODULES = ("compat", "ragged", "sdk", "tensorflow", "tfrecord")

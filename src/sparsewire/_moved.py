@@ -7,6 +7,7 @@ from types import ModuleType
 from typing import Any
 
 MOVED = {
+    "sparsewire.client.sagemaker.target": "sparsewire.jobs.runners.sagemaker.target",
     "sparsewire.formats.messages": "sparsewire.formats.records.messages",
     "sparsewire.formats.predictions": "sparsewire.core.predictions",
     "sparsewire.formats.rows": "sparsewire.core.rows",

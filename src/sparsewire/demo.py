@@ -12,9 +12,9 @@ import joblib
 import numpy as np
 from sklearn.svm import LinearSVC
 
-from sparsewire.client.submit import transform
 from sparsewire.data.write import write
 from sparsewire.errors import JobError
+from sparsewire.jobs.api import transform
 from sparsewire.workload import bag_of_words
 
 TRAINING_ROWS = 5_000

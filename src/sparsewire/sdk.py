@@ -5,7 +5,7 @@ from __future__ import annotations
 from contextlib import closing
 from typing import Any
 
-from sparsewire.client.sagemaker.defaults import sdk_module
+from sparsewire.aws.defaults import sdk_module
 from sparsewire.core.predictions import Predictions
 from sparsewire.errors import UsageError
 from sparsewire.formats.codec import encode

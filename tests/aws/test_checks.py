@@ -11,12 +11,12 @@ from click.testing import CliRunner
 
 import sparsewire as sw
 from sparsewire import storage
+from sparsewire.aws import defaults
 from sparsewire.cli.sagemaker import sagemaker_options
-from sparsewire.client.manifest import File, Manifest, Shard, Transport
-from sparsewire.client.sagemaker import defaults
-from sparsewire.client.sagemaker.requests import job_name, model_name
-from sparsewire.client.sagemaker.runner import SageMakerRunner
 from sparsewire.errors import UsageError
+from sparsewire.jobs.manifest import File, Manifest, Shard, Transport
+from sparsewire.jobs.runners.sagemaker.requests import job_name, model_name
+from sparsewire.jobs.runners.sagemaker.runner import SageMakerRunner
 from support.service import REGISTRY, ROLE, push_image
 
 FOLDER = "s3://test-bucket/work/scores"

@@ -8,9 +8,9 @@ import pytest
 
 import sparsewire as sw
 from sparsewire import storage
-from sparsewire.client.local import batch
-from sparsewire.client.sagemaker import objects
-from sparsewire.client.sagemaker.logs import said_by_input
+from sparsewire.aws.logs import said_by_input
+from sparsewire.jobs.runners.local import batch
+from sparsewire.jobs.runners.sagemaker import objects
 from support.service import keys
 
 pytestmark = pytest.mark.slow

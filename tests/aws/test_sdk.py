@@ -9,9 +9,9 @@ import pytest
 
 import sparsewire as sw
 from sparsewire import storage
-from sparsewire.client.local.server import serving
-from sparsewire.client.sagemaker import defaults
+from sparsewire.aws import defaults
 from sparsewire.errors import UsageError
+from sparsewire.jobs.runners.local.server import serving
 from support.common import assert_same_matrix
 from support.service import ROLE, keys
 

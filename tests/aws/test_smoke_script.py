@@ -7,8 +7,8 @@ from pathlib import Path
 import pytest
 
 from sparsewire import storage
-from sparsewire.client.image import image_tag
-from sparsewire.client.local import batch
+from sparsewire.image import image_tag
+from sparsewire.jobs.runners.local import batch
 from sparsewire.model.package.info import ModelInfo
 from sparsewire.model.package.versions import versions_here
 from support.service import ROLE, keys, push_image

@@ -20,10 +20,10 @@ import scipy.sparse as sp
 from sklearn.svm import LinearSVC
 
 import sparsewire as sw
-from sparsewire.client.local.batch import run_batch
-from sparsewire.client.manifest import Transport
 from sparsewire.core.predictions import concat_predictions
 from sparsewire.formats.table import FORMATS
+from sparsewire.jobs.manifest import Transport
+from sparsewire.jobs.runners.local.batch import run_batch
 from sparsewire.model.package.archive import package, unpack
 from sparsewire.replies import RECORDIO, decode_reply
 from sparsewire.workload import bag_of_words

@@ -9,8 +9,8 @@ import boto3
 import pytest
 
 from sparsewire import storage
-from sparsewire.client.image import codebuild, context, default_image
-from sparsewire.client.sagemaker.calls import Refused
+from sparsewire.aws.calls import Refused
+from sparsewire.image import codebuild, context, default_image
 from sparsewire.model.package.info import describe
 from support.codebuild import ROLE, Builder
 

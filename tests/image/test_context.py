@@ -16,8 +16,8 @@ from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 from sklearn.svm import LinearSVC
 
-from sparsewire.client.image import context, image_tag
 from sparsewire.errors import ModelError
+from sparsewire.image import context, image_tag
 from sparsewire.model.package.info import ModelInfo, describe
 from sparsewire.model.package.versions import versions_here
 from support.common import random_csr
@@ -77,7 +77,7 @@ def test_a_scikit_learn_too_old_for_the_server_is_refused():
 
 
 TAG = """
-from sparsewire.client.image import context
+from sparsewire.image import context
 from sparsewire.model.package.manifest import ModelInfo
 print(context.__file__, context.image_tag(ModelInfo(versions={"scikit-learn": "1.5.2"})))
 """

@@ -6,7 +6,7 @@ from pathlib import Path
 import boto3
 import pytest
 
-from sparsewire.client.image import default_image, engines, image_tag
+from sparsewire.image import default_image, engines, image_tag
 from sparsewire.model.package.info import ModelInfo
 from sparsewire.model.package.versions import PYTHON, versions_here
 from support.cli import invoke

@@ -9,9 +9,9 @@ import scipy.sparse as sp
 
 import sparsewire as sw
 from sparsewire import storage
-from sparsewire.client.given import identify
-from sparsewire.client.inputs import open_feed
 from sparsewire.errors import UsageError
+from sparsewire.jobs.given import identify
+from sparsewire.jobs.inputs import open_feed
 from sparsewire.model.package.info import ModelInfo
 from support.common import assert_same_matrix
 from support.gcs import gcs_bucket, gcs_emulator  # noqa: F401
@@ -53,7 +53,7 @@ def sent(monkeypatch):
         feed = open_feed(identify(order), order.model, "", marking=False)
         return sw.decode(b"".join(piece.data for piece in feed.pieces()), feed.format.name)
 
-    monkeypatch.setattr("sparsewire.client.submit.submit_order", submit_order)
+    monkeypatch.setattr("sparsewire.jobs.api.submit_order", submit_order)
     return sw.submit
 
 

@@ -11,10 +11,10 @@ from hypothesis import strategies as st
 
 import sparsewire as sw
 from sparsewire import storage
-from sparsewire.client.feed import Feed
-from sparsewire.client.staging import plan_staging
 from sparsewire.core.rows import as_rows
 from sparsewire.formats.table import FORMATS
+from sparsewire.jobs.feed import Feed
+from sparsewire.jobs.staging import plan_staging
 from support.common import assert_same_matrix
 from support.jobs import numbered
 

@@ -6,7 +6,7 @@ import shlex
 import boto3
 
 from sparsewire import storage
-from sparsewire.client.image import codebuild
+from sparsewire.image import codebuild
 from support.cli import invoke
 
 ROLE = "arn:aws:iam::123456789012:role/service-role/builder"

@@ -60,7 +60,7 @@ _servers = {}
 
 def _server(archive, environment, instance):
     """Starting a server is most of what a test costs, so an identical one is used again."""
-    from sparsewire.client.local.server import serving
+    from sparsewire.jobs.runners.local.server import serving
 
     key = (storage.stat(archive).etag, frozenset(environment.items()), instance)
     if key not in _servers:
@@ -136,7 +136,7 @@ class Service:
         record.failure_reason, record.transform_job_status = reason, state
 
     def _play(self, record):
-        from sparsewire.client.local.batch import container_environment
+        from sparsewire.jobs.runners.local.batch import container_environment
 
         client = storage.aws.client("sagemaker")
         job = client.describe_transform_job(TransformJobName=record.transform_job_name)
@@ -193,8 +193,8 @@ class Service:
         ]
 
     def _score(self, url, files, transport, stream):
-        from sparsewire.client.local.batch import run_batch
-        from sparsewire.client.runner import Failure
+        from sparsewire.jobs.runners.local.batch import run_batch
+        from sparsewire.jobs.runners.protocol import Failure
 
         failures = {uri: Failure(body, 500) for uri, _ in files if (body := self.fail(uri))}
         files = [(uri, output) for uri, output in files if uri not in failures]
@@ -210,7 +210,7 @@ class Service:
 
 
 def _transport(job, container):
-    from sparsewire.client.manifest import Transport
+    from sparsewire.jobs.manifest import Transport
 
     given, wanted = job["TransformInput"], job["TransformOutput"]
     patience = job.get("ModelClientConfig", {})

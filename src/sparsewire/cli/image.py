@@ -53,12 +53,12 @@ def build(
     The model itself stays out of the image. Without MODEL, the image gets the versions that are
     installed here. Options after -- go to the engine's build command.
     """
-    from sparsewire.client.image import engines
+    from sparsewire.image import engines
 
     if codebuild and engine:
         raise click.UsageError("--engine has no effect with --codebuild. Leave one out.")
     if codebuild:
-        from sparsewire.client.image.codebuild import build as build_on_aws
+        from sparsewire.image.codebuild import build as build_on_aws
 
         info = _take_model(options)
         click.echo(build_on_aws(info, role=role, workspace=workspace, **options))
@@ -77,7 +77,7 @@ def push(**options: Any) -> None:
 
     Jobs on SageMaker then use it without being told. The repository is created if it is missing.
     """
-    from sparsewire.client.image import engines
+    from sparsewire.image import engines
 
     info = _take_model(options)
     click.echo(engines.push(info, **options))

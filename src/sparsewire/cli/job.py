@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 import click
 
 if TYPE_CHECKING:
-    from sparsewire.client.job import Job
+    from sparsewire.jobs.job import Job
 
 logs_option = click.option("--logs", is_flag=True, help="Show the job's log, not its progress.")
 overwrite_option = click.option("--overwrite", is_flag=True, help="Replace an existing OUTPUT.")
@@ -20,7 +20,7 @@ name_argument = click.argument("name")
 
 
 def _attach(name: str) -> Job:
-    from sparsewire.client.job import Job
+    from sparsewire.jobs.job import Job
 
     return Job.attach(name)
 

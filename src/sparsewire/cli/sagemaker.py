@@ -65,7 +65,7 @@ def sagemaker_options(command: Callable[..., None]) -> Callable[..., None]:
                 flag = _OPTIONS[next(iter(given))][0].split()[0]
                 raise click.UsageError(f"{flag} is for a job on SageMaker. Add --sagemaker.")
             return command(on=None, **arguments)
-        from sparsewire.client.sagemaker.target import SageMaker
+        from sparsewire.jobs.runners.sagemaker.target import SageMaker
 
         return command(on=SageMaker(**given), **arguments)
 

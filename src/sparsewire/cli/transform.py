@@ -53,7 +53,7 @@ def command(
     quoted glob or a shard spec. OUTPUT is a .csv, .jsonl, .parquet or .npy file, or a folder for
     the raw .out files. Without it, CSV goes to standard output. Any of them may be on S3.
     """
-    from sparsewire.client.submit import start
+    from sparsewire.jobs.api import start
 
     if no_wait and options["on"] is None:
         raise click.UsageError("a local job runs in this command, so --no-wait needs --sagemaker.")

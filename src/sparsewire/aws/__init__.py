@@ -1,0 +1,1 @@
+"""What jobs and images both ask of AWS: calls, defaults, checks and logs."""

@@ -1,0 +1,106 @@
+"""Checks of the image and the buckets. One that the caller may not make is only a warning."""
+
+from __future__ import annotations
+
+import logging
+import re
+
+from sparsewire.aws.calls import Refused, call
+from sparsewire.errors import JobError
+
+logger = logging.getLogger(__name__)
+
+_ECR_IMAGE = re.compile(
+    r"(?P<account>\d{12})\.dkr[.-]ecr(-fips)?\.(?P<region>[a-z0-9-]+)\.[a-z0-9.-]+/"
+    r"(?P<repository>[a-z0-9._/-]+)(:(?P<tag>[\w.-]+))?(@(?P<digest>sha256:[0-9a-f]{64}))?"
+)
+
+_BUILD_ONE = """Build and push one from the saved MODEL, with any --code and --requirements:
+    sparsewire image build MODEL
+    sparsewire image push MODEL
+or, where there is no Docker (as in SageMaker Studio):
+    sparsewire image build MODEL --codebuild --role CODEBUILD_ROLE"""
+
+
+def _parts(image: str) -> re.Match[str]:
+    parts = _ECR_IMAGE.fullmatch(image)
+    if parts is None:
+        raise JobError(
+            f"SageMaker takes images from Amazon ECR, and {image!r} is not of the form "
+            f"ACCOUNT.dkr.ecr.REGION.amazonaws.com/REPOSITORY:TAG. {_BUILD_ONE}"
+        )
+    return parts
+
+
+def image_address(image: str) -> tuple[dict[str, str], dict[str, str]]:
+    """An image's repository and its id in there, as ECR's requests spell them."""
+    parts = _parts(image)
+    digest, tag = parts["digest"], parts["tag"] or "latest"
+    repository = {"registryId": parts["account"], "repositoryName": parts["repository"]}
+    return repository, {"imageDigest": digest} if digest else {"imageTag": tag}
+
+
+def check_image(image: str, region: str) -> None:
+    """The image is in ECR, in this region, with a manifest that SageMaker accepts."""
+    if (home := _parts(image)["region"]) != region:
+        raise _elsewhere(f"the image {image}", home, region)
+    repository, image_id = image_address(image)
+    try:
+        found = call("ecr", "describe_images", region, **repository, imageIds=[image_id])
+    except Refused as error:
+        if error.not_found:
+            raise JobError(f"the image {image} does not exist. {_BUILD_ONE}") from error
+        return _warn_if_denied(error, f"that the image {image} exists")
+    media_type = found["imageDetails"][0].get("imageManifestMediaType", "")
+    if ".oci." in media_type:
+        raise JobError(
+            f"the image {image} has an OCI manifest ({media_type}), which SageMaker refuses. "
+            f"With buildx, use --provenance=false --output type=docker. {_BUILD_ONE}"
+        )
+
+
+def check_bucket(bucket: str, region: str, *, may_be_missing: bool = False) -> None:
+    """The bucket exists, and is in this region."""
+    try:
+        found = _region_in(call("s3", "head_bucket", Bucket=bucket))
+    except Refused as error:
+        if error.not_found and may_be_missing:
+            return
+        if error.not_found:
+            raise JobError(f"the bucket {bucket} does not exist. Check its name.") from error
+        # S3 names the region even when it refuses.
+        found = _region_in(error.response)
+        if found is None:
+            return _warn_if_denied(error, f"the region of the bucket {bucket}")
+    if found not in (None, region):
+        raise _elsewhere(f"the bucket {bucket}", found, region)
+
+
+def check_name_is_free(name: str) -> None:
+    try:
+        call("sagemaker", "describe_transform_job", TransformJobName=name)
+    except Refused as error:
+        if not error.not_found:
+            _warn_if_denied(error, f"that the name {name} is free")
+    else:
+        raise JobError(
+            f"SageMaker already has a job named {name}, and never frees a name. Choose another, "
+            f"or see that job with: sparsewire job status {name}"
+        )
+
+
+def _region_in(response: dict[str, dict[str, dict[str, str]]]) -> str | None:
+    return response.get("ResponseMetadata", {}).get("HTTPHeaders", {}).get("x-amz-bucket-region")
+
+
+def _elsewhere(what: str, found: str | None, region: str) -> JobError:
+    return JobError(
+        f"{what} is in {found}, but the job would run in {region}. The image and the buckets "
+        f"must be in the job's region: use ones in {region}, or set AWS_DEFAULT_REGION={found}."
+    )
+
+
+def _warn_if_denied(error: Refused, what: str) -> None:
+    if not error.denied:
+        raise error
+    logger.warning("Could not check %s: you lack permission for %s.", what, error.operation)

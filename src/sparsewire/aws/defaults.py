@@ -1,0 +1,121 @@
+"""The region, role and workspace that the user did not give. Looking them up creates nothing."""
+
+from __future__ import annotations
+
+import logging
+from importlib import import_module
+from typing import Any
+
+from botocore.exceptions import BotoCoreError, ClientError
+
+from sparsewire.aws.calls import Refused, call
+from sparsewire.errors import JobError, UsageError
+from sparsewire.storage import aws, split_bucket
+
+logger = logging.getLogger(__name__)
+
+_GIVE_A_ROLE = (
+    "Give role= (--role): the ARN or name of an IAM role that SageMaker can assume. "
+    "docs/iam.md has its policy."
+)
+
+
+def sdk_module(v3: str, v2: str) -> Any:
+    """A module of whichever SageMaker SDK is installed, or None."""
+    for name in (v3, v2):
+        try:
+            return import_module(name)
+        except ImportError:
+            continue
+    return None
+
+
+def region() -> str:
+    name: str | None = aws.session().region_name
+    if not name:
+        raise UsageError(
+            "no AWS region is set. Set AWS_DEFAULT_REGION, or a region in your AWS profile."
+        )
+    return name
+
+
+def role_arn(role: str | None, session: Any) -> str:
+    role = role or _role_of_sdk(session)
+    if role.startswith("arn:"):
+        return role
+    try:
+        return str(call("iam", "get_role", RoleName=role)["Role"]["Arn"])
+    except Refused as error:
+        raise UsageError(
+            f"the role {role!r} could not be looked up ({error.code}). Give its whole ARN, "
+            "such as arn:aws:iam::123456789012:role/MyRole."
+        ) from error
+
+
+def default_workspace(session: Any) -> str:
+    sdk_session = _sdk_session(session)
+    # The SDK's own default_bucket() would create the bucket, which a dry run must not do.
+    bucket = getattr(sdk_session, "_default_bucket_name_override", None)
+    prefix = (getattr(sdk_session, "default_bucket_prefix", None) or "").strip("/")
+    path = f"{prefix}/sparsewire/".lstrip("/")
+    if not bucket:
+        account = call("sts", "get_caller_identity")["Account"]
+        bucket = f"sagemaker-{region()}-{account}"
+        _check_owner(bucket, path, account)
+    return f"s3://{bucket}/{path}"
+
+
+def make_default_bucket(workspace: str) -> None:
+    bucket, _ = split_bucket(workspace)
+    try:
+        call("s3", "head_bucket", Bucket=bucket)
+    except Refused as error:
+        if not error.not_found:
+            return
+        # us-east-1 is the one region that must not be named.
+        place = {"CreateBucketConfiguration": {"LocationConstraint": region()}}
+        call(
+            "s3", "create_bucket", None, Bucket=bucket, **({} if region() == "us-east-1" else place)
+        )
+        logger.info("Created the default SageMaker bucket, %s.", bucket)
+
+
+def _check_owner(bucket: str, prefix: str, account: str) -> None:
+    # The name is predictable, so a stranger may have taken it, and would get data and model.
+    try:
+        request = {"Prefix": prefix, "MaxKeys": 1, "ExpectedBucketOwner": account}
+        call("s3", "list_objects_v2", None, Bucket=bucket, **request)
+    except Refused as error:
+        if not error.not_found:
+            raise JobError(
+                f"the default bucket {bucket} is closed to you, or belongs to another account "
+                f"({error.code}). Give workspace= (--workspace), an S3 prefix of your own."
+            ) from error
+
+
+def _sdk() -> Any:
+    return sdk_module("sagemaker.core.helper.session_helper", "sagemaker.session")
+
+
+def _sdk_session(session: Any) -> Any:
+    if hasattr(session, "boto_session"):
+        return session
+    region()  # for our message rather than the SDK's
+    sdk = _sdk()
+    return sdk and sdk.Session(boto_session=aws.session())
+
+
+def _role_of_sdk(session: Any) -> str:
+    sdk_session = _sdk_session(session)
+    if sdk_session is None:
+        raise UsageError(
+            f"the job needs an execution role, and no SageMaker SDK is here to find one. "
+            f"{_GIVE_A_ROLE}"
+        )
+    configured = (sdk_session.sagemaker_config or {}).get("SageMaker", {}).get("Model", {})
+    try:
+        return str(configured.get("ExecutionRoleArn") or _sdk().get_execution_role(sdk_session))
+    except (ValueError, BotoCoreError, ClientError) as error:
+        raise UsageError(
+            f"the SageMaker SDK found no execution role ({error}). {_GIVE_A_ROLE}"
+        ) from error

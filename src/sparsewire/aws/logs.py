@@ -1,0 +1,97 @@
+"""A transform job's CloudWatch logs, and what they say about a failed input."""
+
+from __future__ import annotations
+
+import heapq
+import re
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+from sparsewire.aws.calls import Refused, call, listed
+
+GROUP = "/aws/sagemaker/TransformJobs"
+TAIL_LINES = 20
+
+_SERVICE_LINE = re.compile(r"\[sagemaker logs\]: (?:s3://)?(?P<input>.+?):(?P<text> .*|$)")
+
+
+class JobLog:
+    """Each instance has a stream for the container, and a `data-log` for the service's lines."""
+
+    def __init__(self, job: str, region: str) -> None:
+        self._job = job
+        self._region = region
+        self._positions: dict[str, str] = {}
+
+    def new_lines(self, streams: Iterable[str] = ()) -> Iterator[str]:
+        """The lines that earlier calls have not given, in order of time."""
+        events = (
+            new_events(GROUP, stream, self._region, self._positions)
+            for stream in streams or self._streams()
+        )
+        for _, message in heapq.merge(*events, key=lambda event: event[0]):
+            yield from message.splitlines()
+
+    def said_by_input(self) -> dict[str, str]:
+        streams = self._streams()
+        own = [stream for stream in streams if stream.endswith("data-log")]
+        self._positions.clear()
+        # That name is not documented, so without it every stream is searched.
+        return said_by_input(self.new_lines(own or streams))
+
+    def container_tail(self) -> list[str]:
+        """The last lines of one container: those that could not start all say the same."""
+        streams = [stream for stream in self._streams() if not stream.endswith("data-log")]
+        if not streams:
+            return []
+        page = _page(GROUP, streams[0], self._region, limit=TAIL_LINES, startFromHead=False)
+        return [event["message"].rstrip() for event in page["events"]]
+
+    def _streams(self) -> list[str]:
+        request = {"logGroupName": GROUP, "logStreamNamePrefix": f"{self._job}/"}
+        try:
+            listing = listed("logs", "describe_log_streams", self._region, **request)
+            return [stream["logStreamName"] for stream in listing]
+        except Refused as error:
+            if error.not_found:  # the account's first job has not logged yet
+                return []
+            raise
+
+
+def new_events(
+    group: str, stream: str, region: str, positions: dict[str, str]
+) -> Iterator[tuple[int, str]]:
+    """The time and text of each event after the stream's entry in `positions`, which moves on."""
+    while True:
+        token = positions.get(stream)
+        after = {"nextToken": token} if token else {}
+        page = _page(group, stream, region, startFromHead=True, **after)
+        yield from ((event["timestamp"], event["message"]) for event in page["events"])
+        # A page may be empty before the end. Only a token that stays the same marks it.
+        positions[stream] = page["nextForwardToken"]
+        if positions[stream] == token:
+            return
+
+
+def _page(group: str, stream: str, region: str, **request: object) -> Any:
+    place = {"logGroupName": group, "logStreamName": stream}
+    return call("logs", "get_log_events", region, **place, **request)
+
+
+def said_by_input(lines: Iterable[str]) -> dict[str, str]:
+    """By failed input, the container's last reply, or else the service's own words.
+
+    For each failed request the service logs the status, "Message:" and the reply, every line
+    after the input's bucket and key.
+    """
+    said = defaultdict(list)
+    for line in filter(None, map(_SERVICE_LINE.search, lines)):
+        if line["text"].strip() not in ("", "Message:"):
+            said[f"s3://{line['input']}"].append(line["text"].strip())
+    return {uri: _gist(texts) for uri, texts in said.items()}
+
+
+def _gist(texts: list[str]) -> str:
+    replies = [text for text in texts if text.startswith('{"error"')]
+    return replies[-1] if replies else "\n".join(dict.fromkeys(texts))

@@ -1,6 +1,0 @@
-"""The inference image: what goes into it, its name, and the ways to build and push it."""
-
-from sparsewire.client.image.context import image_tag
-from sparsewire.client.image.registry import REPOSITORY, default_image
-
-__all__ = ["REPOSITORY", "default_image", "image_tag"]

@@ -1,0 +1,79 @@
+"""The build context of a model's image, and the tag that follows from it.
+
+The context is the same, byte for byte, from a checkout and from an installed wheel.
+"""
+
+from __future__ import annotations
+
+import hashlib
+import re
+from collections.abc import Iterator
+from importlib.util import find_spec
+from pathlib import Path
+
+from sparsewire.errors import ModelError, SparsewireError
+from sparsewire.model.package.manifest import ModelInfo
+
+MODEL_REQUIREMENTS = "container/model-requirements.txt"
+OLDEST_SKLEARN = (1, 2)
+
+_PROJECT_FILES = ("Dockerfile", "container/requirements.txt", "pyproject.toml", "setup.py")
+# The wheel cannot be built without these, but a change in them is no reason for a new image.
+_PROSE = ("LICENSE", "README.md")
+_PACKAGES = {"sparsewire": "src", "sparsewire_serve": "serve"}
+_SOURCE_SUFFIXES = (".py", ".pyi", ".pyx", ".pxd", ".h", ".typed")
+_CARRIED = Path(__file__).parent / "project-files"  # setup.py puts them there
+
+
+def base_image(info: ModelInfo) -> str:
+    """The official Python image, from AWS's mirror: Docker Hub throttles CodeBuild's addresses."""
+    return f"public.ecr.aws/docker/library/python:{info.python}-slim"
+
+
+def build_context(info: ModelInfo) -> dict[str, bytes]:
+    """Every file of the context, by its path in there."""
+    sklearn = info.versions["scikit-learn"]
+    if tuple(map(int, re.findall(r"\d+", sklearn)[:2])) < OLDEST_SKLEARN:
+        raise ModelError(
+            f"the model was saved with scikit-learn {sklearn}, and the oldest that sparsewire "
+            f"runs with is {'.'.join(map(str, OLDEST_SKLEARN))}. Train it again with a newer one."
+        )
+    project = _CARRIED if _CARRIED.is_dir() else Path(__file__).parents[3]
+    paths = {name: project / name for name in (*_PROJECT_FILES, *_PROSE)}
+    if missing := [name for name, path in paths.items() if not path.is_file()]:
+        raise SparsewireError(
+            f"this installation of sparsewire lacks {missing[0]}, which an image needs. "
+            "Install it again from a checkout, a wheel or an sdist."
+        )
+    files = {name: path.read_bytes() for name, path in (*paths.items(), *_sources())}
+    files[MODEL_REQUIREMENTS] = "".join(f"{line}\n" for line in sorted(info.requirements)).encode()
+    return dict(sorted(files.items()))
+
+
+def _sources() -> Iterator[tuple[str, Path]]:
+    for package, parent in _PACKAGES.items():
+        spec = find_spec(package)
+        assert spec and spec.origin
+        folder = Path(spec.origin).parent
+        for path in folder.rglob("*"):
+            inner = path.relative_to(folder)
+            # Editors and Jupyter leave hidden copies about, which must not change the tag.
+            stray = any(part.startswith(".") or part == _CARRIED.name for part in inner.parts)
+            if path.suffix in _SOURCE_SUFFIXES and not stray:
+                yield f"{parent}/{package}/{inner.as_posix()}", path
+
+
+def write_context(info: ModelInfo, folder: Path) -> None:
+    for name, content in build_context(info).items():
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        (folder / name).write_bytes(content)
+
+
+def image_tag(info: ModelInfo) -> str:
+    """Such as py3.12-sklearn1.9.1-3f2a9c01b7de. Models with the same needs share an image."""
+    digest = hashlib.sha256()
+    for name, content in build_context(info).items():
+        if name not in _PROSE:
+            digest.update(b"%b %d %b" % (name.encode(), len(content), content))
+    versions = re.sub(r"[^\w.-]", "_", f"py{info.python}-sklearn{info.versions['scikit-learn']}")
+    return f"{versions}-{digest.hexdigest()[:12]}"

@@ -1,0 +1,158 @@
+"""`transform` and `submit`: from a model and data to a running job."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING, Any, Literal, overload
+
+from sparsewire.core.predictions import Predictions
+from sparsewire.errors import UsageError
+from sparsewire.jobs.job import Job
+from sparsewire.jobs.request import checked_order
+from sparsewire.jobs.runners.local.runner import LocalRunner
+from sparsewire.jobs.runners.protocol import Runner
+from sparsewire.jobs.submit import submit_order
+
+if TYPE_CHECKING:
+    from sparsewire.jobs.runners.sagemaker.target import SageMaker
+
+Path = str | os.PathLike[str]
+
+
+@overload
+def transform(
+    model: Any, data: Any, output: Path | None = ..., *, dry_run: Literal[True], **options: Any
+) -> None: ...
+@overload
+def transform(model: Any, data: Any, output: Path | None = ..., **options: Any) -> Predictions: ...
+def transform(
+    model: Any,
+    data: Any,
+    output: Path | None = None,
+    *,
+    ids: Any = None,
+    method: str | Sequence[str] = "predict",
+    top_k: int | None = None,
+    on_error: str = "fail",
+    wire_format: str = "recordio",
+    on: SageMaker | None = None,
+    name: str | None = None,
+    overwrite: bool = False,
+    format: str | None = None,
+    code: Path | Sequence[Path] | None = None,
+    requirements: Path | None = None,
+    from_step: str | None = None,
+    input_layout: str | None = None,
+    environment: Mapping[str, str] | None = None,
+    accept: str | None = None,
+    exact_text: bool = False,
+    rehearse: bool = True,
+    dry_run: bool = False,
+    **reading: Any,
+) -> Predictions | None:
+    """Score every row of `data` with `model`, on this machine or on SageMaker.
+
+    This is `submit`, then `Job.wait`, then `Job.results`. A local job without a `name` keeps
+    nothing once its results are no longer in use, so it cannot be resumed.
+
+    Parameters
+    ----------
+    model : a fitted estimator, a joblib or pickle file, a folder or a `model.tar.gz`.
+    data : a SciPy matrix, a 2-D array, a DataFrame or `Rows`; files, as `read` takes them; or,
+        for a pipeline that starts with a text vectorizer, a list or Series of strings.
+    output : a .csv, .jsonl, .parquet or .npy file, or a folder for the raw `.out` files.
+    ids : text or integers, one per row, which come back with the answers.
+    method : "predict", "predict_proba", "decision_function" or "transform"; or "predict" and one
+        other, as a list or with a comma between them.
+    top_k : answer with the k best classes and their scores.
+    on_error : "fail" stops a shard at a bad row; "mark" gives that row an error and goes on.
+    wire_format : "recordio" or "tfrecord", for rows that must be encoded. Files in either format
+        are sent as they are. So are the lines of any files, with "csv", "libsvm" or "jsonlines".
+    on : a `SageMaker`, or None for this machine.
+    name : the job's name. Submitting the same name and inputs again attaches to the job, or
+        resumes it.
+    overwrite : replace the output, or the `.out` files in it.
+    format : that of the files. By default their content tells it.
+    code, requirements, from_step, input_layout : as for `sparsewire package`.
+    environment : further variables for the server.
+    accept : the type of the replies in an output folder. By default, JSON Lines.
+    exact_text : in a .csv output, keep text that a spreadsheet would run as a formula.
+    rehearse : try the first rows on this machine before starting a job on SageMaker.
+    dry_run : make every check, print the plan and the requests, create nothing, and return None.
+    **reading : `index_base`, `id_column`, `columns`, `text_column` and the rest, as for `read`.
+
+    Returns
+    -------
+    Predictions, one per row and in order. With an output, its arrays are read on first use.
+
+    Raises
+    ------
+    DataError
+        If a row is bad. It names the file, record and byte, or the row of the matrix.
+    ModelError
+        If the model cannot be loaded, or cannot do what was asked.
+    JobError
+        If the job cannot start, fails or is stopped.
+    """
+    job = start(locals(), temporary=name is None)
+    return None if job is None else job.results()
+
+
+@overload
+def submit(
+    model: Any, data: Any, output: Path | None = ..., *, dry_run: Literal[True], **options: Any
+) -> None: ...
+@overload
+def submit(model: Any, data: Any, output: Path | None = ..., **options: Any) -> Job: ...
+def submit(
+    model: Any,
+    data: Any,
+    output: Path | None = None,
+    *,
+    ids: Any = None,
+    method: str | Sequence[str] = "predict",
+    top_k: int | None = None,
+    on_error: str = "fail",
+    wire_format: str = "recordio",
+    on: SageMaker | None = None,
+    name: str | None = None,
+    overwrite: bool = False,
+    format: str | None = None,
+    code: Path | Sequence[Path] | None = None,
+    requirements: Path | None = None,
+    from_step: str | None = None,
+    input_layout: str | None = None,
+    environment: Mapping[str, str] | None = None,
+    accept: str | None = None,
+    exact_text: bool = False,
+    rehearse: bool = True,
+    dry_run: bool = False,
+    **reading: Any,
+) -> Job | None:
+    """Start the job that `transform` would run, and return it without waiting.
+
+    The arguments are those of `transform`. A local job runs in this process, which waits for it
+    before it exits. An output file is written by `Job.results`.
+    """
+    return start(locals(), temporary=False)
+
+
+def start(arguments: Mapping[str, Any], *, temporary: bool) -> Job | None:
+    """Submit a job, given all the arguments of `transform` by name."""
+    arguments = {**arguments, **arguments.get("reading", {})}
+    arguments.pop("reading", None)
+    on = arguments.pop("on")
+    order = checked_order(arguments)
+    runner: Runner
+    if on is None:
+        runner = LocalRunner(temporary=temporary)
+    else:
+        from sparsewire.jobs.runners.sagemaker.runner import SageMakerRunner
+        from sparsewire.jobs.runners.sagemaker.target import SageMaker
+
+        if not isinstance(on, SageMaker):
+            raise UsageError(f"on is {on!r}, but must be sw.SageMaker(...), or None to run here.")
+        runner = SageMakerRunner(on)
+    with runner.session():
+        return submit_order(order, runner)

@@ -1,0 +1,123 @@
+"""The user's output: one gathered file, or a folder of .out files that one job at a time may fill.
+
+While a job fills a folder, a marker there names it. So an unfinished folder does not look whole,
+and a second job can tell that the folder is taken.
+"""
+
+from __future__ import annotations
+
+import json
+import os
+import platform
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+
+from sparsewire import storage
+from sparsewire.errors import JobError, UsageError
+from sparsewire.jobs.manifest import Manifest, absolute
+from sparsewire.replies import files as gather
+from sparsewire.storage.scratch import locked
+
+MARKER = "_UNFINISHED"
+
+
+def as_destination(output: storage.Uri) -> str:
+    """The output as an absolute path, which ends in a slash if it is a folder."""
+    uri = absolute(output)
+    if uri.endswith("/") or os.path.isdir(uri) or storage.files.names_folder(uri):
+        return storage.join(uri, "")
+    if gather.is_gathered(uri):
+        return uri
+    if os.path.splitext(uri)[1] or os.path.exists(uri):
+        raise UsageError(
+            f"cannot tell what to write to {output}. Name a .csv, .jsonl, .parquet or .npy file, "
+            "or a folder for the raw .out files, ending in a slash."
+        )
+    return uri + "/"
+
+
+def is_folder(destination: str | None) -> bool:
+    return destination is not None and destination.endswith("/")
+
+
+def check_destination(destination: str, *, overwrite: bool, marking: bool) -> None:
+    """Refuse now what would be refused once the work is done."""
+    if not is_folder(destination):
+        gather.check_output(destination, overwrite=overwrite, marking=marking)
+    elif not overwrite and (taken := _taken(destination)):
+        raise _holds_output(destination, taken)
+
+
+def _holds_output(folder: str, taken: list[str]) -> Exception:
+    return storage.AlreadyExists(
+        f"{folder} already holds the output of a job, such as {storage.basename(taken[0])}. Choose "
+        "another folder, or replace all its .out files with overwrite=True (--overwrite)."
+    )
+
+
+def _taken(folder: str) -> list[str]:
+    files = storage.files.scan(folder, recursive=False)
+    return [file.uri for file in files if file.uri.endswith(".out")]
+
+
+def _owner(folder: str) -> dict[str, str] | None:
+    try:
+        return dict(json.loads(storage.read_bytes(folder + MARKER)))
+    except storage.NotFound:
+        return None
+    except (ValueError, TypeError):
+        raise JobError(f"{folder}{MARKER} is not a job's marker. Write elsewhere.") from None
+
+
+def owns(manifest: Manifest) -> bool:
+    owner = _owner(manifest.output)
+    return owner is not None and owner["run"] == manifest.run
+
+
+@contextmanager
+def claiming(
+    manifest: Manifest,
+    folder: str,
+    is_running: Callable[[str], bool],
+    overwrite: bool,
+    kms_key: str | None,
+) -> Iterator[None]:
+    """Mark a folder as this job's. Other claimants wait for the block, in which the job starts."""
+    with locked(folder):
+        owner = _owner(folder)
+        if owner is None or owner["run"] != manifest.run:
+            if owner is not None:
+                _refuse_if_in_use(folder, owner, is_running)
+            written = manifest.collecting.written if folder == manifest.destination else {}
+            others = [uri for uri in _taken(folder) if storage.basename(uri) not in written]
+            if others and not overwrite:
+                raise _holds_output(folder, others)
+            marker = {
+                "name": manifest.name,
+                "folder": manifest.folder,
+                "run": manifest.run,
+                "host": platform.node(),
+            }
+            text = json.dumps(marker).encode()
+            storage.write_bytes(folder + MARKER, text, overwrite=bool(owner), kms_key=kms_key)
+            for uri in others:
+                storage.remove(uri)
+        yield
+
+
+def _refuse_if_in_use(
+    folder: str, owner: dict[str, str], is_running: Callable[[str], bool]
+) -> None:
+    if not storage.is_remote(owner["folder"]) and owner["host"] != platform.node():
+        raise JobError(
+            f"job {owner['name']}, on {owner['host']}, may be writing to {folder}. "
+            f"Write elsewhere, or remove {folder}{MARKER} if that job has ended."
+        )
+    if is_running(owner["folder"]):
+        raise JobError(
+            f"job {owner['name']} is writing to {folder}. Wait for it, or write elsewhere."
+        )
+
+
+def release(folder: str) -> None:
+    storage.remove(folder + MARKER)

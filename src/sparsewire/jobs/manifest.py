@@ -1,0 +1,211 @@
+"""A job's description, which both runners work from, and its stored form, `job.json`."""
+
+from __future__ import annotations
+
+import hashlib
+import os
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
+from typing import Any, Literal
+
+import msgspec
+
+from sparsewire import storage
+from sparsewire.errors import JobError
+from sparsewire.jobs import manifest_v1
+
+FILE_NAME = "job.json"
+VERSION = 1
+
+
+class _Heading(msgspec.Struct):
+    """What every version starts with."""
+
+    format: Literal["sparsewire-job"]
+    version: int
+
+
+@dataclass(frozen=True)
+class Transport:
+    """How rows reach the server and how answers come back, in CreateTransformJob's spellings.
+
+    Where `strategy`, `max_payload_mb` or `max_concurrency` is None, the server's
+    /execution-parameters decides.
+    """
+
+    content_type: str
+    split_type: str  # "RecordIO", "TFRecord", "Line" or "None"
+    accept: str
+    compression: str = "None"  # or "Gzip"
+    assemble_with: str = "None"  # or "Line"
+    strategy: str | None = None  # "MultiRecord" or "SingleRecord"
+    max_payload_mb: int | None = None
+    max_concurrency: int | None = None
+    timeout_seconds: int = 3600
+    retries: int = 3
+    environment: dict[str, str] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class File:
+    """A file as it was at submission."""
+
+    uri: str
+    size: int = 0
+    etag: str = ""
+    rows: int = 0
+
+
+@dataclass(frozen=True)
+class Shard(File):
+    """A file of whole records that the runner scores."""
+
+    output: str = ""  # the name of its .out file under the job's `output`
+    ids_digest: str | None = None
+
+
+@dataclass(frozen=True)
+class Collecting:
+    """What is needed to turn the .out files into the user's results."""
+
+    marking: bool = False  # on_error="mark"
+    overwrite: bool = False
+    exact_text: bool = False
+    csv_rows: bool = False  # raw replies are our own CSV, so their rows can be counted
+    layout: dict[str, Any] | None = None  # the dtypes and classes that JSON Lines cannot say
+    source_split_type: str | None = None  # if the sources are records, to find one's offset
+    unreadable: dict[str, str] = field(default_factory=dict)  # row -> why the client marked it
+    written: dict[str, str] = field(default_factory=dict)  # name -> ETag, at the destination
+
+
+@dataclass(frozen=True)
+class Manifest:
+    """Everything needed to run, follow, resume and collect a job, from any machine.
+
+    Attributes
+    ----------
+    folder : holds job.json and the job's own files. Paths inside it are stored relative to it.
+    run : a random token that tells this job's files from those of any other submission.
+    runner : "local" or "sagemaker". `runner_options` is what that runner needs to be restored.
+    model : the job's model.tar.gz, or for the local runner its unpacked folder.
+    shards : in row order. On SageMaker they lie directly in one S3 folder, and each one's
+        `output` is its base name plus ".out".
+    sources : the user's own files in row order; empty for data that was given in memory.
+    model_source : the user's own model file or folder; None for an estimator.
+    output : the folder or prefix of the .out files, ending in "/".
+    destination : the output that the user asked for, if any.
+    raw : the replies are the user's own format, so they are not decoded.
+    replayable : the model has been rehearsed, so a failed shard may be tried on the local runner.
+    fingerprint : digests of the model, the input and the settings, to recognise a resubmission.
+    attempt : 1 for the first launch, and one more for each resumption.
+    pending : the positions in `shards` of those that this attempt scores.
+    """
+
+    name: str
+    folder: str
+    run: str
+    runner: str
+    model: File
+    transport: Transport
+    shards: list[Shard]
+    output: str
+    runner_options: dict[str, Any] = field(default_factory=dict)
+    sources: list[File] = field(default_factory=list)
+    model_source: File | None = None
+    destination: str | None = None
+    raw: bool = False
+    replayable: bool = False
+    fingerprint: dict[str, str] = field(default_factory=dict)
+    collecting: Collecting = field(default_factory=Collecting)
+    attempt: int = 1
+    pending: list[int] = field(default_factory=list)
+
+    @property
+    def uri(self) -> str:
+        return storage.join(self.folder, FILE_NAME)
+
+    @property
+    def rows(self) -> int:
+        return sum(shard.rows for shard in self.shards)
+
+    @property
+    def pending_shards(self) -> list[Shard]:
+        return [self.shards[position] for position in self.pending]
+
+    @property
+    def writes_to_destination(self) -> bool:
+        """Whether the .out files go straight into a folder of the user's."""
+        return self.output == self.destination
+
+    def output_of(self, shard: Shard) -> str:
+        return self.output + shard.output
+
+
+def absolute(uri: storage.Uri) -> str:
+    """A path that means the same in any working folder. A final slash is kept."""
+    uri = storage.as_uri(uri)
+    return uri if storage.is_remote(uri) else os.path.join(os.getcwd(), uri).replace("/./", "/")
+
+
+def snapshot(uri: str) -> File | None:
+    """A file as it is now, or a folder as one file; None if there is nothing there."""
+    if file := storage.stat(uri):
+        return File(uri, file.size, file.etag)
+    files = [file for file in storage.list_files(uri) if "/__pycache__/" not in file.uri]
+    listing = repr([(file.uri.removeprefix(uri), file.etag) for file in files])
+    etag = hashlib.sha256(listing.encode()).hexdigest()
+    return File(uri, sum(file.size for file in files), etag) if files else None
+
+
+def save(manifest: Manifest, *, overwrite: bool, kms_key: str | None = None) -> None:
+    inside = manifest.folder.rstrip("/") + "/"
+    relative = _with_paths(manifest, lambda uri: uri.removeprefix(inside))
+    stored = msgspec.convert(relative, manifest_v1.Job, from_attributes=True)
+    text = msgspec.json.format(msgspec.json.encode(stored), indent=1)
+    with storage.atomic_write(manifest.uri, overwrite=overwrite, kms_key=kms_key) as stream:
+        stream.write(text + b"\n")
+
+
+def load(folder: str) -> Manifest | None:
+    """The manifest in this folder, or None if there is none."""
+    uri = storage.join(folder, FILE_NAME)
+    try:
+        text = storage.read_bytes(uri)
+    except storage.NotFound:
+        return None
+
+    def whole(path: str) -> str:
+        return path if "://" in path or path.startswith("/") else f"{folder.rstrip('/')}/{path}"
+
+    try:
+        if (version := msgspec.json.decode(text, type=_Heading).version) > VERSION:
+            raise JobError(
+                f"{uri} is a job manifest of version {version}, and this sparsewire reads up to "
+                f"version {VERSION}. Upgrade sparsewire."
+            )
+        fields = msgspec.to_builtins(msgspec.json.decode(text, type=manifest_v1.Job))
+        return _with_paths(msgspec.convert({**fields, "folder": folder}, Manifest), whole)
+    except ValueError as error:
+        raise JobError(
+            f"{uri} is not a readable job manifest ({error}). Submit the job under a new name."
+        ) from error
+
+
+def required(folder: str) -> Manifest:
+    manifest = load(folder)
+    if manifest is None:
+        raise JobError(f"there is no job in {folder}: it has no {FILE_NAME}.")
+    return manifest
+
+
+def _with_paths(manifest: Manifest, change: Callable[[str], str]) -> Manifest:
+    origin = manifest.model_source
+    return replace(
+        manifest,
+        model=replace(manifest.model, uri=change(manifest.model.uri)),
+        shards=[replace(shard, uri=change(shard.uri)) for shard in manifest.shards],
+        sources=[replace(source, uri=change(source.uri)) for source in manifest.sources],
+        model_source=origin and replace(origin, uri=change(origin.uri)),
+        output=change(manifest.output),
+        destination=manifest.destination and change(manifest.destination),
+    )

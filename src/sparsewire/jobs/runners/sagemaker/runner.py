@@ -1,0 +1,268 @@
+"""The runner that hands a job to SageMaker batch transform. `runners.protocol` has the contract."""
+
+from __future__ import annotations
+
+import logging
+import time
+from collections.abc import Iterator, Sequence
+from contextlib import AbstractContextManager, suppress
+from dataclasses import replace
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
+
+from sparsewire import storage
+from sparsewire.aws import checks, defaults
+from sparsewire.aws.calls import Refused, call, listed
+from sparsewire.aws.logs import JobLog
+from sparsewire.core.settings import DEFAULT_PAYLOAD_MB
+from sparsewire.errors import JobError, UsageError
+from sparsewire.jobs.manifest import Manifest, Shard, Transport
+from sparsewire.jobs.runners.protocol import Failure, Status
+from sparsewire.jobs.runners.sagemaker import objects
+from sparsewire.jobs.runners.sagemaker.limits import Request, check_requests
+from sparsewire.jobs.runners.sagemaker.requests import (
+    FOLDER_VARIABLE,
+    build_requests,
+    job_name,
+    model_name,
+    name_stem,
+)
+from sparsewire.jobs.runners.sagemaker.target import SageMaker
+
+if TYPE_CHECKING:
+    from sparsewire.model.package.info import ModelInfo
+
+logger = logging.getLogger(__name__)
+
+LONGEST_POLL_SECONDS = 15.0
+# CloudWatch trails the job, so the lines that explain a failure can arrive after it has ended.
+LOG_DELAY_SECONDS = 10.0
+
+_STORED = (
+    *("role", "image", "instance_type", "instance_count", "tags", "kms_key", "volume_kms_key"),
+    *("subnets", "security_groups", "network_isolation"),
+)
+
+
+class SageMakerRunner:
+    name = "sagemaker"
+
+    def __init__(self, target: SageMaker) -> None:
+        self._target = target
+        self._settled: set[str] = set()
+        self.instances = target.instance_count
+        self.kms_key = target.kms_key
+        self.poll_seconds = 0.5
+
+    @classmethod
+    def restore(cls, manifest: Manifest) -> SageMakerRunner:
+        return cls(SageMaker(**{name: manifest.runner_options[name] for name in _STORED}))
+
+    def session(self) -> AbstractContextManager[object]:
+        return storage.aws.using(self._target.boto_session)
+
+    def folder(self, name: str) -> str:
+        return storage.join(self._workspace, name)
+
+    def reaches(self, uri: str) -> bool:
+        return uri.startswith("s3://")
+
+    def prepare(self, manifest: Manifest, info: ModelInfo | None) -> Manifest:
+        target, region = self._target, defaults.region()
+        options: dict[str, Any] = {name: getattr(target, name) for name in _STORED} | {
+            "region": region,
+            "role": defaults.role_arn(target.role, target.session),
+            "image": target.image or _default_image(info),
+            "tags": dict(target.tags),
+            "subnets": list(target.subnets),
+            "security_groups": list(target.security_groups),
+        }
+        manifest = replace(manifest, runner_options=options, transport=self._transport(manifest))
+        own_bucket = storage.split_bucket(manifest.folder)[0]
+        uris = (manifest.folder, manifest.model.uri, manifest.shards[0].uri, manifest.output)
+        for bucket in sorted({storage.split_bucket(uri)[0] for uri in uris}):
+            to_be_made = bucket == own_bucket and target.workspace is None
+            checks.check_bucket(bucket, region, may_be_missing=to_be_made)
+        check_requests(self.requests(manifest))
+        checks.check_image(options["image"], region)
+        if manifest.attempt == 1:
+            checks.check_name_is_free(manifest.name)
+        if len(manifest.pending) < self.instances:
+            logger.info(
+                "Using %d of the %d instances: SageMaker gives each one whole shards.",
+                len(manifest.pending),
+                self.instances,
+            )
+        return manifest
+
+    def make_folder(self, manifest: Manifest) -> None:
+        if self._target.workspace is None:
+            defaults.make_default_bucket(manifest.folder)
+
+    def requests(self, manifest: Manifest) -> dict[str, Request]:
+        return build_requests(manifest, objects.data_source(manifest))
+
+    def launch(self, manifest: Manifest) -> None:
+        requests = self.requests(manifest)
+        source = requests["CreateTransformJob"]["TransformInput"]["DataSource"]["S3DataSource"]
+        if source["S3DataType"] == "ManifestFile":
+            listing = objects.manifest_file(manifest)
+            storage.write_bytes(source["S3Uri"], listing, overwrite=True, kms_key=self.kms_key)
+        # If the reply to a success is lost, botocore's retry meets what its first try made.
+        try:
+            _call(manifest, "create_model", **requests["CreateModel"])
+        except Refused as error:
+            if "already exist" not in error.message:
+                raise
+        try:
+            _call(manifest, "create_transform_job", **requests["CreateTransformJob"])
+        except Refused as error:
+            if not error.denied and _describe(manifest) is not None:
+                return
+            self.tidy(manifest)
+            if error.code != "ResourceLimitExceeded":
+                raise
+            raise JobError(
+                f"{error} Raise that quota in the Service Quotas console, or choose other "
+                f"instances. The staged data is kept: submit again with the name {manifest.name}."
+            ) from error
+
+    def status(self, manifest: Manifest) -> Status:
+        self.poll_seconds = min(1.1 * self.poll_seconds, LONGEST_POLL_SECONDS)
+        try:
+            job = _describe(manifest)
+        except JobError as error:
+            raise JobError(
+                f"{error}\nThe job itself is not affected. "
+                f"To follow it again: sparsewire job wait {manifest.name}"
+            ) from error
+        if job is None:
+            return Status("Stopped", "it was never launched")
+        status = Status(job["TransformJobStatus"], job.get("FailureReason", ""))
+        if status.ended and job["TransformJobName"] not in self._settled:
+            objects.settle_outputs(manifest, job)
+            self._settled.add(job["TransformJobName"])
+        return status
+
+    def first_failure(
+        self, manifest: Manifest, shards: Sequence[Shard]
+    ) -> tuple[Shard, Failure] | None:
+        job = _describe(manifest)
+        if job is None or job["TransformJobStatus"] != "Failed":
+            return None
+        log = _log(manifest)
+        deadline = min(time.time(), _end_time(job)) + LOG_DELAY_SECONDS
+        try:
+            while True:
+                said = log.said_by_input()
+                for shard in shards:
+                    if shard.uri in said:
+                        return shard, Failure(said[shard.uri])
+                if time.time() >= deadline:
+                    break
+                time.sleep(1)
+            tail = log.container_tail()
+        except Refused as error:
+            logger.warning("The job's log could not be read. %s", error)
+            return None
+        if not tail:
+            return None
+        return shards[0], Failure(
+            "\n  ".join(["it has no output. The container's log ends:", *tail])
+        )
+
+    def logs(self, manifest: Manifest, *, follow: bool = False) -> Iterator[str]:
+        log = _log(manifest)
+        try:
+            while follow and not self.status(manifest).ended:
+                yield from log.new_lines()
+                time.sleep(self.poll_seconds)
+            yield from log.new_lines()
+        except Refused as error:
+            if not (follow and error.denied):
+                raise
+            # Whoever follows the log is waiting for the job, which is still worth doing.
+            logger.warning("The job's log cannot be followed. %s", error)
+
+    def stop(self, manifest: Manifest) -> None:
+        if self.status(manifest).state != "InProgress":
+            return
+        try:
+            _call(manifest, "stop_transform_job", TransformJobName=job_name(manifest))
+        except Refused:
+            if self.status(manifest).state == "InProgress":  # else it ended meanwhile
+                raise
+
+    def tidy(self, manifest: Manifest) -> None:
+        try:
+            _call(manifest, "delete_model", ModelName=model_name(manifest))
+        except Refused as error:
+            if not error.not_found:
+                logger.warning("The SageMaker model %s remains. %s", model_name(manifest), error)
+
+    @cached_property
+    def _workspace(self) -> str:
+        return self._target.workspace or defaults.default_workspace(self._target.session)
+
+    def _transport(self, manifest: Manifest) -> Transport:
+        chosen, needed = self._target.max_payload_mb, manifest.transport.max_payload_mb
+        if manifest.attempt == 1 and chosen and needed and chosen < needed:
+            raise UsageError(f"max_payload_mb is {chosen}, but the largest record needs {needed}.")
+        return replace(
+            manifest.transport,
+            strategy=self._target.strategy,
+            max_payload_mb=chosen or needed or DEFAULT_PAYLOAD_MB,
+        )
+
+
+def find_folder(name: str) -> str | None:
+    """The folder of the job with this name in the current region, or None if there is none."""
+    for candidate in _names_of_attempts(name):
+        try:
+            job = call("sagemaker", "describe_transform_job", TransformJobName=candidate)
+        except Refused as error:
+            if error.not_found:
+                continue
+            raise
+        folder = job.get("Environment", {}).get(FOLDER_VARIABLE)
+        if folder and storage.basename(folder.rstrip("/")) == name:
+            return str(folder)
+    return None
+
+
+def _names_of_attempts(name: str) -> Iterator[str]:
+    yield name
+    # If the first launch was refused, only later attempts exist.
+    with suppress(Refused):
+        jobs = listed("sagemaker", "list_transform_jobs", None, NameContains=f"{name_stem(name)}-")
+        yield from (job["TransformJobName"] for job in jobs)
+
+
+def _default_image(info: ModelInfo | None) -> str:
+    from sparsewire.image import default_image
+
+    assert info is not None
+    return default_image(info)
+
+
+def _call(manifest: Manifest, operation: str, **request: Any) -> Any:
+    return call("sagemaker", operation, manifest.runner_options["region"], **request)
+
+
+def _describe(manifest: Manifest) -> dict[str, Any] | None:
+    """The latest attempt. A stranger's job that took its name is not it."""
+    try:
+        job = _call(manifest, "describe_transform_job", TransformJobName=job_name(manifest))
+    except Refused as error:
+        if error.not_found:
+            return None
+        raise
+    return dict(job) if job["ModelName"] == model_name(manifest) else None
+
+
+def _end_time(job: dict[str, Any]) -> float:
+    return float(job["TransformEndTime"].timestamp()) if "TransformEndTime" in job else time.time()
+
+
+def _log(manifest: Manifest) -> JobLog:
+    return JobLog(job_name(manifest), manifest.runner_options["region"])
