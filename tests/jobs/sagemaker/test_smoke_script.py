@@ -13,7 +13,7 @@ from sparsewire.model.package.info import ModelInfo
 from sparsewire.model.package.versions import versions_here
 from support.service import ROLE, keys, push_image
 
-SCRIPT = Path(__file__).parents[2] / "scripts" / "smoke-aws"
+SCRIPT = Path(__file__).parents[3] / "scripts" / "smoke-aws"
 
 pytestmark = pytest.mark.slow
 

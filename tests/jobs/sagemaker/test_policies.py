@@ -12,7 +12,7 @@ from sparsewire import storage
 from sparsewire.storage import s3
 from support.service import keys
 
-PAGE = (Path(__file__).parents[2] / "docs" / "iam.md").read_text()
+PAGE = (Path(__file__).parents[3] / "docs" / "iam.md").read_text()
 CALLER, _TRUST, ROLE = map(json.loads, re.findall(r"```json\n(.*?)```", PAGE, re.DOTALL))
 PLACE = "us-east-1:123456789012"
 
