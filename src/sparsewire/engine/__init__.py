@@ -1,0 +1,1 @@
+"""An opened and proven model, from a request to its reply."""
