@@ -22,6 +22,8 @@ def _find_class(home: str, name: str) -> Any:
 
 
 def register() -> None:
+    for package in ("sparsewire.client", "sparsewire.client.sagemaker"):  # imported on the way
+        sys.modules[package] = ModuleType(package)
     for old, home in MOVED.items():
         module = sys.modules[old] = ModuleType(old)
         vars(module)["__getattr__"] = partial(_find_class, home)
