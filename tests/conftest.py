@@ -10,6 +10,8 @@ ROOT = Path(__file__).resolve().parents[1]
 
 isolate()  # before anything imports boto3
 
+pytest_plugins = ["support.gcs", "support.stores"]
+
 # A shell's background job ignores these, and the commands that tests interrupt would inherit that.
 signal.signal(signal.SIGINT, signal.default_int_handler)
 signal.signal(signal.SIGQUIT, signal.SIG_DFL)
