@@ -2,6 +2,10 @@
 
 Replace `sagemaker.amazon.common` with `sparsewire.compat` in the import. New code is better off
 with `sparsewire.write` and `sparsewire.read`, which make no Python object per record.
+
+For sorted indices without duplicates, the bytes are those that v2 writes. Unlike v2, these write
+`csr_array`, bool and all integer types exactly (or say why they cannot), refuse labels that do not
+number the rows, and read multi-part records.
 """
 
 from __future__ import annotations

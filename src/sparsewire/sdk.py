@@ -1,4 +1,18 @@
-"""A serializer and a deserializer for the SageMaker SDK's predictors and endpoints, v2 and v3."""
+"""A serializer and a deserializer for the SageMaker SDK's predictors and endpoints, v2 and v3.
+
+They send a sparse matrix, or `Rows` with ids, and read the reply as `Predictions`. SageMaker limits
+each request and each reply to 6 MB.
+
+    pair = {"serializer": SparseSerializer(), "deserializer": PredictionsDeserializer()}
+
+    # v2
+    predictions = sagemaker.predictor.Predictor("my-endpoint", **pair).predict(X)
+
+    # v3, which does not take the two headers from them
+    endpoint = sagemaker.core.resources.Endpoint(endpoint_name="my-endpoint", **pair)
+    content_type, accept = pair["serializer"].CONTENT_TYPE, pair["deserializer"].ACCEPT[0]
+    predictions = endpoint.invoke(X, content_type=content_type, accept=accept).body
+"""
 
 from __future__ import annotations
 

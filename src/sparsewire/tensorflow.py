@@ -25,6 +25,10 @@ def dataset(
 ) -> Any:
     """Minibatches for `model.fit`: (features, labels), or only features if there are no labels.
 
+    Labels keep the type of the first ones, and a later label that does not fit it is an error. The
+    dataset knows its length for one LMDB, npz, pickle or mtx file; Keras learns a stream's in the
+    first epoch. It runs a Python generator, so it cannot be sent to a remote `tf.data` service.
+
     Parameters
     ----------
     uri, batch_size, **options : as for `sparsewire.iter_batches`.

@@ -2,6 +2,16 @@
 
 Paths are local, `s3://` or `gs://`, and `base@N.suffix` means the N files
 `base-00000-of-0000N.suffix` and so on. TensorFlow is not needed.
+
+It differs from nucleus in these ways:
+
+- A bad checksum or a cut file is a `DataError` with the file, record and byte, never the end.
+- A missing shard is an error before the first record, both `DataError` and `FileNotFoundError`.
+- `@N` in a folder's name is not a spec.
+- A file appears whole, at `close`. A writer that is never closed logs a warning and writes nothing.
+
+The sorted merge and the sharded write keep every shard open. On S3 and GCS the write holds up to 8
+MB for each.
 """
 
 from __future__ import annotations

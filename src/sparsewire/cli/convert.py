@@ -37,6 +37,15 @@ def command(sources: tuple[str, ...], dest: str, **options: Any) -> None:
     \b
     sparsewire convert 'data/*.csv' train.lmdb --label-column y
     sparsewire convert tfidf.pkl s3://bucket/input/ --format tfrecord
+
+    Progress is kept on this machine, in .DEST.staging beside DEST (.sparsewire-staging inside a
+    mount point, or if the parent is read-only), or for a remote DEST under
+    $XDG_STATE_HOME/sparsewire/staging. Remove it to give up. After you mend a bad file, the files
+    before it are kept. If a finished input, an option or sparsewire's version has changed, it
+    starts again.
+
+    --shards, name@8, zlib, npz and npy take a second pass, on one core, and up to three times the
+    disk space. libsvm is scanned on every run unless --index-base and --n-features are both given.
     """
     from sparsewire.data.convert import convert
 

@@ -52,6 +52,14 @@ def build(
 
     The model itself stays out of the image. Without MODEL, the image gets the versions that are
     installed here. Options after -- go to the engine's build command.
+
+    A model's options can change the image's tag, so give the job the same ones, or package the
+    model once and use that archive for both. The build has a C compiler, but no C++, Fortran or
+    git: give such requirements as wheels. xgboost-cpu makes a much smaller image than xgboost.
+
+    --codebuild is billed by the minute, and Ctrl-C stops it. Its log stays in the CloudWatch group
+    /aws/codebuild/sparsewire. The role and the workspace have the defaults of a job, and the bucket
+    must be in the build's region.
     """
     from sparsewire.image import engines
 

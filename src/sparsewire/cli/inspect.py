@@ -26,6 +26,11 @@ def command(path: str, as_json: bool, **options: Any) -> None:
     """Say what PATH is and where it is damaged. It exits with 1 if there is a problem.
 
     Data is read from start to end. A model is described from its files, and is never run.
+
+    Every JSON report has path, kind, format, notes and problems. The kind is rows (a matrix),
+    records (RecordIO or TFRecord of something else), entries (another program's LMDB), model or
+    unknown. A problem has a message, and a source, record and offset where they are known. Reading
+    stops after ten problems. NaN and infinity are the strings nan, inf and -inf.
     """
     report = _report(path, options)
     if as_json:

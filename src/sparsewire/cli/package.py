@@ -42,6 +42,10 @@ def command(model: str, output: str, overwrite: bool, **options: Any) -> None:
 
     MODEL is a joblib or pickle file, a folder or an archive, here or on S3. It is loaded in a
     fresh process, so that anything missing is named now.
+
+    In a folder, the model is the only pickle at the top, or the one named model.*. A pickle from
+    another minor version of scikit-learn is packed without being loaded, and has no probes. So is a
+    model whose code/inference.py defines model_fn, input_fn, predict_fn or transform_fn.
     """
     from sparsewire.model.package.archive import package
 

@@ -1,4 +1,4 @@
-"""Limits on untrusted input. docs/limits.md gives the reason for each."""
+"""Limits on untrusted input. docs/limits.md lists them for users."""
 
 # SageMaker sends at most 100 MB in a request, so no larger record can be scored.
 MAX_RECORD_BYTES = 256 * 2**20

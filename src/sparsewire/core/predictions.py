@@ -23,6 +23,10 @@ ID, LABEL, SCORE, ERROR = "id", "predicted_label", "score", "error"
 class Predictions:
     """The model's answers.
 
+    `len()` counts the rows, and `predictions[start:stop]` is a slice of them. `np.asarray` drops a
+    mask: beneath it lies NaN, None, empty text, the integer furthest from zero, or False. An id is
+    masked only if its record was too damaged to give one.
+
     Attributes
     ----------
     labels : a classifier's labels, shape (rows,) or (rows, outputs); (rows, k) with `top_k`.

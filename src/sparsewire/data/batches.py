@@ -47,6 +47,12 @@ def iter_batches(
 ) -> Iterator[Rows]:
     """Yield minibatches, in memory that does not grow with the data set.
 
+    No batch spans two epochs. The number of `labels` is checked before the first batch, which for a
+    stream takes an extra pass. After a fork each process goes on by itself from the same point.
+
+    While an LMDB is shuffled, `top` counts the pages read so far as resident. They are the system's
+    file cache, shared between workers and given up when memory is short.
+
     Parameters
     ----------
     uri : anything that `read` takes.

@@ -61,7 +61,7 @@ def read(
     format : a format's name. By default the content tells it, and failing that the name.
     n_features : the width that the rows must have, and that they get if they state none.
     **reading : `index_base`, `id_column`, `label_column`, `features_column`, `columns`, and the
-        other options in docs/reading.md.
+        other options in docs/data.md.
 
     Returns
     -------

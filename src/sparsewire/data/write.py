@@ -39,6 +39,12 @@ def write(
 ) -> list[str]:
     """Write rows as one file or as contiguous shards. A partial result never looks whole.
 
+    Batches must agree in width, dtype (unless `dtype` is given), column names, being dense or
+    sparse, and the types of their ids and labels. Input without a row is an error.
+
+    A stream into shards passes through a temporary file: one shard at a time, or all of it if their
+    number is fixed, since even shards need the row count first. npz and npy are built in memory.
+
     Parameters
     ----------
     X : any SciPy sparse matrix or array, a 2-D NumPy array, a numeric DataFrame or `Rows`; or an

@@ -2,6 +2,11 @@
 
 Values and labels are read as float64. Weights and qid are passed over. The format has no place
 for an id, so we write it as a comment that other readers ignore: `#sw-id="007"`.
+
+A line that starts with `3:0.5` has a label and a weight, or no label. If those labels could be
+indices (whole, and each below its row's next index), `labelled` must say which, unless they are all
+0 or 1: those are read as labels, with a warning. A space and then a pair always needs `labelled`.
+Among rows without labels a blank line is refused, as it could be an all-zero row.
 """
 
 from __future__ import annotations

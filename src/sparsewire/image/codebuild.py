@@ -1,4 +1,7 @@
-"""Building and pushing with AWS CodeBuild, for machines that have no container engine."""
+"""Building and pushing with AWS CodeBuild, for machines that have no container engine.
+
+The project and the uploaded context are deleted whatever the outcome. The log stays in CloudWatch.
+"""
 
 from __future__ import annotations
 

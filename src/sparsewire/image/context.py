@@ -1,6 +1,9 @@
 """The build context of a model's image, and the tag that follows from it.
 
 The context is the same, byte for byte, from a checkout and from an installed wheel.
+
+The tag ends in a hash of the requirements, the Dockerfile and our source. The pins in
+container/requirements.txt give way where the model needs another version.
 """
 
 from __future__ import annotations

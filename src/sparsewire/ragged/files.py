@@ -28,6 +28,9 @@ def write(
 ) -> list[str]:
     """Write columns as TFRecords, one tf.Example for each outer row.
 
+    Values are bools, integers within int64, floats, bytes or text. There must be a row, and no
+    uniform dimension of size 0, or the shape could not be stored and parsed.
+
     Parameters
     ----------
     uri : a file, or a spec such as `name@8.gz` for contiguous shards; local, `s3://` or `gs://`.
@@ -83,6 +86,9 @@ def read(uri: storage.Uri) -> dict[str, Any]:
     What `write` wrote comes back as it went in: `Ragged` or an array, with its dtype and shape.
     In other files each feature is a `Ragged` of rank 1, and each feature list one of rank 2;
     a record that lacks it has an empty row.
+
+    A feature list is named `feature_lists/NAME` if a feature has its name. A feature without a kind
+    is an empty row, and one whose values change kind is a `DataError`.
 
     Parameters
     ----------

@@ -1,4 +1,4 @@
-"""How columns lie in a tf.Example, one for each outer row. docs/ragged.md describes it."""
+"""How columns lie in a tf.Example, one for each outer row. docs/formats.md describes it."""
 
 from __future__ import annotations
 

@@ -53,6 +53,9 @@ class Ragged:
     ) -> Ragged:
         """From nested lists, tuples or arrays.
 
+        Give `ragged_rank` when the shape must not depend on the data, as when several files are to
+        be read together.
+
         Parameters
         ----------
         rows : the outer rows. All values must lie at the same depth.

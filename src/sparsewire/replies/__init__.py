@@ -1,4 +1,4 @@
-"""Predictions to and from the bodies of replies. docs/predictions.md describes each type."""
+"""Predictions to and from the bodies of replies. docs/formats.md describes each type."""
 
 from __future__ import annotations
 

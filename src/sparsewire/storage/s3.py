@@ -1,4 +1,11 @@
-"""Amazon S3 as a store. See `files.Store` for the contract."""
+"""Amazon S3 as a store. See `files.Store` for the contract.
+
+- Uploads go in parts, several at a time, with no local copy. A failed one is aborted.
+- Errors 500 and 503 are retried with backoff; `AWS_MAX_ATTEMPTS` sets how often.
+- A dropped download resumes at the same byte of the same version, and fails if the object has been
+  replaced.
+- Not overwriting is a conditional write (`If-None-Match`), which other S3 stores may ignore.
+"""
 
 from __future__ import annotations
 

@@ -2,6 +2,10 @@
 
 There is no lock, as nothing could release one on S3 after a kill. Instead each run looks at the
 folder after its last commit. Of two runs, at least one then sees the other, and withdraws.
+
+Both may withdraw. Another file of the same format in the folder is refused by writers and readers
+alike, as the rows would mix. Any other file is left alone, and reading passes over it with a
+warning.
 """
 
 from __future__ import annotations
@@ -125,6 +129,8 @@ class SpecWriter:
 
     These names do not tell one run from another, so the earlier files must go before the first
     commit. To keep them through a failure, finished drafts wait until the block ends.
+
+    Past `MAX_WAITING_DRAFTS` shards they cannot wait, and a later failure leaves neither set.
     """
 
     def __init__(self, spec: shards.Spec, earlier: list[FileInfo]) -> None:

@@ -1,4 +1,9 @@
-"""A SciPy matrix or NumPy array from a pickle or joblib file, of Python 2 or 3 and any SciPy."""
+"""A SciPy matrix or NumPy array from a pickle or joblib file, of Python 2 or 3 and any SciPy.
+
+It reads SciPy's seven sparse formats (tested from 0.17) in every pickle protocol, and joblib's
+files from 0.10, plain or with zlib, gzip, bz2, xz or lzma, but not lz4. Any other class or function
+is refused by name, as are containers of matrices and arrays of objects.
+"""
 
 from __future__ import annotations
 

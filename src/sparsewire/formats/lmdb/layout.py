@@ -1,4 +1,4 @@
-"""How rows are laid out in an LMDB; docs/convert.md is the specification. No I/O here.
+"""How rows are laid out in an LMDB; docs/formats.md is the specification. No I/O here.
 
 One entry per row would cost a B-tree search and a Python call per row, which is more than parsing
 the row from CSV. So rows are packed into blocks, in which any one row can be found by arithmetic.
