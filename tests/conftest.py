@@ -1,20 +1,37 @@
+import gc
 import os
 import signal
 from pathlib import Path
+from urllib.request import Request, urlopen
 
 import pytest
 
+from support import warm
 from support.isolation import isolate
 
 ROOT = Path(__file__).resolve().parents[1]
 
 isolate()  # before anything imports boto3
+# Idle threads of NumPy and OpenMP would spin, on cores that other tests need.
+os.environ.update(OPENBLAS_THREAD_TIMEOUT="4", OMP_WAIT_POLICY="passive")
+warm.install()
+gc.set_threshold(50_000)  # by default, collecting takes much of the time of imports and of moto
 
 pytest_plugins = ["support.gcs", "support.stores"]
 
 # A shell's background job ignores these, and the commands that tests interrupt would inherit that.
 signal.signal(signal.SIGINT, signal.default_int_handler)
 signal.signal(signal.SIGQUIT, signal.SIG_DFL)
+
+
+def pytest_collection_finish():
+    gc.freeze()
+
+
+@pytest.fixture(autouse=True)
+def _cold_processes(request, monkeypatch):
+    if request.node.get_closest_marker("cold"):
+        monkeypatch.setattr(warm, "enabled", False)
 
 
 @pytest.fixture(scope="session")
@@ -36,8 +53,12 @@ def old_python():
 
 @pytest.fixture(scope="session")
 def moto_endpoint():
+    from moto import backends
     from moto.server import ThreadedMotoServer
 
+    # moto lists its own folder twice for each request, which is a third of what one costs.
+    modules = list(backends.list_of_moto_modules())
+    backends.list_of_moto_modules = lambda: modules
     server = ThreadedMotoServer(ip_address="127.0.0.1", port=0, verbose=False)
     server.start()
     yield f"http://127.0.0.1:{server.get_host_and_port()[1]}"
@@ -47,8 +68,6 @@ def moto_endpoint():
 @pytest.fixture
 def aws(moto_endpoint, monkeypatch):
     """An empty moto on loopback, which boto3 uses here and in child processes."""
-    from urllib.request import Request, urlopen
-
     urlopen(Request(f"{moto_endpoint}/moto-api/reset", method="POST")).close()
     monkeypatch.setenv("AWS_ENDPOINT_URL", moto_endpoint)
     return moto_endpoint
@@ -57,9 +76,7 @@ def aws(moto_endpoint, monkeypatch):
 @pytest.fixture
 def bucket(aws):
     """The s3:// URI of an empty bucket."""
-    import boto3
-
-    boto3.Session().client("s3").create_bucket(Bucket="test-bucket")
+    urlopen(Request(f"{aws}/test-bucket", method="PUT")).close()
     return "s3://test-bucket"
 
 

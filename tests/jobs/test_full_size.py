@@ -13,6 +13,8 @@ import sparsewire as sw
 from sparsewire.workload import bag_of_words
 from support.common import command
 
+pytestmark = pytest.mark.cold  # memory is measured
+
 MEMORY_LIMIT = 500e6
 
 

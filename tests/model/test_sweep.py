@@ -25,8 +25,7 @@ from threadpoolctl import threadpool_limits
 import sparsewire as sw
 from sparsewire.model.structure import methods_of
 from support.models import CLASSES, FLAGS, NAMES, NUMBERS, TARGETS, X, assert_same_answers
-from support.server import RECORDIO, TFRECORD, model_folder
-from support.warm import warm_servers
+from support.server import RECORDIO, TFRECORD, model_folder, running
 
 pytestmark = [pytest.mark.slow, pytest.mark.filterwarnings("ignore")]
 
@@ -111,10 +110,10 @@ COMPOSED = {
 }
 
 
-@pytest.fixture(scope="module")
-def serving():
-    with warm_servers() as serving, threadpool_limits(1):
-        yield serving
+@pytest.fixture(scope="module", autouse=True)
+def _one_thread():
+    with threadpool_limits(1):
+        yield
 
 
 def direct(model, method):
@@ -124,13 +123,13 @@ def direct(model, method):
         return getattr(model, method)(X.toarray())
 
 
-def assert_serves(serving, folder, model):
+def assert_serves(folder, model):
     model_folder(folder / "model", model)
     methods = set(methods_of(model))
     first = ["predict"] if "predict" in methods else []
     for asked in [[*first, other] for other in sorted(methods - {"predict"})] or [first]:
         variables = {"SPARSEWIRE_METHOD": ",".join(asked), "SAGEMAKER_MODEL_SERVER_WORKERS": 1}
-        with serving(folder / "model", **variables) as server:
+        with running(folder / "model", **variables) as server:
             found = server.post(sw.encode(X), accept=RECORDIO).predictions()
             given = [found.values] if len(asked) == 1 else [found.labels, found.scores]
             for answers, method in zip(given, asked, strict=True):
@@ -142,28 +141,28 @@ def test_the_sweep_is_not_empty():
 
 
 @pytest.mark.parametrize("kind", KINDS, ids=lambda kind: kind.__name__)
-def test_every_estimator(kind, serving, tmp_path):
+def test_every_estimator(kind, tmp_path):
     model = build(kind)
     labels = [NAMES.astype(object), CLASSES, CLASSES == 1, FLAGS]
     numbers = [NUMBERS, abs(NUMBERS) + 1, TARGETS]
     targets = (
         labels if is_classifier(model) else numbers if is_regressor(model) else [CLASSES, TARGETS]
     )
-    assert_serves(serving, tmp_path, fit(model, targets))
+    assert_serves(tmp_path, fit(model, targets))
 
 
 @pytest.mark.parametrize("name", COMPOSED)
-def test_composed_models_and_kinds_of_labels(name, serving, tmp_path):
+def test_composed_models_and_kinds_of_labels(name, tmp_path):
     model, y = COMPOSED[name]
-    assert_serves(serving, tmp_path, fit(model, [y]))
+    assert_serves(tmp_path, fit(model, [y]))
 
 
 @pytest.mark.parametrize("model", [KMeans(4), ensemble.HistGradientBoostingClassifier(max_iter=5)])
-def test_openmp_users_answer_from_several_workers(model, serving, tmp_path):
+def test_openmp_users_answer_from_several_workers(model, tmp_path):
     model = fit(model, [NAMES])
     folder = model_folder(tmp_path / "model", model)
     body = sw.encode(sp.vstack([X] * 10), "tfrecord")
     variables = {"SAGEMAKER_MODEL_SERVER_WORKERS": 3, "OMP_NUM_THREADS": 2}
-    with serving(folder, **variables) as server, ThreadPoolExecutor(6) as pool:
+    with running(folder, **variables) as server, ThreadPoolExecutor(6) as pool:
         for reply in pool.map(lambda _: server.post(body, TFRECORD, RECORDIO), range(12)):
             assert_same_answers(reply.predictions().values, np.tile(direct(model, "predict"), 10))

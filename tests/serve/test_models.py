@@ -178,6 +178,7 @@ def test_many_tiny_rows_and_a_thousand_classes(tmp_path):
 
 @linux
 @pytest.mark.slow
+@pytest.mark.cold
 def test_workers_share_a_large_model(tmp_path):
     model = linear_model(100, 655_360)  # 500 MB
     X = sp.random(2000, 655_360, 1e-4, "csr", random_state=np.random.default_rng(0))

@@ -1,4 +1,4 @@
-"""Google Cloud Storage on loopback. Import both fixtures: `gcs_bucket` needs `gcs_emulator`."""
+"""Google Cloud Storage on loopback."""
 
 import socket
 

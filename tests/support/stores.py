@@ -1,4 +1,4 @@
-"""One test, three stores. Import `root` together with the two fixtures of support.gcs."""
+"""One test, three stores: a test that takes `root` runs on a local folder, S3 and GCS."""
 
 import pytest
 
