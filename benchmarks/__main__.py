@@ -23,7 +23,6 @@ def main():
     parser.add_argument("sections", nargs="*", metavar="SECTION", help=", ".join(SECTIONS))
     parser.add_argument("--rows", type=int, default=ROWS)
     parser.add_argument("--rounds", type=int, default=3)
-    parser.add_argument("--chart", type=Path, metavar="FILE.svg")
     options = parser.parse_args()
     if unknown := set(options.sections) - set(SECTIONS):
         parser.error(f"no section named {unknown.pop()}. There are: {', '.join(SECTIONS)}.")
@@ -33,13 +32,10 @@ def main():
     versions = ", ".join(f"{name} {metadata.version(name)}" for name in PACKAGES.split())
     print(f"{options.rows:,} rows; {os.cpu_count()} CPUs ({cpu[1] if cpu else platform.machine()})")
     print(f"Python {platform.python_version()}, {versions}", flush=True)
-    results = []
     for section in options.sections or SECTIONS:
         print(f"\n{section}\n\n{report.HEADER}", flush=True)
         with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
-            results += pool.submit(run_section, section, options.rows, options.rounds).result()
-    if options.chart:
-        options.chart.write_text(report.chart(results))
+            pool.submit(run_section, section, options.rows, options.rounds).result()
 
 
 if __name__ == "__main__":

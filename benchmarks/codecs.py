@@ -8,7 +8,7 @@ from sklearn.datasets import load_svmlight_file
 
 import sparsewire as sw
 from benchmarks.matrices import text_ids, variations
-from benchmarks.timing import assert_equal, compare
+from benchmarks.timing import compare
 from support.common import assert_same_matrix
 from support.peers import sdk_decode, sdk_encode, tensorflow_read, tensorflow_write
 
@@ -32,7 +32,6 @@ def run(X, folder, rounds):
         yield from recordio(matrix, f", {name}", rounds)
         yield from tfrecord(matrix, f", {name}", folder, rounds, tuned=True)
     yield from with_ids_and_gzip(X[: X.shape[0] // 5], folder, rounds)
-    yield against_memcpy(X, rounds)
 
 
 def recordio(X, variation, rounds, targets=(None, None)):
@@ -138,17 +137,5 @@ def with_ids_and_gzip(X, folder, rounds):
         f"gzip + {SDK_READER}",
         lambda: sdk_decode(gzip.decompress(path.read_bytes())),
         check=check,
-        rounds=rounds,
-    )
-
-
-def against_memcpy(X, rounds):
-    body = sw.encode(X)
-    return compare(
-        "Decode RecordIO",
-        lambda: sw.decode(body, "recordio"),
-        "the limit: memcpy of the body",
-        np.frombuffer(body, np.uint8).copy,
-        check=lambda ours, copy: assert_equal(sw.encode(ours), copy.tobytes()),
         rounds=rounds,
     )

@@ -11,10 +11,7 @@ from sparsewire.workload import bag_of_words
 def run_section(name, rows, rounds):
     warnings.filterwarnings("ignore", module="sklearn")  # how well the models fit does not matter
     logging.disable(logging.INFO)
-    results = []
     with TemporaryDirectory() as folder:
         section = import_module(f"benchmarks.{name}")
         for result in section.run(bag_of_words(rows), Path(folder), rounds):
             print(table_row(result), flush=True)
-            results.append(result)
-    return results

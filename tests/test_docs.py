@@ -1,6 +1,7 @@
 """Runs the recipes in the docs: each Python block that follows `<!-- run -->`."""
 
 import re
+import runpy
 import subprocess
 import sys
 from pathlib import Path
@@ -32,7 +33,8 @@ def test_the_recipes_run(script, bucket, tmp_path):
 
 
 def anchors(page):
-    headings = re.findall(r"^#+ (.*)", page.read_text(), re.MULTILINE)
+    prose = re.sub(r"```.*?```", "", page.read_text(), flags=re.DOTALL)
+    headings = re.findall(r"^#+ (.*)", prose, re.MULTILINE)
     return {re.sub(r"[^\w\- ]", "", heading).lower().replace(" ", "-") for heading in headings}
 
 
@@ -48,3 +50,20 @@ def test_links_lead_somewhere(page):
 def test_the_readme_lists_every_page():
     readme = PAGES[0].read_text()
     assert [page.name for page in PAGES[1:] if f"docs/{page.name}" not in readme] == []
+
+
+def test_pages_that_the_code_names_exist():
+    folders = [ROOT / name for name in ("src", "serve", "tests", "benchmarks")]
+    files = [file for folder in folders for file in folder.rglob("*.py")]
+    files += [ROOT / "Dockerfile", *filter(Path.is_file, (ROOT / "scripts").iterdir())]
+    named = [(file, re.findall(r"docs/[\w-]+\.md", file.read_text())) for file in files]
+    assert any(pages for _, pages in named)
+    assert [(f, page) for f, pages in named for page in pages if not (ROOT / page).exists()] == []
+
+
+def test_the_chart_shows_every_row_of_the_table():
+    draw_chart = runpy.run_path(str(ROOT / "benchmarks" / "chart.py"))["draw_chart"]
+    page = (ROOT / "docs" / "performance.md").read_text()
+    chart = (ROOT / "docs" / "performance.svg").read_text()
+    assert chart == draw_chart(page), "run `python -m benchmarks.chart`"
+    assert chart.count("</g>") == page.count("\n| ") - page.count("\n|--")

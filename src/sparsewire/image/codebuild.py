@@ -115,7 +115,7 @@ def _explaining_the_role(role: str) -> Iterator[None]:
             raise
         raise JobError(
             f"CodeBuild cannot assume the role {role}. Add codebuild.amazonaws.com to its trust "
-            "policy, or give another with --role. docs/image.md has the policies."
+            "policy, or give another with --role. docs/iam.md has the policies."
         ) from error
 
 
