@@ -1,5 +1,5 @@
 # The inference image. `sparsewire image build MODEL` builds this same file with the model's own
-# Python and container/model-requirements.txt. The base may be any Debian with Python 3.11 or later.
+# Python and container/model-requirements.txt. The base may be any Debian with Python 3.11.4 or later.
 ARG BASE_IMAGE=public.ecr.aws/docker/library/python:3.12-slim
 
 FROM ${BASE_IMAGE} AS runtime

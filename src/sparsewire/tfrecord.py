@@ -140,9 +140,9 @@ class _Records:
         self._payloads.append(payload)
         self._size += len(payload) + framing.TFRECORD_HEADER_BYTES
         if self._size >= _BLOCK_BYTES:
-            self.flushed()
+            self.flush()
 
-    def flushed(self) -> Draft:
+    def flush(self) -> Draft:
         self.draft.write(framing.frame(self._payloads, "TFRecord"))
         self._payloads, self._size = [], 0
         return self.draft
@@ -174,8 +174,8 @@ class Writer:
     def close(self) -> None:
         """Finish the file. A second call does nothing."""
         if self._unclosed.detach():
-            with self._records.draft.or_nothing():
-                self._records.flushed().commit()
+            with self._records.draft:
+                self._records.flush().commit()
 
     def __enter__(self) -> Writer:
         return self
@@ -279,5 +279,5 @@ def write_tfrecords(
         ]
         for proto, shard in zip(protos, cycle(shards)):
             shard.write(proto)
-        for draft in [shard.flushed() for shard in shards]:
+        for draft in [shard.flush() for shard in shards]:
             files.done(draft)

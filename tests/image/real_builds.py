@@ -24,7 +24,8 @@ from sparsewire.core.predictions import concat_predictions
 from sparsewire.formats.table import FORMATS
 from sparsewire.jobs.manifest import Transport
 from sparsewire.jobs.runners.local.batch import run_batch
-from sparsewire.model.package.archive import package, unpack
+from sparsewire.model.package.archive import package
+from sparsewire.model.package.tarball import unpack
 from sparsewire.replies import RECORDIO, decode_reply
 from sparsewire.workload import bag_of_words
 from support.codebuild import Builder

@@ -11,7 +11,7 @@ import pytest
 from sparsewire import storage
 from sparsewire.aws.calls import Refused
 from sparsewire.image import codebuild, context, default_image
-from sparsewire.model.package.info import describe
+from sparsewire.model.package.archive import describe
 from support.codebuild import ROLE, Builder
 
 

@@ -18,7 +18,8 @@ from sklearn.svm import LinearSVC
 
 from sparsewire.errors import ModelError
 from sparsewire.image import context, image_tag
-from sparsewire.model.package.info import ModelInfo, describe
+from sparsewire.model.package.archive import describe
+from sparsewire.model.package.manifest import ModelInfo
 from sparsewire.model.package.versions import versions_here
 from support.common import random_csr
 

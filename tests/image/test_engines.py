@@ -7,7 +7,7 @@ import boto3
 import pytest
 
 from sparsewire.image import default_image, engines, image_tag
-from sparsewire.model.package.info import ModelInfo
+from sparsewire.model.package.manifest import ModelInfo
 from sparsewire.model.package.versions import PYTHON, versions_here
 from support.cli import invoke
 from support.codebuild import DOCKER_MANIFEST, put_image

@@ -12,7 +12,7 @@ from sparsewire import storage
 from sparsewire.errors import UsageError
 from sparsewire.jobs.given import identify
 from sparsewire.jobs.inputs import open_feed
-from sparsewire.model.package.info import ModelInfo
+from sparsewire.model.package.manifest import ModelInfo
 from support.common import assert_same_matrix
 from support.gcs import gcs_bucket, gcs_emulator  # noqa: F401
 from support.jobs import WIDTH, assert_answers, numbered

@@ -6,7 +6,7 @@ import pytest
 
 import sparsewire as sw
 from sparsewire.errors import UsageError
-from sparsewire.model.package.info import describe
+from sparsewire.model.package.archive import describe
 from support.jobs import numbered, toy_model
 from support.service import service  # noqa: F401
 

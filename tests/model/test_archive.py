@@ -15,10 +15,11 @@ from sparsewire import storage
 from sparsewire.core.rows import as_rows
 from sparsewire.errors import ModelError, UsageError
 from sparsewire.model.loading import load_model
-from sparsewire.model.package.archive import package, stage, unpack
-from sparsewire.model.package.info import ModelInfo, describe
-from sparsewire.model.package.manifest import MANIFEST, read_manifest
+from sparsewire.model.package.archive import describe, package, stage
+from sparsewire.model.package.manifest import MANIFEST, ModelInfo, read_manifest, write_manifest
 from sparsewire.model.package.pickles import sklearn_version
+from sparsewire.model.package.tarball import unpack
+from sparsewire.model.package.user_code import names_a_file
 from sparsewire.model.startup import start_scorer
 from support.common import run_cli
 from support.models import NAMES, X, assert_same_answers, run_script
@@ -103,7 +104,9 @@ def test_the_manifest_describes_the_model(packaged, tmp_path):
     assert (info.n_features, info.classes) == (12, ("007", "a,b", "née", "spam"))
     assert info.methods == ("predict", "decision_function")
     assert f"scikit-learn=={sklearn.__version__}" in info.requirements
-    assert describe(path) == info == ModelInfo.from_dict(json.loads(json.dumps(info.to_dict())))
+    assert describe(path) == info
+    write_manifest(tmp_path, info, None)
+    assert read_manifest(tmp_path) == (info, None)
     with tarfile.open(path) as archive:
         assert [(m.name, m.mode, m.mtime) for m in archive] == [
             ("model.joblib", 0o644, 0),
@@ -289,3 +292,28 @@ def test_a_newer_or_damaged_manifest_is_refused(text, message, tmp_path):
     for opener in (describe, load_model):
         with pytest.raises(ModelError, match=message):
             opener(tmp_path)
+
+
+@pytest.mark.parametrize(
+    ("change", "place"),
+    [({"n_features": "3"}, "n_features"), ({"probes": {"rows": {}, "answers": {}}}, "probes.rows")],
+)
+def test_a_manifest_with_a_wrong_type_names_the_field(change, place, tmp_path):
+    stored = json.loads((STORED / MANIFEST).read_text())
+    (tmp_path / MANIFEST).write_text(json.dumps(stored | change))
+    with pytest.raises(ModelError, match=f"is damaged.*{place}"):
+        read_manifest(tmp_path)
+
+
+def test_a_manifest_keeps_what_strict_json_cannot_hold(tmp_path):
+    info = ModelInfo(classes=(float("inf"), 2**70), feature_names=("caf\udce9",))
+    write_manifest(tmp_path, info, None)
+    assert read_manifest(tmp_path) == (info, None)
+
+
+def test_which_requirements_name_a_file():
+    local = [".", "./lib", "lib/a", "~/a", "a-1-py3-none-any.whl", "a.tar.gz", "-e .", "-c c.txt"]
+    local += ["a @ file:///a.whl", "file:a", "a.whl[x]"]
+    others = ["a", "a[b]>=1; os_name == 'a/b'", "a @ https://example.org/a.whl", "--pre"]
+    others += ["git+https://example.org/a", "-e git+https://example.org/a", "a=1.0"]
+    assert list(filter(names_a_file, local + others)) == local

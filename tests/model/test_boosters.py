@@ -12,7 +12,7 @@ from sklearn.pipeline import make_pipeline
 
 import sparsewire as sw
 from sparsewire.errors import UsageError
-from sparsewire.model.package.info import describe
+from sparsewire.model.package.archive import describe
 from support.models import CLASSES, NAMES, X, assert_same_answers, score, served
 from support.server import RECORDIO
 from support.service import service  # noqa: F401

@@ -24,8 +24,7 @@ from sparsewire.errors import UsageError
 from sparsewire.model import structure
 from sparsewire.model.facts import facts_of
 from sparsewire.model.inputs import check_request, order_frame
-from sparsewire.model.package.archive import stage
-from sparsewire.model.package.info import describe
+from sparsewire.model.package.archive import describe, stage
 from sparsewire.model.package.manifest import read_manifest
 from sparsewire.model.startup import start_scorer
 from support.common import run_cli

@@ -4,7 +4,7 @@ import tarfile
 import pytest
 
 from sparsewire.errors import ModelError
-from sparsewire.model.package.archive import is_archive, unpack
+from sparsewire.model.package.tarball import is_archive, unpack
 
 
 def make(path, *members):
@@ -25,7 +25,6 @@ def make(path, *members):
     [
         [("../outside/kept", b"x")],
         [("a/../../outside/new", b"x")],
-        [("{outside}/kept", b"x")],
         [("link", tarfile.SYMTYPE, "{outside}"), ("link/kept", b"x")],
         [("link", tarfile.SYMTYPE, "../outside/kept"), ("link", b"x")],
         [("link", tarfile.LNKTYPE, "../outside/kept")],
@@ -45,6 +44,13 @@ def test_nothing_is_written_outside_the_folder(members, tmp_path):
     with pytest.raises(ModelError, match="the model archive's"):
         unpack(make(tmp_path / "model.tar.gz", *members), folder)
     assert {path.name: path.read_text() for path in outside.iterdir()} == {"kept": "kept"}
+
+
+def test_an_absolute_name_lands_inside_the_folder_as_tar_has_it(tmp_path):
+    (kept := tmp_path / "kept").write_text("kept")
+    unpack(make(tmp_path / "model.tar.gz", (str(kept), b"x")), tmp_path / "model")
+    assert kept.read_text() == "kept"
+    assert (tmp_path / "model" / kept.relative_to("/")).read_text() == "x"
 
 
 def test_links_within_the_archive_become_copies(tmp_path):

@@ -26,7 +26,7 @@ def plain(output, row):
         return {"keys": keys, "shape": [line.shape[1]], "values": values}
     value = np.asarray(output)[row : row + 1].tolist()[0]
     if isinstance(value, bytes):
-        return value.decode("latin-1")
+        return value.decode()
     return str(value) if output.dtype.kind == "M" else value
 
 

@@ -16,8 +16,8 @@ from sparsewire.replies import (
     decode_reply,
     encode_reply,
     iter_replies,
-    layout_of,
 )
+from sparsewire.replies.layout import layout_of
 from support.answers import IDS, KINDS, answers, assert_same_predictions, marked
 
 readable = pytest.mark.parametrize("accept", [RECORDIO, JSONLINES])
@@ -157,7 +157,7 @@ def test_a_newer_version_is_refused_by_name():
         decode_reply(body, RECORDIO)
 
 
-@pytest.mark.parametrize("accept", replies.REPLY_TYPES)
+@pytest.mark.parametrize("accept", list(replies.REPLY_TYPES))
 @pytest.mark.parametrize("values", [np.array([1j]), np.array([{"a": 1}])])
 def test_values_that_no_reply_can_hold_are_named(accept, values):
     with pytest.raises(ModelError, match=r"complex128|dict"):

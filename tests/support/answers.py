@@ -43,7 +43,7 @@ def _kinds():
         "unicode": Predictions(np.array(TEXTS)),
         "objects": Predictions(texts),
         "mixed objects": Predictions(np.array([[1, "a"], [2.5, "b"], [True, "c"]] * 4, object)),
-        "bytes": Predictions(np.array([b"a", b"\xff,"] * (ROWS // 2))),
+        "bytes": Predictions(np.array([b"a", "café,".encode()] * (ROWS // 2))),
         "dates": Predictions(np.datetime64("2020-01-01") + picks[:, 0]),
         "multi-label": Predictions(picks > 0),
         "multi-output": Predictions(picks),

@@ -6,12 +6,12 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from sparsewire.cli.package import Command, model_options
+from sparsewire.cli.package import model_options, option_group
 
 if TYPE_CHECKING:
     from sparsewire.model.package.manifest import ModelInfo
 
-_SHARED = (
+_shared_options = option_group(
     click.argument("model", required=False),
     click.argument("extra", nargs=-1, metavar="[-- BUILD_OPTION...]"),
     model_options,
@@ -29,12 +29,6 @@ _SHARED = (
 )
 
 
-def _shared_options(function: Command) -> Command:
-    for option in reversed(_SHARED):
-        function = option(function)
-    return function
-
-
 @click.group()
 def command() -> None:
     """Build the inference image for a model, and push it to ECR."""
@@ -42,11 +36,11 @@ def command() -> None:
 
 @command.command()
 @_shared_options
-@click.option("--codebuild", is_flag=True, help="Build and push on AWS, with no Docker here.")
+@click.option("--codebuild", "on_aws", is_flag=True, help="Build and push on AWS, with no Docker.")
 @click.option("--role", metavar="ROLE", help="With --codebuild: a role that CodeBuild can assume.")
 @click.option("--workspace", metavar="URI", help="With --codebuild: an S3 prefix for the context.")
 def build(
-    codebuild: bool, role: str | None, workspace: str | None, engine: str | None, **options: Any
+    on_aws: bool, role: str | None, workspace: str | None, engine: str | None, **options: Any
 ) -> None:
     """Build an image with the Python and the libraries that MODEL needs, and print its name.
 
@@ -61,15 +55,13 @@ def build(
     /aws/codebuild/sparsewire. The role and the workspace have the defaults of a job, and the bucket
     must be in the build's region.
     """
-    from sparsewire.image import engines
+    from sparsewire.image import codebuild, engines
 
-    if codebuild and engine:
+    if on_aws and engine:
         raise click.UsageError("--engine has no effect with --codebuild. Leave one out.")
-    if codebuild:
-        from sparsewire.image.codebuild import build as build_on_aws
-
+    if on_aws:
         info = _take_model(options)
-        click.echo(build_on_aws(info, role=role, workspace=workspace, **options))
+        click.echo(codebuild.build(info, role=role, workspace=workspace, **options))
         return
     if options.pop("overwrite") or role or workspace:
         raise click.UsageError("--role, --workspace and --overwrite apply only with --codebuild.")
@@ -94,7 +86,8 @@ def push(**options: Any) -> None:
 def _take_model(options: dict[str, Any]) -> ModelInfo:
     """Remove the options that describe the model, and return what it needs."""
     from sparsewire.model.package import versions
-    from sparsewire.model.package.info import ModelInfo, describe
+    from sparsewire.model.package.archive import describe
+    from sparsewire.model.package.manifest import ModelInfo
 
     model = options.pop("model")
     about = {

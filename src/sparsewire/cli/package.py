@@ -3,13 +3,20 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from functools import reduce
 from typing import Any, TypeVar
 
 import click
 
 Command = TypeVar("Command", bound=Callable[..., Any])
 
-_OPTIONS = (
+
+def option_group(*options: Callable[[Any], Any]) -> Callable[[Command], Command]:
+    """One decorator for several, which --help lists in this order."""
+    return lambda function: reduce(lambda done, option: option(done), reversed(options), function)
+
+
+model_options = option_group(
     click.option(
         "--code",
         multiple=True,
@@ -24,12 +31,6 @@ _OPTIONS = (
         help="What the model was trained on, if its answers depend on that (XGBoost).",
     ),
 )
-
-
-def model_options(function: Command) -> Command:
-    for option in reversed(_OPTIONS):
-        function = option(function)
-    return function
 
 
 @click.command()

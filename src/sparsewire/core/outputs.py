@@ -88,6 +88,11 @@ def as_table(output: Any) -> NDArray[Any]:
     return np.asarray(output).reshape(len(output), int(np.prod(output.shape[1:])))
 
 
+def readable_label(label: Any) -> Any:
+    """The label, as text if it is bytes."""
+    return label.decode(errors="backslashreplace") if isinstance(label, bytes) else label
+
+
 def column_names(name: str, output: Any, classes: Any = None) -> list[str]:
     """Names for the columns of `as_table`: by class where there is one each, else by position."""
     if isinstance(output, list):
@@ -98,5 +103,5 @@ def column_names(name: str, output: Any, classes: Any = None) -> list[str]:
             for column in column_names(f"{name}_{number}", part, known)
         ]
     if isinstance(classes, np.ndarray) and classes.shape == output.shape[1:]:
-        return [f"{name}_{label}" for label in classes.flat]
+        return [f"{name}_{readable_label(label)}" for label in classes.flat]
     return ["_".join([name, *map(str, place)]) for place in np.ndindex(*output.shape[1:])]

@@ -165,7 +165,7 @@ def with_failures(
     )
 
 
-def alike(parts: Iterable[Predictions]) -> Iterator[Predictions]:
+def matching_batches(parts: Iterable[Predictions]) -> Iterator[Predictions]:
     """Consecutive batches of one job, checked to have the same fields and shapes.
 
     A batch in which every row failed may have no fields of its own, and is given the others'.
@@ -207,7 +207,7 @@ def _shapes(part: Predictions) -> tuple[Any, Any]:
 
 def concat_predictions(parts: Iterable[Predictions]) -> Predictions:
     """Join consecutive batches of one job's answers."""
-    parts = list(alike(parts))
+    parts = list(matching_batches(parts))
     parts = [part for part in parts if len(part)] or parts[:1] or [Predictions()]
     errors: dict[int, str] = {}
     start = 0

@@ -19,6 +19,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
+from joblib import cpu_count
 
 from sparsewire import storage
 from sparsewire.core.agreement import Agreement
@@ -80,7 +81,7 @@ def convert(
                     explained("write", target.uri),
                     closing(open_sink(target, shards, folder, state.latest.position)) as sink,
                 ):
-                    _Conversion(source, sink, dtype, state, journal).run(workers or _cores())
+                    _Conversion(source, sink, dtype, state, journal).run(workers or cpu_count())
                     paths = sink.finish(state.width, state.feature_names)
                 state.staged = [str(path.relative_to(folder)) for path in paths]
                 journal.save(state)
@@ -114,11 +115,6 @@ def _keep_or_forget(journal: Journal, state: State, folder: Path, error: BaseExc
         )
     else:
         journal.forget()
-
-
-def _cores() -> int:
-    affinity = getattr(os, "sched_getaffinity", None)
-    return len(affinity(0)) if affinity else os.cpu_count() or 1
 
 
 class _Batch(NamedTuple):

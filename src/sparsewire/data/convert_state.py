@@ -10,6 +10,8 @@ from itertools import accumulate
 from pathlib import Path
 from typing import Any
 
+import msgspec
+
 from sparsewire import __version__, storage
 from sparsewire.data.read import Source
 from sparsewire.data.staging import clear
@@ -82,13 +84,13 @@ class Journal:
     def _still_valid(self) -> State | None:
         try:
             saved = json.loads((self._folder / STATE_FILE).read_bytes())
-            marks = {name: Mark(**saved["state"][name]) for name in ("latest", "file_start")}
-            state = State(**saved["state"] | marks)
+            state = msgspec.convert(saved["state"], State)
+            marks = state.latest, state.file_start
             latest, file_start = (
                 self._digest_at(mark) == digest
-                for mark, digest in zip(marks.values(), saved["digests"], strict=True)
+                for mark, digest in zip(marks, saved["digests"], strict=True)
             )
-        except (ValueError, KeyError, TypeError):
+        except (ValueError, KeyError, TypeError, msgspec.ValidationError):
             return None
         if state.staged is not None:  # part of it may be public, and so must not change
             return state if latest and state.latest.files == len(self._digests) - 1 else None

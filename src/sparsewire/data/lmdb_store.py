@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import json
 import os
 import sys
 import tempfile
@@ -17,12 +16,14 @@ from importlib.util import find_spec
 from itertools import islice
 from typing import Any
 
+import msgspec
 import numpy as np
 
 from sparsewire import storage
 from sparsewire._native.common.blocks import BlockCache
 from sparsewire.core.agreement import widened
 from sparsewire.core.rows import Array, Rows, concat_rows
+from sparsewire.core.stored import read_stored
 from sparsewire.errors import DataError, import_extra
 from sparsewire.formats.lmdb import layout
 from sparsewire.formats.lmdb.layout import Field, Run, damaged
@@ -74,6 +75,14 @@ def read_runs(transaction: Any) -> list[Run]:
     while (value := _get(transaction, layout.key(layout.RUN_PREFIX, len(runs)))) is not None:
         runs.append(layout.unpack_run(value))
     return runs
+
+
+class _MetaV1(msgspec.Struct, frozen=True):
+    version: int
+    finished: bool
+    rows: int = -1
+    width: int = -1  # both are absent until it is finished
+    feature_names: list[str] | None = None
 
 
 class Store:
@@ -130,29 +139,17 @@ class Store:
         return error
 
     def _load_meta(self, value: bytes) -> None:
-        try:
-            meta = json.loads(value)
-            if meta["version"] > layout.VERSION:
-                raise DataError(
-                    f"this LMDB has layout version {meta['version']}, and this sparsewire reads "
-                    f"up to version {layout.VERSION}. Upgrade sparsewire."
-                )
-            if not meta["finished"]:
-                raise DataError(
-                    "this LMDB was never finished, so rows are missing. "
-                    "Run the command that was writing it again."
-                )
-            self.version, self.rows, self.width = (
-                int(meta[name]) for name in ("version", "rows", "width")
+        meta = read_stored(value, {1: _MetaV1}, "this LMDB's description", "Write it again.")
+        if not meta.finished:
+            raise DataError(
+                "this LMDB was never finished, so rows are missing. "
+                "Run the command that was writing it again."
             )
-            names = meta["feature_names"]
-            self.feature_names = None if names is None else np.array(names, dtype=object)
-            if not 0 <= self.width < 2**63 or (names is not None and len(names) != self.width):
-                raise ValueError("the width is wrong")
-        except DataError:
-            raise
-        except (ValueError, KeyError, TypeError) as error:
-            raise damaged(f"its description cannot be read ({error})") from None
+        self.version, self.rows, self.width = meta.version, meta.rows, meta.width
+        names = meta.feature_names
+        self.feature_names = None if names is None else np.array(names, dtype=object)
+        if not 0 <= self.width < 2**63 or (names is not None and len(names) != self.width):
+            raise damaged("its description has the wrong width")
 
     def take(self, numbers: Array) -> Rows:
         """The rows with these numbers, none of them twice, in memory of their own."""

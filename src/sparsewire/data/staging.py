@@ -2,16 +2,16 @@
 
 from __future__ import annotations
 
-import fcntl
 import hashlib
 import os
 import shutil
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
 from sparsewire import storage
 from sparsewire.storage.local import explained
+from sparsewire.storage.locks import locked
 from sparsewire.storage.paths import taken
 
 
@@ -31,34 +31,17 @@ def staging_folder(uri: str) -> Path:
 def staging(uri: str) -> Iterator[Path]:
     """Hold the folder, with whatever an earlier run left in it. It is removed if it ends empty."""
     folder = staging_folder(uri)
-    with explained("write", uri):
-        descriptor = _lock(folder, uri)
-    try:
-        yield folder
-    finally:
-        with suppress(OSError):
-            folder.rmdir()
-        fcntl.flock(descriptor, fcntl.LOCK_UN)  # closing is not enough after a fork
-        os.close(descriptor)
-
-
-def _lock(folder: Path, uri: str) -> int:
-    while True:
-        folder.mkdir(parents=True, exist_ok=True)
-        with suppress(FileNotFoundError):  # the last holder removed it just now
-            descriptor = os.open(folder, os.O_RDONLY | os.O_DIRECTORY)
-            try:
-                fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
-            except BlockingIOError:
-                os.close(descriptor)
+    with ExitStack() as stack:
+        with explained("write", uri):
+            if not stack.enter_context(locked(folder, wait=False)):
                 raise storage.AlreadyExists(
                     f"another process is writing {uri}. Wait for it, or choose another name."
-                ) from None
-            except OSError:
-                pass  # not every file system has locks
-            if os.fstat(descriptor).st_nlink:
-                return descriptor
-            os.close(descriptor)
+                )
+        try:
+            yield folder
+        finally:
+            with suppress(OSError):
+                folder.rmdir()
 
 
 def clear(folder: Path) -> None:

@@ -164,7 +164,7 @@ class _Writer:
             refuse_existing(uri)
         compression = self._target.compression
         draft = Draft(uri, overwrite=overwrite, compression=compression, kms_key=self._kms_key)
-        with draft.or_nothing():
+        with draft:
             self._fill(draft, batches)
             draft.commit()
         return uri

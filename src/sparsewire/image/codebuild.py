@@ -14,6 +14,7 @@ import time
 import zipfile
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
+from functools import partial
 from typing import Any
 
 from sparsewire import storage
@@ -54,12 +55,13 @@ def build(
         name = f"sparsewire-{secrets.token_hex(6)}"
         source = storage.join(workspace, f"image-builds/{name}.zip")
         spec = _buildspec(image, region, [*engines.build_options(info, image, base_image), *extra])
+        delete = partial(call, "codebuild", "delete_project", name=name)
         with ExitStack() as cleanup:
             storage.write_bytes(source, _zipped(context.build_context(info)))
-            cleanup.callback(_tidy, f"remove {source}", lambda: storage.remove(source))
+            cleanup.callback(_try_to, f"remove {source}", lambda: storage.remove(source))
             with _explaining_the_role(role):
                 call("codebuild", "create_project", **_project(name, role, source, spec))
-                cleanup.callback(_tidy, f"delete the project {name}", lambda: _delete(name))
+                cleanup.callback(_try_to, f"delete the project {name}", delete)
                 build_id = call("codebuild", "start_build", projectName=name)["build"]["id"]
             logger.info("Building %s in CodeBuild, as %s.", image, build_id)
             _check_success(_follow(build_id, region))
@@ -115,7 +117,7 @@ def _explaining_the_role(role: str) -> Iterator[None]:
             raise
         raise JobError(
             f"CodeBuild cannot assume the role {role}. Add codebuild.amazonaws.com to its trust "
-            "policy, or give another with --role. docs/iam.md has the policies."
+            "policy, or give another with --role."
         ) from error
 
 
@@ -131,7 +133,7 @@ def _follow(build_id: str, region: str) -> Any:
             if found["buildStatus"] != "IN_PROGRESS":
                 return found
     except BaseException:
-        _tidy(f"stop {build_id}", lambda: call("codebuild", "stop_build", id=build_id))
+        _try_to(f"stop {build_id}", lambda: call("codebuild", "stop_build", id=build_id))
         raise
 
 
@@ -171,11 +173,7 @@ def _check_success(ended: dict[str, Any]) -> None:
     )
 
 
-def _delete(project: str) -> None:
-    call("codebuild", "delete_project", name=project)
-
-
-def _tidy(what: str, action: Callable[[], object]) -> None:
+def _try_to(what: str, action: Callable[[], object]) -> None:
     try:
         action()
     except SparsewireError as error:

@@ -16,6 +16,7 @@ from pathlib import Path
 
 from sparsewire.errors import ModelError, SparsewireError
 from sparsewire.model.package.manifest import ModelInfo
+from sparsewire.model.package.versions import minor_of
 
 MODEL_REQUIREMENTS = "container/model-requirements.txt"
 OLDEST_SKLEARN = (1, 2)
@@ -36,7 +37,7 @@ def base_image(info: ModelInfo) -> str:
 def build_context(info: ModelInfo) -> dict[str, bytes]:
     """Every file of the context, by its path in there."""
     sklearn = info.versions["scikit-learn"]
-    if tuple(map(int, re.findall(r"\d+", sklearn)[:2])) < OLDEST_SKLEARN:
+    if minor_of(sklearn) < OLDEST_SKLEARN:
         raise ModelError(
             f"the model was saved with scikit-learn {sklearn}, and the oldest that sparsewire "
             f"runs with is {'.'.join(map(str, OLDEST_SKLEARN))}. Train it again with a newer one."

@@ -16,7 +16,7 @@ from sparsewire import storage
 from sparsewire.errors import JobError, UsageError
 from sparsewire.jobs.manifest import Manifest, absolute
 from sparsewire.replies import files as gather
-from sparsewire.storage.scratch import locked
+from sparsewire.storage.locks import locked
 
 MARKER = "_UNFINISHED"
 

@@ -17,7 +17,7 @@ from sparsewire.errors import DataError, UsageError
 from sparsewire.formats.codec import RECORD_FORMATS
 from sparsewire.formats.table import Format, format_named
 from sparsewire.jobs.request import Order
-from sparsewire.model.package.info import describe
+from sparsewire.model.package.archive import describe
 from sparsewire.model.text import is_text
 
 # A model's own input_fn may want these. They are sent line by line, unread.

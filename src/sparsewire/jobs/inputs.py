@@ -24,7 +24,7 @@ from sparsewire.formats.table import Format
 from sparsewire.jobs.feed import Batches, Feed, matrix_batches
 from sparsewire.jobs.given import LINE_FORMATS, Given
 from sparsewire.model import inputs as model_inputs
-from sparsewire.model.package.info import ModelInfo
+from sparsewire.model.package.manifest import ModelInfo
 from sparsewire.model.text import vectorizer
 
 logger = logging.getLogger(__name__)

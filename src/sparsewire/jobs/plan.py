@@ -15,7 +15,7 @@ from sparsewire.jobs.manifest import Collecting, File, Manifest, Transport
 from sparsewire.jobs.request import Order
 from sparsewire.jobs.runners.protocol import Runner
 from sparsewire.jobs.staging import Staging
-from sparsewire.model.package.info import ModelInfo
+from sparsewire.model.package.manifest import ModelInfo
 from sparsewire.replies import CSV, JSON, JSONLINES, NPY, RECORDIO, ROW_WISE_TYPES
 
 # In the job's copy of the model, as a variable could not hold the names of a wide table.

@@ -16,7 +16,8 @@ from sparsewire.jobs.manifest import Manifest, Transport
 from sparsewire.jobs.runners.local.batch import container_environment, run_batch
 from sparsewire.jobs.runners.local.server import relay_warnings, serving
 from sparsewire.jobs.runners.protocol import Failure
-from sparsewire.replies import RECORDIO, decode_reply, layout_of
+from sparsewire.replies import RECORDIO, decode_reply
+from sparsewire.replies.layout import layout_of
 from sparsewire.storage.scratch import Scratch
 
 REHEARSED_ROWS = 100

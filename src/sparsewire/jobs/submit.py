@@ -37,7 +37,7 @@ from sparsewire.jobs.staging import Staging, plan_staging
 from sparsewire.model.inputs import check_request, dtypes_of
 from sparsewire.model.package import archive
 from sparsewire.model.package.fetching import is_path
-from sparsewire.model.package.info import ModelInfo
+from sparsewire.model.package.manifest import ModelInfo
 from sparsewire.model.package.tarball import pack
 from sparsewire.replies import files as gather
 from sparsewire.storage.paths import resolved

@@ -5,6 +5,7 @@ from __future__ import annotations
 from dataclasses import replace
 from typing import Any
 
+from sparsewire.core.outputs import readable_label
 from sparsewire.errors import ModelError
 from sparsewire.model import structure
 from sparsewire.model.package.manifest import ModelInfo
@@ -41,4 +42,4 @@ def _plain(value: Any) -> Any:
     value = value.tolist() if hasattr(value, "tolist") else value
     if isinstance(value, list):
         return [_plain(item) for item in value]
-    return value if isinstance(value, str | int | float) else str(value)
+    return value if isinstance(value, str | int | float) else str(readable_label(value))

@@ -82,7 +82,8 @@ def digest(output: Any) -> dict[str, Any]:
     table = output if sp.issparse(output) else outputs.as_table(output)
     rows, columns = table.shape
     if table.dtype.kind not in "biuf":
-        return {"columns": columns, "dtype": "text", "values": table.astype(str).tolist()}
+        texts = [[str(outputs.readable_label(value)) for value in row] for row in table]
+        return {"columns": columns, "dtype": "text", "values": texts}
     dtype = table.dtype.name
     if columns > KEPT_COLUMNS:
         entries = sp.coo_matrix(table)

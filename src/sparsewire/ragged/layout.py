@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterator, Mapping, Sequence
-from typing import Any, NamedTuple, TypeAlias
+from typing import Annotated, Any, NamedTuple, TypeAlias
 
+import msgspec
 import numpy as np
-import orjson
 
 from sparsewire.core.limits import MAX_RAGGED_DIMENSIONS, MAX_WIDTH
 from sparsewire.core.rows import Array
+from sparsewire.core.stored import read_stored
 from sparsewire.errors import DataError
 from sparsewire.formats.records.messages import Example
 from sparsewire.ragged.values import TOO_DEEP, Ragged, splits_from
@@ -75,26 +76,19 @@ def _check(fields: Sequence[Field]) -> None:
             keys.add(key)
 
 
+_Count = Annotated[int, msgspec.Meta(ge=0)]
+
+
+class _SchemaV1(msgspec.Struct, frozen=True):
+    columns: dict[str, tuple[str, _Count, tuple[_Count, ...]]]  # dtype, ragged rank, inner shape
+
+
 def read_schema(text: bytes) -> list[Field]:
-    try:
-        schema = orjson.loads(text)
-        if (version := schema["version"]) > VERSION:
-            raise DataError(
-                f"the file has version {version} of the ragged layout, and this sparsewire reads "
-                f"version {VERSION}. Upgrade sparsewire."
-            )
-        fields = [Field(name, c[0], c[1], tuple(c[2])) for name, c in schema["columns"].items()]
-        sound = all(
-            field.dtype in WIRE_TYPES
-            and all(
-                type(number) is int and number >= 0 for number in (field.ragged_rank, *field.inner)
-            )
-            for field in fields
-        )
-    except (orjson.JSONDecodeError, LookupError, TypeError, AttributeError):
-        sound = False
-    if not sound:
-        raise DataError(f"the feature {SCHEMA_KEY!r} is damaged. Write the file again.")
+    what, remedy = f"the feature {SCHEMA_KEY!r}", "Write the file again."
+    columns = read_stored(text, {1: _SchemaV1}, what, remedy).columns
+    fields = [Field(name, *described) for name, described in columns.items()]
+    if any(field.dtype not in WIRE_TYPES for field in fields):
+        raise DataError(f"{what} is damaged. {remedy}")
     _check(fields)
     return fields
 
@@ -110,7 +104,7 @@ def to_examples(columns: Mapping[str, Column]) -> Iterator[Any]:
     if not any(counts.values()):
         raise DataError("there are no rows to write. Give at least one column with a row.")
     described = {field.name: field[1:] for field in fields}
-    schema = orjson.dumps({"version": VERSION, "columns": described})
+    schema = msgspec.json.encode({"version": VERSION, "columns": described})
     lists = [entry for field in fields for entry in _lists(field, columns[field.name])]
 
     def example(row: int) -> Any:

@@ -4,27 +4,13 @@ from __future__ import annotations
 
 import io
 from collections.abc import Callable, Iterator
-from typing import Any
+from typing import Any, NamedTuple
 
 from sparsewire.core.predictions import Predictions, concat_predictions
 from sparsewire.errors import DataError, UsageError
-from sparsewire.formats.records.framing import iter_chunks
+from sparsewire.formats.records.framing import Chunk, SplitType, iter_chunks
 from sparsewire.replies import jsonlines, npy, recordio, text
-from sparsewire.replies.layout import Layout, layout_of
-
-__all__ = [
-    "CSV",
-    "JSON",
-    "JSONLINES",
-    "NPY",
-    "RECORDIO",
-    "REPLY_TYPES",
-    "ROW_WISE_TYPES",
-    "decode_reply",
-    "encode_reply",
-    "iter_replies",
-    "layout_of",
-]
+from sparsewire.replies.layout import Layout
 
 JSONLINES = "application/jsonlines"
 CSV = "text/csv"
@@ -32,16 +18,22 @@ JSON = "application/json"
 NPY = "application/x-npy"
 RECORDIO = "application/x-recordio-protobuf"
 
-_WRITERS: dict[str, Callable[[Predictions], bytes]] = {
-    JSONLINES: text.json_lines,
-    CSV: text.csv_lines,
-    JSON: text.json_document,
-    NPY: npy.npy_file,
-    RECORDIO: recordio.write_records,
+
+class ReplyType(NamedTuple):
+    write: Callable[[Predictions], bytes]
+    # With a line or a record per row, replies concatenate and have a place for an error.
+    split_type: SplitType | None = None
+    reader: Callable[[Layout | None], Callable[[Chunk], Iterator[Predictions]]] | None = None
+
+
+REPLY_TYPES = {
+    JSONLINES: ReplyType(text.json_lines, "Line", jsonlines.LineReader),
+    CSV: ReplyType(text.csv_lines, "Line"),
+    JSON: ReplyType(text.json_document),
+    NPY: ReplyType(npy.npy_file),
+    RECORDIO: ReplyType(recordio.write_records, "RecordIO", lambda _: recordio.RecordReader()),
 }
-REPLY_TYPES = tuple(_WRITERS)
-# These have a line or a record per row, so they concatenate and have a place for an error.
-ROW_WISE_TYPES = (JSONLINES, CSV, RECORDIO)
+ROW_WISE_TYPES = tuple(name for name, kind in REPLY_TYPES.items() if kind.split_type)
 
 CHUNK_BYTES = 2**20
 
@@ -59,13 +51,13 @@ _SIGNS_OF_DAMAGE = (
 
 def encode_reply(predictions: Predictions, accept: str) -> bytes:
     """The body of a reply. Raises UsageError if this type cannot hold these predictions."""
-    if accept not in _WRITERS:
+    if accept not in REPLY_TYPES:
         raise UsageError(f"cannot answer in {accept!r}. The types are: {', '.join(REPLY_TYPES)}.")
     if predictions.errors and accept not in ROW_WISE_TYPES:
         raise UsageError(
             f"{accept} has no place for a marked row. Use one of: {', '.join(ROW_WISE_TYPES)}."
         )
-    return _WRITERS[accept](predictions)
+    return REPLY_TYPES[accept].write(predictions)
 
 
 def decode_reply(body: bytes, accept: str, layout: Layout | None = None) -> Predictions:
@@ -79,10 +71,11 @@ def iter_replies(stream: Any, accept: str, layout: Layout | None = None) -> Iter
     RecordIO replies carry their own layout. JSON Lines replies need `layout` to give back the
     model's dtypes and classes; without it, values are int64, float64, bool or `str` objects.
     """
-    if accept not in (RECORDIO, JSONLINES):
+    kind = REPLY_TYPES.get(accept)
+    if not (kind and kind.reader and kind.split_type):
         raise UsageError(f"only {JSONLINES} and {RECORDIO} replies can be read, not {accept}.")
-    read = recordio.RecordReader() if accept == RECORDIO else jsonlines.LineReader(layout)
-    for chunk in iter_chunks(stream, "RecordIO" if accept == RECORDIO else "Line", CHUNK_BYTES):
+    read = kind.reader(layout)
+    for chunk in iter_chunks(stream, kind.split_type, CHUNK_BYTES):
         try:
             batches = list(read(chunk))
         except DataError:

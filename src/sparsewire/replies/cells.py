@@ -13,7 +13,7 @@ from typing import Any, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
-from sparsewire._native.replies import cells as _cells
+from sparsewire._native.replies.cells import join, pack
 from sparsewire.errors import DataError
 
 Offsets: TypeAlias = NDArray[np.int64]
@@ -50,7 +50,7 @@ class Cells:
 
 
 # Plain bytes stand for a column that is the same in every row.
-Piece: TypeAlias = Cells | bytes
+Fragment: TypeAlias = Cells | bytes
 
 
 def ending_at(text: Any, ends: Offsets) -> Cells:
@@ -69,27 +69,27 @@ def from_bytes(items: Sequence[bytes]) -> Cells:
 
 def from_strings(texts: list[str]) -> Cells:
     try:
-        return ending_at(*_cells.pack(texts))
+        return ending_at(*pack(texts))
     except UnicodeEncodeError:
         raise DataError(
-            "an id or a label holds half of a surrogate pair, so it is not valid Unicode. "
-            "Decode it again from its source."
+            "an id or a label is not valid Unicode: it holds half of a surrogate pair, or bytes "
+            "that are not UTF-8. Decode it again from its source."
         ) from None
 
 
-def join(pieces: Iterable[Piece], count: int) -> Cells:
-    """The pieces side by side. The text of the result is its rows, in order, and nothing else."""
-    merged: list[Piece] = []
-    for piece in pieces:
-        if isinstance(piece, bytes) and merged and isinstance(merged[-1], bytes):
-            merged[-1] += piece
+def concat(fragments: Iterable[Fragment], count: int) -> Cells:
+    """The fragments side by side. The result's text is its rows, in order, and nothing else."""
+    merged: list[Fragment] = []
+    for fragment in fragments:
+        if isinstance(fragment, bytes) and merged and isinstance(merged[-1], bytes):
+            merged[-1] += fragment
         else:
-            merged.append(piece)
-    return ending_at(*_cells.join(merged, count))
+            merged.append(fragment)
+    return ending_at(*join(merged, count))
 
 
-def between(separator: bytes, groups: Iterable[Sequence[Piece]]) -> list[Piece]:
-    return [piece for group in groups for piece in (separator, *group)][1:]
+def between(separator: bytes, groups: Iterable[Sequence[Fragment]]) -> list[Fragment]:
+    return [fragment for group in groups for fragment in (separator, *group)][1:]
 
 
 def interleave(chosen: NDArray[np.bool_], these: Cells, others: Cells) -> Cells:

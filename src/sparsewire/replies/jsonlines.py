@@ -11,7 +11,7 @@ import orjson
 from numpy.typing import NDArray
 
 from sparsewire._native.replies import scan
-from sparsewire.core.predictions import ERROR, ID, LABEL, SCORE, Predictions, with_failures
+from sparsewire.core.predictions import ERROR, ID, LABEL, SCORE, Predictions
 from sparsewire.formats.records.framing import Chunk
 from sparsewire.replies import cells, layout
 from sparsewire.replies.cells import Cells
@@ -22,8 +22,7 @@ class LineReader:
     """Reads consecutive chunks of replies. Without a layout, the first answer sets it."""
 
     def __init__(self, known: Layout | None) -> None:
-        self.layout: Layout = {"version": layout.VERSION, **(known or {})}
-        layout.check_version(self.layout)
+        self.layout = layout.read_layout({"version": 1, **(known or {})})
 
     def __call__(self, chunk: Chunk) -> Iterator[Predictions]:
         members = _members(cells.ending_at(chunk.data, chunk.ends), (ID, ERROR, LABEL, SCORE))
@@ -37,14 +36,12 @@ class LineReader:
                 if not values.sizes.all():
                     raise ValueError(f"a line has no {name}")
                 found[name] = _output(values, self.layout[name])
-        classes = layout.classes_in(self.layout)
-        answers = Predictions(found.get(LABEL), found.get(SCORE), None, classes)
-        if len(answers) != (~failed).sum():
-            raise ValueError("a line has neither an answer nor an error")
         reasons = map(str, parse_objects(members[ERROR][failed]))
         errors = dict(zip(np.flatnonzero(failed).tolist(), reasons, strict=True))
         if len(failed):
-            yield with_failures(answers, errors, _ids(members[ID], failed))
+            yield layout.assemble(
+                found, self.layout, len(failed), errors, _ids(members[ID], failed)
+            )
 
 
 def _members(objects: Cells, names: tuple[str, ...]) -> dict[str, Cells]:
@@ -61,11 +58,11 @@ def _ids(values: Cells, failed: NDArray[np.bool_]) -> NDArray[Any] | None:
         raise ValueError("some lines have an id and others do not")
     values = values[present]
     if not values.at(0).startswith(b'"'):
-        return layout.ids_among(parse_numbers(values, "i8", 1)[0], present)
+        return layout.spread_ids(parse_numbers(values, "i8", 1)[0], present)
     texts = parse_objects(values)
     if not layout.all_text(texts):
         raise ValueError("the ids are partly text")
-    return layout.ids_among(np.array(texts, object), present)
+    return layout.spread_ids(np.array(texts, object), present)
 
 
 def _infer(value: Any) -> Layout:
@@ -82,11 +79,9 @@ def _output(values: Cells, described: Layout) -> Any:
     rows = len(values)
     if "sparse" in described:
         members = _members(values, ("keys", "values"))
-        keys, ends = parse_numbers(members["keys"], "i8", None)
-        numbers, value_ends = parse_numbers(members["values"], described["dtype"], None)
-        if not np.array_equal(ends, value_ends):
-            raise ValueError("keys and values differ in length")
-        return layout.sparse_output(numbers, keys, ends, described)
+        keys = parse_numbers(members["keys"], "i8", None)
+        numbers = parse_numbers(members["values"], described["dtype"], None)
+        return layout.sparse_output(*numbers, *keys, described)
     parts = described.get("parts", [described])
     if all(np.dtype(part.get("dtype", "O")).kind in "biuf" for part in parts):
         dtype = np.result_type(*(part["dtype"] for part in parts))
@@ -110,7 +105,7 @@ def _loads(text: bytes) -> Any:
 
 def parse_objects(values: Cells) -> list[Any]:
     """The JSON value in each cell."""
-    parsed: list[Any] = _loads(b"[%b]" % cells.join([values, b","], len(values)).text[:-1])
+    parsed: list[Any] = _loads(b"[%b]" % cells.concat([values, b","], len(values)).text[:-1])
     if len(parsed) != len(values):
         raise ValueError("a value is not valid JSON")
     return parsed

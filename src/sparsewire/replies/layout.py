@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Any, TypeAlias
+from typing import Any, TypeAlias, TypedDict
 
 import numpy as np
 import scipy.sparse as sp
@@ -11,12 +11,27 @@ from numpy.typing import NDArray
 from sparsewire.core.csr import as_csr
 from sparsewire.core.limits import MAX_TEXT_ARRAY_BYTES
 from sparsewire.core.outputs import as_table, spread
-from sparsewire.core.predictions import ID, Predictions, named_outputs
-from sparsewire.errors import DataError, ModelError
+from sparsewire.core.predictions import ID, LABEL, SCORE, Predictions, named_outputs, with_failures
+from sparsewire.core.stored import read_stored
+from sparsewire.errors import ModelError
 
 Layout: TypeAlias = dict[str, Any]
 
-VERSION = 1
+
+class _Output(TypedDict, total=False):
+    dtype: str
+    shape: list[int]
+    sparse: str
+    parts: list[_Output]
+    encoding: str  # of bytes as text. Version 1 has none, and used Latin-1
+
+
+class _StoredLayout(TypedDict, total=False):
+    predicted_label: _Output
+    score: _Output
+    id: str
+    classes: Any
+    stored: dict[str, str]
 
 
 def layout_of(predictions: Predictions) -> Layout:
@@ -26,15 +41,20 @@ def layout_of(predictions: Predictions) -> Layout:
         layout[ID] = "integer" if predictions.ids.dtype.kind in "iu" else "text"
     if predictions.classes is not None:
         layout["classes"] = _classes_to_json(predictions.classes)
-    return {"version": VERSION, **layout}
+    # Only bytes need version 2, so every other reply stays open to older readers.
+    arrays = (predictions.labels, predictions.scores, predictions.classes)
+    return {"version": 2 if any(map(_has_bytes, arrays)) else 1, **layout}
 
 
-def check_version(layout: Layout) -> None:
-    if layout["version"] > VERSION:
-        raise DataError(
-            f"these replies are in version {layout['version']} of their format, and this "
-            f"sparsewire reads up to version {VERSION}. Upgrade sparsewire."
-        )
+def _has_bytes(output: Any) -> bool:
+    if isinstance(output, list):
+        return any(map(_has_bytes, output))
+    return output is not None and output.dtype.kind == "S"
+
+
+def read_layout(stored: bytes | Layout) -> Layout:
+    readers = dict.fromkeys((1, 2), _StoredLayout)
+    return dict(read_stored(stored, readers, "the replies' layout", "Run this input again."))
 
 
 def _describe(output: Any) -> Layout:
@@ -42,6 +62,8 @@ def _describe(output: Any) -> Layout:
         return {"parts": [_describe(part) for part in output]}
     dtype = "|O" if output.dtype.kind == "T" else output.dtype.str
     described = {"dtype": dtype, "shape": [int(size) for size in output.shape[1:]]}
+    if _has_bytes(output):
+        described["encoding"] = "utf-8"
     if sp.issparse(output):
         described["sparse"] = "array" if isinstance(output, sp.sparray) else "matrix"
     return described
@@ -51,14 +73,14 @@ def _classes_to_json(classes: Any) -> Any:
     if isinstance(classes, list):
         return [_classes_to_json(part) for part in classes]
     values = classes.tolist() if is_numeric(classes) else as_objects(classes)
-    return {"dtype": _describe(classes)["dtype"], "values": values}
+    return {**_describe(classes), "values": values}
 
 
-def classes_in(layout: Layout) -> Any:
+def _classes_in(layout: Layout) -> Any:
     def restore(entry: Any) -> Any:
         if isinstance(entry, list):
             return [restore(part) for part in entry]
-        return as_type(np.array(entry["values"], object), entry["dtype"])
+        return as_type(np.array(entry["values"], object), entry)
 
     return restore(layout["classes"]) if "classes" in layout else None
 
@@ -78,7 +100,7 @@ def as_objects(array: NDArray[Any]) -> list[Any]:
     """The values in a flat list: strings, unless an object array holds something else."""
     flat = array.ravel()
     if flat.dtype.kind == "S":
-        return [value.decode("latin-1") for value in flat.tolist()]
+        return [value.decode(errors="surrogateescape") for value in flat.tolist()]
     values: list[Any] = (flat.astype(str) if flat.dtype.kind == "M" else flat).tolist()
     if flat.dtype.kind != "O" or all_text(values):
         return values
@@ -96,12 +118,13 @@ def all_text(values: list[Any]) -> bool:
     return all(issubclass(kind, str) for kind in set(map(type, values)))
 
 
-def as_type(values: NDArray[Any], name: str) -> NDArray[Any]:
-    dtype = np.dtype(name)
+def as_type(values: NDArray[Any], described: Layout) -> NDArray[Any]:
+    dtype = np.dtype(described["dtype"])
     if dtype.itemsize > 64 and dtype.itemsize * values.size > MAX_TEXT_ARRAY_BYTES:
         raise ValueError(f"their text is said to take {dtype.itemsize:,} bytes a value")
-    if dtype.kind == "S":
-        values = np.char.encode(values.astype(str), "latin-1")
+    if dtype.kind == "S" and values.dtype.kind != "S":
+        encoding = described.get("encoding", "latin-1")
+        values = np.char.encode(values.astype(str), encoding, "surrogateescape")
     if dtype.kind in "US":
         # The layout may come from a sample with shorter text, which must not cut this text.
         values = values.astype(dtype.kind)
@@ -120,24 +143,40 @@ def dense_output(values: NDArray[Any], rows: int, described: Layout) -> Any:
     """The output whose `as_table` holds these values."""
     table = values.reshape(rows, width_of(described))
     if "parts" not in described:
-        return as_type(table, described["dtype"]).reshape(rows, *described["shape"])
+        return as_type(table, described).reshape(rows, *described["shape"])
     cuts = np.cumsum([width_of(part) for part in described["parts"]])[:-1]
     parts = zip(np.hsplit(table, cuts), described["parts"], strict=True)
     return [dense_output(as_table(block).copy(), rows, part) for block, part in parts]
 
 
 def sparse_output(
-    values: NDArray[Any], keys: NDArray[Any], row_ends: NDArray[Any], described: Layout
+    values: NDArray[Any],
+    row_ends: NDArray[Any],
+    keys: NDArray[Any],
+    key_ends: NDArray[Any],
+    described: Layout,
 ) -> Any:
+    if not np.array_equal(row_ends, key_ends):
+        raise ValueError("keys and values differ in length")
     kind = sp.csr_array if described["sparse"] == "array" else sp.csr_matrix
     shape = (len(row_ends), *described["shape"])
-    X = kind((as_type(values, described["dtype"]), keys, np.append(0, row_ends)), shape)
+    X = kind((as_type(values, described), keys, np.append(0, row_ends)), shape)
     return kind(as_csr(X))
 
 
-def ids_among(values: NDArray[Any], present: NDArray[np.bool_]) -> NDArray[Any] | None:
+def spread_ids(values: NDArray[Any], present: NDArray[np.bool_]) -> NDArray[Any] | None:
     """Ids for all rows from those that are present: a row that cannot be decoded has none."""
     if not present.any():
         return None
     ids: NDArray[Any] = values if present.all() else spread(values, ~present)
     return ids
+
+
+def assemble(
+    found: dict[str, Any], layout: Layout, rows: int, errors: dict[int, str], ids: Any
+) -> Predictions:
+    """All the rows of a batch, from the outputs of those that did not fail."""
+    answers = Predictions(found.get(LABEL), found.get(SCORE), None, _classes_in(layout))
+    if len(answers) + len(errors) != rows:
+        raise ValueError("a row has neither an answer nor an error")
+    return with_failures(answers, errors, ids)

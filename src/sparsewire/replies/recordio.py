@@ -7,40 +7,36 @@ follow, so replies can be concatenated and still give back the model's own types
 from __future__ import annotations
 
 import json
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
 import scipy.sparse as sp
 from numpy.typing import NDArray
 
-from sparsewire._native.replies import cells as _cells
 from sparsewire._native.replies import scan
+from sparsewire._native.replies.cells import equal, unpack, write_varints
 from sparsewire.core.outputs import as_table
-from sparsewire.core.predictions import (
-    ERROR,
-    ID,
-    LABEL,
-    SCORE,
-    Predictions,
-    failed_rows,
-    named_outputs,
-    with_failures,
-)
+from sparsewire.core.predictions import ERROR, ID, Predictions, named_outputs
 from sparsewire.errors import UsageError
 from sparsewire.formats.records.framing import RECORDIO_MAGIC, Chunk
 from sparsewire.replies import cells, layout
-from sparsewire.replies.cells import Cells, Piece
+from sparsewire.replies.cells import Cells, Fragment
 from sparsewire.replies.jsonlines import parse_numbers, parse_objects
 from sparsewire.replies.layout import Layout
-from sparsewire.replies.text import answered, known_ids, number_items
+from sparsewire.replies.text import answered, number_items, with_marked_rows
 
 # Field numbers in Record, in an entry of its map, and in a tensor.
 LABEL_MAP, UID, METADATA = 2, 3, 4
 ENTRY_KEY, ENTRY_VALUE = 1, 2
 VALUES, KEYS, SHAPE = 1, 2, 3
 # How values are stored, and the field of Value that holds them. "json" is a JSON text per value.
-STORED_IN = {"float32": 2, "float64": 3, "int32": 7, "text": 9, "json": 9}
+STORED_IN = {"float32": 2, "float64": 3, "int32": 7, "bytes": 9, "text": 9, "json": 9}
+_PARSERS: dict[str, Callable[[Cells], list[Any]]] = {
+    "bytes": lambda items: list(map(items.at, range(len(items)))),
+    "text": unpack,
+    "json": parse_objects,
+}
 
 HEADER_BYTES = 8
 MAX_PAYLOAD_BYTES = 2**29 - 1
@@ -50,51 +46,46 @@ def write_records(predictions: Predictions) -> bytes:
     count = len(predictions)
     if not count:
         return b""
-    good = answered(predictions) if predictions.errors else predictions
-    pieces = [] if good.ids is None else _uid(np.asarray(good.ids))
+    good = answered(predictions)
+    fragments = [] if good.ids is None else _uid(np.asarray(good.ids))
     stored = {}
     for name, output in named_outputs(good).items():
         stored[name], tensor = _sparse_tensor(output) if sp.issparse(output) else _tensor(output)
-        pieces += _entry(name, stored[name], tensor)
-    if predictions.errors:
-        failed = failed_rows(predictions)
-        answers = cells.join(pieces, count - len(predictions.errors))
-        pieces = [cells.interleave(failed, _failures(predictions, failed), answers)]
+        fragments += _entry(name, stored[name], tensor)
+    fragments = with_marked_rows(predictions, fragments, _failures, _uid)
     about = json.dumps({**layout.layout_of(predictions), "stored": stored}, separators=(",", ":"))
-    metadata = cells.join(_field(METADATA, [about.encode()]), 1).text
-    return _framed([*pieces, cells.only_where(np.arange(count) == 0, metadata)], count)
+    metadata = cells.concat(_field(METADATA, [about.encode()]), 1).text
+    return _framed([*fragments, cells.only_where(np.arange(count) == 0, metadata)], count)
 
 
-def _size(pieces: list[Piece]) -> Any:
-    return sum(len(piece) if isinstance(piece, bytes) else piece.sizes for piece in pieces)
+def _size(fragments: list[Fragment]) -> Any:
+    return sum(len(each) if isinstance(each, bytes) else each.sizes for each in fragments)
 
 
 def _varints(numbers: NDArray[Any]) -> Cells:
-    return cells.ending_at(*_cells.write_varints(numbers))
+    return cells.ending_at(*write_varints(numbers))
 
 
-def _field(number: int, body: list[Piece]) -> list[Piece]:
+def _field(number: int, body: list[Fragment]) -> list[Fragment]:
     """A length-delimited field around the body."""
     sizes = np.atleast_1d(_size(body))
-    # Most fields are as long in every row, and constant pieces merge into one.
+    # Most fields are as long in every row, and constant fragments merge into one.
     same = len(sizes) and sizes.min() == sizes.max()
     return [bytes([number << 3 | 2]), _varints(sizes[:1]).text if same else _varints(sizes), *body]
 
 
-def _entry(name: str, stored: str, tensor: list[Piece]) -> list[Piece]:
+def _entry(name: str, stored: str, tensor: list[Fragment]) -> list[Fragment]:
     value = _field(ENTRY_VALUE, _field(STORED_IN[stored], tensor))
     return _field(LABEL_MAP, [*_field(ENTRY_KEY, [name.encode()]), *value])
 
 
-def _uid(ids: NDArray[Any]) -> list[Piece]:
+def _uid(ids: NDArray[Any]) -> list[Fragment]:
     text = number_items(ids) if ids.dtype.kind in "iu" else cells.from_strings(ids.tolist())
     return _field(UID, [text])
 
 
-def _failures(predictions: Predictions, failed: NDArray[np.bool_]) -> Cells:
-    errors = cells.from_strings([predictions.errors[row] for row in sorted(predictions.errors)])
-    ids = [] if predictions.ids is None else [known_ids(predictions.ids[failed], _uid)]
-    return cells.join([*ids, *_entry(ERROR, "text", _field(VALUES, [errors]))], len(errors))
+def _failures(ids: list[Fragment], errors: NDArray[Any]) -> list[Fragment]:
+    return [*ids, *_entry(ERROR, "text", _field(VALUES, [cells.from_strings(errors.tolist())]))]
 
 
 def _exact_tensor(values: NDArray[Any]) -> str | None:
@@ -117,18 +108,21 @@ def _packed(values: NDArray[Any], stored: str, bounds: NDArray[Any]) -> Cells:
     return Cells(floats.view(np.uint8), offsets[:-1], offsets[1:])
 
 
-def _tensor(output: Any) -> tuple[str, list[Piece]]:
+def _tensor(output: Any) -> tuple[str, list[Fragment]]:
     table = as_table(output)
     bounds = np.arange(len(table) + 1) * table.shape[1]
     if stored := _exact_tensor(table):
         return stored, _field(VALUES, [_packed(table.ravel(), stored, bounds)])
-    values = layout.as_objects(table)
-    stored = "text" if layout.all_text(values) else "json"
-    items = cells.from_strings(values if stored == "text" else list(map(json.dumps, values)))
-    return stored, [cells.join(_field(VALUES, [items]), len(items)).runs(bounds)]
+    if table.dtype.kind == "S":
+        stored, items = "bytes", cells.from_bytes(table.ravel().tolist())
+    else:
+        values = layout.as_objects(table)
+        stored = "text" if layout.all_text(values) else "json"
+        items = cells.from_strings(values if stored == "text" else list(map(json.dumps, values)))
+    return stored, [cells.concat(_field(VALUES, [items]), len(items)).runs(bounds)]
 
 
-def _sparse_tensor(output: Any) -> tuple[str, list[Piece]]:
+def _sparse_tensor(output: Any) -> tuple[str, list[Fragment]]:
     X = output.tocsr()
     stored = _exact_tensor(X.data)
     if stored is None:
@@ -140,13 +134,13 @@ def _sparse_tensor(output: Any) -> tuple[str, list[Piece]]:
     ]
 
 
-def _framed(pieces: list[Piece], count: int) -> bytes:
-    sizes = _size(pieces)
+def _framed(fragments: list[Fragment], count: int) -> bytes:
+    sizes = _size(fragments)
     if sizes.max() > MAX_PAYLOAD_BYTES:
         raise UsageError("one row's answer is too large for a RecordIO record. Use JSON Lines.")
     lengths = cells.ending_at(sizes.astype("<u4").view(np.uint8), np.arange(1, count + 1) * 4)
     padding = Cells(bytes(3), np.zeros_like(sizes), -sizes % 4)
-    return bytes(cells.join([RECORDIO_MAGIC, lengths, *pieces, padding], count).text)
+    return bytes(cells.concat([RECORDIO_MAGIC, lengths, *fragments, padding], count).text)
 
 
 class RecordReader:
@@ -174,24 +168,21 @@ class RecordReader:
     def _read(self, records: Cells) -> Predictions:
         if self.metadata is None:
             raise ValueError("the first record has no layout in its metadata")
-        about: Layout = json.loads(self.metadata)
-        layout.check_version(about)
+        about = layout.read_layout(self.metadata)
         owners, entries = _fields(records, LABEL_MAP)
         keys, values = _one(entries, ENTRY_KEY), _one(entries, ENTRY_VALUE)
-        is_error = _cells.equal(keys, ERROR.encode())
-        reasons = _cells.unpack(_one(_one(values[is_error], STORED_IN["text"]), VALUES))
+        is_error = equal(keys, ERROR.encode())
+        reasons = unpack(_one(_one(values[is_error], STORED_IN["text"]), VALUES))
         errors = dict(zip(owners[is_error].tolist(), reasons, strict=True))
         good = np.delete(np.arange(len(records)), list(errors))
         found = {}
         for name, stored in about["stored"].items():
-            chosen = _cells.equal(keys, name.encode())
+            chosen = equal(keys, name.encode())
             if not np.array_equal(owners[chosen], good):
                 raise ValueError(f"a record has no {name}")
             found[name] = _output(_one(values[chosen], STORED_IN[stored]), stored, about[name])
-        answers = Predictions(found.get(LABEL), found.get(SCORE), None, layout.classes_in(about))
-        if len(answers) != len(good):
-            raise ValueError("a record has neither an answer nor an error")
-        return with_failures(answers, errors, _ids(records, good, about.get(ID)))
+        ids = _ids(records, good, about.get(ID))
+        return layout.assemble(found, about, len(records), errors, ids)
 
 
 def _fields(messages: Cells, number: int) -> tuple[NDArray[np.int64], Cells]:
@@ -213,15 +204,15 @@ def _ids(records: Cells, good: NDArray[Any], kind: str | None) -> NDArray[Any] |
     if counts.max() > (kind is not None) or (kind and not counts[good].all()):
         raise ValueError("an id is missing or repeated")
     if kind == "integer":
-        return layout.ids_among(parse_numbers(uids, "i8", 1)[0], counts > 0)
-    return layout.ids_among(np.array(_cells.unpack(uids), object), counts > 0)
+        return layout.spread_ids(parse_numbers(uids, "i8", 1)[0], counts > 0)
+    return layout.spread_ids(np.array(unpack(uids), object), counts > 0)
 
 
 def _unpacked(packed: Cells, stored: str) -> tuple[NDArray[Any], NDArray[Any]]:
     """The values of all the cells, and how many there are up to the end of each."""
     if stored == "int32":
         return scan.read_varints(packed)
-    joined = cells.join([packed], len(packed))
+    joined = cells.concat([packed], len(packed))
     ends, extra = np.divmod(joined.stops, np.dtype(stored).itemsize)
     if extra.any():
         raise ValueError("a number is cut")
@@ -230,17 +221,15 @@ def _unpacked(packed: Cells, stored: str) -> tuple[NDArray[Any], NDArray[Any]]:
 
 def _output(tensors: Cells, stored: str, described: Layout) -> Any:
     rows = len(tensors)
-    if stored in ("text", "json"):
+    if stored in _PARSERS:
         owners, items = _fields(tensors, VALUES)
-        objects = _cells.unpack(items) if stored == "text" else parse_objects(items)
-        values, ends = np.array(objects, object), np.bincount(owners, minlength=rows).cumsum()
+        values = np.array(_PARSERS[stored](items), bytes if stored == "bytes" else object)
+        ends = np.bincount(owners, minlength=rows).cumsum()
     else:
         values, ends = _unpacked(_one(tensors, VALUES), stored)
     if "sparse" in described:
-        keys, key_ends = scan.read_varints(_one(tensors, KEYS))
-        if not np.array_equal(ends, key_ends):
-            raise ValueError("keys and values differ in length")
-        return layout.sparse_output(values, keys, ends, described)
+        keys = scan.read_varints(_one(tensors, KEYS))
+        return layout.sparse_output(values, ends, *keys, described)
     if (np.diff(ends, prepend=0) != layout.width_of(described)).any():
         raise ValueError("the rows differ in length")
     return layout.dense_output(values, rows, described)

@@ -20,7 +20,7 @@ from sparsewire.core import outputs
 from sparsewire.core.predictions import ERROR, ID, Predictions, failed_rows, named_outputs
 from sparsewire.errors import UsageError
 from sparsewire.replies import cells
-from sparsewire.replies.cells import Cells, Piece
+from sparsewire.replies.cells import Cells, Fragment
 from sparsewire.replies.layout import all_text, as_objects, is_numeric
 
 # A sparse output is written out in full, where a format has no other way, up to this width.
@@ -33,7 +33,7 @@ _NEEDS_QUOTES = np.isin(np.arange(256), [*range(32), *b'",;'])
 
 
 def json_lines(predictions: Predictions) -> bytes:
-    def failures(ids: list[Piece], errors: NDArray[Any]) -> list[Piece]:
+    def failures(ids: list[Fragment], errors: NDArray[Any]) -> list[Fragment]:
         return [b"{", *ids, f'"{ERROR}":'.encode(), _json_items(errors), b"}\n"]
 
     return _lines(predictions, lambda part: [*_json_object(part), b"\n"], failures, _json_id)
@@ -56,13 +56,13 @@ def csv_lines(predictions: Predictions, *, error_column: bool = False) -> bytes:
     for output in named:
         check_width(output, "CSV", "JSON Lines")
 
-    def answers(part: Predictions) -> list[Piece]:
+    def answers(part: Predictions) -> list[Fragment]:
         columns = [part.ids] if part.ids is not None else []
         columns += named_outputs(part).values()
         rows = ([_csv_rows(outputs.as_table(column))] for column in columns)
         return [*cells.between(b",", rows), b",\n" if error_column else b"\n"]
 
-    def failures(ids: list[Piece], errors: NDArray[Any]) -> list[Piece]:
+    def failures(ids: list[Fragment], errors: NDArray[Any]) -> list[Fragment]:
         width = sum(len(outputs.column_names("", output)) for output in named) or 1
         gap = b"," * (width + (predictions.ids is not None))
         return [*ids, gap, _csv_items(errors), b"\n"]
@@ -84,43 +84,55 @@ def check_width(output: Any, format_name: str, instead: str) -> None:
 
 def _lines(
     predictions: Predictions,
-    answers: Callable[[Predictions], list[Piece]],
-    failures: Callable[[list[Piece], NDArray[Any]], list[Piece]],
-    id_field: Callable[[NDArray[Any]], list[Piece]],
+    answers: Callable[[Predictions], list[Fragment]],
+    failures: Callable[[list[Fragment], NDArray[Any]], list[Fragment]],
+    id_field: Callable[[NDArray[Any]], list[Fragment]],
 ) -> bytes:
-    count = len(predictions)
+    if not len(predictions):
+        return b""
+    good = answers(answered(predictions)) if len(predictions.errors) < len(predictions) else []
+    rows = with_marked_rows(predictions, good, failures, id_field)
+    return bytes(cells.concat(rows, len(predictions)).text)
+
+
+def with_marked_rows(
+    predictions: Predictions,
+    answers: list[Fragment],
+    failures: Callable[[list[Fragment], NDArray[Any]], list[Fragment]],
+    id_field: Callable[[NDArray[Any]], list[Fragment]],
+) -> list[Fragment]:
+    """Every row: the `answers` of those that have one, and `failures(ids, errors)` between."""
     if not predictions.errors:
-        return bytes(cells.join(answers(predictions), count).text) if count else b""
+        return answers
     failed = failed_rows(predictions)
     errors = np.array([predictions.errors[row] for row in sorted(predictions.errors)], object)
-    ids = [] if predictions.ids is None else [known_ids(predictions.ids[failed], id_field)]
-    rows = cells.join(failures([*ids], errors), len(errors))
-    if len(errors) < count:
-        others = cells.join(answers(answered(predictions)), count - len(errors))
-        rows = cells.join([cells.interleave(failed, rows, others)], count)
-    return bytes(rows.text)
+    ids = [] if predictions.ids is None else [_known_ids(predictions.ids[failed], id_field)]
+    marked = cells.concat(failures([*ids], errors), len(errors))
+    return [cells.interleave(failed, marked, cells.concat(answers, len(failed) - len(errors)))]
 
 
 def answered(predictions: Predictions) -> Predictions:
     """Only the rows that have an answer."""
+    if not predictions.errors:
+        return predictions
     kept = ~failed_rows(predictions)
     fields = (predictions.labels, predictions.scores, predictions.ids)
     labels, scores, ids = (outputs.take(field, kept) for field in fields)
     return Predictions(labels, scores, ids, predictions.classes)
 
 
-def known_ids(ids: NDArray[Any], id_field: Callable[[NDArray[Any]], list[Piece]]) -> Cells:
+def _known_ids(ids: NDArray[Any], id_field: Callable[[NDArray[Any]], list[Fragment]]) -> Cells:
     """The field for each id, and nothing where the id is masked."""
     known = ~np.ma.getmaskarray(ids)
-    fields = cells.join(id_field(np.asarray(ids)[known]), int(known.sum()))
+    fields = cells.concat(id_field(np.asarray(ids)[known]), int(known.sum()))
     return cells.interleave(known, fields, cells.only_where(known[~known], b""))
 
 
-def _json_id(ids: NDArray[Any]) -> list[Piece]:
+def _json_id(ids: NDArray[Any]) -> list[Fragment]:
     return [f'"{ID}":'.encode(), _json_items(np.asarray(ids)), b","]
 
 
-def _json_object(predictions: Predictions) -> list[Piece]:
+def _json_object(predictions: Predictions) -> list[Fragment]:
     members = (
         [f'"{name}":'.encode(), *_json_value(output)]
         for name, output in named_outputs(predictions).items()
@@ -129,11 +141,11 @@ def _json_object(predictions: Predictions) -> list[Piece]:
     return [b"{", *ids, *cells.between(b",", members), b"}"]
 
 
-def _json_list(pieces: list[Piece], count: int) -> bytes:
-    return b"[%s]" % cells.join([*pieces, b","], count).text[:-1]
+def _json_list(fragments: list[Fragment], count: int) -> bytes:
+    return b"[%s]" % cells.concat([*fragments, b","], count).text[:-1]
 
 
-def _json_value(output: Any) -> list[Piece]:
+def _json_value(output: Any) -> list[Fragment]:
     if sp.issparse(output):
         X = output.tocsr()
         keys, values = (number_items(array).runs(X.indptr) for array in (X.indices, X.data))
@@ -192,7 +204,7 @@ def _csv_items(array: NDArray[Any]) -> Cells:
     if not quoted.any():
         return items
     quotes = cells.only_where(quoted, b'"')
-    return cells.join([quotes, items, quotes], len(items))
+    return cells.concat([quotes, items, quotes], len(items))
 
 
 def _rows(table: NDArray[Any], render: Callable[[NDArray[Any]], Cells]) -> Cells:
@@ -201,7 +213,7 @@ def _rows(table: NDArray[Any], render: Callable[[NDArray[Any]], Cells]) -> Cells
     items = render(table.ravel())
     if width == 1:
         return items
-    spaced = cells.join([items, b","], len(items))
+    spaced = cells.concat([items, b","], len(items))
     return Cells(spaced.text, spaced.starts, spaced.stops - 1).runs(np.arange(rows + 1) * width)
 
 

@@ -21,6 +21,7 @@ from sparsewire.storage.compression import (
 from sparsewire.storage.paths import (
     Denied,
     FileInfo,
+    NotFound,
     StorageError,
     Uri,
     as_uri,
@@ -46,7 +47,7 @@ class Upload(Protocol):
     def abort(self) -> None: ...
 
 
-class Store(Protocol):
+class Backend(Protocol):
     """What each of the modules local, s3 and gcs offers. They fail with a `StorageError`."""
 
     def stat(self, uri: str) -> FileInfo | None: ...
@@ -56,9 +57,9 @@ class Store(Protocol):
     def Upload(self, uri: str, overwrite: bool, kms_key: str | None) -> Upload: ...
 
 
-def _store(uri: str) -> Store:
+def _backend(uri: str) -> Backend:
     name = {"s3://": "s3", "gs://": "gcs"}.get(uri[:5], "local")
-    return cast(Store, import_module(f"sparsewire.storage.{name}"))
+    return cast(Backend, import_module(f"sparsewire.storage.{name}"))
 
 
 def names_folder(uri: str) -> bool:
@@ -76,7 +77,10 @@ def _file_uri(uri: Uri) -> str:
 def stat(uri: Uri) -> FileInfo | None:
     """The file, or None if there is none by that name. A folder is not a file."""
     uri = as_uri(uri)
-    return None if names_folder(uri) else _store(uri).stat(uri)
+    try:
+        return None if names_folder(uri) else _backend(uri).stat(uri)
+    except NotFound:
+        return None
 
 
 def scan(prefix: str, *, recursive: bool, hidden: bool = True) -> list[FileInfo]:
@@ -84,7 +88,7 @@ def scan(prefix: str, *, recursive: bool, hidden: bool = True) -> list[FileInfo]
     start = len(parent(prefix))
     files = [
         file
-        for file in _store(prefix).scan(prefix, recursive, hidden)  # a store may list them anyway
+        for file in _backend(prefix).scan(prefix, recursive, hidden)  # a store may list them anyway
         if not file.uri.endswith(("/", "_$folder$"))
         and (hidden or not any(map(is_hidden, file.uri[start:].split("/"))))
     ]
@@ -99,13 +103,13 @@ def list_files(folder: Uri) -> list[FileInfo]:
 def remove(uri: Uri) -> None:
     """Remove one file, if it is there."""
     uri = _file_uri(uri)
-    _store(uri).remove(uri)
+    _backend(uri).remove(uri)
 
 
 def open_raw(uri: Uri) -> BinaryIO:
     """The bytes as they are stored, seekable."""
     uri = _file_uri(uri)
-    return io.BufferedReader(_store(uri).open_raw(uri), BUFFER_BYTES)
+    return io.BufferedReader(_backend(uri).open_raw(uri), BUFFER_BYTES)
 
 
 def open_read(uri: Uri, compression: str | None = None) -> BinaryIO:
@@ -143,7 +147,10 @@ def refuse_existing(uri: str) -> None:
 
 
 class Draft(io.BufferedIOBase):
-    """A forward-only binary file that appears, whole, at `commit`. Closing it decides nothing."""
+    """A forward-only binary file that appears, whole, at `commit`.
+
+    Closing it decides nothing. The end of a `with` block aborts it, unless it has committed.
+    """
 
     def __init__(
         self,
@@ -157,7 +164,7 @@ class Draft(io.BufferedIOBase):
         kind = compression_named(compression)
         self._compressor = None if kind is None else compressor(kind)
         self._position = 0
-        self._upload: Upload | None = _store(self.uri).Upload(self.uri, overwrite, kms_key)
+        self._upload: Upload | None = _backend(self.uri).Upload(self.uri, overwrite, kms_key)
 
     def writable(self) -> bool:
         return True
@@ -199,13 +206,8 @@ class Draft(io.BufferedIOBase):
         if upload is not None:
             upload.abort()
 
-    @contextmanager
-    def or_nothing(self) -> Iterator[Draft]:
-        """Abort at the end of the block, unless it has committed."""
-        try:
-            yield self
-        finally:
-            self.abort()
+    def __exit__(self, *error: object) -> None:
+        self.abort()
 
     @contextmanager
     def _aborting(self) -> Iterator[Upload]:
@@ -230,8 +232,7 @@ def atomic_write(
     uri = _file_uri(uri)
     if not overwrite:
         refuse_existing(uri)
-    draft = Draft(uri, overwrite=overwrite, compression=compression, kms_key=kms_key)
-    with draft.or_nothing():
+    with Draft(uri, overwrite=overwrite, compression=compression, kms_key=kms_key) as draft:
         yield cast(BinaryIO, draft)
         draft.commit()
 

@@ -1,4 +1,4 @@
-"""Google Cloud Storage as a store. See `files.Store` for the contract."""
+"""Google Cloud Storage as a store. See `files.Backend` for the contract."""
 
 from __future__ import annotations
 
@@ -11,7 +11,7 @@ from typing import Any
 
 from sparsewire.errors import import_extra
 from sparsewire.storage.paths import Denied, FileInfo, NotFound, StorageError, split_bucket, taken
-from sparsewire.storage.remote import RemoteReader, changed
+from sparsewire.storage.remote import RemoteReader, changed_while_read
 
 _google = import_extra("google.cloud.storage", "gcs", "a gs:// path")
 _fileio = import_extra("google.cloud.storage.fileio", "gcs", "a gs:// path")
@@ -66,18 +66,11 @@ def _info(blob: Any) -> FileInfo:
     return FileInfo(f"gs://{blob.bucket.name}/{blob.name}", blob.size, str(blob.generation))
 
 
-def _head(uri: str) -> FileInfo:
+def stat(uri: str) -> FileInfo:
     with _explained("open", uri):
         blob = _blob(uri)
         blob.reload()
     return _info(blob)
-
-
-def stat(uri: str) -> FileInfo | None:
-    try:
-        return _head(uri)
-    except NotFound:
-        return None
 
 
 def scan(prefix: str, recursive: bool, hidden: bool) -> Iterator[FileInfo]:
@@ -88,7 +81,7 @@ def scan(prefix: str, recursive: bool, hidden: bool) -> Iterator[FileInfo]:
 
 
 def open_raw(uri: str) -> RemoteReader:
-    info = _head(uri)
+    info = stat(uri)
 
     def fetch(position: int) -> io.BytesIO:
         end = min(info.size, position + (BLOCK_BYTES if position else FIRST_BLOCK_BYTES))
@@ -99,7 +92,7 @@ def open_raw(uri: str) -> RemoteReader:
                     start=position, end=end - 1, raw_download=True, checksum=None
                 )
         except NotFound as error:
-            raise changed(uri) from error
+            raise changed_while_read(uri) from error
         return io.BytesIO(block)
 
     return RemoteReader(info, fetch)
@@ -135,7 +128,7 @@ class Upload:
     def commit(self) -> FileInfo:
         with _explained("write", self._uri):
             self._writer.close()
-        return _head(self._uri)
+        return stat(self._uri)
 
     def abort(self) -> None:
         with suppress(Exception):  # an unfinished upload is invisible, and expires by itself

@@ -45,7 +45,7 @@ def list_inputs(uris: Uri | Iterable[Uri], *, keep_empty: bool = False) -> list[
     # A shell expands `folder/*` before we see it.
     named = [file for file in set(files) if shards.parse_part(file.uri)] if paths[1:] else []
     if named[1:]:
-        shards.check_parts(named, _neighbours(named))
+        shards.check_parts(named, _files_beside(named))
     files = [file for file in files if file.size or keep_empty]
     if not files:
         raise DataError("there is no data here: it is empty.", ", ".join(paths[:3]))
@@ -67,7 +67,7 @@ def _expand(uri: str) -> list[FileInfo]:
         return [file]
     if found := visible_files(uri):
         shards.check_parts(found, found)
-        found = _without_strangers(found)
+        found = _only_shard_sets(found)
         shards.check_counted(found, found)
         return found
     if file is not None:
@@ -81,7 +81,7 @@ def _expand(uri: str) -> list[FileInfo]:
     raise failure or NotFound(f"{uri} does not exist, or holds no data files. Check the path.")
 
 
-def _without_strangers(files: list[FileInfo]) -> list[FileInfo]:
+def _only_shard_sets(files: list[FileInfo]) -> list[FileInfo]:
     """A folder of our shards is that set, and nothing else that has been put there."""
     suffixes = {parent(f.uri): part.suffix for f in files if (part := shards.parse_part(f.uri))}
     kept, passed = [], []
@@ -134,7 +134,7 @@ def _glob_files(pattern: str) -> list[FileInfo]:
     found = [file for file in candidates if _matches(file.uri[start:].split("/"), wanted)]
     if not found:
         raise NotFound(f"no data file matches {pattern}. Check the pattern.")
-    present = _neighbours(f for f in found if shards.parse_part(f.uri) or shards.spec_of(f.uri))
+    present = _files_beside(f for f in found if shards.parse_part(f.uri) or shards.spec_of(f.uri))
     shards.check_parts(found, present)
     shards.check_counted(found, present)
     return found
@@ -165,6 +165,6 @@ def _matches(names: Sequence[str], pattern: Sequence[str]) -> bool:
     )
 
 
-def _neighbours(files: Iterable[FileInfo]) -> list[FileInfo]:
+def _files_beside(files: Iterable[FileInfo]) -> list[FileInfo]:
     folders = {parent(file.uri) for file in files}
     return [file for folder in folders for file in scan(folder, recursive=False)]

@@ -1,9 +1,8 @@
-"""The local file system as a store. See `files.Store` for the contract."""
+"""The local file system as a store. See `files.Backend` for the contract."""
 
 from __future__ import annotations
 
 import errno
-import fcntl
 import io
 import os
 import re
@@ -12,6 +11,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from stat import S_ISDIR, S_ISREG
 
+from sparsewire.storage.locks import lock
 from sparsewire.storage.paths import (
     AlreadyExists,
     Denied,
@@ -157,17 +157,17 @@ class Upload:
 def _new_draft(folder: str) -> tuple[str, io.BufferedWriter]:
     while True:
         draft = os.path.join(folder, f".sparsewire-{secrets.token_hex(8)}.tmp")
-        file = open(draft, "xb")  # noqa: SIM115
-        with suppress(OSError):  # not every file system has locks
-            fcntl.flock(file, fcntl.LOCK_EX)
-        if os.path.exists(draft):  # until it was locked, it could be taken for abandoned
-            return draft, file
-        file.close()
+        open(draft, "xb").close()
+        with suppress(FileNotFoundError):  # until it is locked, it can be taken for abandoned
+            if (descriptor := lock(draft, wait=True)) is not None:
+                return draft, open(descriptor, "wb")
 
 
 def _remove_abandoned_drafts(folder: str) -> None:
     with suppress(PermissionError):
         for name in filter(_DRAFT.fullmatch, os.listdir(folder)):
-            with suppress(OSError), open(os.path.join(folder, name), "r+b") as draft:
-                fcntl.flock(draft, fcntl.LOCK_EX | fcntl.LOCK_NB)
-                os.unlink(draft.name)
+            draft = os.path.join(folder, name)
+            with suppress(OSError):
+                if (descriptor := lock(draft, required=True)) is not None:
+                    with open(descriptor, "wb"):
+                        os.unlink(draft)

@@ -16,7 +16,7 @@ FIRST_PAUSE_SECONDS = 0.05
 MAX_READ_BYTES = 2**20
 
 
-def changed(uri: str) -> StorageError:
+def changed_while_read(uri: str) -> StorageError:
     return StorageError(f"{uri} was replaced or removed while it was being read. Try again.")
 
 
@@ -46,7 +46,7 @@ class RemoteReader(io.RawIOBase):
         if position < 0:
             raise OSError(f"cannot seek before the start of {self._info.uri}")
         if position != self._position:
-            self._hang_up()
+            self._close_body()
             self._position = position
         return position
 
@@ -74,17 +74,17 @@ class RemoteReader(io.RawIOBase):
             except self._dropped as error:
                 cause = error
                 time.sleep(FIRST_PAUSE_SECONDS * 2**attempt)
-            self._hang_up()
+            self._close_body()
         raise StorageError(
             f"cannot read {self._info.uri}: the connection dropped {ATTEMPTS} times at byte "
             f"{self._position:,}. Check the network, and try again."
         ) from cause
 
-    def _hang_up(self) -> None:
+    def _close_body(self) -> None:
         if self._body is not None:
             self._body.close()
             self._body = None
 
     def close(self) -> None:
-        self._hang_up()
+        self._close_body()
         super().close()

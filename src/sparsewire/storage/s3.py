@@ -1,4 +1,4 @@
-"""Amazon S3 as a store. See `files.Store` for the contract.
+"""Amazon S3 as a store. See `files.Backend` for the contract.
 
 - Uploads go in parts, several at a time, with no local copy. A failed one is aborted.
 - Errors 500 and 503 are retried with backoff; `AWS_MAX_ATTEMPTS` sets how often.
@@ -21,7 +21,7 @@ from urllib3.exceptions import HTTPError
 
 from sparsewire.storage import aws
 from sparsewire.storage.paths import Denied, FileInfo, NotFound, StorageError, split_bucket, taken
-from sparsewire.storage.remote import RemoteReader, changed
+from sparsewire.storage.remote import RemoteReader, changed_while_read
 
 logger = logging.getLogger(__name__)
 
@@ -62,17 +62,10 @@ def _address(uri: str) -> dict[str, str]:
     return {"Bucket": bucket, "Key": key}
 
 
-def _head(uri: str) -> FileInfo:
+def stat(uri: str) -> FileInfo:
     with _explained("open", uri):
         head = aws.client("s3").head_object(**_address(uri))
     return FileInfo(uri, head["ContentLength"], head["ETag"].strip('"'))
-
-
-def stat(uri: str) -> FileInfo | None:
-    try:
-        return _head(uri)
-    except NotFound:
-        return None
 
 
 def scan(prefix: str, recursive: bool, hidden: bool) -> Iterator[FileInfo]:
@@ -88,7 +81,7 @@ def scan(prefix: str, recursive: bool, hidden: bool) -> Iterator[FileInfo]:
 
 
 def open_raw(uri: str) -> RemoteReader:
-    info = _head(uri)
+    info = stat(uri)
     client = aws.client("s3")
 
     def fetch(position: int) -> Any:
@@ -99,7 +92,7 @@ def open_raw(uri: str) -> RemoteReader:
                 )["Body"]
             except ClientError as error:
                 if _status(error) in (404, 412, 416):
-                    raise changed(uri) from error
+                    raise changed_while_read(uri) from error
                 raise
 
     return RemoteReader(info, fetch, (BotoCoreError, HTTPError, OSError))

@@ -30,7 +30,7 @@ from sparsewire.storage.paths import (
 MAX_WAITING_DRAFTS = 128  # each keeps a file open, and macOS allows a process 256
 
 
-def _rival(uri: str) -> AlreadyExists:
+def _concurrent_write(uri: str) -> AlreadyExists:
     return AlreadyExists(
         f"another run wrote to {uri} at the same time, so this one's shards were removed. "
         "Give each run an output of its own, or try again when the other has ended."
@@ -88,7 +88,7 @@ def finish_run(folder: str, run: str, earlier: Collection[str]) -> None:
         intact = bool(own)
     if not intact or runs.keys() - earlier:
         withdraw_run(folder, run)
-        raise _rival(folder)
+        raise _concurrent_write(folder)
     for files in runs.values():
         _remove_all(files)
 
@@ -160,15 +160,15 @@ class SpecWriter:
             try:
                 self._own.append(draft.commit())
             except AlreadyExists:
-                raise _rival(str(self._spec)) from None
+                raise _concurrent_write(str(self._spec)) from None
 
-    def _surviving(self) -> list[FileInfo]:
+    def _own_still_present(self) -> list[FileInfo]:
         present = set(spec_files(self._spec)) if self._own else set()
         return [file for file in self._own if file in present]
 
     def _check_own(self) -> None:
-        if self._surviving() != self._own:
-            raise _rival(str(self._spec))
+        if self._own_still_present() != self._own:
+            raise _concurrent_write(str(self._spec))
 
     def __enter__(self) -> SpecWriter:
         return self
@@ -184,4 +184,4 @@ class SpecWriter:
             for draft in self._opened:
                 draft.abort()
             with suppress(StorageError):
-                _remove_all([] if whole else self._surviving())
+                _remove_all([] if whole else self._own_still_present())

@@ -9,7 +9,7 @@ import pytest
 from sparsewire import storage
 from sparsewire.image import image_tag
 from sparsewire.jobs.runners.local import batch
-from sparsewire.model.package.info import ModelInfo
+from sparsewire.model.package.manifest import ModelInfo
 from sparsewire.model.package.versions import versions_here
 from support.service import ROLE, keys, push_image
 

@@ -11,8 +11,9 @@ import json
 import zipfile
 import zlib
 from dataclasses import replace
-from typing import Any
+from typing import Any, Literal
 
+import msgspec
 import numpy as np
 from numpy.typing import NDArray
 
@@ -21,6 +22,7 @@ from sparsewire.core.limits import MAX_INFLATED_REQUEST_BYTES
 from sparsewire.core.names import listed
 from sparsewire.core.reading import Reading
 from sparsewire.core.rows import Rows, as_rows, with_csr
+from sparsewire.core.stored import read_stored
 from sparsewire.errors import DataError
 from sparsewire.formats.arrays import npy
 from sparsewire.formats.arrays.sparse_parts import build_csr, file_allowance
@@ -43,7 +45,7 @@ def load(stream: Any, size: int) -> Rows:
 def stored_names(stream: Any, size: int) -> list[str] | None:
     """The feature names in a file of ours, without loading its matrix."""
     arrays = _read_members(stream, file_allowance(size), only="sparsewire.npy")
-    return _extras(arrays).get("feature_names") if arrays else None
+    return _extras(arrays).feature_names if arrays else None
 
 
 def _load(stream: Any, allowance: int) -> Rows:
@@ -96,32 +98,28 @@ def _read_member(archive: zipfile.ZipFile, member: zipfile.ZipInfo) -> NDArray[A
         return npy.read_array(stream)
 
 
-def _extras(arrays: Arrays) -> dict[str, Any]:
-    try:
-        extras: dict[str, Any] = json.loads(arrays["sparsewire"].tobytes())
-        version = int(extras["version"])
-        names = extras.get("feature_names", [])
-        if version == VERSION and (type(names) is not list or set(map(type, names)) - {str}):
-            raise TypeError("the names are not text")
-    except (ValueError, TypeError, KeyError, OverflowError, RecursionError):
-        raise DataError("the npz's sparsewire member is damaged.") from None
-    if version != VERSION:
-        raise DataError(
-            f"the npz is of version {version}, and this sparsewire reads {VERSION}. Upgrade it."
-        )
-    return extras
+class _ExtrasV1(msgspec.Struct, frozen=True):
+    layout: Literal["sparse", "dense"] = "sparse"
+    ids: list[Any] | None = None
+    labels: list[Any] | None = None
+    feature_names: list[str] | None = None
+
+
+def _extras(arrays: Arrays) -> _ExtrasV1:
+    text = arrays["sparsewire"].tobytes()
+    return read_stored(text, {1: _ExtrasV1}, "the npz's sparsewire member", "Save it again.")
 
 
 def _with_extras(X: Any, arrays: Arrays) -> Rows:
     extras = _extras(arrays)
-    names = extras.get("feature_names")
+    names = extras.feature_names
     if names is not None and len(names) != X.shape[1]:
         raise DataError("the npz's feature names do not fit its columns.")
-    rows = as_rows(X, *(extras.get(name, arrays.get(name)) for name in ("ids", "labels")))
+    rows = as_rows(X, arrays.get("ids", extras.ids), arrays.get("labels", extras.labels))
     return replace(
         rows,
         feature_names=None if names is None else np.array(names, dtype=object),
-        layout="dense" if extras.get("layout") == "dense" else "sparse",
+        layout=extras.layout,
     )
 
 

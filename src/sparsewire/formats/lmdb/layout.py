@@ -14,6 +14,7 @@ from functools import lru_cache
 from itertools import pairwise
 from typing import Any, NamedTuple
 
+import msgspec
 import numpy as np
 from isal.isal_zlib import crc32
 
@@ -84,7 +85,7 @@ def unpack_run(value: bytes) -> Run:
     try:
         rows, rows_per_block = _RUN_HEADER.unpack_from(value)
         run = Run(rows, rows_per_block, _unpack_fields(value[_RUN_HEADER.size :]))
-    except (struct.error, ValueError, TypeError, OverflowError) as error:
+    except (struct.error, ValueError, TypeError, OverflowError, msgspec.DecodeError) as error:
         raise damaged(f"its table of runs cannot be read ({error})") from None
     if not (run.rows and run.rows_per_block):
         raise damaged("its table of runs has an empty entry")
@@ -93,10 +94,7 @@ def unpack_run(value: bytes) -> Run:
 
 @lru_cache(maxsize=64)
 def _unpack_fields(text: bytes) -> tuple[Field, ...]:
-    fields = tuple(
-        Field(name, dtype, None if shape is None else tuple(shape))
-        for name, dtype, shape in json.loads(text)
-    )
+    fields = msgspec.json.decode(text, type=tuple[Field, ...])
     outline = [(field.name, field.shape and len(field.shape), field.dtype) for field in fields]
     match outline:
         case [("values", 1, dtype), *rest] if dtype != TEXT:

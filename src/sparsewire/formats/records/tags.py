@@ -7,22 +7,30 @@ when it would be empty, so that plain float rows are byte for byte what other wr
 from __future__ import annotations
 
 import json
+from typing import Literal
 
-import numpy as np
+import msgspec
+from msgspec import UNSET, UnsetType
 
+from sparsewire.core.stored import read_stored
 from sparsewire.errors import DataError
 
 VERSION = 1
 TAG_PREFIX = b'{"sparsewire":'
 
-_NUMBER_TYPES = {np.dtype(code).name for code in "?bBhHiIqQefdg"}
-_ALLOWED = {
-    "dtype": _NUMBER_TYPES,  # of the matrix
-    "label": _NUMBER_TYPES,
-    "id": {"int64"},  # the uid is a decimal integer
-    "label_shape": {"column"},  # a single label per row was given as shape (rows, 1)
-    "layout": {"dense"},
-}
+_NumberType = Literal[
+    "bool", "int8", "int16", "int32", "int64", "uint8", "uint16", "uint32", "uint64",
+    "float16", "float32", "float64", "float128",
+]  # fmt: skip
+
+
+class _TagV1(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
+    sparsewire: int
+    dtype: _NumberType | UnsetType = UNSET  # of the matrix
+    label: _NumberType | UnsetType = UNSET
+    id: Literal["int64"] | UnsetType = UNSET  # the uid is a decimal integer
+    label_shape: Literal["column"] | UnsetType = UNSET  # one label a row, given as (rows, 1)
+    layout: Literal["dense"] | UnsetType = UNSET
 
 
 def write_tag(facts: dict[str, str]) -> bytes:
@@ -34,18 +42,10 @@ def write_tag(facts: dict[str, str]) -> bytes:
 def read_tag(tag: bytes) -> dict[str, str]:
     if not tag:
         return {}
-    try:
-        facts = json.loads(tag) if len(tag) < 1000 else {}
-    except (ValueError, RecursionError):
-        facts = {}
-    version = facts.pop("sparsewire") if facts else None
-    if isinstance(version, int) and version > VERSION:
-        raise DataError(
-            f"the records are in version {version} of sparsewire's record format, and this "
-            f"release reads version {VERSION}. Upgrade sparsewire."
-        )
-    if version != VERSION or not all(
-        isinstance(value, str) and value in _ALLOWED.get(name, ()) for name, value in facts.items()
-    ):
-        raise DataError("the sparsewire metadata of a record is damaged. Write the data again.")
-    return dict(facts)
+    what, remedy = "the sparsewire metadata of a record", "Write the data again."
+    if len(tag) >= 1000:
+        raise DataError(f"{what} is damaged. {remedy}")
+    stored = read_stored(tag, {1: _TagV1}, what, remedy, version_key="sparsewire")
+    return {
+        name: fact for name, fact in msgspec.to_builtins(stored).items() if name != "sparsewire"
+    }

@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Any, Literal, Protocol
 
 if TYPE_CHECKING:
     from sparsewire.jobs.manifest import Manifest, Shard
-    from sparsewire.model.package.info import ModelInfo
+    from sparsewire.model.package.manifest import ModelInfo
 
 State = Literal["InProgress", "Stopping", "Completed", "Failed", "Stopped"]
 

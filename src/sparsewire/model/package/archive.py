@@ -13,7 +13,7 @@ from typing import Any
 
 from sparsewire.errors import ModelError, UsageError
 from sparsewire.model import structure
-from sparsewire.model.package import user_code as source
+from sparsewire.model.package import user_code
 from sparsewire.model.package.fetching import add_code, fetch, is_path
 from sparsewire.model.package.manifest import (
     MANIFEST,
@@ -24,10 +24,9 @@ from sparsewire.model.package.manifest import (
 )
 from sparsewire.model.package.pickles import CODE
 from sparsewire.model.package.survey import survey, with_libraries
-from sparsewire.model.package.tarball import files_in, is_archive, pack, unpack
+from sparsewire.model.package.tarball import files_in, pack
+from sparsewire.model.package.user_code import SCRIPT
 from sparsewire.storage import Uri
-
-__all__ = ["is_archive", "package", "stage", "unpack"]
 
 logger = logging.getLogger(__name__)
 
@@ -40,6 +39,12 @@ def package(model: Any, dest: Uri, *, overwrite: bool = False, **options: Any) -
         info = stage(model, folder, **options)
         pack(Path(folder), dest, overwrite=overwrite)
     return info
+
+
+def describe(model: Any, **options: Any) -> ModelInfo:
+    """What `stage` would record. A pickle of another scikit-learn is never run."""
+    with TemporaryDirectory(prefix="sparsewire-") as folder:
+        return stage(model, folder, **options)
 
 
 def stage(
@@ -73,33 +78,33 @@ def stage(
     folder.mkdir(parents=True, exist_ok=True)
     given: Any = [code] if is_path(code) else code or []
     paths = [Path(path).expanduser() for path in given]
-    info, probes = _bring(model, folder, paths)
+    info, probes = _place_files(model, folder, paths)
     if from_step is not None and str(from_step) != info.from_step:
-        info, probes = _forgotten(info, str(from_step)), None
+        info, probes = _without_entry_facts(info, str(from_step)), None
     if text and info.from_step is None:
-        info, probes = _forgotten(info, None), None
+        info, probes = _without_entry_facts(info, None), None
     if info.from_step and "model_fn" in info.hooks:
         raise UsageError("from_step cannot apply to what a model_fn loads. Return model[n:] there.")
     if column_dtypes is not None:
         info = replace(info, column_dtypes=dict(column_dtypes))
     if text or (load and info.methods is None):
-        info, probes = _examined(folder, info, text) or (info, probes)
+        info, probes = _try_examine(folder, info, text) or (info, probes)
     info = replace(
         info,
         input_layout=input_layout or info.input_layout,
-        extra_requirements=_requirements(info, folder, requirements),
+        extra_requirements=_extra_requirements(info, folder, requirements),
     )
     info = replace(info, fingerprint=_fingerprint(folder, info))
     write_manifest(folder, info, probes)
     return info
 
 
-def _bring(model: Any, folder: Path, code: list[Path]) -> tuple[ModelInfo, Probes | None]:
+def _place_files(model: Any, folder: Path, code: list[Path]) -> tuple[ModelInfo, Probes | None]:
     """Put the files in place, and tell what they say of themselves."""
     if is_path(model):
         model_file = fetch(model, folder)
         add_code(code, folder)
-        if (folder / source.SCRIPT).is_file() and not (folder / CODE / source.SCRIPT).is_file():
+        if (folder / SCRIPT).is_file() and not (folder / CODE / SCRIPT).is_file():
             logger.warning(
                 "The model's inference.py is not in its code/ folder, so the server will not use "
                 "it unless SAGEMAKER_SUBMIT_DIRECTORY says so. Move it to code/inference.py."
@@ -107,19 +112,19 @@ def _bring(model: Any, folder: Path, code: list[Path]) -> tuple[ModelInfo, Probe
         stored, probes = read_manifest(folder)
         if stored is None:
             return survey(folder, model_file), None
-        info = replace(stored, hooks=source.hooks_in(folder / CODE))
+        info = replace(stored, hooks=user_code.hooks_in(folder / CODE))
         if code or info.hooks != stored.hooks:
             if info.hooks and not info.mismatch:
                 info = with_libraries(
                     info, folder, [], (folder / CODE).rglob("*.py"), logger.warning
                 )
-            return _forgotten(info, info.from_step), None
+            return _without_entry_facts(info, info.from_step), None
         return info, probes
     from sparsewire.model.package.dumping import dump
 
     add_code(code, folder)
     if isinstance(model, type) or not (
-        structure.methods_of(model) or source.hooks_in(folder / CODE)
+        structure.methods_of(model) or user_code.hooks_in(folder / CODE)
     ):
         raise _not_a_model(type(model).__name__)
     modules, bytecode = dump(model, folder / MODEL_FILE, code)
@@ -134,13 +139,15 @@ def _not_a_model(kind: str | None) -> ModelError:
     )
 
 
-def _forgotten(info: ModelInfo, from_step: str | None) -> ModelInfo:
+def _without_entry_facts(info: ModelInfo, from_step: str | None) -> ModelInfo:
     """`info` without what holds only for another entry into the model, or for other code."""
     unknown: dict[str, Any] = dict.fromkeys(("n_features", "feature_names", "methods", "text_step"))
     return replace(info, from_step=from_step, text_columns=(), **unknown)
 
 
-def _examined(folder: Path, info: ModelInfo, text: bool) -> tuple[ModelInfo, Probes | None] | None:
+def _try_examine(
+    folder: Path, info: ModelInfo, text: bool
+) -> tuple[ModelInfo, Probes | None] | None:
     """What loading the model shows, or None where it must not or need not be loaded."""
     if text and (info.mismatch or info.scripted or not info.model_file):
         why = info.mismatch or "the model is not a single pickle without an inference.py"
@@ -159,14 +166,14 @@ def _examined(folder: Path, info: ModelInfo, text: bool) -> tuple[ModelInfo, Pro
     if examined.methods:
         return examined, probes
     # SAGEMAKER_PROGRAM may name a script that knows what to make of this pickle.
-    if any("model_fn" in source.defined_in(file) for file in (folder / CODE).glob("*.py")):
+    if any("model_fn" in user_code.defined_in(file) for file in (folder / CODE).glob("*.py")):
         return None
     raise _not_a_model(examined.estimator)
 
 
-def _requirements(info: ModelInfo, folder: Path, file: Uri | None) -> tuple[str, ...]:
-    given = [] if file is None else list(source.requirement_lines(Path(file).expanduser()))
-    if local := next(filter(source.names_a_file, given), None):
+def _extra_requirements(info: ModelInfo, folder: Path, file: Uri | None) -> tuple[str, ...]:
+    given = [] if file is None else list(user_code.requirement_lines(Path(file).expanduser()))
+    if local := next(filter(user_code.names_a_file, given), None):
         raise UsageError(
             f"{file}: an image build cannot reach {local!r}. List packages by name or URL, "
             "and supply your own modules with --code (code=)."
@@ -174,7 +181,7 @@ def _requirements(info: ModelInfo, folder: Path, file: Uri | None) -> tuple[str,
     beside = folder / CODE / "requirements.txt"
     if beside.is_file():  # its own files travel with it, and the server installs those
         given += [
-            line for line in source.requirement_lines(beside) if not source.names_a_file(line)
+            line for line in user_code.requirement_lines(beside) if not user_code.names_a_file(line)
         ]
     return tuple(dict.fromkeys([*info.extra_requirements, *given]))
 

@@ -46,7 +46,7 @@ def dump(model: Any, path: Path, code: Sequence[Path]) -> tuple[set[str], bool]:
 
 
 @cache
-def _is_users(package: str) -> bool:
+def _is_user_module(package: str) -> bool:
     """Whether a top-level module is the user's own, and not something that pip can install."""
     file = getattr(sys.modules.get(package), "__file__", None)
     if file and Path(file).is_relative_to(sysconfig.get_path("purelib")):
@@ -96,20 +96,20 @@ class _Pickler(pickle._Pickler):
             moved = obj.replace(co_filename="<model>", co_firstlineno=1)
             return self.dispatch_table[CodeType](moved)
         if isinstance(obj, ModuleType):
-            self._meet(obj.__name__)
+            self._note_module(obj.__name__)
         elif isinstance(obj, type | FunctionType):
-            self._meet(obj.__module__ or "")
-            return _without_accidents(self._by_value.reducer_override(obj))
+            self._note_module(obj.__module__ or "")
+            return _reproducible(self._by_value.reducer_override(obj))
         return NotImplemented
 
-    def _meet(self, name: str) -> None:
+    def _note_module(self, name: str) -> None:
         """Have the user's own modules pickled by value, unless their files travel in code/."""
         package = name.partition(".")[0]
         if package in self.modules:
             return
         self.modules.add(package)
         module = sys.modules.get(package)
-        if module is None or not _is_users(package):
+        if module is None or not _is_user_module(package):
             return
         self.carried.add(package)
         places = [getattr(module, "__file__", None), *getattr(module, "__path__", ())]
@@ -138,7 +138,7 @@ def _imports(code: CodeType) -> Iterator[str]:
     return filter(find_spec, third_party(step.argval for step in steps))
 
 
-def _without_accidents(reduced: Any) -> Any:
+def _reproducible(reduced: Any) -> Any:
     """cloudpickle's recipe for a class or function, less what differs between two runs."""
     if reduced is NotImplemented or len(reduced) < 3:
         return reduced

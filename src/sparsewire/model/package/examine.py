@@ -6,8 +6,8 @@ to help. It also leaves the user's model and process untouched by any prediction
 
 from __future__ import annotations
 
-import json
 import logging
+import pickle
 import subprocess
 import sys
 from dataclasses import replace
@@ -27,32 +27,32 @@ from sparsewire.model.package.survey import with_libraries
 
 logger = logging.getLogger(__name__)
 
-_ERRORS = {kind.__name__: kind for kind in (ModelError, UsageError)}
-
 
 def examine(folder: Path, info: ModelInfo, *, text: bool) -> tuple[ModelInfo, Probes | None]:
     """Complete `info`. With `text`, rows enter after the vectorizer unless it says otherwise."""
     with TemporaryDirectory(prefix="sparsewire-") as scratch:
-        report = Path(scratch, "report.json")
-        report.write_text(json.dumps({"info": info.to_dict(), "text": text}))
+        report = Path(scratch, "report")
         done = subprocess.run(
             [sys.executable, "-P", "-m", __name__, str(folder.resolve()), str(report)],
-            stdin=subprocess.DEVNULL,
+            input=pickle.dumps((info, text)),
             capture_output=True,
             cwd=scratch,
         )
-        found = json.loads(report.read_text())
-    if "error" in found:
-        raise _ERRORS[found["kind"]](found["error"])
-    if "probes" not in found:
-        last = done.stderr.decode(errors="replace").strip().rpartition("\n")[2]
-        raise ModelError(f"loading the model ended Python with status {done.returncode}. {last}")
-    for warning in found["warnings"]:
+        if not report.exists():
+            last = done.stderr.decode(errors="replace").strip().rpartition("\n")[2]
+            raise ModelError(
+                f"loading the model ended Python with status {done.returncode}. {last}"
+            )
+        found = pickle.loads(report.read_bytes())
+    if isinstance(found, Exception):
+        raise found
+    info, recorded, warnings = found
+    for warning in warnings:
         logger.warning("%s", warning)
-    return ModelInfo.from_dict(found["info"]), found["probes"]
+    return info, recorded
 
 
-def _examine(folder: Path, info: ModelInfo, text: bool) -> dict[str, Any]:
+def _examine(folder: Path, info: ModelInfo, text: bool) -> tuple[Any, ...]:
     assert info.model_file
     modules: set[str] = set()
     sys.addaudithook(
@@ -76,7 +76,7 @@ def _examine(folder: Path, info: ModelInfo, text: bool) -> dict[str, Any]:
     used = [file for file in loaded if file.is_relative_to(folder / CODE) and file.suffix == ".py"]
     info = with_libraries(info, folder, modules, used, warnings.append)
     info = replace(info, bytecode=info.bytecode or any("cloudpickle" in name for name in modules))
-    return {"info": info.to_dict(), "probes": recorded, "warnings": warnings}
+    return info, recorded, warnings
 
 
 def _probe(model: Any, info: ModelInfo, warnings: list[str]) -> tuple[ModelInfo, Probes | None]:
@@ -100,12 +100,12 @@ def _probe(model: Any, info: ModelInfo, warnings: list[str]) -> tuple[ModelInfo,
 
 
 def _main(folder: Path, report: Path) -> None:
-    asked = json.loads(report.read_text())
+    found: object
     try:
-        found = _examine(folder, ModelInfo.from_dict(asked["info"]), asked["text"])
+        found = _examine(folder, *pickle.load(sys.stdin.buffer))
     except (ModelError, UsageError) as error:
-        found = {"kind": type(error).__name__, "error": str(error)}
-    report.write_text(json.dumps(found))
+        found = error
+    report.write_bytes(pickle.dumps(found))
 
 
 if __name__ == "__main__":

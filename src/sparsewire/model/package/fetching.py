@@ -21,9 +21,6 @@ def is_path(model: Any) -> bool:
 
 def _copy(uri: Uri, path: Path) -> None:
     path.parent.mkdir(parents=True, exist_ok=True)
-    if not storage.is_remote(uri):
-        shutil.copyfile(uri, path)
-        return
     with storage.open_raw(uri) as stream, path.open("wb") as file:
         shutil.copyfileobj(stream, file, COPY_BYTES)
 

@@ -3,11 +3,14 @@
 from __future__ import annotations
 
 import json
-from dataclasses import dataclass, field, fields
+from dataclasses import asdict, dataclass, field
 from importlib.util import find_spec
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal, TypedDict
 
+import msgspec
+
+from sparsewire.core.stored import read_stored
 from sparsewire.errors import ModelError
 from sparsewire.model.package.versions import PYTHON, installed, same_minor
 
@@ -101,22 +104,55 @@ class ModelInfo:
             return f"the model needs {' and '.join(missing)}, which this Python does not have"
         return None
 
-    def to_dict(self) -> dict[str, Any]:
-        return {entry.name: getattr(self, entry.name) for entry in fields(self)}
 
-    @classmethod
-    def from_dict(cls, stored: dict[str, Any]) -> ModelInfo:
-        known = {entry.name for entry in fields(cls)}
-        values: dict[str, Any] = {
-            name: tuple(value) if isinstance(value, list) else value
-            for name, value in stored.items()
-            if name in known
-        }
-        return cls(**values)
+class _ManifestV1(msgspec.Struct, frozen=True):
+    """As released. It must not follow changes to `ModelInfo`."""
+
+    python: str
+    versions: dict[str, str]
+    extra_requirements: tuple[str, ...]
+    libraries: tuple[str, ...]
+    bytecode: bool
+    fingerprint: str
+    model_file: str | None
+    hooks: tuple[str, ...]
+    plain: bool
+    estimator: str | None
+    n_features: int | None
+    feature_names: tuple[str, ...] | None
+    text_columns: tuple[str, ...]
+    column_dtypes: dict[str, str]
+    classes: tuple[Any, ...] | None
+    methods: tuple[str, ...] | None
+    steps: tuple[str, ...]
+    from_step: str | None
+    text_step: str | None
+    input_layout: Literal["sparse", "dense"] | None
+    layout_matters: bool
+    probes: _ProbesV1 | None
+
+
+class _ProbesV1(TypedDict):
+    rows: _ProbeRowsV1
+    answers: dict[str, _DigestV1]
+
+
+class _ProbeRowsV1(TypedDict):
+    width: int
+    dtype: str
+    data: list[float]
+    indices: list[int]
+    indptr: list[int]
+
+
+class _DigestV1(TypedDict):
+    columns: int
+    dtype: str
+    values: list[list[Any]]
 
 
 def write_manifest(folder: Path, info: ModelInfo, probes: Probes | None) -> None:
-    document = {"format_version": FORMAT_VERSION, **info.to_dict(), "probes": probes}
+    document = {"format_version": FORMAT_VERSION, **asdict(info), "probes": probes}
     lines = (f" {json.dumps(name)}: {json.dumps(value)}" for name, value in document.items())
     (folder / MANIFEST).write_text("{\n" + ",\n".join(lines) + "\n}\n")
 
@@ -126,16 +162,14 @@ def read_manifest(folder: Path) -> tuple[ModelInfo | None, Probes | None]:
     path = folder / MANIFEST
     if not path.is_file():
         return None, None
-    try:
-        document = json.loads(path.read_bytes())
-        version = document["format_version"]
-        if version > FORMAT_VERSION:
-            raise ModelError(
-                f"the model's {MANIFEST} has format version {version}, and this sparsewire reads "
-                f"up to version {FORMAT_VERSION}. Upgrade sparsewire, and rebuild the image."
-            )
-        return ModelInfo.from_dict(document), document["probes"]
-    except (ValueError, KeyError, TypeError) as error:
-        raise ModelError(
-            f"the model's {MANIFEST} is damaged ({error!r}). Package the model again without it."
-        ) from error
+    stored = read_stored(
+        path.read_bytes(),
+        {1: _ManifestV1},
+        f"the model's {MANIFEST}",
+        "Package the model again without it.",
+        version_key="format_version",
+        error=ModelError,
+    )
+    facts = msgspec.structs.asdict(stored)
+    probes = facts.pop("probes")
+    return ModelInfo(**facts), probes

@@ -8,8 +8,7 @@ from dataclasses import replace
 from importlib.util import find_spec
 from pathlib import Path
 
-from sparsewire.model.package import user_code as source
-from sparsewire.model.package import versions
+from sparsewire.model.package import user_code, versions
 from sparsewire.model.package.manifest import ModelInfo
 from sparsewire.model.package.pickles import CODE, choose_pickle, find_pickles, traces
 
@@ -22,7 +21,7 @@ def survey(folder: Path, model_file: str | None) -> ModelInfo:
     chosen = choose_pickle(pickles)
     found = [traces(path) for path in pickles]
     libraries = {name for each in found for name in each.libraries}
-    hooks = source.hooks_in(folder / CODE)
+    hooks = user_code.hooks_in(folder / CODE)
     info = ModelInfo(
         versions=versions.versions_here(),
         model_file=chosen.relative_to(folder).as_posix() if chosen else None,
@@ -34,7 +33,7 @@ def survey(folder: Path, model_file: str | None) -> ModelInfo:
     here = info.versions["scikit-learn"]
     if saved and saved.sklearn and not versions.same_minor(saved.sklearn, here):
         # What is installed here says nothing about the environment that made this pickle.
-        python, bounds = versions.companions(saved.sklearn, saved.numpy_major)
+        python, bounds = versions.bounds_for_sklearn(saved.sklearn, saved.numpy_major)
         return replace(
             info,
             python=python,
@@ -53,10 +52,10 @@ def with_libraries(
     warn: Callable[[str], None],
 ) -> ModelInfo:
     """`info` with the libraries that the pickle names and the code imports, pinned as installed."""
-    supplied = source.modules_in(folder / CODE)
+    supplied = user_code.modules_in(folder / CODE)
     needed = {name for name in versions.third_party(modules) - supplied if not name.startswith("_")}
     # Code may import what it can do without, so only what is installed counts.
-    imported = versions.third_party(source.imported_by(code_files)) - supplied
+    imported = versions.third_party(user_code.imported_by(code_files)) - supplied
     providers = versions.distributions_of(needed | set(filter(find_spec, imported)))
     absent = sorted(name for name in needed if find_spec(name) is None)
     loose = sorted(name for name, found in providers.items() if not (found or name in absent))

@@ -6,7 +6,7 @@ import shutil
 import tarfile
 import zlib
 from collections.abc import Iterator
-from pathlib import Path, PurePosixPath
+from pathlib import Path
 
 from sparsewire import storage
 from sparsewire.errors import DataError, ModelError
@@ -62,49 +62,36 @@ def unpack(archive: Uri, folder: str | Path) -> None:
     """Unpack a model archive. Links become copies, and nothing is written outside `folder`."""
     root = Path(folder).resolve()
     root.mkdir(parents=True, exist_ok=True)
+    links: list[tarfile.TarInfo] = []
+
+    def defer_links(member: tarfile.TarInfo, path: str) -> tarfile.TarInfo | None:
+        member = tarfile.data_filter(member, path)
+        if member.issym() or member.islnk():  # its target may be yet to come
+            links.append(member)
+            return None
+        return member
+
     try:
         with storage.open_read(archive) as stream:
             with tarfile.open(fileobj=stream, mode="r|", bufsize=COPY_BYTES) as members:
-                links = [member for member in members if not _extract(members, member, root)]
+                members.extractall(root, filter=defer_links)
             while stream.read(COPY_BYTES):  # gzip's checksum comes after the last member
                 pass
-        for link in links:
-            _copy_link(link, root)
+    except tarfile.FilterError as error:
+        raise ModelError(
+            f"the model archive's member {error}. Make the archive from inside the model's "
+            "folder: tar -czhf model.tar.gz *"
+        ) from error
     except (tarfile.TarError, EOFError, DataError) as error:
         raise ModelError(f"{archive} is not a whole model archive ({error}).") from error
-
-
-def _inside(root: Path, name: str | PurePosixPath, member: tarfile.TarInfo) -> Path:
-    path = (root / name).resolve()
-    if not path.is_relative_to(root):
-        raise ModelError(
-            f"the model archive's member {member.name!r} points outside the archive. "
-            "Make the archive from inside the model's folder: tar -czhf model.tar.gz *"
-        )
-    return path
-
-
-def _extract(members: tarfile.TarFile, member: tarfile.TarInfo, root: Path) -> bool:
-    """Write a file or make a folder. False for a link, whose target may be yet to come."""
-    path = _inside(root, member.name, member)
-    if member.issym() or member.islnk():
-        return False
-    if member.isdir():
-        path.mkdir(parents=True, exist_ok=True)
-        return True
-    content = members.extractfile(member) if member.isfile() else None
-    if content is None:
-        raise ModelError(f"the model archive's member {member.name!r} is not a file or a folder.")
-    path.parent.mkdir(parents=True, exist_ok=True)
-    with path.open("wb") as file:
-        shutil.copyfileobj(content, file, COPY_BYTES)
-    return True
+    for link in links:
+        _copy_link(link, root)
 
 
 def _copy_link(link: tarfile.TarInfo, root: Path) -> None:
-    start = PurePosixPath(link.name).parent if link.issym() else PurePosixPath()
-    target, path = _inside(root, start / link.linkname, link), _inside(root, link.name, link)
-    if not target.exists() or path.is_relative_to(target):
+    path = (root / link.name).resolve()
+    target = ((path.parent if link.issym() else root) / link.linkname).resolve()
+    if not (target.exists() and target.is_relative_to(root)) or path.is_relative_to(target):
         raise ModelError(f"the model archive's link {link.name!r} leads to no file in the archive.")
     path.parent.mkdir(parents=True, exist_ok=True)
     (shutil.copytree if target.is_dir() else shutil.copyfile)(target, path)

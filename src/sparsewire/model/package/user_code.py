@@ -7,6 +7,8 @@ import re
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
+from packaging.requirements import InvalidRequirement, Requirement
+
 from sparsewire.errors import ModelError, UsageError
 
 SCRIPT = "inference.py"
@@ -87,7 +89,15 @@ def requirement_lines(path: Path, parents: tuple[Path, ...] = ()) -> Iterator[st
 
 def names_a_file(requirement: str) -> bool:
     """Whether pip would look for this on the disk, where an image build cannot find it."""
-    local = r"(-e|--editable|-c|--constraint)\b|[./~]|[^:@]*(/|\.whl$|\.tar\.gz$)|.*\bfile:"
-    return re.match(local, requirement) is not None and "://" not in requirement.replace(
-        "file://", ""
-    )
+    if requirement.startswith("-"):
+        option = re.match(r"(?:-e|--editable|-c|--constraint)[ =]?(.+)", requirement)
+        return option is not None and not _is_remote(option[1])
+    try:
+        parsed = Requirement(requirement)
+    except InvalidRequirement:  # pip also takes a bare path or URL, and judges the rest itself
+        return bool(re.match(r"[.~]|file:|.*/", requirement)) and not _is_remote(requirement)
+    return not _is_remote(parsed.url) if parsed.url else parsed.name.endswith((".whl", ".tar.gz"))
+
+
+def _is_remote(place: str) -> bool:
+    return "://" in place and "file:" not in place

@@ -2,11 +2,14 @@
 
 from __future__ import annotations
 
-import re
 import sys
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from importlib import metadata
+
+from packaging.version import InvalidVersion, Version
+
+from sparsewire.errors import ModelError
 
 PYTHON = f"{sys.version_info.major}.{sys.version_info.minor}"
 CORE = ("scikit-learn", "numpy", "scipy", "joblib")
@@ -35,12 +38,15 @@ def installed(distribution: str) -> str | None:
     return None
 
 
-def _minor(version: str) -> tuple[int, ...]:
-    return tuple(map(int, re.findall(r"\d+", version)[:2]))
+def minor_of(version: str) -> tuple[int, ...]:
+    try:
+        return Version(version).release[:2]
+    except InvalidVersion:
+        raise ModelError(f"the model names {version!r} as a version. Save it again.") from None
 
 
 def same_minor(one: str, other: str) -> bool:
-    return _minor(one) == _minor(other)
+    return minor_of(one) == minor_of(other)
 
 
 def third_party(modules: Iterable[str]) -> set[str]:
@@ -63,9 +69,9 @@ def versions_here(distributions: Iterable[str] = ()) -> dict[str, str]:
     return {name: version for name, version in found.items() if version}
 
 
-def companions(sklearn: str, numpy_major: int | None) -> tuple[str, list[str]]:
+def bounds_for_sklearn(sklearn: str, numpy_major: int | None) -> tuple[str, list[str]]:
     """The Python, and the bounds on NumPy and SciPy, for a pickle that names only scikit-learn."""
-    minor = _minor(sklearn)
+    minor = minor_of(sklearn)
     numpy_major = numpy_major or (1 if minor < _FIRST_WITH_NUMPY_2 else 2)
     bounds = ["numpy<2" if numpy_major == 1 else "numpy>=2"]
     if minor in _SCIPY_BELOW:

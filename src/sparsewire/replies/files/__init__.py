@@ -3,32 +3,65 @@
 from __future__ import annotations
 
 import io
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
-from typing import BinaryIO
+from typing import BinaryIO, NamedTuple
 
 import scipy.sparse as sp
 
 from sparsewire import storage
-from sparsewire.core.predictions import Predictions, alike, named_outputs
+from sparsewire.core.predictions import Predictions, matching_batches, named_outputs
 from sparsewire.errors import UsageError, import_extra
 from sparsewire.replies import text
 from sparsewire.replies.files import csv, npy
+from sparsewire.storage.compression import compression_by_suffix
 from sparsewire.storage.files import refuse_existing
-
-SUFFIXES = (".csv", ".jsonl", ".parquet", ".npy", ".csv.gz", ".jsonl.gz")
 
 DENSE_VALUES_PER_BATCH = 2**20
 
 
-def _suffix(uri: storage.Uri) -> str | None:
-    name = storage.as_uri(uri).lower()
-    return next((suffix for suffix in SUFFIXES if name.endswith(suffix)), None)
+def _write_csv(out: BinaryIO, batches: Iterable[Predictions], marking: bool, exact: bool) -> None:
+    csv.write(out, _bounded_when_dense(batches), marking, exact)
+
+
+def _write_parquet(out: BinaryIO, batches: Iterable[Predictions], marking: bool, _: bool) -> None:
+    import_extra("pyarrow", "tables", "Writing Parquet")
+    from sparsewire.replies.files import parquet
+
+    parquet.write(out, batches, marking)
+
+
+class FileType(NamedTuple):
+    write: Callable[[BinaryIO, Iterable[Predictions], bool, bool], None]  # marking, exact text
+    holds_errors: bool = True
+
+
+_JSON_LINES = FileType(lambda out, batches, *_: out.writelines(map(text.json_lines, batches)))
+FILE_TYPES = {
+    ".csv": FileType(_write_csv),
+    ".jsonl": _JSON_LINES,
+    ".parquet": FileType(_write_parquet),
+    ".npy": FileType(lambda out, batches, *_: npy.write(out, _bounded_when_dense(batches)), False),
+    ".csv.gz": FileType(_write_csv),
+    ".jsonl.gz": _JSON_LINES,
+}
 
 
 def is_gathered(uri: storage.Uri) -> bool:
     """Whether an output names one file, rather than a folder for the raw `.out` files."""
-    return _suffix(uri) is not None
+    return storage.as_uri(uri).lower().endswith(tuple(FILE_TYPES))
+
+
+def _file_type(uri: storage.Uri, marking: bool) -> FileType:
+    suffix = next((end for end in FILE_TYPES if storage.as_uri(uri).lower().endswith(end)), None)
+    if suffix is None:
+        raise UsageError(f"{uri} must end in one of: {', '.join(FILE_TYPES)}.")
+    if marking and not FILE_TYPES[suffix].holds_errors:
+        raise UsageError(
+            f"a {suffix} file has no place for a marked row. Write .csv, .jsonl or .parquet, "
+            'or use on_error="fail".'
+        )
+    return FILE_TYPES[suffix]
 
 
 def check_output(
@@ -39,20 +72,10 @@ def check_output(
     sample: Predictions | None = None,
 ) -> None:
     """Refuse now what `write_predictions` would refuse after the job has run."""
-    suffix = _suffix(uri)
-    if suffix is None:
-        raise UsageError(f"{uri} must end in one of: {', '.join(SUFFIXES)}.")
-    if suffix == ".npy" and marking:
-        raise UsageError(
-            "a .npy file has no place for a marked row. Write .csv, .jsonl or .parquet, "
-            'or use on_error="fail".'
-        )
-    if suffix == ".parquet":
-        import_extra("pyarrow", "tables", "Writing Parquet")
+    trial = [] if sample is None else [replace(sample[:1], ids=None)]
+    _file_type(uri, marking).write(io.BytesIO(), trial, marking, True)
     if not overwrite:
         refuse_existing(storage.as_uri(uri))
-    if sample is not None:
-        _write(io.BytesIO(), suffix, [replace(sample[:1], ids=None)], marking, exact_text=True)
 
 
 def write_predictions(
@@ -69,42 +92,26 @@ def write_predictions(
     `marking` adds the `error` column. `exact_text` leaves text in a CSV file as it is, even if a
     spreadsheet would run it as a formula.
     """
-    check_output(uri, overwrite=overwrite, marking=marking)
-    suffix = str(_suffix(uri))
+    kind = _file_type(uri, marking)
     rows = 0
 
     def counted() -> Iterator[Predictions]:
         nonlocal rows
-        for batch in alike(batches):
+        for batch in matching_batches(batches):
             if batch.errors and not marking:
                 raise UsageError('some rows are marked, which only on_error="mark" allows.')
             rows += len(batch)
             yield batch
 
-    packing = "gzip" if suffix.endswith(".gz") else None
+    packing = compression_by_suffix(storage.as_uri(uri))
     with storage.atomic_write(
         uri, overwrite=overwrite, compression=packing, kms_key=kms_key
     ) as out:
-        _write(out, suffix, counted(), marking, exact_text)
+        kind.write(out, counted(), marking, exact_text)
     return rows
 
 
-def _write(
-    out: BinaryIO, suffix: str, batches: Iterable[Predictions], marking: bool, exact_text: bool
-) -> None:
-    if suffix.startswith(".csv"):
-        csv.write(out, _small(batches), marking, exact_text)
-    elif suffix.startswith(".jsonl"):
-        out.writelines(map(text.json_lines, batches))
-    elif suffix == ".parquet":
-        from sparsewire.replies.files import parquet
-
-        parquet.write(out, batches, marking)
-    else:
-        npy.write(out, _small(batches))
-
-
-def _small(batches: Iterable[Predictions]) -> Iterator[Predictions]:
+def _bounded_when_dense(batches: Iterable[Predictions]) -> Iterator[Predictions]:
     """Batches that stay small when their sparse outputs are written out in full."""
     for batch in batches:
         widths = [out.shape[1] for out in named_outputs(batch).values() if sp.issparse(out)]

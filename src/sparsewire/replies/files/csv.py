@@ -33,10 +33,9 @@ def write(out: BinaryIO, batches: Iterable[Predictions], marking: bool, exact_te
     for number, batch in enumerate(batches):
         lines = text.csv_lines(batch if exact_text else formulas.inert(batch), error_column=marking)
         if number == 0:
-            names = [n for name in named_outputs(batch) for n in output_columns(batch, name)] or [
-                SCORE
-            ]
-            out.write(text.csv_header([ID] * (batch.ids is not None) + names + [ERROR] * marking))
+            names = [n for name in named_outputs(batch) for n in output_columns(batch, name)]
+            ids = [ID] * (batch.ids is not None)
+            out.write(text.csv_header(ids + (names or [SCORE]) + [ERROR] * marking))
         out.write(lines)
     if formulas.count:
         logger.warning(

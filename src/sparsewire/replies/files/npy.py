@@ -10,9 +10,7 @@ from typing import Any, BinaryIO
 
 import numpy as np
 
-from sparsewire.core.predictions import (
-    Predictions,
-)
+from sparsewire.core.predictions import Predictions
 from sparsewire.replies import npy
 from sparsewire.storage import StorageError
 
@@ -36,7 +34,7 @@ def write(out: BinaryIO, batches: Iterable[Predictions]) -> None:
                     logger.warning("A .npy file has no place for ids. Its rows are in input order.")
             for spool, array in zip(spools, arrays, strict=True):
                 np.save(spool, array, allow_pickle=False)
-                dtype = _holding(array.dtype if dtype is None else dtype, array.dtype)
+                dtype = _common_dtype(array.dtype if dtype is None else dtype, array.dtype)
             rows, saved = rows + len(batch), saved + 1
         descr = np.lib.format.dtype_to_descr(np.dtype(dtype))
         header = {"descr": descr, "fortran_order": False, "shape": (*outer, rows, *inner)}
@@ -60,10 +58,10 @@ def _naming_the_temporary_folder() -> Iterator[None]:
         ) from error
 
 
-def _holding(first: Any, second: Any) -> Any:
+def _common_dtype(first: Any, second: Any) -> Any:
     """A dtype that holds both. NumPy's own promotion gets the size of a 2-D text field wrong."""
     if first.names is None:
         return np.promote_types(first, second)
     return np.dtype(
-        [(n, _holding(first[n].base, second[n].base), first[n].shape) for n in first.names]
+        [(n, _common_dtype(first[n].base, second[n].base), first[n].shape) for n in first.names]
     )

@@ -23,6 +23,7 @@ from sparsewire.core.predictions import (
     output_columns,
 )
 from sparsewire.errors import DataError
+from sparsewire.replies import cells
 from sparsewire.replies.layout import all_text, as_objects
 
 ROW_GROUP_BYTES = 16 * 2**20
@@ -92,7 +93,10 @@ def _arrow_column(values: NDArray[Any], missing: NDArray[np.bool_]) -> Any:
     mask = missing if missing.any() else None
     if values.dtype.kind in "OUTS":
         texts = as_objects(values)
-        return pa.array(texts if all_text(texts) else list(map(str, texts)), pa.string(), mask=mask)
+        packed = cells.from_strings(texts if all_text(texts) else list(map(str, texts)))
+        buffers = map(pa.py_buffer, (np.append(0, packed.stops), packed.text))
+        strings = pa.LargeStringArray.from_buffers(len(texts), *buffers).cast(pa.string())
+        return strings if mask is None else strings.take(pa.array(np.arange(len(mask)), mask=mask))
     dtype = np.float32 if values.dtype == np.float16 else values.dtype.newbyteorder("=")
     return pa.array(np.ascontiguousarray(values, dtype), mask=mask)
 

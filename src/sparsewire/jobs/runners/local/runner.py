@@ -26,10 +26,11 @@ from sparsewire.jobs.runners.local.batch import ServerGone, container_environmen
 from sparsewire.jobs.runners.local.server import Server, relay_warnings, serving
 from sparsewire.jobs.runners.protocol import Failure, Status
 from sparsewire.replies import JSONLINES
-from sparsewire.storage.scratch import Scratch, lock, unlock
+from sparsewire.storage.locks import lock, unlock
+from sparsewire.storage.scratch import Scratch
 
 if TYPE_CHECKING:
-    from sparsewire.model.package.info import ModelInfo
+    from sparsewire.model.package.manifest import ModelInfo
 
 STATUS_FILE, STOP_FILE, LOG_FILE = "status.json", "stop", "server.log"
 

@@ -30,7 +30,7 @@ from sparsewire.jobs.runners.sagemaker.requests import (
 from sparsewire.jobs.runners.sagemaker.target import SageMaker
 
 if TYPE_CHECKING:
-    from sparsewire.model.package.info import ModelInfo
+    from sparsewire.model.package.manifest import ModelInfo
 
 logger = logging.getLogger(__name__)
 
