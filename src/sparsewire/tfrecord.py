@@ -20,7 +20,7 @@ import heapq
 import logging
 import weakref
 from collections.abc import Callable, Generator, Iterable, Iterator
-from contextlib import ExitStack, closing
+from contextlib import AbstractContextManager, ExitStack, closing
 from itertools import cycle, islice
 from operator import itemgetter
 from typing import Any, BinaryIO
@@ -48,7 +48,7 @@ logger = logging.getLogger(__name__)
 _BLOCK_BYTES = 2**18  # small, as a merge or a sharded write holds one for every shard
 
 
-class Reader:
+class Reader(AbstractContextManager["Reader"]):
     """The messages of one file, which is opened at once. Iterate over it, best inside `with`.
 
     Parameters
@@ -82,9 +82,6 @@ class Reader:
     def close(self) -> None:
         self._closed = True
         self._stream.close()
-
-    def __enter__(self) -> Reader:
-        return self
 
     def __exit__(self, *error: object) -> None:
         self.close()
@@ -148,7 +145,7 @@ class _Records:
         return self.draft
 
 
-class Writer:
+class Writer(AbstractContextManager["Writer"]):
     """Writes messages to one file, which appears, or replaces an older one, at `close`.
 
     If a `with` block ends in an exception, nothing is written.
@@ -176,9 +173,6 @@ class Writer:
         if self._unclosed.detach():
             with self._records.draft:
                 self._records.flush().commit()
-
-    def __enter__(self) -> Writer:
-        return self
 
     def __exit__(self, kind: object, *error: object) -> None:
         if kind is None:

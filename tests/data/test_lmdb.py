@@ -290,5 +290,5 @@ def test_the_stored_example_of_version_1_opens():
 def test_a_newer_version_is_refused_by_name(path):
     shutil.copytree(STORED, path)
     edit_meta(path, version=2)
-    with pytest.raises(sw.DataError, match=r"layout version 2.*Upgrade sparsewire"):
+    with pytest.raises(sw.DataError, match=r"format version 2.*Upgrade sparsewire"):
         sw.read(path)

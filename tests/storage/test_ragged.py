@@ -176,7 +176,7 @@ def test_an_edited_record_is_located(tmp_path, key, kind, values, message):
 @pytest.mark.parametrize(
     ("schema", "message"),
     [
-        (b'{"version":2}', "version 2 of the ragged layout"),
+        (b'{"version":2}', "format version 2.*Upgrade"),
         (b'{"version":1,"columns":{"a":["int64",1000000000000,[]]}}', "limit of 32"),
         (b'{"version":1,"columns":{"a":["int64",1,[1152921504606846976]]}}', "inner shape"),
         (b'{"version":1,"columns":{"a":["int64",1,[]]}}', "'a' is missing"),

@@ -48,7 +48,7 @@ def _report(path: str, options: dict[str, Any]) -> dict[str, Any]:
     report = inspect(path, **options)
     if report["kind"] != "unknown" or options["format"] is not None:
         return report
-    from sparsewire.model.package.inspect import inspect as inspect_model
+    from sparsewire.model.package.inspect import inspect_model
 
     try:
         return inspect_model(path, pickled=report["format"] == "pickle") or report

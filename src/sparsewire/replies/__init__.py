@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 from sparsewire.core.predictions import Predictions, concat_predictions
 from sparsewire.errors import DataError, UsageError
-from sparsewire.formats.records.framing import Chunk, SplitType, iter_chunks
+from sparsewire.formats.records.framing import Chunk, iter_chunks
 from sparsewire.replies import jsonlines, npy, recordio, text
 from sparsewire.replies.layout import Layout
 
@@ -22,7 +22,7 @@ RECORDIO = "application/x-recordio-protobuf"
 class ReplyType(NamedTuple):
     write: Callable[[Predictions], bytes]
     # With a line or a record per row, replies concatenate and have a place for an error.
-    split_type: SplitType | None = None
+    split_type: str | None = None
     reader: Callable[[Layout | None], Callable[[Chunk], Iterator[Predictions]]] | None = None
 
 

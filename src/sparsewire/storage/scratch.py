@@ -7,9 +7,8 @@ import shutil
 import tempfile
 import time
 import weakref
-from contextlib import suppress
+from contextlib import AbstractContextManager, suppress
 from pathlib import Path
-from typing import Self
 
 from sparsewire.storage.locks import lock
 
@@ -18,7 +17,7 @@ SCRATCH_PREFIX = "sparsewire-scratch-"
 YOUNG_SECONDS = 5
 
 
-class Scratch:
+class Scratch(AbstractContextManager["Scratch"]):
     """A temporary folder that lasts until it is removed, or until nothing refers to this object.
 
     Making one also removes those that killed processes have left behind.
@@ -28,9 +27,6 @@ class Scratch:
         _sweep()
         self.path = Path(tempfile.mkdtemp(prefix=SCRATCH_PREFIX))
         self.remove = weakref.finalize(self, _remove, self.path, lock(self.path), os.getpid())
-
-    def __enter__(self) -> Self:
-        return self
 
     def __exit__(self, *error: object) -> None:
         self.remove()

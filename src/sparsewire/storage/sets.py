@@ -11,7 +11,7 @@ warning.
 from __future__ import annotations
 
 from collections.abc import Collection, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager, suppress
 
 from sparsewire.errors import DataError
 from sparsewire.storage import shards
@@ -124,7 +124,7 @@ def check_spec(spec: shards.Spec, *, overwrite: bool) -> list[FileInfo]:
     return earlier
 
 
-class SpecWriter:
+class SpecWriter(AbstractContextManager["SpecWriter"]):
     """Commits the drafts of a spec in order, and withdraws them if the `with` block fails.
 
     These names do not tell one run from another, so the earlier files must go before the first
@@ -169,9 +169,6 @@ class SpecWriter:
     def _check_own(self) -> None:
         if self._own_still_present() != self._own:
             raise _concurrent_write(str(self._spec))
-
-    def __enter__(self) -> SpecWriter:
-        return self
 
     def __exit__(self, kind: object, *error: object) -> None:
         whole = False

@@ -19,7 +19,7 @@ _RECORDED = (
 )
 
 
-def inspect(uri: str, *, pickled: bool) -> dict[str, Any] | None:
+def inspect_model(uri: str, *, pickled: bool) -> dict[str, Any] | None:
     """A report, or None if this is no model. `pickled`: whether its content looks like a pickle."""
     archive, file = is_archive(uri), storage.stat(uri)
     files = [file] if file else storage.list_files(uri)

@@ -3,27 +3,20 @@
 from __future__ import annotations
 
 import bz2
-import gzip
 import lzma
 import re
-import zlib
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from sparsewire.errors import ModelError
+from sparsewire import storage
+from sparsewire.errors import DataError, ModelError
 
 CODE = "code"
 SUFFIXES = {".joblib", ".pkl", ".pickle", ".sav"}
 BLOCK_BYTES = 1 << 20
 OVERLAP_BYTES = 128
-
-
-def _open_zlib(path: Path, mode: str) -> Any:
-    from joblib.compressor import BinaryZlibFile
-
-    return BinaryZlibFile(str(path), mode)
 
 
 def _open_lz4(path: Path, mode: str) -> Any:
@@ -34,16 +27,14 @@ def _open_lz4(path: Path, mode: str) -> Any:
     return lz4.frame.open(path, mode)
 
 
-# What joblib can compress with, by the first bytes of the file.
+# What joblib can compress with, besides gzip and zlib, by the first bytes of the file.
 _OPENERS: dict[bytes, Callable[[Path, str], Any]] = {
-    b"\x1f\x8b": gzip.open,
     b"BZh": bz2.open,
     b"\xfd7zXZ": lzma.open,
     b"\x5d\x00": lzma.open,
     b"\x04\x22\x4d\x18": _open_lz4,
-    **{bytes([0x78, level]): _open_zlib for level in (0x01, 0x5E, 0x9C, 0xDA)},
 }
-_DAMAGE = (EOFError, OSError, zlib.error, lzma.LZMAError)
+_DAMAGE = (EOFError, OSError, DataError, lzma.LZMAError)
 
 # joblib puts raw arrays between the opcodes, so pickletools cannot walk its files. Instead we
 # look for the key that every estimator's state ends with, and take the text that follows it.
@@ -76,8 +67,8 @@ class Traces:
 def _open(path: Path) -> Any:
     with path.open("rb") as file:
         head = file.read(8)
-    opener = next((opener for magic, opener in _OPENERS.items() if head.startswith(magic)), open)
-    return opener(path, "rb")
+    opener = next((opener for magic, opener in _OPENERS.items() if head.startswith(magic)), None)
+    return opener(path, "rb") if opener else storage.open_read(path)
 
 
 def _windows(path: Path) -> Iterator[bytes]:

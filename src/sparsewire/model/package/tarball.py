@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import shutil
 import tarfile
-import zlib
 from collections.abc import Iterator
+from contextlib import suppress
 from pathlib import Path
 
 from sparsewire import storage
@@ -48,14 +48,9 @@ def is_archive(uri: Uri) -> bool:
     """Whether a file is a tar archive, plain or gzipped, going by its content."""
     if storage.stat(uri) is None:
         return False
-    with storage.open_raw(uri) as raw:
-        head = raw.read(1 << 16)
-    if head.startswith(b"\x1f\x8b"):
-        try:
-            head = zlib.decompressobj(wbits=31).decompress(head, tarfile.BLOCKSIZE)
-        except zlib.error:
-            return False
-    return head[257:262] == b"ustar"
+    with suppress(DataError), storage.open_read(uri) as stream:
+        return stream.read(tarfile.BLOCKSIZE)[257:262] == b"ustar"
+    return False
 
 
 def unpack(archive: Uri, folder: str | Path) -> None:
