@@ -12,7 +12,7 @@ from sparsewire.core.reading import Reading
 from sparsewire.core.rows import Rows, as_given
 from sparsewire.errors import DataError
 from sparsewire.formats.codec import decode_body
-from sparsewire.formats.csv_body import refuse_header
+from sparsewire.formats.csv.requests import refuse_header
 from sparsewire.formats.records import framing
 from sparsewire.formats.table import CONTENT_TYPES, Format, media_type
 from sparsewire_serve.failures import Refusal

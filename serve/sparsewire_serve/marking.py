@@ -104,10 +104,10 @@ def _message(payload: bytes, format: Format) -> Any:
 def _id_of(payload: bytes, format: Format, reading: Reading) -> Any:
     """A bad record's id, or None if it has none that can be read."""
     if format.name == "jsonlines":
-        from sparsewire.formats import json_rows
+        import sparsewire.formats.json
 
         with suppress(DataError):
-            return json_rows.id_of(json_rows.parse(payload))
+            return sparsewire.formats.json.id_of(sparsewire.formats.json.parse(payload))
     message = _message(payload, format) if format.split_type in BINARY else None
     if message is None:
         return None

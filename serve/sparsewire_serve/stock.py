@@ -20,8 +20,8 @@ import numpy as np
 from numpy.typing import NDArray
 from sagemaker_inference import content_types, errors
 
+import sparsewire.formats.json
 from sparsewire.errors import DataError
-from sparsewire.formats import json_rows
 from sparsewire.formats.table import media_type
 from sparsewire_serve.failures import Refusal
 
@@ -57,7 +57,9 @@ def npy_to_numpy(npy_array: bytes) -> Any:
 
 
 def json_to_numpy(string_like: str | bytes, dtype: Any = None) -> NDArray[Any]:
-    value = json_rows.parse(string_like.encode() if isinstance(string_like, str) else string_like)
+    value = sparsewire.formats.json.parse(
+        string_like.encode() if isinstance(string_like, str) else string_like
+    )
     try:
         return np.array(value, dtype=dtype)
     except (ValueError, TypeError, OverflowError):

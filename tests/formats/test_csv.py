@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 
 import sparsewire as sw
 from sparsewire.data.read import iter_rows, iter_tasks, open_source
-from sparsewire.data.sources.csv_syntax import Syntax
+from sparsewire.formats.csv.syntax import Syntax
 from support.reading import marked, refusal, saved
 
 CLEAN = "id,a,b,y\n007,1.5,0,1\nZoë,-2,0.25,0\n"

@@ -31,10 +31,10 @@ from sparsewire.data.convert_sinks import Sink, open_sink
 from sparsewire.data.convert_state import Journal, Mark, State
 from sparsewire.data.destination import Destination, destination
 from sparsewire.data.read import Source, iter_tasks, open_source
-from sparsewire.data.sources.source import Piece
 from sparsewire.data.splitting import NO_ROWS
 from sparsewire.data.staging import staging
 from sparsewire.errors import DataError, SparsewireError, UsageError
+from sparsewire.formats.chunks import Piece
 from sparsewire.formats.codec import with_dtype
 from sparsewire.storage.local import explained
 from sparsewire.storage.paths import resolved

@@ -14,7 +14,7 @@ from sparsewire.core.rows import Array, Rows, concat_rows, with_csr
 from sparsewire.data.inspect_records import FIRST_ROWS, FIRST_VALUES, plain, survey_records
 from sparsewire.data.lmdb_store import ForeignStore, audit
 from sparsewire.data.read import Source, is_lmdb_lock, iter_marked, open_source
-from sparsewire.data.sources.detect import detect_format
+from sparsewire.data.source import detect_format
 from sparsewire.errors import DataError
 from sparsewire.formats.codec import RECORD_FORMATS
 from sparsewire.formats.libsvm import BASE_REMEDY

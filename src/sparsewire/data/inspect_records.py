@@ -9,8 +9,8 @@ from typing import Any
 import numpy as np
 
 from sparsewire import storage
-from sparsewire.data.sources.source import PIECE_BYTES
 from sparsewire.errors import DataError
+from sparsewire.formats.chunks import PIECE_BYTES
 from sparsewire.formats.records import framing
 from sparsewire.formats.records.messages import PARSE_ERRORS, Record, SequenceExample
 from sparsewire.formats.table import Format

@@ -15,9 +15,9 @@ from sparsewire.core.agreement import Agreement
 from sparsewire.core.names import select_columns
 from sparsewire.core.reading import checked_reading
 from sparsewire.core.rows import Rows, concat_rows, with_csr
-from sparsewire.data.sources.detect import detect_format
-from sparsewire.data.sources.source import Piece, Source, salvage
+from sparsewire.data.source import detect_format
 from sparsewire.errors import DataError, UsageError
+from sparsewire.formats.chunks import Piece, Source, salvage
 from sparsewire.formats.table import format_named
 
 __all__ = [
@@ -36,16 +36,16 @@ _PLACES = ("id_column", "label_column", "columns", "text_column", "features_colu
 
 # Format -> its module under data.sources, and those of _PLACES that it can look up.
 _READERS = {
-    "recordio": ("framed", _PLACES[:2]),
-    "tfrecord": ("framed", _PLACES[:3]),
-    "libsvm": ("libsvm", ()),
-    "npz": ("matrices", ("columns",)),
-    "npy": ("matrices", ()),
-    "mtx": ("matrices", ()),
-    "pickle": ("matrices", ()),
-    "csv": ("csv", _PLACES[:4]),
-    "parquet": ("parquet", _PLACES),
-    "lmdb": ("lmdb", ("columns",)),
+    "recordio": ("formats.records.files", _PLACES[:2]),
+    "tfrecord": ("formats.records.files", _PLACES[:3]),
+    "libsvm": ("data.sources.libsvm", ()),
+    "npz": ("formats.arrays.files", ("columns",)),
+    "npy": ("formats.arrays.files", ()),
+    "mtx": ("formats.arrays.files", ()),
+    "pickle": ("formats.arrays.files", ()),
+    "csv": ("formats.csv.files", _PLACES[:4]),
+    "parquet": ("formats.parquet", _PLACES),
+    "lmdb": ("data.sources.lmdb", ("columns",)),
 }
 
 
@@ -130,7 +130,7 @@ def is_lmdb_lock(uri: str) -> bool:
 
 
 def _reader(source: Source) -> Any:
-    return import_module(f"sparsewire.data.sources.{_READERS[source.format.name][0]}")
+    return import_module(f"sparsewire.{_READERS[source.format.name][0]}")
 
 
 def iter_tasks(source: Source, file: storage.FileInfo) -> Iterator[Piece]:

@@ -5,14 +5,14 @@ from __future__ import annotations
 import io
 from collections.abc import Iterator
 
+import sparsewire.formats.json
 from sparsewire.core.reading import Reading
 from sparsewire.core.rows import Rows
-from sparsewire.formats import json_rows
 from sparsewire.formats.records.framing import Buffer
 
 
 def decode(body: Buffer, reading: Reading) -> Rows:
-    return json_rows.assemble(_lines(body), reading.n_features)
+    return sparsewire.formats.json.assemble(_lines(body), reading.n_features)
 
 
 def _lines(body: Buffer) -> Iterator[tuple[bytes, int]]:

@@ -44,7 +44,7 @@ FORMATS = {
         ),
         Format("npz", (".npz",), ("application/x-npz",), module="arrays.npz"),
         Format("npy", (".npy",), ("application/x-npy",), module="arrays.npy"),
-        Format("csv", (".csv", ".tsv"), ("text/csv",), "Line", "csv_body"),
+        Format("csv", (".csv", ".tsv"), ("text/csv",), "Line", "csv.requests"),
         Format("json", (), ("application/json",), module="json_body"),
         Format("jsonlines", (), ("application/jsonlines",), "Line", "jsonlines_body"),
         Format("mtx", (".mtx",), module="arrays.mtx"),

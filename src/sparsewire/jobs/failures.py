@@ -10,8 +10,8 @@ from itertools import accumulate
 from typing import Any
 
 from sparsewire import storage
-from sparsewire.data.sources.source import PIECE_BYTES
 from sparsewire.errors import DataError, JobError, SparsewireError
+from sparsewire.formats.chunks import PIECE_BYTES
 from sparsewire.formats.records import framing
 from sparsewire.jobs.manifest import File
 from sparsewire.jobs.runners.protocol import Failure

@@ -14,8 +14,8 @@ from sparsewire.core.csr import csr_from_dense
 from sparsewire.core.limits import MAX_WIDTH
 from sparsewire.core.reading import Reading
 from sparsewire.core.rows import Array, Rows
-from sparsewire.data.sources.source import PIECE_BYTES, loaded_pieces
 from sparsewire.errors import DataError
+from sparsewire.formats.chunks import PIECE_BYTES, loaded_pieces
 from sparsewire.formats.codec import RECORD_FORMATS, decode_body, encode_rows
 from sparsewire.formats.records import framing
 from sparsewire.formats.table import Format

@@ -12,7 +12,7 @@ import scipy.sparse as sp
 from sparsewire import storage
 from sparsewire.core.reading import Reading
 from sparsewire.core.rows import is_frame, is_matrix
-from sparsewire.data.sources.detect import detect_format
+from sparsewire.data.source import detect_format
 from sparsewire.errors import DataError, UsageError
 from sparsewire.formats.codec import RECORD_FORMATS
 from sparsewire.formats.table import Format, format_named

@@ -13,10 +13,10 @@ from typing import Any
 from sparsewire.core.csr import INT32_MAX, csr_from_arrays
 from sparsewire.core.limits import MAX_WIDTH
 from sparsewire.core.rows import Rows, concat_rows
-from sparsewire.data.sources.source import Records, Source, salvage
-from sparsewire.data.sources.text import iter_text
 from sparsewire.errors import DataError
 from sparsewire.formats import libsvm
+from sparsewire.formats.chunks import Records, Source, salvage
+from sparsewire.formats.lines import iter_text
 from sparsewire.storage import FileInfo
 
 logger = logging.getLogger(__name__)

@@ -7,8 +7,8 @@ from dataclasses import replace
 
 from sparsewire.data import lmdb
 from sparsewire.data.lmdb_store import open_store
-from sparsewire.data.sources.source import Loaded, Source, fitted
 from sparsewire.errors import DataError
+from sparsewire.formats.chunks import Loaded, Source, fitted
 from sparsewire.storage import FileInfo
 
 

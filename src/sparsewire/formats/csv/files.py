@@ -8,19 +8,19 @@ from dataclasses import replace
 
 from sparsewire.core.names import listed
 from sparsewire.core.reading import check_width
-from sparsewire.data.sources.csv_layout import (
+from sparsewire.errors import DataError
+from sparsewire.formats.chunks import PIECE_BYTES, Records, Source
+from sparsewire.formats.csv.layout import (
     HEADER_REMEDY,
     Layout,
     decimal_mark,
     is_word,
     read_layout,
 )
-from sparsewire.data.sources.csv_rows import WHOLE, Parser, is_numeric_label
-from sparsewire.data.sources.csv_syntax import MISSING, bare
-from sparsewire.data.sources.source import PIECE_BYTES, Records, Source
-from sparsewire.data.sources.tables import NUMBERS_REMEDY, find_places
-from sparsewire.data.sources.text import iter_text
-from sparsewire.errors import DataError
+from sparsewire.formats.csv.rows import WHOLE, Parser, is_numeric_label
+from sparsewire.formats.csv.syntax import MISSING, bare
+from sparsewire.formats.lines import iter_text
+from sparsewire.formats.tabular import NUMBERS_REMEDY, find_places
 from sparsewire.storage import FileInfo
 
 logger = logging.getLogger(__name__)

@@ -12,11 +12,11 @@ from typing import NamedTuple
 
 from sparsewire.core.names import folded
 from sparsewire.core.reading import Reading
-from sparsewire.data.sources.csv_syntax import MISSING, Syntax, bare, is_utf8
-from sparsewire.data.sources.source import count_lines
-from sparsewire.data.sources.tables import chosen_columns, side_columns
-from sparsewire.data.sources.text import ENCODING_REMEDY, iter_text
 from sparsewire.errors import DataError
+from sparsewire.formats.chunks import count_lines
+from sparsewire.formats.csv.syntax import MISSING, Syntax, bare, is_utf8
+from sparsewire.formats.lines import ENCODING_REMEDY, iter_text
+from sparsewire.formats.tabular import chosen_columns, side_columns
 
 SAMPLE_BYTES = 64 << 10
 SAMPLE_LINES = 10

@@ -8,8 +8,8 @@ from typing import NamedTuple
 
 from sparsewire import storage
 from sparsewire.core.limits import MAX_RECORD_BYTES
-from sparsewire.data.sources.source import PIECE_BYTES, count_lines
 from sparsewire.errors import DataError
+from sparsewire.formats.chunks import PIECE_BYTES, count_lines
 
 ENCODING_REMEDY = "Give its encoding= (--encoding), such as cp1252, or save it as UTF-8."
 

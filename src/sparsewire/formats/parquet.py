@@ -16,9 +16,10 @@ from sparsewire.core.columns import as_ids
 from sparsewire.core.names import listed
 from sparsewire.core.reading import check_width
 from sparsewire.core.rows import Rows
-from sparsewire.data.sources import vectors
-from sparsewire.data.sources.source import PIECE_BYTES, Piece, Source
-from sparsewire.data.sources.tables import (
+from sparsewire.errors import DataError, import_extra
+from sparsewire.formats import vectors
+from sparsewire.formats.chunks import PIECE_BYTES, Piece, Source
+from sparsewire.formats.tabular import (
     NUMBERS_REMEDY,
     Places,
     as_matrix,
@@ -26,7 +27,6 @@ from sparsewire.data.sources.tables import (
     as_objects,
     find_places,
 )
-from sparsewire.errors import DataError, import_extra
 
 arrow = import_extra("pyarrow", "tables", "Reading Parquet")
 parquet = import_extra("pyarrow.parquet", "tables", "Reading Parquet")

@@ -10,8 +10,8 @@ from numpy.typing import NDArray
 from sparsewire.core.csr import canonical, csr_from_arrays
 from sparsewire.core.limits import MAX_WIDTH
 from sparsewire.core.reading import Reading, check_width
-from sparsewire.data.sources.tables import as_numbers
 from sparsewire.errors import DataError, import_extra
+from sparsewire.formats.tabular import as_numbers
 
 types = import_extra("pyarrow.types", "tables", "Reading Parquet")
 

@@ -12,8 +12,8 @@ from typing import Any
 from sparsewire import storage
 from sparsewire.core.names import folded, listed
 from sparsewire.core.reading import check_width
-from sparsewire.data.sources.source import PIECE_BYTES, Records, Source
 from sparsewire.errors import DataError
+from sparsewire.formats.chunks import PIECE_BYTES, Records, Source
 from sparsewire.formats.codec import decode_body
 from sparsewire.formats.records import framing
 

@@ -6,8 +6,8 @@ import re
 from collections.abc import Callable
 
 from sparsewire import storage
-from sparsewire.data.sources.text import marked_encoding
 from sparsewire.errors import DataError
+from sparsewire.formats.lines import marked_encoding
 from sparsewire.formats.records.framing import is_framed
 from sparsewire.formats.table import FORMATS, Format, format_by_suffix
 

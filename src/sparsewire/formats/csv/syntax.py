@@ -10,8 +10,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
 
-from sparsewire.data.sources.text import last_line_end
 from sparsewire.errors import DataError
+from sparsewire.formats.lines import last_line_end
 
 MISSING = frozenset({"", "NA", "N/A", "n/a", "#N/A", "<NA>", "NULL", "null", "None", "?", r"\N"})
 BOOLEANS = {"true": 1.0, "false": 0.0}

@@ -19,11 +19,11 @@ import numpy as np
 from sparsewire import storage
 from sparsewire.core.limits import MAX_RECORD_BYTES
 from sparsewire.core.rows import Rows
-from sparsewire.data.sources.source import PIECE_BYTES, Loaded, Source, fitted, loaded_pieces
-from sparsewire.data.sources.text import iter_text
 from sparsewire.errors import DataError
 from sparsewire.formats.arrays import npy, npz, pickled
 from sparsewire.formats.arrays.sparse_parts import file_allowance
+from sparsewire.formats.chunks import PIECE_BYTES, Loaded, Source, fitted, loaded_pieces
+from sparsewire.formats.lines import iter_text
 from sparsewire.storage import FileInfo
 from sparsewire.storage.local import explained
 

@@ -10,11 +10,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from sparsewire._native.text import plain_csv
-from sparsewire.data.sources.csv_layout import Layout
-from sparsewire.data.sources.csv_syntax import BOOLEANS, MISSING
-from sparsewire.data.sources.source import count_lines
-from sparsewire.data.sources.tables import as_matrix
 from sparsewire.errors import import_extra
+from sparsewire.formats.chunks import count_lines
+from sparsewire.formats.csv.layout import Layout
+from sparsewire.formats.csv.syntax import BOOLEANS, MISSING
+from sparsewire.formats.tabular import as_matrix
 
 arrow = import_extra("pyarrow", "tables", "Reading CSV")
 arrow_csv = import_extra("pyarrow.csv", "tables", "Reading CSV")

@@ -10,8 +10,8 @@ from numpy.typing import NDArray
 
 from sparsewire.core.names import find_columns, listed
 from sparsewire.core.reading import Reading
-from sparsewire.data.sources.source import Source
 from sparsewire.errors import DataError
+from sparsewire.formats.chunks import Source
 
 NUMBERS_REMEDY = (
     "Name an id with id_column= (--id-column) or a label with label_column= (--label-column), "

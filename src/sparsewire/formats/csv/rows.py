@@ -12,13 +12,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 from sparsewire.core.rows import Rows
-from sparsewire.data.sources.csv_bulk import BulkParser
-from sparsewire.data.sources.csv_layout import HEADER_REMEDY, Layout
-from sparsewire.data.sources.csv_syntax import BOOLEANS, MISSING, bare, is_utf8, number
-from sparsewire.data.sources.source import Source
-from sparsewire.data.sources.tables import NUMBERS_REMEDY, Places, as_objects
-from sparsewire.data.sources.text import ENCODING_REMEDY
 from sparsewire.errors import DataError
+from sparsewire.formats.chunks import Source
+from sparsewire.formats.csv.bulk import BulkParser
+from sparsewire.formats.csv.layout import HEADER_REMEDY, Layout
+from sparsewire.formats.csv.syntax import BOOLEANS, MISSING, bare, is_utf8, number
+from sparsewire.formats.lines import ENCODING_REMEDY
+from sparsewire.formats.tabular import NUMBERS_REMEDY, Places, as_objects
 
 logger = logging.getLogger(__name__)
 
