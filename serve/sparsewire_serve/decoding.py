@@ -37,7 +37,7 @@ def check_request(body: bytes, format: Format, reading: Reading) -> None:
             "or send the header Content-Encoding: gzip."
         )
     if format.name == "csv":
-        refuse_header(body, reading.n_features)
+        refuse_header(body, reading)
     if format.name == "libsvm" and reading.index_base is None:
         raise DataError(
             "libsvm does not say what its indices count from, and a wrong guess would change "

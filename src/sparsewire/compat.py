@@ -18,7 +18,6 @@ import scipy.sparse as sp
 
 from sparsewire.core.rows import Rows, as_rows
 from sparsewire.errors import DataError
-from sparsewire.formats.codec import encode_rows
 from sparsewire.formats.records import framing
 from sparsewire.formats.records.messages import PARSE_ERRORS, Record
 from sparsewire.formats.table import FORMATS
@@ -72,7 +71,7 @@ def _write(file: IO[bytes], rows: Rows) -> None:
     rows = replace(rows, X=_narrowed(rows.X))
     step = max(1, _VALUES_PER_BATCH * len(rows) // max(1, rows.X.size))
     for start in range(0, len(rows), step):
-        file.write(encode_rows(rows[start : start + step], FORMATS["recordio"]))
+        file.write(FORMATS["recordio"].encode(rows[start : start + step]))
 
 
 def _narrowed(array: Any) -> Any:

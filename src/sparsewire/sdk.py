@@ -39,7 +39,7 @@ class SparseSerializer:
 
     def __init__(self, format: str = "recordio") -> None:
         self._format = format_named(format)
-        if self._format.name not in ("recordio", "tfrecord"):
+        if not self._format.framed:
             raise UsageError(f"format is {format!r}, but must be 'recordio' or 'tfrecord'.")
 
     @property

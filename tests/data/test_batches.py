@@ -35,7 +35,7 @@ def folder(tmp_path_factory):
 
 @pytest.fixture(params=SOURCES)
 def uri(request, folder, monkeypatch):
-    monkeypatch.setattr("sparsewire.formats.records.files.PIECE_BYTES", 5000)
+    monkeypatch.setattr("sparsewire.formats.records.files.CHUNK_BYTES", 5000)
     monkeypatch.setattr("sparsewire.data.batches.WINDOW_BYTES", 5000)
     return folder / request.param
 

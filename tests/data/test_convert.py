@@ -18,7 +18,7 @@ TEXTS = ["007", 'a,"b"', "line\nbreak", "=1+1", "naïve 日本 🙂", " padded "
 
 @pytest.fixture(autouse=True)
 def small_pieces(monkeypatch, tmp_path):
-    monkeypatch.setattr("sparsewire.formats.records.files.PIECE_BYTES", 2000)
+    monkeypatch.setattr("sparsewire.formats.records.files.CHUNK_BYTES", 2000)
     monkeypatch.setattr("sparsewire.data.convert_sinks.SHARD_BYTES", 5000)
     monkeypatch.chdir(tmp_path)
 
@@ -154,7 +154,7 @@ def test_the_input_is_never_the_destination():
 
 
 def test_a_bad_row_is_located_in_its_own_file_and_nothing_is_left(monkeypatch):
-    monkeypatch.setattr("sparsewire.formats.csv.files.PIECE_BYTES", 100)
+    monkeypatch.setattr("sparsewire.formats.csv.files.CHUNK_BYTES", 100)
     monkeypatch.setattr("sparsewire.formats.csv.files.BYTES_PER_COLUMN", 1)
     write_text("in.csv", "a,b\n" + "1,2\n" * 50_000 + "3,\n" + "1,x\n" * 100)
     with pytest.raises(sw.DataError, match="line 50,002, column 'b': the cell is empty") as caught:

@@ -54,7 +54,7 @@ def has_begun(dest):
 @pytest.fixture
 def parsed(monkeypatch):
     """The (file, first record) of each small piece that conversions parse."""
-    monkeypatch.setattr("sparsewire.formats.records.files.PIECE_BYTES", 2000)
+    monkeypatch.setattr("sparsewire.formats.records.files.CHUNK_BYTES", 2000)
     monkeypatch.setattr("sparsewire.data.convert_sinks.SHARD_BYTES", 5000)
     monkeypatch.setattr(converting, "SECONDS_BETWEEN_SAVES", 0)
     seen, work = [], converting._Conversion._work

@@ -16,9 +16,10 @@ from click.testing import CliRunner
 import sparsewire as sw
 from sparsewire import storage
 from sparsewire.cli.reading import reading_options
+from sparsewire.core.names import select_columns
 from sparsewire.core.reading import Reading, checked_reading
 from sparsewire.core.rows import concat_rows
-from sparsewire.data.read import iter_tasks, open_source, select_columns
+from sparsewire.data.source import iter_chunks, open_source
 from sparsewire.errors import UsageError
 from sparsewire.formats.records import framing
 from sparsewire.formats.records.messages import Example
@@ -106,7 +107,7 @@ def test_files_that_disagree_are_named(tmp_path):
 def test_pieces_parse_in_any_order_from_a_pickled_source(tmp_path):
     large = sp.vstack([X] * 5000, format="csr")
     source = pickle.loads(pickle.dumps(open_source(saved(tmp_path, sw.encode(large)))))
-    tasks = list(iter_tasks(source, source.files[0]))
+    tasks = list(iter_chunks(source, source.files[0]))
     assert len(tasks) > 1
     with ThreadPoolExecutor(2) as pool:
         parts = list(pool.map(lambda task: task(), tasks[::-1]))

@@ -8,7 +8,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import sparsewire as sw
-from sparsewire.data.read import iter_rows, iter_tasks, open_source
+from sparsewire.data.read import iter_rows
+from sparsewire.data.source import iter_chunks, open_source
 from sparsewire.formats.csv.syntax import Syntax
 from support.reading import marked, refusal, saved
 
@@ -225,7 +226,7 @@ CELLS = st.sampled_from(
 def test_the_bulk_parsers_agree_with_the_one_that_goes_by_cell(tmp_path_factory, lines, missing):
     path = saved(tmp_path_factory.getbasetemp(), "a,id,b\n1,x,2\n", "agree.csv")
     source = open_source(path, id_column="id", missing=missing)
-    (piece,) = iter_tasks(source, source.files[0])
+    (piece,) = iter_chunks(source, source.files[0])
     for count in range(1, 4):
         text = "".join(",".join(line[:3]) + line[3] for line in lines[:count]).encode()
         if (bulk := piece.decode._parse_in_bulk(text)) is not None:

@@ -29,7 +29,7 @@ def test_feature_names_that_could_not_be_read_back_are_refused(tmp_path, names):
 @pytest.mark.parametrize("pack", [bytes, gzip.compress])
 @pytest.mark.parametrize("dtype", ["<f8", ">i4"])
 def test_an_array_in_fortran_order_is_streamed(tmp_path, monkeypatch, pack, dtype):
-    monkeypatch.setattr("sparsewire.formats.arrays.files.BAND_BYTES", 200)
+    monkeypatch.setattr("sparsewire.formats.arrays.npy.BAND_BYTES", 200)
     X, buffer = np.arange(303).reshape(101, 3).astype(dtype, order="F"), io.BytesIO()
     np.save(buffer, X)
     parts = [rows.X for rows in iter_rows(open_source(saved(tmp_path, pack(buffer.getvalue()))))]

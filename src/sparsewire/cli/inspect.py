@@ -48,10 +48,12 @@ def _report(path: str, options: dict[str, Any]) -> dict[str, Any]:
     report = inspect(path, **options)
     if report["kind"] != "unknown" or options["format"] is not None:
         return report
+    from sparsewire.formats.table import FORMATS
     from sparsewire.model.package.inspect import inspect_model
 
+    pickled = report["format"] is not None and FORMATS[report["format"]].may_be_model
     try:
-        return inspect_model(path, pickled=report["format"] == "pickle") or report
+        return inspect_model(path, pickled=pickled) or report
     except ModelError as error:
         return report | {"problems": [problem_report(error)]}
 

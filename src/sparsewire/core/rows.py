@@ -8,12 +8,12 @@ from typing import Any, Literal, TypeAlias
 
 import numpy as np
 import scipy.sparse as sp
-from numpy.typing import NDArray
+from numpy.typing import DTypeLike, NDArray
 
-from sparsewire.core.casting import refuse_rounding
+from sparsewire.core.casting import cast_exactly, refuse_rounding
 from sparsewire.core.columns import as_ids, as_labels
-from sparsewire.core.csr import as_csr, csr_from_arrays, csr_from_dense
-from sparsewire.errors import DataError
+from sparsewire.core.csr import as_csr, canonical, csr_from_arrays, csr_from_dense
+from sparsewire.errors import DataError, UsageError
 
 Array: TypeAlias = NDArray[Any]
 
@@ -200,3 +200,33 @@ def _concat_column(columns: list[Array | None], name: str) -> Array | None:
     if len({(column.dtype.kind == "O", column.shape[1:]) for column in present}) > 1:
         raise DataError(f"the {name} change in type or shape. Were two data sets mixed?")
     return np.concatenate(present)
+
+
+def with_dtype(rows: Rows, dtype: DTypeLike) -> Rows:
+    """The rows with their values converted. A float type may round, but nothing may overflow."""
+    try:
+        target = np.dtype(dtype)
+    except TypeError:
+        target = np.dtype(object)
+    if target.kind not in "biuf" or target == np.float16:
+        raise UsageError(f"dtype must be bool, an integer type, float32 or float64, not {dtype!r}.")
+    if isinstance(rows.X, np.ndarray):
+        return replace(rows, X=_converted(rows.X, target))
+    X = canonical(rows.X)
+    data = _converted(X.data, target)
+    return replace(rows, X=csr_from_arrays(data, X.indices, X.indptr, X.shape[1]))
+
+
+def _converted(values: Array, dtype: np.dtype[Any]) -> Array:
+    try:
+        with np.errstate(over="raise", under="ignore"):
+            cast = (
+                values.astype(dtype, copy=False)
+                if dtype.kind == "f"
+                else cast_exactly(values, dtype)
+            )
+    except FloatingPointError:
+        cast = None
+    if cast is None:
+        raise DataError(f"the matrix has values that {dtype} cannot hold. Choose a wider dtype.")
+    return cast

@@ -18,15 +18,15 @@ from sparsewire.core.columns import as_labels
 from sparsewire.core.names import select_columns
 from sparsewire.core.rows import Array, Rows, concat_rows, with_csr
 from sparsewire.data.lmdb_store import open_store
-from sparsewire.data.read import Source, iter_file, iter_rows, iter_tasks, open_source
+from sparsewire.data.read import Source, iter_file, iter_rows, open_source
 from sparsewire.data.shuffling import Permutation, shuffle_stream
+from sparsewire.data.source import iter_chunks
 from sparsewire.errors import UsageError
 from sparsewire.formats.lmdb.layout import bytes_per_row
 from sparsewire.storage import FileInfo
 
 # Rows are fetched for several batches at once: enough to hide Python's cost, and still in cache.
 WINDOW_BYTES = 2**20
-_LOADED_WHOLE = ("npz", "pickle", "mtx")
 
 
 def iter_batches(
@@ -135,9 +135,9 @@ class Feed:
         self._epoch = itertools.count()
         self.source = open_source(uri, format, **reading)
         single = len(self.source.files) == 1
-        self._stored = single and self.source.format.name == "lmdb"
+        self._stored = single and self.source.format.is_database
         self._loaded: Rows | None = None
-        if single and self.source.format.name in _LOADED_WHOLE:
+        if single and self.source.format.loaded_whole:
             self._loaded = _load(self.source)
         self._labels = self._first_rows = None
         if labels is not None:
@@ -260,7 +260,7 @@ def _iter_file_across_forks(source: Source, file: FileInfo) -> Iterator[Rows]:
     pieces_done = rows_done = 0
     while True:
         owner = os.getpid()
-        for piece in itertools.islice(iter_tasks(source, file), pieces_done, None):
+        for piece in itertools.islice(iter_chunks(source, file), pieces_done, None):
             rows = piece(rows_done)
             pieces_done += 1
             rows_done += len(rows)

@@ -1,6 +1,6 @@
 """Converting any source to any format that we write: on all cores, in order, and resumable.
 
-One thread cuts the input into pieces and appends their results. The others parse and encode, which
+One thread cuts the input into chunks and appends their results. The others parse and encode, which
 is native code that releases the GIL. So there is no worker process to start, to feed or to orphan.
 """
 
@@ -25,24 +25,23 @@ from sparsewire import storage
 from sparsewire.core.agreement import Agreement
 from sparsewire.core.heap import return_free_memory, share_one_heap
 from sparsewire.core.progress import progress
-from sparsewire.core.rows import Rows
+from sparsewire.core.rows import Rows, with_dtype
 from sparsewire.data.convert_publish import check_free, publish_all
 from sparsewire.data.convert_sinks import Sink, open_sink
 from sparsewire.data.convert_state import Journal, Mark, State
 from sparsewire.data.destination import Destination, destination
-from sparsewire.data.read import Source, iter_tasks, open_source
+from sparsewire.data.source import Source, iter_chunks, open_source
 from sparsewire.data.splitting import NO_ROWS
 from sparsewire.data.staging import staging
 from sparsewire.errors import DataError, SparsewireError, UsageError
-from sparsewire.formats.chunks import Piece
-from sparsewire.formats.codec import with_dtype
+from sparsewire.formats.chunks import Chunk
 from sparsewire.storage.local import explained
 from sparsewire.storage.paths import resolved
 
 logger = logging.getLogger(__name__)
 
 SECONDS_BETWEEN_SAVES = 1.0
-PIECES_BETWEEN_TRIMS = 32
+CHUNKS_BETWEEN_TRIMS = 32
 
 
 class Converted(NamedTuple):
@@ -141,12 +140,12 @@ class _Conversion:
         try:
             with progress("Converting", total, unit) as advance:
                 shown = 0
-                for number, (piece, work) in enumerate(self._started(pool, workers + 1), 1):
-                    if piece is None:
+                for number, (chunk, work) in enumerate(self._started(pool, workers + 1), 1):
+                    if chunk is None:
                         self._end_file()
                     else:
-                        self._append(piece, work)
-                    if number % PIECES_BETWEEN_TRIMS == 0:
+                        self._append(chunk, work)
+                    if number % CHUNKS_BETWEEN_TRIMS == 0:
                         return_free_memory()
                     done = getattr(state.latest, unit)
                     advance(done - shown)
@@ -163,41 +162,41 @@ class _Conversion:
             raise DataError(NO_ROWS)
         self._save()
 
-    def _pieces(self, start: Mark) -> Iterator[Piece | None]:
-        """The pieces that are left, with None after each file."""
+    def _chunks(self, start: Mark) -> Iterator[Chunk | None]:
+        """The chunks that are left, with None after each file."""
         skipped = start.pieces
         for file in self._source.files[start.files :]:
-            yield from islice(iter_tasks(self._source, file), skipped, None)
+            yield from islice(iter_chunks(self._source, file), skipped, None)
             yield None
             skipped = 0
 
-    def _started(self, pool: ThreadPoolExecutor, ahead: int) -> Iterator[tuple[Piece | None, Any]]:
-        """The pieces in order, each with its future, while only a few more are under way."""
-        pending: deque[tuple[Piece | None, Future[_Batch] | None]] = deque()
+    def _started(self, pool: ThreadPoolExecutor, ahead: int) -> Iterator[tuple[Chunk | None, Any]]:
+        """The chunks in order, each with its future, while only a few more are under way."""
+        pending: deque[tuple[Chunk | None, Future[_Batch] | None]] = deque()
         try:
-            for piece in self._pieces(self._state.latest):
-                pending.append((piece, None if piece is None else pool.submit(self._work, piece)))
+            for chunk in self._chunks(self._state.latest):
+                pending.append((chunk, None if chunk is None else pool.submit(self._work, chunk)))
                 while sum(work is not None for _, work in pending) > ahead:
                     yield pending.popleft()
         except SparsewireError:
-            yield from pending  # an earlier piece may hold an earlier error
+            yield from pending  # an earlier chunk may hold an earlier error
             raise
         yield from pending
 
-    def _work(self, piece: Piece) -> _Batch:
-        rows = piece()
+    def _work(self, chunk: Chunk) -> _Batch:
+        rows = chunk()
         if not len(rows):
             return _Batch(rows, 0, None)
         rows = rows if self._dtype is None else with_dtype(rows, self._dtype)
         return _Batch(rows[np.arange(1)], len(rows), self._sink.encode(rows))
 
-    def _append(self, piece: Piece, work: Future[_Batch]) -> None:
+    def _append(self, chunk: Chunk, work: Future[_Batch]) -> None:
         state, mark = self._state, self._state.latest
         uri = self._source.files[mark.files].uri
         try:
             batch = work.result()
         except DataError as error:
-            piece(mark.file_rows)  # if it was the parsing that failed, it can now number the row
+            chunk(mark.file_rows)  # if it was the parsing that failed, it can now number the row
             raise error.within(uri, records=mark.file_rows) from None
         if batch.rows:
             self._agreement.check(batch.sample, uri)

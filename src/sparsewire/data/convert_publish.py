@@ -18,7 +18,7 @@ from sparsewire.storage.shards import part_name
 
 def check_free(target: Destination, *, overwrite: bool) -> None:
     """Refuse a destination that is taken, before any work is done."""
-    if target.format.name == "lmdb":
+    if target.format.is_database:
         lmdb.check_destination(target.uri, overwrite=overwrite)
     elif target.is_folder:
         sets.check_folder(target.uri, target.suffix, overwrite=overwrite)
@@ -51,7 +51,7 @@ def publish_all(target: Destination, paths: Sequence[Path], run: str, *, overwri
             if uri not in placed:
                 publish(path, uri, overwrite=False)
     else:
-        uri = lmdb.data_file(target.uri) if target.format.name == "lmdb" else target.uri
+        uri = lmdb.data_file(target.uri) if target.format.is_database else target.uri
         if overwrite or not _is_copy(uri, paths[0]):
             publish(paths[0], uri, overwrite=overwrite)
 

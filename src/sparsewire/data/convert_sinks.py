@@ -23,8 +23,7 @@ from sparsewire.data.destination import Destination
 from sparsewire.data.write import SHARD_BYTES, write
 from sparsewire.errors import DataError
 from sparsewire.formats.arrays import npz
-from sparsewire.formats.codec import encode_rows
-from sparsewire.formats.lmdb import layout as lmdb_layout
+from sparsewire.formats.lmdb import layout
 
 Position = list[int]  # each sink's own; empty at the start
 
@@ -50,7 +49,7 @@ class Sink(Protocol):
 
 def open_sink(target: Destination, shards: int | None, folder: Path, position: Position) -> Sink:
     """Drop what was staged after this position, and go on from it."""
-    if target.format.name == "lmdb":
+    if target.format.is_database:
         return _LmdbSink(target, folder, position)
     counted = target.spec is not None or (target.is_folder and shards is not None)
     if counted or target.format.split_type == "None" or target.compression == "zlib":
@@ -62,7 +61,7 @@ class _LmdbSink:
     def __init__(self, target: Destination, folder: Path, position: Position) -> None:
         self._path = folder / "rows.mdb"
         self._writer = lmdb.Writer(self._path, target.uri, *position)
-        self._waiting: list[tuple[lmdb_layout.Run, list[bytes]]] = []
+        self._waiting: list[tuple[layout.Run, list[bytes]]] = []
         self._size = 0
         self._runs = self._writer.runs
         # A commit waits for the disk, and the input can be cut meanwhile.
@@ -70,7 +69,7 @@ class _LmdbSink:
         self._commit: Future[None] = self._committer.submit(lambda: None)
 
     def encode(self, rows: Rows) -> Any:
-        return list(lmdb_layout.encode_runs(rows))
+        return list(layout.encode_runs(rows))
 
     def append(self, encoded: Any) -> None:
         self._waiting += encoded
@@ -119,7 +118,7 @@ class _RecordSink:
         return self._folder / f"rows-{number:05d}"
 
     def encode(self, rows: Rows) -> Any:
-        body = encode_rows(rows, self._target.format)
+        body = self._target.format.encode(rows)
         return igzip.compress(body, 2, mtime=0) if self._target.compression else body
 
     def append(self, encoded: Any) -> None:
@@ -156,7 +155,7 @@ class _SpoolSink(_RecordSink):
         self._shards = shards
 
     def encode(self, rows: Rows) -> Any:
-        encode_rows(rows[:1], self._target.format)  # refuse unfit rows now, not at the end
+        self._target.format.encode(rows[:1])  # refuse unfit rows now, not at the end
         body = npz.encode(replace(rows, feature_names=None))
         return len(body).to_bytes(8, "little") + body
 

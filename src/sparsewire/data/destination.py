@@ -19,8 +19,6 @@ from sparsewire.storage.compression import (
 from sparsewire.storage.files import names_folder
 from sparsewire.storage.shards import MAX_SHARDS, Spec, parse_spec
 
-WRITABLE = ("recordio", "tfrecord", "libsvm", "npz", "npy", "lmdb")
-
 
 class Destination(NamedTuple):
     """A folder of shards, a spec, or else one file (or one LMDB)."""
@@ -56,11 +54,12 @@ def destination(
     name = spec.base + spec.suffix if spec else uri
     named = format_by_suffix(name)
     chosen = format_named(format) if format is not None else named or FORMATS["recordio"]
-    if chosen.name not in WRITABLE:
-        raise UsageError(f"{chosen.name} cannot be written. Use one of: {', '.join(WRITABLE)}.")
+    if not chosen.writable:
+        names = [name for name, each in FORMATS.items() if each.writable]
+        raise UsageError(f"{chosen.name} cannot be written. Use one of: {', '.join(names)}.")
     packing = compression_by_suffix(name) if compression is None else compression_named(compression)
 
-    if chosen.name == "lmdb":
+    if chosen.is_database:
         if packing or spec or shards not in (None, 1):
             raise UsageError(
                 "an LMDB can be neither compressed nor sharded. Use recordio for that."

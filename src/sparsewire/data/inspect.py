@@ -12,13 +12,13 @@ from sparsewire import storage
 from sparsewire.core.agreement import Agreement
 from sparsewire.core.rows import Array, Rows, concat_rows, with_csr
 from sparsewire.data.inspect_records import FIRST_ROWS, FIRST_VALUES, plain, survey_records
+from sparsewire.data.lmdb import is_lock
 from sparsewire.data.lmdb_store import ForeignStore, audit
-from sparsewire.data.read import Source, is_lmdb_lock, iter_marked, open_source
-from sparsewire.data.source import detect_format
+from sparsewire.data.read import iter_marked
+from sparsewire.data.source import Source, detect_format, open_source
 from sparsewire.errors import DataError
-from sparsewire.formats.codec import RECORD_FORMATS
 from sparsewire.formats.libsvm import BASE_REMEDY
-from sparsewire.formats.table import format_named
+from sparsewire.formats.table import Format, format_named
 from sparsewire.storage import FileInfo
 from sparsewire.storage.listing import visible_files
 
@@ -36,16 +36,16 @@ def inspect(uri: str, format: str | None = None, **reading: Any) -> Report:
         files = _listed(uri, report)
         named = detect_format(files[0].uri) if format is None else format_named(format)
         report["format"] = named.name
-        if named.name == "lmdb":
-            files = [file for file in files if not is_lmdb_lock(file.uri)]
+        if named.is_database:
+            files = [file for file in files if not is_lock(file.uri)]
             _count_files(files, report)
             for file in files:
                 audit(file.uri)
-        source = _opened(uri, named.name, reading, notes)
+        source = _opened(uri, named, reading, notes)
         report |= _survey_rows(source, problems)
-        if named.name == "libsvm":
+        if "index_base" in named.options:
             report["index_base"] = source.reading.index_base
-        if named.name in RECORD_FORMATS and not report.get("rows"):
+        if named.framed and not report.get("rows"):
             report |= _instead_of_rows(source, problems, notes)
     except ForeignStore as foreign:
         first = [{"key": plain(key), "value": plain(value)} for key, value in foreign.first]
@@ -82,16 +82,16 @@ def _count_files(files: Sequence[FileInfo], report: Report) -> None:
     report |= {"files": len(files), "bytes": sum(file.size for file in files)}
 
 
-def _opened(uri: str, format: str, reading: dict[str, Any], notes: list[str]) -> Source:
+def _opened(uri: str, format: Format, reading: dict[str, Any], notes: list[str]) -> Source:
     try:
-        return open_source(uri, format, **reading)
+        return open_source(uri, format.name, **reading)
     except DataError as error:
-        if format != "libsvm" or reading.get("index_base") is not None:
+        if "index_base" not in format.options or reading.get("index_base") is not None:
             raise
         if BASE_REMEDY in error.cause:
             notes.append(f"Shown as if counted from 0, but {error.cause}")
         from_zero: dict[str, Any] = {**reading, "index_base": 0}
-        return open_source(uri, format, **from_zero)
+        return open_source(uri, format.name, **from_zero)
 
 
 def _survey_rows(source: Source, problems: list[DataError]) -> Report:

@@ -3,25 +3,22 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
 
 from sparsewire import storage
 from sparsewire.errors import DataError
-from sparsewire.formats.chunks import PIECE_BYTES
+from sparsewire.formats.chunks import CHUNK_BYTES
 from sparsewire.formats.records import framing
-from sparsewire.formats.records.messages import PARSE_ERRORS, Record, SequenceExample
+from sparsewire.formats.records.messages import PARSE_ERRORS
 from sparsewire.formats.table import Format
 from sparsewire.storage import FileInfo
 
 FIRST_ROWS = 5
 FIRST_VALUES = 8
 FIRST_BYTES = 60
-
-# Name -> the type of its values (None if it states none), and the values.
-Features = dict[str, tuple[str | None, Sequence[Any]]]
 
 
 def plain(value: Any) -> Any:
@@ -44,13 +41,13 @@ def survey_records(
     files: Sequence[FileInfo], format: Format, problems: list[DataError]
 ) -> dict[str, Any]:
     """Count the records and check their framing, and tally their features if they have any."""
-    parse = _PARSERS[format.name]
+    assert format.describe, "only framed formats have messages"
     count, messages = 0, set()
     tally: dict[str, dict[str, Any]] = {}
     first: list[Any] = []
     for payload in _payloads(files, format.split_type, problems):
         try:
-            message, features = parse(payload)
+            message, features = format.describe(payload)
         except PARSE_ERRORS:
             message, features = "unknown", {}
         if not features and payload:
@@ -90,46 +87,6 @@ def _payloads(
     for file in files:
         try:
             with storage.open_read(file.uri) as stream:
-                for chunk in framing.iter_chunks(stream, split_type, PIECE_BYTES):
-                    try:
-                        yield from framing.payloads(chunk.data, split_type)
-                    except DataError as error:
-                        yield from framing.payloads(chunk.data[: error.offset], split_type)
-                        raise error.within(None, chunk.first_record, chunk.offset) from None
+                yield from framing.iter_payloads(stream, split_type, CHUNK_BYTES)
         except DataError as error:
             problems.append(error.within(file.uri))
-
-
-def _feature(feature: Any) -> tuple[str | None, Sequence[Any]]:
-    kind = feature.WhichOneof("kind")
-    if kind is None:
-        return None, ()
-    return kind.removesuffix("_list").replace("float", "float32"), getattr(feature, kind).value
-
-
-def _example(payload: bytes) -> tuple[str, Features]:
-    # On the wire, a tf.Example is a SequenceExample that has only a context.
-    example = SequenceExample.FromString(payload)
-    features = {name: _feature(feature) for name, feature in example.context.feature.items()}
-    for name, steps in example.feature_lists.feature_list.items():
-        lists = [_feature(step) for step in steps.feature]
-        kind = next((f"lists of {kind}" for kind, _ in lists if kind), None)
-        features[name] = kind, [values for _, values in lists]
-    return "tf.SequenceExample" if example.HasField("feature_lists") else "tf.Example", features
-
-
-def _record(payload: bytes) -> tuple[str, Features]:
-    record = Record.FromString(payload)
-    features: Features = {"uid": ("text", [record.uid])} if record.HasField("uid") else {}
-    for prefix, entries in (("", record.features), ("label.", record.label)):
-        for name, value in entries.items():
-            kind = value.WhichOneof("value")
-            values = value.bytes.value if kind in (None, "bytes") else getattr(value, kind).values
-            features[f"{prefix}{name}"] = kind and kind.removesuffix("_tensor"), values
-    return "Record", features
-
-
-_PARSERS: dict[str, Callable[[bytes], tuple[str, Features]]] = {
-    "tfrecord": _example,
-    "recordio": _record,
-}

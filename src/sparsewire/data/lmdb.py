@@ -14,16 +14,15 @@ import numpy as np
 
 from sparsewire import storage
 from sparsewire.core.rows import Rows, concat_rows
-from sparsewire.data.lmdb_store import DATA_FILE, import_lmdb, is_lmdb, open_store, read_runs
+from sparsewire.data.lmdb_store import DATA_FILE, import_lmdb, open_store, read_runs
 from sparsewire.data.splitting import NO_ROWS
 from sparsewire.data.staging import clear, publish, staging
 from sparsewire.errors import DataError
+from sparsewire.formats.chunks import Chunk, File, Loaded, Schema, fit_columns
 from sparsewire.formats.lmdb import layout
 from sparsewire.formats.lmdb.layout import Run
 from sparsewire.storage.files import refuse_existing
 from sparsewire.storage.local import explained
-
-__all__ = ["Writer", "check_destination", "data_file", "is_lmdb", "iter_rows", "write_rows"]
 
 BATCH_BYTES = 4 * 2**20
 _SPARE_BYTES = 4 * 2**20  # of map, for the tree's own pages
@@ -37,6 +36,20 @@ def iter_rows(uri: str) -> Iterator[Rows]:
             rows = store.take(np.arange(start, min(start + step, store.rows)))
             store.unmap()
             yield rows
+
+
+def read_names(files: Iterator[File], schema: Schema) -> Sequence[str] | None:
+    with open_store(schema.first_uri) as store:
+        return None if store.feature_names is None else tuple(store.feature_names)
+
+
+def read_chunks(file: File, schema: Schema) -> Iterator[Chunk]:
+    for rows in iter_rows(file.uri):
+        yield Loaded(fit_columns(rows, schema))
+
+
+def is_lock(uri: str) -> bool:
+    return storage.basename(uri) == "lock.mdb" or uri.endswith("mdb-lock")
 
 
 def data_file(uri: str) -> str:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import os
-import sys
 import tempfile
 import threading
 from collections import Counter
@@ -26,10 +25,9 @@ from sparsewire.core.rows import Array, Rows, concat_rows
 from sparsewire.core.stored import read_stored
 from sparsewire.errors import DataError, import_extra
 from sparsewire.formats.lmdb import layout
-from sparsewire.formats.lmdb.layout import Field, Run, damaged
+from sparsewire.formats.lmdb.layout import Field, Run, damaged, is_lmdb
 
 DATA_FILE = "data.mdb"
-_MAGIC = (0xBEEFC0DE).to_bytes(4, sys.byteorder)
 
 
 class ForeignStore(DataError):
@@ -37,11 +35,6 @@ class ForeignStore(DataError):
 
     entries = 0
     first: Sequence[tuple[bytes, bytes]] = ()
-
-
-def is_lmdb(head: bytes) -> bool:
-    """Whether a file that starts with these 32 bytes is LMDB's data file."""
-    return _MAGIC in (head[16:20], head[24:28])  # the page header grew in LMDB 1.0
 
 
 def import_lmdb() -> Any:

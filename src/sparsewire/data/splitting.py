@@ -1,4 +1,4 @@
-"""Cutting a caller's batches into contiguous shards, and into pieces of bounded size."""
+"""Cutting a caller's batches into contiguous shards, and into batches of bounded size."""
 
 from __future__ import annotations
 
@@ -11,10 +11,10 @@ from typing import NamedTuple
 
 from sparsewire.core.rows import Rows
 from sparsewire.errors import DataError
+from sparsewire.formats.chunks import CHUNK_BYTES
 from sparsewire.storage.local import explained
 from sparsewire.storage.shards import even_sizes
 
-PIECE_BYTES = 4 * 2**20
 ROW_BYTES = 32  # roughly what a record costs beyond its entries
 
 NO_ROWS = "there are no rows to write. Was the input empty, or used up already?"
@@ -37,12 +37,14 @@ def size_of(rows: Rows) -> int:
     return int(entries) + ROW_BYTES * len(rows)
 
 
-def pieces(batches: Iterable[Rows], max_bytes: int = PIECE_BYTES) -> Iterator[Rows]:
+def bound_batches(batches: Iterable[Rows], max_bytes: int = CHUNK_BYTES) -> Iterator[Rows]:
     """The same rows, as views that are small enough to encode at once."""
     for rows in batches:
         if len(rows) > 1 and (size := size_of(rows)) > max_bytes:
             step = math.ceil(len(rows) / math.ceil(size / max_bytes))
-            yield from pieces((rows[at : at + step] for at in range(0, len(rows), step)), max_bytes)
+            yield from bound_batches(
+                (rows[at : at + step] for at in range(0, len(rows), step)), max_bytes
+            )
         else:
             yield rows
 
@@ -55,7 +57,7 @@ def by_count(
         if isinstance(batches, Sequence):
             total = sum(map(len, batches))
         else:
-            total = sum(map(spool.add, pieces(batches)))
+            total = sum(map(spool.add, bound_batches(batches)))
             batches = spool.drain()
         if not total:
             raise DataError(NO_ROWS)
@@ -87,7 +89,7 @@ def by_size(batches: Iterable[Rows], shard_bytes: int) -> Generator[Group, None,
         return
     with _Spool() as spool:
         size = 0
-        for rows in filter(len, pieces(batches, min(PIECE_BYTES, shard_bytes // 4))):
+        for rows in filter(len, bound_batches(batches, min(CHUNK_BYTES, shard_bytes // 4))):
             if size >= shard_bytes:
                 yield Group(spool.drain(), False)
                 size = 0

@@ -12,11 +12,10 @@ from numpy.typing import DTypeLike
 
 from sparsewire import storage
 from sparsewire.core.columns import as_ids, as_labels
-from sparsewire.core.rows import Rows, as_rows, concat_rows, is_matrix
+from sparsewire.core.rows import Rows, as_rows, concat_rows, is_matrix, with_dtype
 from sparsewire.data.destination import Destination, destination
-from sparsewire.data.splitting import NO_ROWS, by_count, by_size, pieces
+from sparsewire.data.splitting import NO_ROWS, bound_batches, by_count, by_size
 from sparsewire.errors import DataError, UsageError
-from sparsewire.formats.codec import encode_rows, with_dtype
 from sparsewire.storage import sets
 from sparsewire.storage.files import Draft, refuse_existing
 from sparsewire.storage.shards import Spec, part_name
@@ -66,7 +65,7 @@ def write(
     The files, in row order.
     """
     target = destination(uri, format, compression, shards)
-    if kms_key and (not target.uri.startswith("s3://") or target.format.name == "lmdb"):
+    if kms_key and (not target.uri.startswith("s3://") or target.format.is_database):
         raise UsageError("kms_key applies only to s3:// paths, and not to an LMDB.")
     batches: Iterable[Rows]
     if is_matrix(X):
@@ -81,10 +80,12 @@ def write(
         # What is in memory already can be counted, and so needs no temporary file.
         batches = list(batches) if isinstance(X, list | tuple) else batches
 
-    if target.format.name == "lmdb":
+    if target.format.is_database:
         from sparsewire.data.lmdb import write_rows
 
-        cast = (rows if dtype is None else with_dtype(rows, dtype) for rows in pieces(batches))
+        cast = (
+            rows if dtype is None else with_dtype(rows, dtype) for rows in bound_batches(batches)
+        )
         write_rows(cast, target.uri, overwrite=overwrite)
         return [target.uri]
     writer = _Writer(target, dtype, kms_key)
@@ -190,9 +191,9 @@ class _Writer:
 
     def _fill(self, draft: Draft, batches: Iterable[Rows]) -> None:
         format = self._target.format
-        for rows in _joined(batches) if format.split_type == "None" else pieces(batches):
+        for rows in _joined(batches) if format.split_type == "None" else bound_batches(batches):
             try:
-                body = encode_rows(rows, format, self._dtype)
+                body = format.encode(rows, self._dtype)
             except DataError as error:
                 raise error.within(records=self._rows) from None
             draft.write(body)

@@ -1,120 +1,135 @@
-"""Source, which describes a whole input, and the pieces that its files are cut into."""
+"""What a format's reader is handed, and the chunks that it cuts a file into."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import AbstractContextManager
 from dataclasses import dataclass, replace
-from typing import Any, Protocol
+from functools import cached_property
+from itertools import accumulate, pairwise
+from typing import IO, Any, NamedTuple, Protocol
 
 import numpy as np
 
 from sparsewire._native.records.frames import count_byte
+from sparsewire.core.isolation import isolate
 from sparsewire.core.names import select_columns
 from sparsewire.core.reading import Reading, check_width
 from sparsewire.core.rows import Rows
 from sparsewire.errors import DataError
-from sparsewire.formats.table import Format
-from sparsewire.storage import FileInfo
 
 # Large enough that the cost of a batch in Python vanishes, small enough to keep several in flight.
-PIECE_BYTES = 4 << 20
+CHUNK_BYTES = 4 << 20
+
+
+class File(NamedTuple):
+    stream: IO[bytes]  # the content, from its start; seekable unless it is compressed
+    uri: str  # for messages
+    size: int  # as stored
+    on_disk: Callable[[], AbstractContextManager[IO[bytes]]]  # the rest, where seeking is cheap
 
 
 @dataclass(frozen=True)
-class Source:
-    """An input, with all that is decided once for the whole of it.
+class Schema:
+    """What holds for every file of an input. It is plain data, and all that a reader may rely on.
 
     Attributes
     ----------
-    files : in row order.
-    format : that of every file.
+    first_uri : the file that the others must agree with, for messages.
     reading : the caller's options, with the index base and the width of libsvm filled in.
     feature_names : the matrix's columns, if the input names them.
     whole_labels : whether the labels of text, which has no types, are taken for integers.
     """
 
-    files: Sequence[FileInfo]
-    format: Format
+    first_uri: str
     reading: Reading
     feature_names: tuple[str, ...] | None = None
     whole_labels: bool = False
 
 
-class Piece(Protocol):
-    """Consecutive rows of one file. Any thread may parse them, in any order."""
+class Chunk(Protocol):
+    """Consecutive records of one file, in memory. Any thread may parse them, in any order."""
 
     def __call__(self, rows_before: int | None = None) -> Rows:
         """Parse. Text cannot number its records unless told how many came before."""
 
-    def halves(self) -> Sequence[Piece]:
-        """Two pieces of the same rows, or none if this is a single row."""
+    def count_records(self) -> int:
+        """Blank lines count. It raises if the damage is not that of single records."""
+
+    def cut(self, start: int, stop: int) -> Chunk: ...
 
 
-def salvage(piece: Piece, rows_before: int) -> Iterator[Rows | DataError]:
-    """A piece's rows, with an error in place of each one that cannot be read."""
-    pending = [piece]
-    while pending:
-        part = pending.pop()
+def salvage(chunks: Iterable[Chunk]) -> Iterator[Rows | DataError]:
+    """A file's rows, with an error in place of each one that cannot be read."""
+    done = 0
+
+    def parse(start: int, stop: int) -> Rows:
+        return chunk.cut(start, stop)(done)
+
+    for chunk in chunks:
+        parts: Iterable[Rows | DataError]
         try:
-            rows = part(rows_before)
+            parts = [chunk(done)]
         except DataError as error:
-            if halves := part.halves():
-                pending += reversed(halves)
-            else:
-                rows_before += 1
-                yield error
-        else:
-            if len(rows):
-                rows_before += len(rows)
-                yield rows
+            count = chunk.count_records()
+            parts = (part for *_, part in isolate(parse, count)) if count > 1 else [error]
+        for part in parts:
+            if rows := 1 if isinstance(part, DataError) else len(part):
+                done += rows
+                yield part
 
 
 @dataclass(frozen=True)
 class Loaded:
-    """A piece that has been parsed already."""
+    """A chunk that has been parsed already."""
 
     rows: Rows
 
     def __call__(self, rows_before: int | None = None) -> Rows:
         return self.rows
 
-    def halves(self) -> Sequence[Piece]:
-        return ()
+    def count_records(self) -> int:
+        return len(self.rows)
+
+    def cut(self, start: int, stop: int) -> Chunk:
+        return Loaded(self.rows[start:stop])
 
 
-def fitted(rows: Rows, source: Source) -> Rows:
+def load_chunks(rows: Rows, schema: Schema) -> Iterator[Chunk]:
+    return map(Loaded, slice_rows(fit_columns(rows, schema)))
+
+
+def fit_columns(rows: Rows, schema: Schema) -> Rows:
     """One file's matrix, with the columns of the whole input."""
-    if source.feature_names is not None:
-        rows = select_columns(rows, source.feature_names)
+    if schema.feature_names is not None:
+        rows = select_columns(rows, schema.feature_names)
     elif rows.feature_names is not None:
         raise DataError(
-            f"its columns have names, but those of {source.files[0].uri} have none, so they "
+            f"its columns have names, but those of {schema.first_uri} have none, so they "
             "cannot be matched. Were two data sets mixed?"
         )
-    check_width(rows.X.shape[1], source.reading.n_features)
+    check_width(rows.X.shape[1], schema.reading.n_features)
     return rows
 
 
-def loaded_pieces(rows: Rows) -> Iterator[Loaded]:
-    """Slices of a matrix in memory, of about PIECE_BYTES each."""
+def slice_rows(rows: Rows) -> Iterator[Rows]:
+    """Slices of a matrix in memory, of about CHUNK_BYTES each."""
     if isinstance(rows.X, np.ndarray):
-        step = max(1, PIECE_BYTES // max(1, rows.X[:1].nbytes))
+        step = max(1, CHUNK_BYTES // max(1, rows.X[:1].nbytes))
         starts = list(range(0, len(rows), step))
     else:
-        entries = PIECE_BYTES // (rows.X.data.itemsize + rows.X.indices.itemsize)
+        entries = CHUNK_BYTES // (rows.X.data.itemsize + rows.X.indices.itemsize)
         cost = rows.X.indptr[:-1] + np.arange(len(rows))
         starts = np.flatnonzero(np.diff(cost // entries, prepend=-1)).tolist()
-    starts = starts or [0]
-    for start, stop in zip(starts, [*starts[1:], len(rows)], strict=True):
-        yield Loaded(rows[start:stop])
+    return (rows[start:stop] for start, stop in pairwise([*(starts or [0]), len(rows)]))
 
 
 @dataclass(frozen=True)
 class Records:
-    """A piece of whole records or lines, and where it lies in its file."""
+    """A chunk of whole records or lines, and where it lies in its file."""
 
     data: Any
-    decode: Callable[[Any], Rows]
+    decode: Callable[..., Rows]
     find_ends: Callable[[Any], Any]
     uri: str
     offset: int | None  # None in text that was transcoded
@@ -128,7 +143,7 @@ class Records:
             raise self.place(error, rows_before) from None
 
     def place(self, error: DataError, rows_before: int | None = None) -> DataError:
-        """An error within this piece, placed in the file."""
+        """An error within this chunk, placed in the file."""
         cause = error.cause
         if self.line is not None and error.offset is not None:
             line = self.line + count_lines(self.data[: error.offset])
@@ -138,24 +153,29 @@ class Records:
             cause, self.uri, _add(before, error.record), _add(self.offset, error.offset)
         )
 
-    def halves(self) -> Sequence[Piece]:
+    def count_records(self) -> int:
+        return len(self._starts) - 1
+
+    def cut(self, start: int, stop: int) -> Chunk:
+        return replace(
+            self,
+            data=self.data[self._starts[start] : self._starts[stop]],
+            offset=_add(self.offset, self._starts[start]),
+            record=_add(self.record, start),
+            line=None if self.line is None else self._lines[start],
+        )
+
+    @cached_property
+    def _starts(self) -> list[int]:
         try:
-            ends = self.find_ends(self.data)
+            return [0, *map(int, self.find_ends(self.data))]
         except DataError as error:
             raise self.place(error) from None
-        if len(ends) < 2:
-            return ()
-        count = len(ends) // 2
-        middle = int(ends[count - 1])
-        first = replace(self, data=self.data[:middle])
-        second = replace(
-            self,
-            data=self.data[middle:],
-            offset=_add(self.offset, middle),
-            record=_add(self.record, count),
-            line=None if self.line is None else self.line + count_lines(first.data),
-        )
-        return first, second
+
+    @cached_property
+    def _lines(self) -> list[int]:
+        counts = (count_lines(self.data[start:stop]) for start, stop in pairwise(self._starts))
+        return list(accumulate(counts, initial=self.line))
 
 
 def _add(first: int | None, second: int | None) -> int | None:

@@ -1,11 +1,16 @@
-"""A row in JSON: a list of numbers, or an object in the form of SageMaker's built-in algorithms."""
+"""JSON and JSON Lines bodies.
+
+A row is a list of numbers, or an object in the form of SageMaker's built-in algorithms.
+"""
 
 from __future__ import annotations
 
 import codecs
+import io
 import json
 from array import array
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -14,13 +19,44 @@ import orjson
 from sparsewire.core.columns import as_ids
 from sparsewire.core.csr import canonical, csr_from_arrays
 from sparsewire.core.limits import MAX_WIDTH
+from sparsewire.core.reading import Reading
 from sparsewire.core.rows import Rows
 from sparsewire.errors import DataError
+from sparsewire.formats.records.framing import Buffer
 
 FORMS = (
     'Send a list of numbers in the order of the model\'s columns, {"features": [...]}, or '
     '{"data": {"features": {"keys": [...], "shape": [width], "values": [...]}}}.'
 )
+
+
+def decode(body: Buffer, reading: Reading) -> Rows:
+    """A list of rows, that list under "instances", or a single row."""
+    items = parse(bytes(body)) if len(body) else []
+    if isinstance(items, dict):
+        items = items.get("instances", items)
+    if not isinstance(items, list) or (items and not isinstance(items[0], list | dict)):
+        items = [items]
+    return assemble(((item, None) for item in items), reading.n_features)
+
+
+def decode_lines(body: Buffer, reading: Reading) -> Rows:
+    """A row on each line. Blank lines are not rows."""
+    return assemble(_lines(body), reading.n_features)
+
+
+def _lines(body: Buffer) -> Iterator[tuple[bytes, int]]:
+    offset = 0
+    for line in io.BytesIO(body):
+        if not line.isspace():
+            yield line, offset
+        offset += len(line)
+
+
+def find_id(line: bytes, reading: Reading) -> Any:
+    with suppress(DataError):
+        return id_of(parse(line))
+    return None
 
 
 def parse(text: bytes) -> Any:

@@ -13,20 +13,33 @@ from __future__ import annotations
 
 import codecs
 import json
+import logging
 import re
+from collections.abc import Iterator
+from dataclasses import replace
+from functools import partial
+from itertools import accumulate
 from typing import Any
 
 import numpy as np
 import orjson
 from numpy.typing import NDArray
 
-from sparsewire._native.text import libsvm as _libsvm
+from sparsewire._native.text import libsvm
 from sparsewire.core.columns import as_ids
-from sparsewire.core.csr import canonical, csr_from_arrays
+from sparsewire.core.csr import INT32_MAX, canonical, csr_from_arrays
+from sparsewire.core.encoding import decode_text
 from sparsewire.core.limits import MAX_WIDTH
 from sparsewire.core.reading import Reading
-from sparsewire.core.rows import Rows, with_csr
+from sparsewire.core.rows import Rows, concat_rows, with_csr
 from sparsewire.errors import DataError
+from sparsewire.formats.chunks import File, Records, Schema, salvage
+from sparsewire.formats.lines import iter_text
+
+logger = logging.getLogger(__name__)
+
+# A scan steps over bad rows, which the caller may want marked, but not over a file of them.
+MOST_BAD_ROWS = 1000
 
 BASE_REMEDY = (
     "Give index_base= (--index-base; SPARSEWIRE_INDEX_BASE for a server): "
@@ -36,6 +49,30 @@ BASE_REMEDY = (
 _ID_MARK = b"#sw-id="
 _NO_LABEL = re.compile(rb"(?:\A|[\r\n])([ \t]++)\d++:")
 _ID = re.compile(re.escape(_ID_MARK) + rb"([^\r\n]*)")
+_STARTS_WITH_PAIR = re.compile(rb"(?:\s++|#[^\r\n]*+|)*+[^\s:#]++:")
+# A label and index:value pairs, below any comments and rows that are only a label.
+_SIGNATURE = re.compile(
+    r"(?:\s++|#[^\r\n]*+|[-+.\deE]++[ \t]*+(?=[#\r\n])|)*+"
+    r"(?:(?:[-+.:\w]++|[\d,]++)[ \t]++)?"
+    r"(?:qid|\d++):[-+.\w]++(?:[ \t]++\d++:|[ \t]*+(?:[#\r\n]|\Z))"
+)
+
+
+def is_libsvm(head: bytes) -> bool:
+    return _SIGNATURE.match(decode_text(head)) is not None
+
+
+def check_request(body: bytes, reading: Reading) -> None:
+    if reading.index_base is None:
+        raise DataError(
+            "libsvm does not say what its indices count from, and a wrong guess would change "
+            "the answers. Set SPARSEWIRE_INDEX_BASE to 0 (XGBoost, scikit-learn) or 1 (Spark)."
+        )
+    if reading.n_features is None:
+        raise DataError(
+            "libsvm does not state its width, and the model does not either. "
+            "Set SPARSEWIRE_N_FEATURES."
+        )
 
 
 def decode(body: Any, reading: Reading) -> Rows:
@@ -59,7 +96,7 @@ def parse(
     """
     if width > MAX_WIDTH:
         raise DataError(f"a width of {width:,} is beyond the limit of {MAX_WIDTH:,} columns.")
-    values, indices, indptr, labels, comments, weighted, unsorted, fault = _libsvm.parse(
+    values, indices, indptr, labels, comments, weighted, unsorted, fault = libsvm.parse(
         text, base, width, labelled is not False
     )
     if fault:
@@ -165,7 +202,7 @@ def encode(rows: Rows, index_base: int = 0) -> bytes:
         raise DataError("libsvm takes one number a row as its label. Use recordio for these.")
     indices = X.indices.astype(np.int64) + index_base
     indptr = X.indptr.astype(np.int64)
-    text = _libsvm.join(*_listed(labels, "labels"), *_listed(X.data, "values"), indices, indptr)
+    text = libsvm.join(*_listed(labels, "labels"), *_listed(X.data, "values"), indices, indptr)
     if rows.ids is None:
         return text
     return b"".join(
@@ -183,3 +220,91 @@ def _listed(numbers: NDArray[Any], name: str) -> tuple[NDArray[np.float64], byte
                 "exactly. Use npz, or round them first."
             )
     return doubles, orjson.dumps(doubles, option=orjson.OPT_SERIALIZE_NUMPY)
+
+
+def settle(files: Iterator[File], schema: Schema) -> Schema:
+    """Decide the index base and the width once, from as much of the input as that takes."""
+    base, width = schema.reading.index_base, schema.reading.n_features
+    if base is not None and width is not None:
+        return schema
+    least, greatest, count = MAX_WIDTH, -1, 0
+    errors: list[DataError] = []
+    for file in files:
+        count += 1
+        for part in salvage(_cut(file, schema, 0, MAX_WIDTH if width is None else width + 1)):
+            if isinstance(part, DataError):
+                errors.append(part)
+            elif part.X.nnz:
+                least = min(least, int(part.X.indices.min()))
+                greatest = max(greatest, int(part.X.indices.max()))
+            if width is not None and (least == 0 or greatest == width):
+                return replace(schema, reading=replace(schema.reading, index_base=int(least > 0)))
+            if len(errors) > MOST_BAD_ROWS:
+                raise errors[0]
+    if base is None:
+        if errors and least > 0:
+            raise errors[0]
+        _require_index_zero(schema, count, least, greatest)
+        base = 0
+    width = max(0, greatest + 1 - base) if width is None else width
+    return replace(schema, reading=replace(schema.reading, index_base=base, n_features=width))
+
+
+def _require_index_zero(schema: Schema, files: int, least: int, greatest: int) -> None:
+    if least > 0 and greatest >= 0:
+        raise DataError(
+            f"its indices run from {least:,} to {greatest:,}, so they may count from 0 or from 1, "
+            f"and a wrong guess would shift every column. {BASE_REMEDY}",
+            schema.first_uri + (" and the files after it" if files > 1 else ""),
+        )
+
+
+def read_chunks(file: File, schema: Schema) -> Iterator[Records]:
+    base, width = schema.reading.index_base, schema.reading.n_features
+    for chunk in _cut(file, schema, base or 0, INT32_MAX if width is None else width):
+        unsaid = chunk.line == 1 and schema.reading.labelled is None
+        if unsaid and _STARTS_WITH_PAIR.match(chunk.data):
+            logger.warning(
+                "%s: taking the first pair of each line for label:weight. If the rows have "
+                "no labels, give labelled=False (--unlabelled).",
+                file.uri,
+            )
+        yield chunk
+
+
+def _cut(file: File, schema: Schema, base: int, width: int) -> Iterator[Records]:
+    decode = partial(parse, base=base, width=width, labelled=schema.reading.labelled, warned=True)
+    for text in iter_text(file.stream.read, schema.reading.encoding):
+        yield Records(text.data, decode, _line_ends, file.uri, text.offset, line=text.line)
+
+
+def _line_ends(data: bytes) -> list[int]:
+    return list(accumulate(map(len, data.splitlines(keepends=True))))
+
+
+def read_whole(files: Iterator[File], schema: Schema) -> Rows:
+    """All the rows in one pass. The schema need be settled only if it has a width."""
+    base, width = schema.reading.index_base, schema.reading.n_features
+    parts, count = [parse(b"", 0, 0, schema.reading.labelled)], 0
+    for file in files:
+        count, done = count + 1, 0
+        for chunk in read_chunks(file, schema):
+            try:
+                parts.append(chunk(done))
+            except DataError:
+                if width is not None:
+                    raise
+                # 32-bit indices are tried first, as they are faster and nearly always enough.
+                parts.append(replace(chunk, decode=partial(chunk.decode, width=MAX_WIDTH))(done))
+            done += len(parts[-1])
+    if width is None:
+        used = [part.X.indices for part in parts if part.X.nnz]
+        width = max((int(indices.max()) + 1 for indices in used), default=0)
+        if base is None:
+            least = min((int(indices.min()) for indices in used), default=0)
+            _require_index_zero(schema, count, least, width - 1)
+    return concat_rows([_with_width(part, width) for part in parts])
+
+
+def _with_width(rows: Rows, width: int) -> Rows:
+    return replace(rows, X=csr_from_arrays(rows.X.data, rows.X.indices, rows.X.indptr, width))

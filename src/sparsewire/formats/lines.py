@@ -3,29 +3,21 @@
 from __future__ import annotations
 
 import codecs
-from collections.abc import Callable, Generator
+from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
-from sparsewire import storage
+from sparsewire.core.encoding import find_encoding
 from sparsewire.core.limits import MAX_RECORD_BYTES
 from sparsewire.errors import DataError
-from sparsewire.formats.chunks import PIECE_BYTES, count_lines
+from sparsewire.formats.chunks import CHUNK_BYTES, count_lines
 
 ENCODING_REMEDY = "Give its encoding= (--encoding), such as cp1252, or save it as UTF-8."
-
-# UTF-32's little-endian mark starts with UTF-16's, so it comes first.
-_MARKED = ("utf-8", "utf-32-le", "utf-32-be", "utf-16-le", "utf-16-be")
 
 
 class Text(NamedTuple):
     data: bytes
     line: int  # of its start, from 1
     offset: int | None  # None if the file is not UTF-8, so that its bytes are not these
-
-
-def marked_encoding(head: bytes) -> str | None:
-    """The encoding that a byte-order mark announces."""
-    return next((name for name in _MARKED if head.startswith("\ufeff".encode(name))), None)
 
 
 def last_line_end(data: bytes, stop: int | None = None) -> int:
@@ -35,42 +27,38 @@ def last_line_end(data: bytes, stop: int | None = None) -> int:
 
 
 def iter_text(
-    uri: str,
+    read: Callable[[int], bytes],
     encoding: str | None,
     last_end: Callable[[bytes], int] = last_line_end,
-    size: int = PIECE_BYTES,
+    size: int = CHUNK_BYTES,
     skip: int = 0,
-) -> Generator[Text, None, None]:
+) -> Iterator[Text]:
     """Runs of about `size` bytes, each cut where `last_end` says that its last record ends.
 
     The first `skip` bytes, which must be whole lines, are left out.
     """
-    with storage.open_read(uri) as stream:
-        block = stream.read(max(size, 4))
-        marked = marked_encoding(block)
-        encoding = marked or encoding or "utf-8"
-        offset = len("\ufeff".encode(marked)) if marked else 0
-        decoder = None if encoding == "utf-8" else codecs.getincrementaldecoder(encoding)()
-        block, data, line = block[offset:] or stream.read(size), b"", 1
-        while True:
-            try:
-                data += decoder.decode(block, not block).encode() if decoder else block
-            except UnicodeError:
-                raise DataError(f"it is not {encoding} text. {ENCODING_REMEDY}", uri) from None
-            if 0 < skip <= len(data):
-                line, offset = line + count_lines(data[:skip]), offset + skip
-                data, skip = data[skip:], 0
-            end = 0 if skip else last_end(data) if block else len(data)
-            if end:
-                text = Text(data[:end], line, None if decoder else offset)
-                yield text
-                data, line, offset = data[end:], line + count_lines(text.data), offset + end
-            elif len(data) > MAX_RECORD_BYTES:
-                raise DataError(
-                    f"line {line:,} does not end within {MAX_RECORD_BYTES >> 20} MiB. "
-                    "Is this text, and are its quotes closed?",
-                    uri,
-                )
-            if not block:
-                return
-            block = stream.read(max(size, min(len(data), MAX_RECORD_BYTES - len(data))))
+    block = read(max(size, 4))
+    encoding, offset = find_encoding(block, encoding)
+    decoder = None if encoding == "utf-8" else codecs.getincrementaldecoder(encoding)()
+    block, data, line = block[offset:] or read(size), b"", 1
+    while True:
+        try:
+            data += decoder.decode(block, not block).encode() if decoder else block
+        except UnicodeError:
+            raise DataError(f"it is not {encoding} text. {ENCODING_REMEDY}") from None
+        if 0 < skip <= len(data):
+            line, offset = line + count_lines(data[:skip]), offset + skip
+            data, skip = data[skip:], 0
+        end = 0 if skip else last_end(data) if block else len(data)
+        if end:
+            text = Text(data[:end], line, None if decoder else offset)
+            yield text
+            data, line, offset = data[end:], line + count_lines(text.data), offset + end
+        elif len(data) > MAX_RECORD_BYTES:
+            raise DataError(
+                f"line {line:,} does not end within {MAX_RECORD_BYTES >> 20} MiB. "
+                "Is this text, and are its quotes closed?"
+            )
+        if not block:
+            return
+        block = read(max(size, min(len(data), MAX_RECORD_BYTES - len(data))))

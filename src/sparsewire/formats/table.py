@@ -1,60 +1,272 @@
-"""The one table of data formats: their names, content types, suffixes and split types."""
+"""The one table of formats. Other code asks a Format what it can do, and never tests its name.
+
+The server imports this, so a format's module imports pyarrow, protobuf and the like only on use.
+"""
 
 from __future__ import annotations
 
+import io
+import re
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import partial
+from itertools import accumulate
+from typing import Any
 
-from sparsewire.errors import UsageError
+import numpy as np
+from numpy.typing import DTypeLike
+
+from sparsewire.core.csr import csr_from_dense
+from sparsewire.core.reading import Reading
+from sparsewire.core.rows import Array, Rows, with_dtype
+from sparsewire.errors import DataError, UsageError
+from sparsewire.formats import json, libsvm, parquet
+from sparsewire.formats.arrays import mtx, npy, npz, pickled
+from sparsewire.formats.chunks import Chunk, File, Schema
+from sparsewire.formats.csv import files, requests
+from sparsewire.formats.lmdb.layout import is_lmdb
+from sparsewire.formats.records import named_features, recordio, tfrecord
+from sparsewire.formats.records.faults import MESSAGES
+from sparsewire.formats.records.framing import Buffer, is_framed
+
+# The reading options that name a column. A format refuses those that it cannot look up.
+COLUMN_OPTIONS = ("id_column", "label_column", "columns", "text_column", "features_column")
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False, repr=False)
 class Format:
+    """All that differs from one format to another. None stands for what it cannot do.
+
+    Files and bodies either parse or raise DataError. The caller adds the file's name to it.
+    """
+
     name: str
-    suffixes: tuple[str, ...]  # the first is the one we write
+    suffixes: tuple[str, ...] = ()  # the first is the one we write
     content_types: tuple[str, ...] = ()  # the first is the one we send
     split_type: str = "None"  # SageMaker's SplitType
-    # The module under sparsewire.formats with `decode(body, reading) -> Rows`, and with
-    # `encode(rows) -> bytes` if the format can be written. None: it is read only from files.
-    module: str | None = None
+    signature: Callable[[bytes], object] | None = None  # true of the start of such a file
+    options: tuple[str, ...] = ()  # which of COLUMN_OPTIONS and index_base apply
+    takes_width: bool = False  # rows need not state a width, and then get the model's
+    loaded_whole: bool = False
+    may_be_model: bool = False
+    is_database: bool = False  # opened by its path and not as a stream, so data/ does it
+
+    # Files. Each is opened only when the iterator reaches it, and closed when it moves on.
+    read_names: Callable[[Iterator[File], Schema], Sequence[str] | None] = lambda *_: None
+    # Decides what must hold for all the files. Without it, only their columns' names must.
+    settle: Callable[[Iterator[File], Schema], Schema] | None = None
+    # Cuts a file, at the same places every time.
+    read_chunks: Callable[[File, Schema], Iterator[Chunk]] | None = None
+    # All the rows in one pass, where settling would take another.
+    read_whole: Callable[[Iterator[File], Schema], Rows] | None = None
+
+    # Bodies.
+    check_request: Callable[[bytes, Reading], None] | None = None
+    match_columns: Callable[[bytes, Reading, Sequence[str]], Reading] | None = None
+    decoder: Callable[[Buffer, Reading], Rows] | None = None
+    unlabelled_decoder: Callable[[Buffer, Reading], Rows] | None = None
+    encoder: Callable[[Rows], bytes] | None = None
+
+    # Records that do not decode.
+    find_frames: Callable[[bytes], list[int]] | None = None
+    find_id: Callable[[bytes, Reading], int | str | None] = lambda *_: None
+    spoil: Callable[[bytes], bytes] | None = None  # takes a record's value, and leaves its key
+    # The name of a payload's message, and each feature's type and values.
+    describe: Callable[[bytes], tuple[str, dict[str, Any]]] | None = None
+
+    @property
+    def framed(self) -> bool:
+        """Whether rows are binary records, each in a frame."""
+        return self.find_frames is not None
+
+    @property
+    def writable(self) -> bool:
+        return self.encoder is not None or self.is_database
+
+    def settle_request(
+        self, body: bytes, reading: Reading, model_columns: Sequence[str] | None = None
+    ) -> Reading:
+        """How to decode this body. Refuses what is wrong with all of it, not with some rows."""
+        if body.startswith(b"\x1f\x8b\x08") and not is_framed(body, "TFRecord"):
+            raise DataError(
+                "the body is compressed. Set the job's CompressionType to Gzip, "
+                "or send the header Content-Encoding: gzip."
+            )
+        if self.check_request:
+            self.check_request(body, reading)
+        if self.match_columns and model_columns is not None:
+            return self.match_columns(body, reading, model_columns)
+        return reading
+
+    def decode(self, body: Buffer, reading: Reading, *, labels: bool = True) -> Rows:
+        """One body; X is an array if it was dense. Scoring needs no labels, sound or not."""
+        decoder = self.decoder if labels else self.unlabelled_decoder or self.decoder
+        if decoder is None:
+            raise UsageError(f"{self.name} is kept in files, not bodies. Use read or write.")
+        rows, width = decoder(body, reading), reading.n_features
+        if width is not None and len(rows) and rows.X.shape[1] != width:
+            raise DataError(MESSAGES["wrong_width"].format(rows.X.shape[1], width), record=0)
+        return rows
+
+    def encode(self, rows: Rows, dtype: DTypeLike | None = None) -> bytes:
+        """Encode rows that `as_rows` or a reader has checked."""
+        if self.decoder is None:
+            raise UsageError(f"{self.name} is kept in files, not bodies. Use read or write.")
+        if self.encoder is None:
+            raise UsageError(f"{self.name} can be read, but not written. Use recordio or tfrecord.")
+        return self.encoder(rows if dtype is None else with_dtype(rows, dtype))
+
+    def record_ends(self, body: bytes) -> list[int]:
+        """Where each record of a request ends; nowhere, if it cannot be cut into records.
+
+        Broken framing raises, as does a wrong checksum: then the file is damaged, not a row.
+        """
+        if self.split_type == "Line":
+            return list(accumulate(map(len, io.BytesIO(body))))
+        return self.find_frames(body) if self.find_frames else []
+
+    def placeholder(self, ids: Array | None) -> bytes:
+        """A record with this id, which keeps a bad row's place and which the server marks."""
+        assert self.spoil, "only framed formats carry rows that the client has read"
+        one = csr_from_dense(np.ones((1, 1), np.float32))
+        return self.spoil(self.encode(Rows(one, ids)))
+
+    def __repr__(self) -> str:
+        return f"<Format {self.name}>"
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return format_named, (self.name,)
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        """Released pickles hold a format's fields, of which only the name still counts."""
+        vars(self).update(vars(FORMATS[state["name"]]))
 
 
-FORMATS = {
-    entry.name: entry
-    for entry in (
-        Format(
-            "recordio",
-            (".rec", ".pbr", ".recordio", ".pr", ".pb"),
-            ("application/x-recordio-protobuf",),
-            "RecordIO",
-            "records.recordio",
-        ),
-        Format(
-            "tfrecord",
-            (".tfrecord", ".tfrecords", ".tfr"),
-            ("application/x-tfrecord", "application/x-tfexample"),
-            "TFRecord",
-            "records.tfrecord",
-        ),
-        Format(
-            "libsvm",
-            (".libsvm", ".svm", ".svmlight"),
-            ("text/libsvm", "text/x-libsvm"),
-            "Line",
-            "libsvm",
-        ),
-        Format("npz", (".npz",), ("application/x-npz",), module="arrays.npz"),
-        Format("npy", (".npy",), ("application/x-npy",), module="arrays.npy"),
-        Format("csv", (".csv", ".tsv"), ("text/csv",), "Line", "csv.requests"),
-        Format("json", (), ("application/json",), module="json_body"),
-        Format("jsonlines", (), ("application/jsonlines",), "Line", "jsonlines_body"),
-        Format("mtx", (".mtx",), module="arrays.mtx"),
-        Format("parquet", (".parquet", ".pq")),
-        Format("pickle", (".pkl", ".pickle", ".joblib")),
-        Format("lmdb", (".lmdb", ".mdb")),
-    )
-}
+_TABLE = (
+    Format(
+        "recordio",
+        (".rec", ".pbr", ".recordio", ".pr", ".pb"),
+        ("application/x-recordio-protobuf",),
+        "RecordIO",
+        signature=partial(is_framed, split_type="RecordIO"),
+        options=("id_column", "label_column"),
+        takes_width=True,
+        read_chunks=recordio.read_chunks,
+        decoder=recordio.decode,
+        unlabelled_decoder=partial(recordio.decode, labels=False),
+        encoder=recordio.encode,
+        find_frames=recordio.find_frames,
+        find_id=recordio.find_id,
+        spoil=recordio.spoil,
+        describe=recordio.describe,
+    ),
+    Format(
+        "tfrecord",
+        (".tfrecord", ".tfrecords", ".tfr"),
+        ("application/x-tfrecord", "application/x-tfexample"),
+        "TFRecord",
+        signature=partial(is_framed, split_type="TFRecord"),
+        options=("id_column", "label_column", "columns"),
+        takes_width=True,
+        read_names=named_features.read_names,
+        settle=named_features.settle,
+        read_chunks=tfrecord.read_chunks,
+        match_columns=named_features.match_columns,
+        decoder=tfrecord.decode,
+        unlabelled_decoder=partial(tfrecord.decode, labels=False),
+        encoder=tfrecord.encode,
+        find_frames=tfrecord.find_frames,
+        find_id=tfrecord.find_id,
+        spoil=tfrecord.spoil,
+        describe=tfrecord.describe,
+    ),
+    Format(
+        "libsvm",
+        (".libsvm", ".svm", ".svmlight"),
+        ("text/libsvm", "text/x-libsvm"),
+        "Line",
+        signature=libsvm.is_libsvm,
+        options=("index_base",),
+        takes_width=True,
+        settle=libsvm.settle,
+        read_chunks=libsvm.read_chunks,
+        read_whole=libsvm.read_whole,
+        check_request=libsvm.check_request,
+        decoder=libsvm.decode,
+        encoder=libsvm.encode,
+    ),
+    Format(
+        "npz",
+        (".npz",),
+        ("application/x-npz",),
+        signature=re.compile(rb"PK\x03\x04").match,
+        options=("columns",),
+        loaded_whole=True,
+        read_names=npz.read_names,
+        read_chunks=npz.read_chunks,
+        decoder=npz.decode,
+        encoder=npz.encode,
+    ),
+    Format(
+        "npy",
+        (".npy",),
+        ("application/x-npy",),
+        signature=re.compile(rb"\x93NUMPY").match,
+        read_chunks=npy.read_chunks,
+        decoder=npy.decode,
+        encoder=npy.encode,
+    ),
+    Format(
+        "csv",
+        (".csv", ".tsv"),
+        ("text/csv",),
+        "Line",
+        options=("id_column", "label_column", "columns", "text_column"),
+        read_names=files.read_names,
+        settle=files.settle,
+        read_chunks=files.read_chunks,
+        check_request=requests.refuse_header,
+        decoder=requests.decode,
+    ),
+    Format("json", (), ("application/json",), decoder=json.decode),
+    Format(
+        "jsonlines",
+        (),
+        ("application/jsonlines",),
+        "Line",
+        decoder=json.decode_lines,
+        find_id=json.find_id,
+    ),
+    Format(
+        "mtx",
+        (".mtx",),
+        signature=mtx.is_mtx,
+        loaded_whole=True,
+        read_chunks=mtx.read_chunks,
+        decoder=mtx.decode,
+    ),
+    Format(
+        "parquet",
+        (".parquet", ".pq"),
+        signature=re.compile(rb"PAR1(?![0-9A-Za-z])").match,
+        options=COLUMN_OPTIONS,
+        read_names=parquet.read_names,
+        settle=parquet.settle,
+        read_chunks=parquet.read_chunks,
+    ),
+    Format(
+        "pickle",
+        (".pkl", ".pickle", ".joblib"),
+        signature=re.compile(rb"\x80[\x02-\x05]|\(*c(?:copy_?reg|numpy|scipy)[.\w]*\n").match,
+        loaded_whole=True,
+        may_be_model=True,
+        read_chunks=pickled.read_chunks,
+    ),
+    Format("lmdb", (".lmdb", ".mdb"), signature=is_lmdb, options=("columns",), is_database=True),
+)
 
-CONTENT_TYPES = {kind: entry for entry in FORMATS.values() for kind in entry.content_types}
+FORMATS = {entry.name: entry for entry in _TABLE}
+CONTENT_TYPES = {kind: entry for entry in _TABLE for kind in entry.content_types}
 
 
 def media_type(header: str) -> str:

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from sparsewire.core.names import find_columns, listed
 from sparsewire.core.reading import Reading
 from sparsewire.errors import DataError
-from sparsewire.formats.chunks import Source
+from sparsewire.formats.chunks import Schema
 
 NUMBERS_REMEDY = (
     "Name an id with id_column= (--id-column) or a label with label_column= (--label-column), "
@@ -40,20 +40,20 @@ def side_columns(reading: Reading) -> list[str]:
     return [name for name in (reading.id_column, reading.label_column) if name is not None]
 
 
-def find_places(source: Source, present: Sequence[str], spare: Collection[int] = ()) -> Places:
+def find_places(schema: Schema, present: Sequence[str], spare: Collection[int] = ()) -> Places:
     """Match a file's columns by name. Those in `spare` are not features unless they are named."""
-    reading = source.reading
+    reading = schema.reading
     chosen, sides = chosen_columns(reading), side_columns(reading)
-    wanted = list((source.feature_names if chosen is None else chosen) or ())
+    wanted = list((schema.feature_names if chosen is None else chosen) or ())
     found = find_columns([*wanted, *sides], present)
     matrix = found[: len(wanted)]
     if chosen is None:
         rest = sorted(set(range(len(present))) - {*found, *spare})
-        if source.feature_names is None:
+        if schema.feature_names is None:
             matrix = find_columns([present[position] for position in rest], present)
         elif rest:
             raise DataError(
-                f"it has columns that {source.files[0].uri} lacks: "
+                f"it has columns that {schema.first_uri} lacks: "
                 f"{listed(present[position] for position in rest)}. "
                 "Choose the ones to use with columns= (--columns)."
             )
@@ -64,6 +64,13 @@ def find_places(source: Source, present: Sequence[str], spare: Collection[int] =
         None if reading.id_column is None else found[len(wanted)],
         None if reading.label_column is None else found[-1],
     )
+
+
+def has_type(kind: Any, *tests: str) -> bool:
+    """Whether an Arrow type passes one of these tests of `pyarrow.types`."""
+    import pyarrow.types
+
+    return any(getattr(pyarrow.types, test)(kind) for test in tests)
 
 
 def as_matrix(columns: Sequence[Any], missing: float | None) -> NDArray[Any]:

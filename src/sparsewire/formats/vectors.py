@@ -10,35 +10,33 @@ from numpy.typing import NDArray
 from sparsewire.core.csr import canonical, csr_from_arrays
 from sparsewire.core.limits import MAX_WIDTH
 from sparsewire.core.reading import Reading, check_width
-from sparsewire.errors import DataError, import_extra
-from sparsewire.formats.tabular import as_numbers
-
-types = import_extra("pyarrow.types", "tables", "Reading Parquet")
+from sparsewire.errors import DataError
+from sparsewire.formats.tabular import as_numbers, has_type
 
 SPARSE, DENSE = 0, 1  # the `type` of Spark's VectorUDT
 
 
 def is_vector(kind: Any) -> bool:
-    if not types.is_struct(kind):
-        return _is_list(kind, types.is_floating) or _is_list(kind, types.is_integer)
+    if not has_type(kind, "is_struct"):
+        return _is_list(kind, "is_floating", "is_integer")
     fields = {field.name: field.type for field in kind}
     return (
         fields.keys() == {"type", "size", "indices", "values"}
-        and types.is_integer(fields["type"])
-        and types.is_integer(fields["size"])
-        and _is_list(fields["indices"], types.is_integer)
-        and _is_list(fields["values"], types.is_floating)
+        and has_type(fields["type"], "is_integer")
+        and has_type(fields["size"], "is_integer")
+        and _is_list(fields["indices"], "is_integer")
+        and _is_list(fields["values"], "is_floating")
     )
 
 
-def _is_list(kind: Any, is_item: Any) -> bool:
-    is_list = types.is_list(kind) or types.is_large_list(kind) or types.is_fixed_size_list(kind)
-    return bool(is_list and is_item(kind.value_type))
+def _is_list(kind: Any, *items: str) -> bool:
+    is_list = has_type(kind, "is_list", "is_large_list", "is_fixed_size_list")
+    return is_list and has_type(kind.value_type, *items)
 
 
 def as_matrix(column: Any, reading: Reading) -> Any:
     """Lists become a 2-D array. Spark's vectors become CSR, where dense ones keep their zeros."""
-    if types.is_struct(column.type):
+    if has_type(column.type, "is_struct"):
         return _spark_matrix(column, reading)
     width = _common_width(_lengths(column), reading)
     return as_numbers(column.flatten(), reading.missing).reshape(len(column), width).copy()

@@ -11,7 +11,7 @@ from typing import Any
 
 from sparsewire import storage
 from sparsewire.errors import DataError, JobError, SparsewireError
-from sparsewire.formats.chunks import PIECE_BYTES
+from sparsewire.formats.chunks import CHUNK_BYTES
 from sparsewire.formats.records import framing
 from sparsewire.jobs.manifest import File
 from sparsewire.jobs.runners.protocol import Failure
@@ -57,7 +57,7 @@ class Places:
 
 def _offset_of(record: int, uri: str, split_type: str) -> int | None:
     with storage.open_read(uri) as stream:
-        for chunk in framing.iter_chunks(stream, split_type, PIECE_BYTES):
+        for chunk in framing.iter_chunks(stream, split_type, CHUNK_BYTES):
             if (within := record - chunk.first_record) < len(chunk.ends):
                 return chunk.offset + (int(chunk.ends[within - 1]) if within else 0)
     return None

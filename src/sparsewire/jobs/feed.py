@@ -15,7 +15,7 @@ from sparsewire.core.limits import MAX_WIDTH
 from sparsewire.core.reading import Reading
 from sparsewire.core.rows import Array, Rows
 from sparsewire.errors import DataError
-from sparsewire.formats.chunks import PIECE_BYTES, loaded_pieces
+from sparsewire.formats.chunks import CHUNK_BYTES, slice_rows
 from sparsewire.formats.codec import RECORD_FORMATS, decode_body, encode_rows
 from sparsewire.formats.records import framing
 from sparsewire.formats.table import Format
@@ -83,7 +83,7 @@ class Feed:
         has_ids = None
         with storage.open_read(uri) as stream:
             try:
-                for chunk in framing.iter_chunks(stream, self.format.split_type, PIECE_BYTES):
+                for chunk in framing.iter_chunks(stream, self.format.split_type, CHUNK_BYTES):
                     data, ends = chunk.data, chunk.ends
                     if has_ids is None:
                         self.first_records[source] = bytes(data[: ends[0]])
@@ -173,7 +173,7 @@ def _placeholder(ids: Array | None, format: Format) -> bytes:
 
 
 def matrix_batches(rows: Rows) -> Batches:
-    return ((0, piece.rows) for piece in loaded_pieces(rows))
+    return ((0, part) for part in slice_rows(rows))
 
 
 def id_bytes(ids: Array) -> bytes:

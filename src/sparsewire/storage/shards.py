@@ -15,7 +15,6 @@ from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 from sparsewire.errors import DataError, UsageError
-from sparsewire.formats.table import format_by_suffix
 from sparsewire.storage.paths import FileInfo, basename, parent
 
 MAX_SHARDS = 1_000_000
@@ -87,6 +86,8 @@ def spec_of(uri: str) -> Spec | None:
 
 def could_mix(uri: str, suffix: str) -> bool:
     """Whether another file beside shards with this suffix looks like more of the same data."""
+    from sparsewire.formats.table import format_by_suffix
+
     return format_by_suffix(uri) == format_by_suffix(suffix)
 
 

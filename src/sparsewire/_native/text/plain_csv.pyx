@@ -1,4 +1,4 @@
-"""CSV without quotes, straight into a row-major matrix. It gives up at anything unusual.
+"""CSV without quoted text, straight into a row-major matrix. It gives up at anything unusual.
 
 pyarrow splits the text, converts it column by column, and leaves the transposing to us. One pass
 is several times faster, and files of plain numbers are the ones that come by the terabyte.
@@ -20,6 +20,27 @@ cdef enum:
     TEXT = -2
 
 
+cdef const uint8_t* take_dressed_number(
+    const uint8_t* p, const uint8_t* end, uint8_t delimiter, double* value
+) noexcept nogil:
+    """A number in quotes, or between spaces. Returns where its cell ends, or NULL."""
+    cdef bint quoted = p < end and p[0] == c'"'
+    p = skip_spaces(p + quoted, end, delimiter)
+    p = take_number(p, end, value, &POWERS)
+    if p == NULL:
+        return NULL
+    p = skip_spaces(p, end, delimiter)
+    return NULL if quoted and (p == end or p[0] != c'"') else p + quoted
+
+
+cdef inline const uint8_t* skip_spaces(
+    const uint8_t* p, const uint8_t* end, uint8_t delimiter
+) noexcept nogil:
+    while p < end and (p[0] == c" " or p[0] == c"\t") and p[0] != delimiter:
+        p += 1
+    return p
+
+
 cdef int64_t take_rows(
     const uint8_t* p,
     const uint8_t* end,
@@ -31,6 +52,7 @@ cdef int64_t take_rows(
     """Returns the number of rows, or -1. Text takes no more room than it and its delimiter had."""
     cdef int64_t row = 0, column, role, last = roles.shape[0] - 1
     cdef uint8_t* out = texts[0]
+    cdef const uint8_t* cell
     while p < end:
         if p[0] == c"\n" or p[0] == c"\r":
             p += 1
@@ -40,9 +62,12 @@ cdef int64_t take_rows(
         for column in range(last + 1):
             role = roles[column]
             if role >= 0:
+                cell = p
                 p = take_number(p, end, &matrix[row, role], &POWERS)
-                if p == NULL:
-                    return -1
+                if p == NULL or (p < end and p[0] != delimiter and p[0] in b" \t"):
+                    p = take_dressed_number(cell, end, delimiter, &matrix[row, role])
+                    if p == NULL:
+                        return -1
             else:
                 while p < end and p[0] != delimiter and p[0] != c"\n" and p[0] != c"\r":
                     out[0] = p[0]

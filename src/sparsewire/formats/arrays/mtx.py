@@ -5,23 +5,23 @@ from __future__ import annotations
 import inspect
 import io
 import re
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
-import scipy.io
 
 from sparsewire.core.csr import as_csr, canonical
+from sparsewire.core.encoding import decode_text
 from sparsewire.core.limits import MAX_INFLATED_REQUEST_BYTES
 from sparsewire.core.reading import Reading
 from sparsewire.core.rows import Rows, as_rows
 from sparsewire.errors import DataError
+from sparsewire.formats.arrays.allowance import file_allowance, join_bounded
 from sparsewire.formats.arrays.npy import dense_rows
-from sparsewire.formats.arrays.sparse_parts import check_shape, file_allowance
+from sparsewire.formats.arrays.sparse_parts import check_shape
+from sparsewire.formats.chunks import Chunk, File, Schema, load_chunks
+from sparsewire.formats.lines import iter_text
 
-# Either kind of result will do, but a newer SciPy warns unless one is chosen.
-_AS_ARRAY = (
-    {"spmatrix": False} if "spmatrix" in inspect.signature(scipy.io.mmread).parameters else {}
-)
 _HEADER = re.compile(
     rb"\s*+%%MatrixMarket[ \t]++matrix[ \t]++(?P<layout>coordinate|array)[ \t]++"
     rb"(?P<field>real|double|integer|unsigned-integer|pattern|complex)[ \t]++"
@@ -37,12 +37,18 @@ def decode(body: Any, reading: Reading) -> Rows:
     return _load(bytes(body), max(MAX_INFLATED_REQUEST_BYTES, len(body)))
 
 
-def load(text: bytes, stored_size: int | None = None) -> Rows:
-    """Rows from a file's text. The limits go by its size as stored, if that is another."""
-    return _load(text, file_allowance(stored_size or len(text)))
+def is_mtx(head: bytes) -> bool:
+    return decode_text(head).lstrip()[:14].lower() == "%%matrixmarket"
+
+
+def read_chunks(file: File, schema: Schema) -> Iterator[Chunk]:
+    runs = (text.data for text in iter_text(file.stream.read, schema.reading.encoding))
+    return load_chunks(_load(join_bounded(runs, file.size), file_allowance(file.size)), schema)
 
 
 def _load(text: bytes, allowance: int) -> Rows:
+    from scipy.io import mmread
+
     text = text.replace(b"\r\n", b"\n").replace(b"\r", b"\n") + b"\n"
     header = _HEADER.match(text)
     if header is None:
@@ -65,8 +71,10 @@ def _load(text: bytes, allowance: int) -> Rows:
     banner = b"%%%%MatrixMarket matrix %s %s %s" % (layout, field, symmetry)
     padding = b"\n%" * (text.count(b"\n", 0, header.end()) - 2)  # keeps SciPy's line numbers true
     plain = b"".join([banner, padding, b"\n", header["sizes"], b"\n", text[header.end() :]])
+    # Either kind of result will do, but a newer SciPy warns unless one is chosen.
+    as_array = {"spmatrix": False} if "spmatrix" in inspect.signature(mmread).parameters else {}
     try:
-        matrix = scipy.io.mmread(io.BytesIO(plain), **_AS_ARRAY)
+        matrix = mmread(io.BytesIO(plain), **as_array)
     except (ValueError, OverflowError, IndexError, RuntimeError) as error:
         raise DataError(f"the Matrix Market text is damaged: {error}") from None
     return as_rows(matrix if isinstance(matrix, np.ndarray) else canonical(as_csr(matrix)))

@@ -4,18 +4,22 @@ from __future__ import annotations
 
 import io
 import math
+from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
-from numpy.lib import format as numpy_format
+from numpy.lib.format import read_array_header_1_0, read_array_header_2_0
 from numpy.typing import NDArray
 
+from sparsewire.core.limits import MAX_RECORD_BYTES
 from sparsewire.core.reading import Reading
 from sparsewire.core.rows import Rows, as_given, as_rows
 from sparsewire.errors import DataError
+from sparsewire.formats.chunks import CHUNK_BYTES, Chunk, File, Schema, load_chunks
 
 MAX_HEADER_BYTES = 10_000  # as in NumPy, where real headers are about 128
-READ_BYTES = 4 << 20
+# Of an array in Fortran order. A band costs a read for each column, so it is larger than a chunk.
+BAND_BYTES = 32 << 20
 CUT = "the array is cut: its header claims more values than there are."
 
 
@@ -33,9 +37,7 @@ def read_header(stream: Any) -> Header:
         raise DataError(f"npy version {start[6]} is newer than this sparsewire. Upgrade it.")
     stated = stream.read(2 if start[6] == 1 else 4)
     text = stream.read(min(int.from_bytes(stated, "little"), MAX_HEADER_BYTES))
-    parse = (
-        numpy_format.read_array_header_1_0 if start[6] == 1 else numpy_format.read_array_header_2_0
-    )
+    parse = read_array_header_1_0 if start[6] == 1 else read_array_header_2_0
     try:
         header = Header(*parse(io.BytesIO(stated + text)))
     except Exception:  # NumPy hands the text to Python's parser and tokenizer, which raise many
@@ -57,7 +59,7 @@ def read_values(stream: Any, header: Header) -> NDArray[Any]:
     size = math.prod(header.shape) * header.dtype.itemsize
     data = bytearray()
     while len(data) < size:
-        if not (more := stream.read(min(size - len(data), READ_BYTES))):
+        if not (more := stream.read(min(size - len(data), CHUNK_BYTES))):
             raise DataError(CUT)
         data += more
     return array_from_bytes(data, header)
@@ -103,3 +105,54 @@ def encode(rows: Rows) -> bytes:
     buffer = io.BytesIO()
     np.save(buffer, as_given(rows), allow_pickle=False)
     return buffer.getvalue()
+
+
+def read_chunks(file: File, schema: Schema) -> Iterator[Chunk]:
+    for array in _iter_arrays(file):
+        yield from load_chunks(dense_rows(array), schema)
+
+
+def _iter_arrays(file: File) -> Iterator[NDArray[Any]]:
+    stream = file.stream
+    header = read_header(stream)
+    if len(header.shape) != 2:
+        raise DataError(
+            f"expected a 2-D matrix, but the array has shape {header.shape}. "
+            "For a single row, use X.reshape(1, -1)."
+        )
+    if header.shape[1] * header.dtype.itemsize > MAX_RECORD_BYTES:
+        raise DataError(
+            f"a row of {header.shape[1]:,} values is beyond the limit of "
+            f"{MAX_RECORD_BYTES >> 20} MiB. Save the matrix as a sparse one."
+        )
+    size = math.prod(header.shape) * header.dtype.itemsize
+    if not size or (header.fortran_order and size <= BAND_BYTES):
+        yield read_values(stream, header)
+    elif header.fortran_order:
+        with file.on_disk() as copy:
+            yield from _iter_bands(copy, header)
+    else:
+        count, width = header.shape
+        step = max(1, CHUNK_BYTES // (width * header.dtype.itemsize))
+        for start in range(0, count, step):
+            part = header._replace(shape=(min(step, count - start), width))
+            yield read_values(stream, part)
+    check_ended(stream)
+
+
+def _iter_bands(stream: Any, header: Header) -> Iterator[NDArray[Any]]:
+    """The rows of an array that lies column after column, as a DataFrame's values do."""
+    (count, width), itemsize = header.shape, header.dtype.itemsize
+    origin = stream.tell()
+    if stream.seek(0, io.SEEK_END) - origin < count * width * itemsize:
+        raise DataError(CUT)
+    step = max(1, BAND_BYTES // (width * itemsize))
+    for start in range(0, count, step):
+        height = min(step, count - start)
+        band = np.empty((width, height * itemsize), np.uint8)
+        for column, values in enumerate(band):
+            stream.seek(origin + (column * count + start) * itemsize)
+            if stream.readinto(values) < len(values):
+                raise DataError(CUT)
+        yield array_from_bytes(band, header._replace(shape=(height, width)))
+    check_ended(stream)

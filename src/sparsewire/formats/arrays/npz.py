@@ -10,8 +10,9 @@ import io
 import json
 import zipfile
 import zlib
+from collections.abc import Iterator
 from dataclasses import replace
-from typing import Any, Literal
+from typing import IO, Any, Literal
 
 import msgspec
 import numpy as np
@@ -25,7 +26,9 @@ from sparsewire.core.rows import Rows, as_rows, with_csr
 from sparsewire.core.stored import read_stored
 from sparsewire.errors import DataError
 from sparsewire.formats.arrays import npy
-from sparsewire.formats.arrays.sparse_parts import build_csr, file_allowance
+from sparsewire.formats.arrays.allowance import file_allowance, read_bounded
+from sparsewire.formats.arrays.sparse_parts import build_csr
+from sparsewire.formats.chunks import Chunk, File, Schema, load_chunks
 
 VERSION = 1
 MAX_MEMBERS = 100
@@ -37,15 +40,25 @@ def decode(body: Any, reading: Reading) -> Rows:
     return _load(io.BytesIO(body), max(MAX_INFLATED_REQUEST_BYTES, len(body)))
 
 
-def load(stream: Any, size: int) -> Rows:
+def load(stream: IO[bytes], size: int) -> Rows:
     """Rows from a seekable file of that size."""
     return _load(stream, file_allowance(size))
 
 
-def stored_names(stream: Any, size: int) -> list[str] | None:
+def read_chunks(file: File, schema: Schema) -> Iterator[Chunk]:
+    return load_chunks(load(_seekable(file), file.size), schema)
+
+
+def read_names(files: Iterator[File], schema: Schema) -> list[str] | None:
     """The feature names in a file of ours, without loading its matrix."""
-    arrays = _read_members(stream, file_allowance(size), only="sparsewire.npy")
+    file = next(files)
+    arrays = _read_members(_seekable(file), file_allowance(file.size), only="sparsewire.npy")
     return _extras(arrays).feature_names if arrays else None
+
+
+def _seekable(file: File) -> IO[bytes]:
+    stream = file.stream
+    return stream if stream.seekable() else io.BytesIO(read_bounded(stream, file.size))
 
 
 def _load(stream: Any, allowance: int) -> Rows:

@@ -7,8 +7,12 @@ is refused by name, as are containers of matrices and arrays of objects.
 
 from __future__ import annotations
 
+import bz2
+import io
+import lzma
 import pickle
 import struct
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
@@ -16,9 +20,11 @@ import numpy as np
 from sparsewire.core.rows import Rows
 from sparsewire.errors import DataError
 from sparsewire.formats.arrays import inert_pickle
+from sparsewire.formats.arrays.allowance import file_allowance, read_bounded
 from sparsewire.formats.arrays.inert_pickle import Call, as_array, as_dtype, as_number, as_shape
 from sparsewire.formats.arrays.npy import dense_rows
-from sparsewire.formats.arrays.sparse_parts import ARRAYS, build_csr, file_allowance
+from sparsewire.formats.arrays.sparse_parts import ARRAYS, build_csr
+from sparsewire.formats.chunks import Chunk, File, Schema, load_chunks
 
 # What taking apart a structure of the wrong form raises. None of it runs the pickle's code.
 _MALFORMED = (
@@ -32,6 +38,32 @@ _MALFORMED = (
     TypeError,
     ValueError,
 )
+
+# The compressors that joblib offers, besides those that storage undoes.
+_JOBLIB_OPENERS: dict[bytes, Callable[[Any], Any]] = {
+    b"BZh": bz2.open,
+    b"\xfd7z": lzma.open,
+    b"]\0\0": lzma.open,
+}
+
+
+def read_chunks(file: File, schema: Schema) -> Iterator[Chunk]:
+    return load_chunks(load(_unpack(file), file.size), schema)
+
+
+def _unpack(file: File) -> bytes:
+    data = read_bounded(file.stream, file.size)
+    if data.startswith((b"\x04\x22\x4d\x18", b"ZF0x")):
+        raise DataError(
+            "it is compressed with lz4, or by a joblib before 0.10. Dump it again with compress=3."
+        )
+    if data[:3] not in _JOBLIB_OPENERS:
+        return data
+    try:
+        with _JOBLIB_OPENERS[data[:3]](io.BytesIO(data)) as stream:
+            return read_bounded(stream, file.size)
+    except (OSError, EOFError, lzma.LZMAError):
+        raise DataError("its compressed data is damaged or cut.") from None
 
 
 def load(data: bytes, stored_size: int | None = None) -> Rows:

@@ -17,15 +17,6 @@ Parts = Mapping[str, Any]
 
 ARRAYS = frozenset({"data", "indices", "indptr", "row", "col", "offsets"})
 
-# What a file may take in memory, however small it is. Beyond that it may grow FILE_GROWTH times.
-FILE_ALLOWANCE_BYTES = 256 << 20
-FILE_GROWTH = 200
-
-
-def file_allowance(size: int) -> int:
-    """The bytes that a file of this size may decompress to, or claim for its empty rows."""
-    return max(FILE_ALLOWANCE_BYTES, FILE_GROWTH * size)
-
 
 def check_shape(rows: int, columns: int, allowance: int) -> None:
     """Empty rows take no room in most layouts, but each of them does in CSR."""

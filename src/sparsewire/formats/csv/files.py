@@ -2,108 +2,102 @@
 
 from __future__ import annotations
 
+import io
 import logging
 from collections.abc import Iterator
 from dataclasses import replace
 
 from sparsewire.core.names import listed
 from sparsewire.core.reading import check_width
-from sparsewire.errors import DataError
-from sparsewire.formats.chunks import PIECE_BYTES, Records, Source
-from sparsewire.formats.csv.layout import (
-    HEADER_REMEDY,
-    Layout,
-    decimal_mark,
-    is_word,
-    read_layout,
-)
+from sparsewire.errors import DataError, import_extra
+from sparsewire.formats.chunks import CHUNK_BYTES, Chunk, File, Records, Schema
+from sparsewire.formats.csv.layout import HEADER_REMEDY, Layout, decimal_mark, is_word, read_layout
 from sparsewire.formats.csv.rows import WHOLE, Parser, is_numeric_label
 from sparsewire.formats.csv.syntax import MISSING, bare
 from sparsewire.formats.lines import iter_text
 from sparsewire.formats.tabular import NUMBERS_REMEDY, find_places
-from sparsewire.storage import FileInfo
 
 logger = logging.getLogger(__name__)
 
-# pyarrow pays for every column of every piece, so wide tables get larger pieces.
+# pyarrow pays for every column of every chunk, so wide tables get larger chunks.
 BYTES_PER_COLUMN = 2 << 10
-MOST_PIECE_BYTES = 32 << 20
+MOST_CHUNK_BYTES = 32 << 20
 
 
-def has_names(source: Source) -> bool:
-    for file in source.files:
-        if layout := _layout(source, file):
-            return layout.has_header
-    return False
+def read_names(files: Iterator[File], schema: Schema) -> list[str] | None:
+    for file in files:
+        if layout := read_layout(file.stream.read, schema.reading):
+            return layout.names if layout.has_header else None
+    return None
 
 
-def settle(source: Source) -> Source:
+def settle(files: Iterator[File], schema: Schema) -> Schema:
     """Take the columns from the first file, and the labels' type from the first rows."""
-    for file in source.files:
-        if layout := _layout(source, file):
-            parser = _parser(source, file, layout)
-            if layout.has_header and source.reading.text_column is None:
+    import_extra("pyarrow", "tables", "Reading CSV")
+    for file in files:
+        if layout := read_layout(file.stream.read, schema.reading):
+            parser = _parser(schema, file, layout)
+            if layout.has_header and schema.reading.text_column is None:
                 in_file = [layout.names[at] for at in parser.places.matrix]
-                names = source.feature_names or source.reading.columns or in_file
-                source = replace(source, feature_names=tuple(names))
+                names = schema.feature_names or schema.reading.columns or in_file
+                schema = replace(schema, feature_names=tuple(names))
             if layout.sample:
-                return _with_label_type(source, parser)
-    return source
+                return _with_label_type(schema, parser)
+    return schema
 
 
-def _with_label_type(source: Source, parser: Parser) -> Source:
-    if parser.places.label is None or source.reading.text_labels:
-        return source
+def _with_label_type(schema: Schema, parser: Parser) -> Schema:
+    if parser.places.label is None or schema.reading.text_labels:
+        return schema
     labels = set(_sampled(parser.layout, parser.places.label)) - MISSING
     if all(is_numeric_label(label, parser.decimal) for label in labels):
-        return replace(source, whole_labels=all(map(WHOLE.fullmatch, labels)))
-    return replace(source, reading=replace(source.reading, text_labels=True))
+        return replace(schema, whole_labels=all(map(WHOLE.fullmatch, labels)))
+    return replace(schema, reading=replace(schema.reading, text_labels=True))
 
 
-def iter_pieces(source: Source, file: FileInfo) -> Iterator[Records]:
-    layout = _layout(source, file)
+def read_chunks(file: File, schema: Schema) -> Iterator[Chunk]:
+    head = io.BytesIO()  # a compressed stream cannot go back to what the layout was told from
+
+    def look(size: int) -> bytes:
+        head.write(block := file.stream.read(size))
+        return block
+
+    def read(size: int) -> bytes:
+        block = head.read(size)
+        return block + file.stream.read(size - len(block))
+
+    layout = read_layout(look, schema.reading)
+    head.seek(0)
     if layout is None:
         return
-    unnamed = source.feature_names is None and source.reading.text_column is None
+    unnamed = schema.feature_names is None and schema.reading.text_column is None
     if layout.has_header and unnamed:
-        raise DataError(
-            f"it has a header, but {source.files[0].uri} has none. {HEADER_REMEDY}", file.uri
-        )
-    parser = _parser(source, file, layout)
-    if layout.titles and source.reading.header is None:
+        raise DataError(f"it has a header, but {schema.first_uri} has none. {HEADER_REMEDY}")
+    parser = _parser(schema, file, layout)
+    if layout.titles and schema.reading.header is None:
         logger.info("%s: passing over %d line(s) above the header.", file.uri, layout.titles)
-    size = min(max(PIECE_BYTES, BYTES_PER_COLUMN * len(layout.names)), MOST_PIECE_BYTES)
-    syntax, encoding = layout.syntax, source.reading.encoding
-    for text in iter_text(file.uri, encoding, syntax.last_end, size, layout.data_start):
+    size = min(max(CHUNK_BYTES, BYTES_PER_COLUMN * len(layout.names)), MOST_CHUNK_BYTES)
+    syntax, encoding = layout.syntax, schema.reading.encoding
+    for text in iter_text(read, encoding, syntax.last_end, size, layout.data_start):
         yield Records(text.data, parser, syntax.record_ends, file.uri, text.offset, line=text.line)
 
 
-def _layout(source: Source, file: FileInfo) -> Layout | None:
+def _parser(schema: Schema, file: File, layout: Layout) -> Parser:
+    reading = schema.reading
     try:
-        return read_layout(file.uri, source.reading)
+        places = find_places(schema, layout.names, layout.spare(reading))
     except DataError as error:
-        raise error.within(file.uri) from None
-
-
-def _parser(source: Source, file: FileInfo, layout: Layout) -> Parser:
-    reading = source.reading
-    try:
-        try:
-            places = find_places(source, layout.names, layout.spare(reading))
-        except DataError as error:
-            if layout.has_header:
-                raise
-            raise DataError(f"{error.cause} No header was found. {HEADER_REMEDY}") from None
-        numeric = [] if places.label is None or reading.text_labels else [places.label]
-        if reading.text_column is None:
-            _refuse_text(layout, places.matrix)
-            _refuse_unnamed(layout, set(layout.spare(reading)) - set(places.used()))
-            check_width(len(places.matrix), reading.n_features)
-            numeric = places.matrix + numeric
-        decimal = reading.decimal or decimal_mark(layout, numeric)
-    except DataError as error:
-        raise error.within(file.uri) from None
-    return Parser(source, file.uri, layout, places, decimal)
+        if layout.has_header:
+            raise
+        raise DataError(f"{error.cause} No header was found. {HEADER_REMEDY}") from None
+    numeric = [] if places.label is None or reading.text_labels else [places.label]
+    if reading.text_column is None:
+        _refuse_text(layout, places.matrix)
+        _refuse_unnamed(layout, set(layout.spare(reading)) - set(places.used()))
+        check_width(len(places.matrix), reading.n_features)
+        numeric = places.matrix + numeric
+    decimal = reading.decimal or decimal_mark(layout, numeric)
+    return Parser(schema, file.uri, layout, places, decimal)
 
 
 def _sampled(layout: Layout, at: int) -> Iterator[str]:

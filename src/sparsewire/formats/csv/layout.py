@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import re
 from collections import Counter
-from collections.abc import Sequence
-from contextlib import closing, suppress
+from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from itertools import islice
 from typing import NamedTuple
@@ -54,9 +54,9 @@ class Layout:
         return [] if chosen else [at for at, name in enumerate(self.names) if not name]
 
 
-def read_layout(uri: str, reading: Reading) -> Layout | None:
+def read_layout(read: Callable[[int], bytes], reading: Reading) -> Layout | None:
     """The layout, or None if the file has only blank lines."""
-    sample = _read_sample(uri, reading)
+    sample = _read_sample(read, reading)
     if b"\0" in sample[:4]:
         raise DataError(f"this is not UTF-8 text. If it is UTF-16: {ENCODING_REMEDY}")
     syntax = Syntax(reading.delimiter or _delimiter(sample))
@@ -80,18 +80,17 @@ def read_layout(uri: str, reading: Reading) -> Layout | None:
     return Layout(syntax, names, True, padded, header.end, at, lines[at + 1 :])
 
 
-def _read_sample(uri: str, reading: Reading) -> bytes:
+def _read_sample(read: Callable[[int], bytes], reading: Reading) -> bytes:
     sample = b""
-    with closing(iter_text(uri, reading.encoding, size=SAMPLE_BYTES)) as texts:
-        for text in texts:
-            sample += text.data
-            enough = count_lines(sample) >= SAMPLE_LINES + (reading.header or 0)
-            if enough and sample.strip():
-                break
-            if enough and len(sample) > MOST_BLANK_BYTES:
-                raise DataError(
-                    f"it starts with over {MOST_BLANK_BYTES >> 20} MiB of blank lines. Remove them."
-                )
+    for text in iter_text(read, reading.encoding, size=SAMPLE_BYTES):
+        sample += text.data
+        enough = count_lines(sample) >= SAMPLE_LINES + (reading.header or 0)
+        if enough and sample.strip():
+            break
+        if enough and len(sample) > MOST_BLANK_BYTES:
+            raise DataError(
+                f"it starts with over {MOST_BLANK_BYTES >> 20} MiB of blank lines. Remove them."
+            )
     return sample
 
 

@@ -18,13 +18,6 @@ BOOLEANS = {"true": 1.0, "false": 0.0}
 
 # Possessive groups end with an empty choice: before Python 3.11.5, one that fails loses its place.
 _QUOTED = rb'"(?:[^"]++|""|)*+"'
-_NUMBERS = {
-    mark: re.compile(
-        rf"[-+]?(?:(?:\d+[{mark}]?\d*|[{mark}]\d+)(?:e[-+]?\d+)?|nan|inf|infinity)",
-        re.IGNORECASE | re.ASCII,
-    )
-    for mark in ".,"
-}
 
 
 def bare(cell: str) -> str:
@@ -35,9 +28,13 @@ def bare(cell: str) -> str:
 
 def number(cell: str, decimal: str) -> float | None:
     """What a bare cell spells, or None if that is not a number."""
-    cell = cell.replace("\N{MINUS SIGN}", "-")
-    if _NUMBERS[decimal].fullmatch(cell):
-        return float(cell.replace(",", "."))
+    text = cell.replace("\N{MINUS SIGN}", "-")
+    # float() also takes 1_000 and the digits of other scripts.
+    if text.isascii() and "_" not in text and (decimal == "." or "." not in text):
+        try:
+            return float(text.replace(decimal, "."))
+        except ValueError:
+            pass
     return BOOLEANS.get(cell.lower())
 
 
@@ -77,20 +74,20 @@ class Syntax:
         """Each record's start, end and cells. A blank line has no cells."""
         start = 0
         while start < len(data):
-            line = _LINE.match(data, start)
+            line = LINE.match(data, start)
             assert line is not None, "the pattern matches any text"
             if b'"' in line[1]:
                 end, cells = self._quoted_record(data, start)
             else:
                 end = line.end()
-                cells = _decode(line[1]).split(self.delimiter) if line[1] else []
+                cells = decode_cells(line[1]).split(self.delimiter) if line[1] else []
             yield start, end, cells
             start = end
 
     def _quoted_record(self, data: bytes, start: int) -> tuple[int, list[str]]:
         cells, end = [], start
         while cell := self._cell.match(data, end):
-            cells.append(_decode(cell[1][1:-1].replace(b'""', b'"') if cell[1] else cell[2]))
+            cells.append(decode_cells(cell[1][1:-1].replace(b'""', b'"') if cell[1] else cell[2]))
             end = cell.end()
             if not cell[3]:
                 return end, cells
@@ -103,10 +100,10 @@ class Syntax:
         return [end for _, end, _ in self.records(data)]
 
 
-_LINE = re.compile(rb"([^\r\n]*+)(?:\r\n|\n|\r|\Z)")
+LINE = re.compile(rb"([^\r\n]*+)(?:\r\n|\n|\r|\Z)")
 
 
-def _decode(text: bytes) -> str:
+def decode_cells(text: bytes) -> str:
     # Bytes that are not UTF-8 matter only in a cell that is used, and are refused there.
     return text.decode("utf-8", "surrogateescape")
 

@@ -9,6 +9,7 @@ from __future__ import annotations
 import json
 import math
 import struct
+import sys
 from collections.abc import Callable, Iterator
 from functools import lru_cache
 from itertools import pairwise
@@ -23,6 +24,7 @@ from sparsewire.core.rows import Array, Rows, as_given
 from sparsewire.errors import DataError
 
 VERSION = 1
+_MAGIC = (0xBEEFC0DE).to_bytes(4, sys.byteorder)
 META_KEY = b"sparsewire"
 RUN_PREFIX = b"r"
 BLOCK_PREFIX = b"b"
@@ -239,3 +241,8 @@ def _decode_texts(data: bytes, sizes: Array) -> Array:
     except UnicodeDecodeError:
         raise damaged("an id or a label is not UTF-8") from None
     return np.array(texts, dtype=object).reshape(sizes.shape)
+
+
+def is_lmdb(head: bytes) -> bool:
+    """Whether a file that starts with these 32 bytes is LMDB's data file."""
+    return _MAGIC in (head[16:20], head[24:28])  # the page header grew in LMDB 1.0

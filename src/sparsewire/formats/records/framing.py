@@ -97,6 +97,15 @@ def iter_chunks(stream: Any, split_type: str, max_bytes: int) -> Iterator[Chunk]
             wanted *= 2
 
 
+def iter_payloads(stream: Any, split_type: str, max_bytes: int) -> Iterator[bytes]:
+    """What is inside each record of a stream, up to the first fault, which is then raised."""
+    for chunk in iter_chunks(stream, split_type, max_bytes):
+        found, fault = open_frames(chunk.data, split_type)
+        yield from found
+        if fault:
+            raise data_error(fault).within(None, chunk.first_record, chunk.offset)
+
+
 def _filled(stream: Any, start: memoryview, size: int) -> memoryview:
     """A new buffer that begins with `start`, and is shorter than `size` only at the end."""
     buffer = np.empty(size, np.uint8).data

@@ -2,21 +2,73 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from itertools import islice
 from typing import Any
 
 import numpy as np
 
 from sparsewire.core.columns import as_ids, as_labels
-from sparsewire.core.names import find_columns, listed
-from sparsewire.core.reading import Reading
+from sparsewire.core.names import find_columns, folded, listed
+from sparsewire.core.reading import Reading, check_width
 from sparsewire.core.rows import Rows
 from sparsewire.errors import DataError
+from sparsewire.formats.chunks import File, Schema
 from sparsewire.formats.records import framing
-from sparsewire.formats.records.messages import PARSE_ERRORS, Example
 
 
-def names_in(payload: bytes) -> list[str]:
+def read_names(files: Iterator[File], schema: Schema) -> list[str] | None:
+    """The first record's features, unless some are those of a sparse row."""
+    names, reading = next(_iter_names(files), []), schema.reading
+    sparse = {reading.indices_feature, reading.values_feature, reading.shape_feature}
+    return names if names and sparse.isdisjoint(names) else None
+
+
+def settle(files: Iterator[File], schema: Schema) -> Schema:
+    """A name that no record has is a mistake, which `missing` must not turn into a column."""
+    columns = schema.reading.columns
+    if columns is None:
+        return schema
+    seen: set[str] = set()
+    absent = {folded(name): name for name in columns}
+    # Without `missing`, every record needs every name, so a few records are proof enough.
+    for names in islice(_iter_names(files), 1000 if schema.reading.missing is None else None):
+        for name in set(names) - seen:
+            absent.pop(folded(name), None)
+            seen.add(name)
+        if not absent:
+            break
+    if seen and absent:
+        raise DataError(
+            f"there is no feature {listed(absent.values())}. The features are "
+            f"{listed(sorted(seen))}.",
+            schema.first_uri,
+        )
+    check_width(len(columns), schema.reading.n_features)
+    return replace(schema, feature_names=tuple(columns))
+
+
+def match_columns(body: bytes, reading: Reading, columns: Sequence[str]) -> Reading:
+    """Read a model's columns by name, if these tf.Examples hold them and not sparse rows."""
+    records = [body]
+    if framing.is_framed(body, "TFRecord"):
+        ends = framing.record_ends(body, "TFRecord")[:10]  # the very first may be a bad one
+        records = framing.payloads(body[: ends[-1]], "TFRecord") if len(ends) else []
+    for present in map(set, map(_names_in, records)):
+        if reading.indices_feature in present and reading.indices_feature not in columns:
+            break
+        if not present.isdisjoint(columns):
+            return replace(reading, columns=list(columns))
+    return reading
+
+
+def _iter_names(files: Iterator[File]) -> Iterator[list[str]]:
+    for file in files:
+        yield from map(_names_in, framing.iter_payloads(file.stream, "TFRecord", 1 << 14))
+
+
+def _names_in(payload: bytes) -> list[str]:
     """A record's features; none if it is not a tf.Example."""
     try:
         return list(_features(payload))
@@ -25,7 +77,9 @@ def names_in(payload: bytes) -> list[str]:
 
 
 def decode(body: Any, reading: Reading) -> Rows:
-    """Dense float64 rows of `reading.columns`, from framed records."""
+    """Dense float64 rows of `reading.columns`, from framed records or one bare message."""
+    if len(body) and not framing.is_framed(body, "TFRecord"):
+        body = framing.frame([bytes(body)], "TFRecord")
     columns = list(reading.columns or ())
     payloads = framing.payloads(body, "TFRecord")
     X = np.empty((len(payloads), len(columns)))
@@ -50,6 +104,8 @@ def decode(body: Any, reading: Reading) -> Rows:
 
 
 def _features(payload: bytes) -> Any:
+    from sparsewire.formats.records.messages import PARSE_ERRORS, Example
+
     try:
         return Example.FromString(payload).features.feature
     except PARSE_ERRORS:

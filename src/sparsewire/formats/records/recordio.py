@@ -2,11 +2,19 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
+from contextlib import suppress
+from functools import partial
+from typing import Any
+
 from sparsewire._native.records.record_reader import read_records
 from sparsewire._native.records.record_writer import write_records
 from sparsewire.core.reading import Reading
 from sparsewire.core.rows import Rows
-from sparsewire.formats.records.framing import Buffer
+from sparsewire.errors import DataError
+from sparsewire.formats.chunks import Chunk, File, Schema
+from sparsewire.formats.records.files import cut_file, cut_request, parse_message
+from sparsewire.formats.records.framing import Buffer, frame
 from sparsewire.formats.records.incoming import Outcome, decode_records
 from sparsewire.formats.records.outgoing import Wire, prepare
 
@@ -29,3 +37,47 @@ def decode(body: Buffer, reading: Reading, *, labels: bool = True) -> Rows:
         return read_records(body, framed, values, label, reading.n_features, labels)
 
     return decode_records(body, "RecordIO", read, reading, labels)
+
+
+def read_chunks(file: File, schema: Schema) -> Iterator[Chunk]:
+    return cut_file(file, "RecordIO", partial(decode, reading=schema.reading))
+
+
+def find_frames(body: bytes) -> list[int]:
+    return cut_request(body, "RecordIO", _parse)
+
+
+def _parse(record: bytes) -> Any:
+    from sparsewire.formats.records.messages import Record
+
+    return parse_message(record, "RecordIO", Record)
+
+
+def find_id(record: bytes, reading: Reading) -> Any:
+    """Only the codec knows what `metadata` says about the id, so ask it, with a harmless row."""
+    message = _parse(record)
+    message.ClearField("features")
+    message.features["values"].float32_tensor.values.append(0)
+    with suppress(DataError):
+        ids = decode(message.SerializeToString(), Reading(), labels=False).ids
+        return None if ids is None else ids.tolist()[0]
+    return None
+
+
+def spoil(record: bytes) -> bytes:
+    message = _parse(record)
+    message.features["values"].float32_tensor.ClearField("values")
+    return frame([message.SerializeToString()], "RecordIO")
+
+
+def describe(payload: bytes) -> tuple[str, dict[str, Any]]:
+    from sparsewire.formats.records.messages import Record
+
+    record = Record.FromString(payload)
+    features: dict[str, Any] = {"uid": ("text", [record.uid])} if record.HasField("uid") else {}
+    for prefix, entries in (("", record.features), ("label.", record.label)):
+        for name, value in entries.items():
+            kind = value.WhichOneof("value")
+            values = value.bytes.value if kind in (None, "bytes") else getattr(value, kind).values
+            features[f"{prefix}{name}"] = kind and kind.removesuffix("_tensor"), values
+    return "Record", features

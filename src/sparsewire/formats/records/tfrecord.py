@@ -2,11 +2,19 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from functools import partial
+from typing import Any
+
 from sparsewire._native.records.example_reader import read_examples
 from sparsewire._native.records.example_writer import write_examples
 from sparsewire.core.reading import Reading
 from sparsewire.core.rows import Rows
-from sparsewire.formats.records.framing import Buffer
+from sparsewire.formats.chunks import Chunk, File, Schema
+from sparsewire.formats.records import named_features
+from sparsewire.formats.records.files import cut_file, cut_request, parse_message
+from sparsewire.formats.records.framing import Buffer, frame
 from sparsewire.formats.records.incoming import Outcome, decode_records
 from sparsewire.formats.records.outgoing import Wire, prepare
 
@@ -24,6 +32,8 @@ def encode(rows: Rows) -> bytes:
 
 
 def decode(body: Buffer, reading: Reading, *, labels: bool = True) -> Rows:
+    if reading.columns is not None:
+        return named_features.decode(body, reading)
     label = reading.label_column or "label"
     names = {
         "values": reading.values_feature,
@@ -40,3 +50,51 @@ def decode(body: Buffer, reading: Reading, *, labels: bool = True) -> Rows:
         return read_examples(body, framed, names, reading.n_features, labels)
 
     return decode_records(body, "TFRecord", read, reading, labels)
+
+
+def read_chunks(file: File, schema: Schema) -> Iterator[Chunk]:
+    return cut_file(file, "TFRecord", partial(decode, reading=schema.reading))
+
+
+def find_frames(body: bytes) -> list[int]:
+    return cut_request(body, "TFRecord", _parse)
+
+
+def _parse(record: bytes) -> Any:
+    from sparsewire.formats.records.messages import Example
+
+    return parse_message(record, "TFRecord", Example)
+
+
+def find_id(record: bytes, reading: Reading) -> Any:
+    feature = _parse(record).features.feature[reading.id_column or "id"]
+    with suppress(UnicodeDecodeError):
+        found = [*feature.int64_list.value, *(text.decode() for text in feature.bytes_list.value)]
+        return found[0] if len(found) == 1 else None
+    return None
+
+
+def spoil(record: bytes) -> bytes:
+    message = _parse(record)
+    message.features.feature["values"].float_list.ClearField("value")
+    return frame([message.SerializeToString()], "TFRecord")
+
+
+def describe(payload: bytes) -> tuple[str, dict[str, Any]]:
+    from sparsewire.formats.records.messages import SequenceExample
+
+    # On the wire, a tf.Example is a SequenceExample that has only a context.
+    example = SequenceExample.FromString(payload)
+    features = {name: _feature(feature) for name, feature in example.context.feature.items()}
+    for name, steps in example.feature_lists.feature_list.items():
+        lists = [_feature(step) for step in steps.feature]
+        kind = next((f"lists of {kind}" for kind, _ in lists if kind), None)
+        features[name] = kind, [values for _, values in lists]
+    return "tf.SequenceExample" if example.HasField("feature_lists") else "tf.Example", features
+
+
+def _feature(feature: Any) -> tuple[str | None, Sequence[Any]]:
+    kind = feature.WhichOneof("kind")
+    if kind is None:
+        return None, ()
+    return kind.removesuffix("_list").replace("float", "float32"), getattr(feature, kind).value
