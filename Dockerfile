@@ -28,15 +28,17 @@ COPY src src
 RUN /opt/venv/bin/pip wheel --no-deps --wheel-dir wheels .
 
 # Where the model needs another version of something pinned above, pip changes it here, within
-# the bounds that our wheel declares. The import catches libraries that were not built for each other.
+# the bounds that our wheel declares.
 COPY container/model-requirements.txt container/
 RUN /opt/venv/bin/pip install wheels/*.whl --requirement container/model-requirements.txt \
-    && /opt/venv/bin/pip check \
-    && /opt/venv/bin/python -c "import sklearn.svm, sparsewire_serve.app"
+    && /opt/venv/bin/pip check
 
 
 FROM runtime
 COPY --from=builder /opt/venv /opt/venv
+# This catches libraries that were not built for each other. It also leaves the standard library's
+# bytecode, which the official images lack and every start would otherwise compile.
+RUN /opt/venv/bin/python -c "import sklearn.svm, sparsewire_serve.app"
 ENV PATH=/opt/venv/bin:$PATH PYTHONUNBUFFERED=1 PYTHONDONTWRITEBYTECODE=1 SPARSEWIRE_IN_IMAGE=1
 LABEL com.amazonaws.sagemaker.capabilities.accept-bind-to-port=true
 EXPOSE 8080

@@ -21,7 +21,7 @@ jobs:
             3.13
             3.12
             3.11
-      - run: .ci/run
+      - run: .ci/run ${{ github.event_name == 'push' && '--full' || '' }}
 
   wheels:
     strategy:

@@ -163,6 +163,9 @@ def test_current_model(tmp_path):
         assert not [line for line in installed if line.startswith(("sagemaker==", "cython"))]
         assert image.shell("for tool in cc gcc java; do command -v $tool; done; true") == ""
         image.shell("python -c \"import ctypes; ctypes.CDLL('libgomp.so.1')\"")
+        loading = image.shell("python -v -c 'import sklearn.svm, sparsewire_serve.app' 2>&1")
+        origins = [line for line in loading.splitlines() if line.startswith("# code object from")]
+        assert origins and [line for line in origins if ".pyc" not in line] == []
 
         check_jobs(image, tmp_path / "model.tar.gz", X, model.predict(X), tmp_path)
 
