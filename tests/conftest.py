@@ -1,6 +1,7 @@
 import gc
 import os
 import signal
+from functools import cache
 from pathlib import Path
 from urllib.request import Request, urlopen
 
@@ -53,12 +54,15 @@ def old_python():
 
 @pytest.fixture(scope="session")
 def moto_endpoint():
+    import botocore.session
     from moto import backends
     from moto.server import ThreadedMotoServer
 
     # moto lists its own folder twice for each request, which is a third of what one costs.
     modules = list(backends.list_of_moto_modules())
     backends.list_of_moto_modules = lambda: modules
+    # Each new boto3 session would parse the descriptions of its services again.
+    botocore.session.create_loader = cache(botocore.session.create_loader)
     server = ThreadedMotoServer(ip_address="127.0.0.1", port=0, verbose=False)
     server.start()
     yield f"http://127.0.0.1:{server.get_host_and_port()[1]}"

@@ -87,17 +87,19 @@ def test_records_that_do_not_suit_are_resharded(service, case, names):
 
 
 @slow
-def test_over_a_thousand_keys(service, case):
-    X, ids = case.X[np.arange(1010) % 400], np.arange(1010)
+def test_more_keys_than_one_listing_holds(service, case, calls, monkeypatch):
+    monkeypatch.setenv("MOTO_S3_DEFAULT_MAX_KEYS", "10")  # S3's own pages hold a thousand
+    X, ids = case.X[:25], np.arange(25)
     for number in ids:
         body = sw.encode(X[number], ids=[number])
         storage.write_bytes(f"s3://test-bucket/in/part-{number}.rec", body, overwrite=True)
-    # It comes after the first thousand keys.
+    # It comes on the last page.
     storage.write_bytes("s3://test-bucket/in/zero-bytes", b"")
     result = case.submit(service.target(instance_count=3), "s3://test-bucket/in/").results()
     np.testing.assert_array_equal(result.values, case.model.predict(X))
     np.testing.assert_array_equal(result.ids, ids)
-    assert len(service.scored[0]) == 1010
+    assert len(service.scored[0]) == 25
+    assert any("ContinuationToken" in request for _, _, request in calls.made)
 
 
 def test_a_failed_shard_and_its_resume(service, case):
