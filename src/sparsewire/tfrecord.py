@@ -46,9 +46,10 @@ __all__ = [
 logger = logging.getLogger(__name__)
 
 _BLOCK_BYTES = 2**18  # small, as a merge or a sharded write holds one for every shard
+_FRAME_BYTES = framing.TFRECORD_HEADER_BYTES + 4  # a checksum follows the payload
 
 
-class Reader(AbstractContextManager["Reader"]):
+class Reader(Iterator[Any], AbstractContextManager["Reader"]):
     """The messages of one file, which is opened at once. Iterate over it, best inside `with`.
 
     Parameters
@@ -71,9 +72,6 @@ class Reader(AbstractContextManager["Reader"]):
         """The messages that have not been read yet. Damage raises a `DataError`."""
         return self
 
-    def __iter__(self) -> Reader:
-        return self
-
     def __next__(self) -> Any:
         if self._closed:
             raise UsageError(f"the reader of {self.path} is closed. Read inside the `with` block.")
@@ -88,34 +86,17 @@ class Reader(AbstractContextManager["Reader"]):
 
 
 def _messages(stream: BinaryIO, path: str, parse: Callable[[bytes], Any]) -> Iterator[Any]:
+    record = offset = 0
     with stream:
         try:
-            for chunk in framing.iter_chunks(stream, "TFRecord", _BLOCK_BYTES):
-                try:
-                    yield from _parsed(chunk, parse)
-                except DataError as error:
-                    raise error.within(None, chunk.first_record, chunk.offset) from None
+            for payload in framing.iter_payloads(stream, "TFRecord", _BLOCK_BYTES):
+                yield parse(payload)
+                record, offset = record + 1, offset + len(payload) + _FRAME_BYTES
         except DataError as error:
             raise error.within(path) from None
-
-
-def _parsed(chunk: framing.Chunk, parse: Callable[[bytes], Any]) -> Iterator[Any]:
-    fault = None
-    try:
-        payloads = framing.payloads(chunk.data, "TFRecord")
-    except DataError as error:  # the records before the damage are sound
-        payloads, fault = framing.payloads(chunk.data[: error.offset], "TFRecord"), error
-    for record, payload in enumerate(payloads):
-        try:
-            message = parse(payload)
         except PARSE_ERRORS as error:
             cause = f"the record is not the expected message ({error}). Is it of another type?"
-            raise DataError(
-                cause, None, record, int(chunk.ends[record - 1]) if record else 0
-            ) from None
-        yield message
-    if fault:
-        raise fault
+            raise DataError(cause, path, record, offset) from None
 
 
 def _compression(path: str, compression_type: str | None) -> str | None:
@@ -135,7 +116,7 @@ class _Records:
             raise UsageError(f"expected a protobuf message, but got a {type(proto).__name__}.")
         payload = proto.SerializeToString()
         self._payloads.append(payload)
-        self._size += len(payload) + framing.TFRECORD_HEADER_BYTES
+        self._size += len(payload) + _FRAME_BYTES
         if self._size >= _BLOCK_BYTES:
             self.flush()
 

@@ -93,38 +93,35 @@ class Predictions:
             array[missing] = None
             return array
 
-        failed = failed_rows(self)
-        frames = [pd.DataFrame(index=pd.RangeIndex(len(self)))]
-        if self.ids is not None:
-            frames[0][ID] = column(np.asarray(self.ids), np.ma.getmaskarray(self.ids))
-        for name, output in named_outputs(self).items():
-            names = output_columns(self, name)
-            if sp.issparse(output):
-                # pandas 3.0 fills the absent entries of a float matrix with NaN.
-                kind = pd.SparseDtype(output.dtype, output.dtype.type(0))
-                frame = pd.DataFrame.sparse.from_spmatrix(output, columns=names)
-                frames.append(frame if set(frame.dtypes) == {kind} else _zero_filled(frame, kind))
+        columns = {}
+        for name, values, missing in table_columns(self):
+            if not sp.issparse(values):
+                columns[name] = column(values, missing)
                 continue
-            table = outputs.as_table(output).T
-            frames.append(
-                pd.DataFrame({n: column(v, failed) for n, v in zip(names, table, strict=True)})
-            )
+            # pandas 3.0 fills the absent entries of a float matrix with NaN.
+            kind = pd.SparseDtype(values.dtype, values.dtype.type(0))
+            frame = pd.DataFrame.sparse.from_spmatrix(values, columns=output_columns(self, name))
+            for each, series in frame.items():
+                array = series.array
+                if array.dtype != kind:
+                    array = type(array)(array.sp_values, sparse_index=array.sp_index, dtype=kind)
+                columns[each] = array
         if self.errors:
-            frames.append(pd.Series(self.errors, name=ERROR))
-        return pd.concat(frames, axis=1)
+            columns[ERROR] = pd.Series(self.errors)
+        return pd.DataFrame(columns, index=pd.RangeIndex(len(self)))
 
 
-def _zero_filled(frame: Any, kind: Any) -> Any:
-    import pandas as pd
-
-    return pd.DataFrame(
-        {
-            name: pd.arrays.SparseArray(
-                series.array.sp_values, sparse_index=series.array.sp_index, dtype=kind
-            )
-            for name, series in frame.items()
-        }
-    )
+def table_columns(predictions: Predictions) -> Iterator[tuple[str, Any, NDArray[np.bool_]]]:
+    """Each column's name, its values and which are missing. A sparse output is one CSR matrix."""
+    failed = failed_rows(predictions)
+    if predictions.ids is not None:
+        yield ID, np.asarray(predictions.ids), np.ma.getmaskarray(predictions.ids)
+    for name, output in named_outputs(predictions).items():
+        if sp.issparse(output):
+            yield name, output.tocsr(), failed
+        else:
+            names, table = output_columns(predictions, name), outputs.as_table(output)
+            yield from zip(names, table.T, [failed] * len(names), strict=True)
 
 
 def named_outputs(predictions: Predictions) -> dict[str, Any]:

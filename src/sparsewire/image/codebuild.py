@@ -12,8 +12,8 @@ import secrets
 import shlex
 import time
 import zipfile
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from collections.abc import Callable, Sequence
+from contextlib import ExitStack
 from functools import partial
 from typing import Any
 
@@ -59,10 +59,17 @@ def build(
         with ExitStack() as cleanup:
             storage.write_bytes(source, _zipped(context.build_context(info)))
             cleanup.callback(_try_to, f"remove {source}", lambda: storage.remove(source))
-            with _explaining_the_role(role):
+            try:
                 call("codebuild", "create_project", **_project(name, role, source, spec))
                 cleanup.callback(_try_to, f"delete the project {name}", delete)
                 build_id = call("codebuild", "start_build", projectName=name)["build"]["id"]
+            except Refused as error:
+                if "AssumeRole" not in error.message:
+                    raise
+                raise JobError(
+                    f"CodeBuild cannot assume the role {role}. Add codebuild.amazonaws.com to its "
+                    "trust policy, or give another with --role."
+                ) from error
             logger.info("Building %s in CodeBuild, as %s.", image, build_id)
             _check_success(_follow(build_id, region))
     check_image(image, region)
@@ -108,28 +115,16 @@ def _project(name: str, role: str, source: str, buildspec: str) -> dict[str, Any
     }
 
 
-@contextmanager
-def _explaining_the_role(role: str) -> Iterator[None]:
-    try:
-        yield
-    except Refused as error:
-        if "AssumeRole" not in error.message:
-            raise
-        raise JobError(
-            f"CodeBuild cannot assume the role {role}. Add codebuild.amazonaws.com to its trust "
-            "policy, or give another with --role."
-        ) from error
-
-
 def _follow(build_id: str, region: str) -> Any:
     """Print the log until the build ends. If we are interrupted, the build is stopped."""
-    log = _Log(region)
+    positions: dict[str, str] = {}
+    readable = True
     try:
         while True:
             (found,) = call("codebuild", "batch_get_builds", ids=[build_id])["builds"]
             # The log lags behind the status, and its last lines say why a build failed.
             time.sleep(POLL_SECONDS)
-            log.show(found.get("logs", {}))
+            readable = readable and _show_log(found.get("logs", {}), region, positions)
             if found["buildStatus"] != "IN_PROGRESS":
                 return found
     except BaseException:
@@ -137,25 +132,17 @@ def _follow(build_id: str, region: str) -> Any:
         raise
 
 
-class _Log:
-    """A build's log. It appears some time after the start, and a build can do without it."""
-
-    def __init__(self, region: str) -> None:
-        self._region = region
-        self._positions: dict[str, str] = {}
-        self._readable = True
-
-    def show(self, place: dict[str, Any]) -> None:
-        group, stream = place.get("groupName"), place.get("streamName")
-        if not (group and stream and self._readable):
-            return
-        try:
-            for _, message in new_events(group, stream, self._region, self._positions):
+def _show_log(place: dict[str, Any], region: str, positions: dict[str, str]) -> bool:
+    """False if the log is closed to us. It appears only some time after the start."""
+    try:
+        if (group := place.get("groupName")) and (stream := place.get("streamName")):
+            for _, message in new_events(group, stream, region, positions):
                 logger.info("%s", message.rstrip())
-        except Refused as error:
-            if not error.not_found:
-                self._readable = False
-                logger.warning("The build goes on, but its log cannot be shown. %s", error)
+    except Refused as error:
+        if not error.not_found:
+            logger.warning("The build goes on, but its log cannot be shown. %s", error)
+        return error.not_found
+    return True
 
 
 def _check_success(ended: dict[str, Any]) -> None:

@@ -30,7 +30,7 @@ REPLY_TYPES = {
     JSONLINES: ReplyType(text.json_lines, "Line", jsonlines.LineReader),
     CSV: ReplyType(text.csv_lines, "Line"),
     JSON: ReplyType(text.json_document),
-    NPY: ReplyType(npy.npy_file),
+    NPY: ReplyType(npy.encode),
     RECORDIO: ReplyType(recordio.write_records, "RecordIO", lambda _: recordio.RecordReader()),
 }
 ROW_WISE_TYPES = tuple(name for name, kind in REPLY_TYPES.items() if kind.split_type)

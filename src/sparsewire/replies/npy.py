@@ -1,9 +1,13 @@
-"""Predictions as one NumPy array, which never needs a pickle."""
+"""Predictions as one NumPy array, in a reply or a file, which never needs a pickle."""
 
 from __future__ import annotations
 
 import io
-from typing import Any
+import logging
+import tempfile
+from collections.abc import Iterable
+from contextlib import ExitStack
+from typing import Any, BinaryIO
 
 import numpy as np
 import scipy.sparse as sp
@@ -13,26 +17,67 @@ from sparsewire.core.predictions import Predictions, named_outputs
 from sparsewire.errors import UsageError
 from sparsewire.replies.layout import all_text, as_objects, is_numeric
 from sparsewire.replies.text import check_width
+from sparsewire.storage.local import explained
+
+logger = logging.getLogger(__name__)
 
 
-def npy_file(predictions: Predictions) -> bytes:
-    arrays = bare_arrays(predictions)
+def encode(predictions: Predictions) -> bytes:
+    arrays = _bare_arrays(predictions)
     file = io.BytesIO()
-    np.save(file, np.stack(arrays) if is_stacked(predictions) else arrays[0], allow_pickle=False)
+    np.save(file, np.stack(arrays) if _is_stacked(predictions) else arrays[0], allow_pickle=False)
     return file.getvalue()
 
 
-def is_stacked(predictions: Predictions) -> bool:
+def write_file(out: BinaryIO, batches: Iterable[Predictions], *csv_options: bool) -> None:
+    """The header needs the row count and the longest text, so the rows wait in temporary files."""
+    action = "keep the rows of a .npy file in TMPDIR, which is"
+    with explained(action, tempfile.gettempdir()), ExitStack() as stack:
+        spools: list[BinaryIO] = []
+        rows = saved = 0
+        dtype: np.dtype[Any] | None = None
+        outer: tuple[int, ...] = ()
+        inner: tuple[int, ...] = ()
+        for batch in batches:
+            arrays = _bare_arrays(batch)
+            if not spools:
+                spools = [stack.enter_context(tempfile.TemporaryFile()) for _ in arrays]
+                outer, inner = (len(arrays),) * _is_stacked(batch), arrays[0].shape[1:]
+                if batch.ids is not None:
+                    logger.warning("A .npy file has no place for ids. Its rows are in input order.")
+            for spool, array in zip(spools, arrays, strict=True):
+                np.save(spool, array, allow_pickle=False)
+                dtype = _common_dtype(array.dtype if dtype is None else dtype, array.dtype)
+            rows, saved = rows + len(batch), saved + 1
+        descr = np.lib.format.dtype_to_descr(np.dtype(dtype))
+        header = {"descr": descr, "fortran_order": False, "shape": (*outer, rows, *inner)}
+        np.lib.format.write_array_header_1_0(out, header)
+        for spool in spools:
+            spool.seek(0)
+            for _ in range(saved):
+                out.write(np.load(spool).astype(dtype, copy=False).tobytes())
+
+
+def _common_dtype(first: Any, second: Any) -> Any:
+    """A dtype that holds both. NumPy's own promotion gets the size of a 2-D text field wrong."""
+    if first.names is None:
+        return np.promote_types(first, second)
+    return np.dtype(
+        [(n, _common_dtype(first[n].base, second[n].base), first[n].shape) for n in first.names]
+    )
+
+
+def _is_stacked(predictions: Predictions) -> bool:
     """Whether the array has the outputs first and the rows second, as `np.array(values)` has."""
     return predictions.labels is None and isinstance(predictions.scores, list)
 
 
-def bare_arrays(predictions: Predictions) -> list[NDArray[Any]]:
+def _bare_arrays(predictions: Predictions) -> list[NDArray[Any]]:
     """The one array, or those to stack. Two methods' outputs become the fields of one array."""
     named = {name: _plain(output) for name, output in named_outputs(predictions).items()}
     if len(named) < 2:
         array = next(iter(named.values()), np.empty(0))
-        return list(array.swapaxes(0, 1)) if is_stacked(predictions) else [array]
+        return list(array.swapaxes(0, 1)) if _is_stacked(predictions) else [array]
     fields = [(name, array.dtype, array.shape[1:]) for name, array in named.items()]
     both = np.empty(len(predictions), fields)
     for name, array in named.items():

@@ -12,16 +12,16 @@ import scipy.sparse as sp
 from sparsewire import storage
 from sparsewire.core.predictions import Predictions, matching_batches, named_outputs
 from sparsewire.errors import UsageError, import_extra
-from sparsewire.replies import text
-from sparsewire.replies.files import csv, npy
+from sparsewire.replies import npy, text
+from sparsewire.replies.files import csv
 from sparsewire.storage.compression import compression_by_suffix
 from sparsewire.storage.files import refuse_existing
 
 DENSE_VALUES_PER_BATCH = 2**20
 
 
-def _write_csv(out: BinaryIO, batches: Iterable[Predictions], marking: bool, exact: bool) -> None:
-    csv.write(out, _bounded_when_dense(batches), marking, exact)
+def _write_lines(out: BinaryIO, batches: Iterable[Predictions], *_: bool) -> None:
+    out.writelines(map(text.json_lines, batches))
 
 
 def _write_parquet(out: BinaryIO, batches: Iterable[Predictions], marking: bool, _: bool) -> None:
@@ -34,16 +34,16 @@ def _write_parquet(out: BinaryIO, batches: Iterable[Predictions], marking: bool,
 class FileType(NamedTuple):
     write: Callable[[BinaryIO, Iterable[Predictions], bool, bool], None]  # marking, exact text
     holds_errors: bool = True
+    dense: bool = False  # whether a sparse output is written with its zeros
 
 
-_JSON_LINES = FileType(lambda out, batches, *_: out.writelines(map(text.json_lines, batches)))
 FILE_TYPES = {
-    ".csv": FileType(_write_csv),
-    ".jsonl": _JSON_LINES,
+    ".csv": FileType(csv.write, dense=True),
+    ".jsonl": FileType(_write_lines),
     ".parquet": FileType(_write_parquet),
-    ".npy": FileType(lambda out, batches, *_: npy.write(out, _bounded_when_dense(batches)), False),
-    ".csv.gz": FileType(_write_csv),
-    ".jsonl.gz": _JSON_LINES,
+    ".npy": FileType(npy.write_file, holds_errors=False, dense=True),
+    ".csv.gz": FileType(csv.write, dense=True),
+    ".jsonl.gz": FileType(_write_lines),
 }
 
 
@@ -101,7 +101,7 @@ def write_predictions(
             if batch.errors and not marking:
                 raise UsageError('some rows are marked, which only on_error="mark" allows.')
             rows += len(batch)
-            yield batch
+            yield from _sliced(batch) if kind.dense else [batch]
 
     packing = compression_by_suffix(storage.as_uri(uri))
     with storage.atomic_write(
@@ -111,9 +111,8 @@ def write_predictions(
     return rows
 
 
-def _bounded_when_dense(batches: Iterable[Predictions]) -> Iterator[Predictions]:
-    """Batches that stay small when their sparse outputs are written out in full."""
-    for batch in batches:
-        widths = [out.shape[1] for out in named_outputs(batch).values() if sp.issparse(out)]
-        step = max(1, DENSE_VALUES_PER_BATCH // sum(widths) if sum(widths) else len(batch))
-        yield from (batch[start : start + step] for start in range(0, len(batch) or 1, step))
+def _sliced(batch: Predictions) -> Iterator[Predictions]:
+    """Slices that stay small when their sparse outputs are written out in full."""
+    width = sum(out.shape[1] for out in named_outputs(batch).values() if sp.issparse(out))
+    step = max(1, DENSE_VALUES_PER_BATCH // width if width else len(batch))
+    return (batch[start : start + step] for start in range(0, len(batch) or 1, step))

@@ -12,16 +12,7 @@ import pyarrow.parquet as pq
 import scipy.sparse as sp
 from numpy.typing import NDArray
 
-from sparsewire.core.outputs import as_table
-from sparsewire.core.predictions import (
-    ERROR,
-    ID,
-    LABEL,
-    Predictions,
-    failed_rows,
-    named_outputs,
-    output_columns,
-)
+from sparsewire.core.predictions import ERROR, LABEL, Predictions, table_columns
 from sparsewire.errors import DataError
 from sparsewire.replies import cells
 from sparsewire.replies.layout import all_text, as_objects
@@ -71,17 +62,10 @@ def _row_groups(tables: Iterable[Any]) -> Iterator[list[Any]]:
 
 
 def _arrow_table(batch: Predictions, marking: bool) -> Any:
-    failed = failed_rows(batch)
-    columns = {}
-    if batch.ids is not None:
-        columns[ID] = _arrow_column(np.asarray(batch.ids), np.ma.getmaskarray(batch.ids))
-    for name, output in named_outputs(batch).items():
-        if sp.issparse(output):
-            columns[name] = _arrow_sparse(output.tocsr(), failed)
-            continue
-        names = output_columns(batch, name)
-        for column, values in zip(names, as_table(output).T, strict=True):
-            columns[column] = _arrow_column(values, failed)
+    columns = {
+        name: (_arrow_sparse if sp.issparse(values) else _arrow_column)(values, missing)
+        for name, values, missing in table_columns(batch)
+    }
     if marking:
         errors = np.empty(len(batch), object)
         errors[list(batch.errors)] = list(batch.errors.values())
