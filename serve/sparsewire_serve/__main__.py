@@ -28,18 +28,18 @@ class _Lines(logging.Formatter):
 def serve(settings: Settings, scratch: Path) -> None:
     gc.disable()  # until the fork: loading makes many objects, and next to no garbage
     process.stop_when_asked(settings)
-    resources.share_threads(settings)
     listener = process.bind(settings)
-    script = find_script(settings, scratch)
+    module = find_script(settings, scratch)
+    cpus = resources.share_cpus(settings)
 
-    # These import NumPy, so they wait for the thread counts and the script's requirements.
+    # These import NumPy, so they wait for the script's requirements and the thread counts.
+    from sparsewire_serve import scripted, startup
     from sparsewire_serve.app import create_app
-    from sparsewire_serve.startup import load_service
 
-    service = load_service(settings, script)
-    workers = resources.worker_count(settings, resources.cpu_count(), resources.free_bytes())
-    app = create_app(service, resources.execution_parameters(settings, workers))
-    process.run(app, listener, settings, workers, service.warm_up)
+    engine, script = startup.load(settings, module)
+    workers = resources.worker_count(settings, cpus, resources.free_bytes())
+    app = create_app(engine, script, resources.execution_parameters(settings, workers))
+    process.run(app, listener, settings, workers, lambda: scripted.warm_up(engine, script))
 
 
 def main() -> None:

@@ -10,8 +10,9 @@ import signal
 import threading
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import nullcontext, suppress
+from contextlib import suppress
 from contextvars import copy_context
+from functools import partial
 from typing import Any
 
 import flask
@@ -19,17 +20,17 @@ from werkzeug.exceptions import HTTPException
 from werkzeug.wsgi import wrap_file
 
 from sparsewire.core.settings import MB
+from sparsewire.engine.engine import Engine
+from sparsewire.engine.errors import Refusal
+from sparsewire.engine.exchange import Exchange, Reply
 from sparsewire.replies import JSON
-from sparsewire_serve.body import read_body
-from sparsewire_serve.failures import Refusal, error_reply
-from sparsewire_serve.service import Exchange, Reply, Service
+from sparsewire_serve.body import SMALL_BODY_BYTES, Bodies
+from sparsewire_serve.failures import error_reply
+from sparsewire_serve.script import Script
+from sparsewire_serve.scripted import ScriptStages, execution_parameters
 
 logger = logging.getLogger(__name__)
 
-# Bodies that a worker holds at once: one being scored, and others arriving meanwhile. The rest
-# wait in their sockets, so memory does not grow with the number of clients.
-LARGE_BODIES = 3
-SMALL_BODY_BYTES = 64 * 1024
 ROUTES = "GET /ping, GET /execution-parameters and POST /invocations"
 
 
@@ -62,57 +63,58 @@ class Turns:
             )
 
 
-def create_app(service: Service, parameters: dict[str, Any]) -> flask.Flask:
+def create_app(engine: Engine, script: Script, parameters: dict[str, Any]) -> flask.Flask:
     app = flask.Flask(__name__, static_folder=None)
     with app.test_request_context("/execution-parameters"):
-        advertised = service.execution_parameters() or Reply(json.dumps(parameters).encode(), JSON)
+        own = execution_parameters(engine, script)
+    advertised = own or Reply(json.dumps(parameters).encode(), JSON)
     payload_mb = parameters["MaxPayloadInMB"]
-    if service.settings.max_payload_mb is None and isinstance(advertised.body, bytes):
+    if engine.settings.max_payload_mb is None and isinstance(advertised.body, bytes):
         with suppress(ValueError, LookupError, TypeError):  # a script may advertise more than we do
             payload_mb = int(json.loads(advertised.body)["MaxPayloadInMB"])
-    turns = Turns(service.settings.request_seconds)
-    room = threading.Semaphore(LARGE_BODIES)
+    turns = Turns(engine.settings.request_seconds)
+    bodies = Bodies(payload_mb)
 
     @app.get("/ping")
     def ping() -> flask.Response:
         return _response(Reply(b"", JSON))
 
     @app.get("/execution-parameters")
-    def execution_parameters() -> flask.Response:
+    def advertise() -> flask.Response:
         return _response(advertised)
 
     @app.post("/invocations")
     def invocations() -> flask.Response:
         environ = flask.request.environ
         content_type = environ.get("HTTP_CONTENTTYPE") or environ.get("CONTENT_TYPE")
-        exchange = Exchange(flask.request.headers, content_type, environ.get("HTTP_ACCEPT"))
-        chunked = "HTTP_TRANSFER_ENCODING" in environ
-        length = None if chunked else int(environ.get("CONTENT_LENGTH") or 0)
-        small = length is not None and length <= SMALL_BODY_BYTES
+        exchange = Exchange(content_type, environ.get("HTTP_ACCEPT"))
+        headers = flask.request.headers
+        stages = ScriptStages(engine, script, content_type, headers) if script.hooks else None
         problem = ""
 
-        def answer() -> Reply:
+        def answer(take_body: Callable[[], bytes]) -> Reply:
             exchange.lap("wait")
-            return service.answer(exchange)
+            exchange.body = take_body()
+            exchange.lap("read")
+            return engine.answer(exchange, stages) if exchange.body else Reply(b"", JSON)
 
         try:
-            with nullcontext() if small and "HTTP_CONTENT_ENCODING" not in environ else room:
-                exchange.lap("wait")
-                exchange.body = read_body(environ, length, payload_mb)
-                length = len(exchange.body)
+            with bodies.receive(environ, content_type) as take_body:
                 exchange.lap("read")
-                reply = turns.run(answer) if length else Reply(b"", JSON)
+                reply = turns.run(partial(answer, take_body))
             response = _response(reply)
             exchange.lap("encode")
         except Exception as error:
             status, body = error_reply(error)
             response = _response(Reply(json.dumps(body).encode(), JSON, status))
             problem = f" error={json.dumps(body['error'], ensure_ascii=False)}"
-        if not small and (problem or exchange.marked or chunked):
+        length = len(exchange.body) or int(environ.get("CONTENT_LENGTH") or 0)
+        chunked = "HTTP_TRANSFER_ENCODING" in environ
+        if chunked or (length > SMALL_BODY_BYTES and (problem or exchange.marked)):
             # These leave cycles that hold megabytes in too few objects to wake the collector.
             # It is quick, since it passes over all that was frozen before the fork.
             gc.collect()
-        _log(exchange, length or 0, response, problem)
+        _log(exchange, length, response, problem)
         return response
 
     @app.errorhandler(HTTPException)

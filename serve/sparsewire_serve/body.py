@@ -4,117 +4,122 @@ from __future__ import annotations
 
 import gzip
 import io
-import socket
+import tempfile
+import threading
 import zlib
-from typing import Any
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+from typing import IO, Any
 
 from gunicorn.http.errors import ParseException
 
 from sparsewire.core.limits import MAX_INFLATED_REQUEST_BYTES, MAX_REQUEST_BYTES
-from sparsewire.core.settings import MB
-from sparsewire_serve.failures import Refusal
+from sparsewire.core.settings import DEFAULT_PAYLOAD_MB, MB
+from sparsewire.engine.errors import Refusal
+
+# Large bodies that a worker holds in memory: one being scored, and others arriving meanwhile.
+LARGE_BODIES = 3
+SMALL_BODY_BYTES = 64 * 1024
+# How long a further one waits for a place. Then it goes to disk, as slow uploads may hold them all.
+PATIENCE_SECONDS = 1
 
 
-def read_body(environ: dict[str, Any], length: int | None, payload_mb: int) -> bytes:
-    """The body, decompressed. `length` is its Content-Length, and None if it is chunked."""
-    stream = environ["wsgi.input"]
-    try:
-        body = _received(stream, length, payload_mb)
-    except BaseException:
-        stream.abandon()  # see Worker.handle_request
-        raise
-    encoding = environ.get("HTTP_CONTENT_ENCODING", "").strip().lower()
-    if encoding not in ("", "identity", "gzip", "x-gzip"):
-        raise Refusal(415, f"Content-Encoding {encoding!r} is not supported. Use gzip, or none.")
-    return _inflated(body) if "gzip" in encoding else body
+class Bodies:
+    """Receives a worker's bodies, in memory that does not grow with the number of clients."""
 
+    def __init__(self, payload_mb: int) -> None:
+        self._payload_mb = payload_mb
+        # SageMaker may not count framing as payload, and frames can be a third of tiny records.
+        self._limit = min(2 * payload_mb * MB or MAX_REQUEST_BYTES, MAX_REQUEST_BYTES)
+        self._places = threading.Semaphore(LARGE_BODIES)
 
-def _received(stream: Any, length: int | None, payload_mb: int) -> bytes:
-    # SageMaker may not count framing as payload, and frames can be a third of tiny records.
-    limit = min(2 * payload_mb * MB or MAX_REQUEST_BYTES, MAX_REQUEST_BYTES)
-    if length is not None and length > limit:
-        raise _too_large(payload_mb, limit)
-    try:
-        if length is None:
-            body = _read_up_to(stream, limit)
+    @contextmanager
+    def receive(
+        self, environ: dict[str, Any], content_type: str | None
+    ) -> Iterator[Callable[[], bytes]]:
+        """Wait for a whole body. Yields what loads and decompresses it, once its turn has come."""
+        chunked = "HTTP_TRANSFER_ENCODING" in environ
+        length = None if chunked else int(environ.get("CONTENT_LENGTH") or 0)
+        with ExitStack() as held:
+            store: IO[bytes] = io.BytesIO()
+            if length is None or SMALL_BODY_BYTES < length <= self._limit:
+                if self._places.acquire(timeout=PATIENCE_SECONDS):
+                    held.callback(self._places.release)
+                else:
+                    store = held.enter_context(tempfile.TemporaryFile())
+            try:
+                self._copy(environ["wsgi.input"], length, store)
+            except BaseException:
+                environ["wsgi.input"].abandon()  # see WorkerHooks.pre_request
+                raise
+            store.seek(0)
+            encoding = environ.get("HTTP_CONTENT_ENCODING", "").strip().lower()
+            if encoding in ("", "identity"):
+                yield store.getvalue if isinstance(store, io.BytesIO) else store.read
+            elif encoding in ("gzip", "x-gzip"):
+                yield lambda: _inflate(store, self._inflated_limit(content_type))
+            else:
+                raise Refusal(
+                    415, f"Content-Encoding {encoding!r} is not supported. Use gzip, or none."
+                )
+
+    def _copy(self, stream: Any, length: int | None, store: IO[bytes]) -> None:
+        if length is not None and length > self._limit:
+            raise self._too_large()
+        try:
+            _copy_up_to(self._limit, stream, store)
+        except (OSError, ParseException):
+            raise Refusal(
+                400, "the body stopped before its end, or its chunks are malformed. Send it again."
+            ) from None
+        if store.tell() > self._limit:
+            raise self._too_large()
+        if length is not None and store.tell() < length:
+            raise Refusal(
+                400,
+                f"the body ended after {store.tell():,} bytes, but its Content-Length is "
+                f"{length:,}. Send it again.",
+            )
+
+    def _inflated_limit(self, content_type: str | None) -> int:
+        """Parsed text takes up to 20 times its size, so gzip must not let in more of it."""
+        kind = (content_type or "json").lower()
+        if kind.startswith("text/") or "json" in kind:
+            return min(max(self._limit, 2 * DEFAULT_PAYLOAD_MB * MB), MAX_INFLATED_REQUEST_BYTES)
+        return MAX_INFLATED_REQUEST_BYTES
+
+    def _too_large(self) -> Refusal:
+        if self._limit == MAX_REQUEST_BYTES:
+            setting = f"{self._limit // MB} MB, which no SAGEMAKER_MAX_PAYLOAD_IN_MB can raise"
         else:
-            with io.BufferedReader(_Unbuffered(stream.reader)) as reader:
-                body = reader.read(length)
-    except (OSError, ParseException):
-        raise Refusal(
-            400, "the body stopped before its end, or its chunks are malformed. Send it again."
-        ) from None
-    if len(body) > limit:
-        raise _too_large(payload_mb, limit)
-    if length is not None and len(body) < length:
-        raise Refusal(
-            400,
-            f"the body ended after {len(body):,} bytes, but its Content-Length is {length:,}. "
-            "Send it again.",
+            setting = (
+                f"{self._payload_mb} MB, which MaxPayloadInMB (SAGEMAKER_MAX_PAYLOAD_IN_MB) "
+                "can raise"
+            )
+        return Refusal(
+            413,
+            f"the body is over the limit of {setting}. Send fewer rows at a time: in a batch job, "
+            "set SplitType to RecordIO, TFRecord or Line.",
         )
-    return body
 
 
-class _Unbuffered(io.RawIOBase):
-    """The rest of a body of known length, straight from the socket.
-
-    gunicorn's own reader copies each byte several times. A BufferedReader over this fills
-    the final `bytes` in place, in one system call that does not need the GIL.
-    """
-
-    def __init__(self, reader: Any) -> None:
-        self._reader = reader
-        self._ahead = reader.unreader.take_buffered()
-
-    def readable(self) -> bool:
-        return True
-
-    def readinto(self, buffer: Any) -> int:
-        reader = self._reader
-        count: int = min(len(buffer), reader.length)
-        if self._ahead:
-            count = min(count, len(self._ahead))
-            buffer[:count], self._ahead = self._ahead[:count], self._ahead[count:]
-        elif count:
-            count = reader.unreader.sock.recv_into(buffer, count, socket.MSG_WAITALL)
-        reader.length -= count
-        return count
-
-    def close(self) -> None:
-        if not self.closed:
-            self._reader.unreader.unread(self._ahead)  # the start of the next request
-        super().close()
-
-
-def _read_up_to(stream: Any, limit: int) -> bytes:
+def _copy_up_to(limit: int, stream: Any, store: IO[bytes]) -> None:
     """All of a stream, or else somewhat more than `limit` bytes of it."""
-    whole = io.BytesIO()
-    while whole.tell() <= limit and (piece := stream.read(MB)):
-        whole.write(piece)
-    return whole.getvalue()
+    while store.tell() <= limit and (part := stream.read(MB)):
+        store.write(part)
 
 
-def _inflated(body: bytes) -> bytes:
+def _inflate(compressed: IO[bytes], limit: int) -> bytes:
+    body = io.BytesIO()
     try:
-        body = _read_up_to(gzip.GzipFile(fileobj=io.BytesIO(body)), MAX_INFLATED_REQUEST_BYTES)
+        _copy_up_to(limit, gzip.GzipFile(fileobj=compressed, mode="rb"), body)
     except (OSError, EOFError, zlib.error):
         raise Refusal(400, "Content-Encoding is gzip, but the body is not whole gzip.") from None
-    if len(body) > MAX_INFLATED_REQUEST_BYTES:
+    if body.tell() > limit:
+        remedy = ", or raise SAGEMAKER_MAX_PAYLOAD_IN_MB" * (limit < MAX_INFLATED_REQUEST_BYTES)
         raise Refusal(
             413,
-            f"the body decompresses to more than {MAX_INFLATED_REQUEST_BYTES // MB} MB. "
-            "Send fewer rows at a time.",
+            f"the body decompresses to more than {limit // MB} MB. "
+            f"Send fewer rows at a time{remedy}.",
         )
-    return body
-
-
-def _too_large(payload_mb: int, limit: int) -> Refusal:
-    if limit == MAX_REQUEST_BYTES:
-        setting = f"{limit // MB} MB, which no SAGEMAKER_MAX_PAYLOAD_IN_MB can raise"
-    else:
-        setting = f"{payload_mb} MB, which MaxPayloadInMB (SAGEMAKER_MAX_PAYLOAD_IN_MB) can raise"
-    return Refusal(
-        413,
-        f"the body is over the limit of {setting}. Send fewer rows at a time: in a batch job, "
-        "set SplitType to RecordIO, TFRecord or Line.",
-    )
+    return body.getvalue()

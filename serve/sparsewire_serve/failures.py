@@ -9,6 +9,7 @@ from typing import Any
 
 from sagemaker_inference.errors import BaseInferenceToolkitError
 
+from sparsewire.engine.errors import Refusal
 from sparsewire.errors import DataError, SparsewireError
 
 logger = logging.getLogger(__name__)
@@ -17,22 +18,12 @@ logger = logging.getLogger(__name__)
 QUOTED = re.compile(r"""(?<!\w)b?(['"]).*\1|[\[{].*""")
 
 
-class Refusal(SparsewireError, BaseInferenceToolkitError):  # type: ignore[misc]
-    """A failure with its own HTTP status, which the toolkit's server honours too."""
-
-    def __init__(self, status: int, message: str) -> None:
-        self.status_code, self.message, self.phrase = status, message, message
-
-    def __str__(self) -> str:
-        return str(self.message)
-
-
 def error_reply(error: BaseException) -> tuple[int, dict[str, Any]]:
     """The status and the JSON body for an exception."""
     if isinstance(error, DataError):
         place = {"record": error.record, "offset": error.offset}
         return 400, {"error": str(error), "cause": error.cause, **place}
-    if isinstance(error, BaseInferenceToolkitError):
+    if isinstance(error, Refusal | BaseInferenceToolkitError):
         status, message = int(error.status_code), str(error.message)
     elif isinstance(error, SparsewireError):
         status, message = 500, str(error)

@@ -1,6 +1,7 @@
 """The four hooks, for scripts on any serving stack, and the same as a toolkit handler.
 
-This imports neither Flask nor gunicorn, as the stock container has old ones. The hooks take
+They are the Engine's stages, with what one hook is not told by the next kept in this module. It
+imports neither Flask nor gunicorn, as the stock container may have old ones. The hooks take
 exactly the documented arguments, as the toolkit would fill a further one with its context.
 """
 
@@ -8,25 +9,34 @@ from __future__ import annotations
 
 import threading
 import weakref
-from dataclasses import dataclass, replace
-from pathlib import Path
-from typing import Any
+from collections import deque
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field, replace
+from typing import Any, NoReturn
 
 import numpy as np
-import scipy.sparse as sp
 from sagemaker_inference.default_inference_handler import DefaultInferenceHandler
+from sagemaker_inference.errors import BaseInferenceToolkitError
 
-from sparsewire.core.predictions import Predictions
-from sparsewire.core.rows import Rows, as_rows
+from sparsewire.core.predictions import Predictions, concat_predictions
+from sparsewire.core.rows import as_rows
 from sparsewire.core.settings import Settings
-from sparsewire.errors import DataError, UsageError
-from sparsewire.model.package.manifest import read_manifest
-from sparsewire.model.scoring import Scorer
-from sparsewire_serve import decoding, replying
-from sparsewire_serve.failures import Refusal
+from sparsewire.engine import encoding
+from sparsewire.engine.batch import Batch
+from sparsewire.engine.engine import Engine
+from sparsewire.engine.errors import Refusal
+from sparsewire.errors import DataError
+from sparsewire_serve import values
 
 
-class _BadRequest(DataError, Refusal):
+class _ToolkitRefusal(Refusal, BaseInferenceToolkitError):  # type: ignore[misc]
+    """A Refusal whose status the toolkit's server honours."""
+
+    phrase = "Refused"
+
+
+class _BadRequest(DataError, BaseInferenceToolkitError):  # type: ignore[misc]
     """A DataError for which the toolkit's server answers 400, not 500."""
 
     def __init__(self, *arguments: Any) -> None:
@@ -34,46 +44,92 @@ class _BadRequest(DataError, Refusal):
         self.status_code, self.message, self.phrase = 400, str(self), "Bad Request"
 
 
+@contextmanager
+def _toolkit_statuses() -> Iterator[None]:
+    try:
+        yield
+    except DataError as error:
+        raise _BadRequest(*error.args) from None
+    except Refusal as error:
+        raise _ToolkitRefusal(error.status_code, error.message) from None
+
+
+class _MarkedRows:
+    """Stands for a matrix that lacks some rows. Scored by anyone else, its answers would shift."""
+
+    def __init__(self, errors: dict[int, str]) -> None:
+        self._first = min(errors.items())
+
+    def __array__(self, *_: Any, **__: Any) -> NoReturn:
+        record, cause = self._first
+        remedy = "Only sparsewire_serve.predict_fn can mark such a record."
+        raise _BadRequest(f"{cause} {remedy}", None, record, None)
+
+
 @dataclass
 class _Request:
-    """What input_fn knows and output_fn needs. It holds only while the matrix is still in use."""
+    """What input_fn knows and the others need. It holds only while its data is still in use."""
 
-    matrix: weakref.ref[Any]
-    count: int
-    ids: Any
-    names: Any
+    body: bytes
+    content_type: str
+    batch: Batch
+    data: weakref.ref[Any]
     predictions: Predictions | None = None
 
 
 class _State(threading.local):
     request: _Request | None = None
-    scoring: tuple[Any, Settings, Scorer] | None = None
 
 
 @dataclass
 class _Loaded:
-    """What the hooks need to know of the model, and are not told."""
+    """The model that was loaded last, and engines for the few that were asked for last."""
 
-    width: int | None = None
-    input_layout: str | None = None
+    model: Any = None
+    model_dir: str | None = None
+    engines: deque[Engine] = field(default_factory=lambda: deque(maxlen=4))
 
 
 _state = _State()
 _loaded = _Loaded()
 
 
-def model_fn(model_dir: str) -> Any:
-    """Load the model in a folder: a packaged one, or its only joblib or pickle file."""
-    from sparsewire.model.loading import load_model
+def remember(engine: Engine) -> None:
+    """Let input_fn, which is not given the model, read rows for this one."""
+    _loaded.model, _loaded.model_dir = engine.model, engine.settings.model_dir
+    _loaded.engines.clear()
 
-    allowed = Settings.from_environ().allow_version_mismatch
-    model = load_model(model_dir, allow_version_mismatch=allowed)
-    remember(model, model_dir)
-    return model
+
+def _engine_for(model: Any) -> Engine:
+    settings = Settings.from_environ()
+    # No kernel: it copies the weights, which the script is free to change between requests.
+    settings = replace(
+        settings, model_dir=_loaded.model_dir or settings.model_dir, linear_kernel=False
+    )
+    for engine in list(_loaded.engines):
+        if engine.model is model and repr(engine.settings) == repr(settings):  # as NaN != NaN
+            return engine
+    _loaded.engines.append(engine := Engine(model, settings))
+    return engine
+
+
+def model_fn(model_dir: str) -> Any:
+    """Load the model in a folder: a packaged one, or its only joblib or pickle file.
+
+    Raises
+    ------
+    sparsewire.ModelError
+        If it cannot be loaded, or does not answer as it did when it was packaged.
+    """
+    engine = Engine.open(replace(Settings.from_environ(), model_dir=str(model_dir)), trial=False)
+    remember(engine)
+    return engine.model
 
 
 def input_fn(input_data: bytes | str, content_type: str) -> Any:
     """Decode a request: sparse rows to a `scipy.sparse.csr_matrix`, dense ones to a 2-D array.
+
+    If SPARSEWIRE_ON_ERROR=mark sets records aside, the result is for our `predict_fn` only.
 
     Raises
     ------
@@ -82,16 +138,16 @@ def input_fn(input_data: bytes | str, content_type: str) -> Any:
     """
     _state.request = None
     body = input_data.encode() if isinstance(input_data, str) else bytes(input_data)
-    format = decoding.request_format(content_type)
-    try:
-        rows = decoding.decode_any_width(
-            body, format, Settings.from_environ().reading(_loaded.width)
-        )
-    except DataError as error:
-        raise _BadRequest(*error.args) from None
-    X = decoding.script_matrix(rows)
-    _state.request = _Request(weakref.ref(X), len(rows), rows.ids, rows.feature_names)
-    return X
+    engine = _engine_for(_loaded.model)
+    with _toolkit_statuses():
+        batch = engine.decode(body, content_type, any_width=True)
+        if engine.reorders_columns and len(batch.rows):  # the script may predict by itself
+            batch = replace(batch, rows=engine.scorer.in_model_order(batch.rows))
+    data = _MarkedRows(batch.errors) if batch.errors else values.script_matrix(batch.rows)
+    if not batch.errors:  # keep no values, or `data` would seem in use for ever
+        batch = replace(batch, rows=replace(batch.rows, X=np.empty((len(batch), 0))))
+    _state.request = _Request(body, content_type, batch, weakref.ref(data))
+    return data
 
 
 def predict_fn(data: Any, model: Any) -> Any:
@@ -99,19 +155,27 @@ def predict_fn(data: Any, model: Any) -> Any:
 
     With two methods, SPARSEWIRE_TOP_K or marked rows, this is a `sparsewire.Predictions`.
     """
-    settings = Settings.from_environ()
-    if not _state.scoring or _state.scoring[0] is not model or _state.scoring[1] != settings:
-        _state.scoring = model, settings, Scorer(model, **scoring_options(settings))
-    request = _state.request
-    if request and request.names is not None and request.matrix() is data:
-        data = replace(as_rows(data), feature_names=request.names)  # to be put in the model's order
-    try:
-        prediction = predict(data, model, _state.scoring[2], settings)
-    except DataError as error:
-        raise _BadRequest(*error.args) from None
+    engine, request = _engine_for(model), _state.request
+    with _toolkit_statuses():
+        if request and request.data() is data:
+            if not engine.proven:  # only now is it known that the model is given our rows
+                engine.prove()
+            prediction = concat_predictions(engine.score(_batch_to_score(engine, request, data)))
+        else:
+            prediction = values.predict(engine, data)
     if request and isinstance(prediction, Predictions):
         request.predictions = prediction
-    return plain(prediction)
+    return values.script_answers(prediction)
+
+
+def _batch_to_score(engine: Engine, request: _Request, data: Any) -> Batch:
+    batch, names = request.batch, request.batch.rows.feature_names
+    if batch.errors:
+        return batch
+    if names is None and engine.reading.n_features not in (None, data.shape[1]):
+        return engine.decode(request.body, request.content_type)  # no hook has reshaped them
+    # From `data`, which the script may have changed in place.
+    return replace(batch, rows=replace(as_rows(data), feature_names=names))
 
 
 def output_fn(prediction: Any, accept: str) -> tuple[bytes, str]:
@@ -120,16 +184,15 @@ def output_fn(prediction: Any, accept: str) -> tuple[bytes, str]:
     If `input_fn` decoded this request, the answers are counted and get the rows' ids.
     """
     request, _state.request = _state.request, None
-    if request and request.matrix() is None:  # from an earlier request, which failed halfway
+    if request and request.data() is None:  # from an earlier request, which failed halfway
         request = None
-    if request and request.predictions is not None and plain(request.predictions) is prediction:
-        prediction = request.predictions  # which knows labels from scores
-    predictions = replying.as_predictions(prediction)
-    if request:
-        replying.check_count(len(predictions), request.count)
-        predictions = replace(predictions, ids=request.ids)
-    chosen = replying.reply_type(accept, Settings.from_environ())
-    return replying.encode(predictions, chosen), chosen
+    known = request.predictions if request else None
+    if known is not None and values.script_answers(known) is prediction:
+        prediction = known  # which knows labels from scores
+    predictions = values.as_predictions(prediction, request.batch if request else None)
+    with _toolkit_statuses():
+        reply_type = encoding.reply_type(accept, Settings.from_environ())
+        return encoding.encode(predictions, reply_type), reply_type
 
 
 class Handler(DefaultInferenceHandler):  # type: ignore[misc]
@@ -146,48 +209,3 @@ class Handler(DefaultInferenceHandler):  # type: ignore[misc]
 
     def default_output_fn(self, prediction: Any, accept: str, context: Any = None) -> Any:
         return output_fn(prediction, accept)
-
-
-def width_of(model: Any) -> int | None:
-    width = getattr(model, "n_features_in_", None)
-    return int(width) if isinstance(width, int | np.integer) else None
-
-
-def remember(model: Any, model_dir: str) -> None:
-    """Note the width for rows that do not state one, and the layout that the model must get."""
-    info, _ = read_manifest(Path(model_dir))
-    _loaded.width, _loaded.input_layout = width_of(model), info.input_layout if info else None
-
-
-def scoring_options(settings: Settings) -> dict[str, Any]:
-    return {
-        "method": settings.method,
-        "top_k": settings.top_k,
-        "on_error": settings.on_error,
-        "input_layout": settings.input_layout or _loaded.input_layout,
-    }
-
-
-def predict(data: Any, model: Any, scorer: Scorer, settings: Settings) -> Any:
-    """Score numbers with all our checks. Text, frames and the like go to the model as they are."""
-    if isinstance(data, Rows):
-        return scorer.score(data)
-    if sp.issparse(data) or (isinstance(data, np.ndarray) and data.dtype.kind in "biuf"):
-        if len(data.shape) == 1 and scorer.n_features:  # other models may take a vector of rows
-            data = data.reshape(1, -1)
-        if len(data.shape) == 2:
-            return scorer.score(as_rows(data))
-    if len(settings.method) > 1 or settings.top_k:
-        raise UsageError(
-            f"two methods and SPARSEWIRE_TOP_K need a numeric matrix, not a {type(data).__name__}. "
-            "Return one from input_fn, or write a predict_fn."
-        )
-    return getattr(model, settings.method[0])(data)
-
-
-def plain(prediction: Any) -> Any:
-    """The bare array that scripts expect, where one can hold the answers."""
-    if not isinstance(prediction, Predictions) or prediction.errors:
-        return prediction
-    single = prediction.labels is None or prediction.scores is None
-    return prediction.values if single else prediction

@@ -7,20 +7,19 @@ import logging
 import os
 import signal
 import socket
+import struct
 import sys
 import threading
 import time
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor, wait
 from typing import Any
 
 from gunicorn.app.base import BaseApplication
-from gunicorn.arbiter import Arbiter
 
 from sparsewire.core.heap import keep_freed_memory, share_one_heap
 from sparsewire.core.settings import Settings
-from sparsewire.errors import SparsewireError, UsageError
-from sparsewire_serve.worker import Loads, Worker
+from sparsewire.errors import UsageError
+from sparsewire_serve.worker import Worker, WorkerHooks
 
 logger = logging.getLogger(__name__)
 
@@ -63,18 +62,6 @@ def bind(settings: Settings) -> socket.socket:
     return listener
 
 
-def _warm_up(worker: Worker, call: Callable[[], None]) -> None:
-    with ThreadPoolExecutor(1) as fresh:  # the forked thread may hang in OpenMP
-        warming = fresh.submit(call)
-        while wait([warming], 1).not_done:
-            worker.notify()
-    try:
-        warming.result()
-    except SparsewireError as error:
-        logger.error("Error: %s", error)
-        sys.exit(Arbiter.WORKER_BOOT_ERROR)
-
-
 def run(
     app: Any, listener: socket.socket, settings: Settings, workers: int, warm_up: Callable[[], None]
 ) -> None:
@@ -82,6 +69,10 @@ def run(
     timeout = settings.request_seconds
     host, port = listener.getsockname()[:2]
     url = f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}"
+    if not settings.batch:  # a job may be paused in mid-request, and does not retry a 400
+        # Every connection inherits this, while gunicorn would undo a settimeout().
+        stall = struct.pack("ll", STALL_SECONDS, 0)
+        listener.setsockopt(socket.SOL_SOCKET, socket.SO_RCVTIMEO, stall)
     options = {
         "bind": f"fd://{listener.detach()}",
         "workers": workers,
@@ -96,14 +87,10 @@ def run(
         "control_socket_disable": True,
         "loglevel": "warning",
         "when_ready": lambda _: logger.info("Serving on %s, workers: %d", url, workers),
-        "pre_fork": Loads(workers).assign,
-        "post_worker_init": lambda worker: _warm_up(worker, warm_up),
+        **WorkerHooks(workers, warm_up).by_name(),
     }
 
     class Application(BaseApplication):  # type: ignore[misc]
-        # How long a request may stop halfway. A job may be paused, and does not retry a 400.
-        stall_seconds = 0 if settings.batch else STALL_SECONDS
-
         def load_config(self) -> None:
             for name, value in options.items():
                 self.cfg.set(name, value)

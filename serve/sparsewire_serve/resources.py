@@ -1,11 +1,10 @@
 """The CPUs and memory that this container really has, and how the workers share them.
 
-Nothing here imports NumPy: thread counts must be set before its libraries load.
+NumPy is not imported at the top: thread counts must be set before its libraries load.
 """
 
 from __future__ import annotations
 
-import math
 import os
 import resource
 import sys
@@ -24,35 +23,23 @@ THREAD_VARIABLES = (
     "OPENBLAS_NUM_THREADS",
     "MKL_NUM_THREADS",
     "VECLIB_MAXIMUM_THREADS",
-    "LOKY_MAX_CPU_COUNT",  # what joblib takes n_jobs=-1 to mean
 )
-
-
-def cpu_count(root: Path = Path("/")) -> int:
-    """The CPUs that we may use: the affinity mask, less any cgroup quota."""
-    affinity = getattr(os, "sched_getaffinity", None)
-    counts = [len(affinity(0)) if affinity else os.cpu_count() or 1]
-    for group in _cgroups(root, "cpu"):
-        quota = _numbers(group, "cpu.max", "cpu.cfs_quota_us", "cpu.cfs_period_us")
-        if len(quota) == 2:
-            counts.append(math.ceil(quota[0] / quota[1]))
-    return min(counts)
 
 
 def memory_bytes(root: Path = Path("/")) -> int:
     """The memory that we may use: the machine's, less any cgroup limit."""
     limits = [os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")]
-    for group in _cgroups(root, "memory"):
+    for group in _memory_cgroups(root):
         limits += _numbers(group, "memory.max", "memory.limit_in_bytes")
     return min(limits)
 
 
-def _cgroups(root: Path, controller: str) -> Iterator[Path]:
+def _memory_cgroups(root: Path) -> Iterator[Path]:
     """Our cgroup's folder and those above it, in version 2 and in version 1."""
     for line in _read(root / "proc/self/cgroup").splitlines():
         _, controllers, name = line.split(":", 2)
-        if not controllers or controller in controllers.split(","):
-            mount = root / "sys/fs/cgroup" / (controllers and controller)
+        if not controllers or "memory" in controllers.split(","):
+            mount = root / "sys/fs/cgroup" / (controllers and "memory")
             path = Path(name.lstrip("/"))
             yield from (mount / group for group in (path, *path.parents))
 
@@ -69,12 +56,20 @@ def _read(path: Path) -> str:
         return ""
 
 
-def share_threads(settings: Settings) -> None:
-    """Give each worker's numerical libraries its share of the CPUs, unless the user has."""
-    cpus = cpu_count()
+def share_cpus(settings: Settings) -> int:
+    """Count the CPUs. Give each worker's numerical libraries their share, unless the user has."""
+    unset = [name for name in THREAD_VARIABLES if name not in os.environ]
+    os.environ.update(dict.fromkeys(unset, "1"))  # for now, as joblib loads NumPy and its BLAS
+    import joblib
+    from threadpoolctl import threadpool_limits
+
+    cpus: int = joblib.cpu_count()
     threads = max(1, cpus // _wanted_workers(settings, cpus))
-    for name in THREAD_VARIABLES:
-        os.environ.setdefault(name, str(threads))
+    os.environ.update(dict.fromkeys(unset, str(threads)))
+    os.environ.setdefault("LOKY_MAX_CPU_COUNT", str(threads))  # what n_jobs=-1 means
+    if "OPENBLAS_NUM_THREADS" in unset:
+        threadpool_limits(threads, "blas")
+    return cpus
 
 
 def worker_count(settings: Settings, cpus: int, free_bytes: int) -> int:

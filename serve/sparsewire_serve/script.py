@@ -18,8 +18,9 @@ from typing import Any
 from sagemaker_inference.errors import BaseInferenceToolkitError, UnsupportedFormatError
 
 from sparsewire.core.settings import Settings
+from sparsewire.engine.errors import Refusal
 from sparsewire.errors import ModelError, SparsewireError
-from sparsewire_serve.failures import Refusal, log_stack, summary
+from sparsewire_serve.failures import log_stack, summary
 
 logger = logging.getLogger(__name__)
 
@@ -90,6 +91,8 @@ class Script:
         self.calls_ours = module is not None and any(map(_is_ours, vars(module).values()))
         # With hooks of its own it was written for the stock container, unless it takes our input.
         self.stock = bool(self.hooks) and not _is_ours(found["input_fn"])
+        # Whether the model gets the rows as we decode them, with no hook in between.
+        self.passes_rows_on = not self.hooks.keys() & {"input_fn", "predict_fn", "transform_fn"}
         self._with_context = {
             name for name, hook in self.hooks.items() if _wants_context(name, hook)
         }

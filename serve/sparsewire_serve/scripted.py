@@ -1,7 +1,8 @@
-"""One request from body to reply, through a script's hooks, as the stock container calls them."""
+"""A script's hooks in place of the Engine's stages, called as the stock container calls them."""
 
 from __future__ import annotations
 
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from dataclasses import replace
 from typing import Any
@@ -11,122 +12,122 @@ import numpy as np
 import scipy.sparse as sp
 from sagemaker_inference.content_types import ANY, CSV, JSON, NPY, UTF8_TYPES
 
-from sparsewire.core.predictions import Predictions
-from sparsewire.core.rows import Rows
-from sparsewire.core.settings import Settings
+from sparsewire.core.predictions import Predictions, concat_predictions
+from sparsewire.engine import encoding
+from sparsewire.engine.batch import Batch
+from sparsewire.engine.engine import Engine
+from sparsewire.engine.exchange import Reply
 from sparsewire.errors import DataError, ModelError
 from sparsewire.formats.table import CONTENT_TYPES, media_type
-from sparsewire.model.scoring import Scorer
-from sparsewire_serve import decoding, handler, replying, stock
-from sparsewire_serve.script import STEP_HOOKS, Context, Script
-from sparsewire_serve.service import Exchange, Reply, Service
+from sparsewire_serve import stock, values
+from sparsewire_serve.script import Context, Script
 
 STOCK_TYPES = (JSON, CSV, NPY, "application/x-npz")
 
 
-class ScriptedService(Service):
+def warm_up(engine: Engine, script: Script) -> None:
+    if "model_warmup_fn" in script:
+        context = Context.of(engine.settings)
+        script.call("model_warmup_fn", context, engine.settings.model_dir, engine.model)
+
+
+def execution_parameters(engine: Engine, script: Script) -> Reply | None:
+    """The script's own answer to /execution-parameters, if it has one."""
+    if "execution_parameters_fn" not in script:
+        return None
+    result = script.call("execution_parameters_fn", Context.of(engine.settings))
+    # On the stock container this is a Flask view, so a tuple's second item may be a status.
+    if not isinstance(result, tuple) or not isinstance(result[1], str):
+        result = flask.make_response(result)
+    return replace(_as_reply(result, JSON, Context.of(engine.settings)), content_type=JSON)
+
+
+class ScriptStages:
+    """The stages of one request: the script's hook where it has one, and else the engine's."""
+
     def __init__(
-        self, settings: Settings, scorer: Scorer | None, script: Script, model: Any
+        self, engine: Engine, script: Script, content_type: str | None, headers: Any
     ) -> None:
-        super().__init__(settings, scorer)
+        self.engine = engine
         self.script = script
-        self.model = model
-        if scorer is None:
-            self.reading = settings.reading(handler.width_of(model))
+        self.context = Context.of(engine.settings, headers)
+        self.content_type = content_type or JSON
+        self.kind = media_type(self.content_type)
+        # Then values are float32, and the default reply is JSON even in a batch job.
+        self.as_stock = script.stock and self.kind in STOCK_TYPES
+        self.accept: str = JSON
+        self.batch: Batch | None = None  # the request's rows, where we can tell them
+        self.engine_scores = False
 
-    def warm_up(self) -> None:
-        if "model_warmup_fn" in self.script:
-            context = Context.of(self.settings)
-            self.script.call("model_warmup_fn", context, self.settings.model_dir, self.model)
+    def _call(self, hook: str, *arguments: Any) -> Any:
+        return self.script.call(hook, self.context, *arguments)
 
-    def execution_parameters(self) -> Reply | None:
-        if "execution_parameters_fn" not in self.script:
-            return None
-        result = self.script.call("execution_parameters_fn", Context.of(self.settings))
-        # On the stock container this is a Flask view, so a tuple's second item may be a status.
-        if not isinstance(result, tuple) or not isinstance(result[1], str):
-            result = flask.make_response(result)
-        reply = _as_reply(result, JSON, Context.of(self.settings))
-        return replace(reply, content_type=JSON)
-
-    def answer(self, exchange: Exchange, *, stock: bool = False) -> Reply:
-        script, context = self.script, Context.of(self.settings, exchange.headers)
-        exchange.content_type = exchange.content_type or JSON
-        kind = media_type(exchange.content_type)
-        stock = script.stock and kind in STOCK_TYPES
-        if "transform_fn" in script:
-            accept = self._script_accept(exchange)
-            arguments = self.model, _script_body(exchange), exchange.content_type, accept
-            result = script.call("transform_fn", context, *arguments)
-            exchange.lap("predict")
-            return _as_reply(result, accept, context)
-        if not any(name in script for name in STEP_HOOKS) and (kind == CSV or not stock):
-            return super().answer(exchange, stock=stock)
-
-        if "output_fn" in script:
-            accept = self._script_accept(exchange)
+    def reply_type(self, accept: str | None) -> str:
+        settings = self.engine.settings
+        if "output_fn" in self.script or "transform_fn" in self.script:
+            self.accept = (accept if accept != ANY else None) or settings.default_accept or JSON
         else:  # a type that only the script knows has always had the stock default
-            own = kind not in CONTENT_TYPES
-            accept = replying.reply_type(exchange.accept, self.settings, stock=stock or own)
-        data, rows = self._input(exchange, kind, stock, context)
-        exchange.rows = None if rows is None else len(rows)
-        exchange.lap("decode")
-        prediction = self._predict(data, context, stock and kind == CSV)
-        exchange.lap("predict")
-        if isinstance(prediction, Predictions):
-            exchange.rows = exchange.rows or len(prediction)
-        if "output_fn" in script:
-            result = script.call("output_fn", context, handler.plain(prediction), accept)
-        else:
-            result = _default_output(prediction, None if stock else rows, accept)
-        return _as_reply(result, accept, context)
+            as_stock = self.as_stock or self.kind not in CONTENT_TYPES
+            self.accept = encoding.reply_type(accept, settings, stock=as_stock)
+        return self.accept
 
-    def _script_accept(self, exchange: Exchange) -> str:
-        given = exchange.accept if exchange.accept != ANY else None
-        return given or self.settings.default_accept or JSON
-
-    def _input(
-        self, exchange: Exchange, kind: str, stock: bool, context: Context
-    ) -> tuple[Any, Rows | None]:
-        """What predict_fn is to get, and the request's rows where we can tell them."""
-        body, rows = exchange.body, None
+    def decode(self, body: bytes, _: str | None) -> Any:
+        if "transform_fn" in self.script:
+            return _script_body(body, self.content_type)
         if "input_fn" in self.script:
-            data = self.script.call(
-                "input_fn", context, _script_body(exchange), exchange.content_type
-            )
-            format = CONTENT_TYPES.get(kind)
-            if format and format.split_type in decoding.BINARY and "output_fn" not in self.script:
+            data = self._call("input_fn", _script_body(body, self.content_type), self.content_type)
+            format = CONTENT_TYPES.get(self.kind)
+            if format and format.framed and "output_fn" not in self.script:
                 with suppress(DataError):  # the script may have a layout of its own
-                    rows = decoding.decode_any_width(body, format, self.reading_for(body, format))
-            return data, rows
-        array = _stock_array(body, kind, "predict_fn" in self.script) if stock else None
-        if array is not None:
-            return array, None
-        format = decoding.request_format(exchange.content_type)
-        reading = self.reading_for(body, format)
-        rows = decoding.decode_any_width(body, format, reading)
-        if stock and kind == CSV:
-            rows = replace(rows, X=rows.X.astype(np.float32))
-        # Our own scoring takes the rows whole, as it orders named columns.
-        return decoding.script_matrix(rows) if "predict_fn" in self.script else rows, rows
+                    self.batch = self.engine.decode(body, self.kind, any_width=True)
+            return data
+        hook_predicts = "predict_fn" in self.script
+        if self.as_stock and (array := _stock_array(body, self.kind, hook_predicts)) is not None:
+            return array
+        batch = self.engine.decode(body, self.content_type, any_width=hook_predicts)
+        if self.as_stock:
+            batch = replace(batch, ids=None)  # its replies have never had any
+        if self.as_stock and self.kind == CSV:
+            batch = replace(batch, rows=replace(batch.rows, X=batch.rows.X.astype(np.float32)))
+        self.batch, self.engine_scores = batch, not hook_predicts
+        return values.script_matrix(batch.rows) if hook_predicts else batch
 
-    def _predict(self, data: Any, context: Context, stock_csv: bool) -> Any:
-        if "predict_fn" not in self.script:
-            assert self.scorer is not None
-            return handler.predict(data, self.model, self.scorer, self.settings)
-        if stock_csv and "input_fn" not in self.script and 1 in data.shape:
+    def score(self, data: Any) -> Iterator[Any]:
+        model = self.engine.model
+        if self.engine_scores:
+            yield from self.engine.score(data)
+        elif "transform_fn" in self.script:
+            yield self._call("transform_fn", model, data, self.content_type, self.accept)
+        elif "predict_fn" in self.script:
+            yield self._call_predict_fn(data)
+        else:
+            yield values.predict(self.engine, data, as_sent="input_fn" not in self.script)
+
+    def _call_predict_fn(self, data: Any) -> Any:
+        stock_csv = self.as_stock and self.kind == CSV and "input_fn" not in self.script
+        if stock_csv and 1 in data.shape:
             # The stock container makes one line a vector. A script that fails on that, as it
             # does there whenever a file's last request has one line, gets the matrix instead.
             with suppress(ModelError):
-                return self.script.call("predict_fn", context, data.squeeze().copy(), self.model)
-        return self.script.call("predict_fn", context, data, self.model)
+                return self._call("predict_fn", data.squeeze().copy(), self.engine.model)
+        return self._call("predict_fn", data, self.engine.model)
+
+    def encode(self, answers: Iterable[Any], accept: str) -> Reply:
+        if self.engine_scores and "output_fn" not in self.script:
+            return self.engine.encode(answers, accept)
+        [result] = [concat_predictions(answers)] if self.engine_scores else answers
+        if "output_fn" in self.script:
+            result = self._call("output_fn", values.script_answers(result), accept)
+        elif "transform_fn" not in self.script:
+            result = _default_output(result, None if self.as_stock else self.batch, accept)
+        return _as_reply(result, accept, self.context)
 
 
-def _script_body(exchange: Exchange) -> str | bytes:
-    if exchange.content_type not in UTF8_TYPES:
-        return exchange.body
+def _script_body(body: bytes, content_type: str) -> str | bytes:
+    if content_type not in UTF8_TYPES:
+        return body
     try:
-        return exchange.body.decode()
+        return body.decode()
     except UnicodeDecodeError as error:
         raise DataError("the text is not UTF-8. Save it so.", offset=error.start) from None
 
@@ -144,19 +145,13 @@ def _stock_array(body: bytes, kind: str, takes_text: bool) -> Any:
     return None
 
 
-def _default_output(prediction: Any, rows: Rows | None, accept: str) -> Any:
+def _default_output(prediction: Any, batch: Batch | None, accept: str) -> Any:
     free_form = not isinstance(prediction, Predictions) and not sp.issparse(prediction)
-    if free_form and accept in stock.ENCODERS:
-        if rows is None or (accept == JSON and isinstance(prediction, dict)):
-            return stock.encode(prediction, accept)
-        if accept == JSON:
-            replying.check_count(len(prediction), len(rows))
-            return stock.encode(prediction, accept)
-    predictions = replying.as_predictions(prediction)
-    if rows is not None:
-        replying.check_count(len(predictions), len(rows))
-        predictions = replace(predictions, ids=rows.ids)
-    return replying.encode(predictions, accept)
+    if free_form and accept in stock.ENCODERS and (batch is None or accept == JSON):
+        if batch is not None and not isinstance(prediction, dict):
+            batch.check_count(len(prediction))
+        return stock.encode(prediction, accept)
+    return encoding.encode(values.as_predictions(prediction, batch), accept)
 
 
 def _as_reply(result: Any, accept: str, context: Context) -> Reply:

@@ -2,44 +2,35 @@
 
 from __future__ import annotations
 
-import json
-from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
-from typing import Any
 
-from sparsewire.core.names import listed
 from sparsewire.core.settings import Settings
+from sparsewire.engine import encoding
+from sparsewire.engine.engine import Engine
+from sparsewire.engine.errors import Refusal
 from sparsewire.errors import ModelError, UsageError
-from sparsewire.model import loading, structure
-from sparsewire.model.inputs import columns_for
+from sparsewire.model import loading
 from sparsewire.model.package.manifest import read_manifest
-from sparsewire.model.scoring import Scorer
-from sparsewire.model.startup import start_scorer
-from sparsewire_serve import handler, replying, stock
-from sparsewire_serve.failures import Refusal
+from sparsewire_serve import handler, stock
 from sparsewire_serve.script import REQUEST_HOOKS, Context, Script, import_script
-from sparsewire_serve.scripted import ScriptedService
-from sparsewire_serve.service import Service
 
 
-def load_service(settings: Settings, module: str | None) -> Service:
-    folder = Path(settings.model_dir)
-    if not folder.is_dir():
+def load(settings: Settings, module: str | None) -> tuple[Engine, Script]:
+    if not Path(settings.model_dir).is_dir():
         raise ModelError(
-            f"there is no model folder at {folder}. Mount the model there, "
+            f"there is no model folder at {settings.model_dir}. Mount the model there, "
             "or name its folder in SPARSEWIRE_MODEL_DIR."
         )
     stock.install()
     script = import_script(module)
     _check_settings(settings, script)
-    model = _load(settings, script, folder)
-    handler.remember(model, settings.model_dir)
-    scorer = _scorer(settings, script, model, folder)
-    if settings.columns_file:
-        _match_columns(folder / settings.columns_file, script, model, scorer)
-    if script.hooks:
-        return ScriptedService(settings, scorer, script, model)
-    return Service(settings, scorer)
+    engine = _open_engine(settings, script)
+    handler.remember(engine)
+    if not script.passes_rows_on:
+        engine.require_model_order()
+    if "input_fn" in script and "predict_fn" not in script:
+        _ = engine.scorer  # so that a method which the model lacks fails now
+    return engine, script
 
 
 def _check_settings(settings: Settings, script: Script) -> None:
@@ -68,60 +59,21 @@ def _check_settings(settings: Settings, script: Script) -> None:
         )
     if settings.default_accept and not {"output_fn", "transform_fn"} & set(own):
         try:
-            replying.reply_type(None, settings)
+            encoding.reply_type(None, settings)
         except Refusal as refusal:
             raise UsageError(f"SAGEMAKER_DEFAULT_INVOCATIONS_ACCEPT: {refusal}") from None
 
 
-def _load(settings: Settings, script: Script, folder: Path) -> Any:
-    context, allowed = Context.of(settings), settings.allow_version_mismatch
+def _open_engine(settings: Settings, script: Script) -> Engine:
+    context, folder = Context.of(settings), settings.model_dir
     if "pre_model_fn" in script:
-        script.call("pre_model_fn", context, settings.model_dir)
-    if any(name in script for name in ("model_fn", "input_fn", "predict_fn", "transform_fn")):
-        loading.check_versions(folder, allow_version_mismatch=allowed)  # no probes will do it
+        script.call("pre_model_fn", context, folder)
+    if "model_fn" in script or not script.passes_rows_on:  # probes may not speak for such a model
+        loading.check_versions(folder, allow_version_mismatch=settings.allow_version_mismatch)
     if "model_fn" not in script:
-        return loading.load_model(folder, allow_version_mismatch=allowed)
+        return Engine.open(settings, in_child=True, trial=script.passes_rows_on)
     with loading.user_code(folder):
-        return script.call("model_fn", context, settings.model_dir)
-
-
-def _scorer(settings: Settings, script: Script, model: Any, folder: Path) -> Scorer | None:
-    if "predict_fn" in script or "transform_fn" in script:
-        return None
-    options = handler.scoring_options(settings)
-    if "input_fn" in script:  # the model may take anything, so no trial row can be made up
-        return Scorer(model, **options)
-    probed = None if "model_fn" in script else folder
-    info, _ = read_manifest(folder)
-    options["column_dtypes"] = info.column_dtypes if info else None
-    # The probes run in a fork. If model_fn has predicted, OpenMP would hang a fork of this
-    # thread, but not one of a new thread. Workers score on a new thread for the same reason.
-    with ThreadPoolExecutor(1) as fresh:
-        started = fresh.submit(
-            start_scorer, model, probed, kernel=settings.linear_kernel, **options
-        )
-        return started.result()
-
-
-def _match_columns(file: Path, script: Script, model: Any, scorer: Scorer | None) -> None:
-    """Order the columns of a job whose client could not read the model's names."""
-    wanted = structure.feature_names(model)
-    if wanted is None:
-        return
-    try:
-        names = [str(name) for name in json.loads(file.read_bytes())]
-    except (OSError, ValueError, TypeError):
-        raise UsageError(
-            f"SPARSEWIRE_COLUMNS_FILE names {file}, which is not a JSON list of column names."
-        ) from None
-    if scorer is not None and "input_fn" not in script:
-        columns_for(scorer.info, names)  # so that a missing one fails now
-        scorer.input_names = names
-        return
-    shared = set(names) & set(wanted)
-    if [name for name in names if name in shared] != [name for name in wanted if name in shared]:
-        raise UsageError(
-            f"the input's columns are {listed(names)}, but the model was fitted with "
-            f"{listed(wanted)}. Its script gets the rows without their names, so state the order "
-            "that the script expects with columns= (--columns)."
-        )
+        engine = Engine(script.call("model_fn", context, folder), settings)
+    if script.passes_rows_on:
+        engine.prove(in_child=True)
+    return engine

@@ -21,9 +21,9 @@ from numpy.typing import NDArray
 from sagemaker_inference import content_types, errors
 
 import sparsewire.formats.json
+from sparsewire.engine.errors import Refusal
 from sparsewire.errors import DataError
 from sparsewire.formats.table import media_type
-from sparsewire_serve.failures import Refusal
 
 
 class Response(flask.Response):

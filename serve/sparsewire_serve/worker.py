@@ -1,21 +1,28 @@
-"""gunicorn's threaded worker, changed to share the work evenly and never to outlive its master."""
+"""gunicorn's server hooks, by which workers share the work evenly and end when they should."""
 
 from __future__ import annotations
 
 import ctypes
+import logging
 import mmap
 import os
 import signal
 import socket
-import struct
 import sys
+import threading
 import time
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import suppress
+from itertools import count
 from typing import Any, NoReturn
 
 from gunicorn.workers.gthread import ThreadWorker
 
 from sparsewire.core.heap import return_free_memory
+from sparsewire.errors import SparsewireError
+
+logger = logging.getLogger(__name__)
 
 # How long a busy worker leaves a new connection to an idler one.
 DEFERENCE_SECONDS = 0.002
@@ -23,90 +30,106 @@ DEFERENCE_SECONDS = 0.002
 LINGER_SECONDS = 5
 # Between two returns of the heap's holes. Each costs the next requests some page faults.
 TRIM_SECONDS = 5
-
-
-class Loads:
-    """How many invocations each worker has in hand, in memory that survives the fork shared."""
-
-    def __init__(self, workers: int) -> None:
-        self.counts = memoryview(mmap.mmap(-1, 4 * workers)).cast("i")
-
-    def assign(self, master: Any, worker: Worker) -> None:
-        taken = {sibling.slot for sibling in master.WORKERS.values()}
-        worker.slot = min(set(range(len(self.counts))) - taken, default=0)
-        worker.loads = self.counts
-        self.counts[worker.slot] = 0
+# How long a stopping worker with nothing to do waits for connections that are still open.
+QUIET_SECONDS = 3
+BOOT_ERROR = 3  # the exit code at which gunicorn gives up, and does not fork another
+STOP_SIGNALS = {signal.SIGTERM, signal.SIGINT, signal.SIGQUIT}
 
 
 class Worker(ThreadWorker):  # type: ignore[misc]
+    """Without this, clients that connect anew for each request wait a fifth longer."""
+
     slot: int
     loads: memoryview
 
-    def init_process(self) -> None:
-        self.invocations: set[Any] = set()
-        self.trimmed = time.monotonic()
-        if sys.platform == "linux":
-            # Unlike is_parent_alive, this works while the model holds the GIL.
-            set_parent_death_signal = 1
-            ctypes.CDLL(None).prctl(set_parent_death_signal, ctypes.c_ulong(signal.SIGKILL))
-        super().init_process()
-
-    def notify(self) -> None:
-        """gunicorn's heartbeat, which also comes while the worker is idle."""
-        super().notify()
-        if time.monotonic() - self.trimmed > TRIM_SECONDS:
-            return_free_memory()
-            self.trimmed = time.monotonic()
-
     def accept(self, listener: Any) -> None:
-        if len(self.invocations) > min(self.loads):
+        if self.loads[self.slot] > min(self.loads):
             time.sleep(DEFERENCE_SECONDS)
         super().accept(listener)
 
-    def handle_request(self, req: Any, conn: Any) -> Any:
-        # A connection with an unread body will be closed, and the reply must say so.
-        req.body.abandon = req.force_close
-        if req.method != "POST":
-            return super().handle_request(req, conn)
-        # Connections are kept alive, so two could stay with one worker while another idles.
-        if self.invocations and not min(self.loads):
-            req.force_close()
-        self.invocations.add(conn)
-        self.loads[self.slot] = len(self.invocations)
+
+class WorkerHooks:
+    """Made in the master. Each worker goes on with its own copy, but for the shared `loads`."""
+
+    def __init__(self, workers: int, warm_up: Callable[[], None]) -> None:
+        self.warm_up = warm_up
+        self.master = os.getpid()
+        self.loads = memoryview(mmap.mmap(-1, 4 * workers)).cast("i")  # invocations in hand
+        self.invocations: set[Any] = set()
+        self.last_active = 0.0
+        os.register_at_fork(after_in_parent=_unblock_stop_signals)
+
+    def by_name(self) -> dict[str, Callable[..., None]]:
+        return {
+            "pre_fork": self.pre_fork,
+            "post_worker_init": self.post_worker_init,
+            "pre_request": self.pre_request,
+            "post_request": self.post_request,
+            "worker_exit": self.worker_exit,
+            "worker_int": lambda worker: _exit(0),
+            "worker_abort": lambda worker: _exit(1),
+        }
+
+    def pre_fork(self, master: Any, worker: Worker) -> None:
+        taken = {sibling.slot for sibling in master.WORKERS.values()}
+        worker.slot = min(set(range(len(self.loads))) - taken, default=0)
+        worker.loads = self.loads
+        self.loads[worker.slot] = 0
+        # A new worker has the master's handlers at first, and they would swallow a signal.
+        signal.pthread_sigmask(signal.SIG_BLOCK, STOP_SIGNALS)
+
+    def post_worker_init(self, worker: Worker) -> None:
+        _unblock_stop_signals()
+        if sys.platform == "linux":  # unlike _watch, this works while the model holds the GIL
+            set_parent_death_signal = 1
+            ctypes.CDLL(None).prctl(set_parent_death_signal, ctypes.c_ulong(signal.SIGKILL))
+        threading.Thread(target=self._watch, args=(worker,), daemon=True).start()
+        with ThreadPoolExecutor(1) as fresh:  # the forked thread may hang in OpenMP
+            warming = fresh.submit(self.warm_up)
+            while wait([warming], 1).not_done:
+                worker.notify()
         try:
-            return super().handle_request(req, conn)
-        finally:
-            self.invocations.remove(conn)
-            self.loads[self.slot] = len(self.invocations)
+            warming.result()
+        except SparsewireError as error:
+            logger.error("Error: %s", error)
+            _exit(BOOT_ERROR)
 
-    def handle(self, conn: Any) -> Any:
-        if not conn.initialized:
-            # Not settimeout(), under which a body could not be read in one system call.
-            stall = struct.pack("ll", self.app.stall_seconds, 0)
-            conn.sock.setsockopt(socket.SOL_SOCKET, socket.SO_RCVTIMEO, stall)
-        keep = super().handle(conn)
-        if not keep:
-            _linger(conn.sock)
-        return keep
+    def _watch(self, worker: Worker) -> None:
+        for second in count(1):
+            time.sleep(1)
+            if os.getppid() != self.master:
+                _exit(1)
+            if worker.alive or self.invocations:
+                self.last_active = time.monotonic()
+            elif time.monotonic() - self.last_active > QUIET_SECONDS:
+                _exit(0)  # gunicorn would wait an hour for a connection that sends nothing
+            if second % TRIM_SECONDS == 0:
+                return_free_memory()
 
-    def murder_pending(self) -> None:
-        if not self.alive:  # connections that never sent a byte are not worth waiting for
-            for conn in self.pending_conns:
-                conn.timeout = 0
-        super().murder_pending()
+    def pre_request(self, worker: Worker, request: Any) -> None:
+        # A connection with an unread body will be closed, and WSGI has no way to say so.
+        request.body.abandon = request.force_close
+        if request.method == "POST":
+            # Connections are kept alive, so two could stay with one worker while another idles.
+            if self.invocations and not min(self.loads):
+                request.force_close()
+            self.invocations.add(request)
+            self.loads[worker.slot] = len(self.invocations)
 
-    def run(self) -> None:
-        super().run()
-        _exit(0)
+    def post_request(self, worker: Worker, request: Any, environ: dict[str, Any]) -> None:
+        self.last_active = time.monotonic()
+        self.invocations.discard(request)
+        self.loads[worker.slot] = len(self.invocations)
+        if request.should_close() and "gunicorn.socket" in environ:
+            _linger(environ["gunicorn.socket"])
 
-    def is_parent_alive(self) -> bool:
-        return bool(super().is_parent_alive()) or _exit(1)
+    def worker_exit(self, master: Any, worker: Worker) -> None:
+        if os.getpid() != self.master and worker.booted:
+            _exit(0)
 
-    def handle_quit(self, sig: int, frame: Any) -> None:
-        _exit(0)
 
-    def handle_abort(self, sig: int, frame: Any) -> None:
-        _exit(1)
+def _unblock_stop_signals() -> None:
+    signal.pthread_sigmask(signal.SIG_UNBLOCK, STOP_SIGNALS)
 
 
 def _linger(sock: socket.socket) -> None:

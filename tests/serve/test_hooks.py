@@ -2,14 +2,17 @@
 
 import json
 import subprocess
+import sys
 from types import SimpleNamespace
 
 import numpy as np
 import pytest
 import scipy.sparse as sp
 from sagemaker_inference.transformer import Transformer
+from sklearn.feature_extraction.text import TfidfVectorizer
 from sklearn.isotonic import IsotonicRegression
 from sklearn.linear_model import LogisticRegression
+from sklearn.pipeline import make_pipeline
 
 import sparsewire as sw
 from sparsewire.model.package.archive import stage
@@ -47,7 +50,7 @@ def test_the_hooks_in_a_row(folder, kind):
     assert (lines(body), content_type) == (LINES, JSONLINES)
 
 
-def test_the_hooks_order_named_columns(tmp_path):
+def test_the_hooks_order_named_columns(folder, tmp_path):
     import pandas as pd
 
     frame = pd.DataFrame(X.toarray()).rename(columns=str)
@@ -65,6 +68,33 @@ def test_the_loaded_model_gives_libsvm_its_width(folder, monkeypatch):
         input_fn("0 1:1", "text/libsvm")
     model_fn(folder)
     assert input_fn("0 1:1", "text/libsvm").shape == (1, 40)
+
+
+def test_rows_with_records_set_aside_are_for_our_predict_fn_only(folder, monkeypatch):
+    monkeypatch.setenv("SPARSEWIRE_ON_ERROR", "mark")
+    model = model_fn(folder)
+    data = input_fn(sw.encode(X[:2]) + sw.encode(X[:1, :39]) + sw.encode(X[:2]), RECORDIO)
+    with pytest.raises(sw.DataError, match=r"record 2: .* sparsewire_serve\.predict_fn"):
+        model.predict(data)  # four answers for five records would shift the last two
+    assert list(predict_fn(data, model).errors) == [2]
+
+
+@pytest.mark.parametrize("dense", [False, True])
+def test_a_script_may_change_our_matrix_in_place_or_drop_it(folder, dense):
+    body = sw.encode(-X.toarray() if dense else -X, ids=IDS)
+    data = input_fn(body, RECORDIO)
+    data *= -1
+    assert lines(output_fn(predict_fn(data, MODEL), JSONLINES)[0]) == LINES
+    input_fn(body, RECORDIO)
+    assert lines(output_fn(np.zeros(3), JSONLINES)[0]) == [{"score": 0}] * 3
+
+
+def test_model_fn_loads_what_only_the_scripts_own_hooks_can_use(folder, tmp_path):
+    texts = ["late goal", "rates rise"]
+    pipeline = make_pipeline(TfidfVectorizer(), LogisticRegression()).fit(texts, ["a", "b"])
+    model = model_fn(model_folder(tmp_path / "text", pipeline))
+    assert predict_fn(texts, model).tolist() == ["a", "b"]
+    assert model_fn(model_folder(tmp_path / "parts", {"threshold": 2})) == {"threshold": 2}
 
 
 class Layout:
@@ -121,6 +151,19 @@ def test_under_the_toolkits_transformer(folder):
     assert invoke(sw.encode(X[:, :39]), RECORDIO, JSONLINES).code == 400
     assert invoke(b"x", "image/png", JSONLINES).code == 415
     assert invoke(sw.encode(X), RECORDIO, "image/png").code == 406
+
+
+def test_the_hooks_need_nothing_of_the_server_or_the_client(folder, tmp_path):
+    (tmp_path / "rows").write_bytes(sw.encode(X, ids=IDS))
+    program = f"""if True:
+        import sys
+        sys.modules.update(dict.fromkeys("flask gunicorn isal click boto3".split()))
+        from sparsewire_serve import input_fn, model_fn, output_fn, predict_fn
+        model = model_fn(".")
+        data = input_fn(open("rows", "rb").read(), {RECORDIO!r})
+        sys.stdout.buffer.write(output_fn(predict_fn(data, model), {JSONLINES!r})[0])
+    """
+    assert lines(subprocess.check_output([sys.executable, "-c", program], cwd=folder)) == LINES
 
 
 @pytest.mark.slow

@@ -103,6 +103,31 @@ def test_pings_are_answered_while_busy_and_sigterm_finishes_the_work(gated):
         assert server.log().count("loading") == 1
 
 
+def test_a_sigterm_that_meets_a_worker_as_it_is_forked_still_ends_it(tmp_path):
+    script = """
+    import signal
+    def stop_now():  # in the new worker, before it has signal handlers of its own
+        os.kill(os.getpid(), signal.SIGTERM)
+        Path(__file__).with_name(f"forked-{os.getpid()}").touch()
+    os.register_at_fork(after_in_child=stop_now)
+    """
+    with launched(model_folder(tmp_path, script=GATED + script)):
+        eventually(lambda: len(list(tmp_path.glob("code/forked-*"))) > 1)  # it ended: its successor
+
+
+def test_sigterm_does_not_wait_for_connections_that_send_nothing(gated):
+    with (
+        running(gated) as server,
+        closing(server.connect()) as used,
+        closing(server.connect()) as silent,
+    ):
+        silent.connect()
+        used.request("GET", "/ping")
+        used.getresponse().read()
+        server.process.terminate()
+        assert server.process.wait(60) == 0
+
+
 def test_two_kept_connections_do_not_stay_with_one_worker(gated):
     with running(gated, SAGEMAKER_MODEL_SERVER_WORKERS=2) as server:
         eventually(lambda: len(server.workers()) == 2)

@@ -10,11 +10,12 @@ from sklearn.linear_model import LogisticRegression
 
 import sparsewire as sw
 from sparsewire.core.reading import Reading
+from sparsewire.engine import decoding
 from sparsewire.formats.records import framing
-from sparsewire.formats.table import FORMATS
-from sparsewire_serve import marking
+from sparsewire.formats.table import FORMATS, Format
 from support.common import random_csr
-from support.server import JSONLINES, RECORDIO, TFRECORD, model_folder, running
+from support.fronts import FRONTS, serving
+from support.server import JSONLINES, RECORDIO, TFRECORD
 
 X = random_csr(dtype=np.float64)
 MODEL = LogisticRegression().fit(X, np.arange(50) % 3)
@@ -22,15 +23,17 @@ LABELS, SCORES = MODEL.predict(X), MODEL.predict_proba(X)
 SPLITS = {RECORDIO: "RecordIO", TFRECORD: "TFRecord"}
 
 
-@pytest.fixture(scope="module")
-def server(tmp_path_factory):
-    with running(
-        model_folder(tmp_path_factory.mktemp("model"), MODEL),
+@pytest.fixture(scope="module", params=FRONTS)
+def front(request, tmp_path_factory):
+    with serving(
+        request.param,
+        tmp_path_factory.mktemp("model"),
+        MODEL,
         SPARSEWIRE_ON_ERROR="mark",
         SPARSEWIRE_METHOD="predict,predict_proba",
         SPARSEWIRE_INDEX_BASE=0,
-    ) as server:
-        yield server
+    ) as front:
+        yield front
 
 
 def record(kind, state, n, row_id):
@@ -60,15 +63,15 @@ def assert_in_place(lines, states, ids):
     st.lists(st.sampled_from(["good", "nan", "narrow", "garbage"]), min_size=1, max_size=12),
     st.sampled_from([int, str]),
 )
-def test_any_mixture_of_good_and_bad_records(server, kind, states, id_type):
+def test_any_mixture_of_good_and_bad_records(front, kind, states, id_type):
     ids = [id_type(100 + n) for n in range(len(states))]
     body = b"".join(record(kind, state, n, ids[n]) for n, state in enumerate(states))
-    assert_in_place(server.post(body, kind).lines(), states, ids)
-    predictions = server.post(body, kind, RECORDIO).predictions()
+    assert_in_place(front.post(body, kind).lines(), states, ids)
+    predictions = front.post(body, kind, RECORDIO).predictions()
     assert list(predictions.errors) == [n for n, state in enumerate(states) if state != "good"]
 
 
-def test_bad_records_around_the_edges_of_slices(server):
+def test_bad_records_around_the_edges_of_slices(front):
     states = ["good"] * 17_000
     for n in (0, 8191, 8192, 8193, 8194, 8195, 16_390, 16_999):
         states[n] = ("narrow", "nan")[n % 2]
@@ -78,7 +81,7 @@ def test_bad_records_around_the_edges_of_slices(server):
         whole[ends[n] : ends[n + 1]] if state == "good" else record(RECORDIO, state, n, n)
         for n, state in enumerate(states)
     )
-    assert_in_place(server.post(body).lines(), states, range(len(states)))
+    assert_in_place(front.post(body).lines(), states, range(len(states)))
 
 
 def json_line(n, **changes):
@@ -102,8 +105,8 @@ def csv_line(n):
         ("text/csv", [csv_line(0), "1,2", "", f"x{csv_line(2)}", csv_line(3)]),
     ],
 )
-def test_lines(server, kind, lines):
-    answers = server.post("\n".join(lines), kind).lines()
+def test_lines(front, kind, lines):
+    answers = front.post("\n".join(lines), kind).lines()
     assert [answer.get("predicted_label") for answer in answers] == [
         LABELS[0],
         None,
@@ -116,31 +119,31 @@ def test_lines(server, kind, lines):
 
 
 @pytest.mark.parametrize("kind", SPLITS)
-def test_a_bare_bad_record_is_marked(server, kind):
+def test_a_bare_bad_record_is_marked(front, kind):
     [body] = framing.payloads(record(kind, "narrow", 0, "only"), SPLITS[kind])
-    assert_in_place(server.post(body, kind).lines(), ["narrow"], ["only"])
+    assert_in_place(front.post(body, kind).lines(), ["narrow"], ["only"])
 
 
 @pytest.mark.parametrize("kind", SPLITS)
-def test_broken_framing_fails_the_request(server, kind):
+def test_broken_framing_fails_the_request(front, kind):
     body = record(kind, "narrow", 0, 0) + sw.encode(X[:3], kind, ids=[1, 2, 3])
     broken = [body[:-1], body + b"junk", *(body[:n] + b"\x55" + body[n + 1 :] for n in range(4))]
     if kind == TFRECORD:
         broken.append(body[:-9] + b"\x55" + body[-8:])
-    assert [server.post(bad, kind).status for bad in broken] == [400] * len(broken)
+    assert [front.post(bad, kind).status for bad in broken] == [400] * len(broken)
 
 
-def test_what_no_single_row_is_to_blame_for_fails_the_request(server):
+def test_what_no_single_row_is_to_blame_for_fails_the_request(front):
     mixed = record(RECORDIO, "narrow", 0, 0) + sw.encode(X[:2], ids=[1, 2]) + sw.encode(X[:1])
-    error = server.post(mixed).json()
+    error = front.post(mixed).json()
     assert (error["record"], "id" in error["cause"]) == (3, True)
     header = ",".join(f"f{n}" for n in range(40))
-    assert "header" in server.post(f"{header}\n{csv_line(0)}", "text/csv").json()["error"]
+    assert "header" in front.post(f"{header}\n{csv_line(0)}", "text/csv").json()["error"]
 
 
 @pytest.mark.parametrize("accept", ["application/json", "application/x-npy"])
-def test_replies_with_no_place_for_an_error_are_refused(server, accept):
-    answer = server.post(sw.encode(X), accept=accept)
+def test_replies_with_no_place_for_an_error_are_refused(front, accept):
+    answer = front.post(sw.encode(X), accept=accept)
     assert answer.status == 406
     assert "SPARSEWIRE_ON_ERROR" in answer.json()["error"]
 
@@ -150,13 +153,14 @@ def test_the_work_is_linear_however_many_records_are_bad(monkeypatch, every):
     good, bad = sw.encode(X[0]), sw.encode(X[0, :39])
     body = b"".join(good if n % every else bad for n in range(2000))
     sizes = []
-    decode = marking.decode
+    decode = Format.decode
 
-    def counted(window, *rest):
+    def counted(format, window, *rest, **options):
         sizes.append(len(window))
-        return decode(window, *rest)
+        return decode(format, window, *rest, **options)
 
-    monkeypatch.setattr(marking, "decode", counted)
-    sifted = marking.sift(body, FORMATS["recordio"], Reading(n_features=40), sw.DataError("bad"))
-    assert list(sifted.errors) == list(range(0, 2000, every))
+    monkeypatch.setattr(Format, "decode", counted)
+    reading = Reading(n_features=40)
+    batch = decoding.decode(body, FORMATS["recordio"], reading, mark=True, any_width=False)
+    assert list(batch.errors) == list(range(0, 2000, every))
     assert sum(sizes) < 10 * len(body)

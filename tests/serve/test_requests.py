@@ -1,4 +1,4 @@
-"""Request and reply types, and bad requests, over HTTP against one server."""
+"""Request and reply types, and bad requests, against every front. Then HTTP itself."""
 
 import csv
 import gzip
@@ -6,7 +6,7 @@ import io
 import json
 import re
 import socket
-from contextlib import closing
+from contextlib import ExitStack, closing
 from http.client import HTTPResponse
 
 import numpy as np
@@ -17,7 +17,9 @@ from sklearn.linear_model import LogisticRegression
 
 import sparsewire as sw
 from sparsewire.formats.records import framing
+from sparsewire_serve.body import LARGE_BODIES, SMALL_BODY_BYTES
 from support.common import random_csr
+from support.fronts import FRONTS, serving
 from support.server import JSONLINES, RECORDIO, TFRECORD, eventually, model_folder, running
 
 X = random_csr(dtype=np.float64)
@@ -32,6 +34,16 @@ def server(tmp_path_factory):
     folder = model_folder(tmp_path_factory.mktemp("model"), MODEL)
     with running(folder, SPARSEWIRE_INDEX_BASE=1, SAGEMAKER_MAX_PAYLOAD_IN_MB=1) as server:
         yield server
+
+
+@pytest.fixture(scope="module", params=FRONTS)
+def front(request, tmp_path_factory):
+    if request.param == "server":
+        yield request.getfixturevalue("server")
+        return
+    folder = tmp_path_factory.mktemp("model")
+    with serving(request.param, folder, MODEL, SPARSEWIRE_INDEX_BASE=1) as front:
+        yield front
 
 
 def written(write):
@@ -100,28 +112,24 @@ def test_routes(server):
 
 
 @pytest.mark.parametrize("kind", BODIES)
-def test_each_request_type(server, kind):
-    assert server.post(BODIES[kind](X), kind).json() == EXPECTED
-    assert (
-        server.post(BODIES[kind](X[3]), f"{kind.upper()} ; charset=utf-8").json() == EXPECTED[3:4]
-    )
-    empty = server.post(b"", kind)
-    assert (empty.status, empty.body) == (200, b"")
-    narrow = server.post(BODIES[kind](sp.hstack([X, X], "csr")), kind)
+def test_each_request_type(front, kind):
+    assert front.post(BODIES[kind](X), kind).json() == EXPECTED
+    assert front.post(BODIES[kind](X[3]), f"{kind.upper()} ; charset=utf-8").json() == EXPECTED[3:4]
+    narrow = front.post(BODIES[kind](sp.hstack([X, X], "csr")), kind)
     assert narrow.status == 400
     assert "40" in narrow.json()["cause"]
 
 
 @pytest.mark.parametrize(("kind", "split"), [(RECORDIO, "RecordIO"), (TFRECORD, "TFRecord")])
-def test_a_bare_record(server, kind, split):
+def test_a_bare_record(front, kind, split):
     [body] = framing.payloads(sw.encode(X[5], kind, ids=[5]), split)
-    assert server.post(body, kind, JSONLINES).lines() == [{"id": 5, "predicted_label": EXPECTED[5]}]
+    assert front.post(body, kind, JSONLINES).lines() == [{"id": 5, "predicted_label": EXPECTED[5]}]
 
 
 @pytest.mark.parametrize("kind", [RECORDIO, TFRECORD])
-def test_each_reply_type(server, kind):
+def test_each_reply_type(front, kind):
     def post(accept):
-        answer = server.post(sw.encode(X, kind, ids=IDS), kind, accept)
+        answer = front.post(sw.encode(X, kind, ids=IDS), kind, accept)
         assert answer.headers["Content-Type"] == accept
         return answer
 
@@ -147,22 +155,22 @@ def test_each_reply_type(server, kind):
         ("application/json;q=0, */*", JSONLINES),
     ],
 )
-def test_accept_lists(server, accept, chosen):
-    assert server.post(sw.encode(X), accept=accept).headers["Content-Type"] == chosen
+def test_accept_lists(front, accept, chosen):
+    assert front.post(sw.encode(X), accept=accept).headers["Content-Type"] == chosen
 
 
-def test_unknown_types_get_the_supported_list(server):
-    for kind in ("image/png", "recordio", None):
-        answer = server.post(b"x", kind)
+def test_unknown_types_get_the_supported_list(front):
+    for kind in ("image/png", "recordio"):
+        answer = front.post(b"x", kind)
         assert answer.status == 415
         assert all(kind in answer.json()["error"] for kind in BODIES)
-    answer = server.post(sw.encode(X), accept="image/png")
+    answer = front.post(sw.encode(X), accept="image/png")
     assert answer.status == 406
     assert JSONLINES in answer.json()["error"]
 
 
 @pytest.mark.parametrize(("kind", "split"), [(RECORDIO, "RecordIO"), (TFRECORD, "TFRecord")])
-def test_bad_records_are_located(server, kind, split):
+def test_bad_records_are_located(front, kind, split):
     with_nan = X.copy()
     with_nan.data[X.indptr[49]] = np.nan
     body = sw.encode(X, kind)
@@ -174,11 +182,20 @@ def test_bad_records_are_located(server, kind, split):
         (sw.encode(with_nan, kind), 49, last, "NaN"),
         (gzip.compress(body), None, None, "CompressionType"),
     ]:
-        answer = server.post(bad, kind)
+        answer = front.post(bad, kind)
         error = answer.json()
         assert (answer.status, error["record"], error["offset"]) == (400, record, offset)
         assert re.search(cause, error["cause"])
         assert error["error"].endswith(error["cause"])
+
+
+def test_an_empty_body_and_a_missing_type(server):
+    for kind in BODIES:
+        empty = server.post(b"", kind)
+        assert (empty.status, empty.body) == (200, b"")
+    answer = server.post(b"x", None)  # with a script, that means JSON
+    assert answer.status == 415
+    assert all(kind in answer.json()["error"] for kind in BODIES)
 
 
 def test_neither_replies_nor_the_log_hold_row_data(server):
@@ -214,9 +231,9 @@ class Trap:
         return open, (self.path, "w")
 
 
-def test_npy_is_never_unpickled(server, tmp_path):
+def test_npy_is_never_unpickled(front, tmp_path):
     body = written(lambda f: np.save(f, np.array([[Trap(tmp_path / "ran")]])))
-    assert server.post(body, "application/x-npy").status == 400
+    assert front.post(body, "application/x-npy").status == 400
     assert not (tmp_path / "ran").exists()
 
 
@@ -228,6 +245,34 @@ def test_chunked_and_gzip_bodies(server):
     assert server.post(gzip.compress(body)[:-4], headers=zipped).status == 400
     assert server.post(gzip.compress(bytes(MB)) * 1000, headers=zipped).status == 413
     assert server.post(body, headers={"Content-Encoding": "br"}).status == 415
+
+
+@pytest.mark.parametrize("kind", ["application/json", JSONLINES, "text/csv"])
+def test_gzip_lets_in_no_more_text_than_a_worker_can_parse(server, kind):
+    zipped = {"Content-Encoding": "gzip"}
+    body = BODIES[kind](X)
+    body = body if isinstance(body, bytes) else body.encode()
+    assert server.post(gzip.compress(body), kind, headers=zipped).json() == EXPECTED
+    answer = server.post(gzip.compress(b"[0.5,0]," * (MB // 8)) * 40, kind, headers=zipped)
+    assert answer.status == 413
+    assert "SAGEMAKER_MAX_PAYLOAD_IN_MB" in answer.json()["error"]
+
+
+def test_slow_uploads_hold_up_no_other_request(server):
+    body = sw.encode(X) * 40
+    assert len(body) > SMALL_BODY_BYTES
+    with ExitStack() as stack:
+        slow = [stack.enter_context(closing(server.connect())) for _ in range(LARGE_BODIES + 1)]
+        for connection in slow:
+            headers = {"Content-Type": RECORDIO, "Content-Length": len(body)}
+            connection.request("POST", "/invocations", body[:100], headers)
+        assert server.post(sw.encode(X)).json() == EXPECTED  # by now they have their places
+        assert server.post(body).json() == EXPECTED * 40
+        zipped = iter([gzip.compress(body)])
+        assert server.post(zipped, headers={"Content-Encoding": "gzip"}).json() == EXPECTED * 40
+        for connection in slow:  # none was given up on to make room
+            connection.send(body[100:])
+            assert json.load(connection.getresponse()) == EXPECTED * 40
 
 
 @pytest.mark.parametrize("send", [bytes, lambda body: iter([body])], ids=["length", "chunked"])

@@ -5,7 +5,9 @@ import re
 from dataclasses import fields
 from pathlib import Path
 
+import joblib
 import pytest
+from threadpoolctl import threadpool_info, threadpool_limits
 
 from sparsewire.core.settings import MB, Settings
 from sparsewire.errors import UsageError
@@ -59,33 +61,31 @@ def test_every_variable_is_documented():
 
 
 @pytest.mark.parametrize(
-    ("membership", "files", "cpus"),
+    ("membership", "files"),
     [
-        ("0::/", {"cpu.max": "250000 100000", "memory.max": 2**20}, 3),
-        (
-            "0::/a/b",
-            {"a/cpu.max": "50000 100000", "a/memory.max": 2**20, "a/b/memory.max": "max"},
-            1,
-        ),
-        ("0::/", {"cpu.max": "max 100000", "memory.max": 2**20}, 64),
-        (
-            "4:memory:/docker/1\n2:cpu,cpuacct:/docker/1",
-            {
-                "cpu/cpu.cfs_quota_us": 400000,
-                "cpu/cpu.cfs_period_us": 100000,
-                "memory/memory.limit_in_bytes": 2**20,
-            },
-            4,
-        ),
+        ("0::/", {"memory.max": 2**20}),
+        ("0::/a/b", {"a/memory.max": 2**20, "a/b/memory.max": "max"}),
+        ("4:memory:/docker/1\n2:cpu,cpuacct:/docker/1", {"memory/memory.limit_in_bytes": 2**20}),
     ],
 )
-def test_cgroup_limits(tmp_path, monkeypatch, membership, files, cpus):
-    monkeypatch.setattr(os, "sched_getaffinity", lambda _: range(64), raising=False)
+def test_cgroup_memory_limits(tmp_path, membership, files):
     groups = {f"sys/fs/cgroup/{name}": text for name, text in files.items()}
     for name, text in {"proc/self/cgroup": membership, **groups}.items():
         (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
         (tmp_path / name).write_text(f"{text}\n")
-    assert (resources.cpu_count(tmp_path), resources.memory_bytes(tmp_path)) == (cpus, 2**20)
+    assert resources.memory_bytes(tmp_path) == 2**20
+
+
+@pytest.mark.parametrize(("workers", "threads"), [(None, 1), (2, 3)])
+def test_workers_share_the_cpus_that_joblib_counts(monkeypatch, workers, threads):
+    monkeypatch.setattr(os, "environ", {"MKL_NUM_THREADS": "5"})
+    monkeypatch.setattr(joblib, "cpu_count", lambda: 6)
+    with threadpool_limits(2, "blas"):
+        assert resources.share_cpus(Settings(workers=workers)) == 6
+        pools = [pool for pool in threadpool_info() if pool["user_api"] == "blas"]
+    assert all(pool["num_threads"] == threads for pool in pools)
+    assert os.environ["OMP_NUM_THREADS"] == os.environ["LOKY_MAX_CPU_COUNT"] == str(threads)
+    assert os.environ["MKL_NUM_THREADS"] == "5"
 
 
 @pytest.mark.parametrize(

@@ -10,13 +10,12 @@ from hypothesis.extra.numpy import array_shapes, arrays
 
 import sparsewire as sw
 from sparsewire.core.reading import Reading
-from sparsewire.formats.codec import decode_body
 from sparsewire.formats.table import FORMATS
 
 
 def decode(body, format, width=None):
     body = body if isinstance(body, bytes) else body.encode()
-    return decode_body(body, FORMATS[format], Reading(n_features=width))
+    return FORMATS[format].decode(body, Reading(n_features=width))
 
 
 def sparse_row(keys, values, shape=(3,), **more):

@@ -1,24 +1,22 @@
-"""A request's body as Rows."""
+"""A request's body as a Batch."""
 
 from __future__ import annotations
 
 from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
-import scipy.sparse as sp
+import numpy as np
+from numpy.typing import NDArray
 
+from sparsewire.core.isolation import isolate
 from sparsewire.core.reading import Reading
-from sparsewire.core.rows import Rows, as_given
+from sparsewire.core.rows import Rows
+from sparsewire.engine.batch import Batch, record_number
+from sparsewire.engine.errors import Refusal
 from sparsewire.errors import DataError
-from sparsewire.formats.codec import decode_body
-from sparsewire.formats.csv.requests import refuse_header
-from sparsewire.formats.records import framing
 from sparsewire.formats.table import CONTENT_TYPES, Format, media_type
-from sparsewire_serve.failures import Refusal
-
-BINARY = ("RecordIO", "TFRecord")
-GZIP_START = b"\x1f\x8b\x08"
 
 
 def request_format(content_type: str | None) -> Format:
@@ -29,77 +27,67 @@ def request_format(content_type: str | None) -> Format:
     return found
 
 
-def check_request(body: bytes, format: Format, reading: Reading) -> None:
-    """Refuse what is wrong with the request as a whole, rather than with some of its rows."""
-    if body.startswith(GZIP_START) and not framing.is_framed(body, "TFRecord"):
-        raise DataError(
-            "the body is compressed. Set the job's CompressionType to Gzip, "
-            "or send the header Content-Encoding: gzip."
-        )
-    if format.name == "csv":
-        refuse_header(body, reading)
-    if format.name == "libsvm" and reading.index_base is None:
-        raise DataError(
-            "libsvm does not say what its indices count from, and a wrong guess would change "
-            "the answers. Set SPARSEWIRE_INDEX_BASE to 0 (XGBoost, scikit-learn) or 1 (Spark)."
-        )
-    if format.name == "libsvm" and reading.n_features is None:
-        raise DataError(
-            "libsvm does not state its width, and the model does not either. "
-            "Set SPARSEWIRE_N_FEATURES."
-        )
-
-
-def decode(body: bytes, format: Format, reading: Reading) -> Rows:
-    if reading.columns is None:
-        return decode_body(body, format, reading, labels=False)
-    from sparsewire.formats.records import named_features
-
-    bare = body and not framing.is_framed(body, "TFRecord")
-    return named_features.decode(framing.frame([body], "TFRecord") if bare else body, reading)
-
-
-def decode_any_width(body: bytes, format: Format, reading: Reading) -> Rows:
-    """For a script that may reshape the rows: the model's width is only a default."""
-    check_request(body, format, reading)
+def decode(body: bytes, format: Format, reading: Reading, *, mark: bool, any_width: bool) -> Batch:
+    """With `any_width`, the reading's width is only a default. `mark` sets bad records aside."""
+    find_offset = partial(_record_start, body, format) if format.framed else None
     try:
-        return decode(body, format, reading)
+        rows = format.decode(body, reading, labels=False)
     except DataError:
-        if reading.n_features is not None and format.name != "libsvm":
+        if any_width and reading.n_features is not None:
             with suppress(DataError):
-                return decode(body, format, replace(reading, n_features=None))
-        raise
+                rows = format.decode(body, replace(reading, n_features=None), labels=False)
+                return Batch(rows, rows.ids, find_offset=find_offset)
+        # Broken framing or a wrong checksum raises here: then the file is damaged, not a row.
+        ends = format.record_ends(body) if mark else []
+        if not ends:
+            raise
+        return replace(
+            _decode_good_records(body, [0, *ends], format, reading), find_offset=find_offset
+        )
+    return Batch(rows, rows.ids, find_offset=find_offset)
 
 
-def script_matrix(rows: Rows) -> Any:
-    """The rows as scripts expect them: an array if they are dense, else a csr_matrix."""
-    X = as_given(rows)
-    return sp.csr_matrix(X) if sp.issparse(X) else X
+def _record_start(body: bytes, format: Format, record: int) -> int:
+    return format.record_ends(body)[record - 1] if record else 0
 
 
-def with_named_features(body: bytes, reading: Reading, names: Any) -> Reading:
-    """Read a model's columns by name, if these tf.Examples hold them and not sparse rows."""
-    from sparsewire.formats.records.messages import PARSE_ERRORS, Example
+def _decode_good_records(body: bytes, bounds: list[int], format: Format, reading: Reading) -> Batch:
+    def count_rows(start: int, stop: int) -> int:
+        return len(format.decode(body[bounds[start] : bounds[stop]], reading, labels=False))
 
-    records = [body]
-    if framing.is_framed(body, "TFRecord"):
-        ends = framing.record_ends(body, "TFRecord")[:10]  # the very first may be a bad one
-        records = framing.payloads(body[: ends[-1]], "TFRecord") if len(ends) else []
-    for record in records:
-        with suppress(*PARSE_ERRORS):
-            present = Example.FromString(record).features.feature
-            if reading.indices_feature in present and reading.indices_feature not in names:
-                break
-            if any(name in present for name in names):
-                return replace(reading, columns=list(names))
-    return reading
+    good: list[bytes] = []
+    errors: dict[int, str] = {}
+    bad_ids: dict[int, Any] = {}
+    record = 0  # not `start`, as a blank line is no record
+    for start, stop, found in isolate(count_rows, len(bounds) - 1):
+        part = body[bounds[start] : bounds[stop]]
+        if isinstance(found, DataError):
+            errors[record], bad_ids[record] = found.cause, format.find_id(part, reading)
+            record += 1
+        else:
+            good.append(part)
+            record += found
+    try:
+        rows = format.decode(b"".join(good), reading, labels=False)
+    except DataError as error:  # the records disagree, and none of them is more wrong than another
+        place = None if error.record is None else record_number(error.record, errors)
+        raise DataError(error.cause, record=place) from None
+    return Batch(rows, _all_ids(rows, bad_ids), errors)
 
 
-def placed(error: DataError, body: bytes, format: Format) -> DataError:
-    """An error about a row, with the byte at which its record starts, where that is plain."""
-    split = format.split_type
-    if error.record is None or error.offset is not None or split not in BINARY:
-        return error
-    later = error.record > 0
-    offset = int(framing.record_ends(body, split)[error.record - 1]) if later else 0
-    return DataError(error.cause, None, error.record, offset)
+def _all_ids(rows: Rows, bad_ids: dict[int, Any]) -> NDArray[Any] | None:
+    known = [found for found in bad_ids.values() if found is not None]
+    if rows.ids is None and (len(rows) or not known):
+        return None
+    kind = type(rows.ids[:1].tolist()[0] if rows.ids is not None and len(rows) else known[0])
+    values = np.full(len(rows) + len(bad_ids), kind(), np.int64 if kind is int else object)
+    failed, unknown = np.zeros((2, len(values)), bool)
+    failed[list(bad_ids)] = True
+    if len(rows):
+        values[~failed] = rows.ids
+    for record, found in bad_ids.items():
+        if type(found) is kind:
+            values[record] = found
+        else:
+            unknown[record] = True
+    return np.ma.array(values, mask=unknown) if unknown.any() else values

@@ -8,11 +8,11 @@ from functools import lru_cache
 from typing import IO, Any
 
 import numpy as np
-import scipy.sparse as sp
 
 from sparsewire.core.predictions import Predictions, concat_predictions
 from sparsewire.core.settings import MB, Settings
-from sparsewire.errors import ModelError, UsageError
+from sparsewire.engine.errors import Refusal
+from sparsewire.errors import UsageError
 from sparsewire.formats.table import media_type
 from sparsewire.replies import (
     JSON,
@@ -21,7 +21,6 @@ from sparsewire.replies import (
     ROW_WISE_TYPES,
     encode_reply,
 )
-from sparsewire_serve.failures import Refusal
 
 # A longer reply waits on disk. It cannot be sent as it is made: a later row may still fail.
 SPOOL_BYTES = 32 * MB
@@ -68,13 +67,13 @@ def encode(predictions: Predictions, accept: str) -> bytes:
         raise Refusal(406, str(error)) from None
 
 
-def encode_pieces(pieces: Iterable[Predictions], accept: str) -> bytes | IO[bytes]:
+def encode_slices(slices: Iterable[Predictions], accept: str) -> bytes | IO[bytes]:
     """One reply from a request's answers. A long one is a file, positioned at its end."""
     if accept not in ROW_WISE_TYPES:
-        return encode(concat_predictions(_bounded(pieces, accept)), accept)
+        return encode(concat_predictions(_bounded(slices, accept)), accept)
     held: list[bytes] = []
     size = 0
-    encoded = (encode(piece, accept) for piece in pieces)
+    encoded = (encode(answers, accept) for answers in slices)
     for part in encoded:
         held.append(part)
         size += len(part)
@@ -91,10 +90,10 @@ def encode_pieces(pieces: Iterable[Predictions], accept: str) -> bytes | IO[byte
     return b"".join(held)
 
 
-def _bounded(pieces: Iterable[Predictions], accept: str) -> Iterator[Predictions]:
+def _bounded(slices: Iterable[Predictions], accept: str) -> Iterator[Predictions]:
     size = 0
-    for piece in pieces:
-        size += _dense_bytes(piece.labels) + _dense_bytes(piece.scores)
+    for answers in slices:
+        size += _dense_bytes(answers.labels) + _dense_bytes(answers.scores)
         if size > MAX_ARRAY_BYTES:
             raise Refusal(
                 413,
@@ -102,40 +101,10 @@ def _bounded(pieces: Iterable[Predictions], accept: str) -> Iterator[Predictions
                 f"{accept} array. Send fewer rows, set SPARSEWIRE_TOP_K, or accept one of: "
                 f"{', '.join(ROW_WISE_TYPES)}.",
             )
-        yield piece
+        yield answers
 
 
 def _dense_bytes(output: Any) -> int:
     if isinstance(output, list):
         return sum(map(_dense_bytes, output))
     return 0 if output is None else int(np.prod(output.shape, dtype=float) * output.dtype.itemsize)
-
-
-def as_predictions(output: Any) -> Predictions:
-    """What a script's predict_fn returned. Text and whole numbers are taken for labels."""
-    if isinstance(output, Predictions):
-        return output
-    if sp.issparse(output):
-        return Predictions(scores=sp.csr_array(output))
-    if isinstance(output, list) and {getattr(part, "ndim", 0) for part in output} == {2}:
-        return Predictions(scores=output)
-    try:
-        array = np.asarray(output)
-    except ValueError:
-        array = np.asarray(None)
-    if array.dtype.kind == "O" and array.ndim and all(isinstance(x, str) for x in array.flat):
-        return Predictions(labels=array)
-    if not array.ndim or array.dtype.kind not in "biufU":
-        raise ModelError(
-            f"predict_fn returned a {type(output).__name__} that is not an array of numbers or "
-            "text with one entry for each row. Return one, or add an output_fn."
-        )
-    return Predictions(scores=array) if array.dtype.kind == "f" else Predictions(labels=array)
-
-
-def check_count(answers: int, rows: int) -> None:
-    if answers != rows:
-        raise ModelError(
-            f"there are {answers:,} answers for {rows:,} rows. The model, and any input_fn and "
-            "predict_fn, must give exactly one for each row, in order."
-        )

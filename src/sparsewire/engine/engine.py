@@ -1,117 +1,160 @@
-"""One request from body to reply, where no hook of a script takes part."""
+"""Engine: a model and its settings, and the three stages of every answer.
+
+    body > decode > Batch > score > Predictions, in slices > encode > Reply
+
+A caller that has rows already starts at `score`. A user's hooks come in as `Stages`.
+"""
 
 from __future__ import annotations
 
+import json
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass, field, replace
-from time import perf_counter
-from typing import IO, Any
+from functools import cached_property
+from pathlib import Path
+from typing import Any, Protocol
 
-import numpy as np
-
+from sparsewire.core.names import listed
 from sparsewire.core.predictions import Predictions
-from sparsewire.core.reading import Reading
 from sparsewire.core.settings import Settings
-from sparsewire.errors import DataError
-from sparsewire.formats.table import Format
+from sparsewire.engine import decoding, encoding
+from sparsewire.engine.batch import Batch
+from sparsewire.engine.exchange import Exchange, Reply
+from sparsewire.errors import DataError, UsageError
+from sparsewire.model import inputs, structure
+from sparsewire.model.loading import load_model
+from sparsewire.model.package.manifest import read_manifest
 from sparsewire.model.scoring import Scorer
-from sparsewire_serve import decoding, marking, replying
-from sparsewire_serve.marking import Sifted
+from sparsewire.model.startup import check_probes, start_scorer
 
 
-@dataclass
-class Exchange:
-    """A request, and what the log says about it."""
+class Stages(Protocol):
+    """The steps of one request, each given the last one's result. An Engine has the usual ones."""
 
-    headers: Any
-    content_type: str | None
-    accept: str | None
-    body: bytes = b""
-    rows: int | None = None
-    marked: int = 0
-    seconds: dict[str, float] = field(default_factory=dict)
-    _last: float = field(default_factory=perf_counter)
-
-    def lap(self, stage: str) -> None:
-        """Count the time since the last call towards this stage."""
-        before, self._last = self._last, perf_counter()
-        self.seconds[stage] = self.seconds.get(stage, 0) + self._last - before
+    def reply_type(self, accept: str | None, /) -> str: ...
+    def decode(self, body: bytes, content_type: str | None, /) -> Any: ...
+    def score(self, decoded: Any, /) -> Iterator[Any]: ...
+    def encode(self, answers: Iterable[Any], reply_type: str, /) -> Reply: ...
 
 
-@dataclass
-class Reply:
-    body: bytes | IO[bytes]
-    content_type: str
-    status: int = 200
-    headers: list[tuple[str, str]] = field(default_factory=list)
+class Engine:
+    """Answers with one model. Making one predicts nothing, and takes any object as the model.
 
+    Attributes
+    ----------
+    model_columns : the names that the model was fitted with, or None.
+    input_columns : the names of the columns of rows that bring none, if not the model's.
+    proven : whether `prove` has passed.
+    """
 
-class Service:
-    """Answers requests. Only one of its calls runs at a time."""
-
-    def __init__(self, settings: Settings, scorer: Scorer | None) -> None:
+    def __init__(self, model: Any, settings: Settings) -> None:
+        self.model = model
         self.settings = settings
-        self.scorer = scorer
-        self.reading = settings.reading(None if scorer is None else scorer.input_width)
+        self.model_columns = structure.feature_names(model)
+        self.input_columns = _read_columns_file(settings) if self.model_columns else None
+        width = len(self.input_columns) if self.input_columns else structure.n_features(model)
+        self.reading = settings.reading(width)
+        self.proven = False
 
-    def warm_up(self) -> None:
-        """Runs in each worker before its first request."""
+    @classmethod
+    def open(cls, settings: Settings, *, in_child: bool = False, trial: bool = True) -> Engine:
+        """Load the folder's model, and refuse it unless it answers as when it was packaged.
 
-    def execution_parameters(self) -> Reply | None:
-        """A script's own answer to /execution-parameters, if it has one."""
-        return None
+        Parameters
+        ----------
+        in_child : predict only in a throwaway process, as one that forks workers must.
+        trial : False if hooks decide what the model is given, so that no row can be made up.
+        """
+        folder = settings.model_dir
+        model = load_model(folder, allow_version_mismatch=settings.allow_version_mismatch)
+        engine = cls(model, settings)
+        if trial:
+            engine.prove(folder, in_child=in_child)
+        else:
+            check_probes(model, folder, in_child=in_child)
+        return engine
 
-    def answer(self, exchange: Exchange, *, stock: bool = False) -> Reply:
-        """With `stock`, values are float32 and the default reply is JSON."""
-        format = decoding.request_format(exchange.content_type)
-        accept = replying.reply_type(exchange.accept, self.settings, stock=stock)
-        sifted = self._decode(exchange.body, format)
-        if stock:
-            sifted.rows = replace(sifted.rows, X=sifted.rows.X.astype(np.float32))
-        exchange.rows = len(sifted)
+    def prove(self, folder: str | None = None, *, in_child: bool = False) -> None:
+        """Try the model on made-up rows, and on the probes of the folder that it came from."""
+        kernel = self.settings.linear_kernel
+        self.scorer = start_scorer(
+            self.model, folder, kernel=kernel, in_child=in_child, **self._scoring_options()
+        )
+        inputs.columns_for(self.scorer.info, self.input_columns)  # a missing one fails now
+        self.proven = True
+
+    @cached_property
+    def scorer(self) -> Scorer:
+        """Made when first needed: a model that only a hook calls need not be an estimator."""
+        return Scorer(self.model, **self._scoring_options())
+
+    def _scoring_options(self) -> dict[str, Any]:
+        info, _ = read_manifest(Path(self.settings.model_dir))
+        return {
+            "method": self.settings.method,
+            "top_k": self.settings.top_k,
+            "on_error": self.settings.on_error,
+            "input_layout": self.settings.input_layout or (info.input_layout if info else None),
+            "column_dtypes": info.column_dtypes if info else None,
+            "input_names": self.input_columns,
+        }
+
+    @cached_property
+    def reorders_columns(self) -> bool:
+        """Whether the input has the model's columns in another order."""
+        given, wanted = self.input_columns or (), self.model_columns or ()
+        shared = set(given) & set(wanted)
+        return [n for n in given if n in shared] != [n for n in wanted if n in shared]
+
+    def require_model_order(self) -> None:
+        """For rows that pass through a hook, and so lose their columns' names."""
+        if self.reorders_columns:
+            raise UsageError(
+                f"the input's columns are {listed(self.input_columns or ())}, but the model was "
+                f"fitted with {listed(self.model_columns or ())}. Its script gets the rows without "
+                "their names, so state the order that the script expects with columns= (--columns)."
+            )
+
+    def answer(self, exchange: Exchange, stages: Stages | None = None) -> Reply:
+        """One request, from its body to its reply."""
+        stages = stages or self
+        reply_type = stages.reply_type(exchange.accept)
+        decoded = stages.decode(exchange.body, exchange.content_type)
         exchange.lap("decode")
-        try:
-            body = replying.encode_pieces(self._score(sifted, exchange), accept)
-        except DataError as error:
-            renumbered = marking.among_all(error, sifted.errors)
-            raise decoding.placed(renumbered, exchange.body, format) from None
-        return Reply(body, accept)
+        return stages.encode(exchange.tally(stages.score(decoded)), reply_type)
 
-    def reading_for(self, body: bytes, format: Format) -> Reading:
-        names = None if self.scorer is None else self.scorer.feature_names
-        if format.name == "tfrecord" and names is not None:
-            return decoding.with_named_features(body, self.reading, names)
-        return self.reading
+    def reply_type(self, accept: str | None) -> str:
+        return encoding.reply_type(accept, self.settings)
 
-    def _decode(self, body: bytes, format: Format) -> Sifted:
-        reading = self.reading_for(body, format)
-        decoding.check_request(body, format, reading)
-        try:
-            rows = decoding.decode(body, format, reading)
-        except DataError as fault:
-            if self.settings.on_error != "mark" or format.split_type == "None":
-                raise
-            return marking.sift(body, format, reading, fault)
-        return Sifted(rows, rows.ids)
+    def decode(self, body: bytes, content_type: str | None, *, any_width: bool = False) -> Batch:
+        """A body's rows. `any_width` is for a hook, which may reshape them for the model."""
+        format = decoding.request_format(content_type)
+        reading = format.settle_request(body, self.reading, self.model_columns)
+        mark = self.settings.on_error == "mark"
+        return decoding.decode(body, format, reading, mark=mark, any_width=any_width)
 
-    def _score(self, sifted: Sifted, exchange: Exchange) -> Iterator[Predictions]:
-        assert self.scorer is not None
-        rows = sifted.rows
-        pieces = self.scorer.iter_scores(rows)
-        pieces = marking.in_place(pieces, sifted) if sifted.errors else _with_ids(pieces, rows.ids)
+    def score(self, batch: Batch) -> Iterator[Predictions]:
+        """An answer or an error for each record, with its id, in slices of bounded size."""
         answered = 0
-        for piece in pieces:
-            answered += len(piece)
-            exchange.marked += len(piece.errors)
-            exchange.lap("predict")
-            yield piece
-            exchange.lap("encode")
-        replying.check_count(answered, len(sifted))
+        try:
+            for answers in batch.align(self.scorer.iter_scores(batch.rows)):
+                answered += len(answers)
+                yield answers
+        except DataError as error:
+            raise batch.locate(error) from None
+        batch.check_count(answered)
+
+    def encode(self, answers: Iterable[Predictions], reply_type: str) -> Reply:
+        return Reply(encoding.encode_slices(answers, reply_type), reply_type)
 
 
-def _with_ids(pieces: Iterable[Predictions], ids: Any) -> Iterator[Predictions]:
-    start = 0
-    for piece in pieces:
-        stop = start + len(piece)
-        yield piece if ids is None else replace(piece, ids=ids[start:stop])
-        start = stop
+def _read_columns_file(settings: Settings) -> list[str] | None:
+    """The input's column names, from a job whose client could not read the model's."""
+    if not settings.columns_file:
+        return None
+    file = Path(settings.model_dir, settings.columns_file)
+    try:
+        return [str(name) for name in json.loads(file.read_bytes())]
+    except (OSError, ValueError, TypeError):
+        raise UsageError(
+            f"SPARSEWIRE_COLUMNS_FILE names {file}, which is not a JSON list of column names."
+        ) from None

@@ -5,14 +5,14 @@ from __future__ import annotations
 import re
 import time
 import traceback
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import scipy.sparse as sp
-from numpy.typing import NDArray
 
+from sparsewire.core.isolation import isolate
 from sparsewire.core.predictions import Predictions, concat_predictions, with_failures
 from sparsewire.errors import DataError, ModelError
 
@@ -20,7 +20,6 @@ from sparsewire.errors import DataError, ModelError
 FAULTS = (ModelError, AttributeError, TypeError, NameError, ImportError, OSError, MemoryError)
 
 SEARCH_SECONDS = 300.0
-BRANCHES = 8  # at worst about 8/7 calls a row, where halving takes 2
 WITNESSES = 32
 
 # A model's own message may quote the row, so only what we recognise in it is passed on.
@@ -34,7 +33,6 @@ _REASONS = {
 }
 
 Answer = Callable[[Any], Predictions]
-Positions = NDArray[np.intp]
 
 
 def _origin(error: BaseException) -> str:
@@ -76,36 +74,32 @@ def answer_or_locate(answer: Answer, X: Any, *, mark: bool, deadline: float) -> 
         return outcome
     errors = _plainly_rejected(answer, X) if mark else {}
     rest = np.setdiff1d(np.arange(X.shape[0]), list(errors))
+    if errors and len(rest) and isinstance(outcome := _attempt(answer, X[rest]), Predictions):
+        return with_failures(outcome, errors)
+
+    def answer_some(start: int, stop: int) -> Predictions:
+        found = _attempt(answer, X[rest[start:stop]])
+        if isinstance(found, Exception):
+            raise DataError(_cause(found))
+        return found
+
     answered = []
-    for row, found in _search(answer, X, rest, None if errors else outcome, deadline):
+    for start, _, found in isolate(answer_some, len(rest)):
+        row = int(rest[start])
         if isinstance(found, Predictions):
             answered.append(found)
-        elif mark:
-            errors[row] = _cause(found)
-        else:
+        elif not mark:
             remedy = 'Mend the row, or go on without it with on_error="mark" (--on-error mark).'
-            raise DataError(f"{_cause(found)} {remedy}", record=row)
+            raise DataError(f"{found.cause} {remedy}", record=row)
+        elif time.monotonic() > deadline:
+            raise DataError(
+                "the model rejects so many rows that sorting them out took over "
+                f"{SEARCH_SECONDS:.0f} seconds. Was the data prepared like the training data?",
+                record=row,
+            )
+        else:
+            errors[row] = found.cause
     return with_failures(concat_predictions(answered) if answered else None, errors)
-
-
-def _search(
-    answer: Answer, X: Any, rows: Positions, known: Exception | None, deadline: float
-) -> Iterator[tuple[int, Predictions | Exception]]:
-    """In row order: the answers of runs of good rows, and the error of each bad one."""
-    if not len(rows):
-        return
-    outcome = known or _attempt(answer, X[rows])
-    if isinstance(outcome, Predictions) or len(rows) == 1:
-        yield int(rows[0]), outcome
-        return
-    if time.monotonic() > deadline:
-        raise DataError(
-            f"the model rejects so many rows that sorting them out took over {SEARCH_SECONDS:.0f} "
-            "seconds. Was the data prepared like the training data?",
-            record=int(rows[0]),
-        )
-    for part in np.array_split(rows, BRANCHES if len(rows) >= BRANCHES**2 else len(rows)):
-        yield from _search(answer, X, part, None, deadline)
 
 
 def _plainly_rejected(answer: Answer, X: Any) -> dict[int, str]:

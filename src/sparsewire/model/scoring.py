@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from copy import deepcopy
 from dataclasses import replace
 from typing import Any
@@ -44,6 +44,8 @@ class Scorer:
         top_k: int | None = None,
         on_error: str = "fail",
         input_layout: str | None = None,
+        column_dtypes: Mapping[str, str] | None = None,
+        input_names: list[str] | None = None,
     ) -> None:
         self.info = facts_of(model)
         self.n_features = self.info.n_features
@@ -51,8 +53,9 @@ class Scorer:
         self.methods = choose_methods(method, top_k, self.info.methods or (), type(model).__name__)
         self.top_k = top_k
         self.caller = Caller(model, input_layout)
+        self.caller.column_dtypes = column_dtypes or {}
         self.blank: Predictions | None = None
-        self.input_names: list[str] | None = None
+        self.input_names = input_names
         self._mark = on_error == "mark"
         self._classes = structure.classes_of(model)
         each = self._classes if isinstance(self._classes, list) else [self._classes]
@@ -62,11 +65,6 @@ class Scorer:
         )
         if top_k is not None:
             self._check_rankable()
-
-    @property
-    def input_width(self) -> int | None:
-        """How many columns the rows must have, which can be more than the model takes."""
-        return len(self.input_names) if self.input_names else self.n_features
 
     def _check_rankable(self) -> None:
         if self._classes is None:
@@ -89,7 +87,7 @@ class Scorer:
             yield replace(self.blank) if self.blank is not None else self._guess_blank()
             return
         inputs.check_takes_numbers(self.info)
-        rows = self._in_model_order(rows)
+        rows = self.in_model_order(rows)
         inputs.check_width(self.info, rows.X.shape[1])
         deadline = time.monotonic() + SEARCH_SECONDS
         start = 0
@@ -143,11 +141,12 @@ class Scorer:
         columns = max(outputs.as_table(scores).shape[1] if dense else 1, self._class_count)
         return max(1, min(SLICE_ROWS, SLICE_BYTES // (8 * columns)))
 
-    def _in_model_order(self, rows: Rows) -> Rows:
+    def in_model_order(self, rows: Rows) -> Rows:
         names = self.input_names if rows.feature_names is None else rows.feature_names.tolist()
         wanted = inputs.columns_for(self.info, names)
         if names is None or wanted is None or wanted == names:
             return rows
         check_width(rows.X.shape[1], len(names))
         places = {name: place for place, name in enumerate(names)}
-        return replace(rows, X=rows.X[:, [places[name] for name in wanted]], feature_names=None)
+        X = rows.X[:, [places[name] for name in wanted]]
+        return replace(rows, X=X, feature_names=np.array(wanted, object))

@@ -1,7 +1,7 @@
-"""Making a server's Scorer, and proving it in a child process before the first healthy ping.
+"""Proving a model before it answers anyone: its recorded probes, and a trial on made-up rows.
 
 The process that forks the workers must never predict: OpenMP hangs in a child whose parent has
-used it. So a throwaway child does the trying, and reports what it found.
+used it. So there a throwaway child does the trying, and reports what it found.
 """
 
 from __future__ import annotations
@@ -10,11 +10,12 @@ import logging
 import os
 import pickle
 import sys
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 
@@ -31,6 +32,8 @@ from sparsewire.model.scoring import Scorer
 
 logger = logging.getLogger(__name__)
 
+T = TypeVar("T")
+
 
 @dataclass
 class Findings:
@@ -40,26 +43,29 @@ class Findings:
     warnings: list[str] = field(default_factory=list)
 
 
+def check_probes(model: Any, folder: Folder, *, in_child: bool = True) -> None:
+    """Refuse a model from `load_model` that does not answer as it did when it was packaged."""
+    info, recorded = read_manifest(Path(folder))
+    if info and recorded:
+        _run(partial(_replay, model, info, recorded), in_child)
+
+
 def start_scorer(
     model: Any,
     folder: Folder | None = None,
     *,
-    method: str | Sequence[str] = "predict",
-    top_k: int | None = None,
-    on_error: str = "fail",
-    input_layout: str | None = None,
-    column_dtypes: Mapping[str, str] | None = None,
     kernel: bool = True,
+    in_child: bool = True,
+    **options: Any,
 ) -> Scorer:
-    """A Scorer that has answered. `folder` is given if `load_model` made the model from it."""
-    info, recorded = (None, None) if folder is None else read_manifest(Path(folder))
-    input_layout = input_layout or (info.input_layout if info else None)
-    scorer = Scorer(model, method=method, top_k=top_k, on_error=on_error, input_layout=input_layout)
-    scorer.caller.column_dtypes = column_dtypes or (info.column_dtypes if info else {})
+    """A Scorer with these options that has answered. `folder` is for `check_probes`."""
+    if folder is not None:
+        check_probes(model, folder, in_child=in_child)
+    scorer = Scorer(model, **options)
     inputs.check_takes_numbers(scorer.info)
     # Laid out before any fork, so that the workers share it.
-    twin = linear.twin_of(model) if kernel and input_layout != "dense" else None
-    findings = _in_child(partial(_check, scorer, twin, info, recorded))
+    twin = linear.twin_of(model) if kernel and scorer.caller.input_layout != "dense" else None
+    findings = _run(partial(_try_out, scorer, twin), in_child)
     if findings.twin_is_faithful:
         scorer.caller.twin = twin
         logger.info("Sparse rows are scored by the linear kernel.")
@@ -81,9 +87,7 @@ def start_scorer(
     return scorer
 
 
-def _check(scorer: Scorer, twin: Any, info: ModelInfo | None, recorded: Probes | None) -> Findings:
-    if info and recorded:
-        _replay(Caller(scorer.caller.model), info, recorded)
+def _try_out(scorer: Scorer, twin: Any) -> Findings:
     findings = Findings(scorer.caller.form)
     if scorer.n_features is None:
         findings.warnings.append(
@@ -114,8 +118,8 @@ def _check(scorer: Scorer, twin: Any, info: ModelInfo | None, recorded: Probes |
     return findings
 
 
-def _replay(caller: Caller, info: ModelInfo, recorded: Probes) -> None:
-    difference = probes.replay(caller, recorded)
+def _replay(model: Any, info: ModelInfo, recorded: Probes) -> None:
+    difference = probes.replay(Caller(model), recorded)
     if difference is None:
         return
     then = listing(info.python, info.versions)
@@ -127,7 +131,20 @@ def _replay(caller: Caller, info: ModelInfo, recorded: Probes) -> None:
     )
 
 
-def _in_child(work: Callable[[], Findings]) -> Findings:
+def _run(work: Callable[[], T], in_child: bool) -> T:
+    if in_child:
+        # If a model_fn has predicted, OpenMP would hang a fork of this thread, but not one of a
+        # new thread. Workers score on a new thread for the same reason.
+        with ThreadPoolExecutor(1) as fresh:
+            outcome = fresh.submit(_outcome_in_child, work).result()
+    else:
+        outcome = _outcome(work)
+    if isinstance(outcome, ModelError):
+        raise outcome
+    return outcome
+
+
+def _outcome_in_child(work: Callable[[], T]) -> T | ModelError:
     sys.stdout.flush()
     sys.stderr.flush()
     reading, writing = os.pipe()
@@ -145,16 +162,14 @@ def _in_child(work: Callable[[], Findings]) -> Findings:
     if status or not report:
         how = f"was killed by signal {-status}" if status < 0 else "ended its process"
         raise ModelError(f"the model {how} in a trial prediction. Has it enough memory?")
-    outcome: Findings | str = pickle.loads(report)
-    if isinstance(outcome, str):
-        raise ModelError(outcome)
+    outcome: T | ModelError = pickle.loads(report)
     return outcome
 
 
-def _outcome(work: Callable[[], Findings]) -> Findings | str:
+def _outcome(work: Callable[[], T]) -> T | ModelError:
     try:
         return work()
     except ModelError as error:
-        return str(error)
+        return ModelError(str(error))
     except Exception as error:
-        return f"a trial prediction failed with {type(error).__name__}: {error}"
+        return ModelError(f"a trial prediction failed with {type(error).__name__}: {error}")

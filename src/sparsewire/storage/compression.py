@@ -6,8 +6,6 @@ import io
 import zlib
 from typing import IO, Any, Literal, TypeAlias
 
-from isal import igzip_lib, isal_zlib
-
 from sparsewire.errors import DataError, UsageError
 
 Compression: TypeAlias = Literal["gzip", "zlib"]
@@ -16,7 +14,6 @@ HEAD_BYTES = 1024
 SUFFIXES: dict[Compression, tuple[str, ...]] = {"gzip": (".gz", ".gzip"), "zlib": (".zlib", ".zz")}
 
 _WINDOW_BITS = {"gzip": 31, "zlib": 15}
-_INFLATE_FLAGS = {"gzip": igzip_lib.DECOMP_GZIP, "zlib": igzip_lib.DECOMP_ZLIB}
 _BLOCK_BYTES = 2**18
 
 
@@ -61,9 +58,17 @@ def _starts_zlib_stream(head: bytes) -> bool:
     return trial.eof or min(head) < ord("\t")
 
 
-def compressor(kind: Compression) -> isal_zlib.Compress:
+def compressor(kind: Compression) -> Any:
     """Its output holds no time or name, so the same data gives the same file."""
+    from isal import isal_zlib  # not at the top: the hooks run on the stock image, which lacks it
+
     return isal_zlib.compressobj(wbits=_WINDOW_BITS[kind])
+
+
+def _inflater(kind: Compression) -> Any:
+    from isal.igzip_lib import DECOMP_GZIP, DECOMP_ZLIB, IgzipDecompressor
+
+    return IgzipDecompressor(DECOMP_GZIP if kind == "gzip" else DECOMP_ZLIB)
 
 
 class Decompressor(io.RawIOBase):
@@ -73,7 +78,7 @@ class Decompressor(io.RawIOBase):
         self._source = source
         self._kind = kind
         self._uri = uri
-        self._inflater = igzip_lib.IgzipDecompressor(_INFLATE_FLAGS[kind])
+        self._inflater = _inflater(kind)
         self._position = 0
 
     def readable(self) -> bool:
@@ -92,16 +97,18 @@ class Decompressor(io.RawIOBase):
         return b"".join(iter(lambda: self._next(_BLOCK_BYTES), b""))
 
     def _next(self, size: int) -> bytes:
+        from isal import igzip_lib
+
         while True:
             packed = b""
             if self._inflater.eof:
                 if not (packed := self._next_member()):
                     return b""
-                self._inflater = igzip_lib.IgzipDecompressor(_INFLATE_FLAGS[self._kind])
+                self._inflater = _inflater(self._kind)
             elif self._inflater.needs_input and not (packed := self._source.read(_BLOCK_BYTES)):
                 raise self._damaged("is cut short")
             try:
-                data = self._inflater.decompress(packed, size)
+                data: bytes = self._inflater.decompress(packed, size)
             except igzip_lib.IsalError as error:  # type: ignore[misc]  # a slip in its stub
                 raise self._damaged(f"is damaged ({error})") from None
             if data:
@@ -109,7 +116,7 @@ class Decompressor(io.RawIOBase):
                 return data
 
     def _next_member(self) -> bytes:
-        packed = self._inflater.unused_data.lstrip(b"\0")  # gzip allows padding with zeros
+        packed: bytes = self._inflater.unused_data.lstrip(b"\0")  # gzip allows padding with zeros
         while len(packed) < HEAD_BYTES and (more := self._source.read(_BLOCK_BYTES)):
             packed = (packed + more).lstrip(b"\0")
         return packed

@@ -17,7 +17,6 @@ from typing import Any, NamedTuple
 
 import msgspec
 import numpy as np
-from isal.isal_zlib import crc32
 
 from sparsewire.core.csr import INT32_MAX, as_csr, canonical, csr_from_arrays
 from sparsewire.core.rows import Array, Rows, as_given
@@ -71,15 +70,21 @@ def key(prefix: bytes, number: int) -> bytes:
     return prefix + number.to_bytes(8, "big")
 
 
+def _checksum(key: Any, content: Any) -> bytes:
+    import isal.isal_zlib  # not at the top: the hooks run on the stock image, which lacks it
+
+    return _CHECKSUM.pack(isal.isal_zlib.crc32(content, isal.isal_zlib.crc32(key)))
+
+
 def seal(key: bytes, content: bytes) -> bytes:
     """An entry's value. The checksum covers the key, so that no block passes for another."""
-    return content + _CHECKSUM.pack(crc32(content, crc32(key)))
+    return content + _checksum(key, content)
 
 
 def unseal(key: bytes, value: bytes | memoryview) -> memoryview | None:
     """An entry's content, or None if it does not match its checksum."""
     content = memoryview(value)[: -_CHECKSUM.size]
-    checksum = _CHECKSUM.pack(crc32(content, crc32(key)))
+    checksum = _checksum(key, content)
     return content if value[-_CHECKSUM.size :] == checksum else None
 
 

@@ -1,0 +1,83 @@
+"""The values that scripts' hooks take and return, to and from the engine's own."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import scipy.sparse as sp
+
+from sparsewire.core.predictions import Predictions, concat_predictions
+from sparsewire.core.rows import Rows, as_given, as_rows
+from sparsewire.engine.batch import Batch
+from sparsewire.engine.engine import Engine
+from sparsewire.errors import ModelError, UsageError
+from sparsewire.model.inputs import check_width
+
+
+def script_matrix(rows: Rows) -> Any:
+    """The rows as scripts expect them: an array if they are dense, else a csr_matrix."""
+    X = as_given(rows)
+    return sp.csr_matrix(X) if sp.issparse(X) else X
+
+
+def script_answers(prediction: Any) -> Any:
+    """The bare array that scripts expect, where one can hold the answers."""
+    if not isinstance(prediction, Predictions) or prediction.errors:
+        return prediction
+    single = prediction.labels is None or prediction.scores is None
+    return prediction.values if single else prediction
+
+
+def predict(engine: Engine, data: Any, *, as_sent: bool = False) -> Any:
+    """Score numbers with all our checks. Text, frames and the like go to the model as they are.
+
+    Unless they are `as_sent`, a hook made them, and their columns are the model's.
+    """
+    numeric = sp.issparse(data) or (isinstance(data, np.ndarray) and data.dtype.kind in "biuf")
+    if numeric and len(data.shape) == 1 and engine.scorer.n_features:
+        data = data.reshape(1, -1)  # other models may take a vector of rows
+    if isinstance(data, Rows) or (numeric and len(data.shape) == 2):
+        rows = as_rows(data)
+        if engine.input_columns and rows.feature_names is None and not as_sent:
+            engine.require_model_order()
+            check_width(engine.scorer.info, rows.X.shape[1])
+            rows = replace(rows, feature_names=np.array(engine.model_columns, object))
+        return concat_predictions(engine.score(Batch(rows)))
+    method, *others = engine.scorer.methods
+    if others or engine.settings.top_k:
+        raise UsageError(
+            f"two methods and SPARSEWIRE_TOP_K need a numeric matrix, not a {type(data).__name__}. "
+            "Return one from input_fn, or write a predict_fn."
+        )
+    return getattr(engine.model, method)(data)
+
+
+def as_predictions(output: Any, batch: Batch | None) -> Predictions:
+    """What a predict_fn returned. If the request's batch is known, counted and with its ids."""
+    predictions = output if isinstance(output, Predictions) else _labels_or_scores(output)
+    if batch is None:
+        return predictions
+    batch.check_count(len(predictions))
+    return replace(predictions, ids=batch.ids)
+
+
+def _labels_or_scores(output: Any) -> Predictions:
+    """Text and whole numbers are taken for labels."""
+    if sp.issparse(output):
+        return Predictions(scores=sp.csr_array(output))
+    if isinstance(output, list) and {getattr(part, "ndim", 0) for part in output} == {2}:
+        return Predictions(scores=output)
+    try:
+        array = np.asarray(output)
+    except ValueError:
+        array = np.asarray(None)
+    if array.dtype.kind == "O" and array.ndim and all(isinstance(x, str) for x in array.flat):
+        return Predictions(labels=array)
+    if not array.ndim or array.dtype.kind not in "biufU":
+        raise ModelError(
+            f"predict_fn returned a {type(output).__name__} that is not an array of numbers or "
+            "text with one entry for each row. Return one, or add an output_fn."
+        )
+    return Predictions(scores=array) if array.dtype.kind == "f" else Predictions(labels=array)
