@@ -18,6 +18,7 @@ import scipy.sparse as sp
 
 from sparsewire.core.rows import Rows, as_rows
 from sparsewire.errors import DataError
+from sparsewire.formats.chunks import slice_rows
 from sparsewire.formats.records import framing
 from sparsewire.formats.records.messages import PARSE_ERRORS, Record
 from sparsewire.formats.table import FORMATS
@@ -28,8 +29,6 @@ __all__ = [
     "write_numpy_to_dense_tensor",
     "write_spmatrix_to_sparse_tensor",
 ]
-
-_VALUES_PER_BATCH = 2**20
 
 
 def write_spmatrix_to_sparse_tensor(file: IO[bytes], array: Any, labels: Any = None) -> None:
@@ -68,10 +67,8 @@ def read_records(file: IO[bytes]) -> list[Any]:
 
 
 def _write(file: IO[bytes], rows: Rows) -> None:
-    rows = replace(rows, X=_narrowed(rows.X))
-    step = max(1, _VALUES_PER_BATCH * len(rows) // max(1, rows.X.size))
-    for start in range(0, len(rows), step):
-        file.write(FORMATS["recordio"].encode(rows[start : start + step]))
+    for batch in slice_rows(replace(rows, X=_narrowed(rows.X))):
+        file.write(FORMATS["recordio"].encode(batch))
 
 
 def _narrowed(array: Any) -> Any:

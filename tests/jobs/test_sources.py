@@ -10,8 +10,8 @@ import scipy.sparse as sp
 import sparsewire as sw
 from sparsewire import storage
 from sparsewire.errors import UsageError
-from sparsewire.jobs.given import identify
-from sparsewire.jobs.inputs import open_feed
+from sparsewire.jobs.inputs import open_input
+from sparsewire.jobs.package import Package
 from sparsewire.model.package.manifest import ModelInfo
 from support.common import assert_same_matrix
 from support.gcs import gcs_bucket, gcs_emulator  # noqa: F401
@@ -49,11 +49,11 @@ WRITERS = {
 def sent(monkeypatch):
     """What a job would send to a model of this description, without starting one."""
 
-    def submit_order(order, runner):
-        feed = open_feed(identify(order), order.model, "", marking=False)
-        return sw.decode(b"".join(piece.data for piece in feed.pieces()), feed.format.name)
+    def submit_job(request):
+        records = open_input(request, Package("", request.model, None, "", raw=False))
+        return sw.decode(b"".join(block.data for block in records.blocks()), records.format.name)
 
-    monkeypatch.setattr("sparsewire.jobs.api.submit_order", submit_order)
+    monkeypatch.setattr("sparsewire.jobs.api.submit_job", submit_job)
     return sw.submit
 
 

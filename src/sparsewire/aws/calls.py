@@ -38,7 +38,7 @@ class Refused(JobError):
         self.message: str = response["Error"].get("Message", "")
 
     def __str__(self) -> str:
-        remedy = " docs/iam.md lists the permissions that are needed." if self.denied else ""
+        remedy = " Your AWS credentials need permission for that call." if self.denied else ""
         return f"AWS refused {self.operation} ({self.code}): {self.message.rstrip('.')}.{remedy}"
 
     @property

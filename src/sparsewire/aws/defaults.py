@@ -15,8 +15,8 @@ from sparsewire.storage import aws, split_bucket
 logger = logging.getLogger(__name__)
 
 _GIVE_A_ROLE = (
-    "Give role= (--role): the ARN or name of an IAM role that SageMaker can assume. "
-    "docs/iam.md has its policy."
+    "Give role= (--role): the ARN or name of an IAM role that SageMaker can assume, "
+    "and that may pull the image, write logs, and read and write the job's S3 folders."
 )
 
 

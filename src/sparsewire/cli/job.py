@@ -95,7 +95,7 @@ def stop(name: str) -> None:
 def resume(name: str, no_wait: bool, logs: bool) -> None:
     """Score the shards that have no whole output, and write the job's output."""
     job = _attach(name).resume()
-    if not no_wait or "://" not in job.folder:  # a local job runs in this command
+    if not (no_wait and job._runner.detached):  # a local job runs in this command
         finish(job, logs=logs)
 
 

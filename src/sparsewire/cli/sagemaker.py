@@ -35,11 +35,7 @@ _OPTIONS: dict[str, tuple[str, dict[str, Any], str]] = {
     "volume_kms_key": ("--volume-kms-key", {"metavar": "KEY"}, "Encrypts the instances' disks."),
     "subnets": ("--subnet", _IDS, "A subnet of your VPC. Repeatable."),
     "security_groups": ("--security-group", _IDS, "A security group. Repeatable."),
-    "network_isolation": (
-        "--network-isolation",
-        {"is_flag": True},
-        "Cut the container off.",
-    ),
+    "network_isolation": ("--network-isolation", {"is_flag": True}, "Cut the container off."),
     "strategy": (
         "--strategy",
         {"type": click.Choice(["MultiRecord", "SingleRecord"])},
@@ -55,19 +51,19 @@ def sagemaker_options(command: Callable[..., None]) -> Callable[..., None]:
     @functools.wraps(command)
     def with_target(*, sagemaker: bool, **arguments: Any) -> None:
         values = {name: arguments.pop(name) for name in _OPTIONS}
-        given = {
+        stated = {
             name: value
             for name, value in values.items()
             if value is not False and value not in (None, (), {})
         }
         if not sagemaker:
-            if given:
-                flag = _OPTIONS[next(iter(given))][0].split()[0]
+            if stated:
+                flag = _OPTIONS[next(iter(stated))][0].split()[0]
                 raise click.UsageError(f"{flag} is for a job on SageMaker. Add --sagemaker.")
             return command(on=None, **arguments)
         from sparsewire.jobs.runners.sagemaker.target import SageMaker
 
-        return command(on=SageMaker(**given), **arguments)
+        return command(on=SageMaker(**stated), **arguments)
 
     decorated: Callable[..., None] = with_target
     for name, (flags, settings, text) in reversed(_OPTIONS.items()):

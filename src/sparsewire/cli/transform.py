@@ -53,13 +53,13 @@ def command(
     quoted glob or a shard spec. OUTPUT is a .csv, .jsonl, .parquet or .npy file, or a folder for
     the raw .out files. Without it, CSV goes to standard output. Any of them may be on S3.
     """
-    from sparsewire.jobs.api import start
+    from sparsewire.jobs.request import check_arguments
+    from sparsewire.jobs.submit import submit_job
 
     if no_wait and options["on"] is None:
         raise click.UsageError("a local job runs in this command, so --no-wait needs --sagemaker.")
     output = None if output == "-" else output
-    arguments = {"model": model, "data": data, "output": output, "ids": None, **options}
-    job = start(arguments, temporary=options["name"] is None)
+    job = submit_job(check_arguments(options["name"] is None, model, data, output, **options))
     if job is not None and no_wait:
         click.echo(job.name)
     elif job is not None:

@@ -1,1 +1,1 @@
-"""Jobs, on this machine and on SageMaker, and the images they run in."""
+"""Jobs, on this machine and on SageMaker. `submit.py` lists their stages."""

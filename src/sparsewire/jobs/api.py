@@ -2,22 +2,14 @@
 
 from __future__ import annotations
 
-import os
-from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING, Any, Literal, overload
+import inspect
+from functools import partial
+from typing import Any, Literal, overload
 
 from sparsewire.core.predictions import Predictions
-from sparsewire.errors import UsageError
 from sparsewire.jobs.job import Job
-from sparsewire.jobs.request import checked_order
-from sparsewire.jobs.runners.local.runner import LocalRunner
-from sparsewire.jobs.runners.protocol import Runner
-from sparsewire.jobs.submit import submit_order
-
-if TYPE_CHECKING:
-    from sparsewire.jobs.runners.sagemaker.target import SageMaker
-
-Path = str | os.PathLike[str]
+from sparsewire.jobs.request import Path, check_arguments
+from sparsewire.jobs.submit import submit_job
 
 
 @overload
@@ -27,29 +19,7 @@ def transform(
 @overload
 def transform(model: Any, data: Any, output: Path | None = ..., **options: Any) -> Predictions: ...
 def transform(
-    model: Any,
-    data: Any,
-    output: Path | None = None,
-    *,
-    ids: Any = None,
-    method: str | Sequence[str] = "predict",
-    top_k: int | None = None,
-    on_error: str = "fail",
-    wire_format: str = "recordio",
-    on: SageMaker | None = None,
-    name: str | None = None,
-    overwrite: bool = False,
-    format: str | None = None,
-    code: Path | Sequence[Path] | None = None,
-    requirements: Path | None = None,
-    from_step: str | None = None,
-    input_layout: str | None = None,
-    environment: Mapping[str, str] | None = None,
-    accept: str | None = None,
-    exact_text: bool = False,
-    rehearse: bool = True,
-    dry_run: bool = False,
-    **reading: Any,
+    model: Any, data: Any, output: Path | None = None, **options: Any
 ) -> Predictions | None:
     """Score every row of `data` with `model`, on this machine or on SageMaker.
 
@@ -95,7 +65,8 @@ def transform(
     JobError
         If the job cannot start, fails or is stopped.
     """
-    job = start(locals(), temporary=name is None)
+    temporary = options.get("name") is None
+    job = submit_job(check_arguments(temporary, model, data, output, **options))
     return None if job is None else job.results()
 
 
@@ -105,54 +76,16 @@ def submit(
 ) -> None: ...
 @overload
 def submit(model: Any, data: Any, output: Path | None = ..., **options: Any) -> Job: ...
-def submit(
-    model: Any,
-    data: Any,
-    output: Path | None = None,
-    *,
-    ids: Any = None,
-    method: str | Sequence[str] = "predict",
-    top_k: int | None = None,
-    on_error: str = "fail",
-    wire_format: str = "recordio",
-    on: SageMaker | None = None,
-    name: str | None = None,
-    overwrite: bool = False,
-    format: str | None = None,
-    code: Path | Sequence[Path] | None = None,
-    requirements: Path | None = None,
-    from_step: str | None = None,
-    input_layout: str | None = None,
-    environment: Mapping[str, str] | None = None,
-    accept: str | None = None,
-    exact_text: bool = False,
-    rehearse: bool = True,
-    dry_run: bool = False,
-    **reading: Any,
-) -> Job | None:
+def submit(model: Any, data: Any, output: Path | None = None, **options: Any) -> Job | None:
     """Start the job that `transform` would run, and return it without waiting.
 
     The arguments are those of `transform`. A local job runs in this process, which waits for it
     before it exits. An output file is written by `Job.results`.
     """
-    return start(locals(), temporary=False)
+    return submit_job(check_arguments(False, model, data, output, **options))
 
 
-def start(arguments: Mapping[str, Any], *, temporary: bool) -> Job | None:
-    """Submit a job, given all the arguments of `transform` by name."""
-    arguments = {**arguments, **arguments.get("reading", {})}
-    arguments.pop("reading", None)
-    on = arguments.pop("on")
-    order = checked_order(arguments)
-    runner: Runner
-    if on is None:
-        runner = LocalRunner(temporary=temporary)
-    else:
-        from sparsewire.jobs.runners.sagemaker.runner import SageMakerRunner
-        from sparsewire.jobs.runners.sagemaker.target import SageMaker
-
-        if not isinstance(on, SageMaker):
-            raise UsageError(f"on is {on!r}, but must be sw.SageMaker(...), or None to run here.")
-        runner = SageMakerRunner(on)
-    with runner.session():
-        return submit_order(order, runner)
+# The options and their defaults are written once, and `help` shows them for each function.
+_SIGNATURE = inspect.signature(partial(check_arguments, False))
+vars(transform)["__signature__"] = _SIGNATURE.replace(return_annotation="Predictions | None")
+vars(submit)["__signature__"] = _SIGNATURE.replace(return_annotation="Job | None")

@@ -9,14 +9,16 @@ from __future__ import annotations
 import json
 import os
 import platform
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
 from sparsewire import storage
 from sparsewire.errors import JobError, UsageError
-from sparsewire.jobs.manifest import Manifest, absolute
-from sparsewire.replies import files as gather
+from sparsewire.jobs.manifest import Manifest, absolute, load_manifest
+from sparsewire.jobs.runners.lookup import restore_runner
+from sparsewire.replies.files import check_output, is_gathered
 from sparsewire.storage.locks import locked
+from sparsewire.storage.paths import resolved
 
 MARKER = "_UNFINISHED"
 
@@ -26,7 +28,7 @@ def as_destination(output: storage.Uri) -> str:
     uri = absolute(output)
     if uri.endswith("/") or os.path.isdir(uri) or storage.files.names_folder(uri):
         return storage.join(uri, "")
-    if gather.is_gathered(uri):
+    if is_gathered(uri):
         return uri
     if os.path.splitext(uri)[1] or os.path.exists(uri):
         raise UsageError(
@@ -43,9 +45,24 @@ def is_folder(destination: str | None) -> bool:
 def check_destination(destination: str, *, overwrite: bool, marking: bool) -> None:
     """Refuse now what would be refused once the work is done."""
     if not is_folder(destination):
-        gather.check_output(destination, overwrite=overwrite, marking=marking)
-    elif not overwrite and (taken := _taken(destination)):
+        check_output(destination, overwrite=overwrite, marking=marking)
+    elif not overwrite and (taken := _list_out_files(destination)):
         raise _holds_output(destination, taken)
+
+
+def refuse_overlap(destination: str, data: object, files: Sequence[storage.FileInfo]) -> None:
+    """The output may be neither one of the input's files nor inside its folder."""
+    output = resolved(destination)
+    if output in {resolved(file.uri) for file in files}:
+        raise UsageError(f"{destination} is an input of this job. Write elsewhere.")
+    if isinstance(data, str | os.PathLike):
+        below = resolved(data) + "/"
+        hidden = any(name.startswith((".", "_")) for name in output.removeprefix(below).split("/"))
+        if (output + "/").startswith(below) and not hidden:
+            raise UsageError(
+                f"{destination} is inside the input, {data}, so the next job would "
+                "take the answers for rows. Write elsewhere."
+            )
 
 
 def _holds_output(folder: str, taken: list[str]) -> Exception:
@@ -55,12 +72,12 @@ def _holds_output(folder: str, taken: list[str]) -> Exception:
     )
 
 
-def _taken(folder: str) -> list[str]:
+def _list_out_files(folder: str) -> list[str]:
     files = storage.files.scan(folder, recursive=False)
     return [file.uri for file in files if file.uri.endswith(".out")]
 
 
-def _owner(folder: str) -> dict[str, str] | None:
+def _read_marker(folder: str) -> dict[str, str] | None:
     try:
         return dict(json.loads(storage.read_bytes(folder + MARKER)))
     except storage.NotFound:
@@ -69,27 +86,25 @@ def _owner(folder: str) -> dict[str, str] | None:
         raise JobError(f"{folder}{MARKER} is not a job's marker. Write elsewhere.") from None
 
 
-def owns(manifest: Manifest) -> bool:
-    owner = _owner(manifest.output)
+def owns_folder(manifest: Manifest) -> bool:
+    owner = _read_marker(manifest.output)
     return owner is not None and owner["run"] == manifest.run
 
 
 @contextmanager
-def claiming(
-    manifest: Manifest,
-    folder: str,
-    is_running: Callable[[str], bool],
-    overwrite: bool,
-    kms_key: str | None,
+def claim_folder(
+    manifest: Manifest, folder: str, overwrite: bool, kms_key: str | None
 ) -> Iterator[None]:
     """Mark a folder as this job's. Other claimants wait for the block, in which the job starts."""
     with locked(folder):
-        owner = _owner(folder)
+        owner = _read_marker(folder)
         if owner is None or owner["run"] != manifest.run:
             if owner is not None:
-                _refuse_if_in_use(folder, owner, is_running)
+                _refuse_if_in_use(folder, owner)
             written = manifest.collecting.written if folder == manifest.destination else {}
-            others = [uri for uri in _taken(folder) if storage.basename(uri) not in written]
+            others = [
+                uri for uri in _list_out_files(folder) if storage.basename(uri) not in written
+            ]
             if others and not overwrite:
                 raise _holds_output(folder, others)
             marker = {
@@ -105,19 +120,18 @@ def claiming(
         yield
 
 
-def _refuse_if_in_use(
-    folder: str, owner: dict[str, str], is_running: Callable[[str], bool]
-) -> None:
+def _refuse_if_in_use(folder: str, owner: dict[str, str]) -> None:
     if not storage.is_remote(owner["folder"]) and owner["host"] != platform.node():
         raise JobError(
             f"job {owner['name']}, on {owner['host']}, may be writing to {folder}. "
             f"Write elsewhere, or remove {folder}{MARKER} if that job has ended."
         )
-    if is_running(owner["folder"]):
+    other = load_manifest(owner["folder"])
+    if other is not None and not restore_runner(other).status(other).ended:
         raise JobError(
             f"job {owner['name']} is writing to {folder}. Wait for it, or write elsewhere."
         )
 
 
-def release(folder: str) -> None:
+def release_folder(folder: str) -> None:
     storage.remove(folder + MARKER)

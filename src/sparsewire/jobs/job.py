@@ -5,20 +5,17 @@ from __future__ import annotations
 import logging
 import os
 import sys
-import time
 from collections.abc import Iterator
-from contextlib import suppress
 from typing import Self
 
 from sparsewire import storage
 from sparsewire.core.predictions import Predictions, concat_predictions, deferred_predictions
-from sparsewire.core.progress import progress
-from sparsewire.errors import JobError, SparsewireError
-from sparsewire.jobs import attempts, destination, results
-from sparsewire.jobs.collect import collect
-from sparsewire.jobs.explain import explain
-from sparsewire.jobs.manifest import FILE_NAME, Manifest, absolute, load, required
-from sparsewire.jobs.runners.local.runner import LocalRunner, is_temporary, jobs_folder
+from sparsewire.jobs.destination import as_destination
+from sparsewire.jobs.failures import diagnose_job
+from sparsewire.jobs.lifecycle import follow_job, refresh_job, resume_job
+from sparsewire.jobs.manifest import Manifest, require_manifest
+from sparsewire.jobs.results import collect_results, read_predictions, require_outputs
+from sparsewire.jobs.runners.lookup import find_manifest, restore_runner
 from sparsewire.jobs.runners.protocol import Runner, Status
 
 logger = logging.getLogger(__name__)
@@ -38,7 +35,6 @@ class Job:
         self.folder = manifest.folder
         self._manifest = manifest
         self._runner = runner
-        self._tidied = 0  # the latest attempt that has been tidied
 
     @property
     def output(self) -> str | None:
@@ -57,13 +53,13 @@ class Job:
         JobError
             If there is no such job.
         """
-        manifest = _find(storage.as_uri(name))
-        return cls(manifest, attempts.runner_of(manifest))
+        manifest = find_manifest(storage.as_uri(name))
+        return cls(manifest, restore_runner(manifest))
 
     def status(self) -> str:
         """One of "InProgress", "Completed", "Failed", "Stopping" and "Stopped"."""
         with self._runner.session():
-            return self._observe().state
+            return self._refresh().state
 
     def wait(self, *, logs: bool = False) -> Self:
         """Wait for as long as the job takes, showing its progress, or with `logs` its log.
@@ -82,20 +78,19 @@ class Job:
                 if logs:
                     for line in self.logs(follow=True):
                         print(line, file=sys.stderr, flush=True)
-                while not (status := self._observe()).ended:
-                    self._follow()
+                self._manifest, status = follow_job(self.folder, self._runner)
             except KeyboardInterrupt:
-                self._interrupted()
+                self._handle_interrupt()
                 raise
             if status.state != "Completed":
-                raise explain(self._manifest, self._runner, status)
-            results.require_outputs(self._manifest)
+                raise diagnose_job(self._manifest, self._runner, status)
+            require_outputs(self._manifest)
         return self
 
     def logs(self, *, follow: bool = False) -> Iterator[str]:
         """The lines of the latest attempt's log so far, or with `follow` until it ends."""
         with self._runner.session():
-            lines = self._runner.logs(required(self.folder), follow=follow)
+            lines = self._runner.logs(require_manifest(self.folder), follow=follow)
         while True:
             with self._runner.session():  # it must not stay in force between lines
                 line = next(lines, None)
@@ -106,8 +101,8 @@ class Job:
     def stop(self) -> None:
         """Ask the job to stop. The outputs that it has stored are kept for `resume`."""
         with self._runner.session():
-            self._runner.stop(required(self.folder))
-            self._observe()
+            self._runner.stop(require_manifest(self.folder))
+            self._refresh()
 
     def resume(self) -> Self:
         """Start again on the shards that have no whole output, and return at once.
@@ -120,7 +115,7 @@ class Job:
             If the model or the input has changed since the job was submitted.
         """
         with self._runner.session():
-            attempts.resume(self.folder, self._runner)
+            resume_job(self.folder, self._runner)
         return self
 
     def results(
@@ -144,48 +139,25 @@ class Job:
         """
         self.wait()
         with self._runner.session():
-            self._manifest = collect(
-                self._manifest,
-                self._runner,
-                None if output is None else destination.as_destination(output),
-                overwrite=overwrite,
-                exact_text=exact_text,
-            )
-            if output is None and self._manifest.destination is None:
+            target = self.output if output is None else as_destination(output)
+            if target is None:
                 return self._load(summary=True)
+            kms_key = self._runner.kms_key
+            self._manifest = collect_results(
+                self._manifest, target, kms_key, overwrite=overwrite, exact_text=exact_text
+            )
         return deferred_predictions(self._load, self._manifest.rows)
 
     def _load(self, *, summary: bool = False) -> Predictions:
         with self._runner.session():
-            return concat_predictions(results.iter_predictions(self._manifest, summary=summary))
+            return concat_predictions(read_predictions(self._manifest, summary=summary))
 
-    def _observe(self) -> Status:
-        self._manifest, status = attempts.observe(self.folder, self._runner)
-        if status.ended and self._tidied < self._manifest.attempt:
-            self._runner.tidy(self._manifest)
-            self._tidied = self._manifest.attempt
+    def _refresh(self) -> Status:
+        self._manifest, status = refresh_job(self.folder, self._runner)
         return status
 
-    def _follow(self) -> None:
-        manifest, shown = self._manifest, 0
-        earlier = manifest.rows - sum(shard.rows for shard in manifest.pending_shards)
-        # If this process dies, the name is what the user needs.
-        label = "Scoring" if is_temporary(self._runner) else f"Job {self.name}"
-        with progress(label, manifest.rows) as advance:
-            while not (status := self._runner.status(manifest)).ended:
-                done = shown if status.rows_done is None else earlier + status.rows_done
-                if status.rows_done is None:
-                    with suppress(OSError):  # progress is not worth giving up the wait for
-                        present = results.present_outputs(manifest)
-                        done = sum(s.rows for s in manifest.shards if s.output in present)
-                advance(done - shown)
-                shown = done
-                time.sleep(self._runner.poll_seconds)
-            if status.state == "Completed":
-                advance(manifest.rows - shown)
-
-    def _interrupted(self) -> None:
-        if not (isinstance(self._runner, LocalRunner) and self._runner.attempt):
+    def _handle_interrupt(self) -> None:
+        if not self._runner.launched_here:
             logger.warning(
                 "The job goes on running.\n  To follow it again: sparsewire job wait %s\n"
                 "  or, in Python:      sw.Job.attach(%r).wait()\n"
@@ -194,21 +166,4 @@ class Job:
             )
             return
         self._runner.stop(self._manifest)
-        logger.warning("%s", explain(self._manifest, self._runner, self._observe()))
-
-
-def _find(name: str) -> Manifest:
-    if "/" in name:
-        return required(absolute(name).removesuffix(f"/{FILE_NAME}").rstrip("/"))
-    if manifest := load(str(jobs_folder() / name)):
-        return manifest
-    from sparsewire.jobs.runners.sagemaker.runner import find_folder
-
-    missing = f"there is no job named {name!r} on this machine (in {jobs_folder()})"
-    try:
-        folder = find_folder(name)
-    except SparsewireError as error:
-        raise JobError(f"{missing}, and SageMaker could not be asked: {error}") from error
-    if folder is None:
-        raise JobError(f"{missing}, nor on SageMaker in this region. Give its name or its folder.")
-    return required(folder.rstrip("/"))
+        logger.warning("%s", diagnose_job(self._manifest, self._runner, self._refresh()))

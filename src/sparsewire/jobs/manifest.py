@@ -1,4 +1,4 @@
-"""A job's description, which both runners work from, and its stored form, `job.json`."""
+"""A plan's stored form, `job.json`, from which any process can follow, resume and collect a job."""
 
 from __future__ import annotations
 
@@ -140,6 +140,12 @@ class Manifest:
     def output_of(self, shard: Shard) -> str:
         return self.output + shard.output
 
+    def list_outputs(self) -> dict[str, str]:
+        """The ETags of the shards' .out files that are there, by name."""
+        files = storage.files.scan(self.output, recursive=False)
+        found = {storage.basename(file.uri): file.etag for file in files}
+        return {shard.output: found[shard.output] for shard in self.shards if shard.output in found}
+
 
 def absolute(uri: storage.Uri) -> str:
     """A path that means the same in any working folder. A final slash is kept."""
@@ -157,7 +163,7 @@ def snapshot(uri: str) -> File | None:
     return File(uri, sum(file.size for file in files), etag) if files else None
 
 
-def save(manifest: Manifest, *, overwrite: bool, kms_key: str | None = None) -> None:
+def save_manifest(manifest: Manifest, *, overwrite: bool, kms_key: str | None = None) -> None:
     inside = manifest.folder.rstrip("/") + "/"
     relative = _with_paths(manifest, lambda uri: uri.removeprefix(inside))
     stored = msgspec.convert(relative, manifest_v1.Job, from_attributes=True)
@@ -166,7 +172,7 @@ def save(manifest: Manifest, *, overwrite: bool, kms_key: str | None = None) -> 
         stream.write(text + b"\n")
 
 
-def load(folder: str) -> Manifest | None:
+def load_manifest(folder: str) -> Manifest | None:
     """The manifest in this folder, or None if there is none."""
     uri = storage.join(folder, FILE_NAME)
     try:
@@ -191,10 +197,17 @@ def load(folder: str) -> Manifest | None:
         ) from error
 
 
-def required(folder: str) -> Manifest:
-    manifest = load(folder)
+def require_manifest(folder: str) -> Manifest:
+    manifest = load_manifest(folder)
     if manifest is None:
         raise JobError(f"there is no job in {folder}: it has no {FILE_NAME}.")
+    return manifest
+
+
+def record_written(manifest: Manifest, written: dict[str, str], kms_key: str | None) -> Manifest:
+    if written != manifest.collecting.written:
+        manifest = replace(manifest, collecting=replace(manifest.collecting, written=written))
+        save_manifest(manifest, overwrite=True, kms_key=kms_key)
     return manifest
 
 

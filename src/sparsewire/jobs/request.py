@@ -1,4 +1,4 @@
-"""The caller's arguments, checked before anything is read."""
+"""The check stage: the caller's arguments, refused now if they cannot work."""
 
 from __future__ import annotations
 
@@ -6,18 +6,26 @@ import os
 import re
 import secrets
 import time
-from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
 from numbers import Integral
 from typing import Any
 
-from sparsewire.core.reading import Reading, checked_reading
+from sparsewire import storage
+from sparsewire.core.reading import checked_reading
 from sparsewire.core.settings import Settings
 from sparsewire.errors import UsageError
-from sparsewire.jobs.destination import as_destination, is_folder
+from sparsewire.jobs.dataset import Dataset, identify_dataset
+from sparsewire.jobs.destination import as_destination, check_destination, is_folder, refuse_overlap
+from sparsewire.jobs.manifest import Manifest, load_manifest
+from sparsewire.jobs.runners.lookup import choose_runner
+from sparsewire.jobs.runners.protocol import Runner
+from sparsewire.jobs.runners.sagemaker.target import SageMaker
+
+Path = str | os.PathLike[str]
 
 _NAME = re.compile(r"[a-zA-Z0-9](?:[a-zA-Z0-9-]{0,61}[a-zA-Z0-9])?")
-_MODEL_OPTIONS = ("code", "requirements", "from_step", "input_layout")
 # The client must know of these, so they are set by its arguments and not by `environment`.
 _OWN_VARIABLES = {
     "SPARSEWIRE_METHOD": "method",
@@ -27,68 +35,109 @@ _OWN_VARIABLES = {
 }
 
 
-@dataclass(frozen=True)
-class Order:
-    """What `transform` was asked for. Its docstring describes the fields."""
+@dataclass(frozen=True, kw_only=True)
+class Request:
+    """What was asked for. `transform` describes the fields that are its arguments."""
 
+    name: str
+    runner: Runner
+    folder: str  # for the job's own files
+    run: str  # a random token that tells this submission's files from any other's
+    earlier: Manifest | None  # the job that already has this name
     model: Any
-    data: Any
-    ids: Any
-    format: str | None
-    wire_format: str
+    model_options: dict[str, Any]  # for packaging
+    dataset: Dataset
+    settings: Settings
+    environment: dict[str, str]
+    destination: str | None
     accept: str | None
     overwrite: bool
     exact_text: bool
     rehearse: bool
     dry_run: bool
-    name: str
-    destination: str | None
-    model_options: dict[str, Any]
-    reading: Reading
-    settings: Settings
-    environment: dict[str, str]
 
     @property
     def marking(self) -> bool:
         return self.settings.on_error == "mark"
 
     @property
-    def reading_given(self) -> dict[str, Any]:
-        """The options for reading files that differ from their defaults."""
-        options = {"format": self.format, **vars(self.reading)}
-        return {k: value for k, value in options.items() if value != getattr(Reading, k, None)}
-
-    def server_environment(self, reading: Reading, model_width: int | None) -> dict[str, str]:
-        """The job's variables, for records that the server must read in this way."""
-        shared = (vars(reading).keys() & vars(self.settings).keys()) - {"n_features"}
-        settings = replace(self.settings, **{name: getattr(reading, name) for name in shared})
-        if model_width is None:
-            settings = replace(settings, n_features=reading.n_features)
-        return self.environment | settings.to_environ()
+    def preflight(self) -> bool:
+        """Whether to examine, count and rehearse first. A job that is free is its own trial."""
+        return self.dry_run or self.runner.billed
 
 
-def checked_order(arguments: Mapping[str, Any]) -> Order:
-    """From `transform`'s arguments by name. Those that are left over say how to read."""
-    rest = dict(arguments)
-    take = rest.pop
-    plain = ("model", "data", "ids", "format", "wire_format", "accept")
-    switches = ("overwrite", "exact_text", "rehearse", "dry_run")
-    output = take("output")
+def check_arguments(
+    temporary: bool,
+    /,
+    model: Any,
+    data: Any,
+    output: Path | None = None,
+    *,
+    ids: Any = None,
+    method: str | Sequence[str] = "predict",
+    top_k: int | None = None,
+    on_error: str = "fail",
+    wire_format: str = "recordio",
+    on: SageMaker | None = None,
+    name: str | None = None,
+    overwrite: bool = False,
+    format: str | None = None,
+    code: Path | Sequence[Path] | None = None,
+    requirements: Path | None = None,
+    from_step: str | None = None,
+    input_layout: str | None = None,
+    environment: Mapping[str, str] | None = None,
+    accept: str | None = None,
+    exact_text: bool = False,
+    rehearse: bool = True,
+    dry_run: bool = False,
+    **reading: Any,
+) -> Request:
+    """Check the arguments of `transform`. A `temporary` job's files need not outlast its `Job`."""
     destination = None if output is None else as_destination(output)
-    if rest["accept"] is not None and not is_folder(destination):
+    if accept is not None and not is_folder(destination):
         raise UsageError("accept is the type of the raw .out files. Give a folder as the output.")
-    return Order(
-        **{name: take(name) for name in plain + switches},
-        name=_name(take("name")),
+    name = _check_name(name)
+    settings = _check_settings(method, top_k, on_error)
+    environment = _check_environment(environment or {})
+    options = checked_reading(**reading)
+    model_options = {
+        "code": code,
+        "requirements": requirements,
+        "from_step": from_step,
+        "input_layout": input_layout,
+    }
+    runner = choose_runner(on, temporary=temporary)
+    with runner.session():
+        folder, earlier = runner.folder(name), None
+        with suppress(storage.Denied):  # S3's answer for an absent key, to those who may not list
+            earlier = load_manifest(folder)
+        if destination and earlier is None:
+            check_destination(destination, overwrite=overwrite, marking=on_error == "mark")
+        dataset = identify_dataset(data, ids, format, wire_format, options, model, model_options)
+        if destination and dataset.files:
+            refuse_overlap(destination, data, dataset.files)
+    return Request(
+        name=name,
+        runner=runner,
+        folder=folder,
+        run=storage.shards.new_run(),
+        earlier=earlier,
+        model=model,
+        model_options=model_options,
+        dataset=dataset,
+        settings=settings,
+        environment=environment,
         destination=destination,
-        model_options={name: take(name) for name in _MODEL_OPTIONS},
-        settings=_settings(take("method"), take("top_k"), take("on_error")),
-        environment=_environment(take("environment") or {}),
-        reading=checked_reading(**rest),
+        accept=accept,
+        overwrite=overwrite,
+        exact_text=exact_text,
+        rehearse=rehearse,
+        dry_run=dry_run,
     )
 
 
-def _name(name: Any) -> str:
+def _check_name(name: Any) -> str:
     if name is None:
         return time.strftime("sparsewire-%Y%m%d-%H%M%S-", time.gmtime()) + secrets.token_hex(3)
     if not isinstance(name, str) or not _NAME.fullmatch(name):
@@ -98,7 +147,7 @@ def _name(name: Any) -> str:
     return name
 
 
-def _settings(method: Any, top_k: Any, on_error: Any) -> Settings:
+def _check_settings(method: Any, top_k: Any, on_error: Any) -> Settings:
     methods = method.split(",") if isinstance(method, str) else method
     if not (
         isinstance(methods, list | tuple)
@@ -116,9 +165,9 @@ def _settings(method: Any, top_k: Any, on_error: Any) -> Settings:
     return Settings(method=names, top_k=None if top_k is None else int(top_k), on_error=on_error)
 
 
-def _environment(given: Mapping[str, Any]) -> dict[str, str]:
+def _check_environment(variables: Mapping[str, Any]) -> dict[str, str]:
     environment = {}
-    for name, value in given.items():
+    for name, value in variables.items():
         if name in _OWN_VARIABLES:
             raise UsageError(f"do not set {name} in the environment. Use {_OWN_VARIABLES[name]}.")
         if not isinstance(value, str | int | os.PathLike) or not re.fullmatch(

@@ -1,10 +1,11 @@
-"""Reading a job's .out files in row order, each checked against what was submitted."""
+"""The verify and collect stages: from a job's .out files to the output that was asked for."""
 
 from __future__ import annotations
 
 import hashlib
 import logging
-from collections.abc import Iterator, Sequence
+from collections import deque
+from collections.abc import Iterator
 from dataclasses import replace
 from itertools import islice
 
@@ -13,10 +14,12 @@ import numpy as np
 from sparsewire import storage
 from sparsewire.core.predictions import Predictions
 from sparsewire.errors import DataError, JobError, UsageError
+from sparsewire.jobs.destination import claim_folder, is_folder, release_folder
 from sparsewire.jobs.failures import Places
-from sparsewire.jobs.feed import id_bytes
-from sparsewire.jobs.manifest import Manifest, Shard
+from sparsewire.jobs.manifest import Manifest, Shard, record_written
+from sparsewire.jobs.records import id_bytes
 from sparsewire.replies import CHUNK_BYTES, iter_replies
+from sparsewire.replies.files import write_predictions
 
 logger = logging.getLogger(__name__)
 
@@ -37,15 +40,8 @@ class BadOutput(JobError):
         )
 
 
-def present_outputs(manifest: Manifest, shards: Sequence[Shard] = ()) -> dict[str, str]:
-    """The ETags of the .out files that are there, by name: of these shards, or of all."""
-    files = storage.files.scan(manifest.output, recursive=False)
-    found = {storage.basename(file.uri): file.etag for file in files}
-    return {s.output: found[s.output] for s in shards or manifest.shards if s.output in found}
-
-
 def require_outputs(manifest: Manifest) -> None:
-    present = present_outputs(manifest)
+    present = manifest.list_outputs()
     for shard in manifest.shards:
         if shard.output not in present:
             raise BadOutput(manifest, shard, "is missing")
@@ -53,40 +49,32 @@ def require_outputs(manifest: Manifest) -> None:
 
 def is_whole(manifest: Manifest, shard: Shard) -> bool:
     try:
-        for _ in _answers(manifest, shard):
-            pass
+        deque(_verify_shard(manifest, shard), maxlen=0)
     except BadOutput:
         return False
     return True
 
 
-def check_outputs(manifest: Manifest) -> None:
-    """Go through every output without keeping it."""
-    for _ in _placed(manifest, summary=True):
-        pass
-
-
-def only_raw(manifest: Manifest) -> str:
-    return (
-        f"the replies of job {manifest.name} are in a format of your own choosing, so only the raw "
-        f".out files are offered. They are in {manifest.output}"
-    )
-
-
-def iter_predictions(manifest: Manifest, *, summary: bool = True) -> Iterator[Predictions]:
-    """All the answers in batches, with each marked row placed in the user's input."""
+def read_predictions(manifest: Manifest, *, summary: bool = True) -> Iterator[Predictions]:
     if manifest.raw:
-        raise UsageError(only_raw(manifest))
-    return _placed(manifest, summary)
+        raise UsageError(
+            f"the replies of job {manifest.name} are in a format of your own choosing, so only the "
+            f"raw .out files are offered. They are in {manifest.output}"
+        )
+    return verify_outputs(manifest, summary=summary)
 
 
-def _placed(manifest: Manifest, summary: bool) -> Iterator[Predictions]:
-    places = Places(manifest.sources, None)
+def verify_outputs(manifest: Manifest, *, summary: bool = True) -> Iterator[Predictions]:
+    """The answers in row order, checked against each shard, with marked rows placed in the input.
+
+    Raw replies are checked as far as they can be, and yield nothing.
+    """
+    places = Places(manifest)
     unreadable = manifest.collecting.unreadable
     start = marked = 0
     shown: list[str] = []
     for shard in manifest.shards:
-        for batch in _answers(manifest, shard):
+        for batch in _verify_shard(manifest, shard):
             errors = {
                 row: places.describe(start + row, unreadable.get(str(start + row), cause))
                 for row, cause in batch.errors.items()
@@ -105,7 +93,7 @@ def _placed(manifest: Manifest, summary: bool) -> Iterator[Predictions]:
         )
 
 
-def _answers(manifest: Manifest, shard: Shard) -> Iterator[Predictions]:
+def _verify_shard(manifest: Manifest, shard: Shard) -> Iterator[Predictions]:
     uri = manifest.output_of(shard)
     try:
         if not manifest.raw:
@@ -113,9 +101,9 @@ def _answers(manifest: Manifest, shard: Shard) -> Iterator[Predictions]:
                 batches = iter_replies(
                     stream, manifest.transport.accept, manifest.collecting.layout
                 )
-                yield from _checked(manifest, shard, batches)
+                yield from _check_batches(manifest, shard, batches)
         elif manifest.collecting.csv_rows:
-            _check_count(manifest, shard, _csv_rows(uri))
+            _check_count(manifest, shard, _count_csv_rows(uri))
     except storage.NotFound:
         raise BadOutput(manifest, shard, "is missing") from None
     except DataError as error:
@@ -127,7 +115,7 @@ def _answers(manifest: Manifest, shard: Shard) -> Iterator[Predictions]:
             raise BadOutput(manifest, shard, "is not the file that this job wrote")
 
 
-def _checked(
+def _check_batches(
     manifest: Manifest, shard: Shard, batches: Iterator[Predictions]
 ) -> Iterator[Predictions]:
     rows, ids = 0, hashlib.sha256()
@@ -149,7 +137,7 @@ def _check_count(manifest: Manifest, shard: Shard, rows: int) -> None:
         raise BadOutput(manifest, shard, f"has {rows:,} answers for {shard.rows:,} rows")
 
 
-def _csv_rows(uri: str) -> int:
+def _count_csv_rows(uri: str) -> int:
     """How many lines end outside quotes."""
     rows = quotes = 0
     with storage.open_read(uri) as stream:
@@ -158,3 +146,39 @@ def _csv_rows(uri: str) -> int:
             rows += b"".join(parts[quotes % 2 :: 2]).count(b"\n")
             quotes += len(parts) - 1
     return rows
+
+
+def collect_results(
+    manifest: Manifest, output: str, kms_key: str | None, *, overwrite: bool, exact_text: bool
+) -> Manifest:
+    """Write `output`. What the job has written before is left alone."""
+    settings, own = manifest.collecting, output == manifest.destination
+    etags = settings.written if own else {}
+    written = bool(etags) and _find_etags(output, list(etags)) == etags
+    if output == manifest.output or (written and not exact_text):
+        deque(verify_outputs(manifest), maxlen=0)
+        return manifest
+    overwrite = overwrite or written or (own and settings.overwrite)
+    if is_folder(output):
+        deque(verify_outputs(manifest), maxlen=0)
+        names = [shard.output for shard in manifest.shards]
+        with claim_folder(manifest, output, overwrite, kms_key):
+            for name in names:
+                storage.copy(manifest.output + name, output + name, overwrite=True, kms_key=kms_key)
+            release_folder(output)
+    else:
+        names = [storage.basename(output)]
+        write_predictions(
+            read_predictions(manifest),
+            output,
+            overwrite=overwrite,
+            marking=settings.marking,
+            exact_text=exact_text or (own and settings.exact_text),
+            kms_key=kms_key,
+        )
+    return record_written(manifest, _find_etags(output, names), kms_key) if own else manifest
+
+
+def _find_etags(output: str, names: list[str]) -> dict[str, str]:
+    folder = output[: output.rfind("/") + 1]
+    return {name: file.etag for name in names if (file := storage.stat(folder + name))}

@@ -1,228 +1,126 @@
-"""The steps of a submission. Everything that can be checked for nothing comes before any write."""
+"""A job's stages, in order. Nothing that lasts is written before `stage_job`.
+
+`check_arguments` comes before these. After them, `Job.results` calls `follow_job`,
+and `collect_results` on the answers that `verify_outputs` has passed.
+"""
 
 from __future__ import annotations
 
-import json
 import logging
 import os
 import shutil
-from collections.abc import Sequence
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from dataclasses import replace
-from pathlib import Path
 
 from sparsewire import storage
-from sparsewire.core.rows import is_frame
-from sparsewire.errors import JobError, UsageError
-from sparsewire.jobs import attempts
+from sparsewire.errors import JobError
 from sparsewire.jobs.destination import check_destination, is_folder
-from sparsewire.jobs.dry_run import describe_plan
-from sparsewire.jobs.feed import Feed
-from sparsewire.jobs.given import Given, identify
-from sparsewire.jobs.inputs import open_feed
+from sparsewire.jobs.inputs import open_input
 from sparsewire.jobs.job import Job
-from sparsewire.jobs.manifest import (
-    Manifest,
-    absolute,
-    load,
-    save,
-    snapshot,
-)
-from sparsewire.jobs.plan import COLUMNS_FILE, describe_job, with_fingerprint, with_shards
-from sparsewire.jobs.rehearsal import layout_from, rehearse
-from sparsewire.jobs.request import Order
-from sparsewire.jobs.runners.local.runner import LocalRunner, is_temporary
-from sparsewire.jobs.runners.protocol import Runner
-from sparsewire.jobs.staging import Staging, plan_staging
-from sparsewire.model.inputs import check_request, dtypes_of
-from sparsewire.model.package import archive
-from sparsewire.model.package.fetching import is_path
-from sparsewire.model.package.manifest import ModelInfo
-from sparsewire.model.package.tarball import pack
-from sparsewire.replies import files as gather
-from sparsewire.storage.paths import resolved
+from sparsewire.jobs.lifecycle import resume_job, store_attempt
+from sparsewire.jobs.manifest import File, Manifest, load_manifest, save_manifest, snapshot
+from sparsewire.jobs.package import Package, package_model
+from sparsewire.jobs.plan import Plan, Rehearsal, describe_plan, fingerprint_job, plan_job
+from sparsewire.jobs.records import RecordStream
+from sparsewire.jobs.rehearsal import rehearse_plan
+from sparsewire.jobs.request import Request
+from sparsewire.jobs.shards import split_input, staging_folder
 from sparsewire.storage.scratch import Scratch
 
 logger = logging.getLogger(__name__)
 
 
-def submit_order(order: Order, runner: Runner) -> Job | None:
+def submit_job(request: Request) -> Job | None:
     """The job, running; or None after a dry run."""
-    folder = runner.folder(order.name)
-    earlier = _earlier(folder)
-    if order.destination and earlier is None:
-        check_destination(order.destination, overwrite=order.overwrite, marking=order.marking)
-    given = identify(order)
-    _refuse_output_among_inputs(order, given)
-    local = isinstance(runner, LocalRunner)
-    with Scratch() as scratch:
-        origin = snapshot(absolute(order.model)) if is_path(order.model) else None
-        model, info = _packaged(order, given, local, scratch.path)
-        check_request(info, order.settings.method, order.settings.top_k)
-        feed = open_feed(given, info, model, marking=order.marking)
-        if feed.columns is not None:
-            Path(model, COLUMNS_FILE).write_text(json.dumps(feed.columns))
-        manifest = replace(describe_job(order, runner, info, feed), model_source=origin)
-        if not is_temporary(runner):
-            manifest = with_fingerprint(manifest, order, info, feed)
-        if earlier is not None:
-            return _carry_on(earlier, manifest, order, runner, info)
-
-        if not local:
-            staged, model = model, str(scratch.path / "model.tar.gz")
-            pack(Path(staged), model, overwrite=False)
-        staging = plan_staging(feed, runner, folder, manifest.run, count=order.dry_run or not local)
-        manifest = runner.prepare(with_shards(manifest, staging), info)
-        if not local or order.dry_run:
-            manifest = _rehearsed(manifest, order, model, info, feed)
-        if order.dry_run:
-            print(describe_plan(manifest, staging, runner.requests(manifest)))
+    runner = request.runner
+    with runner.session(), Scratch() as scratch:
+        package = package_model(request, scratch.path)
+        records = open_input(request, package)
+        if request.earlier is not None:
+            return _resubmit_job(request.earlier, request, package, records)
+        delivery = split_input(request, records)
+        plan = plan_job(request, package, records, delivery)
+        rehearsal = rehearse_plan(plan)
+        if request.dry_run:
+            print(describe_plan(plan, rehearsal))
             return None
-        runner.make_folder(manifest)
-        manifest = _stage_and_launch(manifest, runner, model, staging)
-    if not is_temporary(runner):
+        with stage_job(plan, rehearsal) as manifest:
+            runner.launch(manifest)
+    if not runner.temporary:
         logger.info("Started job %s, in %s", manifest.name, manifest.folder)
     return Job(manifest, runner)
 
 
-def _earlier(folder: str) -> Manifest | None:
+@contextmanager
+def stage_job(plan: Plan, rehearsal: Rehearsal) -> Iterator[Manifest]:
+    """Write the job's files, or else leave none. The block is that of `store_attempt`."""
+    request, kms_key = plan.request, plan.request.runner.kms_key
+    request.runner.make_folder(request.folder)
     try:
-        return load(folder)
-    except storage.Denied:  # S3's answer for an absent key, to those who may not list
-        return None
-
-
-def _refuse_output_among_inputs(order: Order, given: Given) -> None:
-    if order.destination is None or not given.files:
-        return
-    output = resolved(order.destination)
-    if output in {resolved(file.uri) for file in given.files}:
-        raise UsageError(f"{order.destination} is an input of this job. Write elsewhere.")
-    if is_path(order.data):
-        below = resolved(order.data) + "/"
-        hidden = any(name.startswith((".", "_")) for name in output.removeprefix(below).split("/"))
-        if (output + "/").startswith(below) and not hidden:
-            raise UsageError(
-                f"{order.destination} is inside the input, {order.data}, so the next job would "
-                "take the answers for rows. Write elsewhere."
-            )
-
-
-def _packaged(order: Order, given: Given, local: bool, scratch: Path) -> tuple[str, ModelInfo]:
-    """A folder with the model as a server expects it, and what is known of it."""
-    options = {**order.model_options, "text": given.text}
-    options["column_dtypes"] = dtypes_of(given.data) if is_frame(given.data) else {}
-    # Loading a model here as well as in the server would double the time to start.
-    path = str(scratch / "model")
-    examine = not local or given.needs_width or order.dry_run or _width_in_doubt(order, given)
-    info = archive.stage(order.model, path, load=examine, **options)
-    if info.needs_examining and not (examine or given.is_plain_matrix):
-        path = str(scratch / "examined")
-        info = archive.stage(order.model, path, **options)
-    return path, info
-
-
-def _width_in_doubt(order: Order, given: Given) -> bool:
-    """Whether to check a matrix's width now. Otherwise the server does, with the first request."""
-    shape: Sequence[int] = getattr(getattr(given.data, "X", given.data), "shape", ())
-    if not given.is_plain_matrix or len(shape) != 2:
-        return False
-    # When marking, the server would mark every row instead.
-    return bool(
-        getattr(order.model, "n_features_in_", None if order.marking else shape[1]) != shape[1]
-    )
-
-
-def _rehearsed(
-    manifest: Manifest, order: Order, model: str, info: ModelInfo, feed: Feed
-) -> Manifest:
-    if not order.marking:
-        feed.check_first_records()
-    if not order.rehearse:
-        return manifest
-    if info.mismatch:
-        logger.warning("The job is not rehearsed on this machine: %s", info.mismatch)
-        return manifest
-    answers = rehearse(model, feed, manifest)
-    layout = layout_from(answers)
-    if layout and order.destination and not is_folder(order.destination):
-        gather.check_output(
-            order.destination, overwrite=True, marking=order.marking, sample=answers
-        )
-    return replace(
-        manifest, replayable=True, collecting=replace(manifest.collecting, layout=layout)
-    )
-
-
-def _stage_and_launch(manifest: Manifest, runner: Runner, model: str, staging: Staging) -> Manifest:
-    try:
-        if os.path.isdir(model):
-            shutil.move(model, manifest.model.uri)
+        if os.path.isdir(plan.model):
+            shutil.move(plan.model, plan.model_uri)
         else:
-            storage.copy(model, manifest.model.uri, kms_key=runner.kms_key)
-        staging.write(runner.kms_key)
-        stored_model = snapshot(manifest.model.uri) or manifest.model
-        manifest = replace(with_shards(manifest, staging), model=stored_model)
-        attempts.launch(manifest, runner)
+            storage.copy(plan.model, plan.model_uri, kms_key=kms_key)
+        inventory = plan.delivery.write(kms_key)
+        model = snapshot(plan.model_uri) or File(plan.model_uri)
+        manifest = plan.to_manifest(inventory, model, rehearsal)
+        with store_attempt(manifest, kms_key):
+            yield manifest
     except BaseException:
         with suppress(OSError):  # the first error is the one to report
-            _discard(manifest, staging)
+            _discard_files(plan)
         raise
-    return manifest
 
 
-def _discard(manifest: Manifest, staging: Staging) -> None:
+def _discard_files(plan: Plan) -> None:
     """Remove the files of a submission that did not get as far as storing its manifest."""
-    stored = load(manifest.folder)
-    if stored is None or stored.run != manifest.run:
-        for shard in [] if staging.in_place else staging.shards:
-            storage.remove(shard.uri)
-        if os.path.isdir(manifest.model.uri):
-            shutil.rmtree(manifest.model.uri)
-        storage.remove(manifest.model.uri)
+    stored = load_manifest(plan.request.folder)
+    if stored is None or stored.run != plan.request.run:
+        if os.path.isdir(plan.model_uri):
+            shutil.rmtree(plan.model_uri)
+        storage.remove(plan.model_uri)
+        for file in list(storage.files.scan(staging_folder(plan.request), recursive=False)):
+            storage.remove(file.uri)
 
 
-def _carry_on(
-    earlier: Manifest, wanted: Manifest, order: Order, runner: Runner, info: ModelInfo
+def _resubmit_job(
+    earlier: Manifest, request: Request, package: Package, records: RecordStream
 ) -> Job | None:
     """Attach to the job that has this name, and resume it if it needs that."""
-    changed = [
-        what
-        for what, digest in wanted.fingerprint.items()
-        if earlier.fingerprint.get(what) != digest
-    ]
+    fingerprint = fingerprint_job(request, package, records)
+    changed = [what for what in fingerprint if earlier.fingerprint.get(what) != fingerprint[what]]
     if changed:
         raise JobError(
             f"there is already a job named {earlier.name}, in {earlier.folder}, and its "
             f"{' and '.join(changed)} {'is' if changed in (['model'], ['input']) else 'are'} "
             "not the same as now. Choose another name."
         )
-    if order.dry_run:
+    if request.dry_run:
         print(
             f"Job {earlier.name} exists, in {earlier.folder}. It would be attached to or resumed."
         )
         return None
-    same = earlier.destination == wanted.destination and (
-        is_folder(order.destination) or earlier.collecting.exact_text == order.exact_text
+    same = earlier.destination == request.destination and (
+        is_folder(request.destination) or earlier.collecting.exact_text == request.exact_text
     )
-    if order.destination and not same:
-        check_destination(order.destination, overwrite=order.overwrite, marking=order.marking)
+    if request.destination and not same:
+        check_destination(request.destination, overwrite=request.overwrite, marking=request.marking)
     collecting = replace(
         earlier.collecting,
-        overwrite=order.overwrite,
-        exact_text=order.exact_text,
+        overwrite=request.overwrite,
+        exact_text=request.exact_text,
         written=earlier.collecting.written if same else {},
     )
     # The model is the same, though its file may have been written anew.
     current = replace(
         earlier,
-        destination=order.destination,
+        destination=request.destination,
         collecting=collecting,
-        model_source=wanted.model_source,
+        model_source=package.source,
     )
     if current != earlier:
-        save(current, overwrite=True, kms_key=runner.kms_key)
+        save_manifest(current, overwrite=True, kms_key=request.runner.kms_key)
     logger.info("Attached to job %s, in %s", current.name, current.folder)
-    # The new runner's options hold from here on: another instance type, say.
-    attempts.resume(current.folder, runner, lambda manifest: runner.prepare(manifest, info))
-    return Job(current, runner)
+    resume_job(current.folder, request.runner, package.info)
+    return Job(current, request.runner)

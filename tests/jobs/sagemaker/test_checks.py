@@ -42,7 +42,11 @@ def described(inputs=f"{FOLDER}/input", environment=None, concurrency=None, **ch
 def requests_for(target, **changes):
     runner = SageMakerRunner(target)
     with runner.session():
-        return runner.requests(runner.prepare(described(**changes), None))
+        manifest = described(runner_options=runner.resolve_options(None), **changes)
+        sizing = {"strategy": runner.strategy, "max_payload_mb": runner.choose_payload_mb(None)}
+        manifest = replace(manifest, transport=replace(manifest.transport, **sizing))
+        runner.check(manifest)
+        return runner.requests(manifest)
 
 
 LIMITS = [
@@ -211,7 +215,7 @@ def test_the_default_bucket_is_made_only_when_needed(aws, monkeypatch, region):
     assert folder == f"s3://sagemaker-{region}-123456789012/sparsewire/scores"
     assert s3.list_buckets()["Buckets"] == []
     for _ in range(2):
-        runner.make_folder(described(folder=folder))
+        runner.make_folder(folder)
     [made] = s3.list_buckets()["Buckets"]
     assert s3.head_bucket(Bucket=made["Name"])["BucketRegion"] == region
 

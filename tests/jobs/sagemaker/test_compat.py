@@ -38,7 +38,7 @@ def test_reads_what_v2_writes():
 
 
 def test_batches_join_up(monkeypatch):
-    monkeypatch.setattr(compat, "_VALUES_PER_BATCH", 60)
+    monkeypatch.setattr("sparsewire.formats.chunks.CHUNK_BYTES", 500)
     X, labels = random_csr(), np.arange(50.0)
     rows = sw.decode(written(compat.write_spmatrix_to_sparse_tensor, X, labels), "recordio")
     assert_same_matrix(rows.X, X)

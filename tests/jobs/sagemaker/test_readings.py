@@ -45,7 +45,7 @@ def test_a_file_from_another_time_is_not_taken_for_an_output(service, case):
     for hours in (-1, 1):
         then = datetime.now(UTC) + timedelta(hours=hours)
         job = service.jobs[0] | {"CreationTime": then, "TransformEndTime": then}
-        objects.settle_outputs(manifest, job)
+        objects.rename_outputs(manifest, job)
         assert keys(manifest.output) == [stranger]
 
 

@@ -1,13 +1,14 @@
 """What a runner must do. Packaging, staging, rehearsing, waiting and collecting are shared.
 
-A submission calls `folder` and `prepare`. A dry run then calls `requests`, and none of these three
-may create anything. A real one calls `make_folder`, writes the job's files, and calls `launch`.
+Shared code never asks which runner it has: where they differ, the runner says so here. Nothing
+before `make_folder` may create anything, since a dry run calls it too.
 """
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
-from contextlib import AbstractContextManager
+import json
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager, nullcontext, suppress
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, Literal, Protocol
 
@@ -23,6 +24,7 @@ class Status:
     state: State
     reason: str = ""  # why it failed or stopped
     rows_done: int | None = None  # in this attempt; None: tell it from the finished shards
+    error: Exception | None = None  # what ended it, if that was raised in this process
 
     @property
     def ended(self) -> bool:
@@ -39,36 +41,75 @@ class Failure:
     first_record: int | None = None
     offset: int | None = None
 
+    @property
+    def reply(self) -> dict[str, Any]:
+        with suppress(ValueError):
+            if isinstance(reply := json.loads(self.body), dict):
+                return reply
+        return {}
+
+    @property
+    def message(self) -> str:
+        return str(self.reply.get("error") or self.reply.get("cause") or self.body).strip()
+
+    @property
+    def record(self) -> int | None:
+        """The record that the server blames, counted within the request."""
+        return record if isinstance(record := self.reply.get("record"), int) else None
+
 
 class Runner(Protocol):
-    """Turns each of a manifest's pending shards into its .out file, whole or not at all."""
+    """Turns each of a manifest's pending shards into its .out file, whole or not at all.
+
+    The defaults are those of one machine that is at hand.
+    """
 
     name: str  # as in Manifest.runner
-    instances: int  # how many machines the shards are spread over
-    kms_key: str | None  # for the files that the client writes to S3
+    place: str  # where the job runs, in words
     poll_seconds: float
+    instances: int = 1  # how many machines the shards are spread over
+    shards_each: int = 1  # the fewest new shards for each of them
+    strategy: str | None = None  # as in Transport
+    kms_key: str | None = None  # for the files that the client writes to S3
+    needs_archive: bool = False  # the model must be a model.tar.gz, not a folder
+    billed: bool = False  # a job costs money, so all that can be is tried first
+    detached: bool = False  # a job does not need the process that launched it
+    temporary: bool = False  # a job's files go with this object, so it cannot be resumed
+    launched_here: bool = False  # this object has run an attempt in this process
 
     def session(self) -> AbstractContextManager[object]:
         """A context in which `storage` uses this runner's credentials. It may be nested."""
+        return nullcontext()
 
     def folder(self, name: str) -> str:
         """Where the job of this name keeps its files."""
 
     def reaches(self, uri: str) -> bool:
         """Whether the job itself can read or write there."""
+        return True
 
-    def prepare(self, manifest: Manifest, info: ModelInfo | None) -> Manifest:
-        """Make every check that costs nothing, and fill in `runner_options` and `transport`.
+    def takes_files(self, sizes: Mapping[str, int], compressions: set[str | None]) -> bool:
+        """Whether files with so many bytes of records, by URI, can be shards as they are."""
+        return True
 
-        The model and any staged shards are named, but not yet written. `info` is None only for
-        the local runner. `transport.max_payload_mb` is set if a record needs more than 6 MB.
-        """
+    def choose_payload_mb(self, needed: int | None) -> int | None:
+        """The size of a request, given what the largest record needs if that is unusual."""
+        return needed
 
-    def make_folder(self, manifest: Manifest) -> None:
-        """Create whatever must exist before the job's files can be written."""
+    def resolve_options(self, info: ModelInfo) -> dict[str, Any]:
+        """Manifest.runner_options, with the defaults looked up."""
+        return {}
+
+    def check(self, manifest: Manifest) -> None:
+        """Make every check that costs nothing. The job's own files may not be written yet."""
+        return None
 
     def requests(self, manifest: Manifest) -> dict[str, Any]:
         """The calls that `launch` would make, by operation name, for a dry run to print."""
+        return {}
+
+    def make_folder(self, folder: str) -> None:
+        """Create whatever must exist before the job's files can be written."""
 
     def launch(self, manifest: Manifest) -> None:
         """Start attempt `manifest.attempt` on `manifest.pending_shards`, and return at once."""
@@ -89,3 +130,4 @@ class Runner(Protocol):
 
     def tidy(self, manifest: Manifest) -> None:
         """Remove what `launch` made and no longer needs. Called once it has ended, maybe again."""
+        return None

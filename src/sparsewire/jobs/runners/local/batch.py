@@ -17,13 +17,15 @@ from typing import IO, Any
 from urllib.parse import urlsplit
 
 from sparsewire import storage
+from sparsewire.core.predictions import Predictions
 from sparsewire.core.progress import Advance
 from sparsewire.core.settings import DEFAULT_PAYLOAD_MB, MB
 from sparsewire.errors import DataError, JobError, SparsewireError
 from sparsewire.formats.records import framing
 from sparsewire.jobs.manifest import Transport
-from sparsewire.jobs.runners.local.server import serving
 from sparsewire.jobs.runners.protocol import Failure
+from sparsewire.replies.layout import layout_of
+from sparsewire.storage.scratch import Scratch
 
 # A reply can be far larger than its request: a thousand classes for each tiny row.
 REPLY_BYTES_IN_MEMORY = 16 * MB
@@ -43,12 +45,6 @@ class _Failed(Exception):
 
 class ServerGone(JobError):
     """Nothing listens any more, so no other file can be finished either."""
-
-
-def play(model: str, files: Sequence[tuple[str, str]], transport: Transport) -> dict[str, Failure]:
-    """Start a server for the model, and run the files through it."""
-    with serving(model, container_environment(transport)) as server:
-        return run_batch(server.url, files, transport)
 
 
 def container_environment(transport: Transport) -> dict[str, str]:
@@ -75,13 +71,13 @@ def run_batch(
 
     A failed file leaves no output, and the others go on. `stop` ends the work between replies.
     """
-    transport = _settled(url, transport)
+    transport = _fill_defaults(url, transport)
     stop = stop or threading.Event()
     outputs = dict(files)
     failures: dict[str, Failure] = {}
     pool = ThreadPoolExecutor(transport.max_concurrency, thread_name_prefix="sparsewire-post")
     try:
-        with closing(_in_flight(pool, url, list(outputs), transport, failures)) as replies:
+        with closing(_post_ahead(pool, url, list(outputs), transport, failures)) as replies:
             for uri, group in groupby(replies, key=lambda entry: entry[0]):
                 try:
                     with storage.atomic_write(outputs[uri], overwrite=True) as output:
@@ -104,7 +100,22 @@ def run_batch(
     return failures
 
 
-def _settled(url: str, transport: Transport) -> Transport:
+def post_records(url: str, records: memoryview, transport: Transport) -> bytes | Failure:
+    """The reply to a few records, which are sent as a job would send them."""
+    with Scratch() as scratch:
+        request, reply = scratch.path / "sample", scratch.path / "sample.out"
+        request.write_bytes(records)
+        files = [(str(request), str(reply))]
+        failures = run_batch(url, files, replace(transport, compression="None"))
+        return failures[str(request)] if failures else reply.read_bytes()
+
+
+def find_layout(answers: Predictions) -> dict[str, Any] | None:
+    """The dtypes and classes of the answers, unless every row is marked."""
+    return layout_of(answers) if len(answers.errors) < len(answers) else None
+
+
+def _fill_defaults(url: str, transport: Transport) -> Transport:
     """SageMaker's precedence: the job, then /execution-parameters, then its own defaults."""
     try:
         with closing(HTTPConnection(urlsplit(url).netloc, timeout=60)) as connection:
@@ -125,7 +136,7 @@ def _settled(url: str, transport: Transport) -> Transport:
     )
 
 
-def _in_flight(
+def _post_ahead(
     pool: ThreadPoolExecutor,
     url: str,
     inputs: list[str],
@@ -139,7 +150,7 @@ def _in_flight(
         # an empty file its empty output.
         last: Future[IO[bytes]] = Future()
         try:
-            for request in _requests(uri, transport):
+            for request in _split_file(uri, transport):
                 window.append((uri, request.records, pool.submit(_post, url, request, transport)))
                 while len(window) > (transport.max_concurrency or 1):
                     yield window.popleft()
@@ -155,7 +166,7 @@ def _in_flight(
     yield from window
 
 
-def _requests(uri: str, transport: Transport) -> Iterator[_Request]:
+def _split_file(uri: str, transport: Transport) -> Iterator[_Request]:
     limit = (transport.max_payload_mb or 0) * MB  # 0: no limit
     split_type = transport.split_type
     opener = storage.open_read if transport.compression == "Gzip" else storage.open_raw

@@ -13,26 +13,24 @@ import shutil
 import threading
 import time
 from collections.abc import Iterator, Sequence
-from contextlib import AbstractContextManager, nullcontext, suppress
+from contextlib import suppress
 from dataclasses import asdict, replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from sparsewire import storage
 from sparsewire.errors import JobError, SparsewireError
-from sparsewire.jobs.manifest import Manifest, Shard, save
-from sparsewire.jobs.rehearsal import sample_layout
-from sparsewire.jobs.runners.local.batch import ServerGone, container_environment, run_batch
+from sparsewire.formats.records import framing
+from sparsewire.jobs.manifest import Manifest, Shard, save_manifest
+from sparsewire.jobs.runners.local import batch
 from sparsewire.jobs.runners.local.server import Server, relay_warnings, serving
-from sparsewire.jobs.runners.protocol import Failure, Status
-from sparsewire.replies import JSONLINES
+from sparsewire.jobs.runners.protocol import Failure, Runner, Status
+from sparsewire.replies import JSONLINES, RECORDIO, decode_reply
 from sparsewire.storage.locks import lock, unlock
 from sparsewire.storage.scratch import Scratch
 
-if TYPE_CHECKING:
-    from sparsewire.model.package.manifest import ModelInfo
-
 STATUS_FILE, STOP_FILE, LOG_FILE = "status.json", "stop", "server.log"
+SAMPLE_BYTES = 2**16
 
 # A script that ends must wait for its job while thread pools still work, which is before atexit.
 _before_exit = getattr(threading, "_register_atexit", atexit.register)
@@ -43,40 +41,27 @@ def jobs_folder() -> Path:
     return Path(state, "sparsewire", "jobs").absolute()
 
 
-class LocalRunner:
+class LocalRunner(Runner):
     name = "local"
-    instances = 1
-    kms_key: str | None = None
+    place = "this machine"
+    poll_seconds = 0.5
 
     def __init__(self, *, temporary: bool = False) -> None:
-        """A temporary job's files last only as long as something refers to this runner."""
+        self.temporary = temporary
         self.scratch = Scratch() if temporary else None
-        self.poll_seconds = 0.5
         self.attempt: Attempt | None = None  # the latest one that this object launched
-
-    def session(self) -> AbstractContextManager[object]:
-        return nullcontext()
 
     def folder(self, name: str) -> str:
         return str((self.scratch.path if self.scratch else jobs_folder()) / name)
 
-    def reaches(self, uri: str) -> bool:
-        return True
-
-    def prepare(self, manifest: Manifest, info: ModelInfo | None) -> Manifest:
-        return manifest
-
-    def make_folder(self, manifest: Manifest) -> None:
-        Path(manifest.folder).mkdir(mode=0o700, parents=True, exist_ok=True)
-
-    def requests(self, manifest: Manifest) -> dict[str, Any]:
-        return {}
+    def make_folder(self, folder: str) -> None:
+        Path(folder).mkdir(mode=0o700, parents=True, exist_ok=True)
 
     def launch(self, manifest: Manifest) -> None:
         # With nothing to resume and no .out files to keep, the first failure is the last word.
-        keep_going = not self.scratch or manifest.writes_to_destination
+        keep_going = not self.temporary or manifest.writes_to_destination
         self.attempt = Attempt(manifest, keep_going)
-        self.poll_seconds = 0.02
+        self.launched_here, self.poll_seconds = True, 0.02
         # What a submission left that was killed before it stored its manifest.
         for path in Path(manifest.folder).iterdir():
             if path.name.startswith(("input-", "model-")) and not path.name.endswith(manifest.run):
@@ -90,23 +75,23 @@ class LocalRunner:
             stopping = Path(manifest.folder, STOP_FILE).exists()
             return Status("Stopping" if stopping else "InProgress")
         unlock(descriptor)
-        outcome = self._outcome(manifest)
-        return Status(outcome["state"], outcome["reason"])
+        return self._read_outcome(manifest)[0]
 
-    def _outcome(self, manifest: Manifest) -> dict[str, Any]:
+    def _read_outcome(self, manifest: Manifest) -> tuple[Status, dict[str, Failure]]:
         if self.attempt and self.attempt.number == manifest.attempt:
-            return self.attempt.outcome  # a full disk may have kept it from the file
+            return self.attempt.status, self.attempt.failures  # a full disk may hold no file
         try:
-            return dict(json.loads(Path(manifest.folder, STATUS_FILE).read_bytes()))
+            stored = json.loads(Path(manifest.folder, STATUS_FILE).read_bytes())
         except FileNotFoundError:
-            return _outcome("Stopped", "the process that ran it has ended")
+            return Status("Stopped", "the process that ran it has ended"), {}
+        failures = {name: Failure(**fields) for name, fields in stored["failures"].items()}
+        return Status(stored["state"], stored["reason"]), failures
 
     def first_failure(
         self, manifest: Manifest, shards: Sequence[Shard]
     ) -> tuple[Shard, Failure] | None:
-        failures = self._outcome(manifest)["failures"]
-        failed = (shard for shard in shards if shard.output in failures)
-        return next(((shard, Failure(**failures[shard.output])) for shard in failed), None)
+        failures = self._read_outcome(manifest)[1]
+        return next(((s, failures[s.output]) for s in shards if s.output in failures), None)
 
     def logs(self, manifest: Manifest, *, follow: bool = False) -> Iterator[str]:
         position = 0
@@ -129,24 +114,26 @@ class LocalRunner:
         elif not self.status(manifest).ended:
             Path(manifest.folder, STOP_FILE).touch()
 
-    def tidy(self, manifest: Manifest) -> None:
-        """The server has already ended with the attempt."""
 
-
-def is_temporary(runner: object) -> bool:
-    return isinstance(runner, LocalRunner) and runner.scratch is not None
-
-
-def _outcome(state: str, reason: str = "", failures: Any = ()) -> dict[str, Any]:
-    return {"state": state, "reason": reason, "failures": dict(failures)}
-
-
-def _note_layout(manifest: Manifest, url: str) -> None:
-    """Record the dtypes and classes, if the replies will not carry them."""
+def _record_layout(manifest: Manifest, url: str) -> None:
+    """Store the dtypes and classes, if the replies will not carry them."""
     if manifest.transport.accept == JSONLINES and not (manifest.raw or manifest.collecting.layout):
-        layout = sample_layout(url, manifest.pending_shards[0].uri, manifest.transport)
-        collecting = replace(manifest.collecting, layout=layout)
-        save(replace(manifest, collecting=collecting), overwrite=True)
+        collecting = replace(manifest.collecting, layout=_sample_layout(manifest, url))
+        save_manifest(replace(manifest, collecting=collecting), overwrite=True)
+
+
+def _sample_layout(manifest: Manifest, url: str) -> dict[str, Any] | None:
+    """Any fault is left for the job itself to meet."""
+    transport = replace(manifest.transport, accept=RECORDIO, retries=0)
+    uri = manifest.pending_shards[0].uri
+    with suppress(SparsewireError, OSError), storage.open_read(uri) as stream:
+        for chunk in framing.iter_chunks(stream, transport.split_type, SAMPLE_BYTES):
+            reply = batch.post_records(url, chunk.data, transport)
+            if isinstance(reply, Failure):
+                break
+            if layout := batch.find_layout(decode_reply(reply, RECORDIO)):
+                return layout
+    return None
 
 
 class Attempt:
@@ -156,8 +143,8 @@ class Attempt:
         self.number = manifest.attempt
         self.rows_done = 0
         self.stop = threading.Event()
-        self.error: Exception | None = None  # what ended it, other than failed shards
-        self.outcome = _outcome("Stopped")
+        self.status = Status("Stopped")  # once it has ended
+        self.failures: dict[str, Failure] = {}  # by the shard's output
         self._folder = Path(manifest.folder)
         held = self._hold(manifest.name)
         for name in (STATUS_FILE, STOP_FILE, LOG_FILE):
@@ -178,24 +165,23 @@ class Attempt:
 
     def _run(self, manifest: Manifest, keep_going: bool, held: int) -> None:
         try:
-            failures = self._score(manifest, keep_going)
-            reason = f"{len(failures):,} of its {len(manifest.shards):,} shards failed"
-            self.outcome = (
-                _outcome("Failed", reason, failures) if failures else _outcome("Completed")
-            )
+            self.failures = self._score(manifest, keep_going)
+            reason = f"{len(self.failures):,} of its {len(manifest.shards):,} shards failed"
+            self.status = Status("Failed", reason) if self.failures else Status("Completed")
         except Exception as error:
-            self.error = error
-            self.outcome = _outcome("Failed", str(error))
+            self.status = Status("Failed", str(error), error=error)
         if self.stop.is_set():
-            self.error, self.outcome = None, _outcome("Stopped")
+            self.status, self.failures = Status("Stopped"), {}
+        failures = {name: asdict(failure) for name, failure in self.failures.items()}
+        stored = {"state": self.status.state, "reason": self.status.reason, "failures": failures}
         try:
             with suppress(SparsewireError, OSError):
                 status_file = str(self._folder / STATUS_FILE)
-                storage.write_bytes(status_file, json.dumps(self.outcome).encode(), overwrite=True)
+                storage.write_bytes(status_file, json.dumps(stored).encode(), overwrite=True)
         finally:
             unlock(held)
 
-    def _score(self, manifest: Manifest, keep_going: bool) -> dict[str, Any]:
+    def _score(self, manifest: Manifest, keep_going: bool) -> dict[str, Failure]:
         shards, transport = manifest.pending_shards, manifest.transport
         files = [(shard.uri, manifest.output_of(shard)) for shard in shards]
         servers: list[Server] = []
@@ -204,14 +190,14 @@ class Attempt:
         try:
             with serving(
                 manifest.model.uri,
-                container_environment(transport),
+                batch.container_environment(transport),
                 log=self._folder / LOG_FILE,
                 stop=self.stop,
             ) as server:
                 servers.append(server)
                 try:
-                    _note_layout(manifest, server.url)
-                    failures = run_batch(
+                    _record_layout(manifest, server.url)
+                    failures = batch.run_batch(
                         server.url,
                         files,
                         transport,
@@ -219,16 +205,14 @@ class Attempt:
                         stop=self.stop,
                         keep_going=keep_going,
                     )
-                except ServerGone as error:
+                except batch.ServerGone as error:
                     raise JobError(f"{error}. {server.ending()}") from error
                 finally:
                     servers.clear()
                 relay_warnings(server)
         finally:
             over.set()
-        return {
-            shard.output: asdict(failures[shard.uri]) for shard in shards if shard.uri in failures
-        }
+        return {shard.output: failures[shard.uri] for shard in shards if shard.uri in failures}
 
     def _advance(self, rows: int) -> None:
         self.rows_done += rows

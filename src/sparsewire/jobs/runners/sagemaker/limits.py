@@ -14,7 +14,7 @@ from sparsewire.core.settings import MAX_PAYLOAD_MB
 from sparsewire.errors import UsageError
 from sparsewire.storage import aws
 
-Request = dict[str, Any]
+ApiRequest = dict[str, Any]
 
 MAX_INSTANCES = 100
 MAX_VARIABLE_BYTES = 1024
@@ -27,7 +27,7 @@ _TYPES = {"structure": dict, "map": dict, "list": list, "string": str, "integer"
 _UNITS = {"map": "entries", "list": "entries", "string": "characters"}
 
 
-def check_requests(requests: Mapping[str, Request]) -> None:
+def check_requests(requests: Mapping[str, ApiRequest]) -> None:
     """Raise one error that lists every limit that these requests, by operation, would break."""
     service = aws.client("sagemaker").meta.service_model
     problems: list[str] = []
@@ -96,7 +96,7 @@ def _choices(text: str, choices: list[str]) -> str:
     return ", ".join(near or families) + " (a newer boto3 may know more)"
 
 
-def _model_problems(request: Request) -> Iterator[str]:
+def _model_problems(request: ApiRequest) -> Iterator[str]:
     environment = request["PrimaryContainer"].get("Environment", {})
     sizes = {name: len(value.encode()) for name, value in environment.items()}
     for name, size in sizes.items():
@@ -110,7 +110,7 @@ def _model_problems(request: Request) -> Iterator[str]:
             yield f"the tag {tag['Key']!r} starts with 'aws:', which AWS keeps for itself."
 
 
-def _job_problems(request: Request) -> Iterator[str]:
+def _job_problems(request: ApiRequest) -> Iterator[str]:
     resources = request["TransformResources"]
     if resources["InstanceCount"] > MAX_INSTANCES:
         yield f"instance_count is {resources['InstanceCount']}, and the maximum is {MAX_INSTANCES}."

@@ -42,15 +42,15 @@ def manifest_file(manifest: Manifest) -> bytes:
     return json.dumps([{"prefix": _input_folder(manifest)}, *names]).encode()
 
 
-def settle_outputs(manifest: Manifest, job: dict[str, Any]) -> None:
+def rename_outputs(manifest: Manifest, job: dict[str, Any]) -> None:
     """Move the outputs of an ended job to their expected names, if it chose others.
 
     AWS does not say in which subfolder the outputs of a ManifestFile land, nor whether those of
     gzip input keep the `.gz`. Only a file written while the job ran can be taken for its output.
     """
-    given = job["TransformInput"]
-    gzip = given.get("CompressionType") == "Gzip"
-    if not gzip and given["DataSource"]["S3DataSource"]["S3DataType"] == "S3Prefix":
+    inputs = job["TransformInput"]
+    gzip = inputs.get("CompressionType") == "Gzip"
+    if not gzip and inputs["DataSource"]["S3DataSource"]["S3DataType"] == "S3Prefix":
         return
     started = job["CreationTime"].replace(microsecond=0)  # S3 keeps whole seconds
     ended = job.get("TransformEndTime")

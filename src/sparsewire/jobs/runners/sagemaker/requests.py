@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from sparsewire.jobs.manifest import Manifest
-from sparsewire.jobs.runners.sagemaker.limits import Request
+from sparsewire.jobs.runners.sagemaker.limits import ApiRequest
 
 # DescribeTransformJob gives this variable back, which leads from a job's name to its manifest.
 FOLDER_VARIABLE = "SPARSEWIRE_JOB_FOLDER"
@@ -26,7 +26,7 @@ def job_name(manifest: Manifest) -> str:
     return manifest.name if manifest.attempt == 1 else model_name(manifest)
 
 
-def build_requests(manifest: Manifest, source: dict[str, str]) -> dict[str, Request]:
+def build_requests(manifest: Manifest, source: dict[str, str]) -> dict[str, ApiRequest]:
     """The requests by operation, for inputs that the S3DataSource `source` selects."""
     options, transport = manifest.runner_options, manifest.transport
     tags = [{"Key": key, "Value": value} for key, value in options["tags"].items()]
@@ -80,7 +80,7 @@ def build_requests(manifest: Manifest, source: dict[str, str]) -> dict[str, Requ
     return {"CreateModel": _without_unset(model), "CreateTransformJob": _without_unset(job)}
 
 
-def _without_unset(request: dict[str, Any]) -> Request:
+def _without_unset(request: dict[str, Any]) -> ApiRequest:
     members = {
         name: _without_unset(value) if isinstance(value, dict) and name != "Environment" else value
         for name, value in request.items()

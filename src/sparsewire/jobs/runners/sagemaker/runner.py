@@ -4,9 +4,8 @@ from __future__ import annotations
 
 import logging
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, suppress
-from dataclasses import replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
@@ -15,11 +14,11 @@ from sparsewire.aws import checks, defaults
 from sparsewire.aws.calls import Refused, call, listed
 from sparsewire.aws.logs import JobLog
 from sparsewire.core.settings import DEFAULT_PAYLOAD_MB
-from sparsewire.errors import JobError, UsageError
-from sparsewire.jobs.manifest import Manifest, Shard, Transport
-from sparsewire.jobs.runners.protocol import Failure, Status
+from sparsewire.errors import JobError
+from sparsewire.jobs.manifest import Manifest, Shard
+from sparsewire.jobs.runners.protocol import Failure, Runner, Status
 from sparsewire.jobs.runners.sagemaker import objects
-from sparsewire.jobs.runners.sagemaker.limits import Request, check_requests
+from sparsewire.jobs.runners.sagemaker.limits import ApiRequest, check_requests
 from sparsewire.jobs.runners.sagemaker.requests import (
     FOLDER_VARIABLE,
     build_requests,
@@ -37,6 +36,8 @@ logger = logging.getLogger(__name__)
 LONGEST_POLL_SECONDS = 15.0
 # CloudWatch trails the job, so the lines that explain a failure can arrive after it has ended.
 LOG_DELAY_SECONDS = 10.0
+# How far above an instance's fair share one file may be, and still be used in place.
+UNEVENNESS = 1.5
 
 _STORED = (
     *("role", "image", "instance_type", "instance_count", "tags", "kms_key", "volume_kms_key"),
@@ -44,19 +45,20 @@ _STORED = (
 )
 
 
-class SageMakerRunner:
+class SageMakerRunner(Runner):
     name = "sagemaker"
+    place = "SageMaker"
+    poll_seconds = 0.5
+    shards_each = 4  # several even out SageMaker's assignment, and show progress
+    needs_archive = billed = detached = True
 
     def __init__(self, target: SageMaker) -> None:
         self._target = target
-        self._settled: set[str] = set()
+        self._ended: set[str] = set()  # the attempts whose outputs have their expected names
+        self._deleted: set[str] = set()  # models
         self.instances = target.instance_count
+        self.strategy = target.strategy
         self.kms_key = target.kms_key
-        self.poll_seconds = 0.5
-
-    @classmethod
-    def restore(cls, manifest: Manifest) -> SageMakerRunner:
-        return cls(SageMaker(**{name: manifest.runner_options[name] for name in _STORED}))
 
     def session(self) -> AbstractContextManager[object]:
         return storage.aws.using(self._target.boto_session)
@@ -67,24 +69,40 @@ class SageMakerRunner:
     def reaches(self, uri: str) -> bool:
         return uri.startswith("s3://")
 
-    def prepare(self, manifest: Manifest, info: ModelInfo | None) -> Manifest:
-        target, region = self._target, defaults.region()
-        options: dict[str, Any] = {name: getattr(target, name) for name in _STORED} | {
-            "region": region,
+    def takes_files(self, sizes: Mapping[str, int], compressions: set[str | None]) -> bool:
+        return (
+            len({uri.rpartition("/")[0] for uri in sizes}) == 1
+            and all(map(self.reaches, sizes))
+            and compressions in ({None}, {"gzip"})
+            and len(sizes) >= self.instances
+            and max(sizes.values()) <= UNEVENNESS * sum(sizes.values()) / self.instances
+        )
+
+    def choose_payload_mb(self, needed: int | None) -> int:
+        return self._target.max_payload_mb or needed or DEFAULT_PAYLOAD_MB
+
+    def resolve_options(self, info: ModelInfo) -> dict[str, Any]:
+        from sparsewire.image import default_image
+
+        target = self._target
+        return {name: getattr(target, name) for name in _STORED} | {
+            "region": defaults.region(),
             "role": defaults.role_arn(target.role, target.session),
-            "image": target.image or _default_image(info),
+            "image": target.image or default_image(info),
             "tags": dict(target.tags),
             "subnets": list(target.subnets),
             "security_groups": list(target.security_groups),
         }
-        manifest = replace(manifest, runner_options=options, transport=self._transport(manifest))
+
+    def check(self, manifest: Manifest) -> None:
+        region = manifest.runner_options["region"]
         own_bucket = storage.split_bucket(manifest.folder)[0]
         uris = (manifest.folder, manifest.model.uri, manifest.shards[0].uri, manifest.output)
         for bucket in sorted({storage.split_bucket(uri)[0] for uri in uris}):
-            to_be_made = bucket == own_bucket and target.workspace is None
+            to_be_made = bucket == own_bucket and self._target.workspace is None
             checks.check_bucket(bucket, region, may_be_missing=to_be_made)
         check_requests(self.requests(manifest))
-        checks.check_image(options["image"], region)
+        checks.check_image(manifest.runner_options["image"], region)
         if manifest.attempt == 1:
             checks.check_name_is_free(manifest.name)
         if len(manifest.pending) < self.instances:
@@ -93,13 +111,12 @@ class SageMakerRunner:
                 len(manifest.pending),
                 self.instances,
             )
-        return manifest
 
-    def make_folder(self, manifest: Manifest) -> None:
+    def make_folder(self, folder: str) -> None:
         if self._target.workspace is None:
-            defaults.make_default_bucket(manifest.folder)
+            defaults.make_default_bucket(folder)
 
-    def requests(self, manifest: Manifest) -> dict[str, Request]:
+    def requests(self, manifest: Manifest) -> dict[str, ApiRequest]:
         return build_requests(manifest, objects.data_source(manifest))
 
     def launch(self, manifest: Manifest) -> None:
@@ -139,9 +156,9 @@ class SageMakerRunner:
         if job is None:
             return Status("Stopped", "it was never launched")
         status = Status(job["TransformJobStatus"], job.get("FailureReason", ""))
-        if status.ended and job["TransformJobName"] not in self._settled:
-            objects.settle_outputs(manifest, job)
-            self._settled.add(job["TransformJobName"])
+        if status.ended and job["TransformJobName"] not in self._ended:
+            objects.rename_outputs(manifest, job)
+            self._ended.add(job["TransformJobName"])
         return status
 
     def first_failure(
@@ -194,6 +211,9 @@ class SageMakerRunner:
                 raise
 
     def tidy(self, manifest: Manifest) -> None:
+        if model_name(manifest) in self._deleted:
+            return
+        self._deleted.add(model_name(manifest))
         try:
             _call(manifest, "delete_model", ModelName=model_name(manifest))
         except Refused as error:
@@ -203,16 +223,6 @@ class SageMakerRunner:
     @cached_property
     def _workspace(self) -> str:
         return self._target.workspace or defaults.default_workspace(self._target.session)
-
-    def _transport(self, manifest: Manifest) -> Transport:
-        chosen, needed = self._target.max_payload_mb, manifest.transport.max_payload_mb
-        if manifest.attempt == 1 and chosen and needed and chosen < needed:
-            raise UsageError(f"max_payload_mb is {chosen}, but the largest record needs {needed}.")
-        return replace(
-            manifest.transport,
-            strategy=self._target.strategy,
-            max_payload_mb=chosen or needed or DEFAULT_PAYLOAD_MB,
-        )
 
 
 def find_folder(name: str) -> str | None:
@@ -236,13 +246,6 @@ def _names_of_attempts(name: str) -> Iterator[str]:
     with suppress(Refused):
         jobs = listed("sagemaker", "list_transform_jobs", None, NameContains=f"{name_stem(name)}-")
         yield from (job["TransformJobName"] for job in jobs)
-
-
-def _default_image(info: ModelInfo | None) -> str:
-    from sparsewire.image import default_image
-
-    assert info is not None
-    return default_image(info)
 
 
 def _call(manifest: Manifest, operation: str, **request: Any) -> Any:

@@ -13,22 +13,24 @@ import sparsewire as sw
 from sparsewire import storage
 from sparsewire.core.rows import as_rows
 from sparsewire.formats.table import FORMATS
-from sparsewire.jobs.feed import Feed
-from sparsewire.jobs.staging import plan_staging
+from sparsewire.jobs.records import EncodedRecords, FileRecords
+from sparsewire.jobs.runners.lookup import choose_runner
+from sparsewire.jobs.shards import InPlace, split_input
 from support.common import assert_same_matrix
 from support.jobs import numbered
 
 
-def staged(feed, folder, instances, reaches=True):
-    runner = SimpleNamespace(name="sagemaker", instances=instances, reaches=lambda uri: reaches)
-    staging = plan_staging(feed, runner, str(folder), "a0000000", count=True)
-    planned = [shard.uri for shard in staging.shards]
-    staging.write(None)
-    assert [shard.uri for shard in staging.shards] == planned
-    for shard in staging.shards:
+def staged(records, folder, instances, reaches=True):
+    runner = choose_runner(sw.SageMaker(instance_count=instances))
+    runner.reaches = lambda uri: reaches
+    request = SimpleNamespace(runner=runner, folder=str(folder), run="a0000000", preflight=True)
+    delivery = split_input(request, records)
+    written = delivery.write(None)
+    assert [s.uri for s in written.shards] == [s.uri for s in delivery.inventory.shards]
+    for shard in written.shards:
         assert len(sw.read(shard.uri)) == shard.rows > 0
         assert storage.stat(shard.uri) == (shard.uri, shard.size, shard.etag)
-    return staging
+    return delivery, written
 
 
 @settings(max_examples=25, deadline=None, database=None)
@@ -42,10 +44,11 @@ def test_shards_are_contiguous_and_never_empty(tmp_path_factory, lengths, instan
     rows = as_rows(X, ids=range(len(lengths)))
     batches = [(0, rows[start : start + batch]) for start in range(0, len(rows), batch)]
     folder = tmp_path_factory.mktemp("job")
+    records = EncodedRecords(FORMATS["recordio"], batches=lambda: batches)
 
-    staging = staged(Feed(FORMATS["recordio"], batches=lambda: batches), folder, instances)
+    _, written = staged(records, folder, instances)
 
-    assert len(staging.shards) == min(4 * instances, len(lengths))
+    assert len(written.shards) == min(4 * instances, len(lengths))
     whole = sw.read(folder / "input-a0000000")
     assert_same_matrix(whole.X, X)
     assert whole.ids.tolist() == list(range(len(lengths)))
@@ -69,14 +72,14 @@ def test_files_are_used_in_place_only_if_they_suit(tmp_path, files, reaches, in_
         body = sw.encode(numbered(count, start))
         storage.write_bytes(tmp_path / "in" / name, gzip.compress(body) if ".gz" in name else body)
         start += count
-    feed = Feed(FORMATS["recordio"], storage.list_inputs(tmp_path / "in"))
+    records = FileRecords(FORMATS["recordio"], storage.list_inputs(tmp_path / "in"))
 
-    staging = staged(feed, tmp_path / "job", 2, reaches)
+    delivery, written = staged(records, tmp_path / "job", 2, reaches)
 
-    assert staging.in_place == in_place
-    assert staging.compression == ("Gzip" if "a.gz" in files else "None")
-    assert [source.rows for source in staging.sources] == list(files.values())
-    assert_same_matrix(sw.read([shard.uri for shard in staging.shards]).X, numbered(220))
+    assert isinstance(delivery, InPlace) == in_place
+    assert written.compression == ("Gzip" if "a.gz" in files else "None")
+    assert [source.rows for source in written.sources] == list(files.values())
+    assert_same_matrix(sw.read([shard.uri for shard in written.shards]).X, numbered(220))
     if not in_place:
-        counts = [shard.rows for shard in staging.shards]
+        counts = [shard.rows for shard in written.shards]
         assert (len(counts), max(counts) - min(counts)) == (8, 1)

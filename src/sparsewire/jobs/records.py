@@ -1,0 +1,153 @@
+"""A job's input as a stream of whole records, whatever form the user had it in."""
+
+from __future__ import annotations
+
+import hashlib
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
+from typing import NamedTuple
+
+import numpy as np
+
+from sparsewire import storage
+from sparsewire.core.limits import MAX_WIDTH
+from sparsewire.core.reading import Reading
+from sparsewire.core.rows import Array, Rows
+from sparsewire.errors import DataError
+from sparsewire.formats.chunks import CHUNK_BYTES
+from sparsewire.formats.records import framing
+from sparsewire.formats.table import Format
+from sparsewire.jobs.manifest import absolute
+
+# The position of a file among the input's, and its next rows or the error that stands for one.
+Batches = Iterable[tuple[int, Rows | DataError]]
+
+
+class Block(NamedTuple):
+    """Consecutive records from one source."""
+
+    source: int
+    data: memoryview
+    ends: Array
+    ids: Array | None  # None if there are none, or if they are not all known
+    unreadable: str | None = None  # why its one record only holds the place of a row
+
+    def split(self, count: int) -> tuple[Block, Block]:
+        """The first `count` records, at least one, and the rest."""
+        end = int(self.ends[count - 1])
+        first, rest = (None, None) if self.ids is None else (self.ids[:count], self.ids[count:])
+        return (
+            Block(self.source, self.data[:end], self.ends[:count], first, self.unreadable),
+            Block(self.source, self.data[end:], self.ends[count:] - end, rest),
+        )
+
+
+@dataclass(frozen=True)
+class _RecordStream:
+    """The records that a job scores. `blocks` can go through them more than once."""
+
+    format: Format
+    files: Sequence[storage.FileInfo] = ()  # the user's; none for data in memory
+    reading: Reading = field(default_factory=Reading)  # how the server must read the records
+    source_split_type: str | None = None  # how to find a record in `files`, if they have records
+    columns: Sequence[str] | None = None  # their names, if it is left to the server to order them
+
+    def digest(self) -> hashlib._Hash:
+        """The same for the same input: files count by their ETags, data in memory by content."""
+        listing = [(absolute(file.uri), file.etag) for file in self.files]
+        return hashlib.sha256(repr(listing).encode())
+
+
+@dataclass(frozen=True)
+class FileRecords(_RecordStream):
+    """The files' own records or lines, sent as they are."""
+
+    check_first: bool = False  # refuse a file that starts with a row of another width
+
+    def blocks(self) -> Iterator[Block]:
+        return (block for source in range(len(self.files)) for block in self.file_blocks(source))
+
+    def file_blocks(self, source: int) -> Iterator[Block]:
+        uri = self.files[source].uri
+        has_ids = None
+        with storage.open_read(uri) as stream:
+            try:
+                for chunk in framing.iter_chunks(stream, self.format.split_type, CHUNK_BYTES):
+                    data, ends = chunk.data, chunk.ends
+                    if has_ids is None:
+                        if self.check_first:
+                            self.format.decode(data[: ends[0]], self.reading, labels=False)
+                        has_ids = self._find_ids(data[: ends[0]]) is not None
+                    if not self.format.framed and data[-1] != ord("\n"):
+                        # Another file's first line may come to follow it.
+                        data, ends = memoryview(bytes(data) + b"\n"), ends + (ends == len(data))
+                    yield Block(source, data, ends, self._find_ids(data) if has_ids else None)
+            except DataError as error:
+                raise error.within(uri) from None
+
+    def _find_ids(self, records: memoryview) -> Array | None:
+        if self.format.framed:
+            # Rows that state no width get the model's from the server. Here any width will do.
+            for reading in (self.reading, replace(self.reading, n_features=MAX_WIDTH)):
+                with suppress(DataError):  # a bad row is for the server to report, or to mark
+                    return self.format.decode(records, reading, labels=False).ids
+        return None
+
+
+@dataclass(frozen=True, kw_only=True)
+class EncodedRecords(_RecordStream):
+    """Rows that the client reads and encodes."""
+
+    batches: Callable[[], Batches]
+    ids: Array | None = None  # the caller's, in place of those in `batches`
+    texts: Array | None = None  # the raw text in memory that `batches` vectorises
+
+    def blocks(self) -> Iterator[Block]:
+        row = current = file_start = 0
+        for source, batch in self.batches():
+            if source != current:
+                current, file_start = source, row
+            count = 1 if isinstance(batch, DataError) else len(batch)
+            ids = None if self.ids is None else self.ids[row : row + count]
+            if ids is not None and len(ids) < count:
+                raise DataError(f"there are more rows than the {row + len(ids):,} ids.")
+            if isinstance(batch, DataError):
+                data, unreadable = self.format.placeholder(ids), batch.cause
+            else:
+                ids, unreadable = batch.ids if ids is None else ids, None
+                try:
+                    data = self.format.encode(replace(batch, ids=ids, labels=None))
+                except DataError as error:
+                    uri = self.files[source].uri if self.files else None
+                    raise error.within(uri, row - file_start) from None
+            row += count
+            if count:
+                ends = framing.record_ends(data, self.format.split_type)
+                yield Block(source, memoryview(data), ends, ids, unreadable)
+        if self.ids is not None and len(self.ids) != row:
+            raise DataError(f"there are {row:,} rows but {len(self.ids):,} ids. Give one per row.")
+
+    def digest(self) -> hashlib._Hash:
+        digest = super().digest()
+        if self.texts is not None:
+            for text in self.texts:
+                digest.update(ascii(text).encode())
+        elif not self.files:
+            for block in self.blocks():
+                digest.update(block.data)
+        if self.ids is not None:
+            digest.update(id_bytes(self.ids))
+        if self.columns is not None:
+            digest.update(ascii(self.columns).encode())
+        return digest
+
+
+RecordStream = FileRecords | EncodedRecords
+
+
+def id_bytes(ids: Array) -> bytes:
+    """Bytes to take a digest of, which do not depend on how the ids were cut into batches."""
+    if ids.dtype.kind in "iu":
+        return np.asarray(ids, "<i8").tobytes()
+    return "\0".join([*ids.tolist(), ""]).encode(errors="surrogatepass")

@@ -1,0 +1,42 @@
+"""Which runner a job has. This is the only shared code that knows that there are two."""
+
+from __future__ import annotations
+
+from sparsewire.errors import JobError, SparsewireError, UsageError
+from sparsewire.jobs.manifest import FILE_NAME, Manifest, absolute, load_manifest, require_manifest
+from sparsewire.jobs.runners.local.runner import LocalRunner, jobs_folder
+from sparsewire.jobs.runners.protocol import Runner
+from sparsewire.jobs.runners.sagemaker.target import SageMaker
+
+
+def choose_runner(on: object, *, temporary: bool = False) -> Runner:
+    if on is None:
+        return LocalRunner(temporary=temporary)
+    if not isinstance(on, SageMaker):
+        raise UsageError(f"on is {on!r}, but must be sw.SageMaker(...), or None to run here.")
+    from sparsewire.jobs.runners.sagemaker.runner import SageMakerRunner  # it loads botocore
+
+    return SageMakerRunner(on)
+
+
+def restore_runner(manifest: Manifest) -> Runner:
+    options = {name: value for name, value in manifest.runner_options.items() if name != "region"}
+    return choose_runner(None if manifest.runner == LocalRunner.name else SageMaker(**options))
+
+
+def find_manifest(name: str) -> Manifest:
+    """That of the job in this folder, or with this name: on this machine, or else on SageMaker."""
+    if "/" in name:
+        return require_manifest(absolute(name).removesuffix(f"/{FILE_NAME}").rstrip("/"))
+    if manifest := load_manifest(str(jobs_folder() / name)):
+        return manifest
+    from sparsewire.jobs.runners.sagemaker.runner import find_folder
+
+    missing = f"there is no job named {name!r} on this machine (in {jobs_folder()})"
+    try:
+        folder = find_folder(name)
+    except SparsewireError as error:
+        raise JobError(f"{missing}, and SageMaker could not be asked: {error}") from error
+    if folder is None:
+        raise JobError(f"{missing}, nor on SageMaker in this region. Give its name or its folder.")
+    return require_manifest(folder.rstrip("/"))
