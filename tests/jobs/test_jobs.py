@@ -1,15 +1,18 @@
 """Following, stopping, resuming and collecting a local job."""
 
 import json
+import os
 import shutil
 import subprocess
 import sys
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 import pytest
 
 import sparsewire as sw
+from sparsewire.jobs.manifest import File, load_manifest, save_manifest
 from support.common import run_cli
 from support.jobs import (
     WAIT,
@@ -171,11 +174,18 @@ def test_a_stored_job_still_opens(tmp_path):
 @pytest.mark.parametrize(
     ("old", "new", "message"),
     [
-        ('"version": 1', '"version": 2', "of version 2.*Upgrade"),
-        ('"shards"', '"', "not a readable"),
+        ('"version": 1', '"version": 2', "format version 2.*Upgrade"),
+        ('"shards"', '"', "job.json is damaged"),
     ],
 )
 def test_a_newer_or_damaged_manifest_is_refused(tmp_path, old, new, message):
     (tmp_path / "job.json").write_text((STORED / "job.json").read_text().replace(old, new, 1))
     with pytest.raises(sw.JobError, match=message):
         sw.Job.attach(tmp_path / "job.json")
+
+
+def test_a_manifest_holds_a_file_name_that_is_not_utf8(tmp_path):
+    source = File(os.fsdecode(b"/data/caf\xe9.rec"), rows=3)
+    manifest = replace(load_manifest(str(STORED)), folder=str(tmp_path), sources=[source])
+    save_manifest(manifest, overwrite=False)
+    assert load_manifest(str(tmp_path)) == manifest

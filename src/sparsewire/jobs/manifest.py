@@ -3,26 +3,21 @@
 from __future__ import annotations
 
 import hashlib
+import json
 import os
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
-from typing import Any, Literal
+from typing import Any
 
 import msgspec
 
 from sparsewire import storage
+from sparsewire.core.stored import read_stored
 from sparsewire.errors import JobError
 from sparsewire.jobs import manifest_v1
 
 FILE_NAME = "job.json"
-VERSION = 1
-
-
-class _Heading(msgspec.Struct):
-    """What every version starts with."""
-
-    format: Literal["sparsewire-job"]
-    version: int
+_READERS = {1: manifest_v1.Job}
 
 
 @dataclass(frozen=True)
@@ -167,9 +162,9 @@ def save_manifest(manifest: Manifest, *, overwrite: bool, kms_key: str | None = 
     inside = manifest.folder.rstrip("/") + "/"
     relative = _with_paths(manifest, lambda uri: uri.removeprefix(inside))
     stored = msgspec.convert(relative, manifest_v1.Job, from_attributes=True)
-    text = msgspec.json.format(msgspec.json.encode(stored), indent=1)
+    text = json.dumps(msgspec.to_builtins(stored), indent=1)
     with storage.atomic_write(manifest.uri, overwrite=overwrite, kms_key=kms_key) as stream:
-        stream.write(text + b"\n")
+        stream.write(text.encode() + b"\n")
 
 
 def load_manifest(folder: str) -> Manifest | None:
@@ -183,18 +178,10 @@ def load_manifest(folder: str) -> Manifest | None:
     def whole(path: str) -> str:
         return path if "://" in path or path.startswith("/") else f"{folder.rstrip('/')}/{path}"
 
-    try:
-        if (version := msgspec.json.decode(text, type=_Heading).version) > VERSION:
-            raise JobError(
-                f"{uri} is a job manifest of version {version}, and this sparsewire reads up to "
-                f"version {VERSION}. Upgrade sparsewire."
-            )
-        fields = msgspec.to_builtins(msgspec.json.decode(text, type=manifest_v1.Job))
-        return _with_paths(msgspec.convert({**fields, "folder": folder}, Manifest), whole)
-    except ValueError as error:
-        raise JobError(
-            f"{uri} is not a readable job manifest ({error}). Submit the job under a new name."
-        ) from error
+    remedy = "Submit the job under a new name."
+    stored = read_stored(text, _READERS, f"the job manifest {uri}", remedy, error=JobError)
+    fields = {**msgspec.to_builtins(stored), "folder": folder}
+    return _with_paths(msgspec.convert(fields, Manifest), whole)
 
 
 def require_manifest(folder: str) -> Manifest:
