@@ -47,6 +47,14 @@ def test_links_lead_somewhere(page):
         assert not anchor or anchor in anchors(target), f"{name}#{anchor}"
 
 
+def test_names_are_defined_in_the_files_that_they_link_to():
+    link = re.compile(r"\[`(?:\w+\.)?(\w+)`\]\(([^)]*\.py)\)")
+    found = [(n, page.parent / f) for page in PAGES for n, f in link.findall(page.read_text())]
+    assert found
+    for name, file in found:
+        assert re.search(rf"\b(def|class) {name}\b", file.read_text()), f"{name} in {file}"
+
+
 def test_the_readme_lists_every_page():
     readme = PAGES[0].read_text()
     assert [page.name for page in PAGES[1:] if f"docs/{page.name}" not in readme] == []
