@@ -30,7 +30,6 @@ from sparsewire import ragged, replies
 from sparsewire._native.text import plain_csv
 from sparsewire.core.reading import Reading
 from sparsewire.formats.arrays import pickled
-from sparsewire.formats.codec import decode_body
 from sparsewire.formats.lmdb import layout as lmdb_layout
 from sparsewire.formats.records import named_features
 from sparsewire.formats.table import FORMATS
@@ -79,7 +78,7 @@ def records(format):
 
 def check_libsvm(data):
     try:
-        rows = decode_body(data, FORMATS["libsvm"], Reading(n_features=1000, index_base=0))
+        rows = FORMATS["libsvm"].decode(data, Reading(n_features=1000, index_base=0))
     except sw.DataError:
         return
     text = data.removeprefix(codecs.BOM_UTF8)
@@ -152,7 +151,7 @@ def one_of(readers):
 
 
 def body(format, **reading):
-    return lambda data: decode_body(data, FORMATS[format], Reading(**reading))
+    return lambda data: FORMATS[format].decode(data, Reading(**reading))
 
 
 def saved(save, value):

@@ -58,3 +58,11 @@ def _as_column(values: Any, count: int, name: str) -> NDArray[Any]:
     raise DataError(
         f"{name} must be all text or all numbers, with none missing, but they are: {found}."
     )
+
+
+def name_type(column: NDArray[Any] | None) -> str | None:
+    """The type of ids or labels, in words."""
+    if column is None:
+        return None
+    name = "text" if column.dtype == object else column.dtype.name
+    return name if column.ndim == 1 else f"{name} x {column.shape[1]}"

@@ -54,31 +54,32 @@ def as_csr(matrix: Any) -> Any:
             "For a single row, use X.reshape(1, -1)."
         )
     rows, columns = matrix.shape
-    if matrix.format == "csr":
-        _check_compressed(matrix, rows, columns)
-    elif matrix.format == "csc":
-        _check_compressed(matrix, columns, rows)
-    elif matrix.format == "bsr":
-        _check_compressed(matrix, rows // matrix.blocksize[0], columns // matrix.blocksize[1])
+    if matrix.format in ("csr", "csc", "bsr"):
+        height, width = getattr(matrix, "blocksize", (1, 1))
+        axes = (columns, rows) if matrix.format == "csc" else (rows // height, columns // width)
+        check_compressed(matrix.data, matrix.indices, matrix.indptr, *axes)
     elif matrix.format == "coo":
-        if not len(matrix.row) == len(matrix.col) == len(matrix.data):
-            raise DataError("the matrix is damaged: its arrays differ in length.")
-        _check_range(matrix.row, rows)
-        _check_range(matrix.col, columns)
+        check_coordinates(matrix.data, matrix.row, matrix.col, rows, columns)
     X = matrix.tocsr()
     used = X.indptr[-1]
     data = X.data[:used].astype(_scipy_dtype(X.data.dtype), copy=False)
     return csr_from_arrays(data, X.indices[:used], X.indptr, columns)
 
 
-def _check_compressed(matrix: Any, major: int, minor: int) -> None:
-    indptr, indices = matrix.indptr, matrix.indices
+def check_coordinates(data: Any, row: Any, column: Any, rows: int, columns: int) -> None:
+    if not len(row) == len(column) == len(data):
+        raise DataError("the matrix is damaged: its arrays differ in length.")
+    _check_range(row, rows)
+    _check_range(column, columns)
+
+
+def check_compressed(data: Any, indices: Any, indptr: Any, major: int, minor: int) -> None:
     if (
         indptr.shape != (major + 1,)
         or indices.ndim != 1
         or {indptr.dtype.kind, indices.dtype.kind} - {"i", "u"}
         or indptr[0] != 0
-        or indptr[-1] > min(len(indices), len(matrix.data))
+        or indptr[-1] > min(len(indices), len(data))
         or (indptr[1:] < indptr[:-1]).any()
     ):
         raise DataError("the matrix is damaged: its indptr does not fit its shape and entries.")

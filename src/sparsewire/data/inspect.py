@@ -10,7 +10,8 @@ import numpy as np
 
 from sparsewire import storage
 from sparsewire.core.agreement import Agreement
-from sparsewire.core.rows import Array, Rows, concat_rows, with_csr
+from sparsewire.core.columns import name_type
+from sparsewire.core.rows import Rows, concat_rows, with_csr
 from sparsewire.data.inspect_records import FIRST_ROWS, FIRST_VALUES, plain, survey_records
 from sparsewire.data.lmdb import is_lock
 from sparsewire.data.lmdb_store import ForeignStore, audit
@@ -164,19 +165,12 @@ class _Tally:
             "nonzeros": self._entries,
             "dtype": joined.X.dtype.name,
             "layout": joined.layout,
-            "ids": _type_name(joined.ids),
-            "labels": _type_name(joined.labels),
+            "ids": name_type(joined.ids),
+            "labels": name_type(joined.labels),
             "feature_names": None if names is None else names.tolist(),
             "row_lengths": {"min": self._shortest, "max": self._longest, "histogram": histogram},
             "first_rows": self._first,
         }
-
-
-def _type_name(column: Array | None) -> str | None:
-    if column is None:
-        return None
-    name = "text" if column.dtype == object else column.dtype.name
-    return name if column.ndim == 1 else f"{name} x {column.shape[1]}"
 
 
 def _shown(row: Rows) -> Report:

@@ -18,13 +18,13 @@ from sparsewire.data.lmdb_store import DATA_FILE, import_lmdb, open_store, read_
 from sparsewire.data.splitting import NO_ROWS
 from sparsewire.data.staging import clear, publish, staging
 from sparsewire.errors import DataError
-from sparsewire.formats.chunks import Chunk, File, Loaded, Schema, fit_columns
+from sparsewire.formats.chunks import CHUNK_BYTES, Chunk, File, Loaded, Schema, fit_columns
 from sparsewire.formats.lmdb import layout
 from sparsewire.formats.lmdb.layout import Run
 from sparsewire.storage.files import refuse_existing
 from sparsewire.storage.local import explained
 
-BATCH_BYTES = 4 * 2**20
+BATCH_BYTES = CHUNK_BYTES
 _SPARE_BYTES = 4 * 2**20  # of map, for the tree's own pages
 
 

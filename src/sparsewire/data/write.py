@@ -11,9 +11,10 @@ from typing import Any
 from numpy.typing import DTypeLike
 
 from sparsewire import storage
-from sparsewire.core.columns import as_ids, as_labels
+from sparsewire.core.columns import as_ids, as_labels, name_type
 from sparsewire.core.rows import Rows, as_rows, concat_rows, is_matrix, with_dtype
 from sparsewire.data.destination import Destination, destination
+from sparsewire.data.lmdb import write_rows
 from sparsewire.data.splitting import NO_ROWS, bound_batches, by_count, by_size
 from sparsewire.errors import DataError, UsageError
 from sparsewire.storage import sets
@@ -81,8 +82,6 @@ def write(
         batches = list(batches) if isinstance(X, list | tuple) else batches
 
     if target.format.is_database:
-        from sparsewire.data.lmdb import write_rows
-
         cast = (
             rows if dtype is None else with_dtype(rows, dtype) for rows in bound_batches(batches)
         )
@@ -135,18 +134,12 @@ def _miscounted(rows: str, column: Sized, name: str) -> DataError:
 
 
 def _traits(rows: Rows) -> dict[str, object]:
-    def kind(column: Any) -> str:
-        if column is None:
-            return "none"
-        name = "text" if column.dtype.kind == "O" else column.dtype.name
-        return f"{name} x {column.shape[1]}" if column.ndim == 2 else str(name)
-
     return {
         "width": rows.X.shape[1],
         "dtype": rows.X.dtype.name,
         "layout": rows.layout,
-        "type of id": kind(rows.ids),
-        "type of label": kind(rows.labels),
+        "type of id": name_type(rows.ids) or "none",
+        "type of label": name_type(rows.labels) or "none",
         "list of columns": None if rows.feature_names is None else rows.feature_names.tolist(),
     }
 

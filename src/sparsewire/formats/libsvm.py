@@ -62,27 +62,23 @@ def is_libsvm(head: bytes) -> bool:
     return _SIGNATURE.match(decode_text(head)) is not None
 
 
-def check_request(body: bytes, reading: Reading) -> None:
-    if reading.index_base is None:
-        raise DataError(
-            "libsvm does not say what its indices count from, and a wrong guess would change "
-            "the answers. Set SPARSEWIRE_INDEX_BASE to 0 (XGBoost, scikit-learn) or 1 (Spark)."
-        )
-    if reading.n_features is None:
-        raise DataError(
-            "libsvm does not state its width, and the model does not either. "
-            "Set SPARSEWIRE_N_FEATURES."
-        )
-
-
-def decode(body: Any, reading: Reading) -> Rows:
+def check_request(body: Any, reading: Reading) -> tuple[int, int]:
+    """The index base and the width, neither of which a body can tell."""
     if reading.index_base is None:
         raise DataError(f"libsvm indices may count from 0 or from 1. {BASE_REMEDY}")
     if reading.n_features is None:
-        raise DataError("libsvm does not state its width, and none is known. Give n_features.")
+        raise DataError(
+            "libsvm does not state its width, and none is known. "
+            "Give n_features= (SPARSEWIRE_N_FEATURES for a server)."
+        )
+    return reading.index_base, reading.n_features
+
+
+def decode(body: Any, reading: Reading) -> Rows:
+    base, width = check_request(body, reading)
     mark = 3 if body[:3] == codecs.BOM_UTF8 else 0
     try:
-        return parse(body[mark:], reading.index_base, reading.n_features, reading.labelled)
+        return parse(body[mark:], base, width, reading.labelled)
     except DataError as error:
         raise error.within(offset=mark) from None
 

@@ -27,7 +27,8 @@ from sparsewire.formats.csv import files, requests
 from sparsewire.formats.lmdb.layout import is_lmdb
 from sparsewire.formats.records import named_features, recordio, tfrecord
 from sparsewire.formats.records.faults import MESSAGES
-from sparsewire.formats.records.framing import Buffer, is_framed
+from sparsewire.formats.records.files import cut_file, cut_request
+from sparsewire.formats.records.framing import Buffer, frame, is_framed
 
 # The reading options that name a column. A format refuses those that it cannot look up.
 COLUMN_OPTIONS = ("id_column", "label_column", "columns", "text_column", "features_column")
@@ -61,23 +62,23 @@ class Format:
     read_whole: Callable[[Iterator[File], Schema], Rows] | None = None
 
     # Bodies.
-    check_request: Callable[[bytes, Reading], None] | None = None
+    check_request: Callable[[bytes, Reading], object] | None = None
     match_columns: Callable[[bytes, Reading, Sequence[str]], Reading] | None = None
     decoder: Callable[[Buffer, Reading], Rows] | None = None
     unlabelled_decoder: Callable[[Buffer, Reading], Rows] | None = None
     encoder: Callable[[Rows], bytes] | None = None
 
     # Records that do not decode.
-    find_frames: Callable[[bytes], list[int]] | None = None
+    parse_message: Callable[[bytes], Any] | None = None  # by protobuf; empty if that fails too
     find_id: Callable[[bytes, Reading], int | str | None] = lambda *_: None
-    spoil: Callable[[bytes], bytes] | None = None  # takes a record's value, and leaves its key
+    spoil: Callable[[Any], None] | None = None  # takes a message's value, and leaves its key
     # The name of a payload's message, and each feature's type and values.
     describe: Callable[[bytes], tuple[str, dict[str, Any]]] | None = None
 
     @property
     def framed(self) -> bool:
         """Whether rows are binary records, each in a frame."""
-        return self.find_frames is not None
+        return self.parse_message is not None
 
     @property
     def writable(self) -> bool:
@@ -123,13 +124,14 @@ class Format:
         """
         if self.split_type == "Line":
             return list(accumulate(map(len, io.BytesIO(body))))
-        return self.find_frames(body) if self.find_frames else []
+        return cut_request(body, self.split_type, self.parse_message) if self.parse_message else []
 
     def placeholder(self, ids: Array | None) -> bytes:
         """A record with this id, which keeps a bad row's place and which the server marks."""
-        assert self.spoil, "only framed formats carry rows that the client has read"
+        assert self.parse_message and self.spoil, "only framed formats carry encoded rows"
         one = csr_from_dense(np.ones((1, 1), np.float32))
-        return self.spoil(self.encode(Rows(one, ids)))
+        self.spoil(message := self.parse_message(self.encode(Rows(one, ids))))
+        return frame([message.SerializeToString()], self.split_type)
 
     def __repr__(self) -> str:
         return f"<Format {self.name}>"
@@ -151,11 +153,11 @@ _TABLE = (
         signature=partial(is_framed, split_type="RecordIO"),
         options=("id_column", "label_column"),
         takes_width=True,
-        read_chunks=recordio.read_chunks,
+        read_chunks=partial(cut_file, split_type="RecordIO", decode=recordio.decode),
         decoder=recordio.decode,
         unlabelled_decoder=partial(recordio.decode, labels=False),
         encoder=recordio.encode,
-        find_frames=recordio.find_frames,
+        parse_message=recordio.parse,
         find_id=recordio.find_id,
         spoil=recordio.spoil,
         describe=recordio.describe,
@@ -170,12 +172,12 @@ _TABLE = (
         takes_width=True,
         read_names=named_features.read_names,
         settle=named_features.settle,
-        read_chunks=tfrecord.read_chunks,
+        read_chunks=partial(cut_file, split_type="TFRecord", decode=tfrecord.decode),
         match_columns=named_features.match_columns,
         decoder=tfrecord.decode,
         unlabelled_decoder=partial(tfrecord.decode, labels=False),
         encoder=tfrecord.encode,
-        find_frames=tfrecord.find_frames,
+        parse_message=tfrecord.parse,
         find_id=tfrecord.find_id,
         spoil=tfrecord.spoil,
         describe=tfrecord.describe,

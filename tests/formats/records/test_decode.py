@@ -8,7 +8,6 @@ import scipy.sparse as sp
 
 import sparsewire as sw
 from sparsewire.core.reading import Reading
-from sparsewire.formats.codec import decode_body
 from sparsewire.formats.table import FORMATS
 from support import oracle, wire
 from support.common import assert_same_matrix
@@ -146,12 +145,10 @@ def test_the_width_comes_from_n_features_where_records_have_none(format):
 def test_features_can_have_other_names():
     body = wire.example(i=[1], v=[2.0], n=[3], key=[b"k"], y=[4], values=[b"not these"])
     names = {"indices_feature": "i", "values_feature": "v", "shape_feature": "n"}
-    rows = decode_body(
-        body, FORMATS["tfrecord"], Reading(id_column="key", label_column="y", **names)
-    )
+    rows = FORMATS["tfrecord"].decode(body, Reading(id_column="key", label_column="y", **names))
     assert (rows.X.toarray().tolist(), rows.ids[0], rows.labels[0]) == ([[0, 2, 0]], "k", 4)
     with pytest.raises(sw.DataError, match=r"no 'target' feature\. Check label_column"):
-        decode_body(body, FORMATS["tfrecord"], Reading(label_column="target", **names))
+        FORMATS["tfrecord"].decode(body, Reading(label_column="target", **names))
 
 
 def test_other_writers_metadata_is_ignored():
@@ -162,6 +159,6 @@ def test_other_writers_metadata_is_ignored():
 
 def test_scoring_is_not_held_up_by_labels():
     body = b"".join(oracle.recordio_frame(wire.record([1.0], label=label)) for label in (1, None))
-    assert len(decode_body(body, FORMATS["recordio"], Reading(), labels=False)) == 2
+    assert len(FORMATS["recordio"].decode(body, Reading(), labels=False)) == 2
     with pytest.raises(sw.DataError, match="has 0 labels, but those before it have 1"):
         sw.decode(body, "recordio")

@@ -5,7 +5,6 @@ import scipy.sparse as sp
 
 import sparsewire as sw
 from sparsewire.core.reading import Reading
-from sparsewire.formats.codec import decode_body
 from sparsewire.formats.table import FORMATS
 from support import wire
 from support.common import assert_same_matrix, random_csr
@@ -47,12 +46,12 @@ def test_every_dtype_keeps_its_type_and_its_extremes(format, dtype):
 def test_dense_rows_stay_dense(format, dtype):
     dense = np.asfortranarray([[0, 1, 0], [0, 0, 0]], dtype)
     body = sw.encode(dense, format)
-    served = decode_body(body, FORMATS[format], Reading()).X
+    served = FORMATS[format].decode(body, Reading()).X
     assert (type(served), served.dtype.name) == (np.ndarray, dtype.name)
     np.testing.assert_array_equal(served, dense)
     rows = sw.decode(body, format)
     assert (rows.layout, rows.X.nnz) == ("dense", 1)
-    assert decode_body(sw.encode(rows, format), FORMATS[format], Reading()).layout == "dense"
+    assert FORMATS[format].decode(sw.encode(rows, format), Reading()).layout == "dense"
 
 
 def test_a_full_sparse_matrix_stays_sparse(format):

@@ -30,7 +30,9 @@ cdef const uint8_t* take_dressed_number(
     if p == NULL:
         return NULL
     p = skip_spaces(p, end, delimiter)
-    return NULL if quoted and (p == end or p[0] != c'"') else p + quoted
+    if quoted and (p == end or p[0] != c'"'):
+        return NULL
+    return p + quoted
 
 
 cdef inline const uint8_t* skip_spaces(

@@ -9,7 +9,13 @@ import numpy as np
 import scipy.sparse as sp
 from numpy.typing import NDArray
 
-from sparsewire.core.csr import as_csr, canonical, csr_from_arrays
+from sparsewire.core.csr import (
+    as_csr,
+    canonical,
+    check_compressed,
+    check_coordinates,
+    csr_from_arrays,
+)
 from sparsewire.core.limits import MAX_WIDTH
 from sparsewire.errors import DataError
 
@@ -65,24 +71,12 @@ def _values(parts: Parts, dimensions: int = 1) -> NDArray[Any]:
     return data.astype(np.float32) if data.dtype == np.float16 else data
 
 
-def _within(indices: NDArray[Any], size: int) -> NDArray[Any]:
-    for extreme in (int(indices.min()), int(indices.max())) if len(indices) else ():
-        if not 0 <= extreme < size:
-            raise _damaged(f"index {extreme:,} is outside an axis of length {size:,}")
-    return indices
-
-
 def _compressed(parts: Parts, data: NDArray[Any], major: int, minor: int) -> tuple[Any, Any, Any]:
     indices, indptr = _integers(parts, "indices"), _integers(parts, "indptr")
-    if (
-        len(indptr) != major + 1
-        or len(indices) != len(data)
-        or indptr[0] != 0
-        or indptr[-1] > len(data)
-        or (indptr[1:] < indptr[:-1]).any()
-    ):
+    if len(indices) != len(data):
         raise _damaged("its indptr does not fit its shape and entries")
-    return data[: indptr[-1]], _within(indices[: indptr[-1]], minor), indptr
+    check_compressed(data, indices, indptr, major, minor)
+    return data[: indptr[-1]], indices[: indptr[-1]], indptr
 
 
 def _csr(parts: Parts, rows: int, columns: int) -> Any:
@@ -105,10 +99,8 @@ def _bsr(parts: Parts, rows: int, columns: int) -> Any:
 def _coo(parts: Parts, rows: int, columns: int) -> Any:
     if np.ndim(parts.get("coords", ())) == 2:  # since SciPy 1.13
         parts = {**parts, **dict(zip(("row", "col"), parts["coords"], strict=False))}
-    data = _values(parts)
-    row, column = _within(_integers(parts, "row"), rows), _within(_integers(parts, "col"), columns)
-    if not len(row) == len(column) == len(data):
-        raise _damaged("its arrays differ in length")
+    data, row, column = _values(parts), _integers(parts, "row"), _integers(parts, "col")
+    check_coordinates(data, row, column, rows, columns)
     return sp.coo_array((data, (row, column)), shape=(rows, columns))
 
 

@@ -7,16 +7,22 @@ from contextlib import suppress
 from functools import partial
 from typing import Any
 
+from sparsewire.core.reading import Reading
 from sparsewire.core.rows import Rows
-from sparsewire.formats.chunks import CHUNK_BYTES, Chunk, File, Records
+from sparsewire.formats.chunks import CHUNK_BYTES, Chunk, File, Records, Schema
 from sparsewire.formats.records import framing
 from sparsewire.formats.records.framing import Buffer
 
 
-def cut_file(file: File, split_type: str, decode: Callable[[Buffer], Rows]) -> Iterator[Chunk]:
+def cut_file(
+    file: File, schema: Schema, split_type: str, decode: Callable[[Buffer, Reading], Rows]
+) -> Iterator[Chunk]:
+    def parse(data: Buffer) -> Rows:
+        return decode(data, schema.reading)
+
     find_ends = partial(_verified_ends, split_type=split_type)
     for run in framing.iter_chunks(file.stream, split_type, CHUNK_BYTES):
-        yield Records(run.data, decode, find_ends, file.uri, run.offset, run.first_record)
+        yield Records(run.data, parse, find_ends, file.uri, run.offset, run.first_record)
 
 
 def cut_request(body: bytes, split_type: str, parse: Callable[[bytes], Any]) -> list[int]:

@@ -2,9 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
 from contextlib import suppress
-from functools import partial
 from typing import Any
 
 from sparsewire._native.records.record_reader import read_records
@@ -12,9 +10,8 @@ from sparsewire._native.records.record_writer import write_records
 from sparsewire.core.reading import Reading
 from sparsewire.core.rows import Rows
 from sparsewire.errors import DataError
-from sparsewire.formats.chunks import Chunk, File, Schema
-from sparsewire.formats.records.files import cut_file, cut_request, parse_message
-from sparsewire.formats.records.framing import Buffer, frame
+from sparsewire.formats.records.files import parse_message
+from sparsewire.formats.records.framing import Buffer
 from sparsewire.formats.records.incoming import Outcome, decode_records
 from sparsewire.formats.records.outgoing import Wire, prepare
 
@@ -39,15 +36,7 @@ def decode(body: Buffer, reading: Reading, *, labels: bool = True) -> Rows:
     return decode_records(body, "RecordIO", read, reading, labels)
 
 
-def read_chunks(file: File, schema: Schema) -> Iterator[Chunk]:
-    return cut_file(file, "RecordIO", partial(decode, reading=schema.reading))
-
-
-def find_frames(body: bytes) -> list[int]:
-    return cut_request(body, "RecordIO", _parse)
-
-
-def _parse(record: bytes) -> Any:
+def parse(record: bytes) -> Any:
     from sparsewire.formats.records.messages import Record
 
     return parse_message(record, "RecordIO", Record)
@@ -55,7 +44,7 @@ def _parse(record: bytes) -> Any:
 
 def find_id(record: bytes, reading: Reading) -> Any:
     """Only the codec knows what `metadata` says about the id, so ask it, with a harmless row."""
-    message = _parse(record)
+    message = parse(record)
     message.ClearField("features")
     message.features["values"].float32_tensor.values.append(0)
     with suppress(DataError):
@@ -64,10 +53,8 @@ def find_id(record: bytes, reading: Reading) -> Any:
     return None
 
 
-def spoil(record: bytes) -> bytes:
-    message = _parse(record)
+def spoil(message: Any) -> None:
     message.features["values"].float32_tensor.ClearField("values")
-    return frame([message.SerializeToString()], "RecordIO")
 
 
 def describe(payload: bytes) -> tuple[str, dict[str, Any]]:

@@ -2,19 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
-from functools import partial
 from typing import Any
 
 from sparsewire._native.records.example_reader import read_examples
 from sparsewire._native.records.example_writer import write_examples
 from sparsewire.core.reading import Reading
 from sparsewire.core.rows import Rows
-from sparsewire.formats.chunks import Chunk, File, Schema
 from sparsewire.formats.records import named_features
-from sparsewire.formats.records.files import cut_file, cut_request, parse_message
-from sparsewire.formats.records.framing import Buffer, frame
+from sparsewire.formats.records.files import parse_message
+from sparsewire.formats.records.framing import Buffer
 from sparsewire.formats.records.incoming import Outcome, decode_records
 from sparsewire.formats.records.outgoing import Wire, prepare
 
@@ -52,32 +50,22 @@ def decode(body: Buffer, reading: Reading, *, labels: bool = True) -> Rows:
     return decode_records(body, "TFRecord", read, reading, labels)
 
 
-def read_chunks(file: File, schema: Schema) -> Iterator[Chunk]:
-    return cut_file(file, "TFRecord", partial(decode, reading=schema.reading))
-
-
-def find_frames(body: bytes) -> list[int]:
-    return cut_request(body, "TFRecord", _parse)
-
-
-def _parse(record: bytes) -> Any:
+def parse(record: bytes) -> Any:
     from sparsewire.formats.records.messages import Example
 
     return parse_message(record, "TFRecord", Example)
 
 
 def find_id(record: bytes, reading: Reading) -> Any:
-    feature = _parse(record).features.feature[reading.id_column or "id"]
+    feature = parse(record).features.feature[reading.id_column or "id"]
     with suppress(UnicodeDecodeError):
         found = [*feature.int64_list.value, *(text.decode() for text in feature.bytes_list.value)]
         return found[0] if len(found) == 1 else None
     return None
 
 
-def spoil(record: bytes) -> bytes:
-    message = _parse(record)
+def spoil(message: Any) -> None:
     message.features.feature["values"].float_list.ClearField("value")
-    return frame([message.SerializeToString()], "TFRecord")
 
 
 def describe(payload: bytes) -> tuple[str, dict[str, Any]]:

@@ -9,6 +9,7 @@ from pathlib import Path
 
 from packaging.requirements import InvalidRequirement, Requirement
 
+from sparsewire.core.encoding import decode_text
 from sparsewire.errors import ModelError, UsageError
 
 SCRIPT = "inference.py"
@@ -76,9 +77,8 @@ def requirement_lines(path: Path, parents: tuple[Path, ...] = ()) -> Iterator[st
     if path.resolve() in parents or not path.is_file():
         problem = "includes itself" if path.is_file() else "does not exist"
         raise UsageError(f"the requirements file {path} {problem}.")
-    raw = path.read_bytes()
     # `pip freeze > requirements.txt` writes UTF-16 in PowerShell.
-    text = raw.decode("utf-16" if raw[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig", "replace")
+    text = decode_text(path.read_bytes())
     for line in re.sub(r"\\\r?\n", " ", text).splitlines():
         line = " ".join(re.sub(r"(^|\s)#.*|--hash[= ]\S+", "", line).split())
         if included := re.fullmatch(r"(?:-r|--requirement)[ =]?(.+)", line):
