@@ -13,7 +13,7 @@ import sparsewire as sw
 from sparsewire.core.rows import as_rows
 from sparsewire.data.lmdb import Writer, iter_rows, write_rows
 from sparsewire.data.lmdb_store import open_store
-from sparsewire.formats.lmdb import layout as lmdb_layout
+from sparsewire.formats.lmdb import layout
 from support.common import assert_same_matrix, random_csr
 
 STORED = Path(__file__).parents[1] / "stored" / "rows-v1.lmdb"
@@ -27,8 +27,8 @@ def path(tmp_path):
 
 @pytest.fixture
 def small_blocks(monkeypatch):
-    monkeypatch.setattr(lmdb_layout, "BLOCK_BYTES", 700)
-    monkeypatch.setattr(lmdb_layout, "RUN_BYTES", 5000)
+    monkeypatch.setattr(layout, "BLOCK_BYTES", 700)
+    monkeypatch.setattr(layout, "RUN_BYTES", 5000)
 
 
 def edit(path, change):
@@ -52,13 +52,13 @@ def edit_meta(path, **changes):
 
 
 @pytest.mark.parametrize("dtype", ["bool", "int8", "uint16", "int64", "uint64", "f4", "f8"])
-@pytest.mark.parametrize("layout", ["sparse", "dense"])
-def test_values_keep_their_dtype_and_layout(path, small_blocks, dtype, layout):
+@pytest.mark.parametrize("form", ["sparse", "dense"])
+def test_values_keep_their_dtype_and_layout(path, small_blocks, dtype, form):
     X = random_csr(300, dtype=dtype)
-    assert sw.write(X.toarray() if layout == "dense" else X, path) == [path]
+    assert sw.write(X.toarray() if form == "dense" else X, path) == [path]
     rows = sw.read(path)
     assert_same_matrix(rows.X, X)
-    assert (rows.layout, rows.ids, rows.labels, rows.feature_names) == (layout, None, None, None)
+    assert (rows.layout, rows.ids, rows.labels, rows.feature_names) == (form, None, None, None)
 
 
 @pytest.mark.parametrize("dense", [False, True])
@@ -170,7 +170,7 @@ def test_a_name_ending_in_mdb_is_a_single_file(tmp_path):
 
 def test_an_unfinished_store_is_refused(tmp_path):
     writer = Writer(tmp_path / "data.mdb", "unused")
-    writer.append(list(lmdb_layout.encode_runs(as_rows(np.ones((5, 2))))))
+    writer.append(list(layout.encode_runs(as_rows(np.ones((5, 2))))))
     writer.close()
     with pytest.raises(sw.DataError, match="never finished"):
         sw.read(tmp_path)
@@ -212,7 +212,7 @@ def test_no_entry_passes_for_another(path, small_blocks, key):
 
 
 def run_entry(fields, rows=50, rows_per_block=50):
-    return lmdb_layout.Run(rows, rows_per_block, fields).pack()
+    return layout.Run(rows, rows_per_block, fields).pack()
 
 
 @pytest.mark.parametrize(

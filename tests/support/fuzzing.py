@@ -30,7 +30,7 @@ from sparsewire import ragged, replies
 from sparsewire._native.text import plain_csv
 from sparsewire.core.reading import Reading
 from sparsewire.formats.arrays import pickled
-from sparsewire.formats.lmdb import layout as lmdb_layout
+from sparsewire.formats.lmdb import layout
 from sparsewire.formats.records import named_features
 from sparsewire.formats.table import FORMATS
 from support import answers, oracle, wire
@@ -187,7 +187,7 @@ def read_lmdb(data):
         with lmdb.open(folder, sync=False) as store, store.begin(write=True) as transaction:
             for key, content in zip(pieces[::2], pieces[1::2], strict=False):
                 key = key[:100] or b"-"
-                transaction.put(key, lmdb_layout.seal(key, content))
+                transaction.put(key, layout.seal(key, content))
         return sw.read(folder, format="lmdb")
 
 
@@ -196,7 +196,7 @@ def lmdb_seeds():
         with TemporaryDirectory() as folder:
             sw.write(X, f"{folder}/x.lmdb", ids=ids, labels=[0.5, 1, 2])
             with lmdb.open(f"{folder}/x.lmdb", readonly=True) as store, store.begin() as entries:
-                pairs = [(key, lmdb_layout.unseal(key, value)) for key, value in entries.cursor()]
+                pairs = [(key, layout.unseal(key, value)) for key, value in entries.cursor()]
         yield SEPARATOR.join(itertools.chain(*pairs))
 
 
@@ -219,7 +219,7 @@ def ragged_seeds():
 
 
 SMALL = random_csr(3, 4, density=0.5)
-LAYOUTS = [SMALL.asformat(layout) for layout in ("csr", "csc", "coo", "bsr", "dia", "lil", "dok")]
+LAYOUTS = [SMALL.asformat(name) for name in ("csr", "csc", "coo", "bsr", "dia", "lil", "dok")]
 ARCHIVES = [saved(sp.save_npz, X) for X in LAYOUTS[:5]]
 SPARSE_JSON = b'{"data": {"features": {"keys": [1], "shape": [2], "values": [1.5]}}}'
 

@@ -6,13 +6,11 @@ from typing import Any
 
 from numpy.typing import DTypeLike
 
-from sparsewire.core.reading import Reading, checked_reading
+from sparsewire.core.reading import checked_reading
 from sparsewire.core.rows import Rows, as_rows, with_csr
 from sparsewire.errors import UsageError
 from sparsewire.formats.records.framing import Buffer
-from sparsewire.formats.table import Format, format_named
-
-RECORD_FORMATS = ("recordio", "tfrecord")
+from sparsewire.formats.table import format_named
 
 
 def encode(
@@ -58,11 +56,3 @@ def decode(
                 f"body must be bytes, not a {type(body).__name__}. For a file, use sparsewire.read."
             ) from None
     return with_csr(format_named(format).decode(body, reading))
-
-
-def encode_rows(rows: Rows, format: Format, dtype: DTypeLike | None = None) -> bytes:
-    return format.encode(rows, dtype)
-
-
-def decode_body(body: Buffer, format: Format, reading: Reading, *, labels: bool = True) -> Rows:
-    return format.decode(body, reading, labels=labels)
