@@ -20,9 +20,9 @@ import numpy as np
 from numpy.typing import NDArray
 from sagemaker_inference import content_types, errors
 
-import sparsewire.formats.json
 from sparsewire.engine.errors import Refusal
 from sparsewire.errors import DataError
+from sparsewire.formats.json import parse_json
 from sparsewire.formats.table import media_type
 
 
@@ -57,9 +57,7 @@ def npy_to_numpy(npy_array: bytes) -> Any:
 
 
 def json_to_numpy(string_like: str | bytes, dtype: Any = None) -> NDArray[Any]:
-    value = sparsewire.formats.json.parse(
-        string_like.encode() if isinstance(string_like, str) else string_like
-    )
+    value = parse_json(string_like.encode() if isinstance(string_like, str) else string_like)
     try:
         return np.array(value, dtype=dtype)
     except (ValueError, TypeError, OverflowError):

@@ -32,17 +32,17 @@ FORMS = (
 
 def decode(body: Buffer, reading: Reading) -> Rows:
     """A list of rows, that list under "instances", or a single row."""
-    items = parse(bytes(body)) if len(body) else []
+    items = parse_json(bytes(body)) if len(body) else []
     if isinstance(items, dict):
         items = items.get("instances", items)
     if not isinstance(items, list) or (items and not isinstance(items[0], list | dict)):
         items = [items]
-    return assemble(((item, None) for item in items), reading.n_features)
+    return _assemble(((item, None) for item in items), reading.n_features)
 
 
 def decode_lines(body: Buffer, reading: Reading) -> Rows:
     """A row on each line. Blank lines are not rows."""
-    return assemble(_lines(body), reading.n_features)
+    return _assemble(_lines(body), reading.n_features)
 
 
 def _lines(body: Buffer) -> Iterator[tuple[bytes, int]]:
@@ -55,11 +55,11 @@ def _lines(body: Buffer) -> Iterator[tuple[bytes, int]]:
 
 def find_id(line: bytes, reading: Reading) -> Any:
     with suppress(DataError):
-        return id_of(parse(line))
+        return _id_of(parse_json(line))
     return None
 
 
-def parse(text: bytes) -> Any:
+def parse_json(text: bytes) -> Any:
     text = text.removeprefix(codecs.BOM_UTF8)
     try:
         try:
@@ -74,21 +74,21 @@ def parse(text: bytes) -> Any:
         raise DataError("this is not valid JSON in UTF-8.") from None
 
 
-def id_of(item: Any) -> Any:
+def _id_of(item: Any) -> Any:
     """The row's id, if it has one of a type that can travel."""
     found = item.get("id") if isinstance(item, dict) else None
     fits = type(found) is int and -(2**63) <= found < 2**63
     return found if fits or type(found) is str else None
 
 
-def assemble(items: Iterable[tuple[Any, int | None]], width: int | None) -> Rows:
+def _assemble(items: Iterable[tuple[Any, int | None]], width: int | None) -> Rows:
     """Rows from each one's JSON value (or its text, as bytes) and the byte at which it starts."""
     whose = "the first row has" if width is None else "the model takes"
     values, indices, indptr, ids = array("d"), array("q"), [0], []
     first: tuple[bool, type] | None = None
     for record, (item, offset) in enumerate(items):
         try:
-            item = parse(item) if isinstance(item, bytes) else item
+            item = parse_json(item) if isinstance(item, bytes) else item
             keys, numbers, stated = _tensor(item)
             width = stated if width is None else width
             if width is None:
@@ -98,7 +98,7 @@ def assemble(items: Iterable[tuple[Any, int | None]], width: int | None) -> Rows
             if keys and not 0 <= min(keys) <= max(keys) < width:
                 column = min(keys) if min(keys) < 0 else max(keys)
                 raise DataError(f"column {column:,} is outside the {width:,} features.")
-            ids.append(id_of(item))
+            ids.append(_id_of(item))
             if ids[-1] is None and isinstance(item, dict) and "id" in item:
                 raise DataError("the id must be text or a 64-bit integer.")
             first = first or (keys is None, type(ids[0]))
