@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import gzip
 import io
+import socket
 import tempfile
 import threading
 import zlib
@@ -41,14 +42,14 @@ class Bodies:
         chunked = "HTTP_TRANSFER_ENCODING" in environ
         length = None if chunked else int(environ.get("CONTENT_LENGTH") or 0)
         with ExitStack() as held:
-            store: IO[bytes] = io.BytesIO()
+            spool = None
             if length is None or SMALL_BODY_BYTES < length <= self._limit:
                 if self._places.acquire(timeout=PATIENCE_SECONDS):
                     held.callback(self._places.release)
                 else:
-                    store = held.enter_context(tempfile.TemporaryFile())
+                    spool = held.enter_context(tempfile.TemporaryFile())
             try:
-                self._copy(environ["wsgi.input"], length, store)
+                store = self._read(environ["wsgi.input"], length, spool)
             except BaseException:
                 environ["wsgi.input"].abandon()  # see WorkerHooks.pre_request
                 raise
@@ -63,11 +64,15 @@ class Bodies:
                     415, f"Content-Encoding {encoding!r} is not supported. Use gzip, or none."
                 )
 
-    def _copy(self, stream: Any, length: int | None, store: IO[bytes]) -> None:
+    def _read(self, stream: Any, length: int | None, spool: IO[bytes] | None) -> IO[bytes]:
         if length is not None and length > self._limit:
             raise self._too_large()
+        store = spool or io.BytesIO()
         try:
-            _copy_up_to(self._limit, stream, store)
+            if spool is None and length is not None and length > SMALL_BODY_BYTES:
+                _read_from_socket(stream.reader, length, store)
+            else:
+                _copy_up_to(self._limit, stream, store)
         except (OSError, ParseException):
             raise Refusal(
                 400, "the body stopped before its end, or its chunks are malformed. Send it again."
@@ -80,6 +85,7 @@ class Bodies:
                 f"the body ended after {store.tell():,} bytes, but its Content-Length is "
                 f"{length:,}. Send it again.",
             )
+        return store
 
     def _inflated_limit(self, content_type: str | None) -> int:
         """Parsed text takes up to 20 times its size, so gzip must not let in more of it."""
@@ -101,6 +107,19 @@ class Bodies:
             f"the body is over the limit of {setting}. Send fewer rows at a time: in a batch job, "
             "set SplitType to RecordIO, TFRecord or Line.",
         )
+
+
+def _read_from_socket(reader: Any, length: int, store: Any) -> None:
+    """Fill a BytesIO in place. gunicorn's own copies would add a tenth to a request's CPU time."""
+    store.seek(length - 1)
+    store.write(b"\0")
+    with store.getbuffer() as view:
+        ahead = reader.read(len(reader.unreader.buf.getvalue()))
+        view[: len(ahead)] = ahead
+        receive = reader.unreader.sock.recv_into
+        while reader.length and (count := receive(view[-reader.length :], 0, socket.MSG_WAITALL)):
+            reader.length -= count
+    store.seek(length - reader.length)
 
 
 def _copy_up_to(limit: int, stream: Any, store: IO[bytes]) -> None:

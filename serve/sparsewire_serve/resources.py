@@ -8,7 +8,6 @@ from __future__ import annotations
 import os
 import resource
 import sys
-from collections.abc import Iterator
 from pathlib import Path
 
 from sparsewire.core.settings import DEFAULT_PAYLOAD_MB, MAX_PAYLOAD_MB, MB, Settings
@@ -29,24 +28,16 @@ THREAD_VARIABLES = (
 def memory_bytes(root: Path = Path("/")) -> int:
     """The memory that we may use: the machine's, less any cgroup limit."""
     limits = [os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")]
-    for group in _memory_cgroups(root):
-        limits += _numbers(group, "memory.max", "memory.limit_in_bytes")
-    return min(limits)
-
-
-def _memory_cgroups(root: Path) -> Iterator[Path]:
-    """Our cgroup's folder and those above it, in version 2 and in version 1."""
     for line in _read(root / "proc/self/cgroup").splitlines():
         _, controllers, name = line.split(":", 2)
         if not controllers or "memory" in controllers.split(","):
-            mount = root / "sys/fs/cgroup" / (controllers and "memory")
-            path = Path(name.lstrip("/"))
-            yield from (mount / group for group in (path, *path.parents))
-
-
-def _numbers(group: Path, *files: str) -> list[int]:
-    # "No limit" is written as "max" or -1.
-    return [int(word) for name in files for word in _read(group / name).split() if word.isdecimal()]
+            file = "memory/{}/memory.limit_in_bytes" if controllers else "{}/memory.max"  # v1, v2
+            own = Path(name.lstrip("/"))
+            for group in (own, *own.parents):
+                limit = _read(root / "sys/fs/cgroup" / file.format(group)).strip()
+                if limit.isdecimal():  # no limit is "max"
+                    limits.append(int(limit))
+    return min(limits)
 
 
 def _read(path: Path) -> str:

@@ -42,21 +42,18 @@ def _check_settings(settings: Settings, script: Script) -> None:
             "Unset SPARSEWIRE_ON_ERROR (on_error), or remove that hook."
         )
     predicting = [name for name in own if name in ("predict_fn", "transform_fn")]
-    if predicting and not script.calls_ours and (settings.method != ("predict",) or settings.top_k):
-        raise UsageError(
-            f"the script's {predicting[0]} decides what is answered, so SPARSEWIRE_METHOD and "
-            "SPARSEWIRE_TOP_K (method, top_k) cannot apply. Unset them, or remove that hook."
-        )
-    info, _ = read_manifest(Path(settings.model_dir))
-    if (
-        predicting
-        and not script.calls_ours
-        and (settings.input_layout or (info and info.input_layout))
-    ):
-        raise UsageError(
-            f"the script's {predicting[0]} decides what the model is given, so input_layout "
-            "(SPARSEWIRE_INPUT_LAYOUT) cannot apply. Leave it out, and convert the rows there."
-        )
+    if predicting and not script.calls_ours:
+        if settings.method != ("predict",) or settings.top_k:
+            raise UsageError(
+                f"the script's {predicting[0]} decides what is answered, so SPARSEWIRE_METHOD and "
+                "SPARSEWIRE_TOP_K (method, top_k) cannot apply. Unset them, or remove that hook."
+            )
+        info, _ = read_manifest(Path(settings.model_dir))
+        if settings.input_layout or (info and info.input_layout):
+            raise UsageError(
+                f"the script's {predicting[0]} decides what the model is given, so input_layout "
+                "(SPARSEWIRE_INPUT_LAYOUT) cannot apply. Leave it out, and convert the rows there."
+            )
     if settings.default_accept and not {"output_fn", "transform_fn"} & set(own):
         try:
             encoding.reply_type(None, settings)

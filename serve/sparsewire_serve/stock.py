@@ -7,7 +7,6 @@ from __future__ import annotations
 
 import csv
 import io
-import json
 import sys
 from collections.abc import Callable
 from importlib.machinery import ModuleSpec
@@ -18,7 +17,7 @@ from typing import Any
 import flask
 import numpy as np
 from numpy.typing import NDArray
-from sagemaker_inference import content_types, errors
+from sagemaker_inference import content_types, decoder, encoder, errors
 
 from sparsewire.engine.errors import Refusal
 from sparsewire.errors import DataError
@@ -80,18 +79,11 @@ def csv_to_numpy(string_like: str | bytes, dtype: Any = None) -> NDArray[Any]:
 
 
 def array_to_npy(array_like: Any) -> bytes:
-    np.save(stream := io.BytesIO(), array_like)
-    return stream.getvalue()
+    return bytes(encoder.encode(array_like, content_types.NPY))
 
 
 def array_to_json(array_like: Any) -> str:
-    return json.dumps(array_like, default=_as_list)
-
-
-def _as_list(value: Any) -> Any:
-    if not hasattr(value, "tolist"):
-        raise TypeError(f"a {type(value).__name__} cannot be written as JSON")
-    return value.tolist()
+    return str(encoder.encode(array_like, content_types.JSON))
 
 
 def array_to_csv(array_like: Any) -> str:
@@ -142,8 +134,6 @@ def _choose(table: dict[str, Any], content_type: str, status: int) -> Any:
 
 def install() -> None:
     """Make the stand-ins importable, and stop the toolkit's own decoder from unpickling."""
-    from sagemaker_inference import decoder
-
     decoder._npy_to_numpy = decoder._decoder_map[content_types.NPY] = npy_to_numpy
     functions = (*DECODERS.values(), *ENCODERS.values(), array_to_recordio_protobuf, decode, encode)
     parts = {

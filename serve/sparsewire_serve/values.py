@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import scipy.sparse as sp
 
-from sparsewire.core.predictions import Predictions, concat_predictions
+from sparsewire.core.predictions import Predictions
 from sparsewire.core.rows import Rows, as_given, as_rows
 from sparsewire.engine.batch import Batch
 from sparsewire.engine.engine import Engine
@@ -36,7 +36,7 @@ def predict(engine: Engine, data: Any, *, as_sent: bool = False) -> Any:
     Unless they are `as_sent`, a hook made them, and their columns are the model's.
     """
     numeric = sp.issparse(data) or (isinstance(data, np.ndarray) and data.dtype.kind in "biuf")
-    if numeric and len(data.shape) == 1 and engine.scorer.n_features:
+    if numeric and len(data.shape) == 1 and engine.scorer.info.n_features:
         data = data.reshape(1, -1)  # other models may take a vector of rows
     if isinstance(data, Rows) or (numeric and len(data.shape) == 2):
         rows = as_rows(data)
@@ -44,7 +44,7 @@ def predict(engine: Engine, data: Any, *, as_sent: bool = False) -> Any:
             engine.require_model_order()
             check_width(engine.scorer.info, rows.X.shape[1])
             rows = replace(rows, feature_names=np.array(engine.model_columns, object))
-        return concat_predictions(engine.score(Batch(rows)))
+        return engine.scorer.score(rows)
     method, *others = engine.scorer.methods
     if others or engine.settings.top_k:
         raise UsageError(

@@ -290,6 +290,7 @@ def test_a_body_that_ends_early_is_not_scored(server):
     body = sw.encode(X)  # whole records, so only the HTTP framing shows that more were meant
     for data in (
         head(f"Content-Length: {2 * len(body)}") + body,
+        head(f"Content-Length: {41 * len(body)}") + body * 40,
         head("Transfer-Encoding: chunked") + b"%x\r\n%s\r\n" % (len(body), body),
         head("Transfer-Encoding: chunked") + b"%x\r\n%s\r\nzz\r\n" % (len(body), body),
     ):

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import tempfile
 from collections.abc import Iterable, Iterator
+from contextlib import ExitStack
 from functools import lru_cache
 from typing import IO, Any
 
@@ -71,23 +72,15 @@ def encode_slices(slices: Iterable[Predictions], accept: str) -> bytes | IO[byte
     """One reply from a request's answers. A long one is a file, positioned at its end."""
     if accept not in ROW_WISE_TYPES:
         return encode(concat_predictions(_bounded(slices, accept)), accept)
-    held: list[bytes] = []
-    size = 0
-    encoded = (encode(answers, accept) for answers in slices)
-    for part in encoded:
-        held.append(part)
-        size += len(part)
-        if size > SPOOL_BYTES:
-            spool = tempfile.TemporaryFile()  # noqa: SIM115, closed once it has been sent
-            try:
-                while held:
-                    spool.write(held.pop(0))
-                spool.writelines(encoded)
-            except BaseException:
-                spool.close()
-                raise
+    with ExitStack() as unless_sent:
+        spool = unless_sent.enter_context(tempfile.SpooledTemporaryFile(SPOOL_BYTES))
+        for answers in slices:
+            spool.write(encode(answers, accept))
+        if spool.tell() > SPOOL_BYTES:
+            unless_sent.pop_all()
             return spool
-    return b"".join(held)
+        spool.seek(0)
+        return spool.read()
 
 
 def _bounded(slices: Iterable[Predictions], accept: str) -> Iterator[Predictions]:

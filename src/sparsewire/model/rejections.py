@@ -50,19 +50,15 @@ def _cause(error: Exception) -> str:
     return f"the model rejects this row with {_origin(error)}. Give it the row yourself to see why."
 
 
-def _fault(error: Exception) -> ModelError:
-    if isinstance(error, ModelError):
-        return error
-    names_only = isinstance(error, AttributeError | NameError | ImportError | MemoryError)
-    detail = f": {error}" if names_only else ""
-    return ModelError(f"the model failed with {_origin(error)}{detail}.")
-
-
 def _attempt(answer: Answer, X: Any) -> Predictions | Exception:
     try:
         return answer(X)
+    except ModelError:
+        raise
     except FAULTS as error:
-        raise _fault(error) from None
+        names_only = isinstance(error, AttributeError | NameError | ImportError | MemoryError)
+        detail = f": {error}" if names_only else ""
+        raise ModelError(f"the model failed with {_origin(error)}{detail}.") from None
     except Exception as error:
         return error
 

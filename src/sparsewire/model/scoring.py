@@ -48,8 +48,6 @@ class Scorer:
         input_names: list[str] | None = None,
     ) -> None:
         self.info = facts_of(model)
-        self.n_features = self.info.n_features
-        self.feature_names = self.info.feature_names
         self.methods = choose_methods(method, top_k, self.info.methods or (), type(model).__name__)
         self.top_k = top_k
         self.caller = Caller(model, input_layout)

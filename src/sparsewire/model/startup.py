@@ -74,7 +74,7 @@ def start_scorer(
     scorer.caller.form, scorer.blank = findings.form, findings.blank
     for warning in findings.warnings:
         logger.warning("%s", warning)
-    if scorer.feature_names and not scorer.caller.column_dtypes and structure.spells_numbers(model):
+    if scorer.caller.names and not scorer.caller.column_dtypes and structure.spells_numbers(model):
         logger.warning(
             "The model turns integers into text, and may take 1.0 for another category than 1. "
             "Columns keep their own dtypes only when a DataFrame is given to sw.transform."
@@ -89,13 +89,13 @@ def start_scorer(
 
 def _try_out(scorer: Scorer, twin: Any) -> Findings:
     findings = Findings(scorer.caller.form)
-    if scorer.n_features is None:
+    if scorer.info.n_features is None:
         findings.warnings.append(
             "The model does not state its width (n_features_in_), so there was no trial "
             "prediction, and the width of the rows is not checked."
         )
         return findings
-    X = probes.trial(scorer.answer, scorer.n_features, scorer.info, findings.warnings.append)
+    X = probes.trial(scorer.answer, scorer.info.n_features, scorer.info, findings.warnings.append)
     if X is None:
         return findings
     findings.blank = scorer.blank
