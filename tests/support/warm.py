@@ -24,6 +24,7 @@ import subprocess
 import sys
 import tempfile
 import threading
+import time
 from contextlib import contextmanager, suppress
 
 LIBRARIES = """
@@ -81,7 +82,8 @@ def _request(asked):
     words = list(map(str, asked["args"])) if isinstance(asked["args"], list | tuple) else []
     safe_path = words[1:2] == ["-P"]
     command = words[1 + safe_path :]
-    variables = {name: str(value) for name, value in (asked["env"] or os.environ).items()}
+    given = os.environ if asked["env"] is None else asked["env"]
+    variables = {name: str(value) for name, value in given.items()}
     if not (
         enabled
         and os.getpid() == _template["owner"]
@@ -149,8 +151,11 @@ def _fork_on_request(listener):
                 for descriptor in descriptors:
                     os.close(descriptor)
                 continue
+            between = os.getpid()
             if os.fork():
                 os._exit(0)  # so that the caller adopts the fork
+            while os.getppid() == between:
+                time.sleep(0.001)
             request = json.loads(message)
             if request["group"] is None:
                 os.setsid()
