@@ -1,16 +1,29 @@
+import bz2
 import gzip
 import io
+import lzma
 import zlib
+from types import SimpleNamespace
 
+import joblib
 import numpy as np
+import pyarrow
 import pytest
+from sklearn.datasets import dump_svmlight_file
 
+import sparsewire as sw
 from sparsewire import DataError, storage
 from sparsewire.formats.records.framing import frame
 from sparsewire.storage import compression
+from support.cli import invoke
+from support.common import assert_same_matrix, random_csr
 
 DATA = np.random.default_rng(0).integers(0, 4, 700_000, np.uint8).tobytes()
-PEERS = {"gzip": gzip, "zlib": zlib}
+ZSTD = SimpleNamespace(
+    compress=lambda data: pyarrow.compress(data, "zstd", asbytes=True),
+    decompress=lambda data: pyarrow.CompressedInputStream(io.BytesIO(data), "zstd").read(),
+)
+PEERS = {"gzip": gzip, "zlib": zlib, "bz2": bz2, "xz": lzma}
 
 
 @pytest.fixture
@@ -52,14 +65,24 @@ def test_several_members(content, monkeypatch, block):
     monkeypatch.setattr(compression, "_BLOCK_BYTES", block)
     parts = [DATA[:3000], b"", b"x", DATA[3000:9000]]
     assert content(b"".join(map(named_gzip, parts)) + bytes(5)) == b"".join(parts)
-    assert content(b"".join(map(zlib.compress, parts))) == b"".join(parts)
+    for peer in (zlib, bz2, lzma, ZSTD):
+        assert content(b"".join(map(peer.compress, parts))) == b"".join(parts)
 
 
-@pytest.mark.parametrize(("pack", "header"), [(named_gzip, 3), (zlib.compress, 2)])
+@pytest.mark.parametrize(
+    ("pack", "header"),
+    [
+        (named_gzip, 3),
+        (zlib.compress, 2),
+        (bz2.compress, 10),
+        (lzma.compress, 6),
+        (ZSTD.compress, 4),
+    ],
+)
 def test_a_cut_at_any_byte_is_an_error(content, pack, header):
     packed = pack(DATA[:200])
     for size in range(header, len(packed)):
-        with pytest.raises(DataError, match=r"file, byte \d+: the \w+ stream is cut short"):
+        with pytest.raises(DataError, match=r"file, byte \d+: the \w+ stream is .*cut short"):
             content(packed[:size])
     for size in range(1, len(packed)):
         with pytest.raises(DataError, match="cut short"):
@@ -72,7 +95,7 @@ def test_damage(content, kind, data):
     packed = PEERS[kind].compress(data)
     for position in (len(packed) // 2, -5, -1):
         spoiled = bytearray(packed)
-        spoiled[position] ^= 1
+        spoiled[position] ^= 0x80  # bz2 pads the low bits of its last byte
         with pytest.raises(DataError, match=f"the {kind} stream"):
             content(spoiled)
     for extra in (b"x", b"trailing bytes that are not a stream"):
@@ -95,3 +118,35 @@ def test_a_tfrecord_whose_length_looks_like_a_header(content, header):
 def test_text_that_looks_like_a_zlib_header(content, text):
     assert int.from_bytes(text[:2]) % 31 == 0
     assert content(text) == text
+
+
+@pytest.mark.parametrize("data", [DATA * 7, b""], ids=len)
+def test_arrow_reads_the_zstd_that_we_write(tmp_path, content, data):
+    with storage.atomic_write(tmp_path / "a", compression="zstd") as stream:
+        stream.writelines([data, data[:5]])
+    stored = (tmp_path / "a").read_bytes()
+    assert ZSTD.decompress(stored) == content(stored) == data + data[:5]
+
+
+@pytest.mark.parametrize(("suffix", "peer"), [("bz2", bz2), ("xz", lzma), ("zst", ZSTD)])
+def test_data_files_and_shards(tmp_path, suffix, peer):
+    X, text, path = random_csr(), io.BytesIO(), tmp_path / f"a.libsvm.{suffix}"
+    dump_svmlight_file(X.sign(), np.zeros(X.shape[0]), text)
+    path.write_bytes(peer.compress(text.getvalue()))
+    assert (X.sign() != sw.read(path, n_features=X.shape[1], index_base=0).X).nnz == 0
+    kind = storage.compression_of(path)
+    written = sw.write(X, tmp_path / "out", shards=2, compression=kind)
+    assert written[-1].endswith(f"-last.rec.{suffix}")
+    assert_same_matrix(sw.read(tmp_path / "out").X, X)
+    assert invoke("convert", tmp_path / "out", tmp_path / f"b.rec.{suffix}").exit_code == 0
+    assert storage.compression_of(tmp_path / f"b.rec.{suffix}") == kind
+    assert_same_matrix(sw.read(tmp_path / f"b.rec.{suffix}").X, X)
+    storage.remove(written[0])
+    with pytest.raises(DataError, match="not one whole set"):
+        sw.read(tmp_path / "out")
+
+
+@pytest.mark.parametrize("suffix", ["bz2", "xz", "lzma"])
+def test_what_joblib_compresses(tmp_path, suffix):
+    joblib.dump(random_csr(), tmp_path / f"x.pkl.{suffix}")
+    assert_same_matrix(sw.read(tmp_path / f"x.pkl.{suffix}").X, random_csr())

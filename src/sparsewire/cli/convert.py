@@ -19,7 +19,9 @@ from sparsewire.cli.reading import reading_options
     "By default DEST's suffix decides, and failing that it is recordio.",
 )
 @click.option("--input-format", metavar="F", help="What to read, if content and name do not tell.")
-@click.option("--compression", metavar="gzip|zlib|none", help="By default DEST's suffix decides.")
+@click.option(
+    "--compression", metavar="gzip|zlib|bz2|xz|zstd|none", help="By default DEST's suffix decides."
+)
 @click.option("--shards", type=int, metavar="N", help="Make a folder of N even shards.")
 @click.option("--dtype", metavar="TYPE", help="Convert the values, such as to float32.")
 @click.option("--overwrite", is_flag=True, help="Replace DEST, once the new data is whole.")
@@ -44,7 +46,8 @@ def command(sources: tuple[str, ...], dest: str, **options: Any) -> None:
     before it are kept. If a finished input, an option or sparsewire's version has changed, it
     starts again.
 
-    --shards, name@8, zlib, npz and npy take a second pass, on one core, and up to three times the
+    --shards, name@8, npz, npy and any compression but gzip
+    take a second pass, on one core, and up to three times the
     disk space. libsvm is scanned on every run unless --index-base and --n-features are both given.
     """
     from sparsewire.data.convert import convert

@@ -52,7 +52,8 @@ def open_sink(target: Destination, shards: int | None, folder: Path, position: P
     if target.format.is_database:
         return _LmdbSink(target, folder, position)
     counted = target.spec is not None or (target.is_folder and shards is not None)
-    if counted or target.format.split_type == "None" or target.compression == "zlib":
+    appendable = target.format.split_type != "None" and target.compression in (None, "gzip")
+    if counted or not appendable:
         return _SpoolSink(target, folder, position, shards)
     return _RecordSink(target, folder, position, SHARD_BYTES if target.is_folder else None)
 

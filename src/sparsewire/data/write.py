@@ -57,7 +57,7 @@ def write(
     labels : numbers or text, one value or one row of values per row of the whole input.
     shards : how many files to make, at most one per row. By default each has about 64 MB.
     overwrite : replace the file, or the earlier set of shards. Nothing else is ever removed.
-    compression : "gzip", "zlib" or "none". By default the name's suffix decides.
+    compression : "gzip", "zlib", "bz2", "xz", "zstd" or "none". By default the suffix decides.
     dtype : convert the values first. A float type may round them; no other type may change them.
     kms_key : on S3, the KMS key to encrypt with.
 

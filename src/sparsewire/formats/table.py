@@ -288,6 +288,6 @@ def format_named(name: str) -> Format:
 def format_by_suffix(path: str) -> Format | None:
     """The format that a file's name suggests, looking past a compression suffix."""
     name = path.rstrip("/").lower()
-    for compressed in (".gz", ".gzip", ".zlib", ".zz"):
+    for compressed in (".gz", ".gzip", ".zlib", ".zz", ".bz2", ".xz", ".lzma", ".zst", ".zstd"):
         name = name.removesuffix(compressed)
     return next((entry for entry in FORMATS.values() if name.endswith(entry.suffixes)), None)

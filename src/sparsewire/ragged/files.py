@@ -37,7 +37,7 @@ def write(
     columns : by name, each a `Ragged`, a `tf.RaggedTensor`, an array or nested lists, all with
         the same number of rows.
     overwrite : replace the file, or the earlier shards.
-    compression : "gzip", "zlib" or "none". By default the name's suffix decides.
+    compression : "gzip", "zlib", "bz2", "xz", "zstd" or "none". By default the suffix decides.
 
     Returns
     -------

@@ -1,19 +1,22 @@
-"""gzip and zlib: telling them by their content, and streaming in and out of them."""
+"""Compressed files: telling them by their content, and streaming in and out of them."""
 
 from __future__ import annotations
 
+import bz2
 import io
+import lzma
+import re
 import zlib
-from typing import IO, Any, Literal, TypeAlias
+from collections.abc import Callable
+from functools import partial
+from typing import IO, Any, Literal, NamedTuple, TypeAlias
 
-from sparsewire.errors import DataError, UsageError
+from sparsewire.errors import DataError, UsageError, import_extra
+from sparsewire.storage.paths import StorageError
 
-Compression: TypeAlias = Literal["gzip", "zlib"]
+Compression: TypeAlias = Literal["gzip", "zlib", "bz2", "xz", "zstd"]
 
 HEAD_BYTES = 1024
-SUFFIXES: dict[Compression, tuple[str, ...]] = {"gzip": (".gz", ".gzip"), "zlib": (".zlib", ".zz")}
-
-_WINDOW_BITS = {"gzip": 31, "zlib": 15}
 _BLOCK_BYTES = 2**18
 
 
@@ -21,7 +24,7 @@ def compression_named(name: str | None) -> Compression | None:
     """A caller's choice, in any letter case. None, "" and "none" mean plain."""
     choice = str(name or "none").lower()
     if choice != "none" and choice not in SUFFIXES:
-        raise UsageError(f"unknown compression {name!r}. Use 'gzip', 'zlib' or 'none'.")
+        raise UsageError(f"unknown compression {name!r}. Use {', '.join(SUFFIXES)} or none.")
     return next((kind for kind in SUFFIXES if kind == choice), None)
 
 
@@ -31,12 +34,8 @@ def compression_by_suffix(uri: str) -> Compression | None:
 
 def sniff(head: bytes) -> Compression | None:
     """The compression of a file whose first `HEAD_BYTES` bytes these are."""
-    kind: Compression
-    if head.startswith(b"\x1f\x8b\x08"):
-        kind = "gzip"
-    elif _starts_zlib_stream(head):
-        kind = "zlib"
-    else:
+    kind = next((kind for kind, codec in _CODECS.items() if codec.starts(head)), None)
+    if kind is None:
         return None
     from sparsewire.formats.records.framing import is_framed
 
@@ -59,26 +58,21 @@ def _starts_zlib_stream(head: bytes) -> bool:
 
 
 def compressor(kind: Compression) -> Any:
-    """Its output holds no time or name, so the same data gives the same file."""
-    from isal import isal_zlib  # not at the top: the hooks run on the stock image, which lacks it
-
-    return isal_zlib.compressobj(wbits=_WINDOW_BITS[kind])
+    """It has `compress` and `flush`. The same data gives the same bytes: no time, no name."""
+    return _CODECS[kind].compressor()
 
 
-def _inflater(kind: Compression) -> Any:
-    from isal.igzip_lib import DECOMP_GZIP, DECOMP_ZLIB, IgzipDecompressor
-
-    return IgzipDecompressor(DECOMP_GZIP if kind == "gzip" else DECOMP_ZLIB)
+def decompressed(source: IO[bytes], kind: Compression, uri: str) -> io.RawIOBase:
+    return _CODECS[kind].reader(source, kind, uri)
 
 
-class Decompressor(io.RawIOBase):
+class _Content(io.RawIOBase):
     """The content of one or more compressed streams, end to end. It closes its source."""
 
     def __init__(self, source: IO[bytes], kind: Compression, uri: str) -> None:
         self._source = source
         self._kind = kind
         self._uri = uri
-        self._inflater = _inflater(kind)
         self._position = 0
 
     def readable(self) -> bool:
@@ -97,29 +91,7 @@ class Decompressor(io.RawIOBase):
         return b"".join(iter(lambda: self._next(_BLOCK_BYTES), b""))
 
     def _next(self, size: int) -> bytes:
-        from isal import igzip_lib
-
-        while True:
-            packed = b""
-            if self._inflater.eof:
-                if not (packed := self._next_member()):
-                    return b""
-                self._inflater = _inflater(self._kind)
-            elif self._inflater.needs_input and not (packed := self._source.read(_BLOCK_BYTES)):
-                raise self._damaged("is cut short")
-            try:
-                data: bytes = self._inflater.decompress(packed, size)
-            except igzip_lib.IsalError as error:  # type: ignore[misc]  # a slip in its stub
-                raise self._damaged(f"is damaged ({error})") from None
-            if data:
-                self._position += len(data)
-                return data
-
-    def _next_member(self) -> bytes:
-        packed: bytes = self._inflater.unused_data.lstrip(b"\0")  # gzip allows padding with zeros
-        while len(packed) < HEAD_BYTES and (more := self._source.read(_BLOCK_BYTES)):
-            packed = (packed + more).lstrip(b"\0")
-        return packed
+        raise NotImplementedError
 
     def _damaged(self, how: str) -> DataError:
         cause = f"the {self._kind} stream {how}. Copy or write the file again."
@@ -128,3 +100,127 @@ class Decompressor(io.RawIOBase):
     def close(self) -> None:
         self._source.close()
         super().close()
+
+
+class _Inflated(_Content):
+    """Through an object with the interface of `bz2.BZ2Decompressor`."""
+
+    def __init__(self, new_inflater: Callable[[], Any], *file: Any) -> None:
+        super().__init__(*file)
+        self._new_inflater = new_inflater
+        self._inflater = new_inflater()
+
+    def _next(self, size: int) -> bytes:
+        while True:
+            packed = b""
+            if self._inflater.eof:
+                if not (packed := self._next_member()):
+                    return b""
+                self._inflater = self._new_inflater()
+            elif self._inflater.needs_input and not (packed := self._source.read(_BLOCK_BYTES)):
+                raise self._damaged("is cut short")
+            try:
+                data: bytes = self._inflater.decompress(packed, size)
+            except Exception as error:  # the libraries' errors share no base class
+                raise self._damaged(f"is damaged ({error})") from None
+            if data:
+                self._position += len(data)
+                return data
+
+    def _next_member(self) -> bytes:
+        packed: bytes = self._inflater.unused_data.lstrip(
+            b"\0"
+        )  # gzip and xz allow padding with zeros
+        while len(packed) < HEAD_BYTES and (more := self._source.read(_BLOCK_BYTES)):
+            packed = (packed + more).lstrip(b"\0")
+        return packed
+
+
+class _ZstdContent(_Content):
+    def __init__(self, source: IO[bytes], kind: Compression, uri: str) -> None:
+        super().__init__(source, kind, uri)
+        self._stream = _arrow().CompressedInputStream(source, kind)
+
+    def _next(self, size: int) -> bytes:
+        try:
+            data: bytes = self._stream.read(size)
+        except StorageError:
+            raise
+        except OSError as error:
+            raise self._damaged(f"is damaged or cut short ({error})") from None
+        self._position += len(data)
+        return data
+
+
+class _ZstdCompressor:
+    """A frame for every few megabytes. Readers take the frames of a file as one stream."""
+
+    def __init__(self) -> None:
+        self._codec = _arrow().Codec("zstd")
+        self._waiting = bytearray()
+
+    def compress(self, data: memoryview) -> bytes:
+        self._waiting += data
+        return self.flush() if len(self._waiting) >= 2**22 else b""
+
+    def flush(self) -> bytes:
+        data, self._waiting = self._waiting, bytearray()
+        return bytes(self._codec.compress(data))
+
+
+def _deflater(window_bits: int) -> Any:
+    from isal import isal_zlib  # not at the top: the hooks run on the stock image, which lacks it
+
+    return isal_zlib.compressobj(wbits=window_bits)
+
+
+def _inflater(*, gzip: bool) -> Any:
+    from isal.igzip_lib import DECOMP_GZIP, DECOMP_ZLIB, IgzipDecompressor
+
+    return IgzipDecompressor(DECOMP_GZIP if gzip else DECOMP_ZLIB)
+
+
+def _arrow() -> Any:
+    return import_extra("pyarrow", "tables", "zstd")
+
+
+class _Codec(NamedTuple):
+    suffixes: tuple[str, ...]
+    starts: Callable[[bytes], object]
+    compressor: Callable[[], Any]
+    reader: Callable[[IO[bytes], Compression, str], io.RawIOBase]
+
+
+_CODECS: dict[Compression, _Codec] = {
+    "gzip": _Codec(
+        (".gz", ".gzip"),
+        re.compile(rb"\x1f\x8b\x08").match,
+        partial(_deflater, 31),
+        partial(_Inflated, partial(_inflater, gzip=True)),
+    ),
+    "zlib": _Codec(
+        (".zlib", ".zz"),
+        _starts_zlib_stream,
+        partial(_deflater, 15),
+        partial(_Inflated, partial(_inflater, gzip=False)),
+    ),
+    "bz2": _Codec(
+        (".bz2",),
+        re.compile(rb"BZh[1-9](1AY&SY|\x17rE8P\x90)").match,  # a first block, or the end
+        bz2.BZ2Compressor,
+        partial(_Inflated, bz2.BZ2Decompressor),
+    ),
+    "xz": _Codec(
+        (".xz", ".lzma"),
+        re.compile(rb"\xfd7zXZ\0|\x5d\0\0..\xff{8}", re.DOTALL).match,  # or the older .lzma
+        lzma.LZMACompressor,
+        partial(_Inflated, lzma.LZMADecompressor),
+    ),
+    "zstd": _Codec(
+        (".zst", ".zstd"),
+        re.compile(rb"\x28\xb5\x2f\xfd|[\x50-\x5f]\x2a\x4d\x18").match,  # or a frame to skip
+        _ZstdCompressor,
+        _ZstdContent,
+    ),
+}
+SUFFIXES = {kind: codec.suffixes for kind, codec in _CODECS.items()}

@@ -13,9 +13,9 @@ from sparsewire.errors import UsageError
 from sparsewire.storage.compression import (
     HEAD_BYTES,
     Compression,
-    Decompressor,
     compression_named,
     compressor,
+    decompressed,
     sniff,
 )
 from sparsewire.storage.paths import (
@@ -131,7 +131,7 @@ def open_read(uri: Uri, compression: str | None = None) -> BinaryIO:
         raise
     if kind is None or not head:
         return stream
-    return io.BufferedReader(Decompressor(stream, kind, as_uri(uri)), BUFFER_BYTES)
+    return io.BufferedReader(decompressed(stream, kind, as_uri(uri)), BUFFER_BYTES)
 
 
 def compression_of(uri: Uri) -> Compression | None:

@@ -20,7 +20,9 @@ from sparsewire.storage.paths import FileInfo, basename, parent
 MAX_SHARDS = 1_000_000
 
 # A run starts with a letter, so that another tool's part-20240131-00000.csv is not taken for ours.
-_PART = re.compile(r"part-([a-f][0-9a-f]{7})-([0-9]{5,})(-last)?(\.[a-z]+(?:\.gz|\.zlib)?)")
+_PART = re.compile(
+    r"part-([a-f][0-9a-f]{7})-([0-9]{5,})(-last)?(\.[a-z]+(?:\.(?:gz|zlib|bz2|xz|zst))?)"
+)
 _SPEC = re.compile(r"(.*)@([0-9]+)(\.[^/@]*)?", re.DOTALL)
 _COUNTED = re.compile(r"(.*)-([0-9]{5,})-of-([0-9]{5,})(\.[^/]*)?", re.DOTALL)
 

@@ -2,10 +2,8 @@
 
 from __future__ import annotations
 
-import bz2
-import lzma
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -19,22 +17,7 @@ BLOCK_BYTES = 1 << 20
 OVERLAP_BYTES = 128
 
 
-def _open_lz4(path: Path, mode: str) -> Any:
-    try:
-        import lz4.frame
-    except ImportError as error:
-        raise ModelError(f"{path.name} is compressed with lz4. Run: pip install lz4") from error
-    return lz4.frame.open(path, mode)
-
-
-# What joblib can compress with, besides gzip and zlib, by the first bytes of the file.
-_OPENERS: dict[bytes, Callable[[Path, str], Any]] = {
-    b"BZh": bz2.open,
-    b"\xfd7zXZ": lzma.open,
-    b"\x5d\x00": lzma.open,
-    b"\x04\x22\x4d\x18": _open_lz4,
-}
-_DAMAGE = (EOFError, OSError, DataError, lzma.LZMAError)
+_DAMAGE = (DataError, EOFError, OSError)
 
 # joblib puts raw arrays between the opcodes, so pickletools cannot walk its files. Instead we
 # look for the key that every estimator's state ends with, and take the text that follows it.
@@ -66,9 +49,13 @@ class Traces:
 
 def _open(path: Path) -> Any:
     with path.open("rb") as file:
-        head = file.read(8)
-    opener = next((opener for magic, opener in _OPENERS.items() if head.startswith(magic)), None)
-    return opener(path, "rb") if opener else storage.open_read(path)
+        if file.read(4) != b"\x04\x22\x4d\x18":
+            return storage.open_read(path)
+    try:
+        import lz4.frame
+    except ImportError as error:
+        raise ModelError(f"{path.name} is compressed with lz4. Run: pip install lz4") from error
+    return lz4.frame.open(path)
 
 
 def _windows(path: Path) -> Iterator[bytes]:
