@@ -35,3 +35,14 @@ def test_the_preconditions_that_the_emulator_ignores_are_sent(gcs_bucket, proxy)
     )
     storage.write_bytes(f"{gcs_bucket}/b", b"new")
     assert any("ifGenerationMatch=0" in request.path for request in proxy.requests)
+
+
+def test_expired_credentials_say_how_to_log_in(monkeypatch):
+    from google.auth.exceptions import RefreshError
+
+    def expired():
+        raise RefreshError("invalid_grant: Token has been expired or revoked.")
+
+    monkeypatch.setattr("sparsewire.storage.gcs._client", expired)
+    with pytest.raises(PermissionError, match=r"expired or revoked.*gcloud auth"):
+        storage.stat("gs://bucket/a")

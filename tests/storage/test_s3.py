@@ -2,10 +2,12 @@ import gzip
 import os
 import threading
 import time
+from functools import partial
 
 import boto3
 import numpy as np
 import pytest
+from botocore.credentials import RefreshableCredentials
 
 import sparsewire as sw
 from sparsewire import storage
@@ -23,6 +25,7 @@ def proxy(aws, bucket, monkeypatch):
     monkeypatch.setattr("botocore.retries.standard.ExponentialBackoff.delay_amount", lambda *_: 0)
     monkeypatch.setattr("moto.s3.models.S3_UPLOAD_PART_MIN_SIZE", 1)
     monkeypatch.setattr(remote, "FIRST_PAUSE_SECONDS", 0)
+    monkeypatch.setattr(s3, "FIRST_PAUSE_SECONDS", 0)
     monkeypatch.setattr(s3, "PART_BYTES", 2**20)
     with faulty_s3(aws, monkeypatch) as proxy:
         yield proxy
@@ -209,3 +212,59 @@ def test_a_small_object_is_fetched_once(bucket, proxy):
     with storage.open_read(f"{bucket}/a") as stream:
         assert stream.read() == b"small"
     assert [request.method for request in proxy.requests] == ["HEAD", "GET"]
+
+
+@pytest.mark.parametrize("code", ["ExpiredToken", "TokenRefreshRequired"])
+def test_expired_credentials_are_named_though_a_head_has_no_body(bucket, proxy, code):
+    proxy.inject((400, code), times=None)
+    uri = f"{bucket}/a.rec"
+    for attempt in (sw.read, storage.list_files, storage.remove, partial(sw.write, random_csr())):
+        with pytest.raises(storage.StorageError, match=f"{code}.*credentials have expired. Renew"):
+            attempt(uri)
+    with pytest.raises(storage.StorageError, match="credentials have expired"):
+        storage.copy(uri, f"{bucket}/b", overwrite=True)
+
+
+def test_credentials_that_are_renewed_as_expired(bucket):
+    stale = {"access_key": "a", "secret_key": "b", "token": "c", "expiry_time": "2001-01-01T00:00Z"}
+    session = boto3.Session()
+    renewable = RefreshableCredentials.create_from_metadata(stale, lambda: stale, "test")
+    session._session._credentials = renewable
+    with storage.aws.using(session), pytest.raises(storage.StorageError, match="have expired"):
+        storage.stat(f"{bucket}/a")
+
+
+@pytest.mark.parametrize(
+    ("code", "remedy"),
+    [
+        ("InvalidObjectState", "archived. Restore"),
+        ("RequestTimeTooSkewed", "clock is wrong"),
+        ("InvalidAccessKeyId", "does not accept your credentials"),
+    ],
+)
+def test_a_403_that_no_policy_would_mend(bucket, proxy, code, remedy):
+    storage.write_bytes(f"{bucket}/a", b"a")
+    proxy.inject((403, code), "GET", times=None)
+    with pytest.raises(storage.StorageError, match=remedy):
+        storage.read_bytes(f"{bucket}/a")
+
+
+CONFLICT = (409, "ConditionalRequestConflict")
+
+
+def test_a_put_is_retried_after_a_conflict(bucket, proxy):
+    proxy.inject(CONFLICT, "PUT", times=2)
+    storage.write_bytes(f"{bucket}/a", b"ours")
+    assert (proxy.injected, storage.read_bytes(f"{bucket}/a")) == ([CONFLICT] * 2, b"ours")
+
+
+@pytest.mark.parametrize(("size", "method", "path"), [(9, "PUT", ""), (None, "POST", "uploadId")])
+@pytest.mark.parametrize("rival", [False, True])
+def test_a_conflict_says_exists_only_if_it_does(bucket, proxy, size, method, path, rival):
+    with pytest.raises(storage.StorageError) as caught, storage.atomic_write(f"{bucket}/a") as out:
+        out.write(DATA[:size])
+        if rival:
+            storage.write_bytes(f"{bucket}/a", b"theirs")
+        proxy.inject(CONFLICT, method, path, times=None)
+    assert ("already exists" if rival else "Write it again") in str(caught.value)
+    assert (names(bucket), unfinished_uploads()) == (["a"] * rival, None)

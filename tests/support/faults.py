@@ -37,7 +37,8 @@ class FaultyProxy(ThreadingHTTPServer):
     def inject(self, fault, method=None, path="", *, times=1, after=0):
         """Spoil requests whose path or query holds `path`, once `after` of them have passed.
 
-        The fault is 403, 500 or 503; "cut", for half of the reply's body and a closed connection;
+        The fault is 403, 500, 503 or (status, code);
+        "cut", for half of the reply's body and a closed connection;
         or "lost", for a request that is carried out but never answered. `times=None` is for ever.
         """
         rule = {"fault": fault, "method": method, "path": path, "times": times, "after": after}
@@ -72,8 +73,9 @@ class _Handler(BaseHTTPRequestHandler):
         body = self.rfile.read(int(self.headers.get("Content-Length", 0)))
         headers = {name: value for name, value in self.headers.items() if name != "Expect"}
         fault = self.server.fault_for(Request(self.command, self.path, headers))
-        if fault in ERROR_CODES:
-            error = f"<Error><Code>{ERROR_CODES[fault]}</Code><Message>Injected</Message></Error>"
+        if fault in ERROR_CODES or isinstance(fault, tuple):
+            fault, code = fault if isinstance(fault, tuple) else (fault, ERROR_CODES[fault])
+            error = f"<Error><Code>{code}</Code><Message>Injected</Message></Error>"
             self.answer(fault, [("Content-Length", len(error))], error.encode())
             return
         upstream = http.client.HTTPConnection(self.server.upstream)

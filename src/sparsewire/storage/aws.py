@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import re
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -12,6 +13,15 @@ from typing import Any
 
 ATTEMPTS = 8
 CONNECTIONS = 32
+
+_RENEW = "Your AWS credentials have expired. Renew them, with `aws sso login` for example."
+_CHECK_KEYS = "AWS does not accept your credentials. Check AWS_PROFILE, or the keys and the token."
+# By the error's code: what to do, where the status would mislead.
+REMEDIES = {
+    **dict.fromkeys(("ExpiredToken", "ExpiredTokenException", "TokenRefreshRequired"), _RENEW),
+    **dict.fromkeys(("InvalidAccessKeyId", "InvalidToken", "SignatureDoesNotMatch"), _CHECK_KEYS),
+    "RequestTimeTooSkewed": "This machine's clock is wrong. Set it.",
+}
 
 _chosen: ContextVar[Any] = ContextVar("boto3 session", default=None)
 _lock = threading.RLock()  # clients are thread-safe, but making one is not
@@ -41,6 +51,16 @@ def session() -> Any:
 def client(service: str, region: str | None = None) -> Any:
     with _lock:
         return _client(session(), service, region, _environment())
+
+
+def dns_suffix(region: str) -> str:
+    """The domain of a region's partition: amazonaws.com, amazonaws.com.cn, amazonaws.eu..."""
+    from botocore.loaders import Loader
+
+    for partition in Loader().load_data("partitions")["partitions"]:
+        if re.match(partition["regionRegex"], region):
+            return str(partition["outputs"]["dnsSuffix"])
+    return "amazonaws.com"  # as botocore has it for a region that it does not know
 
 
 def _environment() -> frozenset[tuple[str, str]]:

@@ -49,10 +49,11 @@ def _explained(action: str, uri: str) -> Iterator[None]:
             raise taken(uri) from error
         if status == 404:
             raise NotFound(f"{failed}: it was not found. Check the bucket and the name.") from error
-        if status in (401, 403):
+        if status in (401, 403) or isinstance(error, _auth.RefreshError):  # expired or revoked
             raise Denied(
-                f"{failed}: access was refused ({status}). Run `gcloud auth application-default "
-                "login`, or set GOOGLE_APPLICATION_CREDENTIALS, and check the bucket's permissions."
+                f"{failed}: access was refused ({status or error}). Run `gcloud auth "
+                "application-default login`, or set GOOGLE_APPLICATION_CREDENTIALS, and check the "
+                "bucket's permissions."
             ) from error
         raise StorageError(f"{failed}: {error}") from error
 

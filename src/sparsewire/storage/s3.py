@@ -11,6 +11,7 @@ from __future__ import annotations
 
 import logging
 import secrets
+import time
 from collections.abc import Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager, suppress
@@ -29,6 +30,19 @@ PART_BYTES = 8 * 2**20
 PARTS_IN_FLIGHT = 4
 # S3 takes 10,000 parts. Doubling their size this often reaches its 5 TB without knowing the size.
 PARTS_PER_DOUBLING = 1000
+CONFLICT_ATTEMPTS = 5
+FIRST_PAUSE_SECONDS = 0.1
+
+_CONFLICT = "Another request was changing this key, and nothing was written. Write it again."
+_REMEDIES = {
+    **aws.REMEDIES,
+    "400": "It gave no reason. The usual one is that your AWS credentials have expired.",
+    "ConditionalRequestConflict": _CONFLICT,
+    "OperationAborted": _CONFLICT,
+    "InvalidObjectState": "The object is archived. Restore it first.",
+    "NoSuchUpload": "The upload was aborted, perhaps by a lifecycle rule. Write it again.",
+    "PermanentRedirect": "The bucket is in another region. Set AWS_DEFAULT_REGION to that one.",
+}
 
 
 def _status(error: ClientError) -> int:
@@ -43,12 +57,17 @@ def _explained(action: str, uri: str) -> Iterator[None]:
     except ClientError as error:
         detail = error.response.get("Error", {})
         said = f"S3 answered {detail.get('Code')} ({detail.get('Message')})"
-        if _status(error) == 404:
-            raise NotFound(f"{failed}: {said}. Check the bucket and the key.") from error
-        if _status(error) == 403:
-            raise Denied(f"{failed}: {said}. Check your credentials and their policy.") from error
-        remedy = " It was retried; try again later." if _status(error) >= 500 else ""
-        raise StorageError(f"{failed}: {said}.{remedy}") from error
+        status = _status(error)
+        kind, remedy = {
+            403: (Denied, "Check your credentials and their policy."),
+            404: (NotFound, "Check the bucket and the key."),
+        }.get(status, (StorageError, "It was retried; try again later." * (status >= 500)))
+        remedy = _REMEDIES.get(detail.get("Code"), remedy)
+        raise kind(f"{failed}: {said}. {remedy}".rstrip()) from error
+    except RuntimeError as error:  # all that botocore raises if renewing them does not help
+        if "still expired" not in str(error):
+            raise
+        raise StorageError(f"{failed}: {aws.REMEDIES['ExpiredToken']}") from error
     except NoCredentialsError as error:
         raise StorageError(
             f"{failed}: no AWS credentials were found. Run `aws configure`, or set AWS_PROFILE."
@@ -64,7 +83,13 @@ def _address(uri: str) -> dict[str, str]:
 
 def stat(uri: str) -> FileInfo:
     with _explained("open", uri):
-        head = aws.client("s3").head_object(**_address(uri))
+        client = aws.client("s3")
+        try:
+            head = client.head_object(**_address(uri))
+        except ClientError as error:
+            if _status(error) == 400:  # the reply to a HEAD has no body, so a GET must say why
+                client.get_object(**_address(uri), Range="bytes=0-0")["Body"].close()
+            raise
     return FileInfo(uri, head["ContentLength"], head["ETag"].strip('"'))
 
 
@@ -177,7 +202,7 @@ class Upload:
                 # If the reply to a success is lost, the retry finds our own object in its way.
                 reply = self._own_object()
                 if reply is None:
-                    if _status(error) in (409, 412):
+                    if _status(error) == 412 or (_status(error) == 409 and self._is_taken()):
                         raise taken(self._uri) from error
                     raise
         self._pool.shutdown()
@@ -185,15 +210,30 @@ class Upload:
 
     def _finish(self) -> Any:
         if not self._multipart:
-            return self._client.put_object(
-                **self._address, **self._settings, **self._condition, Body=self._buffer
-            )
+            return self._put()
         if self._buffer:
             self._send_buffer()
+        # After a 409, S3 wants every part sent anew. They are gone, so that is the caller's to do.
         parts = {"Parts": [part.result() for part in self._parts]}
         return self._client.complete_multipart_upload(
             **self._multipart, **self._condition, MultipartUpload=parts
         )
+
+    def _put(self) -> Any:
+        request = {**self._address, **self._settings, **self._condition, "Body": self._buffer}
+        for attempt in range(CONFLICT_ATTEMPTS - 1):
+            try:
+                return self._client.put_object(**request)
+            except ClientError as error:
+                if _status(error) != 409:  # which botocore does not retry
+                    raise
+            time.sleep(FIRST_PAUSE_SECONDS * 2**attempt)
+        return self._client.put_object(**request)
+
+    def _is_taken(self) -> bool:
+        with suppress(ClientError):
+            return bool(self._condition and self._client.head_object(**self._address))
+        return False
 
     def _own_object(self) -> Any:
         with suppress(ClientError):
