@@ -5,8 +5,10 @@ from pathlib import Path
 
 import boto3
 import pytest
+from botocore.loaders import Loader
 
-from sparsewire.image import default_image, engines, image_tag
+from sparsewire.aws.calls import Refused
+from sparsewire.image import default_image, engines, image_tag, registry
 from sparsewire.model.package.manifest import ModelInfo
 from sparsewire.model.package.versions import PYTHON, versions_here
 from support.cli import invoke
@@ -122,11 +124,11 @@ def test_a_failed_build_is_not_pushed(fake, aws):
 @pytest.mark.parametrize("engine", ["docker", "buildah"])
 def test_push_creates_the_repository_logs_in_and_pushes_once(fake, aws, engine, tmp_path):
     fake.install(engine, failing=f"{engine}:inspect")
-    registry = "123456789012.dkr.ecr.us-east-1.amazonaws.com"
-    uri = f"{registry}/sparsewire:{image_tag(HERE)}"
+    host = "123456789012.dkr.ecr.us-east-1.amazonaws.com"
+    uri = f"{host}/sagemaker-sparsewire:{image_tag(HERE)}"
     assert image("push").stdout == f"{uri}\n" == f"{default_image(HERE)}\n"
     build, login, tag, push = fake.calls("build", "login", "tag", "push")
-    assert login[1:] == ["login", "--username=AWS", "--password-stdin", registry]
+    assert login[1:] == ["login", "--username=AWS", "--password-stdin", host]
     assert tag[2:] == [f"sparsewire:{image_tag(HERE)}", uri]
     assert push[2:] == ([uri] if engine == "docker" else ["--format=v2s2", uri])
     token = boto3.Session().client("ecr").get_authorization_token()["authorizationData"][0]
@@ -152,3 +154,41 @@ def test_push_uses_the_image_that_build_made_and_checks_its_manifest(fake, aws):
 def test_options_that_do_not_fit_together(fake, arguments):
     fake.install("docker")
     assert image("build", *arguments).exit_code == 2
+
+
+def test_an_image_in_the_earlier_repository_is_found_and_a_new_push_wins(fake, aws):
+    fake.install("docker")
+    assert registry.pushed_image(HERE) is None
+    new = default_image(HERE)
+    old = new.replace("/sagemaker-sparsewire:", "/sparsewire:")
+    boto3.Session().client("ecr").create_repository(repositoryName="sparsewire")
+    put_image(old)
+    assert default_image(HERE) == registry.pushed_image(HERE) == old != new
+    assert (image("push").stdout, fake.calls("push")) == (f"{old}\n", [])
+    assert image("push", "--overwrite").stdout == f"{new}\n"
+    assert default_image(HERE) == registry.pushed_image(HERE) == new
+
+
+def test_a_policy_that_allows_only_the_earlier_repository_still_pushes(fake, aws, monkeypatch):
+    def call(*operation, real=registry.call, **request):
+        if request.get("repositoryName", "sparsewire") != "sparsewire":
+            raise Refused(operation[1], {"Error": {"Code": "AccessDeniedException"}})
+        return real(*operation, **request)
+
+    monkeypatch.setattr(registry, "call", call)
+    fake.install("docker")
+    assert image("push").stdout.endswith(f".com/sparsewire:{image_tag(HERE)}\n")
+
+
+def test_the_registry_has_the_domain_of_its_partition(monkeypatch):
+    replies = {"Account": "123456789012"}
+    monkeypatch.setattr(registry, "call", lambda *operation, **request: replies)
+    monkeypatch.setattr(registry, "image_tag", lambda info: "tag")
+    domains = set()
+    for partition in Loader().load_data("endpoints")["partitions"]:
+        for region in partition["regions"]:
+            monkeypatch.setattr(registry, "region", lambda region=region: region)
+            host = f"123456789012.dkr.ecr.{region}.{partition['dnsSuffix']}"
+            assert default_image(HERE) == f"{host}/sagemaker-sparsewire:tag"
+            domains.add(partition["dnsSuffix"])
+    assert {"amazonaws.com", "amazonaws.com.cn", "c2s.ic.gov", "sc2s.sgov.gov"} <= domains

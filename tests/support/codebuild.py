@@ -22,7 +22,7 @@ def put_image(image, media_type=DOCKER_MANIFEST):
         "config": {"digest": image},
     }
     boto3.Session().client("ecr").put_image(
-        repositoryName="sparsewire",
+        repositoryName=image.partition("/")[2].partition(":")[0],
         imageTag=image.rpartition(":")[2],
         imageManifest=json.dumps(manifest),
         imageManifestMediaType=media_type,

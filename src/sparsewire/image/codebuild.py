@@ -46,7 +46,7 @@ def build(
         raise UsageError(f"--workspace must be an s3:// prefix, not {workspace!r}.")
     region = defaults.region()
     role = defaults.role_arn(role, None)
-    image = registry.default_image(info)
+    image = registry.default_image(info, anew=overwrite)
     if registry.needs_pushing(image, overwrite):
         if workspace is None:
             workspace = defaults.default_workspace(None)

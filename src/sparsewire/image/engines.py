@@ -48,7 +48,7 @@ def build_options(info: ModelInfo, image: str, base_image: str | None) -> list[s
 
 
 def local_image(info: ModelInfo) -> str:
-    return f"{registry.REPOSITORY}:{context.image_tag(info)}"
+    return f"sparsewire:{context.image_tag(info)}"
 
 
 def build(
@@ -74,7 +74,7 @@ def push(
 ) -> str:
     """Put the model's image in ECR, building it first if need be, and return its URI."""
     engine = find_engine(engine)
-    remote = registry.default_image(info)
+    remote = registry.default_image(info, anew=overwrite)
     if registry.needs_pushing(remote, overwrite):
         local = local_image(info)
         is_built = _succeeds(engine, "inspect", "--type=image", local)

@@ -10,18 +10,49 @@ from sparsewire.aws.checks import image_address
 from sparsewire.aws.defaults import region
 from sparsewire.image.context import image_tag
 from sparsewire.model.package.manifest import ModelInfo
+from sparsewire.storage.aws import dns_suffix
 
 logger = logging.getLogger(__name__)
 
-REPOSITORY = "sparsewire"
+# AmazonSageMakerFullAccess allows pushes only to a repository with "sagemaker" in its name.
+REPOSITORY = "sagemaker-sparsewire"
+# Images may be there already, and a user's policy may allow no other.
+EARLIER_REPOSITORY = "sparsewire"
 
 
-def default_image(info: ModelInfo) -> str:
-    """The image that `sparsewire image push` makes for this model, whether or not it exists."""
-    place = region()
+def pushed_image(info: ModelInfo) -> str | None:
+    """The model's image, if ECR shows one."""
+    return next((image for image in _places(info) if _is_pushed(image)), None)
+
+
+def default_image(info: ModelInfo, *, anew: bool = False) -> str:
+    """Where the model's image is; or, if there is none or it is made `anew`, where a push goes."""
+    places, allowed = _places(info), []
+    for image in places:
+        found = _is_pushed(image)
+        if found and not anew:
+            return image
+        if found is not None:
+            allowed.append(image)
+    return (allowed or places)[0]
+
+
+def _places(info: ModelInfo) -> list[str]:
     account = call("sts", "get_caller_identity")["Account"]
-    domain = "amazonaws.com.cn" if place.startswith("cn-") else "amazonaws.com"
-    return f"{account}.dkr.ecr.{place}.{domain}/{REPOSITORY}:{image_tag(info)}"
+    host, tag = f"{account}.dkr.ecr.{region()}.{dns_suffix(region())}", image_tag(info)
+    return [f"{host}/{name}:{tag}" for name in (REPOSITORY, EARLIER_REPOSITORY)]
+
+
+def _is_pushed(image: str) -> bool | None:
+    """None if the caller may not look."""
+    repository, image_id = image_address(image)
+    try:
+        call("ecr", "describe_images", **repository, imageIds=[image_id])
+    except Refused as error:
+        if not (error.not_found or error.denied):
+            raise
+        return None if error.denied else False
+    return True
 
 
 def registry_of(image: str) -> str:
@@ -37,17 +68,17 @@ def needs_pushing(image: str, overwrite: bool) -> bool:
         if not error.not_found:
             raise
         if error.code == "RepositoryNotFoundException":
-            _create_repository()
+            _create_repository(repository["repositoryName"])
         return True
     if not overwrite:
         logger.info("This image is in ECR already. --overwrite builds and pushes it again.")
     return overwrite
 
 
-def _create_repository() -> None:
+def _create_repository(name: str) -> None:
     try:
-        call("ecr", "create_repository", repositoryName=REPOSITORY)
-        logger.info("Created the ECR repository %s.", REPOSITORY)
+        call("ecr", "create_repository", repositoryName=name)
+        logger.info("Created the ECR repository %s.", name)
     except Refused as error:
         if error.code != "RepositoryAlreadyExistsException":  # someone else was quicker
             raise
