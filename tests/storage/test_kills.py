@@ -9,7 +9,9 @@ import pytest
 
 import sparsewire as sw
 from sparsewire import storage
+from sparsewire.storage import local
 from sparsewire.storage.files import Draft
+from support.cli import invoke
 from support.faults import full_disk, kill_when
 from support.stores import names
 
@@ -150,3 +152,22 @@ def test_a_run_that_is_overtaken_withdraws(root, monkeypatch, name, commits):
         write(uri, 1)
     assert outcome(uri) == 2
     assert [f"{root}/{name}" for name in names(root)] == quick
+
+
+def test_only_a_large_write_searches_all_of_a_large_folder(tmp_path, monkeypatch):
+    monkeypatch.setattr(local, "NAMES_TO_SEARCH", 5)
+    monkeypatch.setattr(local, "LARGE_BYTES", 100)
+    for number in range(20):
+        (tmp_path / f".sparsewire-{number:016x}.tmp").touch()
+    storage.write_bytes(tmp_path / "a", bytes(99))
+    assert len(list(tmp_path.glob(".*"))) == 15
+    storage.write_bytes(tmp_path / "b", bytes(100))
+    assert sorted(os.listdir(tmp_path)) == ["a", "b"]
+
+
+def test_the_longest_names(tmp_path):
+    first, second = (tmp_path / f"{letter * 251}.rec" for letter in "ab")
+    sw.write(np.eye(3), first)
+    done = invoke("convert", first, second)
+    assert done.exit_code == 0, done.output
+    assert sw.read(second).X.toarray().tolist() == np.eye(3).tolist()

@@ -24,7 +24,9 @@ def staging_folder(uri: str) -> Path:
     target = Path(uri).resolve()
     if target.is_dir() and (target.is_mount() or not os.access(target.parent, os.W_OK)):
         return target / ".sparsewire-staging"
-    return target.with_name(f".{target.name}.staging")
+    name = os.fsencode(target.name)
+    fits = len(name) + len("..staging") <= 255
+    return target.with_name(f".{target.name if fits else hashlib.sha256(name).hexdigest()}.staging")
 
 
 @contextmanager

@@ -9,6 +9,7 @@ import re
 import secrets
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from itertools import islice
 from stat import S_ISDIR, S_ISREG
 
 from sparsewire.storage.locks import lock
@@ -21,6 +22,10 @@ from sparsewire.storage.paths import (
     is_hidden,
     taken,
 )
+
+# A small write must not pay for listing a large folder. A large one can afford to.
+NAMES_TO_SEARCH = 256
+LARGE_BYTES = 2**24
 
 _DRAFT = re.compile(r"\.sparsewire-[0-9a-f]{16}\.tmp")
 _KINDS = {FileNotFoundError: NotFound, PermissionError: Denied}
@@ -106,6 +111,7 @@ class Upload:
     def __init__(self, path: str, overwrite: bool, kms_key: str | None) -> None:
         self._path = path
         self._overwrite = overwrite
+        self._size = 0
         self._target = os.path.realpath(path)
         folder = os.path.dirname(self._target)
         if stat(path) is None and os.path.isdir(self._target):  # stat refuses a pipe or a device
@@ -114,12 +120,14 @@ class Upload:
             raise AlreadyExists(f"cannot write {path}: {folder} is a file, not a folder.")
         with explained("write", path):
             os.makedirs(folder, exist_ok=True)
-            _remove_abandoned_drafts(folder)
+            _remove_abandoned_drafts(folder, NAMES_TO_SEARCH)
             self._draft, self._file = _new_draft(folder)
 
     def write(self, data: memoryview) -> None:
         with explained("write", self._path):
-            self._file.write(data)
+            if self._size < LARGE_BYTES <= self._size + len(data):
+                _remove_abandoned_drafts(os.path.dirname(self._draft), None)
+            self._size += self._file.write(data)
 
     def seal(self) -> None:
         with explained("write", self._path):
@@ -163,9 +171,9 @@ def _new_draft(folder: str) -> tuple[str, io.BufferedWriter]:
                 return draft, open(descriptor, "wb")
 
 
-def _remove_abandoned_drafts(folder: str) -> None:
-    with suppress(PermissionError):
-        for name in filter(_DRAFT.fullmatch, os.listdir(folder)):
+def _remove_abandoned_drafts(folder: str, limit: int | None) -> None:
+    with suppress(PermissionError), os.scandir(folder) as entries:
+        for name in filter(_DRAFT.fullmatch, (entry.name for entry in islice(entries, limit))):
             draft = os.path.join(folder, name)
             with suppress(OSError):
                 if (descriptor := lock(draft, required=True)) is not None:
