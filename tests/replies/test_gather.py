@@ -118,6 +118,20 @@ def test_parquet_keeps_the_models_types(tmp_path):
     }
 
 
+def test_wide_answers_become_columns_once_a_row_group(tmp_path, monkeypatch):
+    import pyarrow.parquet as pq
+
+    from sparsewire.replies.files import parquet
+
+    made, column = [], parquet._arrow_column
+    monkeypatch.setattr(parquet, "_arrow_column", lambda *of: made.append(1) or column(*of))
+    scores = np.random.default_rng(0).random((40, 500))
+    parts = [Predictions(None, rows, None, np.arange(500)) for rows in np.split(scores, 20)]
+    write_predictions(parts, tmp_path / "a.parquet")
+    assert len(made) == 500
+    assert np.array_equal(pq.read_table(tmp_path / "a.parquet").to_pandas(), scores)
+
+
 def test_parquet_never_rounds_later_answers_to_the_first_type(tmp_path):
     parts = [Predictions(scores=np.zeros(2**17, np.float32)), Predictions(scores=np.array([0.1]))]
     with pytest.raises(DataError, match="wider type"):

@@ -12,22 +12,32 @@ import pyarrow.parquet as pq
 import scipy.sparse as sp
 from numpy.typing import NDArray
 
-from sparsewire.core.predictions import ERROR, LABEL, Predictions, table_columns
+from sparsewire.core.predictions import (
+    ERROR,
+    LABEL,
+    Predictions,
+    concat_predictions,
+    named_outputs,
+    table_columns,
+)
 from sparsewire.errors import DataError
 from sparsewire.replies import cells
 from sparsewire.replies.layout import all_text, as_objects
 
 ROW_GROUP_BYTES = 16 * 2**20
 ROW_GROUP_ROWS = 2**17
+# Each column costs time and footer in every group, so wide answers get larger groups.
+COLUMN_BYTES = 4096
+MAX_ROW_GROUP_BYTES = 64 * 2**20
 
 
 def write(out: BinaryIO, batches: Iterable[Predictions], marking: bool) -> None:
     writer = None
     try:
-        for group in _row_groups(_arrow_table(batch, marking) for batch in batches):
-            table = pa.concat_tables(group or [pa.table({})], promote_options="permissive")
+        for group in _row_groups(batches):
+            table = _arrow_table(concat_predictions(group), marking)
             # Trying a dictionary for floats, which seldom repeat, is most of the writer's time.
-            repeating = [f.name for f in table.schema if f.name.startswith((LABEL, ERROR))]
+            repeating = [name for name in table.column_names if name.startswith((LABEL, ERROR))]
             writer = writer or pq.ParquetWriter(out, table.schema, use_dictionary=repeating)
             writer.write_table(_in_schema(table, writer.schema))
     except BaseException:
@@ -40,6 +50,8 @@ def write(out: BinaryIO, batches: Iterable[Predictions], marking: bool) -> None:
 
 
 def _in_schema(table: Any, schema: Any) -> Any:
+    if table.schema == schema:
+        return table
     # Arrow's own cast would round float64 to float32 without a word.
     if pa.unify_schemas([schema, table.schema], promote_options="permissive") != schema:
         raise DataError(
@@ -49,16 +61,24 @@ def _in_schema(table: Any, schema: Any) -> Any:
     return table.cast(schema)
 
 
-def _row_groups(tables: Iterable[Any]) -> Iterator[list[Any]]:
-    group: list[Any] = []
+def _row_groups(batches: Iterable[Predictions]) -> Iterator[list[Predictions]]:
+    """Batches are joined before they become columns: one may be 5 rows of 20,000 classes."""
+    group: list[Predictions] = []
     size = rows = 0
-    for table in tables:
-        if size >= ROW_GROUP_BYTES or rows >= ROW_GROUP_ROWS:
+    for batch in batches:
+        wanted = min(COLUMN_BYTES * size // (8 * rows or 1), MAX_ROW_GROUP_BYTES)
+        if size >= max(ROW_GROUP_BYTES, wanted) or rows >= ROW_GROUP_ROWS:
             yield group
             group, size, rows = [], 0, 0
-        group.append(table)
-        size, rows = size + table.nbytes, rows + len(table)
+        group.append(batch)
+        size, rows = size + _size(list(named_outputs(batch).values())), rows + len(batch)
     yield group
+
+
+def _size(output: Any) -> int:
+    if isinstance(output, list):
+        return sum(map(_size, output))
+    return int(output.nnz * 16 if sp.issparse(output) else output.nbytes)
 
 
 def _arrow_table(batch: Predictions, marking: bool) -> Any:
