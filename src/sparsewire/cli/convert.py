@@ -46,9 +46,9 @@ def command(sources: tuple[str, ...], dest: str, **options: Any) -> None:
     before it are kept. If a finished input, an option or sparsewire's version has changed, it
     starts again.
 
-    --shards, name@8, npz, npy and any compression but gzip
-    take a second pass, on one core, and up to three times the
-    disk space. libsvm is scanned on every run unless --index-base and --n-features are both given.
+    --shards, name@8, npz, npy and any compression but gzip take a second pass, on one core, and up
+    to three times the disk space. libsvm is scanned on every run unless --index-base and
+    --n-features are both given.
     """
     from sparsewire.data.convert import convert
 
