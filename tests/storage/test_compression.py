@@ -95,7 +95,7 @@ def test_damage(content, kind, data):
     packed = PEERS[kind].compress(data)
     for position in (len(packed) // 2, -5, -1):
         spoiled = bytearray(packed)
-        spoiled[position] ^= 0x80  # bz2 pads the low bits of its last byte
+        spoiled[position] ^= 0x80 if kind == "bz2" else 1  # a bit that is never padding
         with pytest.raises(DataError, match=f"the {kind} stream"):
             content(spoiled)
     for extra in (b"x", b"trailing bytes that are not a stream"):
