@@ -20,7 +20,7 @@ from sparsewire.core.settings import Settings
 from sparsewire.formats.table import CONTENT_TYPES, FORMATS
 
 PINNED = Path(__file__).parent / "stored" / "public-surface.txt"
-SUBMODULES = ("compat", "ragged", "sdk", "tensorflow", "tfrecord")
+SUBMODULES = ("compat", "ragged", "sdk", "tensorflow", "tfrecord", "torch")
 MODULES = ["sparsewire", *(f"sparsewire.{name}" for name in SUBMODULES), "sparsewire_serve"]
 
 

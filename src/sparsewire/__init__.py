@@ -51,7 +51,7 @@ _HOMES = {
     "transform": "jobs.api",
     "write": "data.write",
 }
-_SUBMODULES = ("compat", "ragged", "sdk", "tensorflow", "tfrecord")
+_SUBMODULES = ("compat", "ragged", "sdk", "tensorflow", "tfrecord", "torch")
 
 _moved.register()
 

@@ -1,18 +1,22 @@
-"""Any source as a `tf.data.Dataset`."""
+"""Any source, and ragged TFRecords, as a `tf.data.Dataset`."""
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
 
 from sparsewire.core.csr import canonical
-from sparsewire.core.rows import Array, Rows
-from sparsewire.data.batches import Feed
+from sparsewire.core.rows import Array, Rows, with_csr
+from sparsewire.data.batcher import Batcher
+from sparsewire.data.batches import open_rows, with_dense
+from sparsewire.data.sampling import parse_sampling
 from sparsewire.errors import DataError, SparsewireError
+from sparsewire.ragged.batches import RaggedStream
+from sparsewire.ragged.values import Ragged
 
-__all__ = ["dataset"]
+__all__ = ["dataset", "ragged_dataset"]
 
 
 def dataset(
@@ -26,8 +30,8 @@ def dataset(
     """Minibatches for `model.fit`: (features, labels), or only features if there are no labels.
 
     Labels keep the type of the first ones, and a later label that does not fit it is an error. The
-    dataset knows its length for one LMDB, npz, pickle or mtx file; Keras learns a stream's in the
-    first epoch. It runs a Python generator, so it cannot be sent to a remote `tf.data` service.
+    dataset knows its length where the rows need no counting; Keras learns a stream's in the first
+    epoch. It runs a Python generator, so it cannot be sent to a remote `tf.data` service.
 
     Parameters
     ----------
@@ -38,17 +42,17 @@ def dataset(
 
     Returns
     -------
-    A `tf.data.Dataset`. With `shuffle`, every pass over it has a new order.
+    A `tf.data.Dataset`. With `shuffle`, every pass over it has a new order: that of `epoch`, then
+    that of the next epoch, and so on.
     """
     tf = _import_tensorflow()
-    feed = Feed(uri, batch_size, **options)
-    sample = feed.sample()
-    if sample is None:
-        raise DataError("there are no rows to train on.", str(uri))
-    feed.dense = dense = sample.layout == "dense" if dense is None else dense
+    sampling, reading = parse_sampling(batch_size, **options)
+    batcher = Batcher(open_rows(uri, **reading), sampling)
+    sample = batcher.first_row()
+    dense = sample.layout == "dense" if dense is None else dense
     value_type = tf.as_dtype(dtype)
     width = sample.X.shape[1]
-    rows = feed.batch_size if feed.drop_last else None
+    rows = sampling.batch_size if sampling.drop_last else None
     # Plain arrays cross into TensorFlow far more cheaply than a SparseTensor does.
     if dense:
         specs = [tf.TensorSpec((rows, width), value_type)]
@@ -60,7 +64,8 @@ def dataset(
         specs.append(tf.TensorSpec((rows, *sample.labels.shape[1:]), label_type))
 
     def generate() -> Iterator[tuple[Any, ...]]:
-        for batch in feed:
+        for batch in batcher:
+            batch = with_dense(batch) if dense else with_csr(batch)
             arrays = _features(batch, value_type.as_numpy_dtype)
             yield arrays if sample.labels is None else (*arrays, _labels(batch, sample.labels))
 
@@ -73,7 +78,48 @@ def dataset(
 
     batches = tf.data.Dataset.from_generator(generate, output_signature=tuple(specs))
     batches = batches.map(tf.autograph.experimental.do_not_convert(assemble))
-    count = tf.data.INFINITE_CARDINALITY if feed.epochs is None else feed.count()
+    return _finish(tf, batches, batcher)
+
+
+def ragged_dataset(
+    uri: Any, batch_size: int, *, columns: Sequence[str] | None = None, **options: Any
+) -> Any:
+    """Minibatches of ragged TFRecords: dicts with a `tf.RaggedTensor` or `tf.Tensor` per column.
+
+    Columns keep their own types. The arguments are those of `sparsewire.ragged.iter_batches`.
+    """
+    tf = _import_tensorflow()
+    sampling, others = parse_sampling(batch_size, **options)
+    stream = RaggedStream(uri, columns, **others)
+    batcher = Batcher(stream, sampling)
+
+    def flatten(records: Array) -> dict[str, tuple[Array, ...]]:
+        return {
+            name: (each.flat_values, *each.nested_row_splits)
+            if isinstance(each, Ragged)
+            else (each,)
+            for name, each in stream.parse(records).items()
+        }
+
+    def describe(array: Array) -> Any:
+        dtype = tf.string if array.dtype == object else array.dtype
+        return tf.TensorSpec((None, *array.shape[1:]), dtype)
+
+    def assemble(batch: dict[str, tuple[Any, ...]]) -> dict[str, Any]:
+        return {
+            name: tf.RaggedTensor.from_nested_row_splits(values, splits, validate=False)
+            for name, (values, *splits) in batch.items()
+        }
+
+    specs = tf.nest.map_structure(describe, flatten(batcher.first_row()))
+    batches = tf.data.Dataset.from_generator(lambda: map(flatten, batcher), output_signature=specs)
+    batches = batches.map(tf.autograph.experimental.do_not_convert(assemble))
+    return _finish(tf, batches, batcher)
+
+
+def _finish(tf: Any, batches: Any, batcher: Batcher) -> Any:
+    endless = batcher.sampling.epochs is None
+    count = tf.data.INFINITE_CARDINALITY if endless else batcher.count_batches()
     if count is not None:
         batches = batches.apply(tf.data.experimental.assert_cardinality(count))
     return batches.prefetch(2)

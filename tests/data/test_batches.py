@@ -2,6 +2,7 @@ import pickle
 import subprocess
 import sys
 from collections import Counter
+from importlib.util import find_spec
 from itertools import islice
 
 import numpy as np
@@ -17,7 +18,7 @@ from support.gcs import gcs_bucket, gcs_emulator  # noqa: F401
 ROWS = 1003
 # The first column numbers the rows, from 1.
 X = sp.hstack([np.arange(1.0, ROWS + 1)[:, None], random_csr(ROWS, 9)], format="csr")
-SOURCES = ["rows.lmdb", "dense.lmdb", "rows.pkl", "rows.rec", "shards", "rows.csv"]
+SOURCES = ["rows.lmdb", "dense.lmdb", "rows.pkl", "rows.rec", "shards", "rows.csv", "matrix"]
 
 
 @pytest.fixture(scope="module")
@@ -36,8 +37,9 @@ def folder(tmp_path_factory):
 @pytest.fixture(params=SOURCES)
 def uri(request, folder, monkeypatch):
     monkeypatch.setattr("sparsewire.formats.records.files.CHUNK_BYTES", 5000)
-    monkeypatch.setattr("sparsewire.data.batches.WINDOW_BYTES", 5000)
-    return folder / request.param
+    for module in ("batcher", "shuffling"):
+        monkeypatch.setattr(f"sparsewire.data.{module}.WINDOW_BYTES", 5000)
+    return X if request.param == "matrix" else folder / request.param
 
 
 def numbers(batches):
@@ -76,9 +78,60 @@ def test_workers_share_out_the_rows_and_given_labels_follow_them(uri, workers, s
         batches = list(sw.iter_batches(uri, 32, worker=worker, workers=workers, **options))
         share = numbers(batches)
         assert share == np.concatenate([batch.labels for batch in batches]).tolist()
-        assert uri.name == "shards" or abs(len(share) - ROWS / workers) < 1
+        assert str(uri).endswith("shards") or abs(len(share) - ROWS / workers) < 1
         seen += share
     assert sorted(seen) == list(range(ROWS))
+
+
+def test_an_epoch_can_be_asked_for_by_its_number(uri):
+    options = {"shuffle": True, "seed": 1, "buffer_size": 200}
+    three = numbers(sw.iter_batches(uri, 64, epochs=3, **options))
+    assert numbers(sw.iter_batches(uri, 64, epoch=1, epochs=2, **options)) == three[ROWS:]
+
+
+# The first and the last rows that version 0.1.0 gave: alone, and as the second of two workers.
+RELEASED_ORDERS = {
+    "rows.lmdb": ([17, 55, 26, 56, 38, 1, 23, 16], [9, 31, 40, 6, 38, 1, 23, 16]),
+    "rows.rec": ([38, 17, 51, 0, 20, 55, 36, 48], [59, 55, 7, 21, 39, 31, 13, 49]),
+    "shards": ([45, 52, 57, 49, 32, 33, 31, 35], [52, 11, 17, 56, 53, 4, 1, 5]),
+    "stores": ([48, 52, 56, 50, 54, 51, 8, 53], [37, 27, 24, 20, 21, 29, 27, 34]),
+}
+
+
+@pytest.mark.parametrize("name", RELEASED_ORDERS)
+def test_a_seed_keeps_its_order_from_release_to_release(tmp_path, name):
+    if name == "stores":
+        for number in range(3):
+            sw.write(X[20 * number : 20 * number + 20], tmp_path / name / f"{number}.mdb")
+    else:
+        sharded = {"format": "tfrecord", "shards": 7} if name == "shards" else {}
+        sw.write(X[:60], tmp_path / name, **sharded)
+    options = {"shuffle": True, "seed": 3, "epochs": 2, "buffer_size": 16}
+    for worker, ends in enumerate(RELEASED_ORDERS[name]):
+        batches = sw.iter_batches(tmp_path / name, 8, worker=worker, workers=worker + 1, **options)
+        order = numbers(batches)
+        assert order[:4] + order[-4:] == ends
+
+
+def test_a_table_in_memory_takes_columns_and_refuses_what_is_for_files():
+    import pandas as pd
+
+    frame = pd.DataFrame({"a": [1, 2, 3], "b": [4, 5, 6]})
+    (batch,) = sw.iter_batches(frame, 5, columns=["b"], labels=frame["a"], dense=True)
+    assert (batch.X.tolist(), batch.labels.tolist()) == ([[4], [5], [6]], [1, 2, 3])
+    assert batch.feature_names.tolist() == ["b"]
+    with pytest.raises(UsageError, match="label_column is for files"):
+        sw.iter_batches(frame, 5, label_column="a")
+    assert list(sw.iter_batches(X[:0], 5, shuffle=True, split=(0, 0.5))) == []
+
+
+@pytest.mark.parametrize("rows", [5, 20])
+def test_a_file_that_changed_after_the_count_never_shifts_the_labels(tmp_path, rows):
+    sw.write(X[:10], tmp_path / "rows.rec")
+    batches = sw.iter_batches(tmp_path / "rows.rec", 100, labels=range(10))
+    sw.write(X[:rows], tmp_path / "rows.rec", overwrite=True)
+    with pytest.raises(sw.DataError, match=r"rows\.rec: it has changed"):
+        next(batches)
 
 
 def test_the_wrong_number_of_labels_is_refused_before_any_batch(uri):
@@ -115,6 +168,8 @@ def test_endless_epochs_go_on_but_never_spin(folder):
         ({"shuffle": True, "workers": 2}, "one seed"),
         ({"seed": "x"}, "seed"),
         ({"shufle": True}, "shufle"),
+        ({"epoch": -1}, "epoch must"),
+        *(({"split": bad}, "split must") for bad in (0.9, (0.9, 0.1), (0, 90), (0.5, 0.5), "01")),
     ],
 )
 def test_bad_options_are_refused_at_the_call(folder, options, message):
@@ -165,6 +220,12 @@ def test_an_iterator_under_way_goes_on_in_the_parent_and_in_its_children(
 ):
     root = request.getfixturevalue("bucket") if remote else tmp_path
     subprocess.run([sys.executable, "-c", FORKING, f"{root}/{name}"], check=True)
+
+
+@pytest.mark.skipif(find_spec("torch") is not None, reason="PyTorch is installed")
+def test_without_pytorch_it_says_what_to_do():
+    with pytest.raises(sw.SparsewireError, match=r"pip install .*\[torch\]"):
+        sw.torch.dataset(X, 8)
 
 
 def test_a_pickle_on_gcs(gcs_bucket):  # noqa: F811

@@ -7,7 +7,8 @@ import numpy as np
 import pytest
 
 import sparsewire as sw
-from sparsewire.tensorflow import dataset
+from sparsewire import ragged
+from sparsewire.tensorflow import dataset, ragged_dataset
 from support.common import random_csr
 
 X = random_csr(400, 20, density=0.4) / 10
@@ -63,6 +64,38 @@ def test_tensors_hold_the_rows_and_every_pass_has_a_new_order(tmp_path, dense, d
             order += numbers
     assert orders[0] != orders[1]
     assert len(set(orders[0])) == len(orders[0]) == (300 if drop_last else 400)
+
+
+@pytest.mark.peers
+def test_a_split_of_a_matrix_begins_at_the_epoch_given_and_goes_on():
+    options = {"labels": np.arange(400), "shuffle": True, "seed": 2, "split": (0.2, 0.7)}
+    batches = dataset(X, 50, epoch=4, **options)
+    for epoch in (4, 5):
+        expected = [each.labels.tolist() for each in sw.iter_batches(X, 50, epoch=epoch, **options)]
+        assert [labels.numpy().tolist() for _, labels in batches] == expected
+        assert len(batches) == len(expected)
+
+
+@pytest.mark.peers
+def test_ragged_batches_are_what_tensorflow_parses(tmp_path):
+    import tensorflow as tf
+
+    path = str(tmp_path / "rows.tfrecord")
+    columns = {
+        "tokens": [[[n] * (n % 3)] * (n % 4) for n in range(10)],
+        "steps": [np.full((n % 3, 2), n, np.float32) for n in range(10)],
+        "words": [["é"] * (n // 5) for n in range(10)],
+        "label": np.arange(10),
+    }
+    ragged.write(path, columns)
+    theirs = tf.data.TFRecordDataset(path).batch(4)
+    for batch, records in zip(ragged_dataset(path, 4), theirs, strict=True):
+        parsed = tf.io.parse_example(records, ragged.feature_spec(path))
+        assert batch.keys() == parsed.keys()
+        assert batch.pop("label").numpy().tolist() == parsed["label"].numpy().tolist()
+        for name, column in batch.items():
+            assert (column.dtype, column.to_list()) == (parsed[name].dtype, parsed[name].to_list())
+        assert batch["steps"].shape[1:] == (None, 2)
 
 
 @pytest.mark.peers

@@ -7,10 +7,12 @@ from collections.abc import Iterable, Iterator
 
 import numpy as np
 
-from sparsewire.core.rows import Array, Rows, concat_rows
-from sparsewire.formats.lmdb.layout import bytes_per_row
+from sparsewire.core.rows import Array
+from sparsewire.data.stream import Part, Stream
 
 BUFFER_BYTES = 64 * 2**20
+# Rows are fetched for several batches at once: enough to hide Python's cost, and still in cache.
+WINDOW_BYTES = 2**20
 _ROUNDS = 8
 
 
@@ -44,21 +46,31 @@ class Permutation:
 
 
 def shuffle_stream(
-    parts: Iterable[Rows], random: np.random.Generator, buffer_size: int | None
-) -> Iterator[Rows]:
+    stream: Stream[Part],
+    parts: Iterable[Part],
+    random: np.random.Generator,
+    buffer_size: int | None,
+) -> Iterator[Part]:
     """Fill a buffer, shuffle it, hand out half, and fill it again. The size is in rows."""
-    waiting: list[Rows] = []
+    waiting: list[Part] = []
     count = 0
     for part in parts:
-        buffer_size = buffer_size or max(2, BUFFER_BYTES // bytes_per_row(part))
+        buffer_size = buffer_size or max(2, BUFFER_BYTES // stream.bytes_per_row(part))
         waiting.append(part)
         count += len(part)
         if count >= buffer_size:
-            pool, waiting = concat_rows(waiting), []
+            pool, waiting = stream.join(waiting), []
             order = random.permutation(count)
             count = buffer_size // 2
-            waiting, leaving = [pool[order[:count]]], pool[order[count:]]
+            yield from _take_in_windows(stream, pool, order[count:])
+            waiting = [pool[order[:count]]]
             del pool
-            yield leaving
     if count:
-        yield concat_rows(waiting)[random.permutation(count)]
+        pool, waiting = stream.join(waiting), []
+        yield from _take_in_windows(stream, pool, random.permutation(count))
+
+
+def _take_in_windows(stream: Stream[Part], pool: Part, order: Array) -> Iterator[Part]:
+    step = max(1, WINDOW_BYTES // stream.bytes_per_row(pool))
+    for start in range(0, len(order), step):
+        yield pool[order[start : start + step]]

@@ -63,6 +63,11 @@ def read_chunks(file: File, schema: Schema) -> Iterator[Chunk]:
                 done += len(batch)
 
 
+def count_rows(file: File) -> int:
+    with _opened(file) as table:
+        return int(table.metadata.num_rows)
+
+
 @contextmanager
 def _opened(file: File) -> Iterator[Any]:
     arrow = import_extra("pyarrow", "tables", "Reading Parquet")

@@ -58,6 +58,8 @@ class Format:
     settle: Callable[[Iterator[File], Schema], Schema] | None = None
     # Cuts a file, at the same places every time.
     read_chunks: Callable[[File, Schema], Iterator[Chunk]] | None = None
+    # A file's rows, if it states how many it has.
+    count_rows: Callable[[File], int] | None = None
     # All the rows in one pass, where settling would take another.
     read_whole: Callable[[Iterator[File], Schema], Rows] | None = None
 
@@ -215,6 +217,7 @@ _TABLE = (
         ("application/x-npy",),
         signature=re.compile(rb"\x93NUMPY").match,
         read_chunks=npy.read_chunks,
+        count_rows=npy.count_rows,
         decoder=npy.decode,
         encoder=npy.encode,
     ),
@@ -255,6 +258,7 @@ _TABLE = (
         read_names=parquet.read_names,
         settle=parquet.settle,
         read_chunks=parquet.read_chunks,
+        count_rows=parquet.count_rows,
     ),
     Format(
         "pickle",

@@ -15,11 +15,14 @@ from sparsewire.ragged.values import Ragged, splits_from
 _TYPE_CODES = {"float_list": "f", "int64_list": "q"}
 
 
+def _new_values(kind: str | None) -> Any:
+    return [] if kind == "bytes_list" else array(_TYPE_CODES[kind or "float_list"])
+
+
 class _Column:
-    def __init__(self, name: str) -> None:
-        self.name = name
-        self.kind: str | None = None
-        self.values: Any = array("f")
+    def __init__(self, name: str, kind: str | None = None, settled: bool = False) -> None:
+        self.name, self.kind, self.settled = name, kind, settled
+        self.values = _new_values(kind)
         self.lengths = array("q")  # of each Feature
         self.rows = array("q")  # the record that each Feature came from
 
@@ -27,9 +30,8 @@ class _Column:
         kind = feature.WhichOneof("kind")
         values = getattr(feature, kind).value if kind else ()
         # An empty list says nothing that could be wrong, so its kind may give way.
-        if kind and kind != self.kind and not self.values:
-            self.kind = kind
-            self.values = array(_TYPE_CODES[kind]) if kind in _TYPE_CODES else []
+        if kind and kind != self.kind and not self.settled and not self.values:
+            self.kind, self.values = kind, _new_values(kind)
         if values and kind != self.kind:
             raise DataError(
                 f"the feature {self.name!r} is a {kind} here, but was a {self.kind} before. "
@@ -49,7 +51,7 @@ class _Column:
         return Ragged(self.flat_values(), [splits_from(lengths)])
 
     def as_feature_list(self, rows: int) -> Ragged:
-        steps = np.bincount(self.rows, minlength=rows)
+        steps = np.bincount(np.asarray(self.rows), minlength=rows)
         return Ragged(self.flat_values(), [splits_from(steps), splits_from(self.lengths)])
 
 
@@ -66,6 +68,18 @@ class Gatherer:
         self._present = 0
         self._features = _Columns()
         self._lists = _Columns()
+
+    def restart(self, *, settle: bool = False) -> Gatherer:
+        """A gatherer of no rows yet, with the same columns.
+
+        Those that have had values keep their kind, and with `settle` all do.
+        """
+        fresh = Gatherer()
+        for mine, its in ((self._features, fresh._features), (self._lists, fresh._lists)):
+            for name, column in mine.items():
+                settled = settle or column.settled or bool(column.values)
+                its[name] = _Column(name, column.kind, settled)
+        return fresh
 
     def add(self, message: Any) -> None:
         features, lists = message.context.feature, message.feature_lists.feature_list

@@ -12,11 +12,10 @@ from sparsewire.errors import DataError, UsageError
 from sparsewire.formats.records import framing
 from sparsewire.ragged import layout
 from sparsewire.ragged.features import Gatherer
+from sparsewire.ragged.parsing import Parser, take_schema
 from sparsewire.ragged.values import Ragged, as_values, import_tensorflow, is_row
 from sparsewire.storage import sets
 from sparsewire.storage.compression import compression_by_suffix
-
-_MIXED = "its columns are not those of the first record. Were two data sets mixed?"
 
 
 def write(
@@ -95,41 +94,22 @@ def read(uri: storage.Uri) -> dict[str, Any]:
     uri : a file, a folder, a glob or a spec; local, `s3://` or `gs://`.
     """
     files = storage.list_inputs(uri, keep_empty=True)
-    gatherer = Gatherer()
+    parser = Parser(Gatherer())
     starts: list[int] = []
-    schema, fields = None, []
 
-    def placed(error: DataError, row: int) -> DataError:
+    def locate(row: int) -> tuple[str, int]:
         number = bisect_right(starts, row) - 1
-        return DataError(error.cause, files[number].uri, row - starts[number])
+        return files[number].uri, row - starts[number]
 
     for file in files:
-        starts.append(gatherer.rows)
+        starts.append(parser.gatherer.rows)
         with tfrecord.Reader(file.uri, tfrecord.SequenceExample) as reader:
-            for message in reader:
-                row, text = gatherer.rows, _take_schema(message)
+            for number, message in enumerate(reader):
                 try:
-                    if not row:
-                        schema, fields = text, [] if text is None else layout.read_schema(text)
-                    elif text != schema:
-                        raise DataError(_MIXED)
-                    gatherer.add(message)
+                    parser.add(message)
                 except DataError as error:
-                    raise placed(error, row) from None
-    features = gatherer.columns()
-    try:
-        return {field.name: layout.take_column(field, features) for field in fields} | features
-    except DataError as error:
-        raise placed(error, error.record or 0) from None
-
-
-def _take_schema(message: Any) -> bytes | None:
-    features = message.context.feature
-    if layout.SCHEMA_KEY not in features:
-        return None
-    text = b"".join(features[layout.SCHEMA_KEY].bytes_list.value)
-    del features[layout.SCHEMA_KEY]
-    return text
+                    raise DataError(error.cause, file.uri, number) from None
+    return parser.columns(locate)
 
 
 def feature_spec(uri: storage.Uri) -> dict[str, Any]:
@@ -156,7 +136,7 @@ def feature_spec(uri: storage.Uri) -> dict[str, Any]:
 
 
 def _fields(uri: str) -> list[layout.Field]:
-    schemas = map(_take_schema, tfrecord.read_tfrecords(uri, tfrecord.SequenceExample, 1))
+    schemas = map(take_schema, tfrecord.read_tfrecords(uri, tfrecord.SequenceExample, 1))
     schema = next(schemas, None)
     try:
         if schema is None:

@@ -112,14 +112,22 @@ def read_chunks(file: File, schema: Schema) -> Iterator[Chunk]:
         yield from load_chunks(dense_rows(array), schema)
 
 
-def _iter_arrays(file: File) -> Iterator[NDArray[Any]]:
-    stream = file.stream
-    header = read_header(stream)
+def count_rows(file: File) -> int:
+    return _read_matrix_header(file).shape[0]
+
+
+def _read_matrix_header(file: File) -> Header:
+    header = read_header(file.stream)
     if len(header.shape) != 2:
         raise DataError(
             f"expected a 2-D matrix, but the array has shape {header.shape}. "
             "For a single row, use X.reshape(1, -1)."
         )
+    return header
+
+
+def _iter_arrays(file: File) -> Iterator[NDArray[Any]]:
+    stream, header = file.stream, _read_matrix_header(file)
     if header.shape[1] * header.dtype.itemsize > MAX_RECORD_BYTES:
         raise DataError(
             f"a row of {header.shape[1]:,} values is beyond the limit of "
