@@ -1,20 +1,20 @@
 """Runs each section in a process of its own, so that none inherits another's threads or heap."""
 
 import argparse
-import multiprocessing
 import os
 import platform
 import re
-from concurrent.futures import ProcessPoolExecutor
+import subprocess
+import sys
 from importlib import metadata
 from pathlib import Path
 
 from benchmarks import report
-from benchmarks.section import run_section
 from sparsewire.workload import ROWS
 from support.isolation import isolate
 
-SECTIONS = ("codecs", "serving", "tables", "commands")
+SECTIONS = ("codecs", "serving", "tables", "commands", "training")
+ENVIRONMENTS = {"training": "torch"}  # the others run in this one
 PACKAGES = "numpy scipy scikit-learn sagemaker protobuf tensorflow-cpu pandas pyarrow gunicorn"
 
 
@@ -34,8 +34,11 @@ def main():
     print(f"Python {platform.python_version()}, {versions}", flush=True)
     for section in options.sections or SECTIONS:
         print(f"\n{section}\n\n{report.HEADER}", flush=True)
-        with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
-            pool.submit(run_section, section, options.rows, options.rounds).result()
+        python = sys.executable
+        if section in ENVIRONMENTS:
+            python = subprocess.check_output(["scripts/env", ENVIRONMENTS[section]]).strip()
+        arguments = [section, str(options.rows), str(options.rounds)]
+        subprocess.run([python, "-m", "benchmarks.section", *arguments], check=True)
 
 
 if __name__ == "__main__":

@@ -65,14 +65,14 @@ def run(X, folder, rounds):
     yield second_worker(X, folder)
 
 
-def growth(name, arguments, rounds):
-    runs = [(watch(arguments("once")), watch(arguments("tenfold"))) for _ in range(rounds)]
+def growth(name, arguments, rounds, memory="VmHWM"):
+    runs = [[watch(arguments(size), memory) for size in ("once", "tenfold")] for _ in range(rounds)]
     once, tenfold = (list(map(statistics.median, zip(*side))) for side in zip(*runs))  # noqa: B905
     yield Result(f"{name}, ten times the rows", "once", tenfold[0], once[0], 1 / 11)
     yield Result(f"{name}, ten times the rows", "once", tenfold[1], once[1], 1 / 1.2, "MB")
 
 
-def watch(arguments):
+def watch(arguments, memory):
     """The seconds that a command takes, and the peak memory of its largest process."""
     started, peak = time.perf_counter(), 0
     process = psutil.Popen(arguments, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
@@ -80,7 +80,7 @@ def watch(arguments):
         with contextlib.suppress(psutil.Error, OSError):
             for member in (process, *process.children(recursive=True)):
                 with open(f"/proc/{member.pid}/status") as status:
-                    marks = [int(line.split()[1]) for line in status if line.startswith("VmHWM")]
+                    marks = [int(line.split()[1]) for line in status if line.startswith(memory)]
                 peak = max([peak, *marks])
         time.sleep(0.05)
     assert process.returncode == 0, arguments

@@ -1,4 +1,5 @@
 import logging
+import sys
 import warnings
 from importlib import import_module
 from pathlib import Path
@@ -15,3 +16,7 @@ def run_section(name, rows, rounds):
         section = import_module(f"benchmarks.{name}")
         for result in section.run(bag_of_words(rows), Path(folder), rounds):
             print(table_row(result), flush=True)
+
+
+if __name__ == "__main__":
+    run_section(sys.argv[1], int(sys.argv[2]), int(sys.argv[3]))
