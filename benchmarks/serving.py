@@ -15,7 +15,7 @@ from sklearn.linear_model import LogisticRegression
 import sparsewire as sw
 from benchmarks.matrices import fitted, text_ids, variations
 from benchmarks.timing import assert_equal, compare
-from sparsewire.formats.records.framing import iter_chunks
+from sparsewire.formats.records.framing import iter_runs
 from sparsewire.replies import CSV, JSONLINES, RECORDIO, decode_reply
 from support.peers import sdk_encode
 from support.server import Server, eventually, model_folder, running
@@ -60,7 +60,7 @@ def flask_with_the_sdk(folder):
 def requests(X, ids=None):
     # Our writer would sort unsorted rows, and so spare the server that work.
     body = sw.encode(X, ids=ids) if X.has_canonical_format else sdk_encode(X)
-    return [bytes(chunk.data) for chunk in iter_chunks(io.BytesIO(body), "RecordIO", 6 * 2**20)]
+    return [bytes(chunk.data) for chunk in iter_runs(io.BytesIO(body), "RecordIO", 6 * 2**20)]
 
 
 def post_all(server, bodies, accept=CSV, path="/invocations"):

@@ -19,6 +19,7 @@ from sparsewire.cli.reading import reading_options
 from sparsewire.core.names import select_columns
 from sparsewire.core.reading import Reading, checked_reading
 from sparsewire.core.rows import concat_rows
+from sparsewire.core.takes import Takes
 from sparsewire.data.source import iter_chunks, open_source
 from sparsewire.errors import UsageError
 from sparsewire.formats.records import framing
@@ -154,7 +155,7 @@ def test_a_bad_record_is_marked_but_a_bad_checksum_is_not(tmp_path):
 
 def test_sparse_records_ignore_a_models_columns(tmp_path):
     path = saved(tmp_path, content_in("tfrecord"))
-    assert open_source(path, model_columns=list("abcdef")).feature_names is None
+    assert open_source(path, takes=Takes(columns=tuple("abcdef"))).feature_names is None
 
 
 @pytest.mark.parametrize("matrix", [X, X.toarray()])

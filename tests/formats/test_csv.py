@@ -8,6 +8,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import sparsewire as sw
+from sparsewire.core.takes import Takes
 from sparsewire.data.read import iter_rows
 from sparsewire.data.source import iter_chunks, open_source
 from sparsewire.formats.csv.syntax import Syntax
@@ -146,10 +147,12 @@ def test_files_with_and_without_headers_are_not_mixed(tmp_path):
 
 
 def test_a_models_columns_are_picked_only_from_named_input(tmp_path):
-    source = open_source(saved(tmp_path, "note,B,a\nx,1,2\n"), model_columns=["a", "b"])
+    source = open_source(saved(tmp_path, "note,B,a\nx,1,2\n"), takes=Takes(columns=("a", "b")))
     (rows,) = iter_rows(source)
     assert (rows.X.tolist(), rows.feature_names.tolist()) == ([[2, 1]], ["a", "b"])
-    assert open_source(saved(tmp_path, "7,2\n"), model_columns=["a", "b"]).feature_names is None
+    assert (
+        open_source(saved(tmp_path, "7,2\n"), takes=Takes(columns=("a", "b"))).feature_names is None
+    )
 
 
 @pytest.mark.parametrize(

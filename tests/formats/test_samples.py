@@ -5,6 +5,7 @@ import pytest
 from sklearn.datasets import load_svmlight_file
 
 import sparsewire as sw
+from sparsewire.core.takes import Takes
 from sparsewire.data.read import open_source
 from support.common import assert_same_matrix
 from support.reading import refusal
@@ -62,7 +63,7 @@ def test_penguins(samples):
     rows = sw.read(folder, columns=PENGUIN, label_column="species")
     assert (rows.X.shape, rows.feature_names.tolist()) == ((100, 4), PENGUIN)
     assert set(rows.labels) <= {0, 1, 2} and rows.layout == "dense"
-    assert open_source(folder, model_columns=PENGUIN).feature_names == tuple(PENGUIN)
+    assert open_source(folder, takes=Takes(columns=tuple(PENGUIN))).feature_names == tuple(PENGUIN)
     assert "columns" in refusal(folder).cause
 
 

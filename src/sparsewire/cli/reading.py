@@ -15,18 +15,41 @@ def _split_names(_context: click.Context, _option: click.Parameter, text: str | 
     return None if text is None else next(csv.reader([text], skipinitialspace=True), [])
 
 
+def _only_id(_context: click.Context, _option: click.Parameter, names: tuple[str, ...]) -> Any:
+    if len(names) > 1:
+        raise click.UsageError(
+            "a row has one id, but --id-column was given more than once. "
+            "Carry other columns to the output with --keep A,B."
+        )
+    return names[0] if names else None
+
+
+def _join_names(context: click.Context, option: click.Parameter, texts: tuple[str, ...]) -> Any:
+    return [name for text in texts for name in _split_names(context, option, text)] or None
+
+
 _FLAGS: dict[str, dict[str, Any]] = {
     "--n-features": {"type": int, "metavar": "N", "help": "The width that rows must have."},
     "--index-base": {"type": int, "metavar": "0|1", "help": "What libsvm indices count from."},
     "--labelled/--unlabelled": {"help": "Whether libsvm lines start with a label."},
-    "--id-column": {"metavar": "NAME", "help": "The column that holds each row's id."},
+    "--id-column": {
+        "metavar": "NAME",
+        "multiple": True,
+        "callback": _only_id,
+        "help": "The column that holds each row's id.",
+    },
     "--label-column": {"metavar": "NAME", "help": "The column that holds each row's label."},
     "--columns": {
         "metavar": "A,B,...",
         "callback": _split_names,
-        "help": "The columns or tf.Example features that make the matrix, in order.",
+        "help": "The columns or tf.Example features that the model gets, in order.",
     },
-    "--features-column": {"metavar": "NAME", "help": "Spark ML's vector column in Parquet."},
+    "--features-column": {
+        "metavar": "A,B,...",
+        "multiple": True,
+        "callback": _join_names,
+        "help": "Spark ML's vector column in Parquet, or several that make one row.",
+    },
     "--indices-feature": {"metavar": "NAME", "help": "The tf.Example feature of the indices."},
     "--values-feature": {"metavar": "NAME", "help": "The feature that holds a record's values."},
     "--shape-feature": {"metavar": "NAME", "help": "The tf.Example feature of the width."},
@@ -37,6 +60,15 @@ _FLAGS: dict[str, dict[str, Any]] = {
     "--decimal": {"metavar": ".|,", "help": "The decimal mark in CSV."},
     "--encoding": {"metavar": "NAME", "help": "The encoding of text that is not UTF-8."},
 }
+
+
+keep_option = click.option(
+    "--keep",
+    metavar="A,B,...",
+    multiple=True,
+    callback=_join_names,
+    help="Input columns to carry to the output, with their types.",
+)
 
 
 def reading_options(command: Command) -> Command:

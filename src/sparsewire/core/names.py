@@ -23,6 +23,16 @@ def folded(name: str) -> str:
     return " ".join(name.split()).casefold()
 
 
+def has_column(name: str, present: Sequence[str]) -> bool:
+    return name in present or folded(name) in map(folded, present)
+
+
+def with_spaces(wanted: Sequence[str], present: Sequence[str]) -> list[str]:
+    """The input's spelling of names in which a model wrote `_` for each space."""
+    spelled = {name.replace(" ", "_"): name for name in present} | {name: name for name in present}
+    return [spelled.get(name, name) for name in wanted]
+
+
 def find_columns(wanted: Sequence[str], present: Sequence[str]) -> list[int]:
     """The position of each wanted name: as spelled, or else in any letter case and spacing."""
     exact, loose = defaultdict(list), defaultdict(list)

@@ -23,8 +23,9 @@ class Reading:
     n_features : the width that rows must have, and that they get if they do not state one.
     index_base : 0 or 1, what libsvm indices count from.
     id_column, label_column : the column or tf.Example feature that holds the id, or the label.
-    features_column : Spark ML's vector column in Parquet.
-    columns : the numeric columns or tf.Example features that make the matrix, in order.
+    features_column : Spark ML's vector column in Parquet, or several that make one row.
+    columns : the columns or tf.Example features that the model gets, in order.
+    keep : columns that are carried beside the rows, with their types.
     text_column : the column of raw text for a pipeline that starts with a vectorizer.
     indices_feature, values_feature, shape_feature : where a record keeps its sparse row.
     missing : the number that an empty cell, a null or an absent named feature stands for.
@@ -39,7 +40,7 @@ class Reading:
     index_base: int | None = None
     id_column: str | None = None
     label_column: str | None = None
-    features_column: str | None = None
+    features_column: Sequence[str] | None = None
     columns: Sequence[str] | None = None
     text_column: str | None = None
     indices_feature: str = "indices"
@@ -52,6 +53,7 @@ class Reading:
     decimal: str | None = None
     encoding: str | None = None
     labelled: bool | None = None
+    keep: Sequence[str] | None = None
 
 
 def check_width(width: int, n_features: int | None) -> None:
@@ -71,6 +73,8 @@ def checked_reading(**options: Any) -> Reading:
         hint = f"Did you mean {close[0]}?" if close else f"Reading takes: {', '.join(known)}."
         raise UsageError(f"unknown option {name!r}. {hint}")
     given = {name: value for name, value in options.items() if value is not None}
+    if isinstance(given.get("keep"), list | tuple) and not given["keep"]:
+        del given["keep"]
     for name, value in given.items():
         convert, expected = _CONVERTERS.get(name, (_name, "a name, as text"))
         try:
@@ -99,6 +103,10 @@ def _names(value: Any) -> tuple[str, ...]:
     return tuple(_require(names, max(Counter(names).values()) == 1))
 
 
+def _one_or_more(value: Any) -> tuple[str, ...]:
+    return _names([value] if isinstance(value, str | Integral) else value)
+
+
 def _whole(value: Any, most: int = 2**63 - 1) -> int:
     return int(_require(value, isinstance(value, Integral) and 0 <= int(value) <= most))
 
@@ -120,6 +128,9 @@ _CONVERTERS: dict[str, tuple[Any, str]] = {
     ),
     "index_base": (lambda value: _whole(value, 1), "0 or 1"),
     "columns": (_names, "a list of names, none of them repeated"),
+    "keep": (_one_or_more, "a list of names, none of them repeated"),
+    "features_column": (_one_or_more, "a name, or a list of names"),
+    "id_column": (_name, "one name (to carry more columns to the output, use keep=)"),
     "missing": (lambda value: float(_require(value, isinstance(value, Real))), "a number or NaN"),
     "text_labels": (bool, "True or False"),
     "labelled": (bool, "True or False"),

@@ -30,6 +30,7 @@ class Rows:
     feature_names : `str` objects, one per column; or None.
     layout : "dense" if the rows were dense at their source. They are then written and scored
         as dense rows, because some models read an absent entry as missing rather than zero.
+    kept : a `pyarrow.Table` of the columns named in `keep`; or None.
     """
 
     X: Any
@@ -37,6 +38,7 @@ class Rows:
     labels: Array | None = None
     feature_names: Array | None = None
     layout: Literal["sparse", "dense"] = "sparse"
+    kept: Any = None
 
     def __post_init__(self) -> None:
         if isinstance(self.X, np.ndarray):
@@ -55,7 +57,35 @@ class Rows:
             X=_take(self.X, which),
             ids=None if self.ids is None else self.ids[which],
             labels=None if self.labels is None else self.labels[which],
+            kept=take_arrow(self.kept, which),
         )
+
+
+def take_arrow(table: Any, which: slice | Array) -> Any:
+    """Rows of a `pyarrow.Table`, which may be None."""
+    if table is None:
+        return None
+    plain = isinstance(which, slice) and which.step in (None, 1)
+    rows: Any = range(len(table))[which] if plain else np.arange(len(table))[which]  # type: ignore[index]
+    if not table.num_columns:  # Arrow would lose count of the rows
+        return _without_columns(len(rows))
+    return table.slice(rows.start, len(rows)) if plain else table.take(rows)
+
+
+def concat_arrow(tables: Sequence[Any]) -> Any:
+    if tables[0] is None:
+        return None
+    import pyarrow as pa
+
+    if not tables[0].num_columns:
+        return _without_columns(sum(map(len, tables)))
+    return pa.concat_tables(tables)
+
+
+def _without_columns(count: int) -> Any:
+    import pyarrow as pa
+
+    return pa.table({"": pa.nulls(count)}).select([])
 
 
 def _take(X: Any, which: slice | Array) -> Any:
@@ -89,11 +119,11 @@ def is_matrix(X: Any) -> bool:
 
 def as_rows(X: Any, ids: Any = None, labels: Any = None) -> Rows:
     """Check a caller's matrix, ids and labels. X becomes CSR (maybe unsorted) or a 2-D array."""
-    names, layout = None, None
+    names, layout, kept = None, None, None
     if isinstance(X, Rows):
         ids = X.ids if ids is None else ids
         labels = X.labels if labels is None else labels
-        X, names, layout = X.X, X.feature_names, X.layout
+        X, names, layout, kept = X.X, X.feature_names, X.layout, X.kept
     if is_frame(X):
         if all(isinstance(name, str) for name in X.columns):
             names = np.array(list(X.columns), dtype=object)
@@ -108,6 +138,7 @@ def as_rows(X: Any, ids: Any = None, labels: Any = None) -> Rows:
         None if labels is None else as_labels(labels, count),
         None if names is None else _as_names(names, X.shape[1]),
         layout or "sparse",
+        kept,
     )
 
 
@@ -174,10 +205,11 @@ def concat_rows(parts: Sequence[Rows]) -> Rows:
         X = _stack([with_csr(part).X for part in parts])
     return Rows(
         X,
-        _concat_column([part.ids for part in parts], "ids"),
-        _concat_column([part.labels for part in parts], "labels"),
+        concat_column([part.ids for part in parts], "ids"),
+        concat_column([part.labels for part in parts], "labels"),
         parts[0].feature_names,
         "dense" if dense else "sparse",
+        concat_arrow([part.kept for part in parts]),
     )
 
 
@@ -191,7 +223,7 @@ def _stack(blocks: list[Any]) -> Any:
     )
 
 
-def _concat_column(columns: list[Array | None], name: str) -> Array | None:
+def concat_column(columns: list[Array | None], name: str) -> Array | None:
     present = [column for column in columns if column is not None]
     if not present:
         return None
@@ -199,7 +231,9 @@ def _concat_column(columns: list[Array | None], name: str) -> Array | None:
         raise DataError(f"some rows have {name} and others do not. Were two data sets mixed?")
     if len({(column.dtype.kind == "O", column.shape[1:]) for column in present}) > 1:
         raise DataError(f"the {name} change in type or shape. Were two data sets mixed?")
-    return np.concatenate(present)
+    masked = any(isinstance(column, np.ma.MaskedArray) for column in present)
+    joined: Array = (np.ma.concatenate if masked else np.concatenate)(present)
+    return joined
 
 
 def with_dtype(rows: Rows, dtype: DTypeLike) -> Rows:

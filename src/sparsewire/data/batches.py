@@ -160,7 +160,7 @@ class RowStream(Stream[Rows]):
             with open_store(file.uri) as store:
                 return [0, store.rows]
         if self.source.format.count_rows:
-            with open_files([file]) as files:
+            with open_files(self.source, [file]) as files:
                 return [0, self.source.format.count_rows(next(files))]
         return super().find_chunk_starts(file)
 

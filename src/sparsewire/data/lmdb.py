@@ -18,7 +18,7 @@ from sparsewire.data.lmdb_store import DATA_FILE, import_lmdb, open_store, read_
 from sparsewire.data.splitting import NO_ROWS
 from sparsewire.data.staging import clear, publish, staging
 from sparsewire.errors import DataError
-from sparsewire.formats.chunks import CHUNK_BYTES, Chunk, File, Loaded, Schema, fit_columns
+from sparsewire.formats.chunks import CHUNK_BYTES, Chunk, File, Loaded, ReadPlan, fit_columns
 from sparsewire.formats.lmdb import layout
 from sparsewire.formats.lmdb.layout import Run
 from sparsewire.storage.files import refuse_existing
@@ -38,14 +38,14 @@ def iter_rows(uri: str) -> Iterator[Rows]:
             yield rows
 
 
-def read_names(files: Iterator[File], schema: Schema) -> Sequence[str] | None:
-    with open_store(schema.first_uri) as store:
+def read_names(files: Iterator[File], plan: ReadPlan) -> Sequence[str] | None:
+    with open_store(plan.first_uri) as store:
         return None if store.feature_names is None else tuple(store.feature_names)
 
 
-def read_chunks(file: File, schema: Schema) -> Iterator[Chunk]:
+def read_chunks(file: File, plan: ReadPlan) -> Iterator[Chunk]:
     for rows in iter_rows(file.uri):
-        yield Loaded(fit_columns(rows, schema))
+        yield Loaded(fit_columns(rows, plan))
 
 
 def is_lock(uri: str) -> bool:

@@ -11,6 +11,7 @@ import scipy.sparse as sp
 from sparsewire import storage
 from sparsewire.core.agreement import Agreement
 from sparsewire.core.rows import Rows, concat_rows, with_csr
+from sparsewire.core.table import Table
 from sparsewire.data.source import (
     Source,
     iter_chunks,
@@ -20,9 +21,17 @@ from sparsewire.data.source import (
     settle_source,
 )
 from sparsewire.errors import DataError, UsageError
-from sparsewire.formats.chunks import salvage
+from sparsewire.formats.chunks import (
+    CHUNK_BYTES,
+    Extent,
+    Span,
+    count_rows,
+    on_line,
+    place_row,
+    salvage,
+)
 
-__all__ = ["Source", "iter_file", "iter_marked", "iter_rows", "open_source", "read"]
+__all__ = ["Source", "iter_file", "iter_marked", "iter_rows", "locate_row", "open_source", "read"]
 
 
 def read(
@@ -54,8 +63,8 @@ def read(
     if source.format.read_whole is None or n_features is not None:
         source = settle_source(source)
     if source.format.read_whole:
-        with open_files(source.files) as files:
-            return source.format.read_whole(files, source.schema)
+        with open_files(source) as files:
+            return source.format.read_whole(files, source.plan)
     parts = [with_csr(rows) for rows in iter_rows(source)]
     if parts:
         return concat_rows(parts)
@@ -64,18 +73,63 @@ def read(
     return Rows(sp.csr_array((0, width)), feature_names=names)
 
 
-def iter_file(source: Source, file: storage.FileInfo) -> Iterator[Rows]:
-    """One file in batches of bounded size, none of them empty. X is CSR or a 2-D array."""
-    done = 0
-    for chunk in iter_chunks(source, file):
-        if len(rows := chunk(done)):
-            done += len(rows)
-            yield rows
+def iter_file(
+    source: Source, file: storage.FileInfo, span: Span | None = None, extent: Extent | None = None
+) -> Iterator[Any]:
+    """One file, or a span of it, in batches of bounded size, none of them empty.
+
+    They are Tables if `source.plan.is_table`, and else Rows whose X is CSR or a 2-D array. The
+    first bad row raises. `extent` is filled in by the end.
+    """
+    done = _rows_before(span)
+    try:
+        for chunk in iter_chunks(source, file, span, extent):
+            batch = chunk(done)
+            for row, cause in batch.errors.items() if isinstance(batch, Table) else ():
+                raise place_row(chunk, row, cause, done)
+            if len(batch):
+                done = None if done is None else done + len(batch)
+                yield batch
+    except DataError as error:
+        raise _with_line(error, file, span) from None
 
 
-def iter_marked(source: Source, file: storage.FileInfo) -> Iterator[Rows | DataError]:
-    """As `iter_file`, with an error in place of each row that cannot be read."""
-    return salvage(iter_chunks(source, file))
+def iter_marked(
+    source: Source, file: storage.FileInfo, span: Span | None = None, extent: Extent | None = None
+) -> Iterator[Any]:
+    """As `iter_file`, but a Table holds its bad rows, and among Rows a DataError stands for each.
+
+    That is a `BadRow` where the row's id and kept columns could be read.
+    """
+    return salvage(iter_chunks(source, file, span, extent), _rows_before(span))
+
+
+def locate_row(
+    source: Source, file: storage.FileInfo, span: Span | None, row: int, cause: str
+) -> DataError:
+    """An error about a row, counted from the span's first, with its place in the file."""
+    done, before = 0, _rows_before(span)
+    for chunk in iter_chunks(source, file, span):
+        if row < done + (count := count_rows([chunk])):
+            error = place_row(chunk, row - done, cause, None if before is None else done)
+            return _with_line(error.within(file.uri), file, span)
+        done += count
+    return DataError(cause, file.uri)
+
+
+def _rows_before(span: Span | None) -> int | None:
+    return None if span and span.start else 0
+
+
+def _with_line(error: DataError, file: storage.FileInfo, span: Span | None) -> DataError:
+    """The lines before a span are counted only once there is an error to place."""
+    if not (span and span.start) or error.offset is None or error.record is not None:
+        return error
+    line, left = 1, error.offset
+    with storage.open_raw(file.uri) as stream:
+        while block := stream.read(min(left, CHUNK_BYTES)):
+            line, left = line + block.count(b"\n"), left - len(block)
+    return DataError(on_line(line, error.cause), file.uri, None, error.offset)
 
 
 def iter_rows(source: Source) -> Iterator[Rows]:

@@ -2,23 +2,30 @@
 
 from __future__ import annotations
 
+import os
 import re
 import shutil
 import tempfile
 from collections.abc import Generator, Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import partial
+from itertools import pairwise
 from typing import IO, Any
 
 from sparsewire import storage
 from sparsewire.core.encoding import decode_text
 from sparsewire.core.reading import Reading, checked_reading
+from sparsewire.core.takes import Takes
 from sparsewire.data import lmdb
+from sparsewire.data.heads import look_into
+from sparsewire.data.partitions import parse_partition, settle_partitions
 from sparsewire.errors import DataError, UsageError
-from sparsewire.formats.chunks import Chunk, File, Schema
+from sparsewire.formats.chunks import Chunk, Extent, File, Head, ReadPlan, Span
+from sparsewire.formats.spans import cut_evenly
 from sparsewire.formats.table import COLUMN_OPTIONS, FORMATS, Format, format_by_suffix, format_named
-from sparsewire.storage import FileInfo
+from sparsewire.formats.tabular import chosen_columns, side_columns, with_model_columns
+from sparsewire.storage import FileInfo, compression
 from sparsewire.storage.local import explained
 
 HEAD_BYTES = 1 << 16
@@ -26,36 +33,53 @@ HEAD_BYTES = 1 << 16
 
 @dataclass(frozen=True)
 class Source:
-    """Files of one format, in row order. The other fields are those of `Schema`."""
+    """Files of one format, in row order, and how to read them.
+
+    `partitions` has, by each file's URI, the values of the columns that are in its path.
+    """
 
     files: Sequence[FileInfo]
     format: Format
-    reading: Reading
-    feature_names: tuple[str, ...] | None = None
-    whole_labels: bool = False
+    plan: ReadPlan
+    partitions: dict[str, dict[str, str | None]] = field(default_factory=dict)
 
     @property
-    def schema(self) -> Schema:
-        return Schema(self.files[0].uri, self.reading, self.feature_names, self.whole_labels)
+    def reading(self) -> Reading:
+        return self.plan.reading
+
+    @property
+    def feature_names(self) -> tuple[str, ...] | None:
+        return self.plan.feature_names
+
+    def with_copies(self, copies: Sequence[FileInfo]) -> Source:
+        """The same input, read from a copy of each file, whose path need not hold its partition."""
+        moved = {old.uri: new.uri for old, new in zip(self.files, copies, strict=True)}
+        partitions = {moved[uri]: values for uri, values in self.partitions.items() if uri in moved}
+        return replace(self, files=copies, partitions=partitions)
 
 
 def open_source(
-    uri: Any,
-    format: str | None = None,
-    *,
-    model_columns: Sequence[str] | None = None,
-    **reading: Any,
+    uri: Any, format: str | None = None, *, takes: Takes | None = None, **reading: Any
 ) -> Source:
-    """List an input, and decide its format, columns and index base, once for all its files.
+    """List an input, and decide its format, columns, types and index base, once for all its files.
 
-    `model_columns` stands in for `columns` if the input names its columns, and is otherwise unused.
+    The model's columns stand in for `columns` if the input names its own. Only a format that
+    `holds_tables` gives Tables, so `plan.is_table` tells what the batches will be.
     """
-    source = list_source(uri, format, reading)
+    root = os.fspath(uri) if isinstance(uri, str | os.PathLike) else ""
+    return settle_for_model(list_source(uri, format, reading), takes, root)
+
+
+def settle_for_model(source: Source, takes: Takes | None, root: str = "") -> Source:
+    """A worker calls this again if the client could not load the model. All come to one result."""
+    if takes is not None and not source.format.holds_tables:
+        takes = replace(takes, kind="matrix")
     given = source.reading
-    placed = (given.columns, given.features_column, given.text_column) != (None, None, None)
-    if model_columns is not None and not placed and _read_names(source) is not None:
-        source = replace(source, reading=replace(given, columns=tuple(map(str, model_columns))))
-    return settle_source(source)
+    if takes and takes.columns and not chosen_columns(given):
+        names, first = _read_names(source), source.files[0].uri
+        given = with_model_columns(given, takes, names and [*names, *parse_partition(first)])
+    plan = ReadPlan(source.plan.first_uri, given, takes=takes, partitions=source.plan.partitions)
+    return settle_source(replace(source, plan=plan), root)
 
 
 def list_source(uri: Any, format: str | None, options: dict[str, Any]) -> Source:
@@ -74,31 +98,96 @@ def list_source(uri: Any, format: str | None, options: dict[str, Any]) -> Source
             raise UsageError(
                 f"{files[0].uri} is {found.name}, where {option} has no meaning. Leave it out."
             )
-    return Source(files, found, reading)
+    return Source(files, found, ReadPlan(files[0].uri, reading))
 
 
-def settle_source(source: Source) -> Source:
-    if source.format.settle is None:
-        names = source.reading.columns or _read_names(source)
-        return replace(source, feature_names=None if names is None else tuple(names))
-    with open_files(source.files) as files:
-        schema = source.format.settle(files, source.schema)
-    return Source(
-        source.files, source.format, schema.reading, schema.feature_names, schema.whole_labels
-    )
+def settle_source(source: Source, root: str = "") -> Source:
+    """`root` is the folder that the user named. Partitions below it are columns of a table."""
+    plan, reading = source.plan, source.reading
+    if not (source.format.settle or source.format.settle_heads):
+        names = reading.columns or _read_names(source)
+        plan = replace(plan, feature_names=None if names is None else tuple(names))
+        return replace(source, plan=plan)
+    if source.format.holds_tables and not source.partitions:
+        chosen = chosen_columns(reading)
+        named = [*(chosen or ()), *side_columns(reading), *(reading.keep or ())]
+        takes_all = plan.is_table and chosen is None
+        uris = (file.uri for file in source.files)
+        types, values = settle_partitions(uris, named, root if takes_all else None)
+        source = replace(source, plan=replace(plan, partitions=types), partitions=values)
+    if source.format.settle_heads:
+        heads = _read_heads(source)
+        try:
+            return replace(source, plan=source.format.settle_heads(heads, source.plan))
+        except DataError as error:
+            raise error.within(error.source or heads[0].uri) from None
+    with open_files(source) as files:
+        assert source.format.settle
+        return replace(source, plan=source.format.settle(files, source.plan))
 
 
-def iter_chunks(source: Source, file: FileInfo) -> Iterator[Chunk]:
+def _read_heads(source: Source) -> list[Head]:
+    """The files' distinct heads. A file beyond the budget is cast to the schema when it is read."""
+    plan, read_head = source.plan, source.format.read_head
+    assert read_head
+    # A matrix takes each file's numbers as they are, so alone it has no types to settle.
+    typed = plan.is_table or side_columns(plan.reading) or plan.reading.keep
+    heads: dict[bytes, Head] = {}
+    files = source.files if typed else source.files[:1]
+    for head in look_into(files, lambda *opened: read_head(_as_stored(*opened), plan)):
+        if isinstance(head, Head):
+            heads.setdefault(head.schema.remove_metadata().serialize().to_pybytes(), head)
+        elif plan.takes is not None or not heads:  # without a job, the rows before it are of use
+            raise head
+    return list(heads.values())
+
+
+def _as_stored(file: FileInfo, stream: IO[bytes]) -> File:
+    return File(stream, file.uri, file.size, partial(_on_disk, stream, file.uri))
+
+
+def find_spans(source: Source, size: int) -> list[list[Span | None]]:
+    """For each file, spans of about `size` stored bytes that tile it; or [None], for all of it."""
+    find_cuts = source.format.find_cuts
+    large = [file for file in source.files if find_cuts and file.size > size]
+
+    def look(file: FileInfo, stream: IO[bytes]) -> list[int]:
+        assert find_cuts
+        if compression.sniff(stream.read(compression.HEAD_BYTES)):
+            return []
+        stream.seek(0)
+        return find_cuts(_as_stored(file, stream), source.plan, size)
+
+    cuts: dict[FileInfo, list[int]] = {}
+    for file, found in zip(large, look_into(large, look), strict=False):
+        if isinstance(found, DataError):
+            raise found
+        cuts[file] = found
+    # Only large footers spend the budget, and row groups can be dealt by bytes without them.
+    cuts |= {file: cut_evenly(file.size, size) for file in large if file not in cuts}
+    return [
+        [Span(*ends) for ends in pairwise([0, *cuts[file], file.size])]
+        if cuts.get(file)
+        else [None]
+        for file in source.files
+    ]
+
+
+def iter_chunks(
+    source: Source, file: FileInfo, span: Span | None = None, extent: Extent | None = None
+) -> Iterator[Chunk]:
     """Cut a file, at the same places every time. Some chunks may hold no rows."""
     read_chunks = _with_reader(source.format).read_chunks
     assert read_chunks, "list_source refuses such a format"
-    with open_files([file]) as files:
-        yield from read_chunks(next(files), source.schema)
+    extent = extent or Extent()
+    extent.start, extent.stop = (0, file.size) if span is None else (0, 0)
+    with open_files(source, [file]) as files:
+        yield from read_chunks(replace(next(files), span=span, extent=extent), source.plan)
 
 
 def _read_names(source: Source) -> Sequence[str] | None:
-    with open_files(source.files) as files:
-        return _with_reader(source.format).read_names(files, source.schema)
+    with open_files(source) as files:
+        return _with_reader(source.format).read_names(files, source.plan)
 
 
 def _with_reader(format: Format) -> Format:
@@ -108,8 +197,9 @@ def _with_reader(format: Format) -> Format:
 
 
 @contextmanager
-def open_files(files: Sequence[FileInfo]) -> Iterator[Iterator[File]]:
+def open_files(source: Source, files: Sequence[FileInfo] = ()) -> Iterator[Iterator[File]]:
     """The files, each open in its turn. An error that names none is about the one that is open."""
+    files = files or source.files
     uri = files[0].uri
 
     def opened() -> Generator[File, None, None]:
@@ -117,7 +207,8 @@ def open_files(files: Sequence[FileInfo]) -> Iterator[Iterator[File]]:
         for file in files:
             uri = file.uri
             with storage.open_read(uri) as stream:
-                yield File(stream, uri, file.size, partial(_on_disk, stream, uri))
+                partition = source.partitions.get(uri, {})
+                yield File(stream, uri, file.size, partial(_on_disk, stream, uri), partition)
 
     try:
         with closing(opened()) as each:

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Iterator
-from contextlib import AbstractContextManager
-from dataclasses import dataclass, replace
+from bisect import bisect
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import AbstractContextManager, suppress
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import accumulate, pairwise
 from typing import IO, Any, NamedTuple, Protocol
@@ -16,21 +17,60 @@ from sparsewire.core.isolation import isolate
 from sparsewire.core.names import select_columns
 from sparsewire.core.reading import Reading, check_width
 from sparsewire.core.rows import Rows
+from sparsewire.core.table import Table
+from sparsewire.core.takes import ColumnType, Takes
 from sparsewire.errors import DataError
 
 # Large enough that the cost of a batch in Python vanishes, small enough to keep several in flight.
 CHUNK_BYTES = 4 << 20
 
 
-class File(NamedTuple):
+class Span(NamedTuple):
+    """Bytes [start, stop) of a file. It stands for the lines or row groups that start in them."""
+
+    start: int
+    stop: int
+
+
+@dataclass
+class Extent:
+    """Where the reading of a span really began and ended. Those of a file's spans must tile it."""
+
+    start: int = 0
+    stop: int = 0
+    clean: bool = True  # False if it ended inside a quoted cell, so that the cut was no row's end
+
+
+@dataclass(frozen=True)
+class File:
     stream: IO[bytes]  # the content, from its start; seekable unless it is compressed
     uri: str  # for messages
     size: int  # as stored
     on_disk: Callable[[], AbstractContextManager[IO[bytes]]]  # the rest, where seeking is cheap
+    partition: Mapping[str, str | None] = field(default_factory=dict)  # the values in its path
+    span: Span | None = None  # the part to read, if not all
+    extent: Extent = field(default_factory=Extent)  # for the reader of a span to fill in
+
+
+class Head(NamedTuple):
+    """What one file's footer or first rows show."""
+
+    uri: str
+    schema: Any  # Arrow's, with `with_gaps` on the fields that have nulls
+    spare: tuple[str, ...] = ()  # columns that are no features unless named, such as an index
+
+
+class TableSchema(NamedTuple):
+    """An Arrow schema for each role that the input has. A matrix has none for its features."""
+
+    features: Any = None
+    id: Any = None
+    label: Any = None
+    kept: Any = None
 
 
 @dataclass(frozen=True)
-class Schema:
+class ReadPlan:
     """What holds for every file of an input. It is plain data, and all that a reader may rely on.
 
     Attributes
@@ -39,44 +79,94 @@ class Schema:
     reading : the caller's options, with the index base and the width of libsvm filled in.
     feature_names : the matrix's columns, if the input names them.
     whole_labels : whether the labels of text, which has no types, are taken for integers.
+    takes : what the model takes, if the rows are for one. Bad labels then cost no row.
+    partitions : the columns whose values are in the files' paths.
+    schema : the types of the columns, for formats that are read through Arrow.
     """
 
     first_uri: str
     reading: Reading
     feature_names: tuple[str, ...] | None = None
     whole_labels: bool = False
+    takes: Takes | None = None
+    partitions: dict[str, ColumnType] = field(default_factory=dict)
+    schema: TableSchema = field(default_factory=TableSchema)
+
+    @property
+    def is_table(self) -> bool:
+        """Whether chunks parse to a Table, rather than to Rows."""
+        return self.takes is not None and self.takes.kind != "matrix"
+
+
+class BadRow(DataError):
+    """A row of a matrix that cannot be read. `sides` is a Table of its id and kept columns."""
+
+    sides: Table
 
 
 class Chunk(Protocol):
     """Consecutive records of one file, in memory. Any thread may parse them, in any order."""
 
-    def __call__(self, rows_before: int | None = None) -> Rows:
-        """Parse. Text cannot number its records unless told how many came before."""
+    def __call__(self, rows_before: int | None = None) -> Any:
+        """Parse, to Rows or a Table. Text cannot number its records unless told of earlier ones."""
 
     def count_records(self) -> int:
         """Blank lines count. It raises if the damage is not that of single records."""
 
     def cut(self, start: int, stop: int) -> Chunk: ...
 
+    def place(self, error: DataError, rows_before: int | None = None) -> DataError:
+        """An error within this chunk, placed in the file."""
 
-def salvage(chunks: Iterable[Chunk]) -> Iterator[Rows | DataError]:
-    """A file's rows, with an error in place of each one that cannot be read."""
-    done = 0
+    def read_sides(self) -> Table | None:
+        """The ids and kept columns of a matrix, where they can be read without its numbers."""
 
-    def parse(start: int, stop: int) -> Rows:
+
+def salvage(chunks: Iterable[Chunk], done: int | None = 0) -> Iterator[Any]:
+    """A file's rows. A Table holds its errors; in a matrix, one stands in each bad row's place.
+
+    `done` is the number of rows before the first chunk, if that is known.
+    """
+
+    def parse(start: int, stop: int) -> Any:
         return chunk.cut(start, stop)(done)
 
     for chunk in chunks:
-        parts: Iterable[Rows | DataError]
+        parts: Iterable[tuple[int, int, Any]]
         try:
-            parts = [chunk(done)]
+            parts = [(0, 0, chunk(done))]
         except DataError as error:
             count = chunk.count_records()
-            parts = (part for *_, part in isolate(parse, count)) if count > 1 else [error]
-        for part in parts:
-            if rows := 1 if isinstance(part, DataError) else len(part):
-                done += rows
+            parts = isolate(parse, count) if count > 1 else [(0, count, error)]
+        for start, stop, part in parts:
+            if isinstance(part, DataError):
+                done = _add(done, 1)
+                yield _with_sides(part, chunk.cut(start, stop))
+            elif len(part):
+                done = _add(done, len(part))
                 yield part
+
+
+def _with_sides(error: DataError, record: Chunk) -> DataError:
+    with suppress(DataError):
+        if (sides := record.read_sides()) is not None and len(sides) == 1:
+            bad = BadRow(error.cause, error.source, error.record, error.offset)
+            bad.sides = replace(sides, errors={0: error.cause})
+            return bad
+    return error
+
+
+def place_row(chunk: Chunk, row: int, cause: str, rows_before: int | None) -> DataError:
+    """An error about one of the rows that a chunk parsed to, placed in the file."""
+    record = row
+    if (count := chunk.count_records()) != count_rows([chunk]):  # blank lines are no rows
+        record = bisect(range(count), row, key=lambda at: count_rows([chunk.cut(0, at + 1)]))
+    error = DataError(cause, None, 0, 0 if isinstance(chunk, Records) else None)
+    return chunk.cut(record, record + 1).place(error, _add(rows_before, row))
+
+
+def count_rows(chunks: Iterable[Chunk]) -> int:
+    return sum(1 if isinstance(part, DataError) else len(part) for part in salvage(chunks))
 
 
 @dataclass(frozen=True)
@@ -94,21 +184,27 @@ class Loaded:
     def cut(self, start: int, stop: int) -> Chunk:
         return Loaded(self.rows[start:stop])
 
+    def place(self, error: DataError, rows_before: int | None = None) -> DataError:
+        return error.within(records=rows_before or 0)
 
-def load_chunks(rows: Rows, schema: Schema) -> Iterator[Chunk]:
-    return map(Loaded, slice_rows(fit_columns(rows, schema)))
+    def read_sides(self) -> None:
+        return None
 
 
-def fit_columns(rows: Rows, schema: Schema) -> Rows:
+def load_chunks(rows: Rows, plan: ReadPlan) -> Iterator[Chunk]:
+    return map(Loaded, slice_rows(fit_columns(rows, plan)))
+
+
+def fit_columns(rows: Rows, plan: ReadPlan) -> Rows:
     """One file's matrix, with the columns of the whole input."""
-    if schema.feature_names is not None:
-        rows = select_columns(rows, schema.feature_names)
+    if plan.feature_names is not None:
+        rows = select_columns(rows, plan.feature_names)
     elif rows.feature_names is not None:
         raise DataError(
-            f"its columns have names, but those of {schema.first_uri} have none, so they "
+            f"its columns have names, but those of {plan.first_uri} have none, so they "
             "cannot be matched. Were two data sets mixed?"
         )
-    check_width(rows.X.shape[1], schema.reading.n_features)
+    check_width(rows.X.shape[1], plan.reading.n_features)
     return rows
 
 
@@ -129,29 +225,31 @@ class Records:
     """A chunk of whole records or lines, and where it lies in its file."""
 
     data: Any
-    decode: Callable[..., Rows]
+    decode: Callable[..., Rows | Table]
     find_ends: Callable[[Any], Any]
     uri: str
     offset: int | None  # None in text that was transcoded
     record: int | None = None  # framed files know it
     line: int | None = None  # text knows this instead
+    decode_sides: Callable[[Any], Table] | None = None
 
-    def __call__(self, rows_before: int | None = None) -> Rows:
+    def __call__(self, rows_before: int | None = None) -> Rows | Table:
         try:
             return self.decode(self.data)
         except DataError as error:
             raise self.place(error, rows_before) from None
 
     def place(self, error: DataError, rows_before: int | None = None) -> DataError:
-        """An error within this chunk, placed in the file."""
         cause = error.cause
         if self.line is not None and error.offset is not None:
-            line = self.line + count_lines(self.data[: error.offset])
-            cause = f"line {line:,}{', ' if cause.startswith('column ') else ': '}{cause}"
+            cause = on_line(self.line + count_lines(self.data[: error.offset]), cause)
         before = rows_before if self.record is None else self.record
         return DataError(
             cause, self.uri, _add(before, error.record), _add(self.offset, error.offset)
         )
+
+    def read_sides(self) -> Table | None:
+        return self.decode_sides(self.data) if self.decode_sides else None
 
     def count_records(self) -> int:
         return len(self._starts) - 1
@@ -176,6 +274,10 @@ class Records:
     def _lines(self) -> list[int]:
         counts = (count_lines(self.data[start:stop]) for start, stop in pairwise(self._starts))
         return list(accumulate(counts, initial=self.line))
+
+
+def on_line(line: int, cause: str) -> str:
+    return f"line {line:,}{', ' if cause.startswith('column ') else ': '}{cause}"
 
 
 def _add(first: int | None, second: int | None) -> int | None:

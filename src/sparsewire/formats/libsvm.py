@@ -33,7 +33,7 @@ from sparsewire.core.limits import MAX_WIDTH
 from sparsewire.core.reading import Reading
 from sparsewire.core.rows import Rows, concat_rows, with_csr
 from sparsewire.errors import DataError
-from sparsewire.formats.chunks import File, Records, Schema, salvage
+from sparsewire.formats.chunks import File, ReadPlan, Records, salvage
 from sparsewire.formats.lines import iter_text
 
 logger = logging.getLogger(__name__)
@@ -218,47 +218,47 @@ def _listed(numbers: NDArray[Any], name: str) -> tuple[NDArray[np.float64], byte
     return doubles, orjson.dumps(doubles, option=orjson.OPT_SERIALIZE_NUMPY)
 
 
-def settle(files: Iterator[File], schema: Schema) -> Schema:
+def settle(files: Iterator[File], plan: ReadPlan) -> ReadPlan:
     """Decide the index base and the width once, from as much of the input as that takes."""
-    base, width = schema.reading.index_base, schema.reading.n_features
+    base, width = plan.reading.index_base, plan.reading.n_features
     if base is not None and width is not None:
-        return schema
+        return plan
     least, greatest, count = MAX_WIDTH, -1, 0
     errors: list[DataError] = []
     for file in files:
         count += 1
-        for part in salvage(_cut(file, schema, 0, MAX_WIDTH if width is None else width + 1)):
+        for part in salvage(_cut(file, plan, 0, MAX_WIDTH if width is None else width + 1)):
             if isinstance(part, DataError):
                 errors.append(part)
             elif part.X.nnz:
                 least = min(least, int(part.X.indices.min()))
                 greatest = max(greatest, int(part.X.indices.max()))
             if width is not None and (least == 0 or greatest == width):
-                return replace(schema, reading=replace(schema.reading, index_base=int(least > 0)))
+                return replace(plan, reading=replace(plan.reading, index_base=int(least > 0)))
             if len(errors) > MOST_BAD_ROWS:
                 raise errors[0]
     if base is None:
         if errors and least > 0:
             raise errors[0]
-        _require_index_zero(schema, count, least, greatest)
+        _require_index_zero(plan, count, least, greatest)
         base = 0
     width = max(0, greatest + 1 - base) if width is None else width
-    return replace(schema, reading=replace(schema.reading, index_base=base, n_features=width))
+    return replace(plan, reading=replace(plan.reading, index_base=base, n_features=width))
 
 
-def _require_index_zero(schema: Schema, files: int, least: int, greatest: int) -> None:
+def _require_index_zero(plan: ReadPlan, files: int, least: int, greatest: int) -> None:
     if least > 0 and greatest >= 0:
         raise DataError(
             f"its indices run from {least:,} to {greatest:,}, so they may count from 0 or from 1, "
             f"and a wrong guess would shift every column. {BASE_REMEDY}",
-            schema.first_uri + (" and the files after it" if files > 1 else ""),
+            plan.first_uri + (" and the files after it" if files > 1 else ""),
         )
 
 
-def read_chunks(file: File, schema: Schema) -> Iterator[Records]:
-    base, width = schema.reading.index_base, schema.reading.n_features
-    for chunk in _cut(file, schema, base or 0, INT32_MAX if width is None else width):
-        unsaid = chunk.line == 1 and schema.reading.labelled is None
+def read_chunks(file: File, plan: ReadPlan) -> Iterator[Records]:
+    base, width = plan.reading.index_base, plan.reading.n_features
+    for chunk in _cut(file, plan, base or 0, INT32_MAX if width is None else width):
+        unsaid = chunk.line == 1 and plan.reading.labelled is None
         if unsaid and _STARTS_WITH_PAIR.match(chunk.data):
             logger.warning(
                 "%s: taking the first pair of each line for label:weight. If the rows have "
@@ -268,9 +268,9 @@ def read_chunks(file: File, schema: Schema) -> Iterator[Records]:
         yield chunk
 
 
-def _cut(file: File, schema: Schema, base: int, width: int) -> Iterator[Records]:
-    decode = partial(parse, base=base, width=width, labelled=schema.reading.labelled, warned=True)
-    for text in iter_text(file.stream.read, schema.reading.encoding):
+def _cut(file: File, plan: ReadPlan, base: int, width: int) -> Iterator[Records]:
+    decode = partial(parse, base=base, width=width, labelled=plan.reading.labelled, warned=True)
+    for text in iter_text(file.stream.read, plan.reading.encoding):
         yield Records(text.data, decode, _line_ends, file.uri, text.offset, line=text.line)
 
 
@@ -278,13 +278,13 @@ def _line_ends(data: bytes) -> list[int]:
     return list(accumulate(map(len, data.splitlines(keepends=True))))
 
 
-def read_whole(files: Iterator[File], schema: Schema) -> Rows:
-    """All the rows in one pass. The schema need be settled only if it has a width."""
-    base, width = schema.reading.index_base, schema.reading.n_features
-    parts, count = [parse(b"", 0, 0, schema.reading.labelled)], 0
+def read_whole(files: Iterator[File], plan: ReadPlan) -> Rows:
+    """All the rows in one pass. The plan need be settled only if it has a width."""
+    base, width = plan.reading.index_base, plan.reading.n_features
+    parts, count = [parse(b"", 0, 0, plan.reading.labelled)], 0
     for file in files:
         count, done = count + 1, 0
-        for chunk in read_chunks(file, schema):
+        for chunk in read_chunks(file, plan):
             try:
                 parts.append(chunk(done))
             except DataError:
@@ -298,7 +298,7 @@ def read_whole(files: Iterator[File], schema: Schema) -> Rows:
         width = max((int(indices.max()) + 1 for indices in used), default=0)
         if base is None:
             least = min((int(indices.min()) for indices in used), default=0)
-            _require_index_zero(schema, count, least, width - 1)
+            _require_index_zero(plan, count, least, width - 1)
     return concat_rows([_with_width(part, width) for part in parts])
 
 

@@ -16,7 +16,7 @@ ENCODING_REMEDY = "Give its encoding= (--encoding), such as cp1252, or save it a
 
 class Text(NamedTuple):
     data: bytes
-    line: int  # of its start, from 1
+    line: int | None  # of its start, from 1; None if earlier lines were not read
     offset: int | None  # None if the file is not UTF-8, so that its bytes are not these
 
 

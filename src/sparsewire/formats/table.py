@@ -19,19 +19,23 @@ from numpy.typing import DTypeLike
 from sparsewire.core.csr import csr_from_dense
 from sparsewire.core.reading import Reading
 from sparsewire.core.rows import Array, Rows, with_dtype
+from sparsewire.core.table import Table
+from sparsewire.core.takes import Takes
 from sparsewire.errors import DataError, UsageError
-from sparsewire.formats import json, libsvm, parquet
+from sparsewire.formats import json, libsvm
 from sparsewire.formats.arrays import mtx, npy, npz, pickled
-from sparsewire.formats.chunks import Chunk, File, Schema
+from sparsewire.formats.chunks import Chunk, File, Head, ReadPlan
 from sparsewire.formats.csv import files, requests
 from sparsewire.formats.lmdb.layout import is_lmdb
+from sparsewire.formats.parquet import files as parquet_files
 from sparsewire.formats.records import named_features, recordio, tfrecord
 from sparsewire.formats.records.faults import MESSAGES
 from sparsewire.formats.records.files import cut_file, cut_request
 from sparsewire.formats.records.framing import Buffer, frame, is_framed
 
 # The reading options that name a column. A format refuses those that it cannot look up.
-COLUMN_OPTIONS = ("id_column", "label_column", "columns", "text_column", "features_column")
+TABLE_OPTIONS = ("id_column", "label_column", "columns", "text_column", "keep")
+COLUMN_OPTIONS = (*TABLE_OPTIONS, "features_column")
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -48,20 +52,26 @@ class Format:
     signature: Callable[[bytes], object] | None = None  # true of the start of such a file
     options: tuple[str, ...] = ()  # which of COLUMN_OPTIONS and index_base apply
     takes_width: bool = False  # rows need not state a width, and then get the model's
+    holds_tables: bool = False  # its columns have names and types, and Hive's folders add more
     loaded_whole: bool = False
     may_be_model: bool = False
     is_database: bool = False  # opened by its path and not as a stream, so data/ does it
 
     # Files. Each is opened only when the iterator reaches it, and closed when it moves on.
-    read_names: Callable[[Iterator[File], Schema], Sequence[str] | None] = lambda *_: None
+    read_names: Callable[[Iterator[File], ReadPlan], Sequence[str] | None] = lambda *_: None
     # Decides what must hold for all the files. Without it, only their columns' names must.
-    settle: Callable[[Iterator[File], Schema], Schema] | None = None
+    settle: Callable[[Iterator[File], ReadPlan], ReadPlan] | None = None
+    # In its place, where every file states its types: they are read side by side, as stored.
+    read_head: Callable[[File, ReadPlan], Head] | None = None
+    settle_heads: Callable[[Sequence[Head], ReadPlan], ReadPlan] | None = None
     # Cuts a file, at the same places every time.
-    read_chunks: Callable[[File, Schema], Iterator[Chunk]] | None = None
+    read_chunks: Callable[[File, ReadPlan], Iterator[Chunk]] | None = None
     # A file's rows, if it states how many it has.
     count_rows: Callable[[File], int] | None = None
+    # The bytes at which spans of about this size may start. `read_chunks` then obeys `File.span`.
+    find_cuts: Callable[[File, ReadPlan, int], list[int]] | None = None
     # All the rows in one pass, where settling would take another.
-    read_whole: Callable[[Iterator[File], Schema], Rows] | None = None
+    read_whole: Callable[[Iterator[File], ReadPlan], Rows] | None = None
 
     # Bodies.
     check_request: Callable[[bytes, Reading], object] | None = None
@@ -69,6 +79,9 @@ class Format:
     decoder: Callable[[Buffer, Reading], Rows] | None = None
     unlabelled_decoder: Callable[[Buffer, Reading], Rows] | None = None
     encoder: Callable[[Rows], bytes] | None = None
+    # From a body and its whole Content-Type. It gives None for a matrix, which is for `decode`.
+    # Bad rows are in the Table's errors.
+    decode_table: Callable[[bytes, str, Reading, Takes], Table | None] = lambda *_: None
 
     # Records that do not decode.
     parse_message: Callable[[bytes], Any] | None = None  # by protobuf; empty if that fails too
@@ -255,10 +268,13 @@ _TABLE = (
         (".parquet", ".pq"),
         signature=re.compile(rb"PAR1(?![0-9A-Za-z])").match,
         options=COLUMN_OPTIONS,
-        read_names=parquet.read_names,
-        settle=parquet.settle,
-        read_chunks=parquet.read_chunks,
-        count_rows=parquet.count_rows,
+        holds_tables=True,
+        find_cuts=parquet_files.find_cuts,
+        read_names=parquet_files.read_names,
+        read_head=parquet_files.read_head,
+        settle_heads=parquet_files.settle_heads,
+        read_chunks=parquet_files.read_chunks,
+        count_rows=parquet_files.count_rows,
     ),
     Format(
         "pickle",

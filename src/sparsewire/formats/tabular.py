@@ -3,15 +3,18 @@
 from __future__ import annotations
 
 from collections.abc import Collection, Sequence
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from sparsewire.core.names import find_columns, listed
+from sparsewire.core.names import find_columns, folded, has_column, listed, with_spaces
 from sparsewire.core.reading import Reading
+from sparsewire.core.takes import Takes
 from sparsewire.errors import DataError
-from sparsewire.formats.chunks import Schema
+from sparsewire.formats.arrow import pa
+from sparsewire.formats.chunks import ReadPlan
 
 NUMBERS_REMEDY = (
     "Name an id with id_column= (--id-column) or a label with label_column= (--label-column), "
@@ -32,28 +35,41 @@ class Places(NamedTuple):
 
 def chosen_columns(reading: Reading) -> Sequence[str] | None:
     """The columns that the options name as the matrix."""
-    single = reading.features_column if reading.text_column is None else reading.text_column
-    return reading.columns if single is None else [single]
+    if reading.text_column is not None:
+        return [reading.text_column]
+    return reading.features_column or reading.columns
+
+
+def with_model_columns(reading: Reading, takes: Takes, names: Sequence[str] | None) -> Reading:
+    """The model's columns stand in for `columns`, if the input has `names` for its own."""
+    if not takes.columns or names is None or chosen_columns(reading) or takes.kind == "dicts":
+        return reading
+    columns = with_spaces(takes.columns, names) if takes.underscores else takes.columns
+    if takes.optional:
+        columns = [name for name in columns if has_column(name, names)] or columns
+    return replace(reading, columns=tuple(map(str, columns)))
 
 
 def side_columns(reading: Reading) -> list[str]:
     return [name for name in (reading.id_column, reading.label_column) if name is not None]
 
 
-def find_places(schema: Schema, present: Sequence[str], spare: Collection[int] = ()) -> Places:
+def find_places(plan: ReadPlan, present: Sequence[str], spare: Collection[int] = ()) -> Places:
     """Match a file's columns by name. Those in `spare` are not features unless they are named."""
-    reading = schema.reading
+    reading = plan.reading
     chosen, sides = chosen_columns(reading), side_columns(reading)
-    wanted = list((schema.feature_names if chosen is None else chosen) or ())
+    wanted = list((plan.feature_names if chosen is None else chosen) or ())
     found = find_columns([*wanted, *sides], present)
     matrix = found[: len(wanted)]
     if chosen is None:
         rest = sorted(set(range(len(present))) - {*found, *spare})
-        if schema.feature_names is None:
+        kept = {folded(name) for name in reading.keep or ()}
+        rest = [position for position in rest if folded(present[position]) not in kept]
+        if plan.feature_names is None:
             matrix = find_columns([present[position] for position in rest], present)
         elif rest:
             raise DataError(
-                f"it has columns that {schema.first_uri} lacks: "
+                f"it has columns that {plan.first_uri} lacks: "
                 f"{listed(present[position] for position in rest)}. "
                 "Choose the ones to use with columns= (--columns)."
             )
@@ -68,9 +84,7 @@ def find_places(schema: Schema, present: Sequence[str], spare: Collection[int] =
 
 def has_type(kind: Any, *tests: str) -> bool:
     """Whether an Arrow type passes one of these tests of `pyarrow.types`."""
-    import pyarrow.types
-
-    return any(getattr(pyarrow.types, test)(kind) for test in tests)
+    return any(getattr(pa.types, test)(kind) for test in tests)
 
 
 def as_matrix(columns: Sequence[Any], missing: float | None) -> NDArray[Any]:

@@ -60,7 +60,7 @@ class Places:
 
 def _find_offset(record: int, uri: str, split_type: str) -> int | None:
     with storage.open_read(uri) as stream:
-        for chunk in framing.iter_chunks(stream, split_type, CHUNK_BYTES):
+        for chunk in framing.iter_runs(stream, split_type, CHUNK_BYTES):
             if (within := record - chunk.first_record) < len(chunk.ends):
                 return chunk.offset + (int(chunk.ends[within - 1]) if within else 0)
     return None

@@ -16,6 +16,7 @@ from sparsewire.core.agreement import Agreement
 from sparsewire.core.columns import as_ids
 from sparsewire.core.names import select_columns
 from sparsewire.core.rows import Rows, as_rows, is_frame
+from sparsewire.core.takes import Takes
 from sparsewire.data.read import Source, iter_file, iter_marked, open_source
 from sparsewire.errors import DataError
 from sparsewire.formats.chunks import slice_rows
@@ -76,9 +77,8 @@ def _open_files(request: Request, package: Package, format: Format) -> RecordStr
     reading = dataset.reading
     if format.takes_width and reading.n_features is None and not reading.columns:
         reading = replace(reading, n_features=info.n_features)
-    source = open_source(
-        dataset.data, format.name, model_columns=info.feature_names, **vars(reading)
-    )
+    takes = Takes(columns=info.feature_names, underscores="lightgbm" in info.libraries)
+    source = open_source(dataset.data, format.name, takes=takes, **vars(reading))
     if info.layout_matters and info.input_layout is None and not dataset.text:
         for file in source.files:
             read = _read_source(replace(source, files=[file]), info, marking)

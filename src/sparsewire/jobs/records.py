@@ -73,7 +73,7 @@ class FileRecords(_RecordStream):
         has_ids = None
         with storage.open_read(uri) as stream:
             try:
-                for chunk in framing.iter_chunks(stream, self.format.split_type, CHUNK_BYTES):
+                for chunk in framing.iter_runs(stream, self.format.split_type, CHUNK_BYTES):
                     data, ends = chunk.data, chunk.ends
                     if has_ids is None:
                         if self.check_first:

@@ -70,7 +70,7 @@ class RaggedStream(Stream[Array]):
     def iter_chunks(self, file: storage.FileInfo) -> Iterator[Callable[[int], Array]]:
         with storage.open_read(file.uri) as stream:
             try:
-                for chunk in framing.iter_chunks(stream, "TFRecord", CHUNK_BYTES):
+                for chunk in framing.iter_runs(stream, "TFRecord", CHUNK_BYTES):
                     yield partial(_unframe, chunk, file.uri)
             except DataError as error:
                 raise error.within(file.uri) from None

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 from sparsewire.core.predictions import Predictions, concat_predictions
 from sparsewire.errors import DataError, UsageError
-from sparsewire.formats.records.framing import Chunk, iter_chunks
+from sparsewire.formats.records.framing import RecordRun, iter_runs
 from sparsewire.replies import jsonlines, npy, recordio, text
 from sparsewire.replies.layout import Layout
 
@@ -23,7 +23,7 @@ class ReplyType(NamedTuple):
     write: Callable[[Predictions], bytes]
     # With a line or a record per row, replies concatenate and have a place for an error.
     split_type: str | None = None
-    reader: Callable[[Layout | None], Callable[[Chunk], Iterator[Predictions]]] | None = None
+    reader: Callable[[Layout | None], Callable[[RecordRun], Iterator[Predictions]]] | None = None
 
 
 REPLY_TYPES = {
@@ -75,15 +75,15 @@ def iter_replies(stream: Any, accept: str, layout: Layout | None = None) -> Iter
     if not (kind and kind.reader and kind.split_type):
         raise UsageError(f"only {JSONLINES} and {RECORDIO} replies can be read, not {accept}.")
     read = kind.reader(layout)
-    for chunk in iter_chunks(stream, kind.split_type, CHUNK_BYTES):
+    for run in iter_runs(stream, kind.split_type, CHUNK_BYTES):
         try:
-            batches = list(read(chunk))
+            batches = list(read(run))
         except DataError:
             raise
         except _SIGNS_OF_DAMAGE as error:
             raise DataError(
-                f"the replies in the {len(chunk.data):,} bytes from here are damaged, or are not "
+                f"the replies in the {len(run.data):,} bytes from here are damaged, or are not "
                 f"sparsewire's {accept} replies: {error}. Run this input again.",
-                offset=chunk.offset,
+                offset=run.offset,
             ) from error
         yield from batches

@@ -12,20 +12,20 @@ from numpy.typing import NDArray
 
 from sparsewire._native.replies import scan
 from sparsewire.core.predictions import ERROR, ID, LABEL, SCORE, Predictions
-from sparsewire.formats.records.framing import Chunk
+from sparsewire.formats.records.framing import RecordRun
 from sparsewire.replies import cells, layout
 from sparsewire.replies.cells import Cells
 from sparsewire.replies.layout import Layout
 
 
 class LineReader:
-    """Reads consecutive chunks of replies. Without a layout, the first answer sets it."""
+    """Reads consecutive runs of replies. Without a layout, the first answer sets it."""
 
     def __init__(self, known: Layout | None) -> None:
         self.layout = layout.read_layout({"version": 1, **(known or {})})
 
-    def __call__(self, chunk: Chunk) -> Iterator[Predictions]:
-        members = _members(cells.ending_at(chunk.data, chunk.ends), (ID, ERROR, LABEL, SCORE))
+    def __call__(self, run: RecordRun) -> Iterator[Predictions]:
+        members = _members(cells.ending_at(run.data, run.ends), (ID, ERROR, LABEL, SCORE))
         failed = members[ERROR].sizes > 0
         found = {}
         for name in (LABEL, SCORE):

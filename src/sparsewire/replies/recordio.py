@@ -19,7 +19,7 @@ from sparsewire._native.replies.cells import equal, unpack, write_varints
 from sparsewire.core.outputs import as_table
 from sparsewire.core.predictions import ERROR, ID, Predictions, named_outputs
 from sparsewire.errors import UsageError
-from sparsewire.formats.records.framing import RECORDIO_MAGIC, Chunk
+from sparsewire.formats.records.framing import RECORDIO_MAGIC, RecordRun
 from sparsewire.replies import cells, layout
 from sparsewire.replies.cells import Cells, Fragment
 from sparsewire.replies.jsonlines import parse_numbers, parse_objects
@@ -144,18 +144,18 @@ def _framed(fragments: list[Fragment], count: int) -> bytes:
 
 
 class RecordReader:
-    """Reads consecutive chunks of replies, carrying the layout from one to the next."""
+    """Reads consecutive runs of replies, carrying the layout from one to the next."""
 
     def __init__(self) -> None:
         self.metadata: bytes | None = None
 
-    def __call__(self, chunk: Chunk) -> Iterator[Predictions]:
-        frames = cells.ending_at(chunk.data, chunk.ends)
-        sizes = np.frombuffer(chunk.data, "<u4")[frames.starts // 4 + 1].astype(np.int64)
+    def __call__(self, run: RecordRun) -> Iterator[Predictions]:
+        frames = cells.ending_at(run.data, run.ends)
+        sizes = np.frombuffer(run.data, "<u4")[frames.starts // 4 + 1].astype(np.int64)
         if (sizes > MAX_PAYLOAD_BYTES).any():
             raise ValueError("a record is in several parts")
         starts = frames.starts + HEADER_BYTES
-        records = Cells(chunk.data, starts, starts + sizes)
+        records = Cells(run.data, starts, starts + sizes)
         owners, found = _fields(records, METADATA)
         start = 0
         for index, owner in enumerate(owners.tolist()):

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 import sparsewire as sw
-from sparsewire.formats.records.framing import iter_chunks
+from sparsewire.formats.records.framing import iter_runs
 from sparsewire.formats.table import FORMATS
 from support import oracle, wire
 from support.common import random_csr
@@ -28,8 +28,8 @@ def failure(body, format, **options):
 
 
 def read_as_a_file(body, format, max_bytes=100):
-    chunks = iter_chunks(io.BytesIO(body), FORMATS[format].split_type, max_bytes)
-    return [bytes(chunk.data) for chunk in chunks]
+    runs = iter_runs(io.BytesIO(body), FORMATS[format].split_type, max_bytes)
+    return [bytes(run.data) for run in runs]
 
 
 @both_formats

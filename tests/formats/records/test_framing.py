@@ -4,7 +4,7 @@ import random
 import pytest
 
 import sparsewire as sw
-from sparsewire.formats.records.framing import frame, iter_chunks, payloads
+from sparsewire.formats.records.framing import frame, iter_runs, payloads
 from support import oracle
 
 FRAMES = {
@@ -34,25 +34,25 @@ def test_frames_equal_an_independent_writers(split_type):
 def test_chunks_are_as_full_as_they_may_be(split_type, max_bytes):
     records = list(map(FRAMES[split_type], PAYLOADS))
     done = 0
-    for chunk in list(iter_chunks(Trickle(b"".join(records)), split_type, max_bytes)):
-        assert (chunk.first_record, chunk.offset) == (done, sum(map(len, records[:done])))
-        mine = records[done : done + len(chunk.ends)]
+    for run in list(iter_runs(Trickle(b"".join(records)), split_type, max_bytes)):
+        assert (run.first_record, run.offset) == (done, sum(map(len, records[:done])))
+        mine = records[done : done + len(run.ends)]
         done += len(mine)
-        assert chunk.data == b"".join(mine)
-        assert len(chunk.data) <= max_bytes or len(mine) == 1
-        assert done == len(records) or len(chunk.data) + len(records[done]) > max_bytes
+        assert run.data == b"".join(mine)
+        assert len(run.data) <= max_bytes or len(mine) == 1
+        assert done == len(records) or len(run.data) + len(records[done]) > max_bytes
     assert done == len(records)
 
 
 @pytest.mark.parametrize("max_bytes", range(1, 12))
 def test_the_last_line_needs_no_line_end(max_bytes):
-    chunks = list(iter_chunks(io.BytesIO(b"a\nbbb\ncc"), "Line", max_bytes))
-    assert b"".join(chunk.data for chunk in chunks) == b"a\nbbb\ncc"
-    assert [chunk.offset + end for chunk in chunks for end in chunk.ends] == [2, 6, 8]
+    runs = list(iter_runs(io.BytesIO(b"a\nbbb\ncc"), "Line", max_bytes))
+    assert b"".join(run.data for run in runs) == b"a\nbbb\ncc"
+    assert [run.offset + end for run in runs for end in run.ends] == [2, 6, 8]
 
 
 def test_the_records_before_a_fault_are_delivered():
-    chunks = iter_chunks(io.BytesIO(oracle.recordio_frame(b"good") + b"x" * 9), "RecordIO", 1000)
-    assert len(next(chunks).ends) == 1
+    runs = iter_runs(io.BytesIO(oracle.recordio_frame(b"good") + b"x" * 9), "RecordIO", 1000)
+    assert len(next(runs).ends) == 1
     with pytest.raises(sw.DataError, match=r"record 1 \(byte 12\)"):
-        next(chunks)
+        next(runs)

@@ -19,7 +19,7 @@ from sparsewire.errors import DataError
 from sparsewire.formats.arrays.allowance import file_allowance, join_bounded
 from sparsewire.formats.arrays.npy import dense_rows
 from sparsewire.formats.arrays.sparse_parts import check_shape
-from sparsewire.formats.chunks import Chunk, File, Schema, load_chunks
+from sparsewire.formats.chunks import Chunk, File, ReadPlan, load_chunks
 from sparsewire.formats.lines import iter_text
 
 _HEADER = re.compile(
@@ -41,9 +41,9 @@ def is_mtx(head: bytes) -> bool:
     return decode_text(head).lstrip()[:14].lower() == "%%matrixmarket"
 
 
-def read_chunks(file: File, schema: Schema) -> Iterator[Chunk]:
-    runs = (text.data for text in iter_text(file.stream.read, schema.reading.encoding))
-    return load_chunks(_load(join_bounded(runs, file.size), file_allowance(file.size)), schema)
+def read_chunks(file: File, plan: ReadPlan) -> Iterator[Chunk]:
+    runs = (text.data for text in iter_text(file.stream.read, plan.reading.encoding))
+    return load_chunks(_load(join_bounded(runs, file.size), file_allowance(file.size)), plan)
 
 
 def _load(text: bytes, allowance: int) -> Rows:

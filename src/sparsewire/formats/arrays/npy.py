@@ -15,7 +15,7 @@ from sparsewire.core.limits import MAX_RECORD_BYTES
 from sparsewire.core.reading import Reading
 from sparsewire.core.rows import Rows, as_given, as_rows
 from sparsewire.errors import DataError
-from sparsewire.formats.chunks import CHUNK_BYTES, Chunk, File, Schema, load_chunks
+from sparsewire.formats.chunks import CHUNK_BYTES, Chunk, File, ReadPlan, load_chunks
 
 MAX_HEADER_BYTES = 10_000  # as in NumPy, where real headers are about 128
 # Of an array in Fortran order. A band costs a read for each column, so it is larger than a chunk.
@@ -107,9 +107,9 @@ def encode(rows: Rows) -> bytes:
     return buffer.getvalue()
 
 
-def read_chunks(file: File, schema: Schema) -> Iterator[Chunk]:
+def read_chunks(file: File, plan: ReadPlan) -> Iterator[Chunk]:
     for array in _iter_arrays(file):
-        yield from load_chunks(dense_rows(array), schema)
+        yield from load_chunks(dense_rows(array), plan)
 
 
 def count_rows(file: File) -> int:

@@ -28,7 +28,7 @@ from sparsewire.errors import DataError
 from sparsewire.formats.arrays import npy
 from sparsewire.formats.arrays.allowance import file_allowance, read_bounded
 from sparsewire.formats.arrays.sparse_parts import build_csr
-from sparsewire.formats.chunks import Chunk, File, Schema, load_chunks
+from sparsewire.formats.chunks import Chunk, File, ReadPlan, load_chunks
 
 VERSION = 1
 MAX_MEMBERS = 100
@@ -45,11 +45,11 @@ def load(stream: IO[bytes], size: int) -> Rows:
     return _load(stream, file_allowance(size))
 
 
-def read_chunks(file: File, schema: Schema) -> Iterator[Chunk]:
-    return load_chunks(load(_seekable(file), file.size), schema)
+def read_chunks(file: File, plan: ReadPlan) -> Iterator[Chunk]:
+    return load_chunks(load(_seekable(file), file.size), plan)
 
 
-def read_names(files: Iterator[File], schema: Schema) -> list[str] | None:
+def read_names(files: Iterator[File], plan: ReadPlan) -> list[str] | None:
     """The feature names in a file of ours, without loading its matrix."""
     file = next(files)
     arrays = _read_members(_seekable(file), file_allowance(file.size), only="sparsewire.npy")

@@ -24,7 +24,7 @@ from sparsewire.formats.arrays.allowance import file_allowance, read_bounded
 from sparsewire.formats.arrays.inert_pickle import Call, as_array, as_dtype, as_number, as_shape
 from sparsewire.formats.arrays.npy import dense_rows
 from sparsewire.formats.arrays.sparse_parts import ARRAYS, build_csr
-from sparsewire.formats.chunks import Chunk, File, Schema, load_chunks
+from sparsewire.formats.chunks import Chunk, File, ReadPlan, load_chunks
 
 # What taking apart a structure of the wrong form raises. None of it runs the pickle's code.
 _MALFORMED = (
@@ -47,8 +47,8 @@ _JOBLIB_OPENERS: dict[bytes, Callable[[Any], Any]] = {
 }
 
 
-def read_chunks(file: File, schema: Schema) -> Iterator[Chunk]:
-    return load_chunks(load(_unpack(file), file.size), schema)
+def read_chunks(file: File, plan: ReadPlan) -> Iterator[Chunk]:
+    return load_chunks(load(_unpack(file), file.size), plan)
 
 
 def _unpack(file: File) -> bytes:

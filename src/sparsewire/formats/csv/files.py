@@ -10,7 +10,7 @@ from dataclasses import replace
 from sparsewire.core.names import listed
 from sparsewire.core.reading import check_width
 from sparsewire.errors import DataError, import_extra
-from sparsewire.formats.chunks import CHUNK_BYTES, Chunk, File, Records, Schema
+from sparsewire.formats.chunks import CHUNK_BYTES, Chunk, File, ReadPlan, Records
 from sparsewire.formats.csv.layout import HEADER_REMEDY, Layout, decimal_mark, is_word, read_layout
 from sparsewire.formats.csv.rows import WHOLE, Parser, is_numeric_label
 from sparsewire.formats.csv.syntax import MISSING, bare
@@ -24,38 +24,38 @@ BYTES_PER_COLUMN = 2 << 10
 MOST_CHUNK_BYTES = 32 << 20
 
 
-def read_names(files: Iterator[File], schema: Schema) -> list[str] | None:
+def read_names(files: Iterator[File], plan: ReadPlan) -> list[str] | None:
     for file in files:
-        if layout := read_layout(file.stream.read, schema.reading):
+        if layout := read_layout(file.stream.read, plan.reading):
             return layout.names if layout.has_header else None
     return None
 
 
-def settle(files: Iterator[File], schema: Schema) -> Schema:
+def settle(files: Iterator[File], plan: ReadPlan) -> ReadPlan:
     """Take the columns from the first file, and the labels' type from the first rows."""
     import_extra("pyarrow", "tables", "Reading CSV")
     for file in files:
-        if layout := read_layout(file.stream.read, schema.reading):
-            parser = _parser(schema, file, layout)
-            if layout.has_header and schema.reading.text_column is None:
+        if layout := read_layout(file.stream.read, plan.reading):
+            parser = _parser(plan, file, layout)
+            if layout.has_header and plan.reading.text_column is None:
                 in_file = [layout.names[at] for at in parser.places.matrix]
-                names = schema.feature_names or schema.reading.columns or in_file
-                schema = replace(schema, feature_names=tuple(names))
+                names = plan.feature_names or plan.reading.columns or in_file
+                plan = replace(plan, feature_names=tuple(names))
             if layout.sample:
-                return _with_label_type(schema, parser)
-    return schema
+                return _with_label_type(plan, parser)
+    return plan
 
 
-def _with_label_type(schema: Schema, parser: Parser) -> Schema:
-    if parser.places.label is None or schema.reading.text_labels:
-        return schema
+def _with_label_type(plan: ReadPlan, parser: Parser) -> ReadPlan:
+    if parser.places.label is None or plan.reading.text_labels:
+        return plan
     labels = set(_sampled(parser.layout, parser.places.label)) - MISSING
     if all(is_numeric_label(label, parser.decimal) for label in labels):
-        return replace(schema, whole_labels=all(map(WHOLE.fullmatch, labels)))
-    return replace(schema, reading=replace(schema.reading, text_labels=True))
+        return replace(plan, whole_labels=all(map(WHOLE.fullmatch, labels)))
+    return replace(plan, reading=replace(plan.reading, text_labels=True))
 
 
-def read_chunks(file: File, schema: Schema) -> Iterator[Chunk]:
+def read_chunks(file: File, plan: ReadPlan) -> Iterator[Chunk]:
     head = io.BytesIO()  # a compressed stream cannot go back to what the layout was told from
 
     def look(size: int) -> bytes:
@@ -66,26 +66,26 @@ def read_chunks(file: File, schema: Schema) -> Iterator[Chunk]:
         block = head.read(size)
         return block + file.stream.read(size - len(block))
 
-    layout = read_layout(look, schema.reading)
+    layout = read_layout(look, plan.reading)
     head.seek(0)
     if layout is None:
         return
-    unnamed = schema.feature_names is None and schema.reading.text_column is None
+    unnamed = plan.feature_names is None and plan.reading.text_column is None
     if layout.has_header and unnamed:
-        raise DataError(f"it has a header, but {schema.first_uri} has none. {HEADER_REMEDY}")
-    parser = _parser(schema, file, layout)
-    if layout.titles and schema.reading.header is None:
+        raise DataError(f"it has a header, but {plan.first_uri} has none. {HEADER_REMEDY}")
+    parser = _parser(plan, file, layout)
+    if layout.titles and plan.reading.header is None:
         logger.info("%s: passing over %d line(s) above the header.", file.uri, layout.titles)
     size = min(max(CHUNK_BYTES, BYTES_PER_COLUMN * len(layout.names)), MOST_CHUNK_BYTES)
-    syntax, encoding = layout.syntax, schema.reading.encoding
+    syntax, encoding = layout.syntax, plan.reading.encoding
     for text in iter_text(read, encoding, syntax.last_end, size, layout.data_start):
         yield Records(text.data, parser, syntax.record_ends, file.uri, text.offset, line=text.line)
 
 
-def _parser(schema: Schema, file: File, layout: Layout) -> Parser:
-    reading = schema.reading
+def _parser(plan: ReadPlan, file: File, layout: Layout) -> Parser:
+    reading = plan.reading
     try:
-        places = find_places(schema, layout.names, layout.spare(reading))
+        places = find_places(plan, layout.names, layout.spare(reading))
     except DataError as error:
         if layout.has_header:
             raise
@@ -97,7 +97,7 @@ def _parser(schema: Schema, file: File, layout: Layout) -> Parser:
         check_width(len(places.matrix), reading.n_features)
         numeric = places.matrix + numeric
     decimal = reading.decimal or decimal_mark(layout, numeric)
-    return Parser(schema, file.uri, layout, places, decimal)
+    return Parser(plan, file.uri, layout, places, decimal)
 
 
 def _sampled(layout: Layout, at: int) -> Iterator[str]:

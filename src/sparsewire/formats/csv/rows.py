@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 
 from sparsewire.core.rows import Rows
 from sparsewire.errors import DataError
-from sparsewire.formats.chunks import Schema
+from sparsewire.formats.chunks import ReadPlan
 from sparsewire.formats.csv.bulk import BulkParser
 from sparsewire.formats.csv.layout import HEADER_REMEDY, Layout
 from sparsewire.formats.csv.syntax import BOOLEANS, MISSING, bare, is_utf8, number
@@ -29,7 +29,7 @@ CODE = re.compile(r"0[0-9]+|-?[0-9]{19,}")
 
 @dataclass
 class Parser:
-    schema: Schema
+    plan: ReadPlan
     uri: str
     layout: Layout
     places: Places
@@ -44,7 +44,7 @@ class Parser:
     def _unnamed(self) -> list[int]:
         """Columns without a name, as a delimiter at the end of every line makes. They are empty."""
         used = set(self.places.used())
-        return [at for at in self.layout.spare(self.schema.reading) if at not in used]
+        return [at for at in self.layout.spare(self.plan.reading) if at not in used]
 
     @cached_property
     def _least_cells(self) -> int:
@@ -53,7 +53,7 @@ class Parser:
 
     @cached_property
     def _bulk(self) -> BulkParser:
-        places, reading = self.places, self.schema.reading
+        places, reading = self.places, self.plan.reading
         numbers = places.matrix if reading.text_column is None else []
         texts = {places.id, places.label, *self._unnamed, *(() if numbers else places.matrix)}
         positions = sorted(at for at in texts if at is not None)
@@ -66,7 +66,7 @@ class Parser:
         X, texts = parsed
         if any(any(texts[at]) for at in self._unnamed):
             return None
-        if self.schema.reading.text_column is not None:
+        if self.plan.reading.text_column is not None:
             X = as_objects(texts[places.matrix[0]])[:, None]
         labels = None
         if places.label is not None:
@@ -79,7 +79,7 @@ class Parser:
         return self._rows(X, None if places.id is None else texts[places.id], labels)
 
     def _rows(self, X: NDArray[Any], ids: list[str] | None, labels: NDArray[Any] | None) -> Rows:
-        names = self.schema.feature_names
+        names = self.plan.feature_names
         if ids is not None and self.layout.padded:
             ids = list(map(bare, ids))
         return Rows(
@@ -90,7 +90,7 @@ class Parser:
         )
 
     def _parse_by_cell(self, data: bytes) -> Rows:
-        places, is_text = self.places, self.schema.reading.text_column is not None
+        places, is_text = self.places, self.plan.reading.text_column is not None
         convert = self._text if is_text else self._number
         matrix: list[list[Any]] = []
         ids, labels = [], []
@@ -114,7 +114,7 @@ class Parser:
         )
 
     def _is_row(self, cells: list[str]) -> bool:
-        reading, names = self.schema.reading, self.layout.names
+        reading, names = self.plan.reading, self.layout.names
         if not "".join(cells).strip():
             if len(cells) != len(names):
                 return False
@@ -149,7 +149,7 @@ class Parser:
         return cell
 
     def _number(self, cell: str) -> float:
-        cell, missing = bare(cell), self.schema.reading.missing
+        cell, missing = bare(cell), self.plan.reading.missing
         if (value := number(cell, self.decimal)) is not None:
             return value
         if cell in MISSING and missing is not None:
@@ -177,7 +177,7 @@ class Parser:
 
     def _label(self, cell: str) -> Any:
         stripped = bare(cell)
-        if self.schema.reading.text_labels:
+        if self.plan.reading.text_labels:
             if not stripped:
                 raise DataError("the label is empty. Fill it in, or leave out label_column=.")
             return self._text(stripped if self.layout.padded else cell)
@@ -191,9 +191,9 @@ class Parser:
         return self._number(stripped)
 
     def _label_array(self, labels: list[Any]) -> NDArray[Any]:
-        if self.schema.reading.text_labels:
+        if self.plan.reading.text_labels:
             return as_objects(labels)
-        whole = self.schema.whole_labels and float not in map(type, labels)
+        whole = self.plan.whole_labels and float not in map(type, labels)
         return np.array(labels, np.int64 if whole else np.float64)
 
 

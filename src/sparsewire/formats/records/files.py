@@ -9,19 +9,19 @@ from typing import Any
 
 from sparsewire.core.reading import Reading
 from sparsewire.core.rows import Rows
-from sparsewire.formats.chunks import CHUNK_BYTES, Chunk, File, Records, Schema
+from sparsewire.formats.chunks import CHUNK_BYTES, Chunk, File, ReadPlan, Records
 from sparsewire.formats.records import framing
 from sparsewire.formats.records.framing import Buffer
 
 
 def cut_file(
-    file: File, schema: Schema, split_type: str, decode: Callable[[Buffer, Reading], Rows]
+    file: File, plan: ReadPlan, split_type: str, decode: Callable[[Buffer, Reading], Rows]
 ) -> Iterator[Chunk]:
     def parse(data: Buffer) -> Rows:
-        return decode(data, schema.reading)
+        return decode(data, plan.reading)
 
     find_ends = partial(_verified_ends, split_type=split_type)
-    for run in framing.iter_chunks(file.stream, split_type, CHUNK_BYTES):
+    for run in framing.iter_runs(file.stream, split_type, CHUNK_BYTES):
         yield Records(run.data, parse, find_ends, file.uri, run.offset, run.first_record)
 
 

@@ -21,7 +21,7 @@ RECORDIO_MAGIC = b"\x0a\x23\xd7\xce"
 TFRECORD_HEADER_BYTES = 12
 
 
-class Chunk(NamedTuple):
+class RecordRun(NamedTuple):
     """Whole records. `ends` are within `data`; the other two place it in its stream."""
 
     data: memoryview
@@ -63,8 +63,8 @@ def frame(payloads: Iterable[bytes], split_type: str) -> bytes:
     return close_frames(payloads, {"RecordIO": False, "TFRecord": True}[split_type])
 
 
-def iter_chunks(stream: Any, split_type: str, max_bytes: int) -> Iterator[Chunk]:
-    """Cut a binary stream into chunks of at most max_bytes. A larger record is a chunk alone.
+def iter_runs(stream: Any, split_type: str, max_bytes: int) -> Iterator[RecordRun]:
+    """Cut a binary stream into runs of at most max_bytes. A larger record is a run alone.
 
     The records before a fault are yielded before it is raised. Buffers are never reused.
     """
@@ -83,7 +83,7 @@ def iter_chunks(stream: Any, split_type: str, max_bytes: int) -> Iterator[Chunk]
         if len(ends):
             ends = ends[: max(1, int(np.searchsorted(ends, max_bytes, side="right")))]
             size = int(ends[-1])
-            yield Chunk(data[:size], ends, records, offset)
+            yield RecordRun(data[:size], ends, records, offset)
             data, records, offset, wanted = (
                 data[size:],
                 records + len(ends),
@@ -99,11 +99,11 @@ def iter_chunks(stream: Any, split_type: str, max_bytes: int) -> Iterator[Chunk]
 
 def iter_payloads(stream: Any, split_type: str, max_bytes: int) -> Iterator[bytes]:
     """What is inside each record of a stream, up to the first fault, which is then raised."""
-    for chunk in iter_chunks(stream, split_type, max_bytes):
-        found, fault = open_frames(chunk.data, split_type)
+    for run in iter_runs(stream, split_type, max_bytes):
+        found, fault = open_frames(run.data, split_type)
         yield from found
         if fault:
-            raise data_error(fault).within(None, chunk.first_record, chunk.offset)
+            raise data_error(fault).within(None, run.first_record, run.offset)
 
 
 def _filled(stream: Any, start: memoryview, size: int) -> memoryview:

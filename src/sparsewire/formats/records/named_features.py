@@ -14,26 +14,26 @@ from sparsewire.core.names import find_columns, folded, listed
 from sparsewire.core.reading import Reading, check_width
 from sparsewire.core.rows import Rows
 from sparsewire.errors import DataError
-from sparsewire.formats.chunks import File, Schema
+from sparsewire.formats.chunks import File, ReadPlan
 from sparsewire.formats.records import framing
 
 
-def read_names(files: Iterator[File], schema: Schema) -> list[str] | None:
+def read_names(files: Iterator[File], plan: ReadPlan) -> list[str] | None:
     """The first record's features, unless some are those of a sparse row."""
-    names, reading = next(_iter_names(files), []), schema.reading
+    names, reading = next(_iter_names(files), []), plan.reading
     sparse = {reading.indices_feature, reading.values_feature, reading.shape_feature}
     return names if names and sparse.isdisjoint(names) else None
 
 
-def settle(files: Iterator[File], schema: Schema) -> Schema:
+def settle(files: Iterator[File], plan: ReadPlan) -> ReadPlan:
     """A name that no record has is a mistake, which `missing` must not turn into a column."""
-    columns = schema.reading.columns
+    columns = plan.reading.columns
     if columns is None:
-        return schema
+        return plan
     seen: set[str] = set()
     absent = {folded(name): name for name in columns}
     # Without `missing`, every record needs every name, so a few records are proof enough.
-    for names in islice(_iter_names(files), 1000 if schema.reading.missing is None else None):
+    for names in islice(_iter_names(files), 1000 if plan.reading.missing is None else None):
         for name in set(names) - seen:
             absent.pop(folded(name), None)
             seen.add(name)
@@ -43,10 +43,10 @@ def settle(files: Iterator[File], schema: Schema) -> Schema:
         raise DataError(
             f"there is no feature {listed(absent.values())}. The features are "
             f"{listed(sorted(seen))}.",
-            schema.first_uri,
+            plan.first_uri,
         )
-    check_width(len(columns), schema.reading.n_features)
-    return replace(schema, feature_names=tuple(columns))
+    check_width(len(columns), plan.reading.n_features)
+    return replace(plan, feature_names=tuple(columns))
 
 
 def match_columns(body: bytes, reading: Reading, columns: Sequence[str]) -> Reading:

@@ -177,7 +177,7 @@ def _split_file(uri: str, transport: Transport) -> Iterator[_Request]:
                 raise DataError(f"the file is larger than MaxPayloadInMB, {limit // MB} MB.")
             yield _Request(body, 1, 0, 0)
             return
-        for chunk in framing.iter_chunks(stream, split_type, limit or DEFAULT_PAYLOAD_MB * MB):
+        for chunk in framing.iter_runs(stream, split_type, limit or DEFAULT_PAYLOAD_MB * MB):
             if limit and len(chunk.data) > limit:
                 cause = f"the record is larger than MaxPayloadInMB, {limit // MB} MB."
                 raise DataError(cause, None, chunk.first_record, chunk.offset)
@@ -187,7 +187,7 @@ def _split_file(uri: str, transport: Transport) -> Iterator[_Request]:
                 yield from _one_by_one(chunk, split_type)
 
 
-def _one_by_one(chunk: framing.Chunk, split_type: str) -> Iterator[_Request]:
+def _one_by_one(chunk: framing.RecordRun, split_type: str) -> Iterator[_Request]:
     """SingleRecord: SageMaker takes the frame off a binary record."""
     ends = chunk.ends.tolist()
     for record, (start, end) in enumerate(zip([0, *ends], ends, strict=False), chunk.first_record):

@@ -127,7 +127,7 @@ def _sample_layout(manifest: Manifest, url: str) -> dict[str, Any] | None:
     transport = replace(manifest.transport, accept=RECORDIO, retries=0)
     uri = manifest.pending_shards[0].uri
     with suppress(SparsewireError, OSError), storage.open_read(uri) as stream:
-        for chunk in framing.iter_chunks(stream, transport.split_type, SAMPLE_BYTES):
+        for chunk in framing.iter_runs(stream, transport.split_type, SAMPLE_BYTES):
             reply = batch.post_records(url, chunk.data, transport)
             if isinstance(reply, Failure):
                 break

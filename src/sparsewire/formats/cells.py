@@ -1,0 +1,89 @@
+"""Casting an Arrow column to its settled type. A cell that does not fit spoils only its row."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from sparsewire.core.isolation import isolate
+from sparsewire.errors import DataError
+from sparsewire.formats.arrow import pa, pc
+
+
+def plain_type(kind: Any) -> Any:
+    """The type of the values, whether or not they are stored as a category."""
+    return kind.value_type if pa.types.is_dictionary(kind) else kind
+
+
+def is_text(kind: Any) -> bool:
+    return str(plain_type(kind)) in ("string", "large_string", "string_view")
+
+
+def is_binary(kind: Any) -> bool:
+    return str(plain_type(kind)) in ("binary", "large_binary", "binary_view")
+
+
+def is_number(kind: Any) -> bool:
+    tests = pa.types.is_integer, pa.types.is_floating, pa.types.is_boolean, pa.types.is_decimal
+    return any(test(plain_type(kind)) for test in tests)
+
+
+def name_type(kind: Any) -> str:
+    """What a cell must be, for messages."""
+    kind = plain_type(kind)
+    if is_text(kind):
+        return "UTF-8 text"
+    if pa.types.is_boolean(kind):
+        return "true or false"
+    if pa.types.is_integer(kind):
+        return f"a whole number ({kind})"
+    return "a number" if pa.types.is_floating(kind) else str(kind)
+
+
+def describe_misfit(name: str, kind: Any) -> str:
+    # Causes reach logs and are counted in summaries, so they quote no cell.
+    return f"column {name!r} is not {name_type(kind)}, as it is elsewhere. Correct it."
+
+
+def cast_cells(column: Any, kind: Any) -> tuple[Any, list[int]]:
+    """The column in that type, and the rows that did not fit, which are null. Text is parsed."""
+    try:
+        return _cast(column, kind), []
+    except DataError:
+        pass
+    parts, bad = [], []
+    for start, _, part in isolate(lambda start, stop: _cast(column[start:stop], kind), len(column)):
+        if isinstance(part, DataError):
+            bad.append(start)
+            part = pa.nulls(1, kind)
+        parts += part.chunks if isinstance(part, pa.ChunkedArray) else [part]
+    return pa.chunked_array(parts, kind).combine_chunks(), bad
+
+
+def _cast(column: Any, kind: Any) -> Any:
+    try:
+        if column.type != kind:
+            column = _convert(column, kind)
+        if is_text(kind):
+            column.validate(full=True)  # Parquet's and JSON's readers do not check UTF-8
+    except (pa.ArrowInvalid, pa.ArrowNotImplementedError, pa.ArrowTypeError) as error:
+        raise DataError(str(error)) from None
+    return column
+
+
+def _convert(column: Any, kind: Any) -> Any:
+    if column.null_count == len(column):
+        return pa.nulls(len(column), kind)
+    if pa.types.is_dictionary(kind):
+        if not pa.types.is_dictionary(column.type):
+            column = _convert(column, kind.value_type).dictionary_encode()
+        return column.cast(kind)
+    column = column.cast(plain_type(column.type))
+    if is_text(column.type) and is_number(kind):
+        column = pc.ascii_trim_whitespace(column)
+        if pa.types.is_integer(kind):  # pandas writes 3.0 in a column that has gaps
+            column = pc.replace_substring_regex(column, r"^\+?(-?\d+)(?:\.0*)?$", r"\1")
+    if pa.types.is_floating(kind):
+        if pa.types.is_decimal(column.type):  # the direct cast does not give the nearest float
+            column = column.cast(pa.string())
+        return column.cast(kind, safe=False)  # large integers round, as in pandas
+    return column.cast(kind)

@@ -1,0 +1,128 @@
+"""Arrow columns as a matrix: numbers side by side, or cells that hold vectors."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import scipy.sparse as sp
+
+from sparsewire.core.casting import refuse_rounding
+from sparsewire.core.csr import as_csr, csr_from_dense
+from sparsewire.core.names import has_column, listed
+from sparsewire.core.reading import Reading, check_width
+from sparsewire.core.rows import Rows
+from sparsewire.core.table import Table
+from sparsewire.errors import DataError
+from sparsewire.formats import vectors
+from sparsewire.formats.arrow import pa
+from sparsewire.formats.cells import cast_cells, is_binary, is_number, is_text, plain_type
+from sparsewire.formats.chunks import Head, ReadPlan
+from sparsewire.formats.roles import Partition, attach, with_partition
+from sparsewire.formats.tabular import (
+    NUMBERS_REMEDY,
+    as_matrix,
+    as_numbers,
+    as_objects,
+    find_places,
+)
+
+
+def find_matrix(plan: ReadPlan, head: Head) -> list[str]:
+    """The file's names for the columns that make the matrix. Their types are checked."""
+    reading, fields = plan.reading, list(head.schema)
+    spare = [at for at, field in enumerate(fields) if field.name in head.spare]
+    for name in plan.partitions:
+        if not has_column(name, head.schema.names):
+            spare.append(len(fields))
+            fields.append(pa.field(name, pa.float64()))
+    chosen = [fields[at] for at in find_places(plan, [f.name for f in fields], spare).matrix]
+    if reading.text_column is not None:
+        _require(chosen, lambda kind: is_text(kind) or is_binary(kind), "text")
+    elif reading.features_column is not None:
+        _require(chosen, vectors.is_vector, "Spark vectors or lists of numbers")
+    else:
+        _refuse_other_than_numbers(chosen)
+        check_width(len(chosen), reading.n_features)
+    return [field.name for field in chosen]
+
+
+def _require(fields: Sequence[Any], fits: Any, expected: str) -> None:
+    for field in fields:
+        if not (fits(field.type) or field.type == pa.null()):
+            raise DataError(f"column {field.name!r} holds {field.type}, not {expected}.")
+
+
+def _refuse_other_than_numbers(fields: Sequence[Any]) -> None:
+    unfit = [field for field in fields if not (is_number(field.type) or field.type == pa.null())]
+    if vector := next((field.name for field in unfit if vectors.is_vector(field.type)), None):
+        raise DataError(
+            f"column {vector!r} holds vectors. If they are the rows, give "
+            f"features_column={vector!r} (--features-column)."
+        )
+    if unfit:
+        raise DataError(
+            "a matrix holds only numeric columns, and these are not: "
+            f"{listed(field.name for field in unfit)}. {NUMBERS_REMEDY}"
+        )
+
+
+def table_as_rows(table: Table, reading: Reading) -> Rows:
+    """For a model that takes a matrix. The table's first error is raised."""
+    _refuse_other_than_numbers(table.features.schema)
+    names = table.features.column_names
+    X = _join_numbers(table.features.columns, names, reading)
+    return attach(Rows(X, feature_names=as_objects(names)), table)
+
+
+def build_matrix(columns: Any, names: Sequence[str], reading: Reading, partition: Partition) -> Any:
+    """The matrix of the columns that `find_matrix` named."""
+    columns = with_partition(columns, partition)
+    by_name = dict(zip(columns.column_names, columns.columns, strict=True))
+    chosen = [by_name[name] for name in names]
+    if reading.text_column is None and reading.features_column is None:
+        return _join_numbers(chosen, names, reading)
+    for name, column in zip(names, chosen, strict=True):
+        if column.null_count:
+            record = int(np.argmax(as_numbers(column.is_null())))
+            raise DataError(f"column {name!r} is null. Fill it in.", record=record)
+    if reading.text_column is not None:
+        return as_objects(_cast(chosen[0], pa.string(), names[0], "UTF-8").to_pylist())[:, None]
+    return _join_vectors([column.combine_chunks() for column in chosen], reading)
+
+
+def _cast(column: Any, kind: Any, name: str, expected: str) -> Any:
+    column, bad = cast_cells(column, kind)
+    if bad:
+        raise DataError(f"column {name!r} has text that is not {expected}.", record=bad[0])
+    return column
+
+
+def _join_numbers(columns: Sequence[Any], names: Sequence[str], reading: Reading) -> Any:
+    def as_plain(column: Any, name: str) -> Any:
+        kind = plain_type(column.type)
+        if not is_number(kind) or pa.types.is_decimal(kind):  # a partition's text, or only nulls
+            kind = pa.float64()
+        return column if kind == column.type else _cast(column, kind, name, "a number")
+
+    columns = list(map(as_plain, columns, names))
+    X = as_matrix(columns, reading.missing)
+    for name, column in zip(names, columns, strict=True):
+        if X.dtype.kind == "f" and str(column.type) in ("int64", "uint64"):
+            refuse_rounding(name, as_numbers(column.drop_null()), X.dtype)
+    return X
+
+
+def _join_vectors(columns: Sequence[Any], reading: Reading) -> Any:
+    """Several make one row, end to end, as Spark's VectorAssembler would join them."""
+    if len(columns) == 1:
+        return vectors.as_matrix(columns[0], reading)
+    parts = [vectors.as_matrix(column, Reading(missing=reading.missing)) for column in columns]
+    try:
+        check_width(sum(part.shape[1] for part in parts), reading.n_features)
+    except DataError as error:
+        raise DataError(error.cause, record=0) from None
+    if not any(map(sp.issparse, parts)):
+        return np.hstack(parts)
+    return as_csr(sp.hstack([X if sp.issparse(X) else csr_from_dense(X) for X in parts], "csr"))

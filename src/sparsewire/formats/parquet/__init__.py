@@ -1,0 +1,1 @@
+"""Parquet, as files and as request bodies. pyarrow does the parsing."""

@@ -1,0 +1,187 @@
+"""A row group in batches, so that memory follows one batch however the file was written.
+
+Three things would let it grow: a dictionary makes repeats of long text very small; Arrow holds a
+page of every column at once; and one reader keeps the buffers of all the groups that it has read.
+"""
+
+from __future__ import annotations
+
+import io
+import os
+import tempfile
+from bisect import bisect
+from collections.abc import Iterable, Iterator, Sequence
+from typing import IO, Any
+
+from sparsewire.errors import SparsewireError
+from sparsewire.formats.arrow import pa, pc, pq
+from sparsewire.formats.chunks import CHUNK_BYTES
+from sparsewire.formats.parquet.footer import Footer, chunk_bytes
+
+MOST_ROWS = 1 << 16
+WORST_BATCH_BYTES = 4 * CHUNK_BYTES  # if every cell were its column's longest
+PAGE_BYTES = 2 << 20  # a dictionary and a data page, as most writers size them
+MOST_PAGES_BYTES = 64 << 20  # above this, columns are read in bands, through a temporary file
+BAND_BYTES = 16 << 20
+MOST_FETCHED_BYTES = 16 << 20
+
+
+def iter_batches(
+    stream: IO[bytes], footer: Footer, group: int, names: Sequence[str], longest: int = 0
+) -> Iterator[Any]:
+    """The named columns, as `pyarrow.Table`s. `longest` bounds a row's text, if known."""
+    chunks = {name: footer.column_chunks(group, name) for name in names}
+    leaves = [chunk for each in chunks.values() for chunk in each]
+    count = footer.metadata.row_group(group).num_rows
+    if count <= 0:
+        return
+    source = _Fetched(stream, list(map(chunk_bytes, leaves)))
+
+    def read(names: Sequence[str], rows: int, **options: Any) -> Iterator[Any]:
+        opened = pq.ParquetFile(
+            source,
+            metadata=footer.metadata,
+            buffer_size=1 << 20,
+            pre_buffer=False,
+            page_checksum_verification=True,
+            **options,
+        )
+        return iter(opened.iter_batches(rows, [group], names, use_threads=False))
+
+    for name, each in chunks.items():
+        for chunk in each:
+            if _may_swell(chunk):
+                as_dictionary = [chunk.path_in_schema] if chunk.has_dictionary_page else None
+                first = next(read([name], 1, read_dictionary=as_dictionary), None)
+                value = 0 if first is None else _longest_value(first.column(0))
+                longest += value * -(-chunk.num_values // count)
+    size = sum(max(chunk.total_uncompressed_size, 8 * chunk.num_values) for chunk in leaves)
+    rows = min(2 * CHUNK_BYTES * count // max(1, size), WORST_BATCH_BYTES // max(1, longest))
+    rows = min(max(1, rows), MOST_ROWS)
+    pages = {
+        name: sum(min(chunk.total_uncompressed_size, PAGE_BYTES) for chunk in each)
+        for name, each in chunks.items()
+    }
+    if sum(pages.values()) > MOST_PAGES_BYTES and len(names) > 1:
+        batches = _join_bands(read(band, rows) for band in _bands(pages))
+    else:
+        batches = (pa.Table.from_batches([batch]) for batch in read(names, rows))
+    yield from _gather(batches, longest)
+
+
+def _may_swell(chunk: Any) -> bool:
+    """Whether text is stored as references to other text, and could be much larger once read."""
+    shared = chunk.has_dictionary_page or "DELTA_BYTE_ARRAY" in chunk.encodings
+    worst = chunk.total_uncompressed_size * chunk.num_values
+    return bool(shared and chunk.physical_type.endswith("BYTE_ARRAY") and worst > CHUNK_BYTES)
+
+
+def _longest_value(column: Any) -> int:
+    if pa.types.is_dictionary(column.type):
+        return _longest_value(column.dictionary)
+    if pa.types.is_struct(column.type):
+        return max(map(_longest_value, column.flatten()), default=0)
+    if pa.types.is_nested(column.type):
+        return _longest_value(column.values)
+    try:
+        return int(pc.max(pc.binary_length(column)).as_py() or 0)
+    except pa.ArrowNotImplementedError:  # a decimal, say
+        return int(column.nbytes // max(1, len(column)))
+
+
+def _gather(batches: Iterable[Any], longest: int) -> Iterator[Any]:
+    """Batches that were kept short for the worst case, and turned out small, joined uncopied."""
+    held, size, rows = [], 0, 0
+    for batch in batches:
+        held.append(batch)
+        size, rows = size + decoded_bytes(batch, longest), rows + len(batch)
+        if 2 * size >= CHUNK_BYTES or 2 * rows >= MOST_ROWS:
+            yield pa.concat_tables(held)
+            held, size, rows = [], 0, 0
+    if held:
+        yield pa.concat_tables(held)
+
+
+def decoded_bytes(batch: Any, longest: int) -> int:
+    """What a batch takes, or may take once its categories are spelled out."""
+    coded = any(map(pa.types.is_dictionary, batch.schema.types))
+    return int(batch.get_total_buffer_size() + (longest * len(batch) if coded else 0))
+
+
+def _bands(pages: dict[str, int]) -> Iterable[list[str]]:
+    bands: dict[int, list[str]] = {}
+    total = 0
+    for name, size in pages.items():
+        bands.setdefault(total // BAND_BYTES, []).append(name)
+        total += size
+    return bands.values()
+
+
+def _join_bands(bands: Iterable[Iterator[Any]]) -> Iterator[Any]:
+    """Read the bands in turn, and then give their batches side by side."""
+    with tempfile.TemporaryFile() as spill:
+        places = [[_put_aside(batch, spill) for batch in band] for band in bands]
+        for row_of_places in zip(*places, strict=False):
+            parts = []
+            for start, size in row_of_places:
+                spill.seek(start)
+                parts.append(pa.ipc.open_stream(spill.read(size)).read_all())
+            yield pa.Table.from_arrays(
+                [column for part in parts for column in part.columns],
+                [name for part in parts for name in part.column_names],
+            )
+
+
+def _put_aside(batch: Any, spill: IO[bytes]) -> tuple[int, int]:
+    sink, batch = pa.BufferOutputStream(), batch.replace_schema_metadata()
+    with pa.ipc.new_stream(sink, batch.schema) as writer:
+        writer.write_batch(batch)
+    try:
+        return spill.tell(), spill.write(sink.getvalue())
+    except OSError as error:
+        raise SparsewireError(
+            f"cannot write a temporary file in {tempfile.gettempdir()} (set by TMPDIR): "
+            f"{error.strerror}. A wide row group is read through one."
+        ) from None
+
+
+class _Fetched(io.RawIOBase):
+    """A file of which some ranges were read ahead if they are small, neighbours in one request."""
+
+    def __init__(self, stream: IO[bytes], ranges: list[tuple[int, int]]) -> None:
+        self._stream, self._position = stream, 0
+        self._size = stream.seek(0, os.SEEK_END)
+        joined: list[list[int]] = []
+        for start, stop in sorted(ranges):
+            if joined and start <= joined[-1][1]:
+                joined[-1][1] = max(stop, joined[-1][1])
+            elif 0 <= start < min(stop, self._size):
+                joined.append([start, stop])
+        if sum(stop - start for start, stop in joined) > MOST_FETCHED_BYTES:
+            joined = []
+        self._starts = [start for start, _ in joined]
+        self._blocks = [self._read_at(start, stop - start) for start, stop in joined]
+
+    def _read_at(self, start: int, size: int) -> bytes:
+        self._stream.seek(start)
+        return self._stream.read(size)
+
+    def readable(self) -> bool:
+        return True
+
+    def seekable(self) -> bool:
+        return True
+
+    def seek(self, offset: int, whence: int = os.SEEK_SET) -> int:
+        self._position = offset + (0, self._position, self._size)[whence]
+        return self._position
+
+    def read(self, size: int = -1) -> bytes:
+        start, data = self._position, b""
+        if at := bisect(self._starts, start):
+            within = start - self._starts[at - 1]
+            data = self._blocks[at - 1][within : within + size]
+        if len(data) < size:
+            data = self._read_at(start, size)
+        self._position += len(data)
+        return data

@@ -1,0 +1,106 @@
+"""One batch of a file's Arrow columns, given their roles and the types that were settled."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+from uuid import UUID
+
+import numpy as np
+
+from sparsewire.core.names import find_columns, has_column
+from sparsewire.core.rows import Array, Rows
+from sparsewire.core.table import Table
+from sparsewire.errors import DataError
+from sparsewire.formats.arrow import pa
+from sparsewire.formats.cells import cast_cells, describe_misfit, is_text
+from sparsewire.formats.chunks import ReadPlan, TableSchema
+from sparsewire.formats.schema import is_uuid
+
+Partition = Mapping[str, str | None]
+
+
+def find_used(plan: ReadPlan, present: Sequence[str]) -> list[int]:
+    """Which of a file's columns `build_table` needs."""
+    roles = [schema.names for schema in plan.schema if schema is not None]
+    found = ([name for name in names if has_column(name, present)] for names in roles)
+    return sorted({at for names in found for at in find_columns(names, present)})
+
+
+def build_table(plan: ReadPlan, columns: Any, partition: Partition) -> Table:
+    """A Table from a `pyarrow.Table` under the file's own names. Text is parsed where need be.
+
+    For a matrix it has no features, and `attach` puts the rest beside the numbers.
+    """
+    columns, errors = with_partition(columns, partition), dict[int, str]()
+    schema: TableSchema = plan.schema
+
+    def fit(wanted: Any, errors: dict[int, str], optional: bool = False) -> Any:
+        arrays = []
+        for field, column in zip(wanted, _pick(columns, wanted.names, optional), strict=True):
+            if is_uuid(column.type) and is_text(field.type):
+                column = _spell_uuids(column)
+            array, bad = cast_cells(column, field.type)
+            arrays.append(array)
+            for row in bad:
+                errors.setdefault(row, describe_misfit(field.name, field.type))
+        return pa.Table.from_arrays(arrays, schema=wanted)
+
+    def whole(wanted: Any, errors: dict[int, str], nan: bool = False) -> Array:
+        column = fit(wanted, errors).column(0)
+        values = _as_masked(column, nan)
+        for row in np.flatnonzero(np.ma.getmask(values)).tolist():
+            errors.setdefault(row, f"column {wanted.names[0]!r} is null. Fill it in.")
+        return values
+
+    features = columns.select([]).replace_schema_metadata()
+    if schema.features is not None:
+        features = fit(
+            schema.features, errors, plan.takes is not None and plan.takes.kind == "dicts"
+        )
+    ids = None if schema.id is None else whole(schema.id, errors)
+    # A job only compares its answers with the labels, so a bad one costs no row there.
+    label_errors = errors if plan.takes is None else {}
+    labels = None if schema.label is None else whole(schema.label, label_errors, nan=True)
+    kept = None if schema.kept is None else fit(schema.kept, errors, optional=True)
+    return Table(features, ids, labels, kept, dict(sorted(errors.items())))
+
+
+def attach(rows: Rows, table: Table) -> Rows:
+    """The rows with the table's ids, labels and kept columns. Its first error is raised."""
+    for row, cause in table.errors.items():
+        raise DataError(cause, record=row)
+    return replace(rows, ids=table.ids, labels=table.labels, kept=table.kept)
+
+
+def with_partition(columns: Any, partition: Partition) -> Any:
+    """The columns and the values in the file's path, as text. The file's own column wins."""
+    for name, value in partition.items():
+        if not has_column(name, columns.column_names):
+            columns = columns.append_column(
+                name, pa.repeat(pa.scalar(value, pa.string()), columns.num_rows)
+            )
+    return columns
+
+
+def _pick(columns: Any, names: Sequence[str], optional: bool) -> list[Any]:
+    present = columns.column_names
+    absent = [name for name in names if not has_column(name, present)] if optional else []
+    arrays = [*columns.columns, *[pa.nulls(columns.num_rows)] * len(absent)]
+    return [arrays[at] for at in find_columns(names, [*present, *absent])]
+
+
+def _spell_uuids(column: Any) -> Any:
+    cells = column.cast(pa.binary(16)).to_pylist()
+    return pa.array([cell and str(UUID(bytes=cell)) for cell in cells], pa.string())
+
+
+def _as_masked(column: Any, nan: bool) -> Array:
+    """With `nan`, a null float is NaN, as it was before pandas wrote it."""
+    mask = None
+    if column.null_count and not (nan and pa.types.is_floating(column.type)):
+        mask = column.is_null().to_numpy()
+        column = column.fill_null("" if is_text(column.type) else pa.scalar(0).cast(column.type))
+    values: Array = np.array(column.to_numpy())
+    return values if mask is None else np.ma.array(values, mask=mask)

@@ -1,0 +1,232 @@
+"""One schema for a whole input: the files' own types, else the model's, else the head's."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+from sparsewire.core.names import find_columns, has_column, listed
+from sparsewire.core.reading import Reading
+from sparsewire.core.table import has_gaps, with_gaps
+from sparsewire.core.takes import ColumnType, Takes
+from sparsewire.errors import DataError
+from sparsewire.formats.arrow import pa
+from sparsewire.formats.cells import is_binary, is_number, is_text, plain_type
+from sparsewire.formats.chunks import Head, ReadPlan, TableSchema
+from sparsewire.formats.tabular import chosen_columns, side_columns, with_model_columns
+
+_ALIASES: dict[ColumnType, str] = {
+    "text": "string",
+    "category": "string",
+    "bool": "bool",
+    "integer": "int64",
+    "float": "float64",
+    "number": "float64",
+    "timestamp": "timestamp[us]",
+}
+
+
+def arrow_type(told: ColumnType) -> Any:
+    return pa.type_for_alias(_ALIASES[told])
+
+
+def settle_schema(plan: ReadPlan, heads: Sequence[Head], *, typed: bool = True) -> ReadPlan:
+    """The plan with its schema. Unless the files are `typed`, their types are only a guess."""
+    reading, takes = plan.reading, plan.takes or Takes()
+
+    def settle(names: Sequence[str], optional: bool = False) -> list[Any]:
+        found = [_find_fields(plan, head, names, typed, optional) for head in heads]
+        return [_unify(name, heads, fields) for name, *fields in zip(names, *found, strict=True)]
+
+    features = ids = labels = kept = None
+    if plan.is_table:
+        names = choose_features(plan, heads[0])
+        fields = settle(names, optional=takes.kind == "dicts")
+        fields = [_as_feature(field, at, takes) for at, field in enumerate(fields)]
+        features = pa.schema(fields, _pandas_metadata(heads[0].schema, names))
+    if reading.id_column is not None:
+        ids = pa.schema(map(_as_id, settle([reading.id_column])))
+    if reading.label_column is not None:
+        labels = _as_labels(*settle([reading.label_column]), strict=plan.takes is None)
+    if reading.keep is not None:
+        _find_fields(plan, heads[0], reading.keep, typed, False)  # a later file may lack them
+        kept = pa.schema(map(_as_kept, settle(reading.keep, optional=True)))
+    return replace(plan, schema=TableSchema(features, ids, labels, kept))
+
+
+def plan_request(reading: Reading, takes: Takes, head: Head, *, typed: bool = True) -> ReadPlan:
+    """How to read a body that names its columns. Its features are a Table's, even for a matrix.
+
+    Unless another is named, a column "id" that the model does not use is the id.
+    """
+    names = head.schema.names
+    if reading.id_column is None and "id" in names and "id" not in (takes.columns or ()):
+        reading = replace(reading, id_column="id")
+    reading = with_model_columns(reading, takes, names)
+    if takes.kind == "matrix":
+        numbers: dict[str, ColumnType] = dict.fromkeys(reading.columns or names, "number")
+        takes = replace(takes, kind="table", types=numbers | takes.types)
+    return settle_schema(ReadPlan("", reading, takes=takes), [head], typed=typed)
+
+
+def choose_features(plan: ReadPlan, head: Head) -> list[str]:
+    """The columns that the options name, or the model's, or all that have no other part."""
+    takes = plan.takes or Takes()
+    if (chosen := chosen_columns(plan.reading)) is not None:
+        return list(chosen)
+    names = head.schema.names
+    sides = [name for name in side_columns(plan.reading) if has_column(name, names)]
+    taken = {*head.spare, *(names[find_columns([name], names)[0]] for name in sides)}
+    rest = [name for name in names if name not in taken]
+    if takes.kind == "text":
+        return [_only_text(head.schema, rest, plan.reading.keep or ())]
+    rest += [name for name in plan.partitions if not has_column(name, [*names, *sides])]
+    if takes.columns is not None:  # dicts, which need not have every key
+        rest = [name for name in rest if name in set(takes.columns)] or rest
+    if not rest:
+        raise DataError(f"no column is left for the model. The columns are {listed(names)}.")
+    return rest
+
+
+def _only_text(schema: Any, names: Sequence[str], keep: Sequence[str]) -> str:
+    kinds = dict(zip(schema.names, schema.types, strict=True))
+    texts = [name for name in names if is_text(kinds[name]) or is_binary(kinds[name])]
+    for candidates in (names, texts, [name for name in texts if name not in keep]):
+        if len(candidates) == 1:
+            return candidates[0]
+    raise DataError(
+        "the model takes one column of text. Say which with text_column= (--text-column). "
+        f"The columns are {listed(schema.names)}."
+    )
+
+
+class _Found(NamedTuple):
+    field: Any
+    typed: bool
+
+
+def _find_fields(
+    plan: ReadPlan, head: Head, names: Sequence[str], typed: bool, optional: bool
+) -> list[_Found]:
+    fields = [_Found(field, typed) for field in head.schema]
+    fields += [
+        _Found(pa.field(name, arrow_type(kind)), False)
+        for name, kind in plan.partitions.items()
+        if not has_column(name, head.schema.names)
+    ]
+    present = [found.field.name for found in fields]
+    for name in names if optional else ():
+        if not has_column(name, present):
+            present.append(name)
+            fields.append(_Found(with_gaps(pa.field(name, pa.null())), typed))
+    try:
+        return [fields[at] for at in find_columns(names, present)]
+    except DataError as error:
+        raise error.within(head.uri or None) from None
+
+
+def _unify(name: str, heads: Sequence[Head], found: Sequence[_Found]) -> _Found:
+    kind, first = pa.null(), heads[0].uri
+    for head, (field, _) in zip(heads, found, strict=True):
+        first = head.uri if kind == pa.null() else first
+        if (common := common_type(kind, field.type)) is None:
+            raise DataError(
+                f"column {name!r} holds {field.type}, but {kind} in {first}. Write the files with "
+                "one type, or read them apart.",
+                head.uri,
+            )
+        kind = common
+    field = pa.field(name, kind, metadata=found[0].field.metadata)
+    gaps = any(has_gaps(each.field) or each.field.type == pa.null() for each in found)
+    return _Found(with_gaps(field) if gaps else field, all(each.typed for each in found))
+
+
+def common_type(one: Any, other: Any) -> Any:
+    """The type that holds the values of both, or None if they mean different things."""
+    if one == other or pa.null() in (one, other):
+        return other if one == pa.null() else one
+    if pa.types.is_dictionary(one) and pa.types.is_dictionary(other):
+        values = common_type(one.value_type, other.value_type)
+        ordered = one.ordered and other.ordered
+        return None if values is None else pa.dictionary(pa.int32(), values, ordered)
+    one, other = plain_type(one), plain_type(other)
+    if all(is_text(kind) or is_binary(kind) for kind in (one, other)):
+        return pa.large_string() if is_text(one) or is_text(other) else pa.large_binary()
+    try:
+        schemas = [pa.schema([("", kind)]) for kind in (one, other)]
+        return pa.unify_schemas(schemas, promote_options="permissive").types[0]
+    except pa.ArrowException:
+        return None
+
+
+def _as_feature(found: _Found, position: int, takes: Takes) -> Any:
+    field, kind = found.field, found.field.type
+    key = str(position) if takes.by_position else field.name
+    told = "text" if takes.kind == "text" else takes.types.get(key)
+    if told and (kind == pa.null() or not found.typed):
+        agrees = (told, pa.types.is_timestamp(kind), pa.types.is_boolean(kind)) in (
+            ("timestamp", True, False),
+            ("number", False, True),
+        )
+        kind = kind if agrees else arrow_type(told)
+    elif is_binary(kind) or (kind == pa.null() and not found.typed):
+        kind = pa.string()  # Impala and old Spark store text without saying so
+    if takes.kind == "text" and not is_text(kind):
+        raise DataError(f"column {field.name!r} holds {kind}, not text.")
+    return field.with_type(plain_type(kind) if takes.kind == "text" else kind)
+
+
+def is_uuid(kind: Any) -> bool:
+    return bool(getattr(kind, "storage_type", kind) == pa.binary(16))
+
+
+def _as_id(found: _Found) -> Any:
+    name, kind = found.field.name, plain_type(found.field.type)
+    decimal = pa.types.is_decimal(kind)
+    if pa.types.is_integer(kind) or (decimal and kind.scale == 0 and kind.precision <= 18):
+        return pa.field(name, pa.int64())
+    if decimal or is_text(kind) or is_binary(kind) or is_uuid(kind) or kind == pa.null():
+        return pa.field(name, pa.string())
+    raise DataError(
+        f"column {name!r} holds {kind}, not text or integers, as ids must be. "
+        "Any column can be carried to the output with keep= (--keep)."
+    )
+
+
+def _as_labels(found: _Found, strict: bool) -> Any:
+    name, kind = found.field.name, plain_type(found.field.type)
+    if is_number(kind):
+        return pa.schema([(name, pa.float64() if pa.types.is_decimal(kind) else kind)])
+    if is_text(kind) or is_binary(kind):
+        return pa.schema([(name, pa.string())])
+    if strict:
+        raise DataError(f"column {name!r} holds {kind}, not text or numbers.")
+    return None
+
+
+def _as_kept(found: _Found) -> Any:
+    unknown = found.field.type == pa.null() and not found.typed
+    return pa.field(found.field.name, pa.string() if unknown else found.field.type)
+
+
+def read_pandas_metadata(schema: Any) -> dict[str, list[Any]]:
+    """What pandas noted of its columns and its index. Anything else there counts for nothing."""
+    try:
+        noted = schema.pandas_metadata
+        return {key: list(noted[key]) for key in ("columns", "index_columns")}
+    except (ValueError, LookupError, TypeError, RecursionError):
+        return {"columns": [], "index_columns": []}
+
+
+def _pandas_metadata(schema: Any, names: Sequence[str]) -> dict[bytes, str] | None:
+    """The notes that bring back dtypes such as Int64, for just these columns and with no index."""
+    noted = {
+        str(column.get("field_name")): column
+        for column in read_pandas_metadata(schema)["columns"]
+        if isinstance(column, dict)
+    }
+    columns = [noted[name] | {"name": name} for name in names if name in noted]
+    notes = {"index_columns": [], "column_indexes": [], "columns": columns}
+    return {b"pandas": json.dumps(notes)} if columns else None
