@@ -16,6 +16,7 @@ from sparsewire.storage.files import (
 from sparsewire.storage.listing import list_inputs
 from sparsewire.storage.paths import (
     AlreadyExists,
+    Changed,
     Denied,
     FileInfo,
     NotFound,

@@ -33,6 +33,7 @@ from sparsewire.storage.paths import (
     split_bucket,
     taken,
 )
+from sparsewire.storage.remote import RangeReader, RemoteReader
 
 BUFFER_BYTES = 2**16
 COPY_BYTES = 2**20
@@ -52,7 +53,7 @@ class Backend(Protocol):
 
     def stat(self, uri: str) -> FileInfo | None: ...
     def scan(self, prefix: str, recursive: bool, hidden: bool) -> Iterator[FileInfo]: ...
-    def open_raw(self, uri: str) -> io.RawIOBase: ...
+    def open_raw(self, uri: str, listed: FileInfo | None) -> io.RawIOBase: ...
     def remove(self, uri: str) -> None: ...
     def Upload(self, uri: str, overwrite: bool, kms_key: str | None) -> Upload: ...
 
@@ -106,18 +107,30 @@ def remove(uri: Uri) -> None:
     _backend(uri).remove(uri)
 
 
-def open_raw(uri: Uri) -> BinaryIO:
-    """The bytes as they are stored, seekable."""
-    uri = _file_uri(uri)
-    return io.BufferedReader(_backend(uri).open_raw(uri), BUFFER_BYTES)
+def open_raw(file: Uri | FileInfo) -> BinaryIO:
+    """The bytes as they are stored, seekable.
+
+    Given a `FileInfo`, a read raises `Changed` unless the file is still that one. A store is then
+    asked only for the bytes that are read.
+    """
+    listed = file if isinstance(file, FileInfo) else None
+    uri = _uri_of(file)
+    raw = _backend(uri).open_raw(uri, listed)
+    if listed and isinstance(raw, RemoteReader):
+        return cast(BinaryIO, RangeReader(raw, listed))
+    return io.BufferedReader(raw, BUFFER_BYTES)
 
 
-def open_read(uri: Uri, compression: str | None = None) -> BinaryIO:
+def _uri_of(file: Uri | FileInfo) -> str:
+    return file.uri if isinstance(file, FileInfo) else _file_uri(file)
+
+
+def open_read(file: Uri | FileInfo, compression: str | None = None) -> BinaryIO:
     """The content, decompressed. It has `peek`, and is seekable only if the file is plain.
 
     The compression is told by the content, unless it is given ("none" for plain).
     """
-    stream = open_raw(uri)
+    stream = open_raw(file)
     try:
         head = stream.read(HEAD_BYTES)
         if len(head) < HEAD_BYTES:  # the whole file: going back would fetch a remote one again
@@ -131,11 +144,11 @@ def open_read(uri: Uri, compression: str | None = None) -> BinaryIO:
         raise
     if kind is None or not head:
         return stream
-    return io.BufferedReader(decompressed(stream, kind, as_uri(uri)), BUFFER_BYTES)
+    return io.BufferedReader(decompressed(stream, kind, _uri_of(file)), BUFFER_BYTES)
 
 
-def compression_of(uri: Uri) -> Compression | None:
-    with open_raw(uri) as stream:
+def compression_of(file: Uri | FileInfo) -> Compression | None:
+    with open_raw(file) as stream:
         return sniff(stream.read(HEAD_BYTES))
 
 
@@ -237,9 +250,9 @@ def atomic_write(
         draft.commit()
 
 
-def read_bytes(uri: Uri) -> bytes:
+def read_bytes(file: Uri | FileInfo) -> bytes:
     """A whole file, as it is stored."""
-    with open_raw(uri) as stream:
+    with open_raw(file) as stream:
         return stream.read()
 
 

@@ -10,8 +10,16 @@ from functools import lru_cache
 from typing import Any
 
 from sparsewire.errors import import_extra
-from sparsewire.storage.paths import Denied, FileInfo, NotFound, StorageError, split_bucket, taken
-from sparsewire.storage.remote import RemoteReader, changed_while_read
+from sparsewire.storage.paths import (
+    Denied,
+    FileInfo,
+    NotFound,
+    StorageError,
+    changed,
+    split_bucket,
+    taken,
+)
+from sparsewire.storage.remote import RemoteReader
 
 _google = import_extra("google.cloud.storage", "gcs", "a gs:// path")
 _fileio = import_extra("google.cloud.storage.fileio", "gcs", "a gs:// path")
@@ -81,19 +89,19 @@ def scan(prefix: str, recursive: bool, hidden: bool) -> Iterator[FileInfo]:
         yield from map(_info, blobs)
 
 
-def open_raw(uri: str) -> RemoteReader:
-    info = stat(uri)
+def open_raw(uri: str, listed: FileInfo | None = None) -> RemoteReader:
+    info = listed or stat(uri)
 
-    def fetch(position: int) -> io.BytesIO:
-        end = min(info.size, position + (BLOCK_BYTES if position else FIRST_BLOCK_BYTES))
+    def fetch(start: int, stop: int) -> io.BytesIO:
+        end = min(stop, start + (BLOCK_BYTES if start else FIRST_BLOCK_BYTES))
         try:
             # The library retries, and resumes a cut body. Raw, or it would undo gzip encoding.
             with _explained("read", uri):
                 block = _blob(uri, int(info.etag)).download_as_bytes(
-                    start=position, end=end - 1, raw_download=True, checksum=None
+                    start=start, end=end - 1, raw_download=True, checksum=None
                 )
         except NotFound as error:
-            raise changed_while_read(uri) from error
+            raise changed(uri) from error
         return io.BytesIO(block)
 
     return RemoteReader(info, fetch)

@@ -11,6 +11,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from itertools import islice
 from stat import S_ISDIR, S_ISREG
+from typing import Any
 
 from sparsewire.storage.locks import lock
 from sparsewire.storage.paths import (
@@ -19,6 +20,7 @@ from sparsewire.storage.paths import (
     FileInfo,
     NotFound,
     StorageError,
+    changed,
     is_hidden,
     taken,
 )
@@ -27,7 +29,7 @@ from sparsewire.storage.paths import (
 NAMES_TO_SEARCH = 256
 LARGE_BYTES = 2**24
 
-_DRAFT = re.compile(r"\.sparsewire-[0-9a-f]{16}\.tmp")
+_DRAFT = re.compile(r"[._]sparsewire-[0-9a-f]{16}\.tmp")
 _KINDS = {FileNotFoundError: NotFound, PermissionError: Denied}
 _REMEDIES = {
     errno.ENOSPC: " Free some space, or write elsewhere.",
@@ -95,9 +97,31 @@ def scan(prefix: str, recursive: bool, hidden: bool) -> Iterator[FileInfo]:
             yield from scan(path + "/", recursive, hidden)
 
 
-def open_raw(path: str) -> io.RawIOBase:
+def open_raw(path: str, listed: FileInfo | None = None) -> io.RawIOBase:
     with explained("read", path):
-        return io.FileIO(path)
+        return io.FileIO(path) if listed is None else _PinnedFile(listed)
+
+
+class _PinnedFile(io.FileIO):
+    """Gives no byte, and no end of file, unless the file is still the one that was listed."""
+
+    def __init__(self, listed: FileInfo) -> None:
+        super().__init__(listed.uri)
+        self._listed = listed
+
+    def readinto(self, buffer: Any) -> int:
+        count = super().readinto(buffer)
+        self._check()
+        return count
+
+    def readall(self) -> bytes:
+        data = super().readall()
+        self._check()
+        return data
+
+    def _check(self) -> None:
+        if _info(self._listed.uri, os.fstat(self.fileno())) != self._listed:
+            raise changed(self._listed.uri)
 
 
 def remove(path: str) -> None:
@@ -121,7 +145,9 @@ class Upload:
         with explained("write", path):
             os.makedirs(folder, exist_ok=True)
             _remove_abandoned_drafts(folder, NAMES_TO_SEARCH)
-            self._draft, self._file = _new_draft(folder)
+            # In a folder of parts, tools expect all else to start with an underscore.
+            mark = "_" if os.path.basename(self._target).startswith(("part-", "_")) else "."
+            self._draft, self._file = _new_draft(folder, mark)
 
     def write(self, data: memoryview) -> None:
         with explained("write", self._path):
@@ -162,9 +188,9 @@ class Upload:
             self._file.close()
 
 
-def _new_draft(folder: str) -> tuple[str, io.BufferedWriter]:
+def _new_draft(folder: str, mark: str) -> tuple[str, io.BufferedWriter]:
     while True:
-        draft = os.path.join(folder, f".sparsewire-{secrets.token_hex(8)}.tmp")
+        draft = os.path.join(folder, f"{mark}sparsewire-{secrets.token_hex(8)}.tmp")
         open(draft, "xb").close()
         with suppress(FileNotFoundError):  # until it is locked, it can be taken for abandoned
             if (descriptor := lock(draft, wait=True)) is not None:

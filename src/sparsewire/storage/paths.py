@@ -35,6 +35,17 @@ class Denied(StorageError, PermissionError):
     """The caller lacks permission."""
 
 
+class Changed(StorageError):
+    """The file is no longer the one that was listed."""
+
+
+def changed(uri: str) -> Changed:
+    return Changed(
+        f"{uri} was changed, replaced or removed while it was being read. Try again when nothing "
+        "writes to it."
+    )
+
+
 def taken(uri: str) -> AlreadyExists:
     return AlreadyExists(
         f"{uri} already exists. Choose another name, or replace it with overwrite=True "

@@ -1,4 +1,4 @@
-"""A remote object as a seekable file that carries on after a dropped connection."""
+"""A remote object as a seekable file: one long download, or a request for each read."""
 
 from __future__ import annotations
 
@@ -15,24 +15,27 @@ FIRST_PAUSE_SECONDS = 0.05
 # A read that is cut loses what it had received, so one read must not ask for too much.
 MAX_READ_BYTES = 2**20
 
-
-def changed_while_read(uri: str) -> StorageError:
-    return StorageError(f"{uri} was replaced or removed while it was being read. Try again.")
+KEPT_BYTES = 2**17  # of the head, and of the last read: formats go back over both
+SMALL_READS = 4  # so many in a row are someone streaming, who must not pay a request for each
+MAX_AHEAD_BYTES = 8 * 2**20
 
 
 class RemoteReader(io.RawIOBase):
-    """`fetch(position)` gives bytes from there on, always of the same version of the object."""
+    """Carries on after a dropped connection.
+
+    `fetch(start, stop)` gives those bytes or the first of them, always of the same version.
+    """
 
     def __init__(
         self,
         info: FileInfo,
-        fetch: Callable[[int], IO[bytes]],
+        fetch: Callable[[int, int], IO[bytes]],
         dropped: tuple[type[Exception], ...] = (),
     ) -> None:
         self._info = info
         self._fetch = fetch
         self._dropped = dropped
-        self._position = 0
+        self._position, self._stop = 0, info.size
         self._body: IO[bytes] | None = None
 
     def readable(self) -> bool:
@@ -59,14 +62,22 @@ class RemoteReader(io.RawIOBase):
     def readall(self) -> bytes:
         return b"".join(iter(lambda: self._next(MAX_READ_BYTES), b""))
 
+    def read_range(self, start: int, stop: int) -> bytes:
+        """These bytes, by a request for no others."""
+        self._position, self._stop = start, min(stop, self._info.size)
+        try:
+            return self.readall()
+        finally:
+            self._close_body()
+
     def _next(self, size: int) -> bytes:
-        size = min(size, MAX_READ_BYTES, self._info.size - self._position)
+        size = min(size, MAX_READ_BYTES, self._stop - self._position)
         if size <= 0:
             return b""
         cause = None
         for attempt in range(ATTEMPTS):
             if self._body is None:
-                self._body = self._fetch(self._position)
+                self._body = self._fetch(self._position, self._stop)
             try:
                 if data := self._body.read(size):
                     self._position += len(data)
@@ -88,3 +99,59 @@ class RemoteReader(io.RawIOBase):
     def close(self) -> None:
         self._close_body()
         super().close()
+
+
+class RangeReader(io.BufferedIOBase):
+    """Fetches what is asked for and no more: a head, a footer, one column's chunk."""
+
+    def __init__(self, remote: RemoteReader, info: FileInfo) -> None:
+        self._remote, self._info = remote, info
+        self._position = 0
+        self._head = b""
+        self._kept, self._kept_at = b"", 0  # it ends where the last request did
+        self._small_reads = self._run_bytes = 0
+
+    def readable(self) -> bool:
+        return True
+
+    def seekable(self) -> bool:
+        return True
+
+    def seek(self, offset: int, whence: int = os.SEEK_SET) -> int:
+        position = offset + (0, self._position, self._info.size)[whence]
+        if position < 0:
+            raise OSError(f"cannot seek before the start of {self._info.uri}")
+        self._position = position
+        return position
+
+    def peek(self, size: int = 0) -> bytes:
+        data = self.read(max(size, 1024))
+        self._position -= len(data)
+        return data
+
+    def read(self, size: int | None = -1) -> bytes:
+        start = self._position
+        stop = self._info.size if size is None or size < 0 else min(start + size, self._info.size)
+        data = self._head[start:stop]
+        if (at := start + len(data)) >= self._kept_at:
+            data += self._kept[at - self._kept_at : stop - self._kept_at]
+        if (at := start + len(data)) < stop:
+            data += self._fetch(at, stop)
+        self._position += len(data)
+        return data
+
+    read1 = read
+
+    def _fetch(self, start: int, stop: int) -> bytes:
+        follows = start == self._kept_at + len(self._kept)
+        if not follows or stop - start >= MAX_READ_BYTES:
+            self._small_reads = self._run_bytes = 0
+        self._small_reads += 1
+        ahead = min(self._run_bytes, MAX_AHEAD_BYTES) if self._small_reads > SMALL_READS else 0
+        data = self._remote.read_range(start, stop + ahead)
+        self._run_bytes += len(data)
+        if start == len(self._head):
+            self._head += data[: KEPT_BYTES - start]
+        self._kept = data[max(0, stop - start - KEPT_BYTES) :]
+        self._kept_at = start + len(data) - len(self._kept)
+        return data[: stop - start]

@@ -21,8 +21,16 @@ from botocore.exceptions import BotoCoreError, ClientError, NoCredentialsError
 from urllib3.exceptions import HTTPError
 
 from sparsewire.storage import aws
-from sparsewire.storage.paths import Denied, FileInfo, NotFound, StorageError, split_bucket, taken
-from sparsewire.storage.remote import RemoteReader, changed_while_read
+from sparsewire.storage.paths import (
+    Denied,
+    FileInfo,
+    NotFound,
+    StorageError,
+    changed,
+    split_bucket,
+    taken,
+)
+from sparsewire.storage.remote import RemoteReader
 
 logger = logging.getLogger(__name__)
 
@@ -105,19 +113,20 @@ def scan(prefix: str, recursive: bool, hidden: bool) -> Iterator[FileInfo]:
                 )
 
 
-def open_raw(uri: str) -> RemoteReader:
-    info = stat(uri)
-    client = aws.client("s3")
+def open_raw(uri: str, listed: FileInfo | None = None) -> RemoteReader:
+    info = listed or stat(uri)
+    with _explained("read", uri):
+        client = aws.client("s3")
 
-    def fetch(position: int) -> Any:
+    def fetch(start: int, stop: int) -> Any:
         with _explained("read", uri):
             try:
                 return client.get_object(
-                    **_address(uri), Range=f"bytes={position}-", IfMatch=f'"{info.etag}"'
+                    **_address(uri), Range=f"bytes={start}-{stop - 1}", IfMatch=f'"{info.etag}"'
                 )["Body"]
             except ClientError as error:
                 if _status(error) in (404, 412, 416):
-                    raise changed_while_read(uri) from error
+                    raise changed(uri) from error
                 raise
 
     return RemoteReader(info, fetch, (BotoCoreError, HTTPError, OSError))
