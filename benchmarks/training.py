@@ -1,6 +1,7 @@
 """Shuffled batches into PyTorch, as EmbeddingBag takes them. It runs in the torch environment."""
 
 import sys
+import warnings
 from functools import partial
 
 import numpy as np
@@ -61,6 +62,7 @@ def check_rows(X, *loaders):
 
 def run(X, folder, rounds):
     torch.set_num_threads(1)
+    warnings.filterwarnings("ignore", "Number of elements")  # the peer's, on small data
     count = X.shape[0]
     rows = sw.Rows(X, labels=np.arange(count))
     records = folder / "once.tfrecord"

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import itertools
 import multiprocessing
 import operator
 import os
@@ -18,12 +17,12 @@ import numpy as np
 
 from sparsewire.core.csr import canonical
 from sparsewire.core.rows import Array, Rows, concat_rows, with_csr
-from sparsewire.data.batcher import NO_BATCH, Batcher
+from sparsewire.data.batcher import Batcher
 from sparsewire.data.batches import RowStream, open_rows, with_dense
-from sparsewire.data.epochs import EpochCounter
 from sparsewire.data.holdout import Split
+from sparsewire.data.passes import Caller, Passes
 from sparsewire.data.row_index import IndexOpener, RowIndex
-from sparsewire.data.sampling import Sampling, Share, check_whole, parse_sampling, plan_steps
+from sparsewire.data.sampling import Sampling, Share, parse_sampling, plan_steps
 from sparsewire.data.stream import Stream
 from sparsewire.errors import UsageError, import_extra
 from sparsewire.ragged.batches import RaggedStream
@@ -269,126 +268,51 @@ class _Batches(IterableDataset):  # type: ignore[misc]
     def __init__(
         self, batcher: Batcher, convert: Callable[[Any], Any], rank: Share | None, rows: int | None
     ) -> None:
-        self._batcher, self._convert, self._rows = batcher, convert, rows
+        self._passes, self._convert = Passes(batcher, rows), convert
         self._given_rank, self._parents_rank = rank, Share()
-        self._counter = EpochCounter(batcher.sampling.epoch)
-        self._position: dict[str, Any] | None = None  # in this process's latest pass
-        self._loaded: dict[str, Any] | None = None  # for the next pass to start from
-        self._loaded_by = 0
         if not isinstance(batcher.data, Stream):
             _keep_open(self, batcher.data)  # forks then share one copy of a remote LMDB
 
     def __getstate__(self) -> dict[str, Any]:
         # A spawned worker is no member of the process group.
-        return vars(self) | {"_parents_rank": self._rank()}
+        return vars(self) | {"_parents_rank": self._find_caller().rank}
+
+    def __iter__(self) -> Iterator[Any]:
+        return map(self._convert, self._passes.begin(self._find_caller()))
 
     def set_epoch(self, epoch: int) -> None:
         """Make the next pass this epoch. It reaches persistent workers too."""
-        self._counter.set(_find_trainer(), check_whole("epoch", epoch))
-        if self._loaded and self._loaded["first_epoch"] != epoch:
-            self._loaded = None
+        self._passes.set_epoch(self._find_caller(), epoch)
 
     def state_dict(self) -> dict[str, Any]:
         """Where this process has got to. With workers, ask the StatefulDataLoader instead."""
-        known = self._loaded or self._position
-        return dict(known) if known else self._start(self._counter.peek(_find_trainer()))
+        return self._passes.save(self._find_caller())
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         """Make the next pass give the rest of the one that `state` was taken in."""
-        self._check(state)
-        self._loaded, self._loaded_by = dict(state), os.getpid()
-        if get_worker_info() is None:
-            self._counter.set(os.getpid(), state["first_epoch"])
+        self._passes.load(self._find_caller(), state)
 
-    def __iter__(self) -> Iterator[Any]:
-        info, loaded = get_worker_info(), self._loaded
-        epoch = self._counter.begin(
-            _find_trainer(),
-            "" if info is None else str(info.seed - info.id),  # the loader draws it for a pass
-            _find_worker(),
-            self._batcher.sampling.epochs or 1,
-            # Workers go on inheriting a state that their trainer loaded, long after its epoch.
-            loaded["first_epoch"] if loaded and self._loaded_by == os.getpid() else None,
-        )
-        self._position, self._loaded = self._start(epoch), None
-        if loaded and loaded["first_epoch"] == epoch:
-            self._check(loaded)
-            self._position |= {key: loaded[key] for key in ("seed", "epoch", "batches")}
-        return self._run(self._position)
-
-    def _run(self, position: dict[str, Any]) -> Iterator[Any]:
-        rank, worker, epochs = self._rank(), _find_worker(), self._batcher.sampling.epochs
-        for epoch in itertools.count(position["epoch"]):
-            if epochs is not None and epoch >= position["first_epoch"] + epochs:
-                return
-            skip = position["batches"] if epoch == position["epoch"] else 0
-            position.update(epoch=epoch, batches=skip)
-            for batch in self._batcher.deal(position["seed"], epoch, rank, worker, skip):
-                position["batches"] += 1
-                yield self._convert(batch)
-            if epochs is None and not position["batches"]:
-                if worker.number:  # there are fewer batches than workers
-                    return
-                raise UsageError(NO_BATCH)
-
-    def _rank(self) -> Share:
-        """Looked up late, as a dataset may be made before the process group."""
-        return self._given_rank or _find_rank() or self._parents_rank
-
-    def _start(self, epoch: int) -> dict[str, Any]:
-        sampling = self._batcher.sampling
-        return {
-            "seed": sampling.seed,
-            "first_epoch": epoch,
-            "epoch": epoch,
-            "batches": 0,
-            # With another value for any of these, the same count would stand for other rows.
-            "settings": {
-                "rows": self._rows,
-                "batch_size": sampling.batch_size,
-                "shuffle": sampling.shuffle,
-                "split": list(sampling.split.bounds),
-                "drop_last": sampling.drop_last,
-                "buffer_size": sampling.buffer_size,
-                "ranks": self._rank().total,
-                "num_workers": _find_worker().total,
-            },
-        }
-
-    def _check(self, state: dict[str, Any]) -> None:
-        start = self._start(0)
-        if not isinstance(state, dict) or state.keys() != start.keys():
-            raise UsageError("this is not a state_dict() of a sparsewire dataset.")
-        for name, now in start["settings"].items():
-            if state["batches"] and (then := state["settings"].get(name)) != now:
-                raise UsageError(
-                    f"the state was saved with {name}={then}, and this has {name}={now}, so rows "
-                    "would be repeated or missed. Match it, or start afresh with set_epoch."
-                )
+    def _find_caller(self) -> Caller:
+        """Anew each time, as a dataset may be made before the process group."""
+        rank = self._given_rank or _find_rank() or self._parents_rank
+        info, parent = get_worker_info(), multiprocessing.parent_process()
+        if info is None or parent is None or parent.pid is None:
+            return Caller(os.getpid(), "", rank, Share())
+        base_seed = info.seed - info.id  # the loader draws one whenever it starts workers
+        return Caller(parent.pid, str(base_seed), rank, Share(info.id, info.num_workers))
 
 
 class _CountedBatches(_Batches):
     def __len__(self) -> int:
-        sampling = self._batcher.sampling
-        assert self._rows is not None and sampling.epochs is not None
-        return sampling.epochs * plan_steps(self._rows, sampling, self._rank()).batches
+        rows, sampling = self._passes.rows, self._passes.batcher.sampling
+        assert rows is not None and sampling.epochs is not None
+        return sampling.epochs * plan_steps(rows, sampling, self._find_caller().rank).batches
 
 
 def _keep_open(owner: object, open_index: IndexOpener) -> RowIndex:
     stack = ExitStack()
     weakref.finalize(owner, stack.close)
     return stack.enter_context(open_index())
-
-
-def _find_worker() -> Share:
-    info = get_worker_info()
-    return Share() if info is None else Share(info.id, info.num_workers)
-
-
-def _find_trainer() -> int:
-    """The id of the process that owns the loader."""
-    parent = multiprocessing.parent_process() if get_worker_info() else None
-    return parent.pid if parent and parent.pid else os.getpid()
 
 
 class _RowsByNumber(Dataset):  # type: ignore[misc]
