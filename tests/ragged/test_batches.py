@@ -2,6 +2,7 @@ import tracemalloc
 
 import numpy as np
 import pytest
+from google.protobuf.json_format import ParseDict
 
 from sparsewire import DataError, iter_batches, ragged, tfrecord
 from sparsewire.errors import UsageError
@@ -33,12 +34,13 @@ def lists(column):
 
 
 def write_examples(path, records):
-    tfrecord.write_tfrecords([tfrecord.Example(features={"feature": r}) for r in records], path)
+    messages = [ParseDict({"features": {"feature": each}}, tfrecord.Example()) for each in records]
+    tfrecord.write_tfrecords(messages, path)
     return path
 
 
 def ints(*values):
-    return {"int64_list": {"value": values}}
+    return {"int64_list": {"value": list(values)}}
 
 
 @pytest.mark.parametrize("size", [1, 7, 100])
@@ -74,7 +76,9 @@ def test_a_foreign_feature_keeps_its_type_where_it_is_absent_or_empty(tmp_path):
 
 def test_feature_lists_keep_their_rank_where_they_are_absent(tmp_path):
     steps = {"feature_list": {"a": {"feature": [ints(1), ints(2, 3)]}}}
-    messages = [tfrecord.SequenceExample(feature_lists=steps), tfrecord.SequenceExample()]
+    messages = [
+        ParseDict(each, tfrecord.SequenceExample()) for each in ({"feature_lists": steps}, {})
+    ]
     tfrecord.write_tfrecords(messages, tmp_path / "rows")
     first, second = (batch["a"] for batch in ragged.iter_batches(tmp_path / "rows", 1))
     assert (lists(first), lists(second), second.ragged_rank) == ([[[1], [2, 3]]], [[]], 2)
