@@ -117,7 +117,7 @@ def test_a_read_resumes_where_it_was_cut(bucket, proxy, pack):
         assert stream.read() == DATA
     assert proxy.injected.count("cut") == 8
     ranges = [request.headers["Range"] for request in proxy.requests if request.method == "GET"]
-    assert int(ranges[-1].strip("bytes=-")) > len(DATA) // 2
+    assert int(ranges[-1].removeprefix("bytes=").partition("-")[0]) > len(DATA) // 2
 
 
 @pytest.mark.parametrize(
