@@ -30,25 +30,32 @@ cdef extern from "linear.h" nogil:
 
 FLOATS = (np.dtype(np.float32), np.dtype(np.float64))
 CACHE_LINE = 64
+TURNED_AT_ONCE = 1 << 17  # weights, which stay in the cache while they are transposed
 
 
 cdef class Weights:
-    """A copy of `coef` (outputs x features) in which each feature's weights lie side by side."""
+    """Blocks of outputs x features, stacked, with each feature's weights side by side."""
 
     cdef View table
     cdef const sw_kernel* kernels
     cdef size_t features, stride, outputs
     cdef object dtype
 
-    def __cinit__(self, coef):
+    def __cinit__(self, *blocks):
+        coef = blocks[0]
         if coef.dtype not in FLOATS or coef.ndim != 2 or not coef.size:
             raise ValueError("the weights must be a 2-D array of float32 or float64")
-        outputs, features = coef.shape
+        if len({(block.dtype, block.shape[1:]) for block in blocks}) > 1:
+            raise ValueError("the weights must be of one type and width")
+        outputs, features = sum(map(len, blocks)), coef.shape[1]
         padding = -outputs % (SW_ROW_ALIGNMENT // coef.itemsize) if outputs > 1 else 0
         size = features * (outputs + padding) * coef.itemsize
         memory = np.zeros(size + CACHE_LINE, np.uint8)
         table = memory[-memory.ctypes.data % CACHE_LINE:][:size].view(coef.dtype)
-        table.reshape(features, -1)[:, :outputs] = coef.T
+        by_feature, step = table.reshape(features, -1), max(CACHE_LINE, TURNED_AT_ONCE // outputs)
+        for start in range(0, features, step):
+            part = np.concatenate([block[:, start:start + step] for block in blocks])
+            by_feature[start:start + step, :outputs] = part.T
         self.table = View(table)
         self.kernels = sw_several() if outputs > 1 else sw_single
         self.features, self.stride, self.outputs = features, outputs + padding, outputs

@@ -1,0 +1,9 @@
+from typing import Any
+
+from numpy.typing import ArrayLike, NDArray
+
+class Vocabulary:
+    def __init__(self, data: Any, offsets: NDArray[Any], columns: ArrayLike) -> None: ...
+    @property
+    def width(self) -> int: ...
+    def find(self, data: Any, offsets: NDArray[Any]) -> NDArray[Any]: ...

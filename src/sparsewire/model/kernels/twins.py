@@ -1,0 +1,143 @@
+"""A model's twin: shallow copies of its steps, in which kernels answer for some public methods."""
+
+from __future__ import annotations
+
+import warnings
+from collections.abc import Callable
+from copy import copy
+from typing import Any, NamedTuple
+
+from sparsewire.model.kernels import bayes, encoders, linear, one_vs_rest, tfidf, vectorizers
+from sparsewire.model.kernels.contract import Kernel, Uncovered, check_type, is_exactly
+
+KERNELS = (
+    Kernel(vectorizers.TYPES, vectorizers.build, vectorizers.prove),
+    Kernel({"TfidfTransformer"}, tfidf.build, tfidf.prove),
+    Kernel({"OneHotEncoder", "OrdinalEncoder"}, encoders.build, encoders.prove),
+    Kernel(linear.CLASSIFIERS | linear.REGRESSORS, linear.build, linear.prove),
+    Kernel(bayes.TYPES, bayes.build, bayes.prove),
+    Kernel({"OneVsRestClassifier"}, one_vs_rest.build, one_vs_rest.prove),
+)
+_KERNEL_OF = {name: kernel for kernel in KERNELS for name in kernel.step_types}
+
+# Where each wrapper keeps its fitted steps: one, a list, or a list of (name, step, ...).
+WRAPPERS = {
+    "Pipeline": "steps",
+    "ColumnTransformer": "transformers_",
+    "FeatureUnion": "transformer_list",
+    "GridSearchCV": "best_estimator_",
+    "RandomizedSearchCV": "best_estimator_",
+    "HalvingGridSearchCV": "best_estimator_",
+    "HalvingRandomSearchCV": "best_estimator_",
+    "CalibratedClassifierCV": "calibrated_classifiers_",
+    "_CalibratedClassifier": "estimator",
+    "FixedThresholdClassifier": "estimator_",
+    "TunedThresholdClassifierCV": "estimator_",
+    "FrozenEstimator": "estimator",
+    "TransformedTargetRegressor": "regressor_",
+    "OneVsRestClassifier": "estimators_",
+    "MultiOutputClassifier": "estimators_",
+    "MultiOutputRegressor": "estimators_",
+    "VotingClassifier": "estimators_",
+    "StackingClassifier": "estimators_",
+}
+
+
+class Note(NamedTuple):
+    step: str  # as outer__inner, or "" for the whole model
+    estimator: str
+    reason: str | None = None  # why it is not native
+
+    @property
+    def native(self) -> bool:
+        return self.reason is None
+
+    def __str__(self) -> str:
+        name = f"{self.step} ({self.estimator})" if self.step else self.estimator
+        return f"{name} is native." if self.native else f"{name} runs as it is: {self.reason}."
+
+
+def accelerate(model: Any) -> tuple[Any, list[Note]]:
+    """A twin that answers any input as the model does, and a note on each step.
+
+    The model is left unchanged, and is its own twin if no step is native. The two share their
+    fitted attributes, so neither may be fitted again.
+    """
+    notes: list[Note] = []
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")  # about the rows that we make up
+        twin = _twin_of(model, "", notes)
+    return twin, list(dict.fromkeys(notes))  # a wrapper's many like steps get one note
+
+
+def _twin_of(step: Any, path: str, notes: list[Note]) -> Any:
+    name = type(step).__name__
+    try:
+        check_type(step, _KERNEL_OF.keys() | WRAPPERS.keys())
+        if name not in _KERNEL_OF:
+            return _rewrapped(step, path, notes)
+        twin = _with_kernel(step, _KERNEL_OF[name])
+    except Uncovered as reason:
+        if name in _KERNEL_OF and is_exactly(step, WRAPPERS):
+            return _rewrapped(step, path, notes)
+        notes.append(Note(path, name, str(reason)))
+        return step
+    notes.append(Note(path, name))
+    return twin
+
+
+def _with_kernel(step: Any, kernel: Kernel) -> Any:
+    step = copy(step)  # vectorizers note things on themselves as they transform
+    try:
+        methods = kernel.build(step)
+        faithful = kernel.prove(step, methods)
+    except Uncovered:
+        raise
+    except Exception as error:  # it is not fitted, or this version keeps its parts elsewhere
+        raise Uncovered(f"trying its kernel failed with {type(error).__name__}: {error}") from None
+    if not faithful:
+        raise Uncovered("here its kernel does not give the very same answers")
+    twin = copy(step)
+    for name, method in methods.items():
+        setattr(twin, name, _Method(step, name, method))
+    return twin
+
+
+class _Method:
+    def __init__(self, step: Any, name: str, native: Callable[[Any], Any]) -> None:
+        self.__name__ = name  # scikit-learn tells scores from probabilities by it
+        self._step = step
+        self._native = native
+
+    def __call__(self, *given: Any, **options: Any) -> Any:
+        answer = self._native(*given) if len(given) == 1 and not options else None
+        return getattr(self._step, self.__name__)(*given, **options) if answer is None else answer
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return getattr, (self._step, self.__name__)  # a copy of a twin is the plain model
+
+
+def _rewrapped(wrapper: Any, path: str, notes: list[Note]) -> Any:
+    attribute, before = WRAPPERS[type(wrapper).__name__], len(notes)
+    if attribute not in vars(wrapper):
+        notes.append(Note(path, type(wrapper).__name__, "it holds no fitted step"))
+        return wrapper
+    parts = _twins_of(vars(wrapper)[attribute], path, notes)
+    if not any(note.native for note in notes[before:]):
+        return wrapper
+    twin = copy(wrapper)
+    setattr(twin, attribute, parts)
+    if "n_jobs" in vars(twin):
+        twin.n_jobs = 1  # other processes would get the plain steps
+    return twin
+
+
+def _twins_of(part: Any, path: str, notes: list[Note]) -> Any:
+    if part is None or isinstance(part, str):  # "drop" or "passthrough"
+        return part
+    if not isinstance(part, list | tuple):
+        return _twin_of(part, path, notes)
+    if part and isinstance(part[0], str):
+        name, step, *columns = part
+        return (name, _twins_of(step, f"{path}__{name}" if path else name, notes), *columns)
+    return [_twins_of(each, path, notes) for each in part]

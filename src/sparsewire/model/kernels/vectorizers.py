@@ -1,0 +1,129 @@
+"""CountVectorizer, TfidfVectorizer and HashingVectorizer."""
+
+from __future__ import annotations
+
+import codecs
+from collections.abc import Callable, Iterable
+from itertools import islice
+from typing import Any
+
+import numpy as np
+
+from sparsewire._native.kernels.counting import DTYPES, UNITS, Counter
+from sparsewire._native.kernels.weighting import NORMS, weigh
+from sparsewire.model.kernels.characters import BETWEEN_SPACES, alphabet_for, parse_token_pattern
+from sparsewire.model.kernels.contract import (
+    Methods,
+    Uncovered,
+    agree,
+    check_type,
+    sparse_output,
+)
+from sparsewire.model.kernels.strings import arrow_behind, chunks_of, vocabulary_of
+from sparsewire.model.kernels.tfidf import Weighting, float_type
+
+TYPES = {"CountVectorizer", "HashingVectorizer", "TfidfVectorizer"}
+
+_AWKWARD_TEXTS = (
+    "",
+    "The  cat's\t2nd_try, I think:\r\nthe END of the end. ",
+    "Café cafe\u0301 İstanbul Straße \ufb01n ΟΔΟΣ ΣΑΣ. Москва\u00a0\u2003東京 \U0001f600",
+)
+
+
+def build(step: Any) -> Methods:
+    _check_options(step)
+    hashes = type(step).__name__ == "HashingVectorizer"
+    if not hashes and step.vocabulary is not None:
+        step.get_feature_names_out()  # a given vocabulary is only settled on first use
+    width = step.n_features if hashes else len(step.vocabulary_)
+    counter = _counter(step, width, hashes)
+    dtype, finish = _finish(step)
+    takes_bytes = codecs.lookup(step.encoding).name == "utf-8"
+
+    def transform(documents: Any) -> Any:
+        if isinstance(documents, str) or not isinstance(documents, Iterable):
+            return None
+        column, listed = arrow_behind(documents), None
+        if column is None:
+            listed = documents.tolist() if hasattr(documents, "tolist") else list(documents)
+            column = _to_arrow(listed)
+        usable = column is not None and not column.null_count
+        chunks = chunks_of(column, binary=takes_bytes) if usable else None
+        counts = counter.count(chunks, dtype) if chunks else None
+        if counts is None:  # an iterator is spent by now, and the step cannot read Arrow
+            return step.transform(_to_list(documents) if listed is None else listed)
+        if step.binary:
+            counts[0].fill(1)
+        return finish(*counts, width)
+
+    return {"transform": transform}
+
+
+def _check_options(step: Any) -> None:
+    for option in ("analyzer", "preprocessor", "tokenizer", "strip_accents"):
+        if callable(getattr(step, option)):
+            raise Uncovered(f"its {option} is a function")
+    if step.input != "content" or step.analyzer not in UNITS:
+        raise Uncovered(f"it has input={step.input!r} and analyzer={step.analyzer!r}")
+
+
+def _counter(step: Any, width: int, hashes: bool) -> Counter:
+    words = step.analyzer == "word"
+    tokens = parse_token_pattern(step.token_pattern) if words else BETWEEN_SPACES
+    stops = step.get_stop_words() if words else None
+    terms = None if hashes else step.vocabulary_
+    return Counter(
+        alphabet_for(step.build_preprocessor(), tokens, lowercase=bool(step.lowercase)),
+        unit=step.analyzer,
+        ngram_range=step.ngram_range,
+        width=width,
+        shortest_token=tokens.shortest,
+        spoilable=tokens.member != tokens.inside,
+        stop_words=vocabulary_of(stops, np.zeros(len(stops))) if stops else None,
+        vocabulary=terms and vocabulary_of(terms, np.fromiter(terms.values(), np.int32)),
+        signs=hashes and step.alternate_sign,
+    )
+
+
+def _finish(step: Any) -> tuple[Any, Callable[..., Any]]:
+    """The dtype to count in, and the function from counts to the step's matrix."""
+    name, dtype = type(step).__name__, np.dtype(step.dtype)
+
+    def cast(data: Any, indices: Any, indptr: Any, width: int) -> Any:
+        matrix = sparse_output((data.astype(dtype, copy=False), indices, indptr), width)
+        matrix.has_canonical_format = True
+        return matrix
+
+    def normalize(data: Any, indices: Any, indptr: Any, width: int) -> Any:
+        weigh(data, indices, indptr, None, step.norm, False)
+        return cast(data, indices, indptr, width)
+
+    if name == "CountVectorizer":
+        return dtype if dtype in DTYPES else np.int64, cast
+    if name == "TfidfVectorizer" and dtype in DTYPES:
+        check_type(step._tfidf, {"TfidfTransformer"})
+        return float_type(dtype), Weighting(step._tfidf)
+    if dtype not in (np.float32, np.float64) or step.norm not in NORMS:
+        raise Uncovered(f"it has dtype={dtype} and norm={step.norm!r}")
+    return dtype, normalize
+
+
+def _to_arrow(documents: list[Any]) -> Any:
+    import pyarrow as pa
+
+    try:
+        return arrow_behind(pa.array(documents))
+    except (pa.ArrowException, ValueError, TypeError, OverflowError):  # as for a lone surrogate
+        return None
+
+
+def _to_list(column: Any) -> Any:
+    return column.to_pylist() if hasattr(column, "to_pylist") else column
+
+
+def prove(step: Any, methods: Methods) -> bool:
+    vocabulary = getattr(step, "vocabulary_", ())
+    terms = list(islice(vocabulary, 0, None, len(vocabulary) // 200 + 1))
+    known = [" ".join(terms), "".join(terms[::2]), ", ".join(terms[::3] * 3).upper(), *terms[:9]]
+    return agree(step, methods, [[*_AWKWARD_TEXTS, *known]])
