@@ -22,6 +22,7 @@ cdef extern from "folding.h" nogil:
         uint8_t ascii_roles[128]
         bint lowercase
 
+    void sw_finish_alphabet(sw_alphabet* alphabet)
     void sw_publish_block(sw_alphabet* alphabet, uint32_t number, const uint8_t* block)
 
 

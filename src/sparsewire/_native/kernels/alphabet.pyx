@@ -20,6 +20,7 @@ cdef class Alphabet:
         self.table.lowercase = lowercase
         for code in range(128):
             self.table.ascii_roles[code] = describe(chr(code))[1][0]
+        sw_finish_alphabet(&self.table)
 
     cdef const uint8_t* learn(self, uint32_t number) except NULL:
         characters, pool = bytearray(), bytearray()

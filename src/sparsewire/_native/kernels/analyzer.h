@@ -34,7 +34,8 @@ typedef struct {
     sw_room starts; /* of each unit in the line, and of one more */
     sw_room reach;  /* char_wb: for each unit, the first one of the next word */
     sw_room keys, sorted;
-    size_t units, key_count;
+    sw_span terms[SW_BATCH]; /* of the line, which wait for their keys */
+    size_t units, term_count, key_count;
 } sw_desk;
 
 static void sw_clear_desk(sw_desk *d) {
@@ -44,6 +45,10 @@ static void sw_clear_desk(sw_desk *d) {
 }
 
 static inline int sw_begins_character(uint8_t byte) { return (byte & 0xC0) != 0x80; }
+
+static inline uint32_t sw_character_size(uint8_t first) {
+    return 1 + (first >= 0xC0) + (first >= 0xE0) + (first >= 0xF0);
+}
 
 /* Finds the runs of token characters, 64 bytes at a time, and returns how many there are. */
 static size_t sw_find_runs(const sw_folded *folded, uint32_t *edges) {
@@ -67,12 +72,10 @@ static inline int sw_is_token(const sw_analyzer *a, const sw_folded *folded, sw_
     if (a->spoilable && memchr(roles + run.start, SW_IN_TOKEN | SW_SPOILS_TOKEN, run.size))
         return 0;
     if (folded->ascii) return run.size >= a->shortest_token;
-    /* Hop from character to character: a first byte says how many it has. */
+    if (a->shortest_token == 2) return run.size > sw_character_size(text[run.start]);
     uint32_t at = 0, seen = 0;
-    for (; seen < a->shortest_token && at < run.size; seen++) {
-        uint8_t first = text[run.start + at];
-        at += 1 + (first >= 0xC0) + (first >= 0xE0) + (first >= 0xF0);
-    }
+    for (; seen < a->shortest_token && at < run.size; seen++)
+        at += sw_character_size(text[run.start + at]);
     return seen == a->shortest_token;
 }
 
@@ -149,19 +152,20 @@ static size_t sw_lay_padded_words(sw_desk *d, size_t runs) {
     return longest;
 }
 
-/* Adds the keys of some spans of the line: all that are hashed, or those in the vocabulary. */
-static sw_outcome sw_add_terms(const sw_analyzer *a, sw_desk *d, const sw_span *terms,
-                               size_t count) {
+/* Adds the keys of the waiting terms: all that are hashed, or those in the vocabulary. */
+static sw_outcome sw_add_terms(const sw_analyzer *a, sw_desk *d) {
+    const size_t count = d->term_count;
+    d->term_count = 0;
     if (!sw_reserve(&d->keys, (d->key_count + count) * sizeof(uint32_t))) return SW_NO_MEMORY;
     const uint8_t *line = d->line.start;
     uint32_t *keys = (uint32_t *)d->keys.start + d->key_count;
     if (a->vocabulary == NULL) {
-        sw_hash_spans(line, terms, count, a->width, a->signs, keys);
+        sw_hash_spans(line, d->terms, count, a->width, a->signs, keys);
         return (d->key_count += count) > SW_MOST_HASHED ? SW_DECLINED : SW_DONE;
     }
     int32_t columns[SW_BATCH];
     size_t known = 0;
-    sw_look_up(a->vocabulary, line, line + d->line.capacity + SW_SPARE, terms, count, columns);
+    sw_look_up(a->vocabulary, line, line + d->line.capacity + SW_SPARE, d->terms, count, columns);
     for (size_t i = 0; i < count; i++) keys[known] = columns[i], known += columns[i] >= 0;
     return (d->key_count += known) > INT32_MAX ? SW_DECLINED : SW_DONE;
 }
@@ -171,18 +175,17 @@ static sw_outcome sw_add_ngrams(const sw_analyzer *a, sw_desk *d, size_t n) {
     const uint32_t *starts = d->starts.start, *reach = d->reach.start, gap = a->unit == SW_WORD;
     sw_outcome outcome = SW_DONE;
     for (size_t i = 0, all = d->units - n + 1; i < all && !outcome;) {
-        sw_span terms[SW_BATCH];
-        const size_t stop = all - i < SW_BATCH ? all : i + SW_BATCH;
-        size_t count = 0;
+        size_t count = d->term_count;
+        const size_t stop = all - i < SW_BATCH - count ? all : i + SW_BATCH - count;
         if (a->unit != SW_CHAR_WB)
             for (; i < stop; i++)
-                terms[count++] = (sw_span){starts[i], starts[i + n] - starts[i] - gap};
+                d->terms[count++] = (sw_span){starts[i], starts[i + n] - starts[i] - gap};
         else
             for (; i < stop; i++) {
-                terms[count] = (sw_span){starts[i], starts[i + n] - starts[i]};
+                d->terms[count] = (sw_span){starts[i], starts[i + n] - starts[i]};
                 count += i + n <= reach[i];
             }
-        outcome = sw_add_terms(a, d, terms, count);
+        if ((d->term_count = count) > SW_BATCH * 7 / 8) outcome = sw_add_terms(a, d);
     }
     return outcome;
 }
@@ -191,14 +194,10 @@ static sw_outcome sw_add_ngrams(const sw_analyzer *a, sw_desk *d, size_t n) {
 static sw_outcome sw_add_short_words(const sw_analyzer *a, sw_desk *d) {
     const uint32_t *starts = d->starts.start, *reach = d->reach.start;
     sw_outcome outcome = SW_DONE;
-    for (size_t i = 0; i < d->units && !outcome;) {
-        sw_span terms[SW_BATCH];
-        size_t count = 0;
-        for (; i < d->units && count < SW_BATCH; i = reach[i]) {
-            terms[count] = (sw_span){starts[i], starts[reach[i]] - starts[i]};
-            count += reach[i] - i < a->min_n;
-        }
-        outcome = sw_add_terms(a, d, terms, count);
+    for (size_t i = 0; i < d->units && !outcome; i = reach[i]) {
+        d->terms[d->term_count] = (sw_span){starts[i], starts[reach[i]] - starts[i]};
+        d->term_count += reach[i] - i < a->min_n;
+        if (d->term_count == SW_BATCH) outcome = sw_add_terms(a, d);
     }
     return outcome;
 }
@@ -218,7 +217,7 @@ static sw_outcome sw_analyze(const sw_analyzer *a, const uint8_t *text, size_t s
         !sw_reserve(&d->reach, a->unit == SW_CHAR_WB ? places * sizeof(uint32_t) : 0))
         return SW_NO_MEMORY;
     size_t longest = a->max_n;
-    d->key_count = 0;
+    d->term_count = d->key_count = 0;
     if (a->unit == SW_WORD) {
         sw_lay_words(a, d, runs);
     } else if (a->unit == SW_CHAR) {
@@ -229,7 +228,7 @@ static sw_outcome sw_analyze(const sw_analyzer *a, const uint8_t *text, size_t s
     }
     for (size_t n = a->min_n; n <= a->max_n && n <= longest && n <= d->units && !outcome; n++)
         outcome = sw_add_ngrams(a, d, n);
-    return outcome;
+    return outcome ? outcome : sw_add_terms(a, d);
 }
 
 #endif

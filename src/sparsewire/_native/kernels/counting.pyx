@@ -51,7 +51,8 @@ cdef extern from "analyzer.h" nogil:
 
 
 cdef extern from "tally.h" nogil:
-    uint32_t* sw_sort_keys(uint32_t* keys, uint32_t* other, size_t count, int bits)
+    uint32_t* sw_sort_keys(uint32_t* keys, uint32_t* other, size_t count, int bits, bint ranks)
+    bint sw_can_rank()
     size_t sw_tally(uint32_t* keys, size_t count, bint signs, int32_t* columns)
 
 
@@ -79,6 +80,7 @@ cdef class Counter:
 
     cdef sw_analyzer analyzer
     cdef int key_bits
+    cdef bint ranks
     cdef object held
 
     def __cinit__(
@@ -109,6 +111,7 @@ cdef class Counter:
         if vocabulary is not None:
             self.analyzer.vocabulary = &vocabulary.table
         self.key_bits = int(width - 1).bit_length() + signs
+        self.ranks = sw_can_rank()
 
     def count(self, chunks, dtype):
         """The data, indices and indptr of sorted CSR rows, for (bytes, offsets) chunks of texts.
@@ -169,7 +172,7 @@ cdef class Counter:
         if columns == NULL or not sw_reserve(&desk.sorted, keys * sizeof(uint32_t)):
             return False
         cdef uint32_t* in_order = sw_sort_keys(
-            <uint32_t*>desk.keys.start, <uint32_t*>desk.sorted.start, keys, self.key_bits
+            <uint32_t*>desk.keys.start, <uint32_t*>desk.sorted.start, keys, self.key_bits, self.ranks
         )
         cdef size_t entries = sw_tally(in_order, keys, self.analyzer.signs, columns)
         matrix.indices.size -= (keys - entries) * sizeof(int32_t)

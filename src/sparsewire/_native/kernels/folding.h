@@ -28,7 +28,9 @@ typedef struct {
     const uint8_t *(*describe)(void *owner, uint32_t block);
     void *owner;
     uint8_t ascii_roles[128];
-    int lowercase;
+    /* The same for vectors: by role and a character's low four bits, a bit for each high three. */
+    uint8_t ascii_sets[2][16];
+    int lowercase, avx2;
 } sw_alphabet;
 
 typedef struct {
@@ -36,6 +38,16 @@ typedef struct {
     size_t size;
     int ascii; /* if so, a byte is a character */
 } sw_folded;
+
+/* Once `ascii_roles` is filled. */
+static inline void sw_finish_alphabet(sw_alphabet *a) {
+    for (int code = 0; code < 128; code++)
+        for (int role = 0; role < 2; role++)
+            a->ascii_sets[role][code % 16] |= (a->ascii_roles[code] >> role & 1) << code / 16;
+#ifdef SW_X86
+    a->avx2 = !sw_portable_only() && __builtin_cpu_supports("avx2");
+#endif
+}
 
 /* Other threads may be folding meanwhile. */
 static inline void sw_publish_block(sw_alphabet *a, uint32_t number, const uint8_t *block) {
@@ -118,6 +130,35 @@ static inline size_t sw_fold_ascii(const sw_alphabet *a, uint64_t eight, uint8_t
     return __builtin_expect(beyond != 0, 0) ? __builtin_ctzll(beyond) / 8 : 8;
 }
 
+#ifdef SW_X86
+/* Folds the ASCII with which at least 32 bytes begin, and returns how much of it. */
+__attribute__((target("avx2"))) static size_t
+sw_fold_ascii_avx2(const sw_alphabet *a, const uint8_t *from, size_t size, uint8_t *text,
+                   uint8_t *roles) {
+    typedef int8_t bytes __attribute__((vector_size(32)));
+    const __m256i inside = _mm256_broadcastsi128_si256(_mm_loadu_si128((void *)a->ascii_sets[0])),
+                  spoils = _mm256_broadcastsi128_si256(_mm_loadu_si128((void *)a->ascii_sets[1])),
+                  bits = _mm256_set1_epi64x(0x8040201008040201);
+    const int8_t lowering = a->lowercase ? 'a' - 'A' : 0;
+    /* The last step overlaps the one before. */
+    for (size_t at = 0;; at = at + 64 <= size ? at + 32 : size - 32) {
+        const __m256i given = _mm256_loadu_si256((void *)(from + at));
+        const bytes bit = (bytes)_mm256_shuffle_epi8(bits, (__m256i)((bytes)(given >> 4) & 7));
+        const bytes found =
+            ((((bytes)_mm256_shuffle_epi8(inside, given) & bit) != 0) & (int8_t)SW_IN_TOKEN) |
+            ((((bytes)_mm256_shuffle_epi8(spoils, given) & bit) != 0) & (int8_t)SW_SPOILS_TOKEN);
+        const bytes plain = (bytes)given, lowered = plain | ((plain >= 'A') & (plain <= 'Z') & lowering);
+        memcpy(text + at, &lowered, 32);
+        memcpy(roles + at, &found, 32);
+        const uint32_t beyond = _mm256_movemask_epi8(given);
+        if (beyond) return at + __builtin_ctz(beyond);
+        if (at + 32 == size) return size;
+    }
+}
+#else
+#define sw_fold_ascii_avx2(...) 0
+#endif
+
 static inline int sw_reserve_folded(sw_folded *folded, size_t size) {
     return sw_reserve(&folded->text, size) && sw_reserve(&folded->roles, size);
 }
@@ -132,8 +173,10 @@ static sw_outcome sw_fold(const sw_alphabet *a, const uint8_t *start, size_t siz
     size_t made = 0; /* there is always room for `made` and the bytes that are left */
     int ascii = 1;
     while (at < end) {
-        if (*at < 0x80 && end - at >= 8) {
-            size_t count = sw_fold_ascii(a, sw_load64(at), text + made, roles + made);
+        if (end - at >= 8 && !(sw_load64(at) & 0x80808080)) { /* not for a lone space */
+            size_t count = a->avx2 && end - at >= 32
+                               ? sw_fold_ascii_avx2(a, at, end - at, text + made, roles + made)
+                               : sw_fold_ascii(a, sw_load64(at), text + made, roles + made);
             at += count, made += count;
             continue;
         }

@@ -2,10 +2,11 @@
 #ifndef SPARSEWIRE_TALLY_H
 #define SPARSEWIRE_TALLY_H
 
+#include "ranks.h"
 #include "spans.h"
 
 /* Up to so many keys, comparing all pairs in vectors beats counting digits. */
-#define SW_FEW_KEYS 32
+#define SW_FEW_KEYS 128
 
 /* Sorts by `passes` digits of `digit` bits, and returns whichever array ends up sorted. */
 static inline __attribute__((always_inline)) uint32_t *
@@ -31,17 +32,14 @@ sw_sort_digits(uint32_t *keys, uint32_t *other, size_t count, const int passes, 
     return keys;
 }
 
-/* Sorts keys of `bits` bits, with the help of as many more, and returns where they are. */
-static uint32_t *sw_sort_keys(uint32_t *keys, uint32_t *other, size_t count, int bits) {
-    if (count <= SW_FEW_KEYS && bits <= 26) {
-        int32_t unique[SW_FEW_KEYS]; /* a key's place breaks ties */
-        for (size_t i = 0; i < SW_FEW_KEYS; i++) unique[i] = INT32_MAX;
+/* Sorts keys of `bits` bits, with the help of as many more, and returns where they are.
+ * `ranks` is what sw_can_rank said. */
+static uint32_t *sw_sort_keys(uint32_t *keys, uint32_t *other, size_t count, int bits, int ranks) {
+    if (ranks && count <= SW_FEW_KEYS && bits <= 24) {
+        int32_t unique[SW_FEW_KEYS], places[SW_MAX_RANKED]; /* a key's place breaks ties */
         for (size_t i = 0; i < count; i++) unique[i] = keys[i] * SW_FEW_KEYS + i;
-        for (size_t i = 0; i < count; i++) {
-            uint32_t rank = 0;
-            for (size_t j = 0; j < SW_FEW_KEYS; j++) rank += unique[j] < unique[i];
-            other[rank] = keys[i];
-        }
+        sw_rank(unique, count, places);
+        for (size_t i = 0; i < count; i++) other[places[i]] = keys[i];
         return other;
     }
     if (bits <= 18 && count > 200) return sw_sort_digits(keys, other, count, 2, 9);

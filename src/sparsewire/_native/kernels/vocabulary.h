@@ -1,6 +1,7 @@
 /* Terms to columns, by perfect hashing: a term's bucket holds a pilot, chosen when the table is
  * built, that sends each of the bucket's terms to a slot of its own. A lookup so reads one slot,
- * and does not branch on what it finds there. */
+ * and does not branch on what it finds there. Slots miss the cache, so a bucket also has a tiny
+ * Bloom filter, which turns away nine in ten of the terms that are not there. */
 #ifndef SPARSEWIRE_VOCABULARY_H
 #define SPARSEWIRE_VOCABULARY_H
 
@@ -16,8 +17,12 @@ typedef struct {
 } sw_slot;
 
 typedef struct {
+    uint16_t pilot, filter;
+} sw_bucket;
+
+typedef struct {
     sw_slot *slots;
-    uint16_t *pilots;
+    sw_bucket *buckets;
     uint64_t slot_count, bucket_count, seed;
     const uint8_t *terms;
     uint32_t longest;
@@ -64,6 +69,10 @@ static inline size_t sw_bucket_of(const sw_vocabulary *v, uint64_t hash) {
     return (uint32_t)hash * v->bucket_count >> 32;
 }
 
+static inline uint16_t sw_filter_bits(uint64_t hash) {
+    return 1 << (hash >> 60) | 1 << (hash >> 56 & 15);
+}
+
 static inline size_t sw_slot_of(const sw_vocabulary *v, uint64_t hash, uint64_t pilot) {
     return ((hash ^ pilot * SW_ROOT_2) * SW_ROOT_3 >> 32) * v->slot_count >> 32;
 }
@@ -74,17 +83,26 @@ static void sw_look_up(const sw_vocabulary *shared, const uint8_t *text, const u
     const sw_vocabulary v = *shared; /* a copy stays in registers */
     sw_slot wanted[SW_BATCH];
     uint64_t hashes[SW_BATCH];
-    const sw_slot *found[SW_BATCH];
+    struct {
+        uint32_t span, slot;
+    } likely[SW_BATCH];
+    size_t passed = 0;
     for (size_t i = 0; i < count; i++) {
         hashes[i] = sw_key(&v, text + spans[i].start, spans[i].size, end, &wanted[i]);
-        __builtin_prefetch(&v.pilots[sw_bucket_of(&v, hashes[i])]);
+        __builtin_prefetch(&v.buckets[sw_bucket_of(&v, hashes[i])]);
     }
     for (size_t i = 0; i < count; i++) {
-        found[i] = &v.slots[sw_slot_of(&v, hashes[i], v.pilots[sw_bucket_of(&v, hashes[i])])];
-        __builtin_prefetch(found[i]);
+        const sw_bucket bucket = v.buckets[sw_bucket_of(&v, hashes[i])];
+        const size_t passes = !(sw_filter_bits(hashes[i]) & ~bucket.filter);
+        const size_t slot = sw_slot_of(&v, hashes[i], bucket.pilot) & -passes;
+        __builtin_prefetch(&v.slots[slot]);
+        likely[passed].span = i, likely[passed].slot = slot;
+        passed += passes;
     }
-    for (size_t i = 0; i < count; i++) {
-        const sw_slot *a = &wanted[i], *b = found[i];
+    memset(columns, -1, count * sizeof *columns);
+    for (size_t at = 0; at < passed; at++) {
+        const size_t i = likely[at].span;
+        const sw_slot *a = &wanted[i], *b = &v.slots[likely[at].slot];
         uint64_t differs = (a->key[0] ^ b->key[0]) | (a->size ^ b->size);
         if (__builtin_expect(a->size <= SW_KEY, 1))
             differs |= (a->key[1] ^ b->key[1]) | (a->key[2] ^ b->key[2]);
@@ -101,7 +119,7 @@ static int sw_place_bucket(sw_vocabulary *v, size_t bucket, int32_t first, const
         int32_t term = first;
         for (; term >= 0 && !taken[sw_slot_of(v, hashes[term], pilot)]; term = next[term])
             taken[sw_slot_of(v, hashes[term], pilot)] = 1;
-        v->pilots[bucket] = pilot;
+        v->buckets[bucket].pilot = pilot;
         if (term < 0) return 1;
         for (int32_t undone = first; undone != term; undone = next[undone])
             taken[sw_slot_of(v, hashes[undone], pilot)] = 0;
@@ -109,7 +127,7 @@ static int sw_place_bucket(sw_vocabulary *v, size_t bucket, int32_t first, const
     return 0;
 }
 
-/* Fills the slots and pilots with `count` terms, whose offsets the caller has checked.
+/* Fills the slots and buckets with `count` terms, whose offsets the caller has checked.
  * Declines if two terms have one hash under this seed, as equal terms always do. */
 static sw_outcome sw_fill_vocabulary(sw_vocabulary *v, const int64_t *offsets,
                                      const int32_t *columns, size_t count) {
@@ -138,7 +156,9 @@ static sw_outcome sw_fill_vocabulary(sw_vocabulary *v, const int64_t *offsets,
         uint64_t hash = sw_key(v, v->terms + offsets[i], offsets[i + 1] - offsets[i], end, &slot);
         slot.column = columns[i];
         if (slot.size > SW_KEY) slot.key[1] = offsets[i];
-        v->slots[sw_slot_of(v, hash, v->pilots[sw_bucket_of(v, hash)])] = slot;
+        sw_bucket *bucket = &v->buckets[sw_bucket_of(v, hash)];
+        bucket->filter |= sw_filter_bits(hash);
+        v->slots[sw_slot_of(v, hash, bucket->pilot)] = slot;
     }
     free(hashes);
     return placed ? SW_DONE : SW_DECLINED;

@@ -1,4 +1,4 @@
-from libc.stdint cimport int32_t, int64_t, uint8_t, uint16_t, uint32_t, uint64_t
+from libc.stdint cimport int32_t, int64_t, uint8_t, uint32_t, uint64_t
 
 from sparsewire._native.kernels.strings cimport sw_outcome, sw_span
 
@@ -7,9 +7,12 @@ cdef extern from "vocabulary.h" nogil:
     ctypedef struct sw_slot:
         pass
 
+    ctypedef struct sw_bucket:
+        pass
+
     ctypedef struct sw_vocabulary:
         sw_slot* slots
-        uint16_t* pilots
+        sw_bucket* buckets
         uint64_t slot_count
         uint64_t bucket_count
         uint64_t seed

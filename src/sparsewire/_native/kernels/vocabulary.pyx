@@ -36,7 +36,8 @@ cdef class Vocabulary:
         self.table.bucket_count = terms.count // 3 + 1
         slots = np.empty(self.table.slot_count * sizeof(sw_slot) + CACHE_LINE, np.uint8)
         self.table.slots = <sw_slot*>hold(slots[-slots.ctypes.data % CACHE_LINE:], self.held)
-        self.table.pilots = <uint16_t*>hold(np.zeros(self.table.bucket_count, np.uint16), self.held)
+        buckets = np.zeros(self.table.bucket_count * sizeof(sw_bucket), np.uint8)
+        self.table.buckets = <sw_bucket*>hold(buckets, self.held)
         cdef const int32_t* wanted = <const int32_t*>hold(columns, self.held)
         for attempt in range(SEEDS):
             self.table.seed = random.Random(attempt).getrandbits(64)

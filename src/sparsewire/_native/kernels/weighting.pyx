@@ -8,10 +8,16 @@ from sparsewire._native.common.memory cimport hold
 
 import numpy as np
 
+
+cdef extern from * nogil:
+    void __builtin_prefetch(const void* address)
+
+
 NORMS = (None, "l1", "l2")
 
 cdef enum:
     L1 = 1
+    AHEAD = 64  # entries between the request for a weight and its use
 
 
 cdef struct Rows:
@@ -62,6 +68,7 @@ cdef bint weigh_rows(
     floating* data, Rows rows, double* idf, size_t width, int norm, bint as_product
 ) noexcept nogil:
     cdef size_t start = rows.indptr[0], kept = start, row, stop, size, at
+    cdef size_t end = rows.indptr[rows.count]
     for row in range(rows.count):
         stop = rows.indptr[row + 1]
         size = stop - start
@@ -69,6 +76,8 @@ cdef bint weigh_rows(
             for at in range(start, stop):
                 if <uint32_t>rows.indices[at] >= width:
                     return False
+                if at + AHEAD < end and <uint32_t>rows.indices[at + AHEAD] < width:
+                    __builtin_prefetch(idf + rows.indices[at + AHEAD])
                 data[at] = <floating>(data[at] * idf[rows.indices[at]])
         if as_product:
             size = turn_row(data, rows.indices, start, stop, kept)
