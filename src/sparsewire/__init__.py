@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     from sparsewire.jobs.api import submit, transform
     from sparsewire.jobs.job import Job
     from sparsewire.jobs.runners.sagemaker.target import SageMaker
+    from sparsewire.model.loaded import load
 
 __version__ = "0.1.0"
 
@@ -31,6 +32,7 @@ __all__ = [
     "decode",
     "encode",
     "iter_batches",
+    "load",
     "read",
     "submit",
     "transform",
@@ -46,6 +48,7 @@ _HOMES = {
     "decode": "formats.codec",
     "encode": "formats.codec",
     "iter_batches": "data.batches",
+    "load": "model.loaded",
     "read": "data.read",
     "submit": "jobs.api",
     "transform": "jobs.api",

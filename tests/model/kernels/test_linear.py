@@ -3,22 +3,45 @@ import warnings
 import numpy as np
 import pytest
 import scipy.sparse as sp
-from sklearn.linear_model import LogisticRegression, SGDClassifier
+from sklearn.linear_model import LogisticRegression, RidgeClassifier, SGDClassifier
+from sklearn.multiclass import OneVsRestClassifier
+from sklearn.naive_bayes import BernoulliNB, ComplementNB, MultinomialNB
 from sklearn.svm import SVC, LinearSVC
 from sklearn.utils import all_estimators
 
 from sparsewire._native.kernels.linear import FLOATS, Weights
 from sparsewire.core.rows import as_rows
-from sparsewire.model import structure
-from sparsewire.model.kernels import linear
+from sparsewire.model.kernels import accelerate, linear
 from sparsewire.model.startup import start_scorer
 from support.common import random_csr
-from support.models import CLASSES, NAMES, NUMBERS, TARGETS, X
+from support.kernels import (
+    FUSES,
+    assert_same_bits,
+    assert_same_refusal,
+    native_twin,
+    needs_plain_rounding,
+    quietly,
+    without,
+)
+from support.models import CLASSES, FLAGS, NAMES, NUMBERS, TARGETS, X
+
+ROWS = random_csr(60, 12, seed=5, dtype=np.float64)
+METHODS = ("predict", "predict_proba", "predict_log_proba", "decision_function")
 
 
-def assert_same_bits(actual, expected):
-    assert (actual.dtype, actual.shape) == (expected.dtype, expected.shape)
-    assert actual.tobytes() == expected.tobytes()
+def assert_agrees(model):
+    twin = native_twin(model)
+    for method in METHODS:
+        assert hasattr(twin, method) == hasattr(model, method)
+        for dtype in (*FLOATS, np.int32, np.uint8, bool) if hasattr(model, method) else ():
+            given = (abs(ROWS) * 3).astype(dtype)
+            expected = quietly(getattr(model, method), given)
+            with without(sp.csr_matrix, "__matmul__"):
+                assert_same_bits(quietly(getattr(twin, method), given), expected)
+    for other in (ROWS.toarray(), ROWS.tocsc(), sp.csr_array(ROWS)):
+        assert_same_bits(twin.predict(other), model.predict(other))
+    for bad in (ROWS[:0], ROWS[:, :5], ROWS * np.nan):
+        assert_same_refusal(twin.predict, model.predict, bad)
 
 
 @pytest.mark.parametrize("portable", ["0", "1"])
@@ -55,7 +78,7 @@ def test_the_product_trusts_no_index(outputs, indices, indptr):
 
 
 def fitted(kind, rows):
-    classifies = kind.__name__ in linear._CLASSIFIERS
+    classifies = kind.__name__ in linear.CLASSIFIERS
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")
         for y in (CLASSES == 1, NAMES) if classifies else (NUMBERS, TARGETS, TARGETS[:, :1]):
@@ -70,42 +93,68 @@ def fitted(kind, rows):
 
 
 KNOWN = [
-    kind for name, kind in all_estimators() if name in linear._CLASSIFIERS | linear._REGRESSORS
+    kind for name, kind in all_estimators() if name in linear.CLASSIFIERS | linear.REGRESSORS
 ]
 
 
+@needs_plain_rounding
 @pytest.mark.parametrize("kind", KNOWN, ids=lambda kind: kind.__name__)
 def test_every_known_type_gives_the_models_own_bits(kind):
-    rows = random_csr(60, 12, seed=5, dtype=np.float64)
-    if (rows @ np.full(12, 0.1)).tolist() != [sum(0.1 * v for v in r.data) for r in rows]:
-        pytest.skip("this SciPy fuses multiply and add, so the kernel stays off")
     for trained_on in FLOATS:
         for model in fitted(kind, X.astype(trained_on)):
-            twin, methods = linear.twin_of(model), structure.methods_of(model)
-            assert linear.is_faithful(twin, model, methods, 12)
-            for dtype in (*FLOATS, np.int32, bool):
-                for method in methods:
-                    given = rows.astype(dtype)
-                    assert_same_bits(getattr(twin, method)(given), getattr(model, method)(given))
+            assert_agrees(model)
 
 
-@pytest.mark.filterwarnings("ignore:invalid value:RuntimeWarning")
+@needs_plain_rounding
+@pytest.mark.parametrize(
+    "model", [MultinomialNB(), ComplementNB(norm=True), BernoulliNB(), BernoulliNB(binarize=None)]
+)
+def test_naive_bayes(model):
+    for y in (NAMES, CLASSES == 1, CLASSES * 0):
+        assert_agrees(model.fit(abs(X), y))
+
+
+@needs_plain_rounding
+@pytest.mark.parametrize(
+    "part",
+    [
+        LogisticRegression(),
+        LinearSVC(fit_intercept=False),
+        RidgeClassifier(fit_intercept=False),
+        SGDClassifier(loss="modified_huber", random_state=0),  # its probabilities tie, and sum to 0
+    ],
+)
+def test_one_vs_rest_is_one_product(part):
+    tags = np.column_stack([FLAGS[:, 0] * 0, FLAGS, FLAGS[:, 0] * 0 + 1])
+    for rows, y in ((X, np.arange(120) % 11), (X.astype(np.float32), NAMES), (X, FLAGS), (X, tags)):
+        model = quietly(OneVsRestClassifier(part).fit, rows, y)
+        assert [note.estimator for note in accelerate(model)[1]] == ["OneVsRestClassifier"]
+        assert_agrees(model)
+
+
+@needs_plain_rounding
+def test_one_vs_rest_breaks_ties_as_this_scikit_learn_does():
+    model = OneVsRestClassifier(LinearSVC(fit_intercept=False)).fit(X, NAMES)
+    empty = sp.csr_matrix((2, 12))
+    assert_same_bits(native_twin(model).predict(empty), model.predict(empty))
+
+
+@needs_plain_rounding
 def test_probabilities_that_underflow_do_not_switch_the_kernel_off():
     model = SGDClassifier(loss="log_loss", random_state=0).fit(X, NAMES)
     model.coef_[:], model.intercept_[:] = 0, -1e6  # 0 / 0 in scikit-learn 1.2
-    assert linear.is_faithful(linear.twin_of(model), model, ["predict_proba"], 12)
+    assert_agrees(model)
 
 
 def test_the_server_uses_the_kernel_unless_it_is_switched_off(monkeypatch):
     model = LogisticRegression(max_iter=500).fit(X, NAMES)
     expected = model.predict_proba(X)
-    faithful = linear.is_faithful(linear.twin_of(model), model, ["predict_proba"], 12)
     on, off = (start_scorer(model, method="predict_proba", kernel=k) for k in (True, False))
     assert_same_bits(on.score(as_rows(X)).values, expected)
     monkeypatch.setattr(sp.csr_matrix, "__matmul__", lambda *_: 1 / 0, raising=False)
     with pytest.raises(Exception, match="ZeroDivisionError"):
         off.score(as_rows(X))
-    if faithful:
+    if not FUSES:
         assert_same_bits(on.score(as_rows(X)).values, expected)
 
 
@@ -117,16 +166,16 @@ def test_only_exact_untouched_types_get_a_twin():
     patched.predict = lambda rows: np.zeros(rows.shape[0])
     others = (Subclass().fit(X, NAMES), SVC(kernel="linear").fit(X, NAMES), LinearSVC(), patched)
     for model in (*others, SGDClassifier().fit(X, NAMES).sparsify()):
-        assert linear.twin_of(model) is None
+        assert accelerate(model)[0] is model
 
 
 def test_a_kernel_that_is_one_bit_off_is_not_used(monkeypatch, caplog):
-    decide = linear._decide
-    monkeypatch.setattr(linear, "_decide", lambda *given: np.nextafter(decide(*given), 0))
+    product = linear.Product.__call__
+    monkeypatch.setattr(linear.Product, "__call__", lambda *given: np.nextafter(product(*given), 0))
     model = LinearSVC().fit(X, NAMES)
     with caplog.at_level("INFO"):
         scorer = start_scorer(model, method="decision_function")
-    assert "kernel is off" in caplog.text
+    assert "LinearSVC runs as it is: here its kernel does not give the very same answers" in caplog.text
     assert_same_bits(scorer.score(as_rows(X)).values, model.decision_function(X))
 
 
@@ -135,4 +184,4 @@ def test_a_value_that_meets_only_zero_weights_is_still_refused(value):
     model = LinearSVC().fit(X, NAMES)
     model.coef_[:, 3] = 0
     with pytest.raises(ValueError, match="Input X contains"):
-        linear.twin_of(model).predict(sp.csr_matrix(([value], [3], [0, 1]), (1, 12)))
+        accelerate(model)[0].predict(sp.csr_matrix(([value], [3], [0, 1]), (1, 12)))

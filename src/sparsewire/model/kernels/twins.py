@@ -93,7 +93,9 @@ def _with_kernel(step: Any, kernel: Kernel) -> Any:
         faithful = kernel.prove(step, methods)
     except Uncovered:
         raise
-    except Exception as error:  # it is not fitted, or this version keeps its parts elsewhere
+    except Exception as error:  # as when this version keeps a step's parts elsewhere
+        if isinstance(error, AttributeError) and not any(n.endswith("_") for n in vars(step)):
+            raise Uncovered("it is not fitted") from None
         raise Uncovered(f"trying its kernel failed with {type(error).__name__}: {error}") from None
     if not faithful:
         raise Uncovered("here its kernel does not give the very same answers")
