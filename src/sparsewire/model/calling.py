@@ -15,6 +15,7 @@ from sparsewire.core import outputs
 from sparsewire.core.csr import csr_from_dense
 from sparsewire.errors import ModelError
 from sparsewire.model import structure
+from sparsewire.model.kernels import Note, accelerate
 from sparsewire.model.rejections import FAULTS
 
 DENSE_BYTES = 32 << 20  # of rows made dense at one time, unless a single row is larger
@@ -36,7 +37,8 @@ class Caller:
         self.model = model
         self.input_layout = input_layout
         self.form = Form()
-        self.twin: Any = None  # a faster equal of the model, for sparse rows
+        self.twin = model  # what answers: the model, or its faster equal
+        self.is_one_kernel = False
         self.names = structure.feature_names(model)
         self.column_dtypes: Mapping[str, str] = {}
         self._columns = None
@@ -44,6 +46,11 @@ class Caller:
             import pandas as pd
 
             self._columns = pd.Index(self.names)
+
+    def use_kernels(self) -> list[Note]:
+        self.twin, notes = accelerate(self.model)
+        self.is_one_kernel = notes == [Note("", type(self.model).__name__)]
+        return notes
 
     def __call__(self, method: str, X: Any) -> Any:
         """The method's output for CSR or dense rows, which stay unchanged."""
@@ -97,8 +104,8 @@ class Caller:
         return None
 
     def _ask(self, method: str, X: Any) -> Any:
-        if self.twin is not None and sp.issparse(X) and X.dtype.itemsize <= 8:
-            return checked(getattr(self.twin, method)(X), method, X.shape[0])
+        if self.is_one_kernel and sp.issparse(X):  # which leaves its input unchanged
+            return checked(getattr(self.twin, method)(sp.csr_matrix(X)), method, X.shape[0])
         from sklearn import config_context
 
         # A copy, as steps with copy=False change their input, and it may be asked about again.
@@ -107,7 +114,7 @@ class Caller:
             given = self._frame(given)
         with warnings.catch_warnings(), config_context(working_memory=WORKING_MEGABYTES):
             warnings.filterwarnings("ignore", "X does not have valid feature names")
-            output = getattr(self.model, method)(given)
+            output = getattr(self.twin, method)(given)
         squeezed = isinstance(output, np.ndarray | np.generic) and output.shape[:1] != (1,)
         if X.shape[0] == 1 and squeezed:
             # SparsePCA and others drop the axis of a lone row, as the last of a shard may be.

@@ -8,10 +8,11 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from sparsewire._native.kernels.ranking import best_columns
 from sparsewire.errors import ModelError, UsageError
 
 _RANKABLE = ("predict_proba", "decision_function")
-_FEW = 8  # up to so many passes of argmax beat a sort
+_FEW = 128  # up to so many, keeping the best in one pass beats a sort
 
 SEVERAL_OUTPUTS = (
     "top_k needs one label for each row, and this model gives several. "
@@ -56,12 +57,8 @@ def top(scores: Any, classes: NDArray[Any], k: int) -> tuple[NDArray[Any], NDArr
             f"have shape {scores.shape[1:]}. Ask for them without top_k."
         )
     k = min(k, len(classes))
-    if k <= _FEW and scores.dtype.kind == "f" and np.isfinite(scores).all():
-        left, rows = scores.copy(), np.arange(len(scores))
-        order = np.empty((len(scores), k), np.intp)
-        for place in range(k):
-            order[:, place] = best = left.argmax(axis=1)
-            left[rows, best] = -np.inf
-    else:
+    few = k <= _FEW and scores.dtype in (np.float32, np.float64)
+    order = best_columns(scores, k) if few else None
+    if order is None:
         order = np.argsort(-scores.astype(np.float64), axis=1, kind="stable")[:, :k]
     return classes[order], np.take_along_axis(scores, order, axis=1)

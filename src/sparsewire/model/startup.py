@@ -23,7 +23,6 @@ from sparsewire.core.predictions import Predictions
 from sparsewire.errors import ModelError
 from sparsewire.model import inputs, probes, structure
 from sparsewire.model.calling import DENSE_BYTES, Caller, Form
-from sparsewire.model.kernels import linear
 from sparsewire.model.loading import Folder
 from sparsewire.model.methods import SEVERAL_OUTPUTS
 from sparsewire.model.package.manifest import MANIFEST, ModelInfo, Probes, read_manifest
@@ -39,7 +38,6 @@ T = TypeVar("T")
 class Findings:
     form: Form
     blank: Predictions | None = None
-    twin_is_faithful: bool = False
     warnings: list[str] = field(default_factory=list)
 
 
@@ -63,14 +61,10 @@ def start_scorer(
         check_probes(model, folder, in_child=in_child)
     scorer = Scorer(model, **options)
     inputs.check_takes_numbers(scorer.info)
-    # Laid out before any fork, so that the workers share it.
-    twin = linear.twin_of(model) if kernel and scorer.caller.input_layout != "dense" else None
-    findings = _run(partial(_try_out, scorer, twin), in_child)
-    if findings.twin_is_faithful:
-        scorer.caller.twin = twin
-        logger.info("Sparse rows are scored by the linear kernel.")
-    elif twin is not None:
-        logger.info("The linear kernel is off: here it does not give the model's exact answers.")
+    if kernel and scorer.caller.input_layout != "dense":
+        for note in scorer.caller.use_kernels():  # before any fork, so that the workers share them
+            logger.info("%s", note)
+    findings = _run(partial(_try_out, scorer), in_child)
     scorer.caller.form, scorer.blank = findings.form, findings.blank
     for warning in findings.warnings:
         logger.warning("%s", warning)
@@ -87,7 +81,7 @@ def start_scorer(
     return scorer
 
 
-def _try_out(scorer: Scorer, twin: Any) -> Findings:
+def _try_out(scorer: Scorer) -> Findings:
     findings = Findings(scorer.caller.form)
     if scorer.info.n_features is None:
         findings.warnings.append(
@@ -100,17 +94,14 @@ def _try_out(scorer: Scorer, twin: Any) -> Findings:
         return findings
     findings.blank = scorer.blank
     caller, method = scorer.caller, scorer.methods[-1]
-    if twin is not None:
-        findings.twin_is_faithful = linear.is_faithful(
-            twin, caller.model, scorer.methods, X.shape[1]
-        )
+    either_layout = caller.input_layout is None and not caller.is_one_kernel
     if scorer.top_k and "predict" in (scorer.info.methods or ()):
         labels = caller("predict", X)
         if np.prod(labels.shape[1:]) > 1:
             raise ModelError(SEVERAL_OUTPUTS)
     if not all(probes.is_steady(partial(caller, name), X) for name in scorer.methods):
         findings.warnings.append(probes.UNSTEADY)
-    elif caller.input_layout is None and twin is None and probes.layout_matters(caller, method, X):
+    elif either_layout and probes.layout_matters(caller, method, X):
         findings.warnings.append(
             "The model answers differently for sparse and for dense rows, and gets them as they "
             "are sent. To fix one layout, set SPARSEWIRE_INPUT_LAYOUT to sparse or dense."

@@ -41,7 +41,7 @@ def build(model: Any) -> Methods:
             return scores
         return getattr(finisher, name)(scores)
 
-    return {name: partial(answer, name) for name in _METHODS if hasattr(model, name)}
+    return {name: partial(answer, name) for name in _METHODS if hasattr(stacked[0], name)}
 
 
 def _varying(model: Any) -> list[Any]:

@@ -1,0 +1,95 @@
+import pickle
+import sys
+from copy import deepcopy
+
+import joblib
+import pyarrow as pa
+import pytest
+from sklearn.feature_extraction.text import TfidfVectorizer
+from sklearn.linear_model import LogisticRegression
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import MaxAbsScaler
+
+import sparsewire as sw
+from sparsewire.model.package.archive import package, stage
+from support.kernels import assert_same_bits, needs_plain_rounding, without
+from support.models import NAMES, X, run_script, texts
+
+pytestmark = needs_plain_rounding
+
+DOCUMENTS, TOPICS = texts(60)
+MODEL = make_pipeline(TfidfVectorizer(), MaxAbsScaler(), LogisticRegression())
+EXPECTED = MODEL.fit(DOCUMENTS, TOPICS).predict_proba(DOCUMENTS)
+
+
+def assert_is_the_model(loaded):
+    with without(TfidfVectorizer, "transform"):
+        assert_same_bits(loaded.predict_proba(pa.array(DOCUMENTS)), EXPECTED)
+    assert [note.native for note in loaded.notes] == [True, False, True]
+
+
+def test_an_object_a_file_a_folder_or_an_archive_loads_and_pickles(tmp_path):
+    (tmp_path / "folder").mkdir()
+    joblib.dump(MODEL, file := tmp_path / "folder" / "model.joblib")
+    package(MODEL, archive := tmp_path / "model.tar.gz", load=False)
+    for model in (MODEL, sw.load(MODEL), file, str(file.parent), archive):
+        loaded = sw.load(model)
+        assert_is_the_model(loaded)
+        assert_is_the_model(pickle.loads(pickle.dumps(loaded)))
+
+
+def test_it_has_the_models_methods_and_attributes_but_cannot_be_fitted():
+    loaded, vectorizer = sw.load(MODEL), sw.load(MODEL[0])
+    assert loaded.classes_.tolist() == ["news", "sport", "tech"]
+    assert loaded.score(DOCUMENTS, TOPICS) == MODEL.score(DOCUMENTS, TOPICS)
+    assert "tfidfvectorizer (TfidfVectorizer) is native." in repr(loaded)
+    assert not hasattr(loaded, "transform")
+    assert not hasattr(vectorizer, "predict")
+    assert_same_bits(vectorizer.transform(DOCUMENTS), MODEL[0].transform(DOCUMENTS))
+    with pytest.raises(AttributeError, match=r"before sw\.load"):
+        loaded.fit(DOCUMENTS, TOPICS)
+
+
+def test_fitting_the_model_again_does_not_reach_it():
+    model = deepcopy(MODEL)
+    loaded = sw.load(model)
+    model.fit(*texts(40, seed=3))
+    assert_is_the_model(loaded)
+
+
+def test_what_is_no_model_is_refused(tmp_path):
+    with pytest.raises(sw.ModelError, match="a dict, which has none of predict"):
+        sw.load({})
+    with pytest.raises(sw.ModelError, match="there is no model at"):
+        sw.load(tmp_path / "absent.joblib")
+    (tmp_path / "code").mkdir()
+    (tmp_path / "code" / "inference.py").write_text("def model_fn(folder): ...")
+    with pytest.raises(sw.ModelError, match="model_fn"):
+        sw.load(tmp_path)
+
+
+def test_a_model_that_fails_its_probes_is_refused(tmp_path):
+    model = LogisticRegression().fit(X, NAMES)
+    stage(model, tmp_path)
+    assert_same_bits(sw.load(tmp_path).predict(X), model.predict(X))
+    joblib.dump(model.fit(-X, NAMES), tmp_path / "model.joblib")
+    with pytest.raises(sw.ModelError, match="does not answer as it did"):
+        sw.load(tmp_path)
+
+
+def test_a_models_code_travels_in_the_pickle_and_is_never_mistaken(tmp_path, monkeypatch):
+    monkeypatch.setattr(sys, "path", sys.path[:])
+    (tmp_path / "model" / "code").mkdir(parents=True)
+    code = tmp_path / "model" / "code" / "own_rule.py"
+    code.write_text("class Rule:\n    def predict(self, X):\n        return 'first'\n")
+    (tmp_path / "model" / "model.pkl").write_bytes(b"cown_rule\nRule\n)R.")
+    try:
+        (tmp_path / "loaded.pkl").write_bytes(pickle.dumps(sw.load(tmp_path / "model")))
+        assert sw.load(tmp_path / "model").predict(0) == "first"
+        code.write_text(code.read_text().replace("first", "second"))
+        with pytest.raises(sw.ModelError, match="has imported another own_rule"):
+            sw.load(tmp_path / "model")
+    finally:
+        sys.modules.pop("own_rule", None)
+    script = "import pickle; print(pickle.load(open('loaded.pkl', 'rb')).predict(0))"
+    assert run_script(tmp_path / "elsewhere.py", script) == "first\n"
