@@ -13,9 +13,12 @@ from benchmarks import report
 from sparsewire.workload import ROWS
 from support.isolation import isolate
 
-SECTIONS = ("codecs", "serving", "tables", "commands", "training")
+SECTIONS = ("codecs", "serving", "pipelines", "tables", "commands", "training")
 ENVIRONMENTS = {"training": "torch"}  # the others run in this one
-PACKAGES = "numpy scipy scikit-learn sagemaker protobuf tensorflow-cpu pandas pyarrow gunicorn"
+PACKAGES = (
+    "numpy scipy scikit-learn sagemaker protobuf tensorflow-cpu pandas pyarrow gunicorn "
+    "skl2onnx onnxruntime"
+)
 
 
 def main():

@@ -5,6 +5,7 @@ Run as a program (by scripts/fuzz), it fuzzes one target. tests/fuzz runs each o
 
 import codecs
 import contextlib
+import functools
 import io
 import itertools
 import pickle
@@ -27,12 +28,16 @@ import scipy.sparse as sp
 
 import sparsewire as sw
 from sparsewire import ragged, replies
+from sparsewire._native.kernels.vocabulary import Vocabulary
 from sparsewire._native.text import plain_csv
 from sparsewire.core.reading import Reading
 from sparsewire.formats.arrays import pickled
 from sparsewire.formats.lmdb import layout
 from sparsewire.formats.records import named_features
 from sparsewire.formats.table import FORMATS
+from sparsewire.model.kernels import accelerate
+from sparsewire.model.kernels.contract import same_bits
+from sparsewire.model.kernels.strings import arrow_behind, chunks_of
 from support import answers, oracle, wire
 from support.common import random_csr
 
@@ -218,6 +223,65 @@ def ragged_seeds():
     yield wire.example(a=[1, 2], b=[b"x"], c=[]) + SEPARATOR + wire.example(a=[3], c=[0.5])
 
 
+PHRASES = ["The cat's 2nd café,  ΟΔΟΣ Σ.\t東京 \ufb01n İ", "the end of " + "a very long phrase " * 9]
+
+
+@functools.cache
+def vectorizers():
+    from sklearn.feature_extraction.text import CountVectorizer, HashingVectorizer, TfidfVectorizer
+
+    steps = [
+        TfidfVectorizer(ngram_range=(1, 6), stop_words=["of"], sublinear_tf=True),
+        TfidfVectorizer(analyzer="char_wb", ngram_range=(4, 6), strip_accents="unicode"),
+        CountVectorizer(analyzer="char", ngram_range=(1, 3), lowercase=False),
+        HashingVectorizer(ngram_range=(1, 2), token_pattern=r"\b[a-z]{3,}\b", n_features=1000),
+        HashingVectorizer(token_pattern=r"\S+", strip_accents="ascii", norm="l1"),
+        HashingVectorizer(analyzer="char_wb", ngram_range=(2, 3), n_features=2**30),
+    ]
+    return [(step.fit(PHRASES), accelerate(step)[0]) for step in steps]
+
+
+def check_texts(data):
+    """The first byte picks a vectorizer, and whether to mend the UTF-8 of the rest."""
+    mode, texts = data[0] if data else 0, data[1:].split(SEPARATOR)
+    step, twin = vectorizers()[mode // 2 % len(vectorizers())]
+    texts = [text.decode(errors="ignore").encode() for text in texts] if mode & 1 else texts
+    try:
+        expected = step.transform(texts)
+    except UnicodeDecodeError:
+        with contextlib.suppress(UnicodeDecodeError):
+            twin.transform(exact_arrow(texts))
+            raise AssertionError("bad UTF-8 was taken") from None
+    else:
+        assert same_bits(twin.transform(exact_arrow(texts)), expected)
+
+
+def exact_arrow(cells):
+    """Arrow's own buffers are padded, which would hide a read past the end from the sanitizer."""
+    import pyarrow as pa
+
+    data = np.frombuffer(b"".join(cells), np.uint8).copy()
+    offsets = np.cumsum([0, *map(len, cells)], dtype=np.int32)
+    return pa.Array.from_buffers(pa.binary(), len(cells), [None, *map(pa.py_buffer, (offsets, data))])
+
+
+def text_seeds():
+    return [bytes([mode]) + SEPARATOR.join(map(str.encode, PHRASES)) for mode in range(12)]
+
+
+def check_vocabulary(data):
+    cells = data.split(SEPARATOR)
+    places = {term: place for place, term in enumerate(dict.fromkeys(cells[::2]))}
+    ((terms, offsets),) = chunks_of(arrow_behind(exact_arrow(list(places))), binary=True)
+    (chunk,) = chunks_of(arrow_behind(exact_arrow(cells)), binary=True)
+    found = Vocabulary(terms, offsets, list(places.values())).find(*chunk)
+    assert found.tolist() == [places.get(cell, -1) for cell in cells]
+
+
+def vocabulary_seeds():
+    return [SEPARATOR.join(b"a" * (size // 2) for size in range(start, start + 9)) for start in (0, 46, 80)]
+
+
 SMALL = random_csr(3, 4, density=0.5)
 LAYOUTS = [SMALL.asformat(name) for name in ("csr", "csc", "coo", "bsr", "dia", "lil", "dok")]
 ARCHIVES = [saved(sp.save_npz, X) for X in LAYOUTS[:5]]
@@ -248,6 +312,8 @@ TARGETS = {
     ),
     "lmdb": one_of([(read_lmdb, list(lmdb_seeds()))]),
     "ragged": (check_ragged, ragged_seeds),
+    "texts": (check_texts, text_seeds),
+    "vocabulary": (check_vocabulary, vocabulary_seeds),
     "requests": one_of(
         [
             (body("csv", n_features=2), [b"1,2.5\r\n-3e4,nan\n"]),

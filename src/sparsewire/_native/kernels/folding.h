@@ -27,6 +27,9 @@ typedef struct {
     /* Fills one of `blocks` and returns it, or NULL. */
     const uint8_t *(*describe)(void *owner, uint32_t block);
     void *owner;
+    /* Of the code points of one or two bytes that are known to fold to as many: two bytes for
+     * that, and two for the roles. Otherwise 0. */
+    uint32_t short_folds[0x800];
     uint8_t ascii_roles[128];
     /* The same for vectors: by role and a character's low four bits, a bit for each high three. */
     uint8_t ascii_sets[2][16];
@@ -47,11 +50,6 @@ static inline void sw_finish_alphabet(sw_alphabet *a) {
 #ifdef SW_X86
     a->avx2 = !sw_portable_only() && __builtin_cpu_supports("avx2");
 #endif
-}
-
-/* Other threads may be folding meanwhile. */
-static inline void sw_publish_block(sw_alphabet *a, uint32_t number, const uint8_t *block) {
-    __atomic_store_n(&a->blocks[number], block, __ATOMIC_RELEASE);
 }
 
 /* Reads one code point and passes it, or returns -1. `*at` is before `end`. */
@@ -90,6 +88,18 @@ static inline sw_character sw_character_in(const uint8_t *block, int32_t code) {
     sw_character character;
     memcpy(&character, block + (uint32_t)code % SW_BLOCK * sizeof character, sizeof character);
     return character;
+}
+
+/* Other threads may be folding meanwhile. */
+static inline void sw_publish_block(sw_alphabet *a, uint32_t number, const uint8_t *block) {
+    __atomic_store_n(&a->blocks[number], block, __ATOMIC_RELEASE);
+    for (uint32_t code = number * SW_BLOCK; code < 0x800 && code / SW_BLOCK == number; code++) {
+        const sw_character character = sw_character_in(block, code);
+        const uint8_t *text = block + character.offset, *roles = text + character.size;
+        if (character.size != 1 + (code >= 0x80) || code == SW_CAPITAL_SIGMA) continue;
+        const uint32_t fold = text[0] | text[1] << 8 | roles[0] << 16 | (uint32_t)roles[1] << 24;
+        __atomic_store_n(&a->short_folds[code], fold, __ATOMIC_RELAXED);
+    }
 }
 
 /* The casing of the next character, which is passed, or -1. */
@@ -159,6 +169,25 @@ sw_fold_ascii_avx2(const sw_alphabet *a, const uint8_t *from, size_t size, uint8
 #define sw_fold_ascii_avx2(...) 0
 #endif
 
+/* Folds Greek, Cyrillic, Arabic and the like without a branch at each space, up to a stretch of
+ * ASCII or a character that needs more care. Returns how many bytes that was. */
+static inline size_t sw_fold_short(const sw_alphabet *a, const uint8_t *from, size_t size,
+                                   uint8_t *text, uint8_t *roles) {
+    size_t at = 0;
+    while (at + 8 <= size) {
+        const uint64_t next = sw_load64(from + at);
+        const uint32_t two = next >> 7 & 1, wide = (next & 31) << 6 | (next >> 8 & 63);
+        const uint32_t valid = ((next & 0xC0E0) == 0x80C0) & (wide >= 0x80);
+        const uint32_t code = (wide & -two) | (next & 0x7F & (two - 1));
+        const uint32_t fold = __atomic_load_n(&a->short_folds[code], __ATOMIC_RELAXED);
+        if ((two & ~valid) | !fold | !(next & SW_EACH_BYTE(0x80))) break;
+        memcpy(text + at, &fold, 2);
+        memcpy(roles + at, (const uint8_t *)&fold + 2, 2);
+        at += 1 + two;
+    }
+    return at;
+}
+
 static inline int sw_reserve_folded(sw_folded *folded, size_t size) {
     return sw_reserve(&folded->text, size) && sw_reserve(&folded->roles, size);
 }
@@ -179,6 +208,11 @@ static sw_outcome sw_fold(const sw_alphabet *a, const uint8_t *start, size_t siz
                                : sw_fold_ascii(a, sw_load64(at), text + made, roles + made);
             at += count, made += count;
             continue;
+        }
+        if (*at < 0xE0) {
+            size_t count = sw_fold_short(a, at, end - at, text + made, roles + made);
+            at += count, made += count, ascii &= !count;
+            if (count) continue;
         }
         const uint8_t *first = at;
         int32_t code = sw_next_code(&at, end);

@@ -35,7 +35,7 @@ sw_sort_digits(uint32_t *keys, uint32_t *other, size_t count, const int passes, 
 /* Sorts keys of `bits` bits, with the help of as many more, and returns where they are.
  * `ranks` is what sw_can_rank said. */
 static uint32_t *sw_sort_keys(uint32_t *keys, uint32_t *other, size_t count, int bits, int ranks) {
-    if (ranks && count <= SW_FEW_KEYS && bits <= 24) {
+    if (ranks && count && count <= SW_FEW_KEYS && bits <= 24) {
         int32_t unique[SW_FEW_KEYS], places[SW_MAX_RANKED]; /* a key's place breaks ties */
         for (size_t i = 0; i < count; i++) unique[i] = keys[i] * SW_FEW_KEYS + i;
         sw_rank(unique, count, places);

@@ -100,6 +100,7 @@ static void sw_look_up(const sw_vocabulary *shared, const uint8_t *text, const u
         passed += passes;
     }
     memset(columns, -1, count * sizeof *columns);
+    size_t long_ones = 0;
     for (size_t at = 0; at < passed; at++) {
         const size_t i = likely[at].span;
         const sw_slot *a = &wanted[i], *b = &v.slots[likely[at].slot];
@@ -107,8 +108,13 @@ static void sw_look_up(const sw_vocabulary *shared, const uint8_t *text, const u
         if (__builtin_expect(a->size <= SW_KEY, 1))
             differs |= (a->key[1] ^ b->key[1]) | (a->key[2] ^ b->key[2]);
         else if (!differs)
-            differs = memcmp(text + spans[i].start, v.terms + b->key[1], a->size) != 0;
+            __builtin_prefetch(v.terms + b->key[1]), likely[long_ones++] = likely[at];
         columns[i] = b->column | -(int32_t)(differs != 0);
+    }
+    for (size_t at = 0; at < long_ones; at++) { /* so far only their hashes are equal */
+        const sw_span span = spans[likely[at].span];
+        if (memcmp(text + span.start, v.terms + v.slots[likely[at].slot].key[1], span.size))
+            columns[likely[at].span] = -1;
     }
 }
 
