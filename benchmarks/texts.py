@@ -46,4 +46,6 @@ def make_categories():
 def make_table(categories, rows, seed):
     random = np.random.default_rng(seed)
     shuffled = {name: random.permutation(known) for name, known in categories.items()}
-    return pa.table({n: known[draw_ranks(random, len(known), rows)] for n, known in shuffled.items()})
+    return pa.table(
+        {n: known[draw_ranks(random, len(known), rows)] for n, known in shuffled.items()}
+    )

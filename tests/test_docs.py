@@ -1,5 +1,6 @@
 """Runs the recipes in the docs: each Python block that follows `<!-- run -->`."""
 
+import os
 import re
 import runpy
 import subprocess
@@ -7,6 +8,8 @@ import sys
 from pathlib import Path
 
 import pytest
+
+from support.isolation import local_clusters
 
 ROOT = Path(__file__).resolve().parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -26,8 +29,9 @@ def scripts():
 @pytest.mark.parametrize("script", list(scripts()))
 def test_the_recipes_run(script, bucket, tmp_path):
     (tmp_path / "recipe.py").write_text(script)
+    environment = os.environ | local_clusters(tmp_path / "home")
     done = subprocess.run(
-        [sys.executable, "recipe.py"], cwd=tmp_path, capture_output=True, text=True
+        [sys.executable, "recipe.py"], cwd=tmp_path, env=environment, capture_output=True, text=True
     )
     assert done.returncode == 0, done.stderr
 

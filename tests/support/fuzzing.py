@@ -223,7 +223,10 @@ def ragged_seeds():
     yield wire.example(a=[1, 2], b=[b"x"], c=[]) + SEPARATOR + wire.example(a=[3], c=[0.5])
 
 
-PHRASES = ["The cat's 2nd café,  ΟΔΟΣ Σ.\t東京 \ufb01n İ", "the end of " + "a very long phrase " * 9]
+PHRASES = [
+    "The cat's 2nd café,  ΟΔΟΣ Σ.\t東京 \ufb01n İ",
+    "the end of " + "a very long phrase " * 9,
+]
 
 
 @functools.cache
@@ -262,7 +265,9 @@ def exact_arrow(cells):
 
     data = np.frombuffer(b"".join(cells), np.uint8).copy()
     offsets = np.cumsum([0, *map(len, cells)], dtype=np.int32)
-    return pa.Array.from_buffers(pa.binary(), len(cells), [None, *map(pa.py_buffer, (offsets, data))])
+    return pa.Array.from_buffers(
+        pa.binary(), len(cells), [None, *map(pa.py_buffer, (offsets, data))]
+    )
 
 
 def text_seeds():
@@ -279,7 +284,10 @@ def check_vocabulary(data):
 
 
 def vocabulary_seeds():
-    return [SEPARATOR.join(b"a" * (size // 2) for size in range(start, start + 9)) for start in (0, 46, 80)]
+    return [
+        SEPARATOR.join(b"a" * (size // 2) for size in range(start, start + 9))
+        for start in (0, 46, 80)
+    ]
 
 
 SMALL = random_csr(3, 4, density=0.5)

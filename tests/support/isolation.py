@@ -1,4 +1,5 @@
 import os
+import sys
 from pathlib import Path
 
 
@@ -20,3 +21,20 @@ def isolate():
         SAGEMAKER_SUPPRESS_V2_WARNING="1",
         TF_CPP_MIN_LOG_LEVEL="2",
     )
+
+
+def local_clusters(home):
+    """Variables that keep Spark and Ray on loopback, and quiet."""
+    home.mkdir()
+    # Without this file Ray asks three clouds' metadata services, even with its statistics off.
+    (home / "ray_bootstrap_config.yaml").write_text("{}")
+    return {
+        "HOME": str(home),
+        "PYSPARK_PYTHON": sys.executable,
+        "PYSPARK_SUBMIT_ARGS": "--conf spark.ui.enabled=false pyspark-shell",
+        "SPARK_LOCAL_IP": "127.0.0.1",
+        "SPARK_LOCAL_HOSTNAME": "localhost",
+        "RAY_ADDRESS": "local",
+        "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # on Linux too, this means loopback only
+        "RAY_USAGE_STATS_ENABLED": "0",
+    }

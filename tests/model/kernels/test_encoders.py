@@ -19,7 +19,10 @@ ENCODERS = [
     (OneHotEncoder, {"handle_unknown": "ignore", "drop": "if_binary", "sparse_output": False}),
     (OneHotEncoder, {"handle_unknown": "ignore", "max_categories": 3, "dtype": bool}),
     (OneHotEncoder, {"handle_unknown": "infrequent_if_exist", "min_frequency": 5}),
-    (OneHotEncoder, {"handle_unknown": "infrequent_if_exist", "max_categories": 4, "drop": "first"}),
+    (
+        OneHotEncoder,
+        {"handle_unknown": "infrequent_if_exist", "max_categories": 4, "drop": "first"},
+    ),
     (OrdinalEncoder, {"handle_unknown": "use_encoded_value", "unknown_value": np.nan}),
     (
         OrdinalEncoder,
@@ -43,7 +46,9 @@ def table(chance, pools, rows=60):
         return chance.choices(pool, range(1, len(pool) + 1), k=rows)
 
     frame = pd.DataFrame({name: draw(pool) for name, pool in pools.items()}, dtype=object)
-    return frame.astype({"count": np.int64, "size": float, "flag": bool}).set_index(np.arange(rows)[::-1])
+    return frame.astype({"count": np.int64, "size": float, "flag": bool}).set_index(
+        np.arange(rows)[::-1]
+    )
 
 
 def assert_agrees(step, twin, X):

@@ -93,9 +93,7 @@ def fitted(kind, rows):
                 assert y.ndim == 2, "only several targets may be refused"
 
 
-KNOWN = [
-    kind for name, kind in all_estimators() if name in linear.CLASSIFIERS | linear.REGRESSORS
-]
+KNOWN = [kind for name, kind in all_estimators() if name in linear.CLASSIFIERS | linear.REGRESSORS]
 
 
 @needs_plain_rounding
@@ -176,7 +174,10 @@ def test_a_kernel_that_is_one_bit_off_is_not_used(monkeypatch, caplog):
     model = LinearSVC().fit(X, NAMES)
     with caplog.at_level("INFO"):
         scorer = start_scorer(model, method="decision_function")
-    assert "LinearSVC runs as it is: here its kernel does not give the very same answers" in caplog.text
+    assert (
+        "LinearSVC runs as it is: here its kernel does not give the very same answers"
+        in caplog.text
+    )
     assert_same_bits(scorer.score(as_rows(X)).values, model.decision_function(X))
 
 

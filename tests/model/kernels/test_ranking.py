@@ -12,7 +12,9 @@ from support.common import random_csr
 
 
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
-@pytest.mark.parametrize("layout", [np.asarray, np.asfortranarray, lambda scores: scores[::-1, ::2]])
+@pytest.mark.parametrize(
+    "layout", [np.asarray, np.asfortranarray, lambda scores: scores[::-1, ::2]]
+)
 def test_the_best_columns_are_those_of_a_stable_sort(dtype, layout):
     random = np.random.default_rng(0)
     for shape in [(0, 3), (1, 1), (7, 2), (8, 40), (19, 300)]:

@@ -59,7 +59,10 @@ def wrapped():
     yield text_model(MultiOutputRegressor(Ridge())), TAGS
     yield text_model(VotingClassifier(pair, voting="soft")), TOPICS
     yield text_model(StackingClassifier(pair, cv=2)), TOPICS
-    yield text_model(TransformedTargetRegressor(Ridge(), func=np.log1p, inverse_func=np.expm1)), SPORT
+    yield (
+        text_model(TransformedTargetRegressor(Ridge(), func=np.log1p, inverse_func=np.expm1)),
+        SPORT,
+    )
     if "FrozenEstimator" in KINDS:
         yield KINDS["FixedThresholdClassifier"](text_model(LinearSVC()), threshold=0.3), SPORT
         yield KINDS["TunedThresholdClassifierCV"](text_model(), cv=2), SPORT
@@ -84,7 +87,11 @@ def test_kernels_reach_through_wrappers_and_leave_the_model_unchanged(model, y):
 @pytest.mark.skipif("FrozenEstimator" not in KINDS, reason="some of the types came later")
 def test_the_tables_name_real_types():
     named = {*twins.WRAPPERS, *(name for kernel in twins.KERNELS for name in kernel.step_types)}
-    assert named - KINDS.keys() <= {"_CalibratedClassifier", "PassiveAggressiveClassifier", "PassiveAggressiveRegressor"}
+    assert named - KINDS.keys() <= {
+        "_CalibratedClassifier",
+        "PassiveAggressiveClassifier",
+        "PassiveAggressiveRegressor",
+    }
 
 
 class Shouting(CountVectorizer):
@@ -131,4 +138,6 @@ def test_a_model_without_a_native_step_is_its_own_twin():
 
 def test_other_arguments_reach_the_step():
     step = CountVectorizer().fit(DOCUMENTS)
-    assert_same_bits(native_twin(step).transform(raw_documents=DOCUMENTS), step.transform(DOCUMENTS))
+    assert_same_bits(
+        native_twin(step).transform(raw_documents=DOCUMENTS), step.transform(DOCUMENTS)
+    )

@@ -95,7 +95,9 @@ def test_random_options_and_texts_from_every_plane(seed):
         }
         step, texts = kind(), random_texts(chance)
         step.set_params(**{n: chance.choice(choices[n]) for n in choices if hasattr(step, n)})
-        quietly(step.fit, [*texts[::2], texts[-2][:300], "one, two, six, ten, red, hot, big, cat, dog"])
+        quietly(
+            step.fit, [*texts[::2], texts[-2][:300], "one, two, six, ten, red, hot, big, cat, dog"]
+        )
         assert_agrees(step, texts)
 
 
@@ -177,7 +179,11 @@ def test_any_container_of_texts(name):
 @pytest.mark.parametrize("kind", [pa.string(), pa.large_string()])
 def test_arrows_bytes_are_read_in_place(kind):
     array = padded(kind)
-    for given in (array, pa.chunked_array([array]), pd.Series(pd.arrays.ArrowExtensionArray(array))):
+    for given in (
+        array,
+        pa.chunked_array([array]),
+        pd.Series(pd.arrays.ArrowExtensionArray(array)),
+    ):
         ((data, _),) = chunks_of(arrow_behind(given))
         assert data.address == array.buffers()[2].address
 
@@ -215,7 +221,15 @@ def test_what_the_kernel_cannot_read_is_left_to_the_step(options, texts):
         ({"input": "filename"}, "input='filename'"),
         *(
             ({"token_pattern": pattern}, "its token_pattern")
-            for pattern in (r"\w+|\$", r"\b[\w']+\b", r"\w*", r"\w+?", r"\b\w+", r"(?a)\w+", r"\w{2,5}")
+            for pattern in (
+                r"\w+|\$",
+                r"\b[\w']+\b",
+                r"\w*",
+                r"\w+?",
+                r"\b\w+",
+                r"(?a)\w+",
+                r"\w{2,5}",
+            )
         ),
     ],
 )
@@ -263,7 +277,11 @@ def test_threads_share_one_twin_while_it_learns_characters():
 
 def test_other_threads_run_while_texts_are_counted():
     twin = native_twin(HashingVectorizer(analyzer="char", ngram_range=(1, 6), norm=None))
-    counter = next(c.cell_contents for c in twin.transform._native.__closure__ if type(c.cell_contents) is Counter)
+    counter = next(
+        c.cell_contents
+        for c in twin.transform._native.__closure__
+        if type(c.cell_contents) is Counter
+    )
     chunks, go, ran = chunks_of(arrow_behind(pa.array(PROSE))), threading.Event(), []
     other = threading.Thread(target=lambda: ran.append(go.wait()))
     interval = sys.getswitchinterval()
@@ -291,7 +309,10 @@ def test_an_interrupt_while_learning_characters_is_raised():
 @pytest.mark.parametrize("offsets", [[0, 4], [-1, 2], [2, 1, 3], []])
 def test_no_offset_is_trusted(offsets):
     alphabet = Alphabet(lambda character: (character.encode(), b"\1", 0), False)
-    counter, offsets = Counter(alphabet, unit="word", ngram_range=(1, 1), width=8), np.int64(offsets)
+    counter, offsets = (
+        Counter(alphabet, unit="word", ngram_range=(1, 1), width=8),
+        np.int64(offsets),
+    )
     for read in (
         lambda: counter.count([(b"abc", offsets)], np.int64),
         lambda: vocabulary_of(["a"], [0]).find(b"abc", offsets),
@@ -301,7 +322,9 @@ def test_no_offset_is_trusted(offsets):
             read()
 
 
-@pytest.mark.parametrize(("indices", "indptr"), [([0, 5], [0, 2]), ([-1, 0], [0, 2]), ([0, 1], [0, 3])])
+@pytest.mark.parametrize(
+    ("indices", "indptr"), [([0, 5], [0, 2]), ([-1, 0], [0, 2]), ([0, 1], [0, 3])]
+)
 def test_no_index_is_trusted(indices, indptr):
     with pytest.raises(ValueError, match=r"outside|does not fit"):
         weigh(np.ones(2), np.int32(indices), np.int32(indptr), np.ones(5), "l2", False)

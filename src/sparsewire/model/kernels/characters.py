@@ -30,7 +30,7 @@ _RUN = re.compile(
 
 
 class Tokens(NamedTuple):
-    """A token is a whole run of `inside` characters that are all `member`s, if it is long enough."""
+    """A token is a whole run of `inside` characters, all `member`s, that is long enough."""
 
     inside: str
     member: str
@@ -77,7 +77,11 @@ def _describe(
 ) -> tuple[bytes, bytes, int]:
     folded, roles = preprocess(character), b""
     for part in folded:
-        role = (IN_TOKEN if member.match(part) else IN_TOKEN | SPOILS_TOKEN) if inside.match(part) else 0
+        role = (
+            (IN_TOKEN if member.match(part) else IN_TOKEN | SPOILS_TOKEN)
+            if inside.match(part)
+            else 0
+        )
         roles += bytes([role]) * len(part.encode())
     return folded.encode(), roles, _casing(character)
 

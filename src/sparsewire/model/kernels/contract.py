@@ -85,4 +85,6 @@ def same_bits(ours: Any, theirs: Any) -> bool:
         return bool(ours.equals(theirs))  # a DataFrame
     if ours.dtype != theirs.dtype:
         return False
-    return np.array_equal(ours, theirs) if ours.dtype == object else ours.tobytes() == theirs.tobytes()
+    return (
+        np.array_equal(ours, theirs) if ours.dtype == object else ours.tobytes() == theirs.tobytes()
+    )

@@ -56,7 +56,7 @@ def build(step: Any) -> Methods:
 
 
 def _ask_for_codes(step: Any, one_hot: bool) -> tuple[list[NDArray[Any]], int]:
-    """Each category's output column or value, with an unknown one's last; and the output's width."""
+    """Each category's output column or value, an unknown one's last; and the output's width."""
     asked = copy(step)
     vars(asked).pop("feature_names_in_", None)
     vars(asked).update(sparse_output=True, _sklearn_output_config={"transform": "default"})

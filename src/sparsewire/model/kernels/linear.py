@@ -54,7 +54,9 @@ class Product:
     def __call__(self, X: Any) -> NDArray[Any] | None:
         if not is_plain_csr(X, self.width):
             return None
-        data = X.data if X.dtype.kind == "f" else X.data.astype(np.result_type(X.dtype, self._dtype))
+        data = (
+            X.data if X.dtype.kind == "f" else X.data.astype(np.result_type(X.dtype, self._dtype))
+        )
         scores = self._weights.product(data, X.indices, X.indptr)
         # NaN or infinity in a row reaches each of its scores. The model then does the refusing.
         if not np.isfinite(scores[:, 0]).all():
@@ -84,7 +86,11 @@ def sample_rows(weights: NDArray[Any]) -> Iterator[Any]:
     """Rows where the weights are, with values that round: neither is certain for random ones."""
     random, width = np.random.default_rng(0), len(weights)
     strongest = np.argpartition(np.abs(weights), max(0, width - 64))[-64:]
-    rows = [strongest, [], *(random.choice(width, min(n, width), replace=False) for n in (1, 9, 90))]
+    rows = [
+        strongest,
+        [],
+        *(random.choice(width, min(n, width), replace=False) for n in (1, 9, 90)),
+    ]
     indices, indptr = np.concatenate(rows).astype(np.int32), np.cumsum([0, *map(len, rows)])
     values = random.uniform(1, 15, len(indices))
     for dtype in (np.float32, np.float64, np.int64):
