@@ -101,7 +101,7 @@ def one_hot(rows, rounds):
 def beside_onnx(work, model, loaded, given, inputs, options, rounds):
     types = [(name, StringTensorType([None, 1])) for name in inputs]
     try:
-        graph = convert_sklearn(model, initial_types=types, options=options)
+        graph = convert_sklearn(model, initial_types=types, options={LinearSVC: {}, **options})
     except (NotImplementedError, RuntimeError) as error:
         print(f"| {work} | skl2onnx does not convert it: {type(error).__name__} | | | | |")
         return

@@ -27,9 +27,9 @@ typedef struct {
     /* Fills one of `blocks` and returns it, or NULL. */
     const uint8_t *(*describe)(void *owner, uint32_t block);
     void *owner;
-    /* Of the code points of one or two bytes that are known to fold to as many: two bytes for
-     * that, and two for the roles. Otherwise 0. */
-    uint32_t short_folds[0x800];
+    /* By sw_short_place, for the characters of one or two bytes that are known to fold to as many:
+     * two bytes for that, and two for the roles. Otherwise 0, as for bad UTF-8. */
+    uint32_t short_folds[0x8080];
     uint8_t ascii_roles[128];
     /* The same for vectors: by role and a character's low four bits, a bit for each high three. */
     uint8_t ascii_sets[2][16];
@@ -90,6 +90,10 @@ static inline sw_character sw_character_in(const uint8_t *block, int32_t code) {
     return character;
 }
 
+static inline uint32_t sw_short_place(uint32_t first, uint32_t second) {
+    return first + ((first * 255 + second - 0x7F80) & -(first >> 7));
+}
+
 /* Other threads may be folding meanwhile. */
 static inline void sw_publish_block(sw_alphabet *a, uint32_t number, const uint8_t *block) {
     __atomic_store_n(&a->blocks[number], block, __ATOMIC_RELEASE);
@@ -98,7 +102,8 @@ static inline void sw_publish_block(sw_alphabet *a, uint32_t number, const uint8
         const uint8_t *text = block + character.offset, *roles = text + character.size;
         if (character.size != 1 + (code >= 0x80) || code == SW_CAPITAL_SIGMA) continue;
         const uint32_t fold = text[0] | text[1] << 8 | roles[0] << 16 | (uint32_t)roles[1] << 24;
-        __atomic_store_n(&a->short_folds[code], fold, __ATOMIC_RELAXED);
+        const uint32_t place = sw_short_place(code < 0x80 ? code : 0xC0 | code >> 6, 0x80 | code % 64);
+        __atomic_store_n(&a->short_folds[place], fold, __ATOMIC_RELAXED);
     }
 }
 
@@ -175,15 +180,12 @@ static inline size_t sw_fold_short(const sw_alphabet *a, const uint8_t *from, si
                                    uint8_t *text, uint8_t *roles) {
     size_t at = 0;
     while (at + 8 <= size) {
-        const uint64_t next = sw_load64(from + at);
-        const uint32_t two = next >> 7 & 1, wide = (next & 31) << 6 | (next >> 8 & 63);
-        const uint32_t valid = ((next & 0xC0E0) == 0x80C0) & (wide >= 0x80);
-        const uint32_t code = (wide & -two) | (next & 0x7F & (two - 1));
-        const uint32_t fold = __atomic_load_n(&a->short_folds[code], __ATOMIC_RELAXED);
-        if ((two & ~valid) | !fold | !(next & SW_EACH_BYTE(0x80))) break;
+        const uint32_t first = from[at], place = sw_short_place(first, from[at + 1]);
+        const uint32_t fold = __atomic_load_n(&a->short_folds[place], __ATOMIC_RELAXED);
+        if (!fold || !(sw_load64(from + at) & SW_EACH_BYTE(0x80))) break;
         memcpy(text + at, &fold, 2);
         memcpy(roles + at, (const uint8_t *)&fold + 2, 2);
-        at += 1 + two;
+        at += 1 + (first >> 7);
     }
     return at;
 }

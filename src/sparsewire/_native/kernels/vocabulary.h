@@ -111,7 +111,7 @@ static void sw_look_up(const sw_vocabulary *shared, const uint8_t *text, const u
             __builtin_prefetch(v.terms + b->key[1]), likely[long_ones++] = likely[at];
         columns[i] = b->column | -(int32_t)(differs != 0);
     }
-    for (size_t at = 0; at < long_ones; at++) { /* so far only their hashes are equal */
+    for (size_t at = 0; at < long_ones; at++) { /* so far, only their hashes are equal */
         const sw_span span = spans[likely[at].span];
         if (memcmp(text + span.start, v.terms + v.slots[likely[at].slot].key[1], span.size))
             columns[likely[at].span] = -1;
