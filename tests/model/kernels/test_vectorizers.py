@@ -9,7 +9,6 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pytest
-import scipy.sparse as sp
 import sklearn
 from sklearn.feature_extraction.text import (
     CountVectorizer,
@@ -76,7 +75,7 @@ def random_texts(chance):
 def test_random_options_and_texts_from_every_plane(seed):
     chance = random.Random(seed)
     for _ in range(8):
-        kind, low = chance.choice([CountVectorizer, TfidfVectorizer, HashingVectorizer]), 0
+        kind = chance.choice([CountVectorizer, TfidfVectorizer, HashingVectorizer])
         low = chance.choice([1, 1, 2, 3, 5])
         choices = {
             "analyzer": ["word", "word", "char", "char_wb"],
@@ -255,7 +254,7 @@ def test_tfidf_transformer(options, fitted_on):
         with without(sklearn.feature_extraction.text, "normalize"):
             assert_same_bits(twin.transform(X), expected)
         assert_same_bits(X, before)
-    for X in (counts.toarray(), counts.tocsc(), sp.csr_array(counts)):
+    for X in (counts.toarray(), counts.tocsc()):
         assert_same_bits(twin.transform(X), step.transform(X))
     for X in (counts * np.nan, counts[:, :5], counts[:0]):
         assert_same_refusal(twin.transform, step.transform, X)

@@ -12,8 +12,9 @@
 #define SW_ROW_ALIGNMENT 32
 /* Sums for so many vectors stay in registers during one pass over a row. */
 #define SW_VECTORS 12
-/* Entries between the request for a feature's weights and their use. */
-#define SW_AHEAD 20
+/* Entries between the request for a feature's weights and their use. They are fetched only as far
+ * as the second cache, which can wait for more lines at once. */
+#define SW_AHEAD 48
 
 typedef struct {
     const void *data;
@@ -72,7 +73,7 @@ typedef int (*sw_kernel)(const sw_product *);
                 uintptr_t soon = (uintptr_t)weights +                                            \
                                  (uint32_t)p->indices[at + SW_AHEAD] * stride * sizeof(WEIGHT);  \
                 SW_UNROLL for (size_t line = 0; line < count * sizeof(stored); line += 64)       \
-                    __builtin_prefetch((const void *)(soon + line));                             \
+                    __builtin_prefetch((const void *)(soon + line), 0, 2);                       \
             }                                                                                    \
             const SUM value = (SUM)data[at];                                                     \
             SW_UNROLL for (int v = 0; v < count; v++) {                                          \
