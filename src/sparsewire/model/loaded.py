@@ -40,6 +40,8 @@ def load(model: Any) -> LoadedModel:
     those that would change it. Its `notes` say which steps are native. It can be pickled, and
     threads can share it if they can share the model.
     """
+    if isinstance(model, LoadedModel):
+        return model
     if not is_path(model):
         # Fitting the model again would otherwise change some of our steps, and not the others.
         return LoadedModel(deepcopy(model))
@@ -53,9 +55,6 @@ def load(model: Any) -> LoadedModel:
 
 class LoadedModel:
     def __init__(self, model: Any, files: dict[str, bytes] | None = None) -> None:
-        if isinstance(model, LoadedModel):
-            vars(self).update(vars(model))
-            return
         if isinstance(model, type) or not structure.methods_of(model):
             raise ModelError(
                 f"the model is a {type(model).__name__}, which has none of "

@@ -116,7 +116,7 @@ def test_unknown_categories_warn_where_the_step_would():
     new = FRAME.assign(n=5.0)
     with pytest.warns(UserWarning, match=r"Found unknown categories in columns \[1\]"):
         native_twin(OneHotEncoder(handle_unknown="ignore", drop="first").fit(FRAME)).transform(new)
-    with warnings.catch_warnings(action="error"):
+    with warnings.catch_warnings(action="error", category=UserWarning):
         native_twin(OneHotEncoder(handle_unknown="ignore").fit(FRAME)).transform(new)
 
 

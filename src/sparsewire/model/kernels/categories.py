@@ -70,7 +70,7 @@ def _find_numbers(known: NDArray[Any], cells: NDArray[Any]) -> NDArray[Any] | No
         if not set(map(type, cells)) <= {type(known[0].item())}:
             return None
         cells = np.array(cells.tolist())
-    comparable = cells.dtype == known.dtype or {cells.dtype.kind, known.dtype.kind} <= {"i", "f"}
+    comparable = cells.dtype == known.dtype or {cells.dtype.kind, known.dtype.kind} <= {*"bif"}
     if not comparable or np.isinf(cells).any():
         return None
     places = np.searchsorted(known, cells).clip(max=len(known) - 1)  # NaN sorts last

@@ -112,7 +112,8 @@ class _Method:
         self._native = native
 
     def __call__(self, *given: Any, **options: Any) -> Any:
-        answer = self._native(*given) if len(given) == 1 and not options else None
+        only_rows = len(given) + len(options) == 1 and options.keys() <= {"X"}
+        answer = self._native(*given, *options.values()) if only_rows else None
         return getattr(self._step, self.__name__)(*given, **options) if answer is None else answer
 
     def __reduce__(self) -> tuple[Any, ...]:
