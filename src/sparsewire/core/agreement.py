@@ -19,7 +19,9 @@ class Agreement:
     first_uri: str | None = None
 
     def check(self, rows: Rows, uri: str) -> None:
-        kind = _describe(rows)
+        self.check_kind(_describe(rows), uri)
+
+    def check_kind(self, kind: str, uri: str) -> None:
         if self.kind is None:
             self.kind, self.first_uri = kind, uri
         elif kind != self.kind:

@@ -96,6 +96,7 @@ class Settings:
     in_image: bool = _variable("SPARSEWIRE_IN_IMAGE", _switch, False)
 
     # The job. Only `batch` is always set by SageMaker.
+    pieces: str | None = _variable("SPARSEWIRE_PIECES")
     batch: bool = _variable("SAGEMAKER_BATCH", _switch, False)
     batch_strategy: str = _variable(
         "SAGEMAKER_BATCH_STRATEGY", _choice("MULTI_RECORD", "SINGLE_RECORD"), "MULTI_RECORD"
