@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import io
 from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from typing import IO, Any, TypeVar
 
 from sparsewire import storage
+from sparsewire.core.threads import map_ahead
 from sparsewire.errors import DataError
 from sparsewire.storage import FileInfo
 
@@ -37,19 +37,18 @@ def look_into(
 
     left, done, wave, most = SHARED_BYTES + BYTES_PER_FILE * len(files), 0, 1, 1
     remote = any(storage.is_remote(file.uri) for file in files)
-    with ThreadPoolExecutor(THREADS) as pool:
-        while wave > 0 and done < len(files):
-            for found, count in (pool.map if remote else map)(attempt, files[done : done + wave]):
-                left, most = left - count, max(most, count)
-                yield found
-            done, wave = done + wave, min(4 * THREADS, left // most)
+    while wave > 0 and done < len(files):
+        for found, count in map_ahead(attempt, files[done : done + wave], THREADS if remote else 1):
+            left, most = left - count, max(most, count)
+            yield found
+        done, wave = done + wave, min(4 * THREADS, left // most)
 
 
 class _Metered(io.RawIOBase):
     """A file's stored bytes, and a count of those that were asked for."""
 
     def __init__(self, file: FileInfo) -> None:
-        self._stream = storage.open_raw(file.uri)
+        self._stream = storage.open_raw(file)
         self.count = 0
 
     def readable(self) -> bool:

@@ -78,7 +78,8 @@ def _read_chunks(pieces: PieceList, number: int, extent: Extent) -> Generator[Ch
         return
     chunks = iter_chunks(pieces.source, file, piece.span, extent)
     if storage.is_remote(file.uri):
-        yield from read_ahead(chunks)
+        with naming_action("s3:GetObject", "kms:Decrypt", file.uri):
+            yield from read_ahead(chunks)
         return
     yield from chunks  # the system reads ahead by itself
     if storage.stat(file.uri) != file:  # reads check this too, but not those of a mapped file

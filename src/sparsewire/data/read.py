@@ -126,7 +126,7 @@ def _with_line(error: DataError, file: storage.FileInfo, span: Span | None) -> D
     if not (span and span.start) or error.offset is None or error.record is not None:
         return error
     line, left = 1, error.offset
-    with storage.open_raw(file.uri) as stream:
+    with storage.open_raw(file) as stream:
         while block := stream.read(min(left, CHUNK_BYTES)):
             line, left = line + block.count(b"\n"), left - len(block)
     return DataError(on_line(line, error.cause), file.uri, None, error.offset)

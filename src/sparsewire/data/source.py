@@ -21,7 +21,7 @@ from sparsewire.data import lmdb
 from sparsewire.data.heads import look_into
 from sparsewire.data.partitions import parse_partition, settle_partitions
 from sparsewire.errors import DataError, UsageError
-from sparsewire.formats.chunks import Chunk, Extent, File, Head, ReadPlan, Span
+from sparsewire.formats.chunks import CHUNK_BYTES, Chunk, Extent, File, Head, ReadPlan, Span
 from sparsewire.formats.spans import cut_evenly
 from sparsewire.formats.table import COLUMN_OPTIONS, FORMATS, Format, format_by_suffix, format_named
 from sparsewire.formats.tabular import chosen_columns, side_columns, with_model_columns
@@ -206,7 +206,7 @@ def open_files(source: Source, files: Sequence[FileInfo] = ()) -> Iterator[Itera
         nonlocal uri
         for file in files:
             uri = file.uri
-            with storage.open_read(uri) as stream:
+            with storage.open_read(file) as stream:
                 partition = source.partitions.get(uri, {})
                 yield File(stream, uri, file.size, partial(_on_disk, stream, uri), partition)
 
@@ -225,7 +225,7 @@ def _on_disk(stream: IO[bytes], uri: str) -> Iterator[IO[bytes]]:
     with ExitStack() as stack:
         with explained("write", f"a temporary file in {tempfile.gettempdir()} (set by TMPDIR)"):
             copy = stack.enter_context(tempfile.TemporaryFile())
-            shutil.copyfileobj(stream, copy)
+            shutil.copyfileobj(stream, copy, CHUNK_BYTES)
             copy.seek(0)
         yield copy
 
