@@ -57,6 +57,8 @@ _FLAGS: dict[str, dict[str, Any]] = {
     "--text-labels": {"is_flag": True, "help": "Keep CSV labels as text, though like numbers."},
     "--header": {"type": int, "metavar": "LINE", "help": "The CSV header's line; 0 for none."},
     "--delimiter": {"metavar": "CHAR", "help": "What separates CSV cells; 'tab' for a tab."},
+    "--quote": {"metavar": "CHAR", "help": "What encloses CSV cells, if not \"; '' for nothing."},
+    "--escape": {"metavar": "CHAR", "help": "What precedes a quote in a cell: '\\' for Spark."},
     "--decimal": {"metavar": ".|,", "help": "The decimal mark in CSV."},
     "--encoding": {"metavar": "NAME", "help": "The encoding of text that is not UTF-8."},
 }

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import codecs
+import string
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, fields
@@ -32,6 +33,8 @@ class Reading:
     text_labels : whether a CSV file's labels are text even though they look like numbers.
     header : the line, from 1, that names a CSV file's columns; 0 if there is none.
     delimiter, decimal : what separates a CSV file's cells, and its decimal mark.
+    quote : what encloses a CSV cell, if not `"`; "" if nothing does.
+    escape : what stands before a quote inside a CSV cell, such as Spark's backslash.
     encoding : that of a text file without a byte-order mark, if it is not UTF-8.
     labelled : whether libsvm lines start with a label, where `3:0.5` could be label and weight.
     """
@@ -54,6 +57,8 @@ class Reading:
     encoding: str | None = None
     labelled: bool | None = None
     keep: Sequence[str] | None = None
+    quote: str | None = None
+    escape: str | None = None
 
 
 def check_width(width: int, n_features: int | None) -> None:
@@ -84,6 +89,8 @@ def checked_reading(**options: Any) -> Reading:
     matrices = [name for name in ("columns", "features_column", "text_column") if name in given]
     if len(matrices) > 1:
         raise UsageError(f"{' and '.join(matrices)} each say where the rows are. Give only one.")
+    if "delimiter" in given and given["delimiter"] in (given.get("quote"), given.get("escape")):
+        raise UsageError("the delimiter cannot also be the quote or the escape.")
     return Reading(**given)
 
 
@@ -112,14 +119,21 @@ def _whole(value: Any, most: int = 2**63 - 1) -> int:
 
 
 def _delimiter(value: Any) -> str:
-    mark = "\t" if value in ("tab", r"\t") else _name(value)
+    mark = _SPELLED.get(value) or _name(value)
     return str(_require(mark, len(mark.encode()) == 1 and mark not in '"\r\n\0'))
+
+
+def _mark(value: Any) -> str:
+    return str(_require(value, value in ("", *string.punctuation)))
 
 
 def _encoding(value: Any) -> str:
     "".encode(value)  # refuses codecs, such as zlib, that are not for text
     return codecs.lookup(value).name
 
+
+# Delimiters that are hard to type in a shell.
+_SPELLED = {"tab": "\t", r"\t": "\t", "space": " ", r"\x01": "\x01", r"\001": "\x01"}
 
 _CONVERTERS: dict[str, tuple[Any, str]] = {
     "n_features": (
@@ -136,6 +150,8 @@ _CONVERTERS: dict[str, tuple[Any, str]] = {
     "labelled": (bool, "True or False"),
     "header": (_whole, "the header's line number, or 0 if there is none"),
     "delimiter": (_delimiter, "one ASCII character, or 'tab'"),
+    "quote": (_mark, "one punctuation mark, or '' for none"),
+    "escape": (_mark, "one punctuation mark, such as a backslash"),
     "decimal": (lambda value: _require(value, value in (".", ",")), "'.' or ','"),
     "encoding": (_encoding, "a text encoding, such as 'cp1252'"),
 }

@@ -7,17 +7,14 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterator
-from dataclasses import dataclass
-from functools import cached_property
+from dataclasses import astuple, dataclass
+from functools import lru_cache
 
 from sparsewire.errors import DataError
 from sparsewire.formats.lines import last_line_end
 
 MISSING = frozenset({"", "NA", "N/A", "n/a", "#N/A", "<NA>", "NULL", "null", "None", "?", r"\N"})
 BOOLEANS = {"true": 1.0, "false": 0.0}
-
-# Possessive groups end with an empty choice: before Python 3.11.5, one that fails loses its place.
-_QUOTED = rb'"(?:[^"]++|""|)*+"'
 
 
 def bare(cell: str) -> str:
@@ -38,69 +35,166 @@ def number(cell: str, decimal: str) -> float | None:
     return BOOLEANS.get(cell.lower())
 
 
+# Python's csv module, on Windows, ends lines with CR CR LF unless it is told otherwise.
+_LINE_END = rb"(?:\r{0,2}\n|\r)"
+LINE = re.compile(rb"([^\r\n]*+)(?:%s|\Z)" % _LINE_END)
+
+# In these patterns D is the delimiter, Q the quote, E the escape and N a line end; {name} is another
+# pattern. Possessive groups end with an empty choice: before Python 3.11.5, one that fails loses
+# its place.
+_WITH_QUOTES = {
+    "inside": rb"(?:[^Q]++|QQ|)*+",
+    "quoted": rb"Q{inside}Q",
+    "unquoted": rb"(?!Q)[^D\r\n]*+",
+    # A quote opens a cell only at the cell's start. Elsewhere, as in 5", it is just text.
+    "mark": rb"(?<![^D\r\n]){quoted}|(?<=[^D\r\n])Q",
+    "closed": rb"(?:[^Q]++|{mark}|)*+",
+    "record": rb"(?:[^Q\r\n]++|{mark}|)*+N",
+    "records": rb"(?:{record}|)*+",
+    "cell": rb"(?:({quoted}) *?|({unquoted}))(?:(D)|N|\Z)",
+    "whole_cell": rb"(?<![^D\r\n]){quoted}(?![^D\r\n])",
+    "for_arrow": rb"(?:[^Q]++|{whole_cell}|(?<=[^D\r\n])Q|)*+",
+    # No quote but those of quoted cells. The last cell may be cut off.
+    "strict": rb"(?:[^Q]++|{whole_cell}|)*+(?:(?<![^D\r\n])Q{inside})?",
+    "rest_of_record": rb"{inside}Q(?![^D\r\n]){record}",
+    "long_cell": rb"(?:[^Q]++|(?<![^D\r\n])(?=Q(?:[^Q\r\n]++|QQ|)*+Q){quoted}|(?<=[^D\r\n])Q|)*+"
+    rb"({quoted})",
+}
+# As Spark writes: an escape before anything else is only text, as in C:\temp.
+_WITH_BOTH = _WITH_QUOTES | {
+    "inside": rb"(?:[^QE]++|E[QE]?+|QQ|)*+",
+    "for_arrow": rb"(?:[^QE]++|(?<![^D\r\n])Q(?:[^QE]++|E[QE]|QQ|)*+Q(?![^D\r\n])|EQ|)*+",
+    "strict": rb"(?:[^QE]++|EQ?+|{whole_cell}|)*+(?:(?<![^D\r\n])Q{inside})?",
+}
+# As Hive and MySQL write.
+_WITH_ESCAPES = {
+    "closed": rb"(?:[^E]++|E[^\r\n]|E[\r\n](?!\Z)|)*+",
+    "record": rb"(?:[^E\r\n]++|E[\s\S]|)*+N",
+    "records": rb"(?:{record}|)*+",
+    "cell": rb"()((?:[^DE\r\n]++|E[\s\S]?+|)*+)(?:(D)|N|\Z)",
+    "for_arrow": rb'(?:[^E]++|E[DE"\r\n]|)*+',
+}
+
+QUOTES_REMEDY = (
+    'Write "" for a quote. If the file has \\" for one, as Spark writes it, give escape="\\\\" '
+    "(--escape '\\'). If its quotes are only text, give quote=\"\" (--quote '')."
+)
+
+
+@lru_cache(maxsize=256)
+def _pattern(syntax: Syntax, name: str) -> re.Pattern[bytes]:
+    table = _WITH_ESCAPES if not syntax.quote else _WITH_BOTH if syntax.escape else _WITH_QUOTES
+    pattern = table[name]
+    while b"{" in pattern:
+        pattern = re.sub(rb"\{(\w+)\}", lambda part: table[part[1].decode()], pattern)
+    for letter, mark in zip("DQE", astuple(syntax), strict=True):
+        pattern = pattern.replace(letter.encode(), b"\\x" + mark.encode().hex().encode())
+    return re.compile(pattern.replace(b"N", _LINE_END))
+
+
 @dataclass(frozen=True)
 class Syntax:
     delimiter: str
+    quote: str = '"'  # this and the next may be "", for none
+    escape: str = ""
 
-    def _compile(self, pattern: bytes) -> re.Pattern[bytes]:
-        mark = b"\\x%02x" % ord(self.delimiter)
-        return re.compile(pattern.replace(b"Q", _QUOTED).replace(b"D", mark))
-
-    @cached_property
-    def _closed(self) -> re.Pattern[bytes]:
-        # A quote opens a cell only at the cell's start. Elsewhere, as in 5", it is just text.
-        return self._compile(rb'(?:[^"]++|(?<![^D\r\n])Q|(?<=[^D\r\n])"|)*+')
-
-    @cached_property
-    def _well_quoted(self) -> re.Pattern[bytes]:
-        return self._compile(rb'(?:[^"]++|(?<![^D\r\n])Q(?![^D\r\n])|(?<=[^D\r\n])"|)*+')
-
-    @cached_property
-    def _cell(self) -> re.Pattern[bytes]:
-        return self._compile(rb'(?:(Q) *?|(?!")([^D\r\n]*+))(?:(D)|\r\n|\n|\r|\Z)')
+    def is_plain(self, data: bytes) -> bool:
+        """Whether every delimiter and line end in it is one."""
+        mark = self.quote or self.escape
+        return not mark or mark.encode() not in data
 
     def last_end(self, data: bytes) -> int:
         """Where the last whole record ends, or 0."""
         end = last_line_end(data)
-        while b'"' in data and (closed := self._closed.match(data, 0, end)) and closed.end() < end:
-            end = last_line_end(data, closed.end())
-        return end
+        if self.is_plain(data):
+            return end
+        closed = self._reach("closed", data, 0, end)
+        return end if closed == end else self._reach("records", data, 0, closed)
 
-    def is_well_quoted(self, data: bytes) -> bool:
-        """pyarrow forgives a stray quote by joining lines, which would lose rows."""
-        return b'"' not in data or self._well_quoted.fullmatch(data) is not None
+    def first_start(self, data: bytes) -> int:
+        """Where a record most likely starts, in whole lines from the middle of a file.
+
+        The first line may be inside a quoted cell. Read as if it were not, the cell's closing quote
+        is out of place. This is no proof: that is the reader of the bytes before ending here too.
+        """
+        if not self.quote or _pattern(self, "strict").fullmatch(data):
+            return 0
+        rest = _pattern(self, "rest_of_record").match(data)
+        return rest.end() if rest and _pattern(self, "strict").fullmatch(data, rest.end()) else 0
+
+    def end_after(self, data: bytes, position: int) -> int:
+        """The first end of a record at or after this position, in whole records."""
+        if position <= 0:
+            return 0
+        start = self.last_end(data[:position])
+        while start < position:
+            pattern = LINE if self.is_plain(data) else _pattern(self, "record")
+            record = pattern.match(data, start)
+            start = record.end() if record and record.end() > start else max(len(data), position)
+        return min(start, len(data))
+
+    def _reach(self, name: str, data: bytes, start: int, stop: int) -> int:
+        found = _pattern(self, name).match(data, start, stop)
+        assert found is not None, "the pattern may match nothing"
+        return found.end()
+
+    def suits_arrow(self, data: bytes) -> bool:
+        """pyarrow forgives a stray quote by joining lines, and drops every escape."""
+        marks = [mark for mark in (self.quote, self.escape) if mark and mark.encode() in data]
+        return not marks or _pattern(self, "for_arrow").fullmatch(data) is not None
+
+    def find_hidden_rows(self, data: bytes, width: int) -> int | None:
+        """Where a quoted cell opens that holds what look like rows, if all of several lines do.
+
+        Two stray quotes in a file that has no quoting make such a cell of all that lies between.
+        """
+        first, position, delimiter = None, 0, self.delimiter.encode()
+        if width < 2 or not self.quote or self.is_plain(data):
+            return None
+        while cell := _pattern(self, "long_cell").match(data, position):
+            counts = [line.count(delimiter) for line in cell[1].splitlines() if line]
+            if len(counts) > 1:
+                if {counts[0] + counts[-1], *counts[1:-1]} != {width - 1}:
+                    return None
+                first = cell.start(1) if first is None else first
+            position = cell.end()
+        return first
 
     def records(self, data: bytes) -> Iterator[tuple[int, int, list[str]]]:
         """Each record's start, end and cells. A blank line has no cells."""
-        start = 0
+        start, quote, escape = 0, self.quote.encode(), self.escape.encode()
         while start < len(data):
             line = LINE.match(data, start)
             assert line is not None, "the pattern matches any text"
-            if b'"' in line[1]:
-                end, cells = self._quoted_record(data, start)
+            if (quote and quote in line[1]) or (escape and escape in line[1]):
+                end, cells = self._marked_record(data, start)
             else:
                 end = line.end()
                 cells = decode_cells(line[1]).split(self.delimiter) if line[1] else []
             yield start, end, cells
             start = end
 
-    def _quoted_record(self, data: bytes, start: int) -> tuple[int, list[str]]:
-        cells, end = [], start
-        while cell := self._cell.match(data, end):
-            cells.append(decode_cells(cell[1][1:-1].replace(b'""', b'"') if cell[1] else cell[2]))
+    def _marked_record(self, data: bytes, start: int) -> tuple[int, list[str]]:
+        cells, end, pattern = [], start, _pattern(self, "cell")
+        while cell := pattern.match(data, end):
+            quoted = bool(cell[1])
+            cells.append(self._unescape(decode_cells(cell[1][1:-1] if quoted else cell[2]), quoted))
             end = cell.end()
             if not cell[3]:
                 return end, cells
         raise DataError(
-            'a quoted cell is not closed, or text follows its closing quote. Write "" for a quote.',
+            f"a quoted cell is not closed, or text follows its closing quote. {QUOTES_REMEDY}",
             offset=start,
         )
 
-    def record_ends(self, data: bytes) -> list[int]:
-        return [end for _, end, _ in self.records(data)]
-
-
-LINE = re.compile(rb"([^\r\n]*+)(?:\r\n|\n|\r|\Z)")
+    def _unescape(self, cell: str, quoted: bool) -> str:
+        quote, escape = self.quote, self.escape
+        if not escape or escape not in cell:
+            return cell.replace(quote * 2, quote) if quoted else cell
+        hidden = quote + escape * quoted if quote else self.delimiter + escape + '"\r\n'
+        pattern = f"{re.escape(escape)}([{re.escape(hidden)}])"
+        doubled = f"|({re.escape(quote)}){{2}}" if quoted else ""
+        return re.sub(pattern + doubled, lambda found: found[0][1], cell)
 
 
 def decode_cells(text: bytes) -> str:
