@@ -79,7 +79,7 @@ def test_text_as_people_save_it(tmp_path, form):
         ("Title\n7,5\n4,6\n", "line 1 may be the header", {"header": 2}, [[4, 6]]),
         ("u,v\na,b\n1,2\n", "line 2, column 'u'.*header=", {"header": 2}, [[1, 2]]),
         (",a\n0,5\n1,6\n", "no name.*id_column=''", {"id_column": ""}, [[5], [6]]),
-        ("a b\n1 2\n", "line 2, column 'a b'", {"delimiter": " "}, [[1, 2]]),
+        ("a b\n1 2\n", "by spaces.*delimiter=", {"delimiter": " "}, [[1, 2]]),
         (b"\xe9,b\n1,2\n", "line 1 is not UTF-8.*encoding=", {"encoding": "cp1252"}, [[1, 2]]),
         ("a\n1".encode("utf-16-le"), "encoding=", {"encoding": "utf-16-le"}, [[1]]),
     ],
@@ -194,7 +194,7 @@ TEXTS = st.text(st.sampled_from([*'ab,;\t"\n\r 0é\u2028']), max_size=6)
 
 
 @settings(max_examples=150, deadline=None)
-@given(st.lists(st.tuples(TEXTS, TEXTS), min_size=1, max_size=5))
+@given(st.lists(st.tuples(TEXTS, TEXTS).filter(any), min_size=1, max_size=5))
 def test_ids_and_texts_survive_exactly(tmp_path_factory, pairs):
     buffer = io.StringIO()
     csv.writer(buffer).writerows([("id", "text"), *pairs])

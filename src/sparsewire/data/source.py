@@ -76,7 +76,8 @@ def settle_for_model(source: Source, takes: Takes | None, root: str = "") -> Sou
         takes = replace(takes, kind="matrix")
     given = source.reading
     if takes and takes.columns and not chosen_columns(given):
-        names, first = _read_names(source), source.files[0].uri
+        names = _read_names(replace(source, plan=replace(source.plan, takes=takes)))
+        first = source.files[0].uri
         given = with_model_columns(given, takes, names and [*names, *parse_partition(first)])
     plan = ReadPlan(source.plan.first_uri, given, takes=takes, partitions=source.plan.partitions)
     return settle_source(replace(source, plan=plan), root)

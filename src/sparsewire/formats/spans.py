@@ -12,6 +12,7 @@ from sparsewire.formats.chunks import File, ReadPlan
 from sparsewire.formats.lines import Text, iter_text, last_line_end
 
 _STEP_BYTES = 1 << 14
+_LOOK_BYTES = 1 << 16
 
 
 def cut_lines(file: File, plan: ReadPlan, size: int) -> list[int]:
@@ -40,11 +41,12 @@ def iter_span(
     last_end: Callable[[bytes], int] = last_line_end,
     size: int | None = None,
     skip: int = 0,
+    first_start: Callable[[bytes], int] | None = None,
 ) -> Iterator[Text]:
     """As `iter_text`, for the file's span if it has one. It fills in `file.extent`.
 
     `skip` counts from the file's start, past any byte-order mark. Past the first span, lines are
-    not numbered.
+    not numbered. Where a record may have several lines, `first_start` finds one's start in lines.
     """
     sized = {} if size is None else {"size": size}
     if file.span is None:
@@ -56,6 +58,9 @@ def iter_span(
     stream.seek(0)
     first = find_encoding(stream.read(4))[1] + skip  # where the rows start
     start, stop = (_line_start(stream, at, file.size) for at in file.span)
+    if first_start:
+        start, stop = (_record_start(stream, at, first_start) for at in (start, stop))
+        stop = max(start, stop)
     file.extent.start, file.extent.stop = start, stop
     position = start and max(start, first)
     if stop <= max(start, first):
@@ -76,6 +81,14 @@ def iter_span(
         yield Text(text.data, None if start else text.line, text.offset + shift)
     if left:
         raise DataError("it ends sooner than it did when it was listed. Was it replaced?")
+
+
+def _record_start(stream: IO[bytes], at: int, first_start: Callable[[bytes], int]) -> int:
+    if not at:
+        return 0
+    stream.seek(at)
+    lines = stream.read(_LOOK_BYTES)
+    return at + first_start(lines[: lines.rfind(b"\n") + 1])
 
 
 def _line_start(stream: IO[bytes], at: int, size: int) -> int:

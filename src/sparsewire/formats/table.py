@@ -22,7 +22,7 @@ from sparsewire.core.rows import Array, Rows, with_dtype
 from sparsewire.core.table import Table
 from sparsewire.core.takes import Takes
 from sparsewire.errors import DataError, UsageError
-from sparsewire.formats import json, libsvm
+from sparsewire.formats import json, libsvm, spans
 from sparsewire.formats.arrays import mtx, npy, npz, pickled
 from sparsewire.formats.chunks import Chunk, File, Head, ReadPlan
 from sparsewire.formats.csv import files, requests
@@ -239,7 +239,10 @@ _TABLE = (
         (".csv", ".tsv"),
         ("text/csv",),
         "Line",
-        options=("id_column", "label_column", "columns", "text_column"),
+        options=TABLE_OPTIONS,
+        holds_tables=True,
+        find_cuts=spans.cut_lines,
+        decode_table=requests.decode_table,
         read_names=files.read_names,
         settle=files.settle,
         read_chunks=files.read_chunks,

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -24,7 +24,7 @@ def parse_plain(
     data: bytes, delimiter: str, width: int, numbers: Any, texts: Sequence[int] = ()
 ) -> Cells | None:
     """Records of `width` cells, with numbers at these positions. Only numbers may be quoted."""
-    if delimiter not in ",;\t| " or (len(numbers) < width and b'"' in data):
+    if delimiter not in ",;\t| \x01":
         return None
     parsed = plain_csv.parse(data, ord(delimiter), width, numbers, [*texts], count_lines(data) + 1)
     if parsed is None:
@@ -37,6 +37,51 @@ def parse_plain(
 
 
 @dataclass(frozen=True)
+class ArrowParser:
+    """Gives a `pyarrow.Table` of the columns in `types`, in that order."""
+
+    layout: Layout
+    types: dict[int, Any]
+    decimal: str
+    gaps: Collection[str]  # what stands for null, in a column that is not text
+
+    def __call__(self, data: bytes) -> Any:
+        import pyarrow.csv
+
+        if not self.layout.syntax.suits_arrow(data):
+            return None
+        try:
+            return pyarrow.csv.read_csv(pyarrow.BufferReader(data), **self._options)
+        except pyarrow.ArrowInvalid:
+            return None
+
+    @cached_property
+    def _options(self) -> dict[str, Any]:
+        import pyarrow.csv
+
+        syntax, types = self.layout.syntax, {str(at): kind for at, kind in self.types.items()}
+        return {
+            "read_options": pyarrow.csv.ReadOptions(
+                column_names=list(map(str, range(len(self.layout.names)))),
+                use_threads=False,  # callers run a chunk on each thread
+                block_size=2**30,
+            ),
+            "parse_options": pyarrow.csv.ParseOptions(
+                delimiter=syntax.delimiter,
+                quote_char=syntax.quote or False,
+                escape_char=syntax.escape or False,
+                newlines_in_values=True,
+            ),
+            "convert_options": pyarrow.csv.ConvertOptions(
+                column_types=types,
+                include_columns=list(types),
+                null_values=sorted(self.gaps),
+                decimal_point=self.decimal,
+            ),
+        }
+
+
+@dataclass(frozen=True)
 class BulkParser:
     layout: Layout
     numbers: list[int]  # the positions of the matrix's columns, in its order
@@ -45,46 +90,22 @@ class BulkParser:
     missing: float | None
 
     def __call__(self, data: bytes) -> Cells | None:
-        if set(self.numbers) & set(self.texts):
+        if set(self.numbers) & set(self.texts) or not self.numbers:
             return None
         syntax, width, plain = self.layout.syntax, len(self.layout.names), None
-        if self.decimal == ".":
+        if self.decimal == "." and (len(self.numbers) == width or syntax.is_plain(data)):
             plain = parse_plain(data, syntax.delimiter, width, self.numbers, self.texts)
-        return plain or (self._parse_with_arrow(data) if syntax.is_well_quoted(data) else None)
-
-    def _parse_with_arrow(self, data: bytes) -> Cells | None:
-        import pyarrow.csv
-
-        try:
-            table = pyarrow.csv.read_csv(pyarrow.BufferReader(data), **self._arrow_options)
-        except pyarrow.ArrowInvalid:
-            return None
+        if plain or (table := self._arrow(data)) is None:
+            return plain
         columns = [table.column(str(at)).combine_chunks() for at in self.numbers]
-        matrix = as_matrix(columns, self.missing) if columns else np.empty((len(table), 0))
         texts = {at: table.column(str(at)).to_pylist() for at in self.texts}
-        return matrix.astype(np.float64, copy=False), texts
+        return as_matrix(columns, self.missing).astype(np.float64, copy=False), texts
 
     @cached_property
-    def _arrow_options(self) -> dict[str, Any]:
-        import pyarrow.csv
-
+    def _arrow(self) -> ArrowParser:
         first = self.layout.sample[0].cells if self.layout.sample else []
         booleans = {at for at, cell in enumerate(first) if cell.lower() in BOOLEANS}
-        types = {str(at): "bool" if at in booleans else "float64" for at in self.numbers}
-        types |= {str(at): "string" for at in self.texts}
-        return {
-            "read_options": pyarrow.csv.ReadOptions(
-                column_names=list(map(str, range(len(self.layout.names)))),
-                use_threads=False,  # callers run a chunk on each thread
-                block_size=2**30,
-            ),
-            "parse_options": pyarrow.csv.ParseOptions(
-                delimiter=self.layout.syntax.delimiter, newlines_in_values=True
-            ),
-            "convert_options": pyarrow.csv.ConvertOptions(
-                column_types=types,
-                include_columns=list(types),
-                null_values=[] if self.missing is None else sorted(MISSING),
-                decimal_point=self.decimal,
-            ),
-        }
+        types = {at: "bool" if at in booleans else "float64" for at in self.numbers}
+        types |= dict.fromkeys(self.texts, "string")
+        gaps = () if self.missing is None else MISSING
+        return ArrowParser(self.layout, types, self.decimal, gaps)

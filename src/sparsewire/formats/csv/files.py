@@ -6,15 +6,30 @@ import io
 import logging
 from collections.abc import Iterator
 from dataclasses import replace
+from functools import partial
+from itertools import chain, islice
+from typing import IO, Any
 
-from sparsewire.core.names import listed
+from sparsewire.core.limits import MAX_RECORD_BYTES
+from sparsewire.core.names import has_column, listed
 from sparsewire.core.reading import check_width
-from sparsewire.errors import DataError, import_extra
+from sparsewire.errors import DataError
 from sparsewire.formats.chunks import CHUNK_BYTES, Chunk, File, ReadPlan, Records
-from sparsewire.formats.csv.layout import HEADER_REMEDY, Layout, decimal_mark, is_word, read_layout
+from sparsewire.formats.csv.layout import (
+    HEADER_REMEDY,
+    SAMPLE_BYTES,
+    Layout,
+    decimal_mark,
+    is_word,
+    read_layout,
+)
+from sparsewire.formats.csv.records import RowRule
 from sparsewire.formats.csv.rows import WHOLE, Parser, is_numeric_label
-from sparsewire.formats.csv.syntax import MISSING, bare
-from sparsewire.formats.lines import iter_text
+from sparsewire.formats.csv.syntax import MISSING, Syntax, bare
+from sparsewire.formats.csv.tables import TableParser, infer_head, read_ids
+from sparsewire.formats.lines import Text, iter_text
+from sparsewire.formats.schema import settle_schema
+from sparsewire.formats.spans import iter_span
 from sparsewire.formats.tabular import NUMBERS_REMEDY, find_places
 
 logger = logging.getLogger(__name__)
@@ -22,86 +37,186 @@ logger = logging.getLogger(__name__)
 # pyarrow pays for every column of every chunk, so wide tables get larger chunks.
 BYTES_PER_COLUMN = 2 << 10
 MOST_CHUNK_BYTES = 32 << 20
+# The columns' types are told from so much of the input.
+TYPE_SAMPLE_BYTES = 1 << 20
+TYPE_SAMPLE_FILES = 16
 
 
 def read_names(files: Iterator[File], plan: ReadPlan) -> list[str] | None:
     for file in files:
-        if layout := read_layout(file.stream.read, plan.reading):
-            return layout.names if layout.has_header else None
+        if layout := read_layout(file.stream.read, plan):
+            return layout.names if layout.header else None
     return None
 
 
 def settle(files: Iterator[File], plan: ReadPlan) -> ReadPlan:
-    """Take the columns from the first file, and the labels' type from the first rows."""
-    import_extra("pyarrow", "tables", "Reading CSV")
+    """Take the columns from the first file, and their types from the model and the first rows."""
+    heads = []
+    left = TYPE_SAMPLE_BYTES
     for file in files:
-        if layout := read_layout(file.stream.read, plan.reading):
-            parser = _parser(plan, file, layout)
-            if layout.has_header and plan.reading.text_column is None:
-                in_file = [layout.names[at] for at in parser.places.matrix]
-                names = plan.feature_names or plan.reading.columns or in_file
-                plan = replace(plan, feature_names=tuple(names))
+        layout, file = _open(file, plan)
+        if layout is None:
+            continue
+        if not plan.is_table and not any(rows for _, rows in heads):
+            plan = _settle_matrix(plan, file, layout)
+        if not _needs_types(plan):
             if layout.sample:
-                return _with_label_type(plan, parser)
-    return plan
-
-
-def _with_label_type(plan: ReadPlan, parser: Parser) -> ReadPlan:
-    if parser.places.label is None or plan.reading.text_labels:
+                break
+            continue
+        rule = RowRule(plan, file.uri, layout)
+        data = _read_first_rows(file, rule, left)
+        heads.append((rule, rule.sample_rows(data)))
+        left -= len(data)
+        if left < SAMPLE_BYTES or sum(bool(rows) for _, rows in heads) == TYPE_SAMPLE_FILES:
+            break
+    if not heads:
+        if plan.is_table:
+            raise DataError("there are only blank lines, and not even a header.", plan.first_uri)
         return plan
-    labels = set(_sampled(parser.layout, parser.places.label)) - MISSING
+    return settle_schema(plan, [infer_head(plan, heads)], typed=False)
+
+
+def _needs_types(plan: ReadPlan) -> bool:
+    labels_optional = plan.takes is not None and plan.reading.label_column is not None
+    return plan.is_table or labels_optional or plan.reading.keep is not None
+
+
+def _read_first_rows(file: File, rule: RowRule, size: int) -> bytes:
+    encoding, layout = rule.plan.reading.encoding, rule.layout
+    texts = iter_text(file.stream.read, encoding, layout.syntax.last_end, size, layout.data_start)
+    return b"".join(text.data for text in islice(texts, 1))
+
+
+def _settle_matrix(plan: ReadPlan, file: File, layout: Layout) -> ReadPlan:
+    parser = _matrix_parser(RowRule(plan, file.uri, layout), file)
+    if layout.header and plan.reading.text_column is None:
+        present = [*layout.names, *parser.partition]
+        in_file = [present[at] for at in parser.places.matrix]
+        names = plan.feature_names or plan.reading.columns or in_file
+        plan = replace(plan, feature_names=tuple(names))
+    if parser.places.label is None or plan.reading.text_labels or not layout.sample:
+        return plan
+    at = parser.places.label - len(layout.names)
+    cells = layout.sampled(parser.places.label) if at < 0 else [[*parser.partition.values()][at]]
+    labels = set(cells) - MISSING
     if all(is_numeric_label(label, parser.decimal) for label in labels):
         return replace(plan, whole_labels=all(map(WHOLE.fullmatch, labels)))
     return replace(plan, reading=replace(plan.reading, text_labels=True))
 
 
-def read_chunks(file: File, plan: ReadPlan) -> Iterator[Chunk]:
-    head = io.BytesIO()  # a compressed stream cannot go back to what the layout was told from
+class _Replay(io.RawIOBase):
+    """A stream that cannot seek, with its first bytes once more."""
+
+    def __init__(self, head: bytes, rest: IO[bytes]) -> None:
+        self._head, self._rest = io.BytesIO(head), rest
+
+    def read(self, size: int = -1) -> bytes:
+        block = self._head.read(size)
+        return block + self._rest.read(size - len(block))
+
+
+def _open(file: File, plan: ReadPlan) -> tuple[Layout | None, File]:
+    """The layout, and the file from its start again."""
+    head = []
 
     def look(size: int) -> bytes:
-        head.write(block := file.stream.read(size))
-        return block
+        head.append(file.stream.read(size))
+        return head[-1]
 
-    def read(size: int) -> bytes:
-        block = head.read(size)
-        return block + file.stream.read(size - len(block))
+    layout = read_layout(look, plan)
+    stream: Any = file.stream if file.span else _Replay(b"".join(head), file.stream)
+    return layout, replace(file, stream=stream)
 
-    layout = read_layout(look, plan.reading)
-    head.seek(0)
+
+def read_chunks(file: File, plan: ReadPlan) -> Iterator[Chunk]:
+    layout, file = _open(file, plan)
     if layout is None:
+        file.extent.start, file.extent.stop = file.span or (0, file.size)
         return
-    unnamed = plan.feature_names is None and plan.reading.text_column is None
-    if layout.has_header and unnamed:
+    rule, sides = RowRule(plan, file.uri, layout), None
+    named = plan.is_table or plan.feature_names is not None or plan.reading.text_column is not None
+    if layout.header and not named:
         raise DataError(f"it has a header, but {plan.first_uri} has none. {HEADER_REMEDY}")
-    parser = _parser(plan, file, layout)
-    if layout.titles and plan.reading.header is None:
+    if _needs_types(plan):
+        sides = TableParser(rule, file.partition)
+        sides.check()
+    parse = sides if sides and plan.is_table else replace(_matrix_parser(rule, file), sides=sides)
+    if layout.titles and plan.reading.header is None and not (file.span and file.span.start):
         logger.info("%s: passing over %d line(s) above the header.", file.uri, layout.titles)
+    read_sides = sides or partial(read_ids, rule, file.partition)
+    for text in rule.drop_padding(_iter_records(file, rule), partial(_goes_on, file)):
+        rule.check_quotes(text)
+        place = file.uri, text.offset, None, text.line
+        yield Records(text.data, parse, rule.record_ends, *place, read_sides)
+
+
+def _iter_records(file: File, rule: RowRule) -> Iterator[Text]:
+    """A span starts where a record seems to, and ends where one does.
+
+    So no cell was cut if each span began where the one before it ended.
+    """
+    layout, syntax = rule.layout, rule.layout.syntax
     size = min(max(CHUNK_BYTES, BYTES_PER_COLUMN * len(layout.names)), MOST_CHUNK_BYTES)
-    syntax, encoding = layout.syntax, plan.reading.encoding
-    for text in iter_text(read, encoding, syntax.last_end, size, layout.data_start):
-        yield Records(text.data, parser, syntax.record_ends, file.uri, text.offset, line=text.line)
+    encoding, skip = rule.plan.reading.encoding, layout.data_start
+    texts = iter_span(file, encoding, syntax.last_end, size, skip, syntax.first_start)
+    if file.span is None:
+        yield from texts
+        return
+    # Only the last text can be unfinished, and then it is the start of one record.
+    last = None
+    for text in chain(texts, [None]):
+        if last is not None:
+            unfinished = text is None and syntax.last_end(last.data) < len(last.data)
+            yield last._replace(data=_read_on(file, syntax, last.data)) if unfinished else last
+        last = text
 
 
-def _parser(plan: ReadPlan, file: File, layout: Layout) -> Parser:
-    reading = plan.reading
+def _read_on(file: File, syntax: Syntax, data: bytes) -> bytes:
+    """The whole of a record that goes on past the span's end."""
+    known = len(data)
+    file.stream.seek(file.extent.stop)
+    while not (end := syntax.first_end(data)) and len(data) < MAX_RECORD_BYTES:
+        if not (block := file.stream.read(max(len(data), SAMPLE_BYTES))):
+            break
+        data += block
+    data = data[: end or None]
+    file.extent.stop += len(data) - known
+    return data
+
+
+def _goes_on(file: File, padding: bytes) -> bool:
+    """Whether more than padding follows the span."""
+    if file.span is None:
+        return False
+    file.stream.seek(file.extent.stop)
+    return any(block.strip(padding) for block in iter(partial(file.stream.read, SAMPLE_BYTES), b""))
+
+
+def _matrix_parser(rule: RowRule, file: File) -> Parser:
+    plan, layout, reading = rule.plan, rule.layout, rule.plan.reading
+    partition = {
+        name: value or ""
+        for name, value in file.partition.items()
+        if not has_column(name, layout.names)
+    }
     try:
-        places = find_places(plan, layout.names, layout.spare(reading))
+        places = find_places(plan, [*layout.names, *partition], layout.spare(reading))
     except DataError as error:
-        if layout.has_header:
+        if layout.header:
             raise
         raise DataError(f"{error.cause} No header was found. {HEADER_REMEDY}") from None
-    numeric = [] if places.label is None or reading.text_labels else [places.label]
+    labels = [] if places.label is None or reading.text_labels else [places.label]
+    numeric = []
     if reading.text_column is None:
         _refuse_text(layout, places.matrix)
-        _refuse_unnamed(layout, set(layout.spare(reading)) - set(places.used()))
+        if "" not in (reading.keep or ()):
+            _refuse_unnamed(layout, set(layout.spare(reading)) - set(places.used()))
         check_width(len(places.matrix), reading.n_features)
-        numeric = places.matrix + numeric
-    decimal = reading.decimal or decimal_mark(layout, numeric)
-    return Parser(plan, file.uri, layout, places, decimal)
-
-
-def _sampled(layout: Layout, at: int) -> Iterator[str]:
-    return (bare(line.cells[at]) for line in layout.sample if at < len(line.cells))
+        numeric = places.matrix
+    if plan.takes is not None:
+        places = places._replace(label=None)  # they are among the sides
+    decimal = reading.decimal or decimal_mark(layout, numeric, labels)
+    return Parser(rule, places, decimal, partition)
 
 
 def _refuse_text(layout: Layout, positions: list[int]) -> None:
@@ -109,8 +224,8 @@ def _refuse_text(layout: Layout, positions: list[int]) -> None:
     worded = [
         at
         for at in positions
-        if all(is_word(cell) or cell in MISSING for cell in _sampled(layout, at))
-        and any(map(is_word, _sampled(layout, at)))
+        if all(is_word(cell) or cell in MISSING for cell in layout.sampled(at))
+        and any(map(is_word, layout.sampled(at)))
     ]
     if worded:
         at = worded[0]
@@ -126,7 +241,7 @@ def _refuse_text(layout: Layout, positions: list[int]) -> None:
 
 def _refuse_unnamed(layout: Layout, positions: set[int]) -> None:
     for at in sorted(positions):
-        if any(_sampled(layout, at)):
+        if any(layout.sampled(at)):
             raise DataError(
                 f"column {at + 1:,} has values but no name. If it is a DataFrame's index, give "
                 "id_column='' (--id-column ''), or choose the others with columns= (--columns)."

@@ -7,14 +7,15 @@ from collections import Counter
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import cached_property
 from itertools import islice
 from typing import NamedTuple
 
 from sparsewire.core.names import folded
 from sparsewire.core.reading import Reading
 from sparsewire.errors import DataError
-from sparsewire.formats.chunks import count_lines
-from sparsewire.formats.csv.syntax import MISSING, Syntax, bare, is_utf8
+from sparsewire.formats.chunks import ReadPlan, count_lines
+from sparsewire.formats.csv.syntax import BOOLEANS, MISSING, Syntax, bare, is_utf8
 from sparsewire.formats.lines import ENCODING_REMEDY, iter_text
 from sparsewire.formats.tabular import chosen_columns, side_columns
 
@@ -23,12 +24,14 @@ SAMPLE_LINES = 10
 MOST_BLANK_BYTES = 1 << 20
 HEADER_REMEDY = "Give the header's line with header= (--header), or 0 if there is none."
 
-_DELIMITERS = "\t;|,"  # the comma loses ties, as it may be a decimal mark
+_DELIMITERS = "\t;|,"
 _NUMERIC = re.compile(
     r"[-+\u2212]?(?:[.,]?\d[\d.,]*(?:e[-+]?\d+)?|nan|inf|infinity)|true|false", re.I
 )
 _FAILED_FORMULA = re.compile(r"#(?:DIV/0!|VALUE!|REF!|NAME\?|NUM!|NULL!)")
 _FRACTION = re.compile(r"[-+\u2212]?\d*([.,])\d+(?:[eE][-+]?\d+)?")
+_FLOAT = re.compile(rf"{_FRACTION.pattern}|-?\d[eE][-+]?\d+|nan|-?inf")
+_FLAGS = {"0", "1", "0.0", "1.0"}
 _THOUSANDS = re.compile(r"[-+\u2212]?[1-9]\d{0,2}[.,]\d{3}")
 
 
@@ -42,11 +45,19 @@ class Line(NamedTuple):
 class Layout:
     syntax: Syntax
     names: list[str]  # positions from 0, as text, if there is no header
-    has_header: bool
-    padded: bool  # spaces were put around the cells, and are not part of them
+    header: list[str]  # its cells as they are written; none if there is no header
     data_start: int
     titles: int  # lines with text above the header
     sample: list[Line]  # the first rows
+
+    @cached_property
+    def padded(self) -> bool:
+        """Whether spaces were put around the cells, and are not part of them."""
+        return sum(cell != cell.strip() for cell in self.header) >= max(1, len(self.names) - 1)
+
+    def sampled(self, at: int) -> list[str]:
+        """The bare cells of one column in the first rows."""
+        return [bare(line.cells[at]) for line in self.sample if at < len(line.cells)]
 
     def spare(self, reading: Reading) -> list[int]:
         """Columns without a name, unless the options choose the columns and so ignore the rest."""
@@ -54,30 +65,48 @@ class Layout:
         return [] if chosen else [at for at, name in enumerate(self.names) if not name]
 
 
-def read_layout(read: Callable[[int], bytes], reading: Reading) -> Layout | None:
+def read_layout(read: Callable[[int], bytes], plan: ReadPlan) -> Layout | None:
     """The layout, or None if the file has only blank lines."""
+    reading = plan.reading
     sample = _read_sample(read, reading)
     if b"\0" in sample[:4]:
         raise DataError(f"this is not UTF-8 text. If it is UTF-16: {ENCODING_REMEDY}")
-    syntax = Syntax(reading.delimiter or _delimiter(sample))
-    lines = [line for line in _lines(syntax, sample) if any(map(bare, line.cells))]
+    syntax = _find_syntax(sample, plan)
+    lines = _lines(syntax, sample)
     if not lines:
         for _ in syntax.records(sample):  # raises if it was a stray quote that hid them
             pass
         return None
-    at = _header_at(lines, reading)
+    if syntax.delimiter == " " and lines[0].cells[0] == "#":  # as numpy.savetxt writes a header
+        del lines[0].cells[0]
+    at = _header_at(lines, plan)
+    if syntax.delimiter == " ":
+        _refuse_aligned(lines if at is None else lines[at:])
     if at is None:
         names = [str(position) for position in range(len(lines[0].cells))]
         if reading.missing is None and not any(bare(line.cells[-1]) for line in lines):
             names[-1] = ""  # every line ends with a delimiter
-        return Layout(syntax, names, False, False, 0, 0, lines)
+        return Layout(syntax, names, [], 0, 0, lines)
     header = lines[at]
     if not all(map(is_utf8, header.cells)):
         raise DataError(f"line {header.number:,} is not UTF-8. {ENCODING_REMEDY}")
-    names = list(map(bare, header.cells))
-    names[0] = names[0].removeprefix("# ")  # as numpy.savetxt writes a header
-    padded = sum(cell != cell.strip() for cell in header.cells) >= max(1, len(names) - 1)
-    return Layout(syntax, names, True, padded, header.end, at, lines[at + 1 :])
+    return Layout(syntax, _names(header), header.cells, header.end, at, lines[at + 1 :])
+
+
+def _names(line: Line) -> list[str]:
+    first, *others = map(bare, line.cells)
+    return [first.removeprefix("# "), *others]  # as numpy.savetxt writes a header
+
+
+def _refuse_aligned(lines: list[Line]) -> None:
+    """With `missing`, each further space between two numbers would become a column."""
+    if "" in lines[0].cells[1:-1] or not lines[0].cells[0]:
+        columns = zip(*(line.cells[:-1] for line in lines), strict=False)
+        if len({len(line.cells) for line in lines}) > 1 or not all(map(any, columns)):
+            raise DataError(
+                "its columns are lined up with runs of spaces. Save it with one delimiter between "
+                "cells, as numpy.savetxt does with fmt='%.17g'."
+            )
 
 
 def _read_sample(read: Callable[[int], bytes], reading: Reading) -> bytes:
@@ -95,27 +124,94 @@ def _read_sample(read: Callable[[int], bytes], reading: Reading) -> bytes:
 
 
 def _lines(syntax: Syntax, sample: bytes, most: int | None = None) -> list[Line]:
+    """The records that are not blank."""
     lines, number = [], 1
     with suppress(DataError):  # the sample may end inside a quoted cell
         for start, end, cells in islice(syntax.records(sample), most):
-            lines.append(Line(number, end, cells))
-            number += len(sample[start:end].splitlines())
+            if any(map(bare, cells)):
+                lines.append(Line(number, end, cells))
+            number += len(sample[start:end].replace(b"\r\r\n", b"\n").splitlines())
     return lines
 
 
-def _delimiter(sample: bytes) -> str:
-    """The one that gives the greatest share of lines the same number of cells."""
+def _find_syntax(sample: bytes, plan: ReadPlan) -> Syntax:
+    reading = plan.reading
+    quote = '"' if reading.quote is None else reading.quote
+    escape = "" if reading.escape in (None, quote) else reading.escape or ""
+    if reading.delimiter:
+        return Syntax(reading.delimiter, quote, escape)
+    tried = {
+        mark: _lines(Syntax(mark, quote, escape), sample, 50)
+        for mark in _DELIMITERS
+        if mark not in (quote, escape) and (mark == "," or mark.encode() in sample)
+    }
+    return Syntax(_choose_delimiter(tried, _header_names(plan)), quote, escape)
 
-    def agreeing(delimiter: str) -> float:
-        lines = _lines(Syntax(delimiter), sample, 50) if delimiter.encode() in sample else []
-        widths = [len(line.cells) for line in lines if any(map(bare, line.cells))]
-        counts = Counter(width for width in widths if width > 1)
-        most = max(counts.values(), default=0)
+
+def _choose_delimiter(tried: dict[str, list[Line]], names: set[str]) -> str:
+    """The one that shows the columns' names, or else gives most lines one number of cells."""
+
+    def share(mark: str) -> float:
+        widths = [len(line.cells) for line in tried[mark]]
+        most = max(Counter(width for width in widths if width > 1).values(), default=0)
         return most / len(widths) if most and most >= widths.count(1) else 0
 
-    shares = {delimiter: agreeing(delimiter) for delimiter in _DELIMITERS}
-    best = max(shares, key=shares.__getitem__)
-    return best if shares[best] else ","
+    def has_names(line: Line) -> bool:
+        return bool(names) and names <= set(map(folded, _names(line)))
+
+    commas = tried.get(",", [])
+    naming = [
+        mark
+        for mark, lines in tried.items()
+        if any(len(line.cells) > 1 and has_names(line) for line in lines)
+    ]
+    if len(naming) == 1:
+        return naming[0]
+    if not naming and any(map(has_names, commas)):
+        return ","  # there is one column, so the other marks are part of its text
+    best = max(map(share, naming or tried))
+    if not best:
+        _refuse_other_delimiters(commas)
+        return ","
+    first, *others = [mark for mark in naming or tried if share(mark) == best]
+    # Text seldom holds a tab, and a comma between digits is a decimal mark.
+    rows = [cell for line in tried[first][1:] or tried[first] for cell in line.cells]
+    decimal = others == [","] and not any("," in cell and is_word(bare(cell)) for cell in rows)
+    if others and first != "\t" and not decimal:
+        raise DataError(
+            f"its cells may be separated by {first!r} or by {others[0]!r}. "
+            "Say which with delimiter= (--delimiter)."
+        )
+    return first
+
+
+def _refuse_other_delimiters(lines: list[Line]) -> None:
+    """Taken for one column, the first row of such a file would pass for its header."""
+    rows = [line.cells[0] for line in lines if len(line.cells) == 1]
+    if rows and all("\x01" in row for row in rows):
+        raise DataError(
+            r"its cells seem to be separated by the byte \x01, as Athena and Hive write them. "
+            r"""If so, give delimiter="\x01" (--delimiter '\x01')."""
+        )
+    words = [row.split() for row in rows[1:] or rows if not row.startswith("#")]
+    if words and all(len(row) > 1 and not any(map(is_word, row)) for row in words):
+        raise DataError(
+            "its numbers seem to be separated by spaces, as numpy.savetxt writes them. If so, give "
+            "delimiter=' ' (--delimiter space). If the spaces group thousands, remove them."
+        )
+
+
+def _named(reading: Reading) -> list[str]:
+    return [*(chosen_columns(reading) or ()), *side_columns(reading), *(reading.keep or ())]
+
+
+def _header_names(plan: ReadPlan) -> set[str]:
+    """The names that a header must hold, folded. A number may be a position, and is left out."""
+    named = _named(plan.reading)
+    if plan.takes and plan.takes.kind != "dicts" and chosen_columns(plan.reading) is None:
+        named += plan.takes.columns or ()
+    in_paths = set(map(folded, plan.partitions))
+    return {folded(name) for name in named if is_word(name)} - in_paths
 
 
 def _trimmed(cells: Sequence[str]) -> list[str]:
@@ -130,7 +226,8 @@ def is_word(cell: str) -> bool:
     return cell not in MISSING and not _NUMERIC.fullmatch(cell)
 
 
-def _header_at(lines: list[Line], reading: Reading) -> int | None:
+def _header_at(lines: list[Line], plan: ReadPlan) -> int | None:
+    reading = plan.reading
     if reading.header == 0:
         return None
     if reading.header is not None:
@@ -139,18 +236,22 @@ def _header_at(lines: list[Line], reading: Reading) -> int | None:
                 return at
         raise DataError(f"line {reading.header:,} cannot be the header: no row starts there.")
     rows = [_trimmed(line.cells) for line in lines[:50]]
-    named = [*(chosen_columns(reading) or ()), *side_columns(reading)]
-    words = {folded(name) for name in named if is_word(name)}
+    words = _header_names(plan)
     widths = Counter(map(len, rows))
     width = max(widths, key=lambda width: (widths[width], width))
     # A title is narrower than the table, and is not a row of numbers.
     at = next(n for n, row in enumerate(rows) if len(row) >= width or not any(map(is_word, row)))
-    for naming, row in enumerate(rows):
-        if words and words <= set(map(folded, row)) and (naming >= at or len(row) > 1):
-            if all(any(map(is_word, above)) for above in rows[:naming]):
-                return naming
-            break
-    verdict = _is_header(rows[at], rows[at + 1 : at + 2], named)
+    naming = [n for n, row in enumerate(rows) if words and words <= set(map(folded, row))]
+    # A title may be a column's name too, so a line of that alone is the last resort.
+    for found in [n for n in naming if n >= at or len(rows[n]) > 1][:1] or naming[:1]:
+        if all(any(map(is_word, above)) for above in rows[:found]):
+            return found
+    models = set(plan.takes.columns or ()) if plan.takes else set()
+    if len(models) > 1 and models <= set(rows[at]):
+        return at  # the model's columns have numbers for names
+    verdict = _is_header(rows[at], rows[at + 1 :], _named(reading))
+    if verdict and plan.is_table and not words and not _heads_numbers(rows[at], rows[at + 1 :]):
+        verdict = "text" in map(folded, rows[at]) or None  # words above words show nothing
     if verdict:
         return at
     if verdict is None or at:
@@ -165,11 +266,40 @@ def _is_header(row: list[str], below: list[list[str]], named: list[str]) -> bool
     """None if it could be either."""
     words = [position for position, cell in enumerate(row) if is_word(cell)]
     if {str(position) for position in words} <= set(named):
-        return None if _counts_columns(row, below) else False
+        return None if _counts_columns(row, below[:1]) or _stands_out(row, below) else False
     by_position = named and set(named) <= set(map(str, range(len(row))))
     if by_position or any(map(_FAILED_FORMULA.fullmatch, row)):
         return None
     return True if 2 * len(words) > sum(map(bool, row)) else None
+
+
+def _columns(row: list[str], below: list[list[str]]) -> list[tuple[str, set[str]]]:
+    """Each cell of a row that has values below it, and those values."""
+    values = ({cells[at] for cells in below if at < len(cells)} - MISSING for at in range(len(row)))
+    return [(cell, under) for cell, under in zip(row, values, strict=True) if cell and under]
+
+
+def _heads_numbers(row: list[str], below: list[list[str]]) -> bool:
+    columns = _columns(row, below)
+    alone = len(row) > 1 and not below  # a table without rows
+    return alone or any(is_word(cell) and not any(map(is_word, under)) for cell, under in columns)
+
+
+def _stands_out(row: list[str], below: list[list[str]]) -> bool:
+    """Whether a row of distinct numbers is of another kind than all the rows below it."""
+    columns = [(cell, under) for cell, under in _columns(row, below) if not is_word(cell)]
+    columns = [(cell, under) for cell, under in columns if cell not in MISSING]
+    cells = [cell for cell, _ in columns]
+    if not cells or len(set(cells)) < len(cells):
+        return False
+    for cell, under in columns:
+        if cell.lower() not in BOOLEANS and {value.lower() for value in under} <= BOOLEANS.keys():
+            return True
+    values = {value for _, under in columns for value in under}
+    if len(below) > 1 and len(set(cells) - _FLAGS) > 1 and values <= _FLAGS:
+        return True
+    # What writes 2.0 further down would have written it in the first row too.
+    return all(map(str.isdigit, cells)) and all(map(_FLOAT.fullmatch, values))
 
 
 def _counts_columns(row: list[str], below: list[list[str]]) -> bool:
@@ -183,12 +313,15 @@ def _counts_columns(row: list[str], below: list[list[str]]) -> bool:
     return consecutive and (first == 0 or first >= 1000 or fractions)
 
 
-def decimal_mark(layout: Layout, positions: Sequence[int]) -> str:
-    """The mark that these columns prove, or else the one that goes with the delimiter."""
+def decimal_mark(layout: Layout, positions: Sequence[int], unsure: Sequence[int] = ()) -> str:
+    """The mark that these columns prove, or else the one that goes with the delimiter.
+
+    Columns that may be text are `unsure`. There "3,10" can be two tags, and proves nothing.
+    """
     usual = "," if layout.syntax.delimiter == ";" else "."
     doubt = None
     for line in layout.sample:
-        for position in positions:
+        for position in [*positions, *(unsure if usual == "," else ())]:
             cell = bare(line.cells[position]) if position < len(line.cells) else ""
             if fraction := _FRACTION.fullmatch(cell):
                 if not _THOUSANDS.fullmatch(cell):

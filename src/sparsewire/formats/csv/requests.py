@@ -2,6 +2,8 @@
 
 Cells are parsed as those of a file are. But SageMaker cuts at line ends, so a quoted cell never
 spans lines; a line of empty cells is a row; and errors, which reach logs, quote no cell.
+
+With `header=present`, or for a model that takes more than numbers, a body is read as a Table.
 """
 
 from __future__ import annotations
@@ -10,19 +12,44 @@ import codecs
 import io
 import re
 from array import array
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from sparsewire.core.names import folded
 from sparsewire.core.reading import Reading
 from sparsewire.core.rows import Rows
+from sparsewire.core.table import Table
+from sparsewire.core.takes import Takes
 from sparsewire.errors import DataError
+from sparsewire.formats.chunks import ReadPlan
 from sparsewire.formats.csv.bulk import parse_plain
-from sparsewire.formats.csv.syntax import BOOLEANS, LINE, MISSING, bare, decode_cells, number
+from sparsewire.formats.csv.layout import SAMPLE_BYTES, Layout, is_word, read_layout
+from sparsewire.formats.csv.records import RowRule
+from sparsewire.formats.csv.syntax import (
+    BOOLEANS,
+    LINE,
+    MISSING,
+    bare,
+    decode_cells,
+    has_blank_line,
+    number,
+)
+from sparsewire.formats.csv.tables import TableParser, infer_head, name_columns
+from sparsewire.formats.lines import iter_text
 from sparsewire.formats.records.framing import Buffer
+from sparsewire.formats.schema import plan_request
 
 _FIRST_LINE = re.compile(rb"\s*+([^\r\n]*+)")
+_HEADER_PRESENT = re.compile(r';\s*header\s*=\s*"?present', re.I)
+_HEADER = (
+    "the first line is a header, but a request's columns are taken by position, as SageMaker "
+    "sends a header with only the first request of a file. If every request has one, send them as "
+    "'text/csv; header=present'. Else leave it out and put the columns in the model's order, or "
+    "use `sparsewire transform`, which matches them by name."
+)
 
 
 def decode(body: Buffer, reading: Reading) -> Rows:
@@ -31,9 +58,7 @@ def decode(body: Buffer, reading: Reading) -> Rows:
     assert first is not None, "the pattern matches any text"
     width = first[1].count(b",") + 1
     # With one column, a blank line is an empty cell, and to pass over it would shift the rows.
-    gaps = reading.n_features == 1 and (
-        data[:1] in b"\r\n" or any(gap in data for gap in (b"\n\n", b"\n\r", b"\r\r"))
-    )
+    gaps = reading.n_features == 1 and has_blank_line(data)
     plausible = first[1] and reading.n_features in (None, width) and not gaps
     if plausible and (parsed := parse_plain(data, ",", width, np.arange(width))):
         return Rows(parsed[0])
@@ -75,11 +100,55 @@ def refuse_header(body: bytes, reading: Reading) -> None:
     fills_the_row = line.count(b",") + 1 >= max(2, reading.n_features or 0)
     distinct = len(set(names)) == len(names)
     if fills_the_row and distinct and words and all(number(word, ".") is None for word in words):
+        raise DataError(_HEADER, record=0, offset=0)
+
+
+def decode_table(body: bytes, content_type: str, reading: Reading, takes: Takes) -> Table | None:
+    """None for numbers without a header, which are a matrix."""
+    has_header = _HEADER_PRESENT.search(content_type) is not None
+    if not has_header and _is_matrix(body, takes):
+        return None
+    # Whatever `missing` says, no line of empty cells is passed over.
+    missing = np.nan if reading.missing is None else reading.missing
+    reading = replace(reading, delimiter=",", decimal=".", quote='"', header=int(has_header))
+    plan = ReadPlan("", replace(reading, missing=missing), takes=takes)
+    if (layout := read_layout(io.BytesIO(body).read, plan)) is None:
+        return None
+    if not has_header:
+        _check_positions(layout, takes)
+        layout = replace(layout, names=name_columns(layout, plan))
+    if reading.id_column is None and "id" in layout.names and "id" not in (takes.columns or ()):
+        plan = replace(plan, reading=replace(plan.reading, id_column="id"))  # so that it is text
+    rule = RowRule(plan, "the request", layout)
+    texts = iter_text(io.BytesIO(body).read, None, layout.syntax.last_end, skip=layout.data_start)
+    data = b"".join(text.data for text in rule.drop_padding(texts, lambda _: False))
+    sample = data[: layout.syntax.last_end(data[:SAMPLE_BYTES]) or None]
+    head = infer_head(plan, [(rule, rule.sample_rows(sample))])
+    plan = plan_request(plan.reading, takes, head._replace(uri=""), typed=False)
+    return TableParser(replace(rule, plan=plan), {})(data)
+
+
+def _is_matrix(body: bytes, takes: Takes) -> bool:
+    first = _FIRST_LINE.match(body, 3 * body.startswith(codecs.BOM_UTF8))
+    assert first is not None, "the pattern matches any text"
+    if takes.kind == "matrix" or not first[1]:
+        return True
+    cells = decode_cells(first[1]).split(",", 1000)[:1000]
+    if any(is_word(bare(cell)) for cell in cells):
+        return False
+    if takes.kind == "table":
+        return not {"text", "category", "timestamp"} & set(takes.types.values())
+    return len(cells) > 1  # the rows that the model's first step would have made
+
+
+def _check_positions(layout: Layout, takes: Takes) -> None:
+    first = {folded(bare(cell)) for cell in layout.sample[0].cells}
+    if takes.columns and set(map(folded, takes.columns)) <= first:
+        raise DataError(_HEADER, record=0, offset=0)
+    width = 1 if takes.kind == "text" else len(takes.columns or layout.names)
+    if takes.kind == "dicts" or len(layout.names) != width:
         raise DataError(
-            "the first line is a header, but a request's columns are taken by position, as "
-            "SageMaker sends a header with only the first request of a file. Leave it out and "
-            "put the columns in the model's order, or use `sparsewire transform`, which matches "
-            "them by name.",
-            record=0,
-            offset=0,
+            f"the first row has {len(layout.names):,} columns, but which of them the model takes "
+            "is not clear. Start with a header, and send it as 'text/csv; header=present'. A text "
+            "on each line can be sent as text/plain."
         )

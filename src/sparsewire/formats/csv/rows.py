@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-import logging
 import re
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
@@ -15,133 +15,148 @@ from sparsewire.core.rows import Rows
 from sparsewire.errors import DataError
 from sparsewire.formats.chunks import ReadPlan
 from sparsewire.formats.csv.bulk import BulkParser
-from sparsewire.formats.csv.layout import HEADER_REMEDY, Layout
-from sparsewire.formats.csv.syntax import BOOLEANS, MISSING, bare, is_utf8, number
+from sparsewire.formats.csv.layout import HEADER_REMEDY
+from sparsewire.formats.csv.records import RowRule
+from sparsewire.formats.csv.syntax import BOOLEANS, CODE, MISSING, bare, is_utf8, number
+from sparsewire.formats.csv.tables import TableParser
 from sparsewire.formats.lines import ENCODING_REMEDY
 from sparsewire.formats.tabular import NUMBERS_REMEDY, Places, as_objects
 
-logger = logging.getLogger(__name__)
-
 WHOLE = re.compile(r"-?(?:0|[1-9][0-9]{0,17})")
-# As a number, it would lose its leading zeros or its last digits.
-CODE = re.compile(r"0[0-9]+|-?[0-9]{19,}")
 
 
 @dataclass
 class Parser:
-    plan: ReadPlan
-    uri: str
-    layout: Layout
+    """Places past the file's own columns are those of `partition`, the values in its path.
+
+    `sides` reads what needs Arrow's types: kept columns, and labels that may be missing.
+    """
+
+    rule: RowRule
     places: Places
     decimal: str
-    warned: bool = False
+    partition: Mapping[str, str]
+    sides: TableParser | None = None
 
     def __call__(self, data: bytes) -> Rows:
         rows = self._parse_in_bulk(data)
         return self._parse_by_cell(data) if rows is None else rows
 
+    @property
+    def plan(self) -> ReadPlan:
+        return self.rule.plan
+
+    @cached_property
+    def _width(self) -> int:
+        return len(self.rule.layout.names)
+
     @cached_property
     def _unnamed(self) -> list[int]:
         """Columns without a name, as a delimiter at the end of every line makes. They are empty."""
-        used = set(self.places.used())
-        return [at for at in self.layout.spare(self.plan.reading) if at not in used]
+        used = {*self.places.used(), *self._side_places}
+        return [at for at in self.rule.layout.spare(self.plan.reading) if at not in used]
 
     @cached_property
-    def _least_cells(self) -> int:
-        named = [at for at, name in enumerate(self.layout.names) if name]
-        return max(named + self.places.used()) + 1
+    def _side_places(self) -> list[int]:
+        return [] if self.sides is None else list(self.sides.types)
 
     @cached_property
     def _bulk(self) -> BulkParser:
-        places, reading = self.places, self.plan.reading
-        numbers = places.matrix if reading.text_column is None else []
-        texts = {places.id, places.label, *self._unnamed, *(() if numbers else places.matrix)}
-        positions = sorted(at for at in texts if at is not None)
-        return BulkParser(self.layout, numbers, positions, self.decimal, reading.missing)
+        places, missing = self.places, self.plan.reading.missing
+        numbers = [at for at in places.matrix if at < self._width]
+        numbers = numbers if self.plan.reading.text_column is None else []
+        texts = {places.id, places.label, *self._unnamed, *self._side_places}
+        positions = sorted(at for at in texts if at is not None and at < self._width)
+        return BulkParser(self.rule.layout, numbers, positions, self.decimal, missing)
 
     def _parse_in_bulk(self, data: bytes) -> Rows | None:
-        parsed, places = self._bulk(data), self.places
-        if parsed is None:
+        parsed, places = self.rule.suits_bulk(data) and self._bulk(data), self.places
+        if not parsed or any(any(parsed[1][at]) for at in self._unnamed):
             return None
         X, texts = parsed
-        if any(any(texts[at]) for at in self._unnamed):
-            return None
-        if self.plan.reading.text_column is not None:
-            X = as_objects(texts[places.matrix[0]])[:, None]
+        in_path = dict(enumerate(self.partition.values(), self._width))
+        texts |= {at: [cell] * len(X) for at, cell in in_path.items()}
         labels = None
-        if places.label is not None:
-            cells = texts[places.label]
-            try:
+        try:
+            for column, at in enumerate(places.matrix if in_path else ()):
+                if at in in_path:
+                    X = np.insert(X, column, self._number(in_path[at]), axis=1)
+            if places.label is not None:
+                cells = texts[places.label]
                 meanings = {cell: self._label(cell) for cell in set(cells)}
-            except DataError:
-                return None
-            labels = self._label_array(list(map(meanings.__getitem__, cells)))
-        return self._rows(X, None if places.id is None else texts[places.id], labels)
+                labels = self._label_array(list(map(meanings.__getitem__, cells)))
+            return self._rows(X, None if places.id is None else texts[places.id], labels, texts)
+        except DataError:
+            return None
 
-    def _rows(self, X: NDArray[Any], ids: list[str] | None, labels: NDArray[Any] | None) -> Rows:
+    def _rows(
+        self,
+        X: NDArray[Any],
+        ids: list[str] | None,
+        labels: NDArray[Any] | None,
+        texts: dict[int, list[str]],
+    ) -> Rows:
         names = self.plan.feature_names
-        if ids is not None and self.layout.padded:
+        if ids is not None and self.rule.layout.padded:
             ids = list(map(bare, ids))
-        return Rows(
+        rows = Rows(
             X,
             None if ids is None else as_objects(ids),
             labels,
             None if names is None else as_objects(names),
         )
+        if self.sides is None:
+            return rows
+        table = self.sides.build(texts, len(rows))
+        for row, cause in table.errors.items():
+            raise DataError(cause, record=row)
+        return replace(rows, labels=table.labels if labels is None else labels, kept=table.kept)
 
     def _parse_by_cell(self, data: bytes) -> Rows:
         places, is_text = self.places, self.plan.reading.text_column is not None
         convert = self._text if is_text else self._number
         matrix: list[list[Any]] = []
-        ids, labels = [], []
-        start = None
+        ids, labels, starts = [], [], []
+        texts: dict[int, list[str]] = {at: [] for at in self._side_places}
         try:
-            for start, _, cells in self.layout.syntax.records(data):  # noqa: B007
-                if self._is_row(cells):
-                    row = [self._cell(convert, cells, at) for at in places.matrix]
-                    if places.id is not None:
-                        ids.append(self._cell(self._text, cells, places.id))
-                    if places.label is not None:
-                        labels.append(self._cell(self._label, cells, places.label))
-                    matrix.append(row)
-        except DataError as error:
-            offset = start if error.offset is None else error.offset
-            raise DataError(error.cause, None, len(matrix), offset) from None
-        return self._rows(
-            np.array(matrix, object if is_text else np.float64).reshape(-1, len(places.matrix)),
-            None if places.id is None else ids,
-            None if places.label is None else self._label_array(labels),
-        )
-
-    def _is_row(self, cells: list[str]) -> bool:
-        reading, names = self.plan.reading, self.layout.names
-        if not "".join(cells).strip():
-            if len(cells) != len(names):
-                return False
-            if len(names) > 1 and reading.missing is None and reading.text_column is None:
-                if not self.warned:
-                    self.warned = True
-                    logger.warning(
-                        "%s: passing over lines whose cells are all empty. If they are rows, "
-                        "give missing= (--missing).",
-                        self.uri,
-                    )
-                return False
-        if len(cells) < self._least_cells or any(map(bare, cells[len(names) :])):
-            raise DataError(
-                f"it has {len(cells):,} cell(s), but there are {len(names):,} columns. Check its "
-                "quotes, and delimiter= (--delimiter) and header= (--header)."
+            for start, found in self.rule.iter_rows(data):
+                starts.append(start)
+                cells = self._checked(found)
+                row = [self._cell(convert, cells, at) for at in places.matrix]
+                if places.id is not None:
+                    ids.append(self._cell(self._text, cells, places.id))
+                if places.label is not None:
+                    labels.append(self._cell(self._label, cells, places.label))
+                for at, column in texts.items():
+                    column.append(cells[at])
+                matrix.append(row)
+            return self._rows(
+                np.array(matrix, object if is_text else np.float64).reshape(-1, len(places.matrix)),
+                None if places.id is None else ids,
+                None if places.label is None else self._label_array(labels),
+                texts,
             )
+        except DataError as error:
+            record = len(matrix) if error.record is None else error.record
+            offset = starts[record] if error.offset is None else error.offset
+            raise DataError(error.cause, None, record, offset) from None
+
+    def _checked(self, cells: list[str]) -> list[str]:
+        """A cell for every place."""
+        if fault := self.rule.describe_width(cells):
+            raise DataError(fault)
+        cells = [*cells[: self._width], *[""] * (self._width - len(cells))]
         for at in self._unnamed:
-            if at < len(cells) and bare(cells[at]):
+            if bare(cells[at]):
                 raise DataError(f"column {at + 1:,}: it has a value but no name. {NUMBERS_REMEDY}")
-        return True
+        return [*cells, *self.partition.values()]
 
     def _cell(self, convert: Any, cells: list[str], at: int) -> Any:
         try:
             return convert(cells[at])
         except DataError as error:
-            raise DataError(f"column {self.layout.names[at]!r}: {error.cause}") from None
+            name = [*self.rule.layout.names, *self.partition][at]
+            raise DataError(f"column {name!r}: {error.cause}") from None
 
     def _text(self, cell: str) -> str:
         if not is_utf8(cell):
@@ -180,10 +195,17 @@ class Parser:
         if self.plan.reading.text_labels:
             if not stripped:
                 raise DataError("the label is empty. Fill it in, or leave out label_column=.")
-            return self._text(stripped if self.layout.padded else cell)
+            return self._text(stripped if self.rule.layout.padded else cell)
         if WHOLE.fullmatch(stripped):
             return int(stripped)
-        if stripped not in MISSING and not is_numeric_label(stripped, self.decimal):
+        if stripped in MISSING:
+            if self.plan.reading.missing is None:
+                raise DataError(
+                    "the label is empty, or a sign for none. Fill it in, or give missing= "
+                    "(--missing), which makes such a label NaN."
+                )
+            return np.nan  # as any other number, it would pass for a class
+        if not is_numeric_label(stripped, self.decimal):
             raise DataError(
                 f"the label {stripped[:40]!r} is not a plain number, as the first labels are. "
                 "To keep them all as text, give text_labels=True (--text-labels)."

@@ -15,6 +15,8 @@ from sparsewire.formats.lines import last_line_end
 
 MISSING = frozenset({"", "NA", "N/A", "n/a", "#N/A", "<NA>", "NULL", "null", "None", "?", r"\N"})
 BOOLEANS = {"true": 1.0, "false": 0.0}
+# As a number, it would lose its leading zeros or its last digits.
+CODE = re.compile(r"0[0-9]+|-?[0-9]{19,}")
 
 
 def bare(cell: str) -> str:
@@ -39,9 +41,8 @@ def number(cell: str, decimal: str) -> float | None:
 _LINE_END = rb"(?:\r{0,2}\n|\r)"
 LINE = re.compile(rb"([^\r\n]*+)(?:%s|\Z)" % _LINE_END)
 
-# In these patterns D is the delimiter, Q the quote, E the escape and N a line end; {name} is another
-# pattern. Possessive groups end with an empty choice: before Python 3.11.5, one that fails loses
-# its place.
+# Here D is the delimiter, Q the quote, E the escape, N a line end, and {name} another pattern.
+# Possessive groups end with an empty choice: before Python 3.11.5, one that fails loses its place.
 _WITH_QUOTES = {
     "inside": rb"(?:[^Q]++|QQ|)*+",
     "quoted": rb"Q{inside}Q",
@@ -122,16 +123,10 @@ class Syntax:
         rest = _pattern(self, "rest_of_record").match(data)
         return rest.end() if rest and _pattern(self, "strict").fullmatch(data, rest.end()) else 0
 
-    def end_after(self, data: bytes, position: int) -> int:
-        """The first end of a record at or after this position, in whole records."""
-        if position <= 0:
-            return 0
-        start = self.last_end(data[:position])
-        while start < position:
-            pattern = LINE if self.is_plain(data) else _pattern(self, "record")
-            record = pattern.match(data, start)
-            start = record.end() if record and record.end() > start else max(len(data), position)
-        return min(start, len(data))
+    def first_end(self, data: bytes) -> int:
+        """Where the first record ends, or 0 if it does not."""
+        record = _pattern(self, "record").match(data, 0, last_line_end(data))
+        return record.end() if record else 0
 
     def _reach(self, name: str, data: bytes, start: int, stop: int) -> int:
         found = _pattern(self, name).match(data, start, stop)
@@ -195,6 +190,10 @@ class Syntax:
         pattern = f"{re.escape(escape)}([{re.escape(hidden)}])"
         doubled = f"|({re.escape(quote)}){{2}}" if quoted else ""
         return re.sub(pattern + doubled, lambda found: found[0][1], cell)
+
+
+def has_blank_line(data: bytes) -> bool:
+    return data[:1] in b"\r\n" or any(gap in data for gap in (b"\n\n", b"\n\r", b"\r\r"))
 
 
 def decode_cells(text: bytes) -> str:

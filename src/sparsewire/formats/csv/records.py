@@ -1,0 +1,189 @@
+"""Which of a CSV file's records are rows. Whatever else is passed over, the user is told of."""
+
+from __future__ import annotations
+
+import codecs
+import logging
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+
+from sparsewire.core.names import folded
+from sparsewire.errors import DataError
+from sparsewire.formats.chunks import ReadPlan, count_lines
+from sparsewire.formats.csv.layout import Layout, is_word
+from sparsewire.formats.csv.syntax import LINE, bare, has_blank_line
+from sparsewire.formats.lines import Text
+
+logger = logging.getLogger(__name__)
+
+_EMPTY = (
+    "passing over lines whose cells are all empty. If they are rows, give missing= (--missing), "
+    "such as nan."
+)
+_REPEATED = "passing over a line that repeats the header. Were files joined?"
+_HIDDEN = (
+    "a quoted cell spans lines that look like whole rows. If the file's quotes are only text, "
+    "give quote=\"\" (--quote ''). If it is one cell, give quote='\"' (--quote '\"')."
+)
+
+
+@dataclass
+class RowRule:
+    plan: ReadPlan
+    uri: str
+    layout: Layout
+    warned: set[str] = field(default_factory=set)
+
+    def iter_rows(self, data: bytes) -> Iterator[tuple[int, list[str]]]:
+        """Each row's start and cells."""
+        for start, _, cells in self.layout.syntax.records(data):
+            if self._is_row(cells) and not self._repeats_header(cells, start):
+                yield start, cells or [""]
+
+    def sample_rows(self, data: bytes) -> list[list[str]]:
+        """The sound rows. A fault is left for the parser, which can say where it is."""
+        rows, width = [], len(self.layout.names)
+        with suppress(DataError):
+            for _, cells in replace(self, warned={_EMPTY, _REPEATED}).iter_rows(
+                data.rstrip(b"\r\n")
+            ):
+                if not self.describe_width(cells):
+                    rows.append([*cells, *[""] * (width - len(cells))])
+        return rows
+
+    def record_ends(self, data: bytes) -> list[int]:
+        """It raises for what spoils more than one row, so that this cannot be marked."""
+        ends = []
+        for start, end, cells in self.layout.syntax.records(data):
+            self._repeats_header(cells, start)
+            ends.append(end)
+        return ends
+
+    def suits_bulk(self, data: bytes) -> bool:
+        """The fast parsers pass over blank lines, which in one column are its empty cells.
+
+        A byte-order mark is a sign that files were joined.
+        """
+        has_gaps = len(self.layout.names) == 1 and has_blank_line(data)
+        return not has_gaps and (data.isascii() or codecs.BOM_UTF8 not in data)
+
+    def describe_width(self, cells: list[str]) -> str | None:
+        """What is wrong with the number of a row's cells."""
+        width = len(self.layout.names)
+        if len(cells) >= self._least_cells and not any(map(bare, cells[width:])):
+            return None
+        return (
+            f"it has {len(cells):,} cell(s), but there are {width:,} columns. Check its "
+            "quotes, and delimiter= (--delimiter) and header= (--header)."
+        )
+
+    @cached_property
+    def _least_cells(self) -> int:
+        return max((at for at, name in enumerate(self.layout.names) if name), default=0) + 1
+
+    def _is_row(self, cells: list[str]) -> bool:
+        reading, width = self.plan.reading, len(self.layout.names)
+        if width == 1 or "".join(cells).strip():
+            return True
+        if len(cells) != width:
+            return False
+        # Text may well be empty. Without ids, to pass over such a row would shift the others.
+        has_text = self.plan.is_table or reading.text_column is not None
+        if reading.missing is not None or (has_text and (any(cells) or reading.id_column is None)):
+            return True
+        self._warn(_EMPTY)
+        return False
+
+    def _repeats_header(self, cells: list[str], start: int) -> bool:
+        """Whether another file begins here, as after `cat`."""
+        header = self._folded_header
+        if len(cells) != len(header) or not header or _fold(cells[-1]) not in self._header_set:
+            return False
+        names = list(map(_fold, cells))
+        if set(names) != self._header_set:
+            return False
+        if names != header:
+            cause = "the header comes again, in another order. Read the joined files apart."
+            raise DataError(cause, offset=start)
+        if len(header) > 1:
+            self._warn(_REPEATED)
+            return True
+        if self.plan.reading.header is None and bare(cells[0]) == bare(self.layout.header[0]):
+            raise DataError(
+                "it may be the header again, or a row. Remove it, or if it is a row, give the "
+                "header's line with header= (--header).",
+                offset=start,
+            )
+        return False
+
+    @cached_property
+    def _folded_header(self) -> list[str]:
+        """Nothing if it is all numbers, since a row may hold those too."""
+        header = self.layout.header
+        return list(map(_fold, header)) if any(map(is_word, self.layout.names)) else []
+
+    @cached_property
+    def _header_set(self) -> set[str]:
+        return set(self._folded_header)
+
+    def check_quotes(self, text: Text) -> None:
+        """Tabs are rare in text, so there hidden rows are refused, and elsewhere warned of."""
+        syntax = self.layout.syntax
+        if self.plan.reading.quote is not None or _HIDDEN in self.warned:
+            return
+        if (at := syntax.find_hidden_rows(text.data, len(self.layout.names))) is None:
+            return
+        line = "" if text.line is None else f"line {text.line + count_lines(text.data[:at]):,}: "
+        if syntax.delimiter == "\t":
+            offset = None if text.offset is None else text.offset + at
+            raise DataError(line + _HIDDEN, offset=offset)
+        self._warn(_HIDDEN, line)
+
+    def drop_padding(
+        self, texts: Iterable[Text], rows_follow: Callable[[bytes], bool]
+    ) -> Iterator[Text]:
+        """Leave out the empty lines that end a file, which further up would be rows.
+
+        `rows_follow` says whether the file goes on after these texts, with other bytes than those.
+        """
+        syntax, reading, padding = self.layout.syntax, self.plan.reading, b" \t\r\n"
+        if len(self.layout.names) > 1:
+            if reading.missing is not None or reading.id_column is not None:
+                yield from texts
+                return
+            padding += syntax.delimiter.encode()
+        held: list[Text] = []
+        for text in texts:
+            end = len(text.data.rstrip(padding))
+            if end and (line := LINE.match(text.data, end)):
+                end = line.end()
+                if end < len(text.data) and syntax.last_end(text.data[:end] + b" ") != end:
+                    end = len(text.data)  # that line end was an escaped one
+                yield from held
+                yield text._replace(data=text.data[:end])
+                held = []
+            if end < len(text.data):
+                held.append(_rest(text, end))
+        if held and rows_follow(padding):
+            yield from held
+        elif len(padding) > 4 and any(padding[-1:] in text.data for text in held):
+            self._warn(_EMPTY)
+
+    def _warn(self, warning: str, place: str = "") -> None:
+        if warning not in self.warned:
+            self.warned.add(warning)
+            logger.warning("%s: %s%s", self.uri, place, warning)
+
+
+def _fold(cell: str) -> str:
+    return folded(bare(cell.removeprefix(codecs.BOM_UTF8.decode()))) if len(cell) < 1000 else cell
+
+
+def _rest(text: Text, start: int) -> Text:
+    return Text(
+        text.data[start:],
+        None if text.line is None else text.line + count_lines(text.data[:start]),
+        None if text.offset is None else text.offset + start,
+    )

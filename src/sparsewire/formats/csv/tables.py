@@ -1,0 +1,269 @@
+"""Whole CSV records to a Table: in bulk if they are tidy, and else cell by cell."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
+
+from sparsewire.core.names import find_columns, folded
+from sparsewire.core.table import Table
+from sparsewire.core.takes import Takes
+from sparsewire.errors import DataError
+from sparsewire.formats.arrow import pa, pc
+from sparsewire.formats.cells import is_number, is_text
+from sparsewire.formats.chunks import Head, ReadPlan, TableSchema
+from sparsewire.formats.csv.bulk import ArrowParser
+from sparsewire.formats.csv.layout import HEADER_REMEDY, Layout, decimal_mark, is_word
+from sparsewire.formats.csv.records import RowRule
+from sparsewire.formats.csv.syntax import bare
+from sparsewire.formats.csv.types import NUMBER_GAPS, TEXT_GAPS, infer_field, infer_timestamps
+from sparsewire.formats.lines import ENCODING_REMEDY
+from sparsewire.formats.roles import Partition, build_table, find_used
+from sparsewire.formats.tabular import chosen_columns, side_columns
+
+
+def name_columns(layout: Layout, plan: ReadPlan) -> list[str]:
+    """Without a header, the columns that have no other part are the model's, in its order."""
+    takes, reading = plan.takes or Takes(), plan.reading
+    if layout.header or takes.kind != "table" or not takes.columns or reading.columns:
+        return layout.names
+    taken = {"", *side_columns(reading), *(reading.keep or ())}
+    wanted = [name for name in takes.columns if name not in plan.partitions]
+    if len(free := [name for name in layout.names if name not in taken]) != len(wanted):
+        raise DataError(
+            f"no header was found, and there are {len(free):,} columns for the {len(wanted):,} "
+            f"that the model uses. {HEADER_REMEDY}"
+        )
+    renamed = dict(zip(free, wanted, strict=True))
+    return [renamed.get(name, name) for name in layout.names]
+
+
+def infer_head(plan: ReadPlan, heads: Iterable[tuple[RowRule, Sequence[list[str]]]]) -> Head:
+    """The first file's columns, with the types that the first rows of the first files show."""
+    cells: dict[str, set[str]] = {}
+    for rule, rows in heads:
+        layout, names = rule.layout, name_columns(rule.layout, plan)
+        if not cells:
+            uri, first_names = rule.uri, names
+        unsure = [at for at in range(len(names)) if not any(map(is_word, layout.sampled(at)))]
+        decimal = plan.reading.decimal or _decimal_or_point(layout, unsure)
+        for at, name in enumerate(names):
+            column = {row[at] for row in rows}
+            if decimal == "," and at in unsure:
+                column = {cell.replace(",", ".") for cell in column}
+            cells.setdefault(folded(name), set()).update(column)
+    takes, reading = plan.takes or Takes(), plan.reading
+    sides = {folded(name) for name in (*side_columns(reading), *(reading.keep or ()))}
+    told = {folded(name): kind for name, kind in takes.types.items()}
+    texts = {reading.id_column, reading.text_column, reading.text_labels and reading.label_column}
+    told |= {folded(name): "text" for name in texts if isinstance(name, str)}
+    chosen = set(map(folded, chosen_columns(reading) or ()))
+
+    def infer(name: str) -> Any:
+        key = folded(name)
+        if key not in sides and chosen and (key not in chosen or not plan.is_table):
+            return pa.field(name, pa.null())  # it is never read
+        field = infer_field(name, cells[key], ".", codes=key in sides and key not in chosen)
+        if told.get(key) == "timestamp":
+            return infer_timestamps(field, cells[key])
+        return field.with_type(pa.string()) if told.get(key) in ("text", "category") else field
+
+    return Head(uri, pa.schema(map(infer, first_names)), spare=("",))
+
+
+def read_ids(rule: RowRule, partition: Partition, data: bytes) -> Table:
+    """For a bad row of a matrix, where nothing else has called for a schema."""
+    name = rule.plan.reading.id_column
+    ids = None if name is None else pa.schema([(name, pa.string())])
+    plan = replace(rule.plan, schema=TableSchema(id=ids))
+    return TableParser(replace(rule, plan=plan), partition)(data)
+
+
+def _decimal_or_point(layout: Layout, unsure: list[int]) -> str:
+    try:
+        return decimal_mark(layout, [], unsure)
+    except DataError:
+        return ","  # either way they are numbers; the parser asks, if the column is used
+
+
+@dataclass(frozen=True)
+class TableParser:
+    """For a matrix the Table has no features, only what lies beside them."""
+
+    rule: RowRule
+    partition: Partition
+
+    def __call__(self, data: bytes) -> Table:
+        columns = self._parse_in_bulk(data)
+        return self._parse_by_cell(data) if columns is None else self._build(columns)
+
+    def check(self) -> None:
+        """Refuse a file that lacks a column, before any of its rows."""
+        self.build({at: [] for at in self.types}, 0)
+
+    @cached_property
+    def _names(self) -> list[str]:
+        return name_columns(self.rule.layout, self.rule.plan)
+
+    @cached_property
+    def _fields(self) -> dict[int, list[Any]]:
+        """For each column that is used, a field for each of its roles. A feature's is first."""
+        plan = self.rule.plan
+        fields: dict[int, list[Any]] = {at: [] for at in find_used(plan, self._names)}
+        present = {folded(self._names[at]) for at in fields}
+        for schema in plan.schema:
+            found = [field for field in schema or () if folded(field.name) in present]
+            places = find_columns([field.name for field in found], self._names)
+            for at, field in zip(places, found, strict=True):
+                fields[at].append(field)
+        return fields
+
+    @cached_property
+    def types(self) -> dict[int, Any]:
+        """What pyarrow can convert each column to at once, which is text if its roles differ."""
+        kinds = {at: {field.type for field in fields} for at, fields in self._fields.items()}
+        return {at: one.pop() if len(one) == 1 else pa.string() for at, one in kinds.items()}
+
+    @cached_property
+    def _decimal(self) -> str:
+        plan = self.rule.plan
+        told = plan.takes.types if plan.takes else {}
+        floats = [at for at, fields in self._fields.items() if fields[0].type == pa.float64()]
+        sure = [at for at in floats if self._fields[at][0].name in told]
+        return plan.reading.decimal or decimal_mark(self.rule.layout, sure, floats)
+
+    @cached_property
+    def _parsers(self) -> list[ArrowParser]:
+        # With no column to convert, pyarrow would convert them all.
+        typed = self.types or {0: pa.string()}
+        tries = [typed, dict.fromkeys(typed, pa.string())]
+        return [
+            ArrowParser(self.rule.layout, types, self._decimal, NUMBER_GAPS)
+            for types in (tries[:1] if tries[0] == tries[1] else tries)
+        ]
+
+    def _parse_in_bulk(self, data: bytes) -> Any:
+        if not self.rule.suits_bulk(data):
+            return None
+        for parse in self._parsers:
+            if (table := parse(data)) is not None:
+                return None if self._may_hold_other_lines(table) else table
+        return None
+
+    def _may_hold_other_lines(self, table: Any) -> bool:
+        """Whether some record may be a second header, or have only empty cells."""
+        layout = self.rule.layout
+        if layout.header and all(map(is_text, table.schema.types)):
+            column = table.column(table.num_columns - 1)
+            short = column.filter(pc.less(pc.binary_length(column), self._longest_name))
+            if pc.any(pc.is_in(pc.utf8_lower(_trim(short)), self._header_cells)).as_py():
+                return True
+        if self.rule.plan.reading.id_column is None:
+            return False
+        empty = [
+            pc.equal(pc.binary_length(column), 0) if is_text(column.type) else column.is_null()
+            for column in table.columns
+        ]
+        return all(pc.any(column).as_py() for column in empty)
+
+    @cached_property
+    def _longest_name(self) -> int:
+        return max(len(cell.encode()) for cell in self.rule.layout.header) + 10
+
+    @cached_property
+    def _header_cells(self) -> Any:
+        names = [bare(cell).lower() for cell in self.rule.layout.header]
+        return pa.array([name for name in names if name], pa.string())
+
+    def _parse_by_cell(self, data: bytes) -> Table:
+        cells: dict[int, list[str | None]] = {at: [] for at in self.types}
+        errors, count = {}, 0
+        for count, (_, row) in enumerate(self.rule.iter_rows(data), 1):
+            if fault := self.rule.describe_width(row):
+                errors[count - 1], row = fault, row[:1]  # the others may have shifted
+            for at, column in cells.items():
+                column.append(row[at] if at < len(row) else None)
+        table = self.build(cells, count)
+        return replace(table, errors=dict(sorted((table.errors | errors).items())))
+
+    def build(self, cells: Mapping[int, Sequence[str | None]], count: int) -> Table:
+        columns = {str(at): _as_strings(cells[at]) for at in self.types}
+        table = self._build(pa.table(columns or {"": pa.nulls(count)}))
+        for row, cause in table.errors.items():
+            if "UTF-8" in cause:
+                table.errors[row] = cause.replace("Correct it.", ENCODING_REMEDY)
+        return table
+
+    def _build(self, parsed: Any) -> Table:
+        columns = [self._clean(parsed.column(str(at)), at) for at in self.types]
+        names = [self._names[at] for at in self.types]
+        # The other names are there for messages, and so that the file's own column wins.
+        others = [name for at, name in enumerate(self._names) if at not in self.types]
+        if not self._lacks_columns:
+            others = others[: not names]
+        columns += [pa.nulls(len(parsed))] * len(others)
+        table = pa.Table.from_arrays(columns, [*names, *others])
+        return build_table(self.rule.plan, table, self.partition)
+
+    @cached_property
+    def _lacks_columns(self) -> bool:
+        wanted = sum(len(schema or ()) for schema in self.rule.plan.schema)
+        return wanted > sum(map(len, self._fields.values()))
+
+    def _clean(self, column: Any, at: int) -> Any:
+        """Cells with null for each gap, and spelled as Arrow reads them."""
+        if not is_text(column.type):
+            return column
+        field = self._fields[at][0]
+        if not is_text(field.type):
+            column = _trim(column)
+            if is_number(field.type) and _is_valid(column):
+                column = pc.replace_substring(column, "\N{MINUS SIGN}", "-")
+                column = _with_nulls(column, NUMBER_GAPS)
+                if self._decimal == ",":  # a point is then no decimal mark, and must not parse
+                    column = pc.replace_substring(pc.replace_substring(column, ".", "'"), ",", ".")
+            return _with_nulls(column, NUMBER_GAPS)
+        if self._is_padded:
+            column = _trim(column)
+        return _with_nulls(column, self._text_gaps(field))
+
+    @cached_property
+    def _is_padded(self) -> bool:
+        """A model that was fitted on such a file by pandas has the spaces in its names too."""
+        names = (self.rule.plan.takes or Takes()).columns or ()
+        return self.rule.layout.padded and all(name == name.strip() for name in names)
+
+    def _text_gaps(self, field: Any) -> Iterable[str]:
+        plan = self.rule.plan
+        takes, features = plan.takes or Takes(), plan.schema.features
+        if features is not None and (position := features.get_field_index(field.name)) >= 0:
+            name = str(position) if takes.by_position else field.name
+            if takes.kind == "text" or takes.types.get(name) == "text":
+                return ()  # a vectorizer cannot take a null, and "null" is a word
+            return TEXT_GAPS - set(takes.missing_words.get(name, ()))
+        return () if field.name == plan.reading.id_column else ("",)
+
+
+def _as_strings(cells: Sequence[str | None]) -> Any:
+    """Bytes that are not UTF-8 go in as they are, and spoil their own row when it is cast."""
+    raw = [None if cell is None else cell.encode("utf-8", "surrogateescape") for cell in cells]
+    return pa.array(raw, pa.binary()).view(pa.string())
+
+
+def _is_valid(column: Any) -> bool:
+    try:
+        column.validate(full=True)
+    except pa.ArrowInvalid:
+        return False
+    return True
+
+
+def _trim(column: Any) -> Any:
+    return pc.ascii_trim_whitespace(column)
+
+
+def _with_nulls(column: Any, gaps: Iterable[str]) -> Any:
+    found = pc.is_in(column, pa.array(gaps, pa.string())) if gaps else None
+    return pc.if_else(found, None, column) if gaps and pc.any(found).as_py() else column
