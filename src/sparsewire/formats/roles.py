@@ -54,7 +54,7 @@ def build_table(plan: ReadPlan, columns: Any, partition: Partition) -> Table:
             errors.setdefault(row, f"column {wanted.names[0]!r} is null. Fill it in.")
         return values
 
-    features = columns.select([]).replace_schema_metadata()
+    features = columns.replace_schema_metadata().select([])
     if schema.features is not None:
         features = fit(
             schema.features, errors, plan.takes is not None and plan.takes.kind == "dicts"
