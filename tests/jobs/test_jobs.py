@@ -5,13 +5,14 @@ import os
 import shutil
 import subprocess
 import sys
-from dataclasses import replace
+from dataclasses import fields, replace
 from pathlib import Path
 
 import numpy as np
 import pytest
 
 import sparsewire as sw
+from sparsewire.jobs import manifest, manifest_v2
 from sparsewire.jobs.manifest import File, load_manifest, save_manifest
 from support.common import run_cli
 from support.jobs import (
@@ -174,7 +175,7 @@ def test_a_stored_job_still_opens(tmp_path):
 @pytest.mark.parametrize(
     ("old", "new", "message"),
     [
-        ('"version": 1', '"version": 2', "format version 2.*Upgrade"),
+        ('"version": 1', '"version": 3', "format version 3.*Upgrade"),
         ('"shards"', '"', "job.json is damaged"),
     ],
 )
@@ -184,8 +185,16 @@ def test_a_newer_or_damaged_manifest_is_refused(tmp_path, old, new, message):
         sw.Job.attach(tmp_path / "job.json")
 
 
+@pytest.mark.parametrize("kind", ["File", "Shard", "Collecting", "Manifest"])
+def test_the_latest_version_stores_every_field(kind):
+    stored = getattr(manifest_v2, kind.replace("Manifest", "Job")).__struct_fields__
+    assert {field.name for field in fields(getattr(manifest, kind))} - set(stored) <= {"folder"}
+
+
 def test_a_manifest_holds_a_file_name_that_is_not_utf8(tmp_path):
     source = File(os.fsdecode(b"/data/caf\xe9.rec"), rows=3)
-    manifest = replace(load_manifest(str(STORED)), folder=str(tmp_path), sources=[source])
-    save_manifest(manifest, overwrite=False)
-    assert load_manifest(str(tmp_path)) == manifest
+    for version in (1, 2):
+        job = load_manifest(str(STORED))
+        job = replace(job, folder=str(tmp_path), sources=[source], version=version)
+        save_manifest(job, overwrite=True)
+        assert load_manifest(str(tmp_path)) == job

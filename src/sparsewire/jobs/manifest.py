@@ -14,10 +14,10 @@ import msgspec
 from sparsewire import storage
 from sparsewire.core.stored import read_stored
 from sparsewire.errors import JobError
-from sparsewire.jobs import manifest_v1
+from sparsewire.jobs import manifest_v1, manifest_v2
 
 FILE_NAME = "job.json"
-_READERS = {1: manifest_v1.Job}
+_READERS: dict[int, type[Any]] = {1: manifest_v1.Job, 2: manifest_v2.Job}
 
 
 @dataclass(frozen=True)
@@ -48,14 +48,14 @@ class File:
     uri: str
     size: int = 0
     etag: str = ""
-    rows: int = 0
+    rows: int | None = 0  # None until they are counted, which may be when the job has ended
 
 
 @dataclass(frozen=True)
 class Shard(File):
-    """A file of whole records that the runner scores."""
+    """A file that the runner posts: whole records, a small table, or a piece's number."""
 
-    output: str = ""  # the name of its .out file under the job's `output`
+    output: str = ""  # the name of the file of its answers, under the job's `output`
     ids_digest: str | None = None
 
 
@@ -71,6 +71,9 @@ class Collecting:
     source_split_type: str | None = None  # if the sources are records, to find one's offset
     unreadable: dict[str, str] = field(default_factory=dict)  # row -> why the client marked it
     written: dict[str, str] = field(default_factory=dict)  # name -> ETag, at the destination
+    output_format: str | None = None  # the user's folder is one table, of parts in this format
+    rewrite_as: str | None = None  # the type of parts that the client must make, as no worker can
+    kept: str | None = None  # an Arrow stream of the kept columns, if no worker is to see them
 
 
 @dataclass(frozen=True)
@@ -83,17 +86,21 @@ class Manifest:
     run : a random token that tells this job's files from those of any other submission.
     runner : "local" or "sagemaker". `runner_options` is what that runner needs to be restored.
     model : the job's model.tar.gz, or for the local runner its unpacked folder.
-    shards : in row order. On SageMaker they lie directly in one S3 folder, and each one's
-        `output` is its base name plus ".out".
+    shards : in row order. On SageMaker they lie directly in one S3 folder.
     sources : the user's own files in row order; empty for data that was given in memory.
     model_source : the user's own model file or folder; None for an estimator.
-    output : the folder or prefix of the .out files, ending in "/".
+    output : the folder or prefix of the .out files or the parts, ending in "/".
     destination : the output that the user asked for, if any.
     raw : the replies are the user's own format, so they are not decoded.
     replayable : the model has been rehearsed, so a failed shard may be tried on the local runner.
     fingerprint : digests of the model, the input and the settings, to recognise a resubmission.
     attempt : 1 for the first launch, and one more for each resumption.
     pending : the positions in `shards` of those that this attempt scores.
+    pieces : the stored list of the pieces, if that is what the shards stand for.
+    reads_sources : the job reads the user's own files as it runs, and not copies.
+    largest_record : in bytes, as far as is known.
+    verified : this attempt's input was seen to be unchanged at its end, and its receipts whole.
+    version : a job stays in the version that it was stored in, which its own release can follow.
     """
 
     name: str
@@ -114,6 +121,11 @@ class Manifest:
     collecting: Collecting = field(default_factory=Collecting)
     attempt: int = 1
     pending: list[int] = field(default_factory=list)
+    pieces: str | None = None
+    reads_sources: bool = False
+    largest_record: int = 0
+    verified: bool = False
+    version: int = max(_READERS)
 
     @property
     def uri(self) -> str:
@@ -121,7 +133,11 @@ class Manifest:
 
     @property
     def rows(self) -> int:
-        return sum(shard.rows for shard in self.shards)
+        return sum(shard.rows or 0 for shard in self.shards)
+
+    @property
+    def counted(self) -> bool:
+        return all(shard.rows is not None for shard in self.shards)
 
     @property
     def pending_shards(self) -> list[Shard]:
@@ -134,6 +150,15 @@ class Manifest:
 
     def output_of(self, shard: Shard) -> str:
         return self.output + shard.output
+
+    @property
+    def replies(self) -> str:
+        """Where the runner stores the replies. Those to pieces hold no answers."""
+        return storage.join(self.folder, f"replies-{self.run}/") if self.pieces else self.output
+
+    def reply_to(self, shard: Shard) -> str:
+        name = f"{storage.basename(shard.uri)}.out" if self.pieces else shard.output
+        return self.replies + name
 
     def list_outputs(self) -> dict[str, str]:
         """The ETags of the shards' .out files that are there, by name."""
@@ -161,7 +186,7 @@ def snapshot(uri: str) -> File | None:
 def save_manifest(manifest: Manifest, *, overwrite: bool, kms_key: str | None = None) -> None:
     inside = manifest.folder.rstrip("/") + "/"
     relative = _with_paths(manifest, lambda uri: uri.removeprefix(inside))
-    stored = msgspec.convert(relative, manifest_v1.Job, from_attributes=True)
+    stored = msgspec.convert(relative, _READERS[manifest.version], from_attributes=True)
     text = json.dumps(msgspec.to_builtins(stored), indent=1)
     with storage.atomic_write(manifest.uri, overwrite=overwrite, kms_key=kms_key) as stream:
         stream.write(text.encode() + b"\n")
@@ -199,7 +224,7 @@ def record_written(manifest: Manifest, written: dict[str, str], kms_key: str | N
 
 
 def _with_paths(manifest: Manifest, change: Callable[[str], str]) -> Manifest:
-    origin = manifest.model_source
+    origin, kept = manifest.model_source, manifest.collecting.kept
     return replace(
         manifest,
         model=replace(manifest.model, uri=change(manifest.model.uri)),
@@ -208,4 +233,6 @@ def _with_paths(manifest: Manifest, change: Callable[[str], str]) -> Manifest:
         model_source=origin and replace(origin, uri=change(origin.uri)),
         output=change(manifest.output),
         destination=manifest.destination and change(manifest.destination),
+        pieces=manifest.pieces and change(manifest.pieces),
+        collecting=replace(manifest.collecting, kept=kept and change(kept)),
     )

@@ -1,0 +1,53 @@
+"""Version 2 of `job.json`. Until it is released, it may gain fields that have a default."""
+
+from __future__ import annotations
+
+from typing import Any, Literal
+
+from msgspec import Struct
+
+from sparsewire.jobs import manifest_v1
+
+
+class File(Struct):
+    uri: str
+    size: int = 0
+    etag: str = ""
+    rows: int | None = 0
+
+
+class Shard(File):
+    output: str = ""
+    ids_digest: str | None = None
+
+
+class Collecting(manifest_v1.Collecting):
+    output_format: str | None = None
+    rewrite_as: str | None = None
+    kept: str | None = None
+
+
+class Job(Struct, kw_only=True):
+    format: Literal["sparsewire-job"] = "sparsewire-job"
+    version: Literal[2] = 2
+    name: str
+    run: str
+    runner: str
+    model: File
+    transport: manifest_v1.Transport
+    shards: list[Shard]
+    output: str
+    runner_options: dict[str, Any] = {}
+    sources: list[File]
+    model_source: File | None
+    destination: str | None = None
+    raw: bool = False
+    replayable: bool = False
+    fingerprint: dict[str, str] = {}
+    collecting: Collecting
+    attempt: int = 1
+    pending: list[int] = []
+    pieces: str | None = None
+    reads_sources: bool = False
+    largest_record: int = 0
+    verified: bool = False
