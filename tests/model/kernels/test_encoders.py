@@ -93,6 +93,16 @@ def test_arrays_and_arrow_tables(kind):
     assert_same_bits(native_twin(step).transform(pa.table(frame)), step.transform(frame))
 
 
+@pytest.mark.parametrize("dtype", ["category", "Int64", "int64[pyarrow]", "Float64", np.float32])
+def test_numbers_in_other_dtypes(dtype):
+    step = OneHotEncoder(handle_unknown="ignore").fit(pd.DataFrame({"n": [1, 5, 2**53]}))
+    twin = native_twin(step)
+    assert_agrees(step, twin, pd.DataFrame({"n": [5, 2, 1]}).astype(dtype))
+    for cells in ([5, None], [5, 2**53 + 1]):
+        frame = pd.DataFrame({"n": pd.Series(cells, dtype=dtype)})
+        assert_same_bits(twin.transform(frame), step.transform(frame))
+
+
 FRAME = pd.DataFrame({"s": ["a", "b", "c"], "n": [1.0, 2.0, 1.0]}, index=[7, 8, 9])
 
 

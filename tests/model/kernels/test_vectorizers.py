@@ -188,7 +188,18 @@ def test_arrows_bytes_are_read_in_place(kind):
 
 
 @pytest.mark.parametrize(
-    "bad", ["one text", 5, [None], ["a", np.nan], ["a", 5], [b"\xff"], [b"\xed\xa0\x80"], [["a"]]]
+    "bad",
+    [
+        "one text",
+        np.array("one text"),
+        5,
+        [None],
+        ["a", np.nan],
+        ["a", 5],
+        [b"\xff"],
+        [b"\xed\xa0\x80"],
+        [["a"]],
+    ],
 )
 def test_bad_input_gets_scikit_learns_own_error(bad):
     step = TfidfVectorizer().fit(TEXTS)
@@ -197,7 +208,8 @@ def test_bad_input_gets_scikit_learns_own_error(bad):
 
 def test_a_null_is_never_taken_for_an_empty_text():
     twin = native_twin(TfidfVectorizer().fit(TEXTS))
-    for given in (pa.array(["a", None]), pd.Series(["a", None], dtype="string[pyarrow]")):
+    coded = pa.DictionaryArray.from_arrays([0, 1], ["a", None])
+    for given in (pa.array(["a", None]), pd.Series(["a", None], dtype="string[pyarrow]"), coded):
         with pytest.raises(AttributeError, match="lower"):
             twin.transform(given)
 

@@ -171,8 +171,9 @@ cdef class Counter:
         cdef int32_t* columns = <int32_t*>extend(&matrix.indices, keys * sizeof(int32_t))
         if columns == NULL or not sw_reserve(&desk.sorted, keys * sizeof(uint32_t)):
             return False
+        cdef uint32_t* spare = <uint32_t*>desk.sorted.start
         cdef uint32_t* in_order = sw_sort_keys(
-            <uint32_t*>desk.keys.start, <uint32_t*>desk.sorted.start, keys, self.key_bits, self.ranks
+            <uint32_t*>desk.keys.start, spare, keys, self.key_bits, self.ranks
         )
         cdef size_t entries = sw_tally(in_order, keys, self.analyzer.signs, columns)
         matrix.indices.size -= (keys - entries) * sizeof(int32_t)

@@ -31,8 +31,7 @@ class Categories:
         """Each cell's place among the categories, or UNKNOWN. None if we cannot tell."""
         arrow, dtype = arrow_behind(column), getattr(column, "dtype", None)
         if self._numbers is not None:
-            plain = isinstance(dtype, np.dtype) if arrow is None else not arrow.null_count
-            return _find_numbers(self._numbers, np.asarray(column)) if plain else None
+            return _find_numbers(self._numbers, column, arrow)
         if not self._places:
             return None
         if arrow is not None:
@@ -65,7 +64,13 @@ class Categories:
         return places
 
 
-def _find_numbers(known: NDArray[Any], cells: NDArray[Any]) -> NDArray[Any] | None:
+def _find_numbers(known: NDArray[Any], column: Any, arrow: Any) -> NDArray[Any] | None:
+    cells = np.asarray(column)
+    if arrow is not None or not isinstance(column.dtype, np.dtype):
+        # scikit-learn makes floats of some such columns, which rounds large integers.
+        kind = cells.dtype.kind
+        if kind == "O" or (kind in "iu" and max(int(cells.max()), -int(cells.min())) > 2**53):
+            return None
     if cells.dtype == object:  # beside columns of strings, in one array
         if not set(map(type, cells)) <= {type(known[0].item())}:
             return None

@@ -51,7 +51,8 @@ class Product:
         self._dtype, self.width = blocks[0].dtype, blocks[0].shape[-1]
         self._intercept = intercept
 
-    def __call__(self, X: Any) -> NDArray[Any] | None:
+    def __call__(self, X: Any) -> Any:
+        """The scores, or None for rows that the model has to take itself."""
         if not is_plain_csr(X, self.width):
             return None
         data = (
@@ -86,11 +87,8 @@ def sample_rows(weights: NDArray[Any]) -> Iterator[Any]:
     """Rows where the weights are, with values that round: neither is certain for random ones."""
     random, width = np.random.default_rng(0), len(weights)
     strongest = np.argpartition(np.abs(weights), max(0, width - 64))[-64:]
-    rows = [
-        strongest,
-        [],
-        *(random.choice(width, min(n, width), replace=False) for n in (1, 9, 90)),
-    ]
+    others = [random.choice(width, min(count, width), replace=False) for count in (0, 1, 9, 90)]
+    rows = [strongest, *others]
     indices, indptr = np.concatenate(rows).astype(np.int32), np.cumsum([0, *map(len, rows)])
     values = random.uniform(1, 15, len(indices))
     for dtype in (np.float32, np.float64, np.int64):

@@ -26,7 +26,7 @@ def build(model: Any) -> Methods:
     stacked = _varying(finisher)
     if len(stacked) < 2 or not all(is_exactly(part, CLASSIFIERS) for part in stacked):
         raise Uncovered("it does not hold several linear classifiers")
-    intercepts = np.concatenate([np.ravel(part.intercept_) for part in stacked])
+    intercepts: Any = np.concatenate([np.ravel(part.intercept_) for part in stacked])
     if all(np.ndim(part.intercept_) == 0 for part in stacked) and not intercepts.any():
         intercepts = 0.0  # without fit_intercept it is a Python float, which keeps float32 so
     product = Product([part.coef_ for part in stacked], intercepts)

@@ -18,19 +18,20 @@ def arrow_behind(column: Any) -> Any:
     dtype = getattr(column, "dtype", None)
     if str(getattr(dtype, "storage", "")).startswith("pyarrow"):
         column = pa.array(getattr(column, "array", column))
-    if isinstance(column, pa.Array):
-        return pa.chunked_array([column])
-    return column if isinstance(column, pa.ChunkedArray) else None
+    if not isinstance(column, pa.Array | pa.ChunkedArray):
+        return None
+    plain = column.type.value_type if pa.types.is_dictionary(column.type) else column.type
+    if str(plain) == "string_view":
+        plain = pa.large_string()
+    if plain != column.type:  # a copy, in which a dictionary's own nulls count too
+        column = column.cast(plain)
+    return pa.chunked_array([column]) if isinstance(column, pa.Array) else column
 
 
 def chunks_of(column: Any, *, binary: bool = False) -> list[tuple[Any, NDArray[Any]]] | None:
     """Each chunk's bytes and offsets, if it holds strings (or bytes). Nulls hold anything."""
     import pyarrow as pa
 
-    if pa.types.is_dictionary(column.type) and column.type.value_type == pa.string():
-        column = column.cast(pa.string())
-    elif str(column.type) == "string_view":
-        column = column.cast(pa.large_string())
     offset_types = {pa.string(): np.int32, pa.large_string(): np.int64}
     if binary:
         offset_types |= {pa.binary(): np.int32, pa.large_binary(): np.int64}

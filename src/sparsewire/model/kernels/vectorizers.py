@@ -46,7 +46,7 @@ def build(step: Any) -> Methods:
             return None
         column, listed = arrow_behind(documents), None
         if column is None:
-            listed = documents.tolist() if hasattr(documents, "tolist") else list(documents)
+            listed = documents.tolist() if _is_array(documents) else list(documents)
             column = _to_arrow(listed)
         usable = column is not None and not column.null_count
         chunks = chunks_of(column, binary=takes_bytes) if usable else None
@@ -107,6 +107,10 @@ def _finish(step: Any) -> tuple[Any, Callable[..., Any]]:
     if dtype not in (np.float32, np.float64) or step.norm not in NORMS:
         raise Uncovered(f"it has dtype={dtype} and norm={step.norm!r}")
     return dtype, normalize
+
+
+def _is_array(documents: Any) -> bool:
+    return hasattr(documents, "tolist") and getattr(documents, "ndim", None) == 1
 
 
 def _to_arrow(documents: list[Any]) -> Any:
