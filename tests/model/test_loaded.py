@@ -50,6 +50,13 @@ def test_it_has_the_models_methods_and_attributes_but_cannot_be_fitted():
         loaded.fit(DOCUMENTS, TOPICS)
 
 
+def test_a_job_packages_the_model_that_it_wraps(tmp_path):
+    plain, loaded = (
+        stage(m, tmp_path / n, load=False) for n, m in (("a", MODEL), ("b", sw.load(MODEL)))
+    )
+    assert loaded == plain
+
+
 def test_fitting_the_model_again_does_not_reach_it():
     model = deepcopy(MODEL)
     loaded = sw.load(model)

@@ -60,7 +60,7 @@ class LoadedModel:
                 f"the model is a {type(model).__name__}, which has none of "
                 f"{', '.join(structure.METHODS)}. Give a fitted estimator or transformer."
             )
-        self._model, self._files = model, files
+        self.__wrapped__, self._files = model, files
         self._twin, self.notes = accelerate(model)
 
     def __getattr__(self, name: str) -> Any:
@@ -74,10 +74,10 @@ class LoadedModel:
         """The kernels are built and proven again wherever it is unpickled."""
         if self._files:
             return _load_with_code, (self._files,)
-        return _load_pickled, (cloudpickle.dumps(self._model),)
+        return _load_pickled, (cloudpickle.dumps(self.__wrapped__),)
 
     def __repr__(self) -> str:
-        return "\n  ".join([f"Loaded {type(self._model).__name__}:", *map(str, self.notes)])
+        return "\n  ".join([f"Loaded {type(self.__wrapped__).__name__}:", *map(str, self.notes)])
 
 
 def _open_folder(folder: Path) -> Any:

@@ -122,6 +122,7 @@ def _place_files(model: Any, folder: Path, code: list[Path]) -> tuple[ModelInfo,
         return info, probes
     from sparsewire.model.package.dumping import dump
 
+    model = getattr(model, "__wrapped__", model)  # what sw.load was given
     add_code(code, folder)
     if isinstance(model, type) or not (
         structure.methods_of(model) or user_code.hooks_in(folder / CODE)
