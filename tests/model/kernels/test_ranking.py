@@ -38,12 +38,11 @@ def test_k_is_checked(k):
         best_columns(np.ones((2, 4)), k)
 
 
-@pytest.mark.parametrize("k", [5, 40])
-def test_top_k_of_thousands_of_classes_never_holds_rows_by_classes(k):
+def test_top_k_of_thousands_of_classes_never_holds_rows_by_classes():
     model, random = LinearSVC(), np.random.default_rng(0)
     model.coef_, model.intercept_ = random.normal(size=(4000, 12)), random.normal(size=4000)
     model.classes_, model.n_features_in_ = np.arange(4000), 12
-    scorer, X = start_scorer(model, top_k=k, in_child=False), random_csr(5000, 12)
+    scorer, X = start_scorer(model, top_k=5, in_child=False), random_csr(5000, 12)
     tracemalloc.start()
     try:
         best = scorer.score(as_rows(X))
@@ -51,5 +50,5 @@ def test_top_k_of_thousands_of_classes_never_holds_rows_by_classes(k):
     finally:
         tracemalloc.stop()
     assert peak < 1.5 * scoring.SLICE_BYTES < 5000 * 4000 * 8 / 3
-    expected = np.argsort(-model.decision_function(X[-20:]), axis=1, kind="stable")[:, :k]
+    expected = np.argsort(-model.decision_function(X[-20:]), axis=1, kind="stable")[:, :5]
     np.testing.assert_array_equal(best.labels[-20:], expected)

@@ -54,6 +54,7 @@ PATTERNS = [
     r"\b[a-z]{2,}\b",
     r"(?u)\b[^\d\W][^\d\W]+\b",
 ]
+LETTERS = Alphabet(lambda c: (c.encode(), b"\1" * len(c.encode()), 0), False)
 TEXTS = ["The cat sat", "", "on thé mat. The END", "Москва 東京 cat", "cat cat cat"]
 
 
@@ -71,7 +72,9 @@ def random_texts(chance):
     return ["".join(chance.choices(pool, k=size)) for size in sizes] + ["a few words of plain text"]
 
 
-@pytest.mark.parametrize("seed", range(12))
+@pytest.mark.parametrize(
+    "seed", [*range(4), *(pytest.param(n, marks=pytest.mark.slow) for n in range(4, 40))]
+)
 def test_random_options_and_texts_from_every_plane(seed):
     chance = random.Random(seed)
     for _ in range(8):
@@ -100,17 +103,13 @@ def test_random_options_and_texts_from_every_plane(seed):
         assert_agrees(step, texts)
 
 
-def every_character(step):
-    codes = (c for c in range(sys.maxunicode + 1) if unicodedata.category(chr(c)) != "Cs")
-    return list(map(chr, codes))[::step]
-
-
 @pytest.mark.parametrize("accents", [None, "unicode"])
-@pytest.mark.parametrize("step", [pytest.param(1, marks=pytest.mark.slow), 0])
-def test_every_character_is_folded_and_split_as_python_does(accents, step):
-    if step:
-        characters = every_character(step)
-    else:  # the blocks that hold nearly all cased letters, marks and spaces
+@pytest.mark.parametrize("everything", [pytest.param(True, marks=pytest.mark.slow), False])
+def test_every_character_is_folded_and_split_as_python_does(accents, everything):
+    if everything:  # that has any property: the random texts have the rest
+        characters = map(chr, range(sys.maxunicode + 1))
+        characters = [c for c in characters if unicodedata.category(c) not in ("Cs", "Cn", "Co")]
+    else:  # the blocks that hold most cased letters, marks and spaces
         characters = [*map(chr, range(0x600)), *map(chr, range(0x1E00, 0x2200))]
     texts = [
         " ".join(f"a{c}b Σ{c} A{c}Σ AΣ{c}b" for c in characters[at : at + 64])
@@ -287,12 +286,7 @@ def test_threads_share_one_twin_while_it_learns_characters():
 
 
 def test_other_threads_run_while_texts_are_counted():
-    twin = native_twin(HashingVectorizer(analyzer="char", ngram_range=(1, 6), norm=None))
-    counter = next(
-        c.cell_contents
-        for c in twin.transform._native.__closure__
-        if type(c.cell_contents) is Counter
-    )
+    counter = Counter(LETTERS, unit="char", ngram_range=(1, 6), width=8)
     chunks, go, ran = chunks_of(arrow_behind(pa.array(PROSE))), threading.Event(), []
     other = threading.Thread(target=lambda: ran.append(go.wait()))
     interval = sys.getswitchinterval()
@@ -319,11 +313,8 @@ def test_an_interrupt_while_learning_characters_is_raised():
 
 @pytest.mark.parametrize("offsets", [[0, 4], [-1, 2], [2, 1, 3], []])
 def test_no_offset_is_trusted(offsets):
-    alphabet = Alphabet(lambda character: (character.encode(), b"\1", 0), False)
-    counter, offsets = (
-        Counter(alphabet, unit="word", ngram_range=(1, 1), width=8),
-        np.int64(offsets),
-    )
+    counter = Counter(LETTERS, unit="word", ngram_range=(1, 1), width=8)
+    offsets = np.int64(offsets)
     for read in (
         lambda: counter.count([(b"abc", offsets)], np.int64),
         lambda: vocabulary_of(["a"], [0]).find(b"abc", offsets),
