@@ -152,8 +152,8 @@ def test_the_stored_reply_of_version_1_still_reads():
 
 
 def test_a_newer_version_is_refused_by_name():
-    body = encode_reply(answers("int64"), RECORDIO).replace(b'"version":1', b'"version":3')
-    with pytest.raises(DataError, match=r"version 3, .* Upgrade"):
+    body = encode_reply(answers("int64"), RECORDIO).replace(b'"version":1', b'"version":4')
+    with pytest.raises(DataError, match=r"version 4, .* Upgrade"):
         decode_reply(body, RECORDIO)
 
 

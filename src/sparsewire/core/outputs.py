@@ -9,6 +9,8 @@ import numpy as np
 import scipy.sparse as sp
 from numpy.typing import NDArray
 
+from sparsewire.core.reasons import Reasons
+
 
 def row_count(output: Any) -> int:
     return int((output[0] if isinstance(output, list) else output).shape[0])
@@ -22,6 +24,15 @@ def row_shape(output: Any) -> Any:
         return None
     # NumPy would join numbers and text by making text of the numbers.
     return sp.issparse(output), output.dtype.kind in "biuf", output.shape[1:]
+
+
+def byte_count(output: Any) -> int:
+    """About how much memory it takes. It may also be ids, reasons or an Arrow table."""
+    if isinstance(output, list):
+        return sum(map(byte_count, output))
+    if isinstance(output, Reasons):
+        return 4 * output.weights.nbytes
+    return 2 * output.data.nbytes if sp.issparse(output) else getattr(output, "nbytes", 0)
 
 
 def take(output: Any, which: slice | NDArray[Any]) -> Any:
@@ -38,6 +49,8 @@ def concat(outputs: Sequence[Any]) -> Any:
         return first
     if isinstance(first, list):
         return [concat(parts) for parts in zip(*outputs, strict=True)]
+    if isinstance(first, Reasons):
+        return Reasons.concat(outputs)
     if sp.issparse(first):
         return type(first.tocsr())(sp.vstack(outputs, format="csr"))
     if any(np.ma.isMA(output) for output in outputs):
@@ -52,6 +65,8 @@ def spread(output: Any, failed: NDArray[np.bool_]) -> Any:
         return None
     if isinstance(output, list):
         return [spread(part, failed) for part in output]
+    if isinstance(output, Reasons):
+        return output.spread(failed)
     if sp.issparse(output):
         return _spread_sparse(output.tocsr(), failed)
     data = np.full((len(failed), *output.shape[1:]), _no_answer(output.dtype), output.dtype)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, fields, replace
 from functools import cache
@@ -13,10 +14,16 @@ import scipy.sparse as sp
 from numpy.typing import NDArray
 
 from sparsewire.core import outputs
+from sparsewire.core.reasons import Reasons
+from sparsewire.core.statistics import Statistics
 from sparsewire.errors import DataError, SparsewireError, UsageError
 
 # The field names in every reply and every gathered file.
 ID, LABEL, SCORE, ERROR = "id", "predicted_label", "score", "error"
+REASONS, KEPT = "reasons", "kept"
+
+# Spark refuses these in the name of a Parquet column, and Hive the last two.
+_UNPORTABLE = re.compile(r"[\s,;{}()=.:]")
 
 
 @dataclass(eq=False, repr=False)
@@ -36,6 +43,11 @@ class Predictions:
     classes : the model's classes, where they name the columns of `scores`; else None.
     errors : row number -> why that row has no answer. Such rows are masked in the arrays; in a
         sparse matrix they hold one NaN, or the integer furthest from zero.
+    kept : a `pyarrow.Table` of the input columns named in `keep`, or None.
+    reasons : with `explain`, for each row a list of `{"feature": name, "weight": w}`.
+    summary : of the whole job, as `Job.summary` gives it. A slice has none.
+    index : that of the DataFrame or Series that was scored.
+    statistics : internal: a batch's share of the summary, on its way from a worker.
     """
 
     labels: Any = None
@@ -43,6 +55,11 @@ class Predictions:
     ids: NDArray[Any] | None = None
     classes: Any = None
     errors: dict[int, str] = field(default_factory=dict)
+    kept: Any = None
+    reasons: Reasons | None = None
+    summary: dict[str, Any] | None = None
+    index: Any = None
+    statistics: Statistics | None = None
 
     def __len__(self) -> int:
         output = self.scores if self.labels is None else self.labels
@@ -54,17 +71,24 @@ class Predictions:
             raise TypeError(
                 "Predictions can only be sliced. Index its .values, .labels or .scores."
             )
-        kept = range(len(self))[which]
+        rows = range(len(self))[which]
+        kept = self.kept
+        if kept is not None:
+            kept = kept.slice(rows.start, len(rows)) if rows.step == 1 else kept[which]
         return Predictions(
             outputs.take(self.labels, which),
             outputs.take(self.scores, which),
             outputs.take(self.ids, which),
             self.classes,
-            {kept.index(row): why for row, why in self.errors.items() if row in kept},
+            {rows.index(row): why for row, why in self.errors.items() if row in rows},
+            kept,
+            outputs.take(self.reasons, which),
+            index=outputs.take(self.index, which),
         )
 
     def __repr__(self) -> str:
-        held = [name for name in ("ids", "labels", "scores") if getattr(self, name) is not None]
+        names = ("ids", "kept", "labels", "scores", "reasons")
+        held = [name for name in names if getattr(self, name) is not None]
         failed = [f"{len(self.errors):,} marked"] if self.errors else []
         return f"<Predictions: {', '.join([f'{len(self):,} rows', *held, *failed])}>"
 
@@ -77,14 +101,26 @@ class Predictions:
             return outputs.spread(np.empty(0), failed_rows(self))
         return self.scores if self.labels is None else self.labels
 
-    def to_pandas(self) -> Any:
-        """A DataFrame with the columns of a gathered CSV file. Marked rows hold missing values."""
+    def to_pandas(self, *, index: bool = False) -> Any:
+        """A DataFrame with the columns of a gathered CSV file. Marked rows hold missing values.
+
+        With `index=True` it has the index of the DataFrame or Series that was scored, so that its
+        columns can be assigned to that frame. Otherwise the rows are numbered from 0.
+        """
+        if index and self.index is None:
+            raise UsageError(
+                "index=True needs the DataFrame or Series that was scored, and these predictions "
+                "were not made from one in this process. The rows are in input order, so use "
+                "to_pandas().set_axis(frame.index)."
+            )
         try:
             import pandas as pd
         except ImportError as error:
             raise SparsewireError("to_pandas() needs pandas. Run: pip install pandas") from error
 
         def column(values: Any, missing: NDArray[np.bool_]) -> Any:
+            if not isinstance(values, np.ndarray):
+                return _kept_series(values)
             if not missing.any():
                 return values
             # Nullable types, so that integers stay exact.
@@ -94,7 +130,7 @@ class Predictions:
             return array
 
         columns = {}
-        for name, values, missing in table_columns(self):
+        for name, (values, missing) in zip(column_names(self), table_columns(self), strict=False):
             if not sp.issparse(values):
                 columns[name] = column(values, missing)
                 continue
@@ -106,22 +142,84 @@ class Predictions:
                 if array.dtype != kind:
                     array = type(array)(array.sp_values, sparse_index=array.sp_index, dtype=kind)
                 columns[each] = array
+        if self.reasons is not None:
+            columns[REASONS] = pd.Series(self.reasons.tolist(), dtype=object)
+            columns[REASONS][failed_rows(self)] = None
         if self.errors:
             columns[ERROR] = pd.Series(self.errors)
-        return pd.DataFrame(columns, index=pd.RangeIndex(len(self)))
+        frame = pd.DataFrame(columns, index=pd.RangeIndex(len(self)))
+        return frame.set_axis(self.index) if index else frame
 
 
-def table_columns(predictions: Predictions) -> Iterator[tuple[str, Any, NDArray[np.bool_]]]:
-    """Each column's name, its values and which are missing. A sparse output is one CSR matrix."""
+def _kept_series(column: Any) -> Any:
+    import pandas as pd
+    import pyarrow as pa
+
+    # Arrow would make floats of integers beside a null.
+    if column.null_count and (pa.types.is_integer(column.type) or column.type == pa.bool_()):
+        nullable = pd.array(np.empty(0, column.type.to_pandas_dtype())).dtype
+        return column.to_pandas(types_mapper=lambda _: nullable)
+    return column.to_pandas()
+
+
+def table_columns(predictions: Predictions) -> Iterator[tuple[Any, NDArray[np.bool_]]]:
+    """The values of each column before the reasons, and which of them are missing.
+
+    A kept column is an Arrow array with its own nulls, and a sparse output is one CSR matrix.
+    """
     failed = failed_rows(predictions)
     if predictions.ids is not None:
-        yield ID, np.asarray(predictions.ids), np.ma.getmaskarray(predictions.ids)
-    for name, output in named_outputs(predictions).items():
-        if sp.issparse(output):
-            yield name, output.tocsr(), failed
-        else:
-            names, table = output_columns(predictions, name), outputs.as_table(output)
-            yield from zip(names, table.T, [failed] * len(names), strict=True)
+        yield np.asarray(predictions.ids), np.ma.getmaskarray(predictions.ids)
+    if predictions.kept is not None:
+        yield from ((column, failed[:0]) for column in predictions.kept.columns)
+    for output in named_outputs(predictions).values():
+        columns = [output.tocsr()] if sp.issparse(output) else outputs.as_table(output).T
+        yield from ((values, failed) for values in columns)
+
+
+def column_names(
+    predictions: Predictions, *, dense: bool = False, portable: bool = False
+) -> list[str]:
+    """The names of a table's columns, but for `error`.
+
+    `dense` spreads a sparse output over its columns. `portable` respells the classes in them for
+    Spark and Athena, which also ignore case.
+    """
+    names = [
+        column
+        for name, output in named_outputs(predictions).items()
+        for column in (
+            [name] if sp.issparse(output) and not dense else output_columns(predictions, name)
+        )
+    ]
+    before = [ID] * (predictions.ids is not None) + kept_names(predictions)
+    if portable:
+        taken = {name.lower() for name in before}
+        names = [_claim(_UNPORTABLE.sub("_", name), taken, "{}_") for name in names]
+    return before + names + [REASONS] * (predictions.reasons is not None)
+
+
+def kept_names(predictions: Predictions) -> list[str]:
+    """The kept columns' names in tables and replies. One that is taken gets `input_` before it."""
+    if predictions.kept is None:
+        return []
+    names, ours = predictions.kept.column_names, named_outputs(predictions)
+    taken = {ERROR, *ours}
+    taken |= {ID} if predictions.ids is not None else set()
+    taken |= {REASONS} if predictions.reasons is not None else set()
+    for output in ours:
+        if any(name.lower().startswith(f"{output}_") for name in names):
+            taken.update(map(str.lower, output_columns(predictions, output)))
+    clashing = taken.intersection(map(str.lower, names))
+    taken.update(map(str.lower, names))
+    return [_claim(n, taken, "input_{}") if n.lower() in clashing else n for n in names]
+
+
+def _claim(name: str, taken: set[str], respelling: str) -> str:
+    while name.lower() in taken:
+        name = respelling.format(name)
+    taken.add(name.lower())
+    return name
 
 
 def named_outputs(predictions: Predictions) -> dict[str, Any]:
@@ -158,6 +256,7 @@ def with_failures(
         whole,
         labels=outputs.spread(whole.labels, failed),
         scores=outputs.spread(whole.scores, failed),
+        reasons=outputs.spread(whole.reasons, failed),
         errors={int(row): errors[row] for row in sorted(errors)},
     )
 
@@ -179,7 +278,9 @@ def matching_batches(parts: Iterable[Predictions]) -> Iterator[Predictions]:
             ids = part.ids
             if ids is None or np.ma.getmaskarray(ids).all():
                 ids = outputs.spread(outputs.take(model.ids, slice(0)), failed_rows(part))
-            part = with_failures(model[:0], part.errors, ids)
+            kept = model[:0].kept if part.kept is None and not len(part) else part.kept
+            blank = replace(model[:0], kept=kept, statistics=part.statistics)
+            part = with_failures(blank, part.errors, ids)
         if _id_type(part) != _id_type(model):
             raise DataError(
                 "the ids are missing from some rows, or change in type. Were two data sets mixed?"
@@ -198,8 +299,14 @@ def _id_type(part: Predictions) -> type | None:
     return None if part.ids is None else int if part.ids.dtype.kind in "iu" else str
 
 
-def _shapes(part: Predictions) -> tuple[Any, Any]:
-    return outputs.row_shape(part.labels), outputs.row_shape(part.scores)
+def _shapes(part: Predictions) -> tuple[Any, ...]:
+    kept = None if part.kept is None else part.kept.schema
+    return (
+        outputs.row_shape(part.labels),
+        outputs.row_shape(part.scores),
+        kept,
+        part.reasons is None,
+    )
 
 
 def concat_predictions(parts: Iterable[Predictions]) -> Predictions:
@@ -217,12 +324,30 @@ def concat_predictions(parts: Iterable[Predictions]) -> Predictions:
         outputs.concat([part.ids for part in parts]),
         parts[0].classes,
         errors,
+        _concat_kept([part.kept for part in parts]),
+        outputs.concat([part.reasons for part in parts]),
     )
 
 
-def deferred_predictions(load: Callable[[], Predictions], rows: int) -> Predictions:
-    """Predictions that know their length, and call `load` when anything else is asked for."""
-    return _Deferred(load, rows)
+def _concat_kept(tables: list[Any]) -> Any:
+    if tables[0] is None:
+        return None
+    import pyarrow as pa
+
+    return pa.concat_tables(tables)
+
+
+def deferred_predictions(
+    load: Callable[[], Predictions],
+    rows: int,
+    *,
+    summary: dict[str, Any] | None = None,
+    index: Any = None,
+) -> Predictions:
+    """Predictions that know what is given here, and call `load` when anything else is asked for."""
+    deferred = _Deferred(load, rows)
+    deferred.summary, deferred.index = summary, index
+    return deferred
 
 
 class _Deferred(Predictions):
@@ -231,7 +356,7 @@ class _Deferred(Predictions):
         self._rows = rows
 
     def __getattribute__(self, name: str) -> Any:
-        return getattr(self._load(), name) if name in _FIELDS else super().__getattribute__(name)
+        return getattr(self._load(), name) if name in _LOADED else super().__getattribute__(name)
 
     def __len__(self) -> int:
         return self._rows
@@ -244,3 +369,4 @@ class _Deferred(Predictions):
 
 
 _FIELDS = tuple(entry.name for entry in fields(Predictions))
+_LOADED = frozenset(_FIELDS) - {"summary", "index"}

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import io
 from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from typing import Any, NamedTuple
 
 from sparsewire.core.predictions import Predictions, concat_predictions
@@ -76,14 +77,20 @@ def iter_replies(stream: Any, accept: str, layout: Layout | None = None) -> Iter
         raise UsageError(f"only {JSONLINES} and {RECORDIO} replies can be read, not {accept}.")
     read = kind.reader(layout)
     for run in iter_runs(stream, kind.split_type, CHUNK_BYTES):
-        try:
+        fault = (
+            f"the replies in the {len(run.data):,} bytes from here are damaged, or are not "
+            f"sparsewire's {accept} replies"
+        )
+        with reporting_damage(fault, run.offset):
             batches = list(read(run))
-        except DataError:
-            raise
-        except _SIGNS_OF_DAMAGE as error:
-            raise DataError(
-                f"the replies in the {len(run.data):,} bytes from here are damaged, or are not "
-                f"sparsewire's {accept} replies: {error}. Run this input again.",
-                offset=run.offset,
-            ) from error
         yield from batches
+
+
+@contextmanager
+def reporting_damage(fault: str, offset: int | None = None) -> Iterator[None]:
+    try:
+        yield
+    except DataError:
+        raise
+    except _SIGNS_OF_DAMAGE as error:
+        raise DataError(f"{fault}: {error}. Run this input again.", offset=offset) from error

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -11,11 +12,24 @@ import orjson
 from numpy.typing import NDArray
 
 from sparsewire._native.replies import scan
-from sparsewire.core.predictions import ERROR, ID, LABEL, SCORE, Predictions
+from sparsewire.core.predictions import (
+    ERROR,
+    ID,
+    KEPT,
+    LABEL,
+    REASONS,
+    SCORE,
+    Predictions,
+    kept_names,
+)
+from sparsewire.core.reasons import Reasons
 from sparsewire.formats.records.framing import RecordRun
 from sparsewire.replies import cells, layout
 from sparsewire.replies.cells import Cells
 from sparsewire.replies.layout import Layout
+from sparsewire.replies.text import json_key
+
+MOST_MEMBERS = 8  # that one scan finds
 
 
 class LineReader:
@@ -23,12 +37,17 @@ class LineReader:
 
     def __init__(self, known: Layout | None) -> None:
         self.layout = layout.read_layout({"version": 1, **(known or {})})
+        self.blank = layout.blank_predictions(self.layout) if KEPT in self.layout else Predictions()
+        self.kept_names = kept_names(self.blank)
 
     def __call__(self, run: RecordRun) -> Iterator[Predictions]:
-        members = _members(cells.ending_at(run.data, run.ends), (ID, ERROR, LABEL, SCORE))
+        lines = cells.ending_at(run.data, run.ends)
+        members = _members(lines, (ID, ERROR, LABEL, SCORE, REASONS))
         failed = members[ERROR].sizes > 0
-        found = {}
-        for name in (LABEL, SCORE):
+        for name in members.keys() & self.kept_names:  # a name that these answers do not use
+            del members[name]
+        found: dict[str, Any] = {}
+        for name in members.keys() & {LABEL, SCORE}:
             values = members[name][~failed]
             if name not in self.layout and values.sizes.any():
                 self.layout[name] = _infer(_loads(values.at(0)))
@@ -36,12 +55,25 @@ class LineReader:
                 if not values.sizes.all():
                     raise ValueError(f"a line has no {name}")
                 found[name] = _output(values, self.layout[name])
-        reasons = map(str, parse_objects(members[ERROR][failed]))
-        errors = dict(zip(np.flatnonzero(failed).tolist(), reasons, strict=True))
+        if REASONS in members and (REASONS in self.layout or members[REASONS].sizes.any()):
+            found[REASONS] = Reasons.of_lists(parse_objects(members[REASONS][~failed]))
+        causes = map(str, parse_objects(members[ERROR][failed]))
+        errors = dict(zip(np.flatnonzero(failed).tolist(), causes, strict=True))
         if len(failed):
-            yield layout.assemble(
-                found, self.layout, len(failed), errors, _ids(members[ID], failed)
-            )
+            ids = _ids(members[ID], failed) if ID in members else None
+            batch = layout.assemble(found, self.layout, len(failed), errors, ids)
+            yield replace(batch, kept=self._kept(lines)) if self.kept_names else batch
+
+    def _kept(self, lines: Cells) -> Any:
+        from sparsewire.replies import kept
+
+        keys = tuple(json_key(name)[1:-1].decode() for name in self.kept_names)
+        found: dict[str, Cells] = {}
+        for start in range(0, len(keys), MOST_MEMBERS):
+            found |= _members(lines, keys[start : start + MOST_MEMBERS])
+        like = self.blank.kept
+        columns = map(kept.from_json, map(parse_objects, found.values()), like.columns)
+        return like.from_arrays(list(columns), like.column_names)
 
 
 def _members(objects: Cells, names: tuple[str, ...]) -> dict[str, Cells]:

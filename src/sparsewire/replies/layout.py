@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
 from typing import Any, TypeAlias, TypedDict
 
 import numpy as np
@@ -11,7 +12,17 @@ from numpy.typing import NDArray
 from sparsewire.core.csr import as_csr
 from sparsewire.core.limits import MAX_TEXT_ARRAY_BYTES
 from sparsewire.core.outputs import as_table, spread
-from sparsewire.core.predictions import ID, LABEL, SCORE, Predictions, named_outputs, with_failures
+from sparsewire.core.predictions import (
+    ID,
+    KEPT,
+    LABEL,
+    REASONS,
+    SCORE,
+    Predictions,
+    named_outputs,
+    with_failures,
+)
+from sparsewire.core.reasons import Reasons
 from sparsewire.core.stored import read_stored
 from sparsewire.errors import ModelError
 
@@ -32,6 +43,9 @@ class _StoredLayout(TypedDict, total=False):
     id: str
     classes: Any
     stored: dict[str, str]
+    kept: str
+    reasons: bool
+    apostrophes: int  # how many cells of a CSV part were given one
 
 
 def layout_of(predictions: Predictions) -> Layout:
@@ -41,9 +55,37 @@ def layout_of(predictions: Predictions) -> Layout:
         layout[ID] = "integer" if predictions.ids.dtype.kind in "iu" else "text"
     if predictions.classes is not None:
         layout["classes"] = _classes_to_json(predictions.classes)
-    # Only bytes need version 2, so every other reply stays open to older readers.
+    if predictions.kept is not None:
+        from sparsewire.replies import kept
+
+        layout[KEPT] = kept.describe(predictions.kept)
+    if predictions.reasons is not None:
+        layout[REASONS] = True
+    # A reply has the lowest version that can describe it, and so stays open to older readers.
     arrays = (predictions.labels, predictions.scores, predictions.classes)
-    return {"version": 2 if any(map(_has_bytes, arrays)) else 1, **layout}
+    version = 3 if layout.keys() & {KEPT, REASONS} else 2 if any(map(_has_bytes, arrays)) else 1
+    return {"version": version, **layout}
+
+
+def blank_predictions(layout: Layout) -> Predictions:
+    """No rows, with the columns that the layout describes."""
+    found = {name: _blank_output(layout[name]) for name in (LABEL, SCORE) if name in layout}
+    if REASONS in layout:
+        found[REASONS] = Reasons.of_lists([])
+    ids = np.empty(0, np.int64 if layout[ID] == "integer" else object) if ID in layout else None
+    blank = assemble(found, layout, 0, {}, ids)
+    if KEPT not in layout:
+        return blank
+    from sparsewire.replies import kept
+
+    return replace(blank, kept=kept.blank_table(layout[KEPT]))
+
+
+def _blank_output(described: Layout) -> Any:
+    none = np.empty(0, np.int64)
+    if "sparse" in described:
+        return sparse_output(none, none, none, none, described)
+    return dense_output(none.astype(object), 0, described)
 
 
 def _has_bytes(output: Any) -> bool:
@@ -53,7 +95,7 @@ def _has_bytes(output: Any) -> bool:
 
 
 def read_layout(stored: bytes | Layout) -> Layout:
-    readers = dict.fromkeys((1, 2), _StoredLayout)
+    readers = dict.fromkeys((1, 2, 3), _StoredLayout)
     return dict(read_stored(stored, readers, "the replies' layout", "Run this input again."))
 
 
@@ -177,6 +219,7 @@ def assemble(
 ) -> Predictions:
     """All the rows of a batch, from the outputs of those that did not fail."""
     answers = Predictions(found.get(LABEL), found.get(SCORE), None, _classes_in(layout))
+    answers.reasons = found.get(REASONS)
     if len(answers) + len(errors) != rows:
         raise ValueError("a row has neither an answer nor an error")
     return with_failures(answers, errors, ids)

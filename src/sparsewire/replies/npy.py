@@ -29,7 +29,7 @@ def encode(predictions: Predictions) -> bytes:
     return file.getvalue()
 
 
-def write_file(out: BinaryIO, batches: Iterable[Predictions], *csv_options: bool) -> None:
+def write_file(out: BinaryIO, batches: Iterable[Predictions]) -> None:
     """The header needs the row count and the longest text, so the rows wait in temporary files."""
     action = "keep the rows of a .npy file in TMPDIR, which is"
     with explained(action, tempfile.gettempdir()), ExitStack() as stack:
@@ -74,6 +74,8 @@ def _is_stacked(predictions: Predictions) -> bool:
 
 def _bare_arrays(predictions: Predictions) -> list[NDArray[Any]]:
     """The one array, or those to stack. Two methods' outputs become the fields of one array."""
+    if predictions.kept is not None or predictions.reasons is not None:
+        raise UsageError("npy has no place for kept columns or reasons. Use CSV or JSON Lines.")
     named = {name: _plain(output) for name, output in named_outputs(predictions).items()}
     if len(named) < 2:
         array = next(iter(named.values()), np.empty(0))

@@ -1,13 +1,15 @@
 """Predictions as RecordIO-protobuf: a Record per row, with the answers in its `label` map.
 
 The first record of each reply has the layout in its `metadata`. It holds for the records that
-follow, so replies can be concatenated and still give back the model's own types.
+follow, so replies can be concatenated and still give back the model's own types. Its `features` map
+has the reply's kept columns, as an Arrow IPC stream, and its statistics, as JSON.
 """
 
 from __future__ import annotations
 
 import json
 from collections.abc import Callable, Iterator
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -17,17 +19,19 @@ from numpy.typing import NDArray
 from sparsewire._native.replies import scan
 from sparsewire._native.replies.cells import equal, unpack, write_varints
 from sparsewire.core.outputs import as_table
-from sparsewire.core.predictions import ERROR, ID, Predictions, named_outputs
+from sparsewire.core.predictions import ERROR, ID, KEPT, REASONS, Predictions, named_outputs
+from sparsewire.core.reasons import Reasons
+from sparsewire.core.statistics import Statistics
 from sparsewire.errors import UsageError
 from sparsewire.formats.records.framing import RECORDIO_MAGIC, RecordRun
 from sparsewire.replies import cells, layout
 from sparsewire.replies.cells import Cells, Fragment
 from sparsewire.replies.jsonlines import parse_numbers, parse_objects
 from sparsewire.replies.layout import Layout
-from sparsewire.replies.text import answered, number_items, with_marked_rows
+from sparsewire.replies.text import id_fields, number_items, with_marked_rows
 
 # Field numbers in Record, in an entry of its map, and in a tensor.
-LABEL_MAP, UID, METADATA = 2, 3, 4
+FEATURES_MAP, LABEL_MAP, UID, METADATA = 1, 2, 3, 4
 ENTRY_KEY, ENTRY_VALUE = 1, 2
 VALUES, KEYS, SHAPE = 1, 2, 3
 # How values are stored, and the field of Value that holds them. "json" is a JSON text per value.
@@ -38,6 +42,8 @@ _PARSERS: dict[str, Callable[[Cells], list[Any]]] = {
     "json": parse_objects,
 }
 
+STATISTICS, REASON_WEIGHTS = "statistics", "reason_weights"
+
 HEADER_BYTES = 8
 MAX_PAYLOAD_BYTES = 2**29 - 1
 
@@ -46,16 +52,40 @@ def write_records(predictions: Predictions) -> bytes:
     count = len(predictions)
     if not count:
         return b""
-    good = answered(predictions)
-    fragments = [] if good.ids is None else _uid(np.asarray(good.ids))
     stored = {}
-    for name, output in named_outputs(good).items():
-        stored[name], tensor = _sparse_tensor(output) if sp.issparse(output) else _tensor(output)
-        fragments += _entry(name, stored[name], tensor)
-    fragments = with_marked_rows(predictions, fragments, _failures, _uid)
+
+    def answers(good: Predictions) -> list[Fragment]:
+        entries = [] if good.reasons is None else _reasons(good.reasons)
+        for name, output in named_outputs(good).items():
+            stored[name], tensor = (_sparse_tensor if sp.issparse(output) else _tensor)(output)
+            entries += _entry(name, stored[name], tensor)
+        return entries
+
+    fragments = [] if predictions.ids is None else id_fields(predictions.ids, _uid)
+    fragments += with_marked_rows(predictions, answers, _failures)
+    if not stored:  # every row is marked
+        answers(predictions[:0])
     about = json.dumps({**layout.layout_of(predictions), "stored": stored}, separators=(",", ":"))
-    metadata = cells.concat(_field(METADATA, [about.encode()]), 1).text
-    return _framed([*fragments, cells.only_where(np.arange(count) == 0, metadata)], count)
+    first = cells.concat([*_field(METADATA, [about.encode()]), *_attachments(predictions)], 1).text
+    return _framed([*fragments, cells.only_where(np.arange(count) == 0, first)], count)
+
+
+def _attachments(predictions: Predictions) -> Iterator[Fragment]:
+    if predictions.kept is not None:
+        from sparsewire.replies import kept
+
+        packed = kept.pack_table(predictions.kept)
+        yield from _entry(KEPT, "bytes", _field(VALUES, [packed]), FEATURES_MAP)
+    if predictions.statistics is not None:
+        packed = json.dumps(predictions.statistics.to_json(), separators=(",", ":")).encode()
+        yield from _entry(STATISTICS, "bytes", _field(VALUES, [packed]), FEATURES_MAP)
+
+
+def _reasons(reasons: Reasons) -> list[Fragment]:
+    names = cells.from_strings(reasons.features.tolist())
+    features = cells.concat(_field(VALUES, [names]), len(names)).runs(reasons.bounds)
+    weights = _field(VALUES, [_packed(reasons.weights, "float64", reasons.bounds)])
+    return _entry(REASONS, "text", [features]) + _entry(REASON_WEIGHTS, "float64", weights)
 
 
 def _size(fragments: list[Fragment]) -> Any:
@@ -74,9 +104,11 @@ def _field(number: int, body: list[Fragment]) -> list[Fragment]:
     return [bytes([number << 3 | 2]), _varints(sizes[:1]).text if same else _varints(sizes), *body]
 
 
-def _entry(name: str, stored: str, tensor: list[Fragment]) -> list[Fragment]:
+def _entry(
+    name: str, stored: str, tensor: list[Fragment], within: int = LABEL_MAP
+) -> list[Fragment]:
     value = _field(ENTRY_VALUE, _field(STORED_IN[stored], tensor))
-    return _field(LABEL_MAP, [*_field(ENTRY_KEY, [name.encode()]), *value])
+    return _field(within, [*_field(ENTRY_KEY, [name.encode()]), *value])
 
 
 def _uid(ids: NDArray[Any]) -> list[Fragment]:
@@ -84,8 +116,8 @@ def _uid(ids: NDArray[Any]) -> list[Fragment]:
     return _field(UID, [text])
 
 
-def _failures(ids: list[Fragment], errors: NDArray[Any]) -> list[Fragment]:
-    return [*ids, *_entry(ERROR, "text", _field(VALUES, [cells.from_strings(errors.tolist())]))]
+def _failures(errors: NDArray[Any]) -> list[Fragment]:
+    return _entry(ERROR, "text", _field(VALUES, [cells.from_strings(errors.tolist())]))
 
 
 def _exact_tensor(values: NDArray[Any]) -> str | None:
@@ -148,6 +180,8 @@ class RecordReader:
 
     def __init__(self) -> None:
         self.metadata: bytes | None = None
+        self.kept: list[Any] = []  # of records that are still to come
+        self.has_statistics = False
 
     def __call__(self, run: RecordRun) -> Iterator[Predictions]:
         frames = cells.ending_at(run.data, run.ends)
@@ -172,17 +206,59 @@ class RecordReader:
         owners, entries = _fields(records, LABEL_MAP)
         keys, values = _one(entries, ENTRY_KEY), _one(entries, ENTRY_VALUE)
         is_error = equal(keys, ERROR.encode())
-        reasons = unpack(_one(_one(values[is_error], STORED_IN["text"]), VALUES))
-        errors = dict(zip(owners[is_error].tolist(), reasons, strict=True))
+        causes = unpack(_one(_one(values[is_error], STORED_IN["text"]), VALUES))
+        errors = dict(zip(owners[is_error].tolist(), causes, strict=True))
         good = np.delete(np.arange(len(records)), list(errors))
-        found = {}
-        for name, stored in about["stored"].items():
+
+        def tensors(name: str, stored: str) -> Cells:
             chosen = equal(keys, name.encode())
             if not np.array_equal(owners[chosen], good):
                 raise ValueError(f"a record has no {name}")
-            found[name] = _output(_one(values[chosen], STORED_IN[stored]), stored, about[name])
+            return _one(values[chosen], STORED_IN[stored])
+
+        stored = about["stored"].items()
+        found = {name: _output(tensors(name, kind), kind, about[name]) for name, kind in stored}
+        if REASONS in about:
+            found[REASONS] = _read_reasons(
+                tensors(REASONS, "text"), tensors(REASON_WEIGHTS, "float64")
+            )
         ids = _ids(records, good, about.get(ID))
-        return layout.assemble(found, about, len(records), errors, ids)
+        batch = layout.assemble(found, about, len(records), errors, ids)
+        return self._attach(batch, _fields(records, FEATURES_MAP)[1], KEPT in about)
+
+    def _attach(self, batch: Predictions, entries: Cells, has_kept: bool) -> Predictions:
+        names = unpack(_one(entries, ENTRY_KEY))
+        bodies = _one(_one(_one(entries, ENTRY_VALUE), STORED_IN["bytes"]), VALUES)
+
+        def attached(name: str) -> list[bytes]:
+            return [bodies.at(place) for place, found in enumerate(names) if found == name]
+
+        # A reply's statistics go with the batch that it starts in, and cover its later ones too.
+        self.has_statistics |= STATISTICS in names
+        if self.has_statistics:
+            batch.statistics = Statistics()
+            for body in attached(STATISTICS):
+                batch.statistics.add(Statistics.from_json(json.loads(body)))
+        if not has_kept:
+            return batch
+        import pyarrow as pa
+
+        from sparsewire.replies import kept
+
+        table = pa.concat_tables([*self.kept, *map(kept.unpack_table, attached(KEPT))])
+        if len(table) < len(batch):
+            raise ValueError("a record has no kept columns")
+        self.kept = [table.slice(len(batch))]
+        return replace(batch, kept=table.slice(0, len(batch)))
+
+
+def _read_reasons(names: Cells, numbers: Cells) -> Reasons:
+    owners, features = _fields(names, VALUES)
+    weights, ends = _unpacked(_one(numbers, VALUES), "float64")
+    lengths = np.bincount(owners, minlength=len(names))
+    if not np.array_equal(lengths.cumsum(), ends):
+        raise ValueError("reasons and their weights differ in number")
+    return Reasons.of_lengths(unpack(features), weights, lengths)
 
 
 def _fields(messages: Cells, number: int) -> tuple[NDArray[np.int64], Cells]:

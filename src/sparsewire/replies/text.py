@@ -8,7 +8,8 @@ from __future__ import annotations
 
 import codecs
 import json
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -16,8 +17,18 @@ import orjson
 import scipy.sparse as sp
 from numpy.typing import NDArray
 
+from sparsewire._native.replies.cells import unpack
 from sparsewire.core import outputs
-from sparsewire.core.predictions import ERROR, ID, Predictions, failed_rows, named_outputs
+from sparsewire.core.predictions import (
+    ERROR,
+    ID,
+    REASONS,
+    Predictions,
+    failed_rows,
+    kept_names,
+    named_outputs,
+)
+from sparsewire.core.reasons import Reasons
 from sparsewire.errors import UsageError
 from sparsewire.replies import cells
 from sparsewire.replies.cells import Cells, Fragment
@@ -32,42 +43,58 @@ _LINE_BREAKS = {mark.encode(): json.dumps(mark)[1:-1].encode() for mark in "\x85
 _NEEDS_QUOTES = np.isin(np.arange(256), [*range(32), *b'",;'])
 
 
-def json_lines(predictions: Predictions) -> bytes:
-    def failures(ids: list[Fragment], errors: NDArray[Any]) -> list[Fragment]:
-        return [b"{", *ids, f'"{ERROR}":'.encode(), _json_items(errors), b"}\n"]
+Render = Callable[[NDArray[Any]], list[Fragment]]
 
-    return _lines(predictions, lambda part: [*_json_object(part), b"\n"], failures, _json_id)
+
+def json_lines(predictions: Predictions) -> bytes:
+    return _lines([*_json_objects(predictions), b"\n"], len(predictions))
 
 
 def json_document(predictions: Predictions) -> bytes:
-    """The bare array. Two outputs are not one array, and go as the built-in algorithms' do."""
+    """The bare array. More than one output goes as the built-in algorithms' do."""
     count = len(predictions)
-    if len(named_outputs(predictions)) > 1:
-        return b'{"predictions":%s}\n' % _json_list(_json_object(predictions), count)
+    extras = predictions.kept is not None or predictions.reasons is not None
+    if extras or len(named_outputs(predictions)) > 1:
+        return b'{"predictions":%s}\n' % _json_list(_json_objects(predictions), count)
     values = predictions.values
     if isinstance(values, list):
         return b"[%s]\n" % b",".join(_json_list(_json_value(part), count) for part in values)
     return _json_list(_json_value(values), count) + b"\n"
 
 
-def csv_lines(predictions: Predictions, *, error_column: bool = False) -> bytes:
-    """A marked row has empty values and then its error. `error_column` gives all rows that cell."""
+def csv_lines(
+    predictions: Predictions,
+    *,
+    error_column: bool = False,
+    guard: Callable[[NDArray[Any]], NDArray[Any]] = lambda values: values,
+) -> bytes:
+    """A marked row has empty values and then its error. `error_column` gives all rows that cell.
+
+    All that may be text passes through `guard`.
+    """
     named = named_outputs(predictions).values()
     for output in named:
         check_width(output, "CSV", "JSON Lines")
 
+    def column(values: NDArray[Any]) -> list[Fragment]:
+        return [_csv_rows(guard(outputs.as_table(values)))]
+
     def answers(part: Predictions) -> list[Fragment]:
-        columns = [part.ids] if part.ids is not None else []
-        columns += named_outputs(part).values()
-        rows = ([_csv_rows(outputs.as_table(column))] for column in columns)
-        return [*cells.between(b",", rows), b",\n" if error_column else b"\n"]
+        columns = list(map(column, named_outputs(part).values()))
+        if part.reasons is not None:
+            texts = unpack(cells.concat(_json_reasons(part.reasons), len(part)))
+            columns.append(column(np.array(texts, object)))
+        return [*cells.between(b",", columns), b"," * error_column]
 
-    def failures(ids: list[Fragment], errors: NDArray[Any]) -> list[Fragment]:
+    def failures(errors: NDArray[Any]) -> list[Fragment]:
         width = sum(len(outputs.column_names("", output)) for output in named) or 1
-        gap = b"," * (width + (predictions.ids is not None))
-        return [*ids, gap, _csv_items(errors), b"\n"]
+        return [b"," * (width + (predictions.reasons is not None)), *column(errors)]
 
-    return _lines(predictions, answers, failures, lambda ids: [_csv_items(ids)])
+    row = [] if predictions.ids is None else [*id_fields(predictions.ids, column), b","]
+    for _, values, present, _ in _kept_columns(predictions):
+        row += [*_where_present(present, column(values), b""), b","]
+    row += with_marked_rows(predictions, answers, failures)
+    return _lines([*row, b"\n"], len(predictions))
 
 
 def csv_header(names: list[str]) -> bytes:
@@ -82,63 +109,82 @@ def check_width(output: Any, format_name: str, instead: str) -> None:
         )
 
 
-def _lines(
-    predictions: Predictions,
-    answers: Callable[[Predictions], list[Fragment]],
-    failures: Callable[[list[Fragment], NDArray[Any]], list[Fragment]],
-    id_field: Callable[[NDArray[Any]], list[Fragment]],
-) -> bytes:
-    if not len(predictions):
-        return b""
-    good = answers(answered(predictions)) if len(predictions.errors) < len(predictions) else []
-    rows = with_marked_rows(predictions, good, failures, id_field)
-    return bytes(cells.concat(rows, len(predictions)).text)
+def _lines(fragments: list[Fragment], count: int) -> bytes:
+    return bytes(cells.concat(fragments, count).text)
 
 
 def with_marked_rows(
-    predictions: Predictions,
-    answers: list[Fragment],
-    failures: Callable[[list[Fragment], NDArray[Any]], list[Fragment]],
-    id_field: Callable[[NDArray[Any]], list[Fragment]],
+    predictions: Predictions, answers: Callable[[Predictions], list[Fragment]], failures: Render
 ) -> list[Fragment]:
-    """Every row: the `answers` of those that have one, and `failures(ids, errors)` between."""
+    """Every row: `answers` renders those that have one, and `failures` the others' errors."""
     if not predictions.errors:
-        return answers
+        return answers(predictions) if len(predictions) else []
     failed = failed_rows(predictions)
     errors = np.array([predictions.errors[row] for row in sorted(predictions.errors)], object)
-    ids = [] if predictions.ids is None else [_known_ids(predictions.ids[failed], id_field)]
-    marked = cells.concat(failures([*ids], errors), len(errors))
-    return [cells.interleave(failed, marked, cells.concat(answers, len(failed) - len(errors)))]
+    if failed.all():
+        return failures(errors)
+    held = (predictions.labels, predictions.scores, predictions.reasons)
+    labels, scores, reasons = (outputs.take(each, ~failed) for each in held)
+    good = Predictions(labels, scores, classes=predictions.classes, reasons=reasons)
+    marked = cells.concat(failures(errors), len(errors))
+    return [cells.interleave(failed, marked, cells.concat(answers(good), len(good)))]
 
 
-def answered(predictions: Predictions) -> Predictions:
-    """Only the rows that have an answer."""
-    if not predictions.errors:
-        return predictions
-    kept = ~failed_rows(predictions)
-    fields = (predictions.labels, predictions.scores, predictions.ids)
-    labels, scores, ids = (outputs.take(field, kept) for field in fields)
-    return Predictions(labels, scores, ids, predictions.classes)
-
-
-def _known_ids(ids: NDArray[Any], id_field: Callable[[NDArray[Any]], list[Fragment]]) -> Cells:
+def id_fields(ids: NDArray[Any], render: Render) -> list[Fragment]:
     """The field for each id, and nothing where the id is masked."""
+    if not np.ma.is_masked(ids):
+        return render(np.asarray(ids))
     known = ~np.ma.getmaskarray(ids)
-    fields = cells.concat(id_field(np.asarray(ids)[known]), int(known.sum()))
-    return cells.interleave(known, fields, cells.only_where(known[~known], b""))
+    return _where_present(known, render(np.asarray(ids)[known]), b"")
 
 
-def _json_id(ids: NDArray[Any]) -> list[Fragment]:
-    return [f'"{ID}":'.encode(), _json_items(np.asarray(ids)), b","]
+def _where_present(
+    present: NDArray[np.bool_], fields: list[Fragment], otherwise: bytes
+) -> list[Fragment]:
+    if present.all():
+        return fields
+    gaps = cells.only_where(~present[~present], otherwise)
+    return [cells.interleave(present, cells.concat(fields, int(present.sum())), gaps)]
 
 
-def _json_object(predictions: Predictions) -> list[Fragment]:
-    members = (
-        [f'"{name}":'.encode(), *_json_value(output)]
-        for name, output in named_outputs(predictions).items()
-    )
-    ids = [] if predictions.ids is None else _json_id(predictions.ids)
-    return [b"{", *ids, *cells.between(b",", members), b"}"]
+def _kept_columns(predictions: Predictions) -> Iterator[tuple[str, Any, NDArray[np.bool_], bool]]:
+    """Each one's name, its values, the rows that have one, and whether they are JSON already."""
+    for place, name in enumerate(kept_names(predictions)):
+        from sparsewire.replies import kept
+
+        column = predictions.kept[place]
+        yield name, *kept.plain_values(column), kept.is_nested(column)
+
+
+@lru_cache(maxsize=256)
+def json_key(name: str) -> bytes:
+    return _json_items(np.array([name], object)).at(0)
+
+
+def _json_objects(predictions: Predictions) -> list[Fragment]:
+    def member(name: str, value: list[Fragment]) -> list[Fragment]:
+        return [json_key(name) + b":", *value]
+
+    def answers(part: Predictions) -> list[Fragment]:
+        members = [member(name, _json_value(out)) for name, out in named_outputs(part).items()]
+        if part.reasons is not None:
+            members.append(member(REASONS, _json_reasons(part.reasons)))
+        return cells.between(b",", members)
+
+    row: list[Fragment] = [b"{"]
+    if predictions.ids is not None:
+        row += id_fields(predictions.ids, lambda ids: [*member(ID, [_json_items(ids)]), b","])
+    for name, values, present, is_json in _kept_columns(predictions):
+        items = cells.from_strings(values.tolist()) if is_json else _json_items(values)
+        row += [*member(name, _where_present(present, [items], b"null")), b","]
+    row += with_marked_rows(predictions, answers, lambda why: member(ERROR, [_json_items(why)]))
+    return [*row, b"}"]
+
+
+def _json_reasons(reasons: Reasons) -> list[Fragment]:
+    features, weights = _json_items(reasons.features), number_items(reasons.weights)
+    entries = [b'{"feature":', features, b',"weight":', weights, b"}"]
+    return [b"[", _joined(entries, reasons.bounds), b"]"]
 
 
 def _json_list(fragments: list[Fragment], count: int) -> bytes:
@@ -213,8 +259,13 @@ def _rows(table: NDArray[Any], render: Callable[[NDArray[Any]], Cells]) -> Cells
     items = render(table.ravel())
     if width == 1:
         return items
-    spaced = cells.concat([items, b","], len(items))
-    return Cells(spaced.text, spaced.starts, spaced.stops - 1).runs(np.arange(rows + 1) * width)
+    return _joined([items], np.arange(rows + 1) * width)
+
+
+def _joined(items: list[Fragment], bounds: NDArray[Any]) -> Cells:
+    """Each run of items, with commas between."""
+    spaced = cells.concat([*items, b","], int(bounds[-1]))
+    return Cells(spaced.text, spaced.starts, spaced.stops - 1).runs(bounds)
 
 
 def number_items(array: NDArray[Any]) -> Cells:

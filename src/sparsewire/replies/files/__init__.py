@@ -4,14 +4,14 @@ from __future__ import annotations
 
 import io
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import replace
+from dataclasses import dataclass, field, replace
 from typing import BinaryIO, NamedTuple
 
 import scipy.sparse as sp
 
 from sparsewire import storage
 from sparsewire.core.predictions import Predictions, matching_batches, named_outputs
-from sparsewire.errors import UsageError, import_extra
+from sparsewire.errors import UsageError
 from sparsewire.replies import npy, text
 from sparsewire.replies.files import csv
 from sparsewire.storage.compression import compression_by_suffix
@@ -20,29 +20,45 @@ from sparsewire.storage.files import refuse_existing
 DENSE_VALUES_PER_BATCH = 2**20
 
 
-def _write_lines(out: BinaryIO, batches: Iterable[Predictions], *_: bool) -> None:
-    out.writelines(map(text.json_lines, batches))
+@dataclass(frozen=True)
+class FileOptions:
+    marking: bool = False
+    exact_text: bool = False
+    portable: bool = False  # names and types for a table of many files, in Spark or Athena
+    formulas: csv.Formulas = field(default_factory=csv.Formulas)
 
 
-def _write_parquet(out: BinaryIO, batches: Iterable[Predictions], marking: bool, _: bool) -> None:
-    import_extra("pyarrow", "tables", "Writing Parquet")
+def _write_csv(out: BinaryIO, batches: Iterable[Predictions], options: FileOptions) -> None:
+    formulas = None if options.exact_text else options.formulas
+    csv.write(out, _sliced(batches), options.marking, options.portable, formulas)
+
+
+def _write_lines(out: BinaryIO, batches: Iterable[Predictions], _: FileOptions) -> None:
+    for batch in batches:
+        out.write(text.json_lines(batch))
+
+
+def _write_parquet(out: BinaryIO, batches: Iterable[Predictions], options: FileOptions) -> None:
     from sparsewire.replies.files import parquet
 
-    parquet.write(out, batches, marking)
+    parquet.write(out, batches, options.marking, options.portable)
+
+
+def _write_npy(out: BinaryIO, batches: Iterable[Predictions], _: FileOptions) -> None:
+    npy.write_file(out, _sliced(batches))
 
 
 class FileType(NamedTuple):
-    write: Callable[[BinaryIO, Iterable[Predictions], bool, bool], None]  # marking, exact text
-    holds_errors: bool = True
-    dense: bool = False  # whether a sparse output is written with its zeros
+    write: Callable[[BinaryIO, Iterable[Predictions], FileOptions], None]
+    is_table: bool = True  # whether it has a place for errors, kept columns and reasons
 
 
 FILE_TYPES = {
-    ".csv": FileType(csv.write, dense=True),
+    ".csv": FileType(_write_csv),
     ".jsonl": FileType(_write_lines),
     ".parquet": FileType(_write_parquet),
-    ".npy": FileType(npy.write_file, holds_errors=False, dense=True),
-    ".csv.gz": FileType(csv.write, dense=True),
+    ".npy": FileType(_write_npy, is_table=False),
+    ".csv.gz": FileType(_write_csv),
     ".jsonl.gz": FileType(_write_lines),
 }
 
@@ -56,7 +72,7 @@ def _file_type(uri: storage.Uri, marking: bool) -> FileType:
     suffix = next((end for end in FILE_TYPES if storage.as_uri(uri).lower().endswith(end)), None)
     if suffix is None:
         raise UsageError(f"{uri} must end in one of: {', '.join(FILE_TYPES)}.")
-    if marking and not FILE_TYPES[suffix].holds_errors:
+    if marking and not FILE_TYPES[suffix].is_table:
         raise UsageError(
             f"a {suffix} file has no place for a marked row. Write .csv, .jsonl or .parquet, "
             'or use on_error="fail".'
@@ -70,10 +86,18 @@ def check_output(
     overwrite: bool = False,
     marking: bool = False,
     sample: Predictions | None = None,
+    extras: bool = False,
 ) -> None:
-    """Refuse now what `write_predictions` would refuse after the job has run."""
+    """Refuse now what `write_predictions` would refuse after the job has run.
+
+    `extras` says that there will be kept columns or reasons.
+    """
+    if extras and not _file_type(uri, marking).is_table:
+        raise UsageError(
+            f"{uri} has no place for kept columns or reasons. Write .csv, .jsonl or .parquet."
+        )
     trial = [] if sample is None else [replace(sample[:1], ids=None)]
-    _file_type(uri, marking).write(io.BytesIO(), trial, marking, True)
+    _file_type(uri, marking).write(io.BytesIO(), trial, FileOptions(marking, exact_text=True))
     if not overwrite:
         refuse_existing(storage.as_uri(uri))
 
@@ -93,26 +117,34 @@ def write_predictions(
     spreadsheet would run it as a formula.
     """
     kind = _file_type(uri, marking)
+    options = FileOptions(marking, exact_text)
     rows = 0
 
     def counted() -> Iterator[Predictions]:
         nonlocal rows
-        for batch in matching_batches(batches):
-            if batch.errors and not marking:
-                raise UsageError('some rows are marked, which only on_error="mark" allows.')
+        for batch in checked_batches(batches, marking):
             rows += len(batch)
-            yield from _sliced(batch) if kind.dense else [batch]
+            yield batch
 
     packing = compression_by_suffix(storage.as_uri(uri))
     with storage.atomic_write(
         uri, overwrite=overwrite, compression=packing, kms_key=kms_key
     ) as out:
-        kind.write(out, counted(), marking, exact_text)
+        kind.write(out, counted(), options)
+    csv.warn_of_apostrophes(options.formulas.count)
     return rows
 
 
-def _sliced(batch: Predictions) -> Iterator[Predictions]:
+def checked_batches(batches: Iterable[Predictions], marking: bool) -> Iterator[Predictions]:
+    for batch in matching_batches(batches):
+        if batch.errors and not marking:
+            raise UsageError('some rows are marked, which only on_error="mark" allows.')
+        yield batch
+
+
+def _sliced(batches: Iterable[Predictions]) -> Iterator[Predictions]:
     """Slices that stay small when their sparse outputs are written out in full."""
-    width = sum(out.shape[1] for out in named_outputs(batch).values() if sp.issparse(out))
-    step = max(1, DENSE_VALUES_PER_BATCH // width if width else len(batch))
-    return (batch[start : start + step] for start in range(0, len(batch) or 1, step))
+    for batch in batches:
+        width = sum(out.shape[1] for out in named_outputs(batch).values() if sp.issparse(out))
+        step = max(1, DENSE_VALUES_PER_BATCH // width if width else len(batch))
+        yield from (batch[start : start + step] for start in range(0, len(batch) or 1, step))

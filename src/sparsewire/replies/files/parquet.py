@@ -1,4 +1,4 @@
-"""The gathered Parquet file: the columns of the CSV file, typed, with nulls in marked rows."""
+"""A Parquet file of predictions: the columns of the CSV file, typed, with nulls in marked rows."""
 
 from __future__ import annotations
 
@@ -12,33 +12,37 @@ import pyarrow.parquet as pq
 import scipy.sparse as sp
 from numpy.typing import NDArray
 
+from sparsewire.core import outputs
 from sparsewire.core.predictions import (
     ERROR,
     LABEL,
     Predictions,
+    column_names,
     concat_predictions,
-    named_outputs,
+    failed_rows,
     table_columns,
 )
+from sparsewire.core.reasons import FEATURE, WEIGHT, Reasons
 from sparsewire.errors import DataError
 from sparsewire.replies import cells
 from sparsewire.replies.layout import all_text, as_objects
 
 ROW_GROUP_BYTES = 16 * 2**20
 ROW_GROUP_ROWS = 2**17
-# Each column costs time and footer in every group, so wide answers get larger groups.
-COLUMN_BYTES = 4096
-MAX_ROW_GROUP_BYTES = 64 * 2**20
+# The writer holds about 1 KB for each column of each group, so a wide table needs longer groups.
+COLUMN_CHUNK_BYTES = 4096
 
 
-def write(out: BinaryIO, batches: Iterable[Predictions], marking: bool) -> None:
+def write(out: BinaryIO, batches: Iterable[Predictions], marking: bool, portable: bool) -> None:
     writer = None
     try:
         for group in _row_groups(batches):
-            table = _arrow_table(concat_predictions(group), marking)
+            table = _arrow_table(group, marking, portable)
             # Trying a dictionary for floats, which seldom repeat, is most of the writer's time.
+            first = int(group.ids is not None)
+            kept = table.column_names[first : first + len(getattr(group.kept, "schema", ()))]
             repeating = [name for name in table.column_names if name.startswith((LABEL, ERROR))]
-            writer = writer or pq.ParquetWriter(out, table.schema, use_dictionary=repeating)
+            writer = writer or pq.ParquetWriter(out, table.schema, use_dictionary=kept + repeating)
             writer.write_table(_in_schema(table, writer.schema))
     except BaseException:
         if writer is not None:
@@ -61,48 +65,77 @@ def _in_schema(table: Any, schema: Any) -> Any:
     return table.cast(schema)
 
 
-def _row_groups(batches: Iterable[Predictions]) -> Iterator[list[Predictions]]:
-    """Batches are joined before they become columns: one may be 5 rows of 20,000 classes."""
+def _row_groups(batches: Iterable[Predictions]) -> Iterator[Predictions]:
+    """Batches are joined before they become Arrow, whose cost is by the column."""
     group: list[Predictions] = []
     size = rows = 0
+    limit = None
     for batch in batches:
-        wanted = min(COLUMN_BYTES * size // (8 * rows or 1), MAX_ROW_GROUP_BYTES)
-        if size >= max(ROW_GROUP_BYTES, wanted) or rows >= ROW_GROUP_ROWS:
-            yield group
+        limit = limit or max(ROW_GROUP_BYTES, COLUMN_CHUNK_BYTES * len(column_names(batch)))
+        if size >= limit or rows >= ROW_GROUP_ROWS:
+            yield concat_predictions(group)
             group, size, rows = [], 0, 0
         group.append(batch)
-        size, rows = size + _size(list(named_outputs(batch).values())), rows + len(batch)
-    yield group
+        held = (batch.ids, batch.kept, batch.labels, batch.scores, batch.reasons)
+        size, rows = size + sum(map(outputs.byte_count, held)), rows + len(batch)
+    yield concat_predictions(group)
 
 
-def _size(output: Any) -> int:
-    if isinstance(output, list):
-        return sum(map(_size, output))
-    return int(output.nnz * 16 if sp.issparse(output) else output.nbytes)
-
-
-def _arrow_table(batch: Predictions, marking: bool) -> Any:
-    columns = {
-        name: (_arrow_sparse if sp.issparse(values) else _arrow_column)(values, missing)
-        for name, values, missing in table_columns(batch)
-    }
+def _arrow_table(batch: Predictions, marking: bool, portable: bool) -> Any:
+    names, columns = column_names(batch, portable=portable), []
+    for name, (values, missing) in zip(names, table_columns(batch), strict=False):
+        if isinstance(values, pa.ChunkedArray):
+            columns.append(_portable_kept(name, values) if portable else values)
+            continue
+        if portable and values.dtype.kind in "fi":  # the model's dtype may follow a file's
+            values = values.astype(f"{values.dtype.kind}8", copy=False)
+        columns.append((_arrow_sparse if sp.issparse(values) else _arrow_column)(values, missing))
+    if batch.reasons is not None:
+        columns.append(_arrow_reasons(batch.reasons, failed_rows(batch)))
     if marking:
         errors = np.empty(len(batch), object)
         errors[list(batch.errors)] = list(batch.errors.values())
-        columns[ERROR] = pa.array(errors, pa.string())
-    return pa.table(columns)
+        columns.append(pa.array(errors, pa.string()))
+    return pa.table(columns, names=names + [ERROR] * marking)
+
+
+def _portable_kept(name: str, column: Any) -> Any:
+    """Spark refuses a file with nanoseconds, times of day, half floats or an untyped column."""
+    kind = column.type
+    if pa.types.is_timestamp(kind) and kind.unit == "ns":
+        try:
+            return column.cast(pa.timestamp("us", kind.tz))
+        except pa.ArrowInvalid:
+            raise DataError(
+                f"the kept column {name!r} has times finer than a microsecond, which Spark and "
+                "Athena cannot read from Parquet. Round them, or write one .parquet file, or "
+                'use output_format="jsonl".'
+            ) from None
+    if pa.types.is_time(kind) or pa.types.is_null(kind):
+        return column.cast(pa.string())
+    return column.cast(pa.float32()) if kind == pa.float16() else column
 
 
 def _arrow_column(values: NDArray[Any], missing: NDArray[np.bool_]) -> Any:
     mask = missing if missing.any() else None
     if values.dtype.kind in "OUTS":
-        texts = as_objects(values)
-        packed = cells.from_strings(texts if all_text(texts) else list(map(str, texts)))
-        buffers = map(pa.py_buffer, (np.append(0, packed.stops), packed.text))
-        strings = pa.LargeStringArray.from_buffers(len(texts), *buffers).cast(pa.string())
+        strings = _arrow_strings(values)
         return strings if mask is None else strings.take(pa.array(np.arange(len(mask)), mask=mask))
     dtype = np.float32 if values.dtype == np.float16 else values.dtype.newbyteorder("=")
     return pa.array(np.ascontiguousarray(values, dtype), mask=mask)
+
+
+def _arrow_strings(values: NDArray[Any]) -> Any:
+    texts = as_objects(values)
+    packed = cells.from_strings(texts if all_text(texts) else list(map(str, texts)))
+    buffers = map(pa.py_buffer, (np.append(0, packed.stops), packed.text))
+    return pa.LargeStringArray.from_buffers(len(texts), *buffers).cast(pa.string())
+
+
+def _arrow_reasons(reasons: Reasons, failed: NDArray[np.bool_]) -> Any:
+    fields = [_arrow_strings(reasons.features), pa.array(reasons.weights)]
+    entries = pa.StructArray.from_arrays(fields, [FEATURE, WEIGHT])
+    return pa.ListArray.from_arrays(reasons.bounds.astype(np.int32), entries, mask=pa.array(failed))
 
 
 def _arrow_sparse(X: Any, failed: NDArray[np.bool_]) -> Any:

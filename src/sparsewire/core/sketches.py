@@ -1,0 +1,142 @@
+"""Totals of bounded size that do not depend on how the values were split or ordered."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from fractions import Fraction
+from typing import Any, Self
+
+import msgspec
+import numpy as np
+from numpy.typing import NDArray
+
+MAX_BINS = 512
+_MAGNITUDE = np.int64(2**63 - 1)
+
+
+def exact_sum(values: NDArray[np.float64]) -> Fraction:
+    """The sum of finite floats, with no rounding.
+
+    Each pass rounds the values to a grid so coarse that adding them is exact, and leaves the
+    remainders to the next. Two or three passes use up most data.
+    """
+    total, spare = Fraction(), len(values).bit_length() + 1
+    while len(values) and (largest := max(values.max(), -values.min())):
+        exponent = int(np.frexp(largest)[1]) + spare
+        if exponent > 1023:  # no float is large enough to round with
+            return sum(map(Fraction, values.tolist()), total)
+        rounded = (values + 2.0**exponent) - 2.0**exponent
+        total += Fraction(rounded.sum())
+        values = values - rounded
+    return total
+
+
+def exact_squares(values: NDArray[np.float64]) -> Fraction:
+    """The sum of squares. Halves of 26 bits multiply exactly, so that a variance never cancels."""
+    scaled = values * (2**27 + 1)
+    high = scaled - (scaled - values)
+    low = values - high
+    return exact_sum(high * high) + 2 * exact_sum(high * low) + exact_sum(low * low)
+
+
+class Tally(msgspec.Struct):
+    """Exact counts of the names that sort first, and one count for all the others.
+
+    The most frequent names could not be found in bounded space without depending on the order.
+    """
+
+    counts: dict[str, int] = {}
+    others: int = 0
+
+    def add(self, counts: Mapping[str, int], most: int, others: int = 0) -> None:
+        for name, count in counts.items():
+            self.counts[name] = self.counts.get(name, 0) + count
+        dropped = sorted(self.counts)[most:] if len(self.counts) > most else ()
+        self.others += others + sum(map(self.counts.pop, dropped))
+
+    @property
+    def total(self) -> int:
+        return sum(self.counts.values()) + self.others
+
+    def ranked(self) -> dict[str, int]:
+        return dict(sorted(self.counts.items(), key=lambda item: (-item[1], item[0])))
+
+
+class Histogram(msgspec.Struct):
+    """Counts of finite floats by their leading bits, with their exact sum and range.
+
+    `shift` is the fewest bits to drop so that at most MAX_BINS bins are in use. It follows from
+    the whole set of values, and finer bins fit exactly into coarser ones.
+    """
+
+    shift: int = 0
+    keys: list[int] = []
+    counts: list[int] = []
+    total: Fraction = Fraction()
+    low: float | None = None
+    high: float | None = None
+
+    @classmethod
+    def of(cls, values: NDArray[Any]) -> Self:
+        values = np.sort(values.astype(np.float64, copy=False))
+        values = values[slice(values.searchsorted(-np.inf, "right"), values.searchsorted(np.inf))]
+        if not len(values):
+            return cls()
+        values += 0.0  # -0.0 becomes 0.0
+        found = cls(total=exact_sum(values), low=float(values[0]), high=float(values[-1]))
+        found._fill(_flip_negatives(values.view(np.int64)), None)
+        return found
+
+    def add(self, other: Histogram) -> None:
+        parts = [part for part in (self, other) if part.keys]
+        if not parts:
+            return
+        shift = max(part.shift for part in parts)
+        keys = np.concatenate([np.array(part.keys) >> (shift - part.shift) for part in parts])
+        counts, order = np.concatenate([part.counts for part in parts]), keys.argsort(kind="stable")
+        ends = [end for part in parts for end in (part.low, part.high) if end is not None]
+        self.shift, self.low, self.high = shift, min(ends), max(ends)
+        self.total += other.total
+        self._fill(keys[order], counts[order])
+
+    def _fill(self, keys: NDArray[np.int64], counts: NDArray[np.int64] | None) -> None:
+        # Sorted neighbours share a bin once the shift passes the highest bit in which they differ.
+        gaps = (keys[1:] ^ keys[:-1]).view(np.uint64)
+        extra = 0
+        if len(gaps) >= MAX_BINS:
+            extra = int(np.partition(gaps, -MAX_BINS)[-MAX_BINS]).bit_length()
+        starts = np.append(0, np.flatnonzero(gaps >= np.uint64(1 << extra)) + 1)
+        sizes = (
+            np.diff(starts, append=len(keys)) if counts is None else np.add.reduceat(counts, starts)
+        )
+        self.shift += extra
+        self.keys, self.counts = (keys[starts] >> extra).tolist(), sizes.tolist()
+
+    def edges(self) -> tuple[NDArray[np.float64], NDArray[np.float64]]:
+        """The least and the greatest value that each bin can hold."""
+        first = np.array(self.keys, np.int64) << self.shift
+        ends = (first, first + ((1 << self.shift) - 1))
+        low, high = (_flip_negatives(e).view(np.float64).clip(self.low, self.high) for e in ends)
+        return low, high
+
+    def quantiles(self, shares: Any) -> NDArray[np.float64]:
+        """Estimates, with the values of each bin taken to be evenly spread."""
+        (low, high), totals = self.edges(), np.cumsum(self.counts)
+        ranks = np.asarray(shares) * totals[-1]
+        bins = totals.searchsorted(ranks).clip(max=len(totals) - 1)
+        within = 1 - (totals[bins] - ranks) / np.array(self.counts)[bins]
+        found: NDArray[np.float64] = low[bins] + within * (high[bins] - low[bins])
+        return found
+
+    def count_up_to(self, values: Any) -> NDArray[np.float64]:
+        """Estimates of how many values are at most each of these."""
+        low, high = self.edges()
+        with np.errstate(all="ignore"):
+            within = (np.asarray(values)[:, None] - low) / (high - low)
+        found: NDArray[np.float64] = np.nan_to_num(within, nan=1).clip(0, 1) @ self.counts
+        return found
+
+
+def _flip_negatives(bits: NDArray[np.int64]) -> NDArray[np.int64]:
+    """Between the bits of floats and integers in the same order, either way."""
+    return bits ^ ((bits >> 63) & _MAGNITUDE)

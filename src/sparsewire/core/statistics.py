@@ -1,0 +1,171 @@
+"""Statistics: what a job's summary is made from. Each batch has its own, and they add up.
+
+The totals are the same however the rows were split and in whatever order the parts are added.
+Only `first_errors` goes by the order.
+"""
+
+from __future__ import annotations
+
+import re
+from collections import Counter
+from fractions import Fraction
+from heapq import nsmallest
+from typing import TYPE_CHECKING, Any, Self
+
+import msgspec
+import numpy as np
+import scipy.sparse as sp
+
+from sparsewire.core import outputs
+from sparsewire.core.metrics import Confusion, Residuals, TagCounts, count_labels, label_name
+from sparsewire.core.sketches import Histogram, Tally
+from sparsewire.errors import DataError
+
+if TYPE_CHECKING:
+    from sparsewire.core.predictions import Predictions
+
+MAX_CAUSES = 50
+MAX_ERRORS_SHOWN = 10
+MAX_LABELS = 100_000
+MAX_UNSEEN_VALUES = 20
+
+_QUOTED = re.compile(r"""(column )?(?<!\w)b?('(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*")""")
+_NUMBER = re.compile(r"'[^']*'|(?<![\w-])-?\d(?:[\w,.+-]*\w)?")
+
+
+class Statistics(msgspec.Struct, omit_defaults=True):
+    """Counts of one batch or many.
+
+    Attributes
+    ----------
+    causes : why rows were marked. `first_errors` has the row, id and cause of the first few.
+    labels : the predicted classes.
+    scores, score_kind : each row's one score: a "confidence", a "margin" or a "score".
+    inspected, empty : the rows whose features were seen, and those in which none was known.
+    unseen : by column, the categories that the model was not fitted with.
+    confusion, tags, residuals : the answers against the input's labels.
+    """
+
+    rows: int = 0
+    causes: Tally = msgspec.field(default_factory=Tally)
+    first_errors: list[tuple[int, str | None, str]] = []
+    labels: Tally = msgspec.field(default_factory=Tally)
+    scores: Histogram = msgspec.field(default_factory=Histogram)
+    score_kind: str = ""
+    inspected: int = 0
+    empty: int = 0
+    unseen: dict[str, Tally] = {}
+    confusion: Confusion | None = None
+    tags: TagCounts | None = None
+    residuals: Residuals | None = None
+
+    def add(self, later: Statistics) -> None:
+        room = MAX_ERRORS_SHOWN - len(self.first_errors)
+        self.first_errors += [(self.rows + n, *rest) for n, *rest in later.first_errors[:room]]  # type: ignore[misc]
+        self.rows += later.rows
+        self.causes.add(later.causes.counts, MAX_CAUSES, later.causes.others)
+        self.labels.add(later.labels.counts, MAX_LABELS, later.labels.others)
+        self.scores.add(later.scores)
+        # A batch of margins may happen to lie between 0 and 1.
+        self.score_kind = max(self.score_kind, later.score_kind)
+        self.inspected += later.inspected
+        self.empty += later.empty
+        for column, values in later.unseen.items():
+            self.count_unseen(column, values.counts, values.others)
+        for name in ("confusion", "tags", "residuals"):
+            if (theirs := getattr(later, name)) is not None:
+                ours = getattr(self, name) or type(theirs)()
+                ours.add(theirs)
+                setattr(self, name, ours)
+
+    def count_unseen(self, column: str, counts: dict[str, int], others: int = 0) -> None:
+        self.unseen.setdefault(column, Tally()).add(counts, MAX_UNSEEN_VALUES, others)
+
+    def count_errors(self, answers: Predictions) -> None:
+        for cause, count in Counter(answers.errors.values()).items():
+            self.causes.add({_NUMBER.sub(_without_number, redact(cause)): count}, MAX_CAUSES)
+        for row in nsmallest(MAX_ERRORS_SHOWN - len(self.first_errors), answers.errors):
+            known = answers.ids is not None and answers.ids[row] is not np.ma.masked
+            name = label_name(answers.ids[row]) if answers.ids is not None and known else None
+            self.first_errors.append((self.rows + row, name, redact(answers.errors[row])))
+        self.rows += len(answers)
+
+    def count_answers(self, answers: Predictions, truth: Any = None, classes: Any = None) -> None:
+        """Count a batch. `truth` has the input's label for each row, and `classes` the model's."""
+        self.count_errors(answers)
+        if len(answers) == len(answers.errors):
+            return
+        labels, scores = answers.labels, answers.scores
+        if answers.errors:
+            good = np.delete(np.arange(len(answers)), list(answers.errors))
+            labels, scores, truth = (outputs.take(each, good) for each in (labels, scores, truth))
+        classes = answers.classes if classes is None else classes
+        if isinstance(labels, list) or isinstance(scores, list) or isinstance(classes, list):
+            return  # several outputs have no one class or score
+        if labels is not None and labels.ndim > 1 and scores is None:
+            self._count_tags(labels, truth, classes)
+        elif not sp.issparse(scores):
+            self._count_dense(labels, scores, truth, classes, answers.classes is not None)
+
+    def _count_tags(self, labels: Any, truth: Any, classes: Any) -> None:
+        if (tags := TagCounts.of(labels, truth, classes)) is not None:
+            self.labels.add(tags.predicted, MAX_LABELS)
+            self.tags = tags if tags.rows else None
+
+    def _count_dense(
+        self, labels: Any, scores: Any, truth: Any, classes: Any, by_class: bool
+    ) -> None:
+        labels, scores = (None if each is None else np.asarray(each) for each in (labels, scores))
+        if labels is not None and labels.ndim > 1:  # top_k, best first
+            labels, scores = labels[:, 0], scores[:, 0]
+        if labels is None and classes is None:
+            if scores.ndim == 1 and scores.dtype.kind in "biu" and truth is None:
+                labels, scores = scores, None  # clusters, or inliers and outliers
+            elif truth is not None:
+                self.residuals = Residuals.of(scores, truth)
+        if scores is not None and scores.dtype.kind in "biuf":
+            if by_class:
+                best = scores.argmax(axis=1)
+                labels = classes[best] if labels is None else labels
+                scores = scores[np.arange(len(best)), best]
+            elif labels is None and scores.ndim == 1 and np.shape(classes) == (2,):
+                labels = classes[(scores > 0).astype(np.intp)]
+            if scores.size == len(scores):
+                self._count_scores(scores.ravel(), for_class=labels is not None)
+        if labels is not None:
+            self.labels.add(count_labels(labels), MAX_LABELS)
+            self.confusion = None if truth is None else Confusion.of(labels, truth, classes)
+
+    def _count_scores(self, scores: Any, *, for_class: bool) -> None:
+        self.scores = found = Histogram.of(scores)
+        is_share = 0 <= (found.low or 0) <= (found.high or 0) <= 1
+        self.score_kind = "score" if not for_class else "confidence" if is_share else "margin"
+
+    def to_json(self) -> dict[str, Any]:
+        plain: dict[str, Any] = msgspec.to_builtins(self, enc_hook=str)
+        return plain
+
+    @classmethod
+    def from_json(cls, plain: Any) -> Self:
+        try:
+            return msgspec.convert(plain, cls, dec_hook=lambda _, text: Fraction(text))
+        except (msgspec.ValidationError, ZeroDivisionError) as error:
+            raise DataError(f"the statistics are damaged ({error}).") from None
+
+
+def statistics_of(answers: Predictions) -> Statistics:
+    """Those that the engine gathered, or else what the answers alone show."""
+    if answers.statistics is not None:
+        return answers.statistics
+    found = Statistics()
+    found.count_answers(answers)
+    return found
+
+
+def redact(cause: str) -> str:
+    """A row's error without the input text that it quotes. Names of columns stay."""
+    return _QUOTED.sub(lambda found: found[0] if found[1] else "'...'", cause)
+
+
+def _without_number(found: re.Match[str]) -> str:
+    return found[0] if found[0].startswith("'") else "N"
