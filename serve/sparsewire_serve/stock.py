@@ -21,7 +21,7 @@ from sagemaker_inference import content_types, decoder, encoder, errors
 
 from sparsewire.engine.errors import Refusal
 from sparsewire.errors import DataError
-from sparsewire.formats.json import parse_json
+from sparsewire.formats.json.tensors import parse_json
 from sparsewire.formats.table import media_type
 
 

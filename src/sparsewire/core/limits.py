@@ -10,6 +10,9 @@ MAX_WIDTH = 2**48
 MAX_REQUEST_BYTES = 512 * 2**20
 MAX_INFLATED_REQUEST_BYTES = 128 * 2**20
 
+# Rows in a request of plain text or Parquet, where a row may take a byte or less.
+MAX_TABLE_REQUEST_ROWS = 2**22
+
 # The dimensions of a ragged column, ragged or not. NumPy 1.x allows an array no more.
 MAX_RAGGED_DIMENSIONS = 32
 

@@ -12,11 +12,12 @@ from sparsewire import storage
 from sparsewire.core.agreement import Agreement
 from sparsewire.core.columns import name_type
 from sparsewire.core.rows import Rows, concat_rows, with_csr
+from sparsewire.data.detection import detect_format
 from sparsewire.data.inspect_records import FIRST_ROWS, FIRST_VALUES, plain, survey_records
 from sparsewire.data.lmdb import is_lock
 from sparsewire.data.lmdb_store import ForeignStore, audit
 from sparsewire.data.read import iter_marked
-from sparsewire.data.source import Source, detect_format, open_source
+from sparsewire.data.source import Source, open_source
 from sparsewire.errors import DataError
 from sparsewire.formats.libsvm import BASE_REMEDY
 from sparsewire.formats.table import Format, format_named

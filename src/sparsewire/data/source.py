@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import os
-import re
 import shutil
 import tempfile
 from collections.abc import Generator, Iterator, Sequence
@@ -14,21 +13,19 @@ from itertools import pairwise
 from typing import IO, Any
 
 from sparsewire import storage
-from sparsewire.core.encoding import decode_text
 from sparsewire.core.reading import Reading, checked_reading
 from sparsewire.core.takes import Takes
 from sparsewire.data import lmdb
+from sparsewire.data.detection import detect_format
 from sparsewire.data.heads import look_into
 from sparsewire.data.partitions import parse_partition, settle_partitions
 from sparsewire.errors import DataError, UsageError
 from sparsewire.formats.chunks import CHUNK_BYTES, Chunk, Extent, File, Head, ReadPlan, Span
 from sparsewire.formats.spans import cut_evenly
-from sparsewire.formats.table import COLUMN_OPTIONS, FORMATS, Format, format_by_suffix, format_named
+from sparsewire.formats.table import COLUMN_OPTIONS, FORMATS, Format, format_named
 from sparsewire.formats.tabular import chosen_columns, side_columns, with_model_columns
 from sparsewire.storage import FileInfo, compression
 from sparsewire.storage.local import explained
-
-HEAD_BYTES = 1 << 16
 
 
 @dataclass(frozen=True)
@@ -67,7 +64,7 @@ def open_source(
     `holds_tables` gives Tables, so `plan.is_table` tells what the batches will be.
     """
     root = os.fspath(uri) if isinstance(uri, str | os.PathLike) else ""
-    return settle_for_model(list_source(uri, format, reading), takes, root)
+    return settle_for_model(list_source(uri, format, reading, takes), takes, root)
 
 
 def settle_for_model(source: Source, takes: Takes | None, root: str = "") -> Source:
@@ -78,19 +75,23 @@ def settle_for_model(source: Source, takes: Takes | None, root: str = "") -> Sou
     if takes and takes.columns and not chosen_columns(given):
         names = _read_names(replace(source, plan=replace(source.plan, takes=takes)))
         first = source.files[0].uri
-        given = with_model_columns(given, takes, names and [*names, *parse_partition(first)])
+        given = with_model_columns(
+            given, takes, None if names is None else [*names, *parse_partition(first)]
+        )
     plan = ReadPlan(source.plan.first_uri, given, takes=takes, partitions=source.plan.partitions)
     return settle_source(replace(source, plan=plan), root)
 
 
-def list_source(uri: Any, format: str | None, options: dict[str, Any]) -> Source:
+def list_source(
+    uri: Any, format: str | None, options: dict[str, Any], takes: Takes | None = None
+) -> Source:
     """The files and their format, with the options only checked."""
     reading = checked_reading(**options)
     named = None if format is None else format_named(format)
     files = [file for file in storage.list_inputs(uri) if not lmdb.is_lock(file.uri)]
     if not files:
         raise DataError("there is only an LMDB lock file here, and no data.", str(uri))
-    found = named or detect_format(files[0].uri)
+    found = named or detect_format(files[0], reading, takes)
     readable = [name for name, each in FORMATS.items() if _with_reader(each).read_chunks]
     if found.name not in readable:
         raise UsageError(f"{found.name} is for requests. Files may be: {', '.join(readable)}.")
@@ -229,22 +230,3 @@ def _on_disk(stream: IO[bytes], uri: str) -> Iterator[IO[bytes]]:
             shutil.copyfileobj(stream, copy, CHUNK_BYTES)
             copy.seek(0)
         yield copy
-
-
-def detect_format(uri: str) -> Format:
-    """By the file's content, and failing that by its name."""
-    with storage.open_read(uri) as stream:
-        head = stream.read(HEAD_BYTES)
-    signed = (each for each in FORMATS.values() if each.signature and each.signature(head))
-    if found := next(signed, None) or format_by_suffix(uri):
-        return found
-    text = decode_text(head)
-    if "\0" not in text and not text.lstrip().startswith(("{", "[")):
-        delimited = [line for line in text.splitlines()[:20] if re.search(r"[,;\t|]", line)]
-        if delimited and any(map(str.isdigit, "".join(delimited))):
-            return FORMATS["csv"]
-    raise DataError(
-        "neither its content nor its name tells the format. If it is data, give format= "
-        "(--format). If not, leave it out with a glob such as 'folder/*.csv'.",
-        uri,
-    )

@@ -67,6 +67,7 @@ class TableSchema(NamedTuple):
     id: Any = None
     label: Any = None
     kept: Any = None
+    stored: Any = None  # of what to read, for files that do not list their columns
 
 
 @dataclass(frozen=True)

@@ -9,14 +9,14 @@ from uuid import UUID
 
 import numpy as np
 
-from sparsewire.core.names import find_columns, has_column
+from sparsewire.core.names import find_columns, folded, has_column
 from sparsewire.core.rows import Array, Rows
 from sparsewire.core.table import Table
 from sparsewire.errors import DataError
 from sparsewire.formats.arrow import pa
 from sparsewire.formats.cells import cast_cells, describe_misfit, is_text
 from sparsewire.formats.chunks import ReadPlan, TableSchema
-from sparsewire.formats.schema import is_uuid
+from sparsewire.formats.schema import is_filled, is_uuid
 
 Partition = Mapping[str, str | None]
 
@@ -24,7 +24,8 @@ Partition = Mapping[str, str | None]
 def find_used(plan: ReadPlan, present: Sequence[str]) -> list[int]:
     """Which of a file's columns `build_table` needs."""
     roles = [schema.names for schema in plan.schema if schema is not None]
-    found = ([name for name in names if has_column(name, present)] for names in roles)
+    there = set(map(folded, present))
+    found = ([name for name in names if folded(name) in there] for names in roles)
     return sorted({at for names in found for at in find_columns(names, present)})
 
 
@@ -42,6 +43,8 @@ def build_table(plan: ReadPlan, columns: Any, partition: Partition) -> Table:
             if is_uuid(column.type) and is_text(field.type):
                 column = _spell_uuids(column)
             array, bad = cast_cells(column, field.type)
+            if wanted is schema.features and is_filled(field.type, plan.reading.missing):
+                array = array.fill_null(pa.scalar(plan.reading.missing).cast(field.type))
             arrays.append(array)
             for row in bad:
                 errors.setdefault(row, describe_misfit(field.name, field.type))

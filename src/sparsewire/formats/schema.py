@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import math
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
@@ -13,7 +14,7 @@ from sparsewire.core.table import has_gaps, with_gaps
 from sparsewire.core.takes import ColumnType, Takes
 from sparsewire.errors import DataError
 from sparsewire.formats.arrow import pa
-from sparsewire.formats.cells import is_binary, is_number, is_text, plain_type
+from sparsewire.formats.cells import cast_cells, is_binary, is_number, is_text, plain_type
 from sparsewire.formats.chunks import Head, ReadPlan, TableSchema
 from sparsewire.formats.tabular import chosen_columns, side_columns, with_model_columns
 
@@ -45,6 +46,7 @@ def settle_schema(plan: ReadPlan, heads: Sequence[Head], *, typed: bool = True) 
         names = choose_features(plan, heads[0])
         fields = settle(names, optional=takes.kind == "dicts")
         fields = [_as_feature(field, at, takes) for at, field in enumerate(fields)]
+        fields = [_without_gaps(field, reading.missing) for field in fields]
         features = pa.schema(fields, _pandas_metadata(heads[0].schema, names))
     if reading.id_column is not None:
         ids = pa.schema(map(_as_id, settle([reading.id_column])))
@@ -84,7 +86,8 @@ def choose_features(plan: ReadPlan, head: Head) -> list[str]:
         return [_only_text(head.schema, rest, plan.reading.keep or ())]
     rest += [name for name in plan.partitions if not has_column(name, [*names, *sides])]
     if takes.columns is not None:  # dicts, which need not have every key
-        rest = [name for name in rest if name in set(takes.columns)] or rest
+        known = set(takes.columns)
+        rest = [name for name in rest if name in known] or rest
     if not rest:
         raise DataError(f"no column is left for the model. The columns are {listed(names)}.")
     return rest
@@ -176,6 +179,19 @@ def _as_feature(found: _Found, position: int, takes: Takes) -> Any:
     if takes.kind == "text" and not is_text(kind):
         raise DataError(f"column {field.name!r} holds {kind}, not text.")
     return field.with_type(plain_type(kind) if takes.kind == "text" else kind)
+
+
+def is_filled(kind: Any, missing: float | None) -> bool:
+    """Whether the option `missing` takes the place of a null in a column of this type."""
+    numeric = pa.types.is_integer(kind) or pa.types.is_floating(kind)
+    return numeric and missing is not None and not math.isnan(missing)
+
+
+def _without_gaps(field: Any, missing: float | None) -> Any:
+    if missing is None or not is_filled(field.type, missing):
+        return field
+    fits = not cast_cells(pa.array([missing]), field.type)[1]
+    return pa.field(field.name, field.type if fits else pa.float64())
 
 
 def is_uuid(kind: Any) -> bool:

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import io
 from collections.abc import Callable, Iterator
+from itertools import accumulate
 from typing import IO
 
 from sparsewire.core.encoding import find_encoding
@@ -89,6 +91,22 @@ def _record_start(stream: IO[bytes], at: int, first_start: Callable[[bytes], int
     stream.seek(at)
     lines = stream.read(_LOOK_BYTES)
     return at + first_start(lines[: lines.rfind(b"\n") + 1])
+
+
+def iter_lines(file: File, encoding: str | None, size: int | None = None) -> Iterator[Text]:
+    """As `iter_span`, with LF at each line's end. A CR ends a line only in a file without LF."""
+    has_lf = bool(file.span and file.span.start)
+
+    def last_end(data: bytes) -> int:
+        return data.rfind(b"\n") + 1 if has_lf else last_line_end(data)
+
+    for text in iter_span(file, encoding, last_end, size):
+        has_lf = has_lf or b"\n" in text.data
+        yield text if has_lf else text._replace(data=text.data.replace(b"\r", b"\n"))
+
+
+def find_line_ends(data: bytes) -> list[int]:
+    return list(accumulate(map(len, io.BytesIO(data))))
 
 
 def _line_start(stream: IO[bytes], at: int, size: int) -> int:

@@ -5,12 +5,10 @@ The server imports this, so a format's module imports pyarrow, protobuf and the 
 
 from __future__ import annotations
 
-import io
 import re
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
-from itertools import accumulate
 from typing import Any
 
 import numpy as np
@@ -22,12 +20,16 @@ from sparsewire.core.rows import Array, Rows, with_dtype
 from sparsewire.core.table import Table
 from sparsewire.core.takes import Takes
 from sparsewire.errors import DataError, UsageError
-from sparsewire.formats import json, libsvm, spans
+from sparsewire.formats import libsvm, spans, text
 from sparsewire.formats.arrays import mtx, npy, npz, pickled
 from sparsewire.formats.chunks import Chunk, File, Head, ReadPlan
 from sparsewire.formats.csv import files, requests
+from sparsewire.formats.json import files as json_files
+from sparsewire.formats.json import requests as json_requests
+from sparsewire.formats.json import tensors
 from sparsewire.formats.lmdb.layout import is_lmdb
 from sparsewire.formats.parquet import files as parquet_files
+from sparsewire.formats.parquet import requests as parquet_requests
 from sparsewire.formats.records import named_features, recordio, tfrecord
 from sparsewire.formats.records.faults import MESSAGES
 from sparsewire.formats.records.files import cut_file, cut_request
@@ -49,6 +51,7 @@ class Format:
     suffixes: tuple[str, ...] = ()  # the first is the one we write
     content_types: tuple[str, ...] = ()  # the first is the one we send
     split_type: str = "None"  # SageMaker's SplitType
+    read_suffixes: tuple[str, ...] = ()  # these do not say what to write under such a name
     signature: Callable[[bytes], object] | None = None  # true of the start of such a file
     options: tuple[str, ...] = ()  # which of COLUMN_OPTIONS and index_base apply
     takes_width: bool = False  # rows need not state a width, and then get the model's
@@ -138,7 +141,7 @@ class Format:
         Broken framing raises, as does a wrong checksum: then the file is damaged, not a row.
         """
         if self.split_type == "Line":
-            return list(accumulate(map(len, io.BytesIO(body))))
+            return spans.find_line_ends(body)
         return cut_request(body, self.split_type, self.parse_message) if self.parse_message else []
 
     def placeholder(self, ids: Array | None) -> bytes:
@@ -249,14 +252,43 @@ _TABLE = (
         check_request=requests.refuse_header,
         decoder=requests.decode,
     ),
-    Format("json", (), ("application/json",), decoder=json.decode),
+    Format(
+        "json",
+        (),
+        ("application/json",),
+        decoder=tensors.decode,
+        decode_table=json_requests.decode_table,
+    ),
     Format(
         "jsonlines",
         (),
         ("application/jsonlines",),
         "Line",
-        decoder=json.decode_lines,
-        find_id=json.find_id,
+        read_suffixes=(".jsonl", ".ndjson"),
+        options=TABLE_OPTIONS,
+        takes_width=True,
+        holds_tables=True,
+        read_names=json_files.read_names,
+        settle=json_files.settle,
+        read_chunks=json_files.read_chunks,
+        find_cuts=spans.cut_lines,
+        decoder=tensors.decode_lines,
+        decode_table=json_requests.decode_table_lines,
+        find_id=tensors.find_id,
+    ),
+    Format(
+        "text",
+        (),
+        ("text/plain",),
+        "Line",
+        read_suffixes=(".txt",),
+        options=TABLE_OPTIONS,
+        holds_tables=True,
+        read_names=text.read_names,
+        settle=text.settle,
+        read_chunks=text.read_chunks,
+        find_cuts=spans.cut_lines,
+        decode_table=text.decode_table,
     ),
     Format(
         "mtx",
@@ -269,6 +301,8 @@ _TABLE = (
     Format(
         "parquet",
         (".parquet", ".pq"),
+        ("application/x-parquet", "application/vnd.apache.parquet"),
+        decode_table=parquet_requests.decode_table,
         signature=re.compile(rb"PAR1(?![0-9A-Za-z])").match,
         options=COLUMN_OPTIONS,
         holds_tables=True,
@@ -302,15 +336,19 @@ def media_type(header: str) -> str:
 def format_named(name: str) -> Format:
     """The format with this name or content type."""
     key = media_type(str(name))
+    key = "jsonlines" if key == "jsonl" else key
     found = FORMATS.get(key) or CONTENT_TYPES.get(key)
     if found is None:
         raise UsageError(f"unknown format {name!r}. The formats are: {', '.join(FORMATS)}.")
     return found
 
 
-def format_by_suffix(path: str) -> Format | None:
+def format_by_suffix(path: str, *, reading: bool = False) -> Format | None:
     """The format that a file's name suggests, looking past a compression suffix."""
     name = path.rstrip("/").lower()
     for compressed in (".gz", ".gzip", ".zlib", ".zz", ".bz2", ".xz", ".lzma", ".zst", ".zstd"):
         name = name.removesuffix(compressed)
-    return next((entry for entry in FORMATS.values() if name.endswith(entry.suffixes)), None)
+    for entry in FORMATS.values():
+        if name.endswith(entry.suffixes) or (reading and name.endswith(entry.read_suffixes)):
+            return entry
+    return None

@@ -50,6 +50,12 @@ def with_model_columns(reading: Reading, takes: Takes, names: Sequence[str] | No
     return replace(reading, columns=tuple(map(str, columns)))
 
 
+def name_text_column(reading: Reading, takes: Takes) -> str:
+    """What to call text that comes without a name: the one column that is wanted, or "text"."""
+    wanted = chosen_columns(reading) or takes.columns or ()
+    return wanted[0] if len(wanted) == 1 else "text"
+
+
 def side_columns(reading: Reading) -> list[str]:
     return [name for name in (reading.id_column, reading.label_column) if name is not None]
 

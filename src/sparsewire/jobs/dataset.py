@@ -12,7 +12,7 @@ import scipy.sparse as sp
 from sparsewire import storage
 from sparsewire.core.reading import Reading
 from sparsewire.core.rows import is_frame, is_matrix
-from sparsewire.data.source import detect_format
+from sparsewire.data.detection import detect_format
 from sparsewire.errors import DataError, UsageError
 from sparsewire.formats.table import FORMATS, Format, format_named
 from sparsewire.model.package.archive import describe

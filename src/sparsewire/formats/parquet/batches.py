@@ -13,7 +13,7 @@ from bisect import bisect
 from collections.abc import Iterable, Iterator, Sequence
 from typing import IO, Any
 
-from sparsewire.errors import SparsewireError
+from sparsewire.errors import DataError, SparsewireError
 from sparsewire.formats.arrow import pa, pc, pq
 from sparsewire.formats.chunks import CHUNK_BYTES
 from sparsewire.formats.parquet.footer import Footer, chunk_bytes
@@ -27,9 +27,17 @@ MOST_FETCHED_BYTES = 16 << 20
 
 
 def iter_batches(
-    stream: IO[bytes], footer: Footer, group: int, names: Sequence[str], longest: int = 0
+    stream: IO[bytes],
+    footer: Footer,
+    group: int,
+    names: Sequence[str],
+    longest: int = 0,
+    limit: int | None = None,
 ) -> Iterator[Any]:
-    """The named columns, as `pyarrow.Table`s. `longest` bounds a row's text, if known."""
+    """The named columns, as `pyarrow.Table`s.
+
+    For a body that is not trusted, `longest` bounds a row's text and `limit` a batch's bytes.
+    """
     chunks = {name: footer.column_chunks(group, name) for name in names}
     leaves = [chunk for each in chunks.values() for chunk in each]
     count = footer.metadata.row_group(group).num_rows
@@ -49,14 +57,21 @@ def iter_batches(
         return iter(opened.iter_batches(rows, [group], names, use_threads=False))
 
     for name, each in chunks.items():
+        texts = [chunk.path_in_schema for chunk in each if chunk.physical_type == "BYTE_ARRAY"]
+        if limit and texts and footer.is_repeated(name):  # one row could hold all the repeats
+            for coded in read([name], count, read_dictionary=texts):
+                if _measure_repeats(coded.column(0)) > limit // len(names):
+                    raise DataError(f"the lists in column {name!r} are too large once decoded.")
         for chunk in each:
-            if _may_swell(chunk):
+            if _may_swell(chunk) and not limit:
                 as_dictionary = [chunk.path_in_schema] if chunk.has_dictionary_page else None
                 first = next(read([name], 1, read_dictionary=as_dictionary), None)
-                value = 0 if first is None else _longest_value(first.column(0))
+                value = max(map(_longest_value, _leaves(first.column(0)))) if first else 0
                 longest += value * -(-chunk.num_values // count)
     size = sum(max(chunk.total_uncompressed_size, 8 * chunk.num_values) for chunk in leaves)
-    rows = min(2 * CHUNK_BYTES * count // max(1, size), WORST_BATCH_BYTES // max(1, longest))
+    rows = min(
+        2 * CHUNK_BYTES * count // max(1, size), (limit or WORST_BATCH_BYTES) // max(1, longest)
+    )
     rows = min(max(1, rows), MOST_ROWS)
     pages = {
         name: sum(min(chunk.total_uncompressed_size, PAGE_BYTES) for chunk in each)
@@ -66,7 +81,7 @@ def iter_batches(
         batches = _join_bands(read(band, rows) for band in _bands(pages))
     else:
         batches = (pa.Table.from_batches([batch]) for batch in read(names, rows))
-    yield from _gather(batches, longest)
+    yield from _gather(batches)
 
 
 def _may_swell(chunk: Any) -> bool:
@@ -76,25 +91,27 @@ def _may_swell(chunk: Any) -> bool:
     return bool(shared and chunk.physical_type.endswith("BYTE_ARRAY") and worst > CHUNK_BYTES)
 
 
+def _leaves(column: Any) -> list[Any]:
+    if pa.types.is_struct(column.type):
+        return [leaf for part in column.flatten() for leaf in _leaves(part)]
+    return _leaves(column.values) if pa.types.is_nested(column.type) else [column]
+
+
 def _longest_value(column: Any) -> int:
     if pa.types.is_dictionary(column.type):
-        return _longest_value(column.dictionary)
-    if pa.types.is_struct(column.type):
-        return max(map(_longest_value, column.flatten()), default=0)
-    if pa.types.is_nested(column.type):
-        return _longest_value(column.values)
+        column = column.dictionary
     try:
         return int(pc.max(pc.binary_length(column)).as_py() or 0)
     except pa.ArrowNotImplementedError:  # a decimal, say
         return int(column.nbytes // max(1, len(column)))
 
 
-def _gather(batches: Iterable[Any], longest: int) -> Iterator[Any]:
+def _gather(batches: Iterable[Any]) -> Iterator[Any]:
     """Batches that were kept short for the worst case, and turned out small, joined uncopied."""
     held, size, rows = [], 0, 0
     for batch in batches:
         held.append(batch)
-        size, rows = size + decoded_bytes(batch, longest), rows + len(batch)
+        size, rows = size + decoded_bytes(batch), rows + len(batch)
         if 2 * size >= CHUNK_BYTES or 2 * rows >= MOST_ROWS:
             yield pa.concat_tables(held)
             held, size, rows = [], 0, 0
@@ -102,10 +119,18 @@ def _gather(batches: Iterable[Any], longest: int) -> Iterator[Any]:
         yield pa.concat_tables(held)
 
 
-def decoded_bytes(batch: Any, longest: int) -> int:
+def decoded_bytes(batch: Any) -> int:
     """What a batch takes, or may take once its categories are spelled out."""
-    coded = any(map(pa.types.is_dictionary, batch.schema.types))
-    return int(batch.get_total_buffer_size() + (longest * len(batch) if coded else 0))
+    spelled = sum(_measure_repeats(part) for column in batch.columns for part in column.chunks)
+    return int(batch.get_total_buffer_size() + spelled)
+
+
+def _measure_repeats(column: Any) -> int:
+    return sum(
+        len(leaf) * _longest_value(leaf)
+        for leaf in _leaves(column)
+        if pa.types.is_dictionary(leaf.type)
+    )
 
 
 def _bands(pages: dict[str, int]) -> Iterable[list[str]]:

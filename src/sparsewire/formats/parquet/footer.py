@@ -84,6 +84,11 @@ class Footer:
         """The most bytes that one of the column's values takes, unless it is text."""
         return max([8, *(self.metadata.schema.column(at).length for at in self._leaves[name])])
 
+    def is_repeated(self, name: str) -> bool:
+        return any(
+            self.metadata.schema.column(at).max_repetition_level for at in self._leaves[name]
+        )
+
     def schema_with_gaps(self, names: Sequence[str]) -> Any:
         """The schema, in which those of these columns are noted whose nulls change their dtype."""
 

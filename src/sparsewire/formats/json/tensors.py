@@ -1,4 +1,4 @@
-"""JSON and JSON Lines bodies.
+"""JSON rows of a matrix.
 
 A row is a list of numbers, or an object in the form of SageMaker's built-in algorithms.
 """
@@ -119,6 +119,14 @@ def _assemble(items: Iterable[tuple[Any, int | None]], width: int | None) -> Row
     else:
         X = canonical(csr_from_arrays(X, np.array(indices), np.array(indptr), width or 0))
     return Rows(X, as_ids(ids, len(ids)) if ids and ids[0] is not None else None)
+
+
+def is_tensor(item: Any) -> bool:
+    try:
+        _tensor(item)
+    except DataError:
+        return False
+    return True
 
 
 def _tensor(item: Any) -> tuple[list[int] | None, list[float], int | None]:

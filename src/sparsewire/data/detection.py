@@ -1,0 +1,88 @@
+"""Telling a file's format: by its content, and failing that by its name."""
+
+from __future__ import annotations
+
+import re
+
+from sparsewire import storage
+from sparsewire.core.encoding import decode_text
+from sparsewire.core.names import has_column
+from sparsewire.core.reading import Reading
+from sparsewire.core.takes import Takes
+from sparsewire.errors import DataError
+from sparsewire.formats.json.files import is_json
+from sparsewire.formats.table import FORMATS, Format, format_by_suffix
+from sparsewire.storage import FileInfo
+
+HEAD_BYTES = 1 << 16
+
+_DELIMITER = re.compile(r"[,;\t|\x01]")
+_NUMBERS = re.compile(r"(?:#[^\n]*+|[-+.\d\s]++|[eE]|nan?|inf?)++")
+_AS_PARQUET = "Save it as Parquet or CSV."
+# How files start that people take for data, what they are, and the way out. The first match holds.
+_UNREAD = [
+    (rb"PK\x03\x04.*?(?:xl/|opendocument\.spreadsheet)", "a workbook", "Save the sheet as CSV."),
+    (rb"\xd0\xcf\x11\xe0\xa1\xb1\x1a\xe1", "an old Office file", "Save the sheet as CSV."),
+    (rb"PK\x03\x04", "a zip archive", "Unpack it, and name the files that were in it."),
+    (rb".{257}ustar[\0 ]", "a tar archive", "Unpack it, and name the files that were in it."),
+    (rb"7z\xbc\xaf\x27\x1c", "a 7z archive", "Unpack it, and name the files that were in it."),
+    (rb"ARROW1\0|FEA1\0", "an Arrow or Feather file", _AS_PARQUET),
+    (rb"ORC[\0-\x08\x0a-\x1f].{0,60}[\0-\x08]", "an ORC file", _AS_PARQUET),
+    (rb"Obj\x01", "an Avro file", _AS_PARQUET),
+    (rb"\x89HDF\r\n", "an HDF5 file", _AS_PARQUET),
+    (rb"SQLite format 3\0", "an SQLite database", "Export the table as Parquet or CSV."),
+    (rb"%PDF-\d", "a PDF", "Extract its text, a row on each line."),
+]
+
+
+def detect_format(
+    file: str | FileInfo, reading: Reading | None = None, takes: Takes | None = None
+) -> Format:
+    """A .txt file may hold anything, so there the options and the model have a say."""
+    uri = file.uri if isinstance(file, FileInfo) else file
+    with storage.open_read(file) as stream:
+        head = stream.read(HEAD_BYTES)
+    named, text = format_by_suffix(uri, reading=True), decode_text(head)
+    signed = next(
+        (each for each in FORMATS.values() if each.signature and each.signature(head)), None
+    )
+    if not (signed and signed is named):
+        _refuse_unread(head, uri)
+    is_txt = named is FORMATS["text"]
+    if is_txt and takes and takes.kind == "text" and "\0" not in text:
+        return FORMATS["csv"] if _names_columns(text, reading or Reading()) else FORMATS["text"]
+    if found := signed or (None if is_txt else named):
+        return found
+    if is_json(head):
+        return FORMATS["jsonlines"]
+    if "\0" not in text and not text.lstrip().startswith(("{", "[")):
+        delimited = [line for line in text.splitlines()[:20] if _DELIMITER.search(line)]
+        if any(map(str.isdigit, "".join(delimited))) or (reading and reading.delimiter):
+            return FORMATS["csv"]
+    if is_txt:  # numbers between spaces, as numpy.savetxt writes them, are a matrix
+        return FORMATS["csv" if " " in text and _NUMBERS.fullmatch(text) else "text"]
+    raise DataError(
+        "neither its content nor its name tells the format. If it is data, give format= "
+        "(--format). If not, leave it out with a glob such as 'folder/*.csv'.",
+        uri,
+    )
+
+
+def _refuse_unread(head: bytes, uri: str) -> None:
+    if re.match(rb"PK\x03\x04.{26}[^\0]{1,250}?\.npy", head, re.S):
+        return
+    for start, what, remedy in _UNREAD:
+        if re.match(start, head, re.S):
+            raise DataError(f"this is {what}, which sparsewire does not read. {remedy}", uri)
+
+
+def _names_columns(text: str, reading: Reading) -> bool:
+    """Whether the options speak of a table's columns, not of the one that lines of text make."""
+    if any(value is not None for value in (reading.delimiter, reading.header, reading.id_column)):
+        return True
+    if reading.label_column is not None or reading.text_column not in (None, "text"):
+        return True
+    first = _DELIMITER.split(next(iter(text.splitlines()), "").replace('"', ""))
+    return any(
+        has_column(name, first) for name in (reading.text_column, *(reading.keep or ())) if name
+    )

@@ -1,0 +1,157 @@
+"""JSON Lines files. Arrow reads a run of lines, unless one of them is not as the schema says."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from itertools import islice
+from typing import Any
+
+from sparsewire.core.encoding import decode_text
+from sparsewire.core.names import has_column
+from sparsewire.core.reading import check_width
+from sparsewire.core.rows import Rows
+from sparsewire.core.table import OBJECTS, Table
+from sparsewire.core.takes import ColumnType, Takes
+from sparsewire.errors import DataError
+from sparsewire.formats.arrow import pa, pj
+from sparsewire.formats.chunks import Chunk, File, ReadPlan, Records
+from sparsewire.formats.json import objects, tensors
+from sparsewire.formats.matrix import find_matrix, table_as_rows
+from sparsewire.formats.roles import Partition, attach, build_table
+from sparsewire.formats.schema import settle_schema
+from sparsewire.formats.spans import find_line_ends, iter_lines
+from sparsewire.formats.tabular import side_columns
+
+HEAD_BYTES = 1 << 20
+MOST_HEADS = 8
+
+_START = re.compile(r'\s*+(?:\{\s*+["}]|\[\s*+[-\d\[{"\]])')
+_OTHER_THAN_OBJECT = re.compile(rb"\n[^{]")
+_ONE_DOCUMENT = (
+    "this is one JSON document, but a file must have a row on each line. "
+    'From pandas, write it with to_json(orient="records", lines=True).'
+)
+
+
+def is_json(head: bytes) -> bool:
+    return _START.match(decode_text(head[:1024])) is not None
+
+
+def _read_head(files: Iterator[File], plan: ReadPlan) -> list[Any]:
+    items, size = [], 0
+    for file in islice(files, MOST_HEADS):
+        for text in iter_lines(file, plan.reading.encoding, HEAD_BYTES // 4):
+            found = objects.parse_lines(text.data)
+            if found and not items:
+                _refuse_document(found[0], text.data)
+            items += found
+            if (size := size + len(text.data)) >= HEAD_BYTES:
+                return items
+    return items
+
+
+def _refuse_document(first: Any, data: bytes) -> None:
+    indented = re.match(rb"\s*+(?:[\[{]++\s*?\n|\[\s*+\{[^\n]*,\s*?\n)", data)
+    if indented or (isinstance(first, list) and first and isinstance(first[0], dict | list | str)):
+        raise DataError(_ONE_DOCUMENT)
+
+
+def _holds_tensors(items: list[Any], takes: Takes) -> bool:
+    return takes.kind in ("matrix", "table") and any(map(tensors.is_tensor, items))
+
+
+def read_names(files: Iterator[File], plan: ReadPlan) -> list[str] | None:
+    items = _read_head(files, plan)
+    if _holds_tensors(items, Takes()):
+        return None
+    return list({key: None for item in items if isinstance(item, dict) for key in item})
+
+
+def settle(files: Iterator[File], plan: ReadPlan) -> ReadPlan:
+    items, reading, takes = _read_head(files, plan), plan.reading, plan.takes or Takes()
+    if items and all(isinstance(item, DataError) for item in items):
+        raise DataError(f"its first lines are not JSON. {items[0].cause.capitalize()}")
+    if _holds_tensors(items, takes) and not reading.columns and not reading.text_column:
+        plan = replace(plan, takes=plan.takes and replace(takes, kind="matrix"))
+        if not (side_columns(reading) or reading.keep):
+            return plan
+        head = objects.survey_objects(items, plan.first_uri, reading, takes)
+        return objects.with_stored_types(settle_schema(plan, [head]), head)
+    head = objects.survey_objects(items, plan.first_uri, reading, takes)
+    if plan.is_table:
+        plan = replace(plan, reading=objects.choose_objects(reading, takes))
+        settled = replace(settle_schema(plan, [head]), reading=reading)
+        return objects.with_stored_types(settled, head)
+    # A matrix is read as a table of floats: whole numbers in the head promise nothing.
+    told = replace(takes, types=dict.fromkeys(reading.columns or head.schema.names, "number"))
+    as_floats = objects.survey_objects(items, plan.first_uri, reading, told)
+    names = find_matrix(plan, as_floats)
+    numbers: dict[str, ColumnType] = dict.fromkeys(names, "number")
+    told = Takes("table", types=numbers)
+    head = objects.survey_objects(items, plan.first_uri, reading, told)
+    names = list(reading.columns or names)
+    as_table = replace(plan, reading=replace(reading, columns=tuple(names)), takes=told)
+    plan = replace(plan, feature_names=tuple(names), schema=settle_schema(as_table, [head]).schema)
+    return objects.with_stored_types(plan, head)
+
+
+def read_chunks(file: File, plan: ReadPlan) -> Iterator[Chunk]:
+    parser = _Parser(plan, file.partition)
+    sides = None if plan.schema.stored is None else parser.parse_table
+    for text in iter_lines(file, plan.reading.encoding):
+        yield Records(
+            text.data, parser, find_line_ends, file.uri, text.offset, None, text.line, sides
+        )
+
+
+@dataclass(frozen=True)
+class _Parser:
+    plan: ReadPlan
+    partition: Partition
+
+    def __call__(self, data: bytes) -> Rows | Table:
+        plan = self.plan
+        if plan.is_table:
+            return self.parse_table(data)
+        try:
+            if plan.schema.features is not None:
+                rows = table_as_rows(self.parse_table(data), plan.reading)
+                check_width(rows.X.shape[1], plan.reading.n_features)
+                return rows
+            rows = tensors.decode_lines(data, plan.reading)
+            if plan.schema.stored is None:
+                return rows
+            sided = attach(rows, self.parse_table(data))
+            return sided if plan.reading.id_column else replace(sided, ids=rows.ids)
+        except DataError as error:
+            if error.record is None or error.offset is not None:
+                raise
+            starts = [line.start() for line in re.finditer(rb"(?m)^[^\S\n]*+\S", data)]
+            raise DataError(error.cause, None, error.record, starts[error.record]) from None
+
+    def parse_table(self, data: bytes) -> Table:
+        if (columns := self._parse_in_bulk(data)) is not None:
+            return build_table(self.plan, columns, self.partition)
+        return objects.build_objects(objects.parse_lines(data), self.plan, self.partition)
+
+    def _parse_in_bulk(self, data: bytes) -> Any:
+        stored = self.plan.schema.stored
+        # Arrow takes objects wherever they lie, so see first that each line starts with one.
+        tidy = data.startswith(b"{") and not _OTHER_THAN_OBJECT.search(data)
+        if not tidy or OBJECTS in stored.names or not stored.names:
+            return None
+        try:
+            columns = pj.read_json(
+                pa.BufferReader(data),
+                pj.ReadOptions(use_threads=False, block_size=len(data) + 1),
+                pj.ParseOptions(stored, unexpected_field_behavior="ignore"),
+            )
+            columns.validate(full=True)
+            first = list(tensors.parse_json(data[: data.find(b"\n") + 1 or None]))
+        except (pa.ArrowException, DataError):
+            return None
+        lines = data.count(b"\n") + (not data.endswith(b"\n"))
+        respelled = any(name not in first and has_column(name, first) for name in stored.names)
+        return columns if len(columns) == lines and not respelled else None

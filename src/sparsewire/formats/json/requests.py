@@ -1,0 +1,72 @@
+"""JSON bodies of strings or of objects keyed by column.
+
+A body in which any row has one of a matrix's forms is a matrix, whatever the model's columns are
+called. That is told without pyarrow, and mostly without parsing.
+"""
+
+from __future__ import annotations
+
+import codecs
+import re
+from collections.abc import Sequence
+from typing import Any
+
+from sparsewire.core.names import folded, with_spaces
+from sparsewire.core.reading import Reading
+from sparsewire.core.table import Table
+from sparsewire.core.takes import Takes
+from sparsewire.formats.json import objects
+from sparsewire.formats.json.tensors import is_tensor, parse_json
+from sparsewire.formats.schema import plan_request
+
+_STARTS_WITH_TENSOR = re.compile(
+    rb'\s*+(?:\{\s*+"instances"\s*+:\s*+)?(?:\[\s*+)?(?:\{\s*+"(?:data|features)"\s*+:\s*+){0,2}'
+    rb'(?:\{\s*+"(?:keys|shape|values)"\s*+:\s*+)?\[\s*+[-\d]'
+)
+
+
+def decode_table(body: bytes, content_type: str, reading: Reading, takes: Takes) -> Table | None:
+    """A list of rows, that list under "instances", or a single row."""
+    if _is_matrix_at_sight(body, takes):
+        return None
+    items = parse_json(body) if body else []
+    if isinstance(items, dict) and isinstance(items.get("instances"), list):
+        items = items["instances"]
+    return _decode_items(items if isinstance(items, list) else [items], reading, takes)
+
+
+def decode_table_lines(
+    body: bytes, content_type: str, reading: Reading, takes: Takes
+) -> Table | None:
+    if _is_matrix_at_sight(body, takes):
+        return None
+    return _decode_items(objects.parse_lines(body.removeprefix(codecs.BOM_UTF8)), reading, takes)
+
+
+def _is_matrix_at_sight(body: bytes, takes: Takes) -> bool:
+    if takes.kind == "matrix" and not takes.columns:  # keys would have no order
+        return True
+    return takes.kind in ("matrix", "table") and bool(_STARTS_WITH_TENSOR.match(body))
+
+
+def _decode_items(items: list[Any], reading: Reading, takes: Takes) -> Table | None:
+    if takes.kind in ("matrix", "table") and (
+        any(map(is_tensor, items)) or not _names_a_column(items, takes)
+    ):
+        return None
+    head = objects.survey_objects(items, "", reading, takes)
+    plan = plan_request(objects.choose_objects(reading, takes), takes, head)
+    return objects.build_objects(items, objects.with_stored_types(plan, head), {})
+
+
+def _names_a_column(items: Sequence[Any], takes: Takes) -> bool:
+    """If none does, they are damaged rows of a matrix, and are answered as such."""
+    keys = list(set().union(*(item for item in items if isinstance(item, dict))))
+    has_text = takes.kind == "table" and any(isinstance(item, str) for item in items)
+    if takes.columns is None:
+        return bool(keys) or has_text
+    wanted = with_spaces(takes.columns, keys) if takes.underscores else takes.columns
+    if len(wanted) == 1 and has_text:
+        return True
+    names = set(map(folded, wanted))
+    return not (names - {"id"} or names).isdisjoint(map(folded, keys))

@@ -1,0 +1,73 @@
+"""A Parquet file as a request's body. A few bytes can stand for gigabytes, so all is bounded."""
+
+from __future__ import annotations
+
+import io
+from collections.abc import Sequence
+
+from sparsewire.core.limits import MAX_INFLATED_REQUEST_BYTES, MAX_TABLE_REQUEST_ROWS
+from sparsewire.core.reading import Reading
+from sparsewire.core.table import Table, concat_tables
+from sparsewire.core.takes import Takes
+from sparsewire.errors import DataError
+from sparsewire.formats.arrow import pa
+from sparsewire.formats.chunks import Head
+from sparsewire.formats.parquet.batches import decoded_bytes, iter_batches
+from sparsewire.formats.parquet.footer import Footer, chunk_bytes, explaining_damage
+from sparsewire.formats.parquet.pages import iter_pages
+from sparsewire.formats.roles import build_table, find_used
+from sparsewire.formats.schema import plan_request
+
+GROWTH = 4  # of a body that is large already
+PAGE_COST_BYTES = 1 << 10  # so that a body of empty pages is bounded too
+
+
+def decode_table(body: bytes, content_type: str, reading: Reading, takes: Takes) -> Table:
+    limit = max(MAX_INFLATED_REQUEST_BYTES, GROWTH * len(body))
+    with explaining_damage():
+        stream = io.BytesIO(body)
+        footer = Footer(stream, len(body))
+        plan = plan_request(reading, takes, Head("", footer.schema, tuple(footer.index)))
+        used = [footer.schema.names[at] for at in find_used(plan, footer.schema.names)]
+        stored = [name for name in used if name not in footer.ranges]
+        groups = range(footer.metadata.num_row_groups)
+        if (
+            sum(abs(footer.metadata.row_group(at).num_rows) for at in groups)
+            > MAX_TABLE_REQUEST_ROWS
+        ):
+            raise DataError(
+                f"the body has over {MAX_TABLE_REQUEST_ROWS:,} rows. Send fewer at once."
+            )
+        longest = _check_pages(body, footer, stored, limit)
+        batches, size, rows = [], 0, 0
+        for group in groups:
+            for batch in iter_batches(stream, footer, group, stored, longest, limit):
+                batches.append(footer.with_ranges(batch, used, rows))
+                rows += len(batch)
+                if (size := size + decoded_bytes(batch)) > limit:
+                    raise _too_large(limit)
+        if rows != footer.metadata.num_rows:
+            raise DataError("this Parquet is damaged: rows are missing.")
+        empty = pa.schema(map(footer.schema.field, used)).empty_table()
+        return concat_tables([build_table(plan, batch, {}) for batch in batches or [empty]])
+
+
+def _check_pages(body: bytes, footer: Footer, names: Sequence[str], limit: int) -> int:
+    """Refuse pages that would not fit, and bound the text of a row that no dictionary shows."""
+    size = longest = 0
+    for name in names:
+        width, most = footer.fixed_width(name), 0
+        for group in range(footer.metadata.num_row_groups):
+            for chunk in footer.column_chunks(group, name):
+                for page in iter_pages(body, *chunk_bytes(chunk)):
+                    size += PAGE_COST_BYTES + max(page.size, width * page.values)
+                    if size > limit:
+                        raise _too_large(limit)
+                    if chunk.physical_type == "BYTE_ARRAY":
+                        most = max(most, page.size)
+        longest += most
+    return longest
+
+
+def _too_large(limit: int) -> DataError:
+    return DataError(f"the body decodes to more than {limit:,} bytes. Send fewer rows at once.")

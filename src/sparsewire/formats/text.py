@@ -1,0 +1,102 @@
+"""Plain text: a row on each line. A blank line is an empty text, except at the end of a file."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator
+from dataclasses import replace
+from functools import partial
+
+from sparsewire.core.encoding import find_encoding
+from sparsewire.core.limits import MAX_TABLE_REQUEST_ROWS
+from sparsewire.core.reading import Reading
+from sparsewire.core.table import Table
+from sparsewire.core.takes import Takes
+from sparsewire.errors import DataError
+from sparsewire.formats.arrow import pa, pc
+from sparsewire.formats.cells import cast_cells
+from sparsewire.formats.chunks import CHUNK_BYTES, Chunk, File, Head, ReadPlan, Records
+from sparsewire.formats.lines import ENCODING_REMEDY, Text
+from sparsewire.formats.roles import Partition, build_table
+from sparsewire.formats.schema import plan_request, settle_schema
+from sparsewire.formats.spans import find_line_ends, iter_lines
+from sparsewire.formats.tabular import name_text_column
+
+_CHARSET = re.compile(r';\s*charset="?([\w.:-]{1,40})', re.I)
+_MOST_BLANK_ROWS = 1 << 16
+
+
+def read_names(files: Iterator[File], plan: ReadPlan) -> list[str]:
+    return ["text"]
+
+
+def settle(files: Iterator[File], plan: ReadPlan) -> ReadPlan:
+    if plan.takes is None or not plan.is_table:
+        raise DataError(
+            "this is plain text, which only a model that starts from text can take. If it holds "
+            "numbers, give format= (--format), and for CSV its delimiter= (--delimiter).",
+            plan.first_uri,
+        )
+    head = _head(plan.first_uri, plan.reading, plan.takes)
+    plan = settle_schema(plan, [head])
+    return replace(plan, schema=plan.schema._replace(stored=head.schema))
+
+
+def _head(uri: str, reading: Reading, takes: Takes) -> Head:
+    return Head(uri, pa.schema([(name_text_column(reading, takes), pa.string())]))
+
+
+def read_chunks(file: File, plan: ReadPlan) -> Iterator[Chunk]:
+    parse = partial(_parse, plan, plan.schema.stored.names[0], file.partition, ENCODING_REMEDY)
+    for text in _without_last_blanks(file, iter_lines(file, plan.reading.encoding)):
+        yield Records(text.data, parse, find_line_ends, file.uri, text.offset, line=text.line)
+
+
+def _without_last_blanks(file: File, texts: Iterator[Text]) -> Iterator[Text]:
+    """Blank lines are held back, as a count, until text follows them."""
+    blanks = 0
+
+    def release() -> Iterator[Text]:
+        for done in range(0, blanks, _MOST_BLANK_ROWS):
+            yield Text(b"\n" * min(_MOST_BLANK_ROWS, blanks - done), None, None)
+
+    for text in texts:
+        last = len(text.data.rstrip(b"\r\n"))
+        end = last and (text.data.find(b"\n", last) + 1 or len(text.data))
+        if end:
+            yield from release()
+            blanks = 0
+            yield text._replace(data=text.data[:end])
+        blanks += text.data.count(b"\n", end)
+    if blanks and file.span is not None:
+        file.stream.seek(file.extent.stop)
+        later = iter(partial(file.stream.read, CHUNK_BYTES >> 6), b"")
+        if any(block.strip(b"\r\n") for block in later):
+            yield from release()
+
+
+def _parse(plan: ReadPlan, name: str, partition: Partition, remedy: str, data: bytes) -> Table:
+    if b"\r" in data:
+        data = data.replace(b"\r\n", b"\n")
+    lines = pc.split_pattern(pa.array([data], pa.binary()), b"\n").values
+    texts, bad = cast_cells(lines[:-1] if data[-1:] in b"\n" else lines, pa.string())
+    table = build_table(plan, pa.table({name: texts}), partition)
+    errors = table.errors | dict.fromkeys(bad, f"the text is not UTF-8. {remedy}")
+    return replace(table, errors=dict(sorted(errors.items())))
+
+
+def decode_table(body: bytes, content_type: str, reading: Reading, takes: Takes) -> Table:
+    """Every line is a row, as SageMaker may end a request at any of them."""
+    if takes.kind == "matrix":
+        raise DataError("the model takes numbers, not text. Send them as text/csv.")
+    charset = _CHARSET.search(content_type)
+    encoding, start = find_encoding(body, charset and charset[1].lower())
+    try:
+        body = body[start:] if encoding == "utf-8" else body[start:].decode(encoding).encode()
+    except (UnicodeError, LookupError):
+        raise DataError(f"the body is not {encoding} text. Send it as UTF-8.") from None
+    if body.count(b"\n") > MAX_TABLE_REQUEST_ROWS:
+        raise DataError(f"the body has over {MAX_TABLE_REQUEST_ROWS:,} lines. Send fewer at once.")
+    head = _head("", reading, takes)
+    remedy = "Send UTF-8, or name the charset in Content-Type."
+    return _parse(plan_request(reading, takes, head), head.schema.names[0], {}, remedy, body)

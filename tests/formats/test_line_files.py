@@ -1,0 +1,145 @@
+"""JSON Lines and plain text, as files."""
+
+import gzip
+import json
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import sparsewire as sw
+from sparsewire.core.table import OBJECTS, concat_tables, has_gaps
+from sparsewire.core.takes import Takes
+from sparsewire.data.read import iter_file, locate_row
+from sparsewire.data.source import find_spans, open_source
+from support.reading import refusal, saved
+from support.tables import DICTS, TEXT, read_in_spans, read_table
+
+ROWS = [
+    {"id": "007", "n": 1, "x": 2, "b": True, "t": "é\n", "tags": ["a"]},
+    {"id": "008", "x": 0.5, "b": False, "t": None, "tags": []},
+]
+SAVINGS = [
+    str.encode,
+    lambda text: text.rstrip("\n").encode(),
+    lambda text: text.replace("\n", "\r\n").encode("utf-8-sig"),
+    lambda text: text.replace("\n", "\r").encode(),
+    lambda text: (text + "\n\n").encode("utf-16"),
+    lambda text: gzip.compress(text.encode()),
+]
+
+
+def lines(rows):
+    return "".join(json.dumps(row) + "\n" for row in rows)
+
+
+@pytest.mark.parametrize("save", SAVINGS)
+def test_json_lines_are_what_pandas_makes_of_the_rows(tmp_path, save):
+    table = read_table(saved(tmp_path, save(lines(ROWS))), id_column="id", keep=["n"])
+    expected = pd.DataFrame(ROWS).drop(columns="id")
+    pd.testing.assert_frame_equal(table.features.to_pandas(), expected)
+    assert (table.ids.tolist(), table.kept.to_pydict()) == (["007", "008"], {"n": [1, None]})
+    assert list(map(has_gaps, table.features.schema)) == [True, False, False, True, False]
+
+
+@pytest.mark.parametrize("save", SAVINGS)
+def test_text_has_a_row_on_each_line(tmp_path, save):
+    path = saved(tmp_path, save('1:2 3:4\n\n"a, 5\n é\u2028 \n'), "a.txt")
+    assert read_table(path, TEXT).features["text"].to_pylist() == [
+        "1:2 3:4",
+        "",
+        '"a, 5',
+        " é\u2028 ",
+    ]
+
+
+def test_a_lone_cr_among_lfs_makes_no_row(tmp_path):
+    path = saved(tmp_path, "a\rb\nc\n", "a.txt")
+    assert read_table(path, TEXT).features["text"].to_pylist() == ["a\rb", "c"]
+
+
+def test_a_txt_file_is_what_the_options_and_the_model_make_it(tmp_path):
+    path = saved(tmp_path, "id\ttext\n1\tgoal\n", "a.txt")
+    assert read_table(path, TEXT, text_column="text").features.to_pydict() == {"text": ["goal"]}
+    assert sw.read(saved(tmp_path, "1,2\n3,4\n", "b.txt")).X.shape == (2, 2)
+    assert "plain text" in refusal(saved(tmp_path, "late goal\n", "c.txt")).cause
+
+
+def test_types_are_settled_once_and_a_later_misfit_is_a_bad_row(tmp_path, monkeypatch):
+    monkeypatch.setattr("sparsewire.formats.json.files.HEAD_BYTES", 16)
+    saved(tmp_path, lines([{"k": 0, "n": 1, "x": 1, "d": "2024-05-01T10:00:00"}]), "1.jsonl")
+    later = [{"k": 1, "n": 2.0, "x": 0.5}, {"k": 2, "n": 2.5}, {"k": 3, "d": "soon"}, {"K": 4}]
+    saved(tmp_path, lines(later[:3]), "2.jsonl")
+    saved(tmp_path, lines(later[3:]), "3.jsonl")
+    takes = Takes("table", ("n", "x", "d"), {"x": "number", "d": "timestamp"})
+    table = read_table(tmp_path, takes, id_column="k")
+    assert list(map(str, table.features.schema.types)) == ["int64", "double", "timestamp[us]"]
+    assert table.features["n"].to_pylist() == [1, 2, None, None, None]
+    assert (table.ids.tolist(), list(table.errors)) == ([0, 1, 2, 3, 4], [2, 3])
+
+
+@pytest.mark.parametrize("line", ['{"t": "a"} {"t": "b"}', "null", '{"t": "\udcff"}', '{"t":'])
+def test_a_damaged_line_is_one_bad_row(tmp_path, line):
+    content = f'{{"t": "x"}}\n{line}\n{{"t": "y"}}\n'.encode(errors="surrogateescape")
+    table = read_table(saved(tmp_path, content), TEXT)
+    assert (table.features["t"].to_pylist(), list(table.errors)) == (["x", None, "y"], [1])
+
+
+def test_dicts_may_each_have_their_own_keys(tmp_path):
+    rows = [{"k": n, f"word{n}": 1} for n in range(3)]
+    table = read_table(saved(tmp_path, lines(rows)), DICTS, id_column="k")
+    found = list(map(json.loads, table.features[OBJECTS].to_pylist()))
+    assert (found, table.ids.tolist()) == ([{f"word{n}": 1} for n in range(3)], [0, 1, 2])
+
+
+def test_json_lines_as_a_matrix(tmp_path):
+    keyed = saved(tmp_path, lines([{"a": 1, "b": True, "y": "u"}, {"b": False, "y": "v"}]), "k")
+    rows = sw.read(keyed, format="jsonl", label_column="y", missing=7)
+    assert (rows.X.toarray().tolist(), rows.labels.tolist()) == ([[1, 1], [7, 0]], ["u", "v"])
+    assert "these are not: 'y'" in refusal(keyed).cause
+    tensors = [{"id": n, "day": "mon", "features": [n, 2]} for n in range(2)]
+    rows = sw.read(saved(tmp_path, lines(tensors), "t"), keep="day")
+    assert (rows.X.toarray().tolist(), rows.ids.tolist()) == ([[0, 2], [1, 2]], [0, 1])
+    assert rows.kept.to_pydict() == {"day": ["mon", "mon"]}
+    np.testing.assert_array_equal(
+        sw.read(saved(tmp_path, "[1, 2]\n[3, 4]")).X.toarray(), [[1, 2], [3, 4]]
+    )
+
+
+@pytest.mark.parametrize("indent", [None, 2])
+def test_one_json_document_is_named(tmp_path, indent):
+    assert "lines=True" in refusal(saved(tmp_path, json.dumps(ROWS, indent=indent))).cause
+
+
+@pytest.mark.parametrize(
+    ("name", "content"),
+    [
+        ("a.txt", "\ufeffone\r\n\n\n\ufefftwo\n\nthree, a longer line\né\n\n\n"),
+        ("a.jsonl", '{"text": "one"}\n\n{"text": 2}\r\n"three"\n{"text": "é"}'),
+    ],
+)
+def test_spans_of_every_size_give_the_same_rows(tmp_path, name, content):
+    whole = read_table(path := saved(tmp_path, content, name), TEXT)
+    source = open_source(path, takes=TEXT)
+    for size in range(1, len(content), 2):
+        batches, spans = read_in_spans(source, size)
+        table = concat_tables(batches)
+        assert spans > 1 and (table.features, table.errors) == (whole.features, whole.errors)
+
+
+@pytest.mark.parametrize("save", SAVINGS[4:])
+def test_packed_and_transcoded_text_is_not_cut(tmp_path, save):
+    source = open_source(saved(tmp_path, save("a\n" * 50), "a.txt"), takes=TEXT)
+    assert find_spans(source, 10) == [[None]]
+
+
+def test_an_error_in_a_span_names_its_line(tmp_path):
+    path = saved(tmp_path, '{"t": "a"}\n' * 6 + '\n{"t": "b"}\n{"t": 1}\n')
+    source = open_source(path, takes=TEXT)
+    (file,), ((_, span),) = source.files, find_spans(source, 50)
+    for part in (span, None):
+        with pytest.raises(sw.DataError, match="line 9, column 't'") as caught:
+            list(iter_file(source, file, part))
+        assert (caught.value.source, caught.value.offset) == (file.uri, 78)
+    assert caught.value.record == 7
+    assert locate_row(source, file, span, 2, "no.").cause == "line 8: no."
