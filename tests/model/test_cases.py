@@ -5,6 +5,7 @@ import subprocess
 import tarfile
 
 import joblib
+import numpy as np
 import pandas as pd
 import pytest
 import sklearn
@@ -23,7 +24,7 @@ from sparsewire.core.rows import as_rows
 from sparsewire.errors import UsageError
 from sparsewire.model import structure
 from sparsewire.model.facts import facts_of
-from sparsewire.model.inputs import check_request, order_frame
+from sparsewire.model.inputs import check_takes_numbers, order_frame
 from sparsewire.model.package.archive import describe, stage
 from sparsewire.model.package.manifest import read_manifest
 from sparsewire.model.startup import start_scorer
@@ -110,8 +111,8 @@ def test_steps_are_found_in_searches_unions_and_nested_pipelines():
         assert_same_answers(found.values, search.decision_function(NEW_TEXTS))
     with pytest.raises(UsageError, match=r"no step 'clf'.*prepare__clean, prepare__words"):
         structure.split_at(search, "clf")
-    with pytest.raises(sw.ModelError, match="starts from raw text"):
-        start_scorer(search)
+    with pytest.raises(sw.DataError, match="starts from raw text"):
+        start_scorer(search).score(as_rows(X))
 
 
 def test_a_frame_is_ordered_by_name_and_rebuilt_with_its_dtypes(runner):
@@ -121,12 +122,19 @@ def test_a_frame_is_ordered_by_name_and_rebuilt_with_its_dtypes(runner):
     assert_same_answers(found.values, model.predict_proba(FRAME))
 
 
-def test_a_model_that_tells_integers_from_floats_is_warned_of(caplog):
-    as_text = FunctionTransformer(pd.DataFrame.astype, kw_args={"dtype": str})
-    start_scorer(selecting().fit(FRAME, NAMES), method="predict_proba")
+@pytest.mark.parametrize("named", [True, False])
+def test_a_model_that_tells_integers_from_floats_gets_them_from_a_matrix(named, caplog):
+    if named:
+        as_text = FunctionTransformer(pd.DataFrame.astype, kw_args={"dtype": str})
+        model, given = selecting([as_text]), FRAME
+    else:
+        as_text = FunctionTransformer(np.asarray, kw_args={"dtype": str})
+        model = make_pipeline(as_text, OneHotEncoder(handle_unknown="ignore"), LogisticRegression())
+        given = FRAME[["zone"]].to_numpy()
+    scorer = start_scorer(model.fit(given, NAMES), method="predict_proba")
+    found = scorer.score(as_rows(np.asarray(given, float)))
+    assert_same_answers(found.values, model.predict_proba(given))
     assert not caplog.text
-    start_scorer(selecting([as_text]).fit(FRAME, NAMES), method="predict_proba")
-    assert "1.0 for another category than 1" in caplog.text
 
 
 def named_examples(frame):
@@ -181,13 +189,13 @@ def test_missing_and_repeated_names_are_refused():
         (TfidfVectorizer(), "body"),
     ],
 )
-def test_text_columns_are_refused_by_name(encoder):
+def test_a_matrix_for_text_columns_is_refused_by_name(encoder):
     frame = FRAME.assign(body=TEXTS[:120])
     columns = make_column_transformer(encoder, (StandardScaler(), ["age"]))
     model = make_pipeline(columns, LinearSVC()).fit(frame, NAMES)
     with pytest.raises(sw.ModelError, match=r"expects text in 'body', .*from_step"):
-        check_request(facts_of(model), "predict", None)
-    check_request(facts_of(model, "linearsvc"), "predict", None)
+        check_takes_numbers(facts_of(model))
+    check_takes_numbers(facts_of(model, "linearsvc"))
 
 
 @slow

@@ -38,6 +38,10 @@ class Table:
     def __len__(self) -> int:
         return int(self.features.num_rows)
 
+    @property
+    def shape(self) -> tuple[int, int]:
+        return len(self), self.features.num_columns
+
     def __getitem__(self, which: int | slice | Array) -> Table:
         """Some of the rows, or one as a table of one row. A plain slice shares their memory."""
         if isinstance(which, int | np.integer):

@@ -12,6 +12,11 @@ ColumnType: TypeAlias = Literal[
     "text", "category", "bool", "integer", "float", "number", "timestamp"
 ]
 
+# What pandas, R and databases write for a missing value.
+MISSING_WORDS = frozenset(
+    {"", "NA", "N/A", "n/a", "#N/A", "<NA>", "NULL", "null", "None", "NaN", "nan", "?", r"\N"}
+)
+
 
 @dataclass(frozen=True)
 class Takes:

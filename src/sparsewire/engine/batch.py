@@ -10,7 +10,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from sparsewire.core.predictions import Predictions, with_failures
-from sparsewire.core.rows import Rows
+from sparsewire.core.rows import Rows, take_arrow
+from sparsewire.core.table import Table
 from sparsewire.errors import DataError, ModelError
 
 
@@ -24,12 +25,21 @@ class Batch:
     ids : one for each record, decoded or not; masked where it could not be read.
     errors : record number -> why it is not among the rows. In order.
     find_offset : the byte at which a record starts, where that can be told.
+    kept : the columns that go to the output, with a row for each record; or None.
     """
 
-    rows: Rows
+    rows: Rows | Table
     ids: NDArray[Any] | None = None
     errors: dict[int, str] = field(default_factory=dict)
     find_offset: Callable[[int], int] | None = None
+    kept: Any = None
+
+    @classmethod
+    def of(cls, rows: Rows | Table) -> Batch:
+        """Rows or a Table as they were read. A Table's bad rows are set aside."""
+        if isinstance(rows, Table):
+            return cls(rows.without_errors(), rows.ids, rows.errors, kept=rows.kept)
+        return cls(rows, rows.ids, kept=rows.kept)
 
     def __len__(self) -> int:
         return len(self.rows) + len(self.errors)
@@ -47,7 +57,9 @@ class Batch:
             rejected = {int(good[first + row]) - start: why for row, why in answers.errors.items()}
             ids = None if self.ids is None else self.ids[start:stop]
             whole = with_failures(answers, errors, ids)
-            yield replace(whole, errors=dict(sorted((errors | rejected).items())))
+            kept = take_arrow(self.kept, slice(start, stop))
+            whole = replace(whole, errors=dict(sorted((errors | rejected).items())))
+            yield whole if kept is None else replace(whole, kept=kept)
             start = stop
 
     def locate(self, error: DataError) -> DataError:

@@ -16,6 +16,7 @@ from typing import Any, Protocol
 from sparsewire.core.names import listed
 from sparsewire.core.predictions import Predictions
 from sparsewire.core.settings import Settings
+from sparsewire.core.takes import Takes
 from sparsewire.engine import decoding, encoding
 from sparsewire.engine.batch import Batch
 from sparsewire.engine.exchange import Exchange, Reply
@@ -25,6 +26,7 @@ from sparsewire.model.loading import load_model
 from sparsewire.model.package.manifest import read_manifest
 from sparsewire.model.scoring import Scorer
 from sparsewire.model.startup import check_probes, start_scorer
+from sparsewire.model.usage import usage_of
 
 
 class Stages(Protocol):
@@ -87,6 +89,11 @@ class Engine:
         """Made when first needed: a model that only a hook calls need not be an estimator."""
         return Scorer(self.model, **self._scoring_options())
 
+    @cached_property
+    def takes(self) -> Takes:
+        """What the model takes. One that only a hook calls may be anything, so: a matrix."""
+        return (self.scorer.caller.usage if self.proven else usage_of(self.model)).takes
+
     def _scoring_options(self) -> dict[str, Any]:
         info, _ = read_manifest(Path(self.settings.model_dir))
         return {
@@ -134,6 +141,9 @@ class Engine:
 
     def score(self, batch: Batch) -> Iterator[Predictions]:
         """An answer or an error for each record, with its id, in slices of bounded size."""
+        if batch.errors and self.settings.on_error != "mark":
+            record, cause = min(batch.errors.items())
+            raise DataError(cause, record=record)
         answered = 0
         try:
             for answers in batch.align(self.scorer.iter_scores(batch.rows)):

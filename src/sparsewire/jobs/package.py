@@ -12,7 +12,7 @@ from sparsewire.formats.table import media_type
 from sparsewire.jobs.destination import is_folder
 from sparsewire.jobs.manifest import File, absolute, snapshot
 from sparsewire.jobs.request import Request
-from sparsewire.model.inputs import check_request, dtypes_of
+from sparsewire.model.inputs import check_request, check_takes_numbers, dtypes_of
 from sparsewire.model.package import archive
 from sparsewire.model.package.fetching import is_path
 from sparsewire.model.package.manifest import ModelInfo
@@ -41,6 +41,7 @@ def package_model(request: Request, scratch: Path) -> Package:
         folder = str(scratch / "examined")
         info = archive.stage(model, folder, **options)
     check_request(info, request.settings.method, request.settings.top_k)
+    check_takes_numbers(info)
     accept = _choose_accept(request, info)
     raw = info.custom_output or media_type(accept) not in (JSONLINES, RECORDIO)
     return Package(folder, info, source, accept if raw else media_type(accept), raw)

@@ -13,14 +13,18 @@ import scipy.sparse as sp
 
 from sparsewire.core import outputs
 from sparsewire.core.csr import csr_from_dense
+from sparsewire.core.table import Table
 from sparsewire.errors import ModelError
-from sparsewire.model import structure
+from sparsewire.model import forms, structure
 from sparsewire.model.kernels import Note, accelerate
 from sparsewire.model.rejections import FAULTS
+from sparsewire.model.usage import Usage, usage_of
 
 DENSE_BYTES = 32 << 20  # of rows made dense at one time, unless a single row is larger
 WORKING_MEGABYTES = 128  # for tables of distances, where scikit-learn would take 1,024
 WIDEST_DENSE_ROW = 1 << 25
+# A matrix has one dtype, but a step that turns numbers into text tells 1 from 1.0 and from True.
+_SPELLED_DTYPES = {"bool": "bool", "integer": "int64", "float": "float64"}
 
 
 @dataclass
@@ -30,17 +34,26 @@ class Form:
     dense_only: bool = False
     floats_only: bool = False  # LightGBM, for sparse rows
     takes_sparse: set[str] = field(default_factory=set)
+    table_forms: dict[tuple[str, ...], str] = field(default_factory=dict)  # candidates -> the one
 
 
 class Caller:
-    def __init__(self, model: Any, input_layout: str | None = None) -> None:
+    def __init__(
+        self, model: Any, input_layout: str | None = None, usage: Usage | None = None
+    ) -> None:
         self.model = model
+        self.usage = usage or usage_of(model)
         self.input_layout = input_layout
         self.form = Form()
         self.twin = model  # what answers: the model, or its faster equal
         self.is_one_kernel = False
+        self._reads_arrow = False
         self.names = structure.feature_names(model)
-        self.column_dtypes: Mapping[str, str] = {}
+        self.column_dtypes: Mapping[str, str] = {
+            name: _SPELLED_DTYPES[column.spelled]
+            for name, column in self.usage.columns.items()
+            if column.spelled
+        }
         self._columns = None
         if self.names is not None and find_spec("pandas"):
             import pandas as pd
@@ -50,10 +63,14 @@ class Caller:
     def use_kernels(self) -> list[Note]:
         self.twin, notes = accelerate(self.model)
         self.is_one_kernel = notes == [Note("", type(self.model).__name__)]
+        entries = structure.entry_steps(self.twin)
+        self._reads_arrow = all("transform" in getattr(step, "__dict__", ()) for step in entries)
         return notes
 
     def __call__(self, method: str, X: Any) -> Any:
-        """The method's output for CSR or dense rows, which stay unchanged."""
+        """The method's output for a Table, or for CSR or dense rows, which stay unchanged."""
+        if isinstance(X, Table):
+            return self._call_on_table(method, X)
         if self.input_layout == "sparse" and not (sp.issparse(X) or self.form.dense_only):
             X = csr_from_dense(X)
         if not sp.issparse(X):
@@ -73,6 +90,35 @@ class Caller:
             self.form.takes_sparse.add(method)
             return output
         return self(method, X)
+
+    def _call_on_table(self, method: str, X: Table) -> Any:
+        form = self._find_form(method, X)
+        groups = forms.split_by_nulls(self.usage, X.features) if form == "frame" else []
+        if not groups:
+            return self._ask(method, X, form)
+        answers = outputs.concat([self._ask(method, X[rows], form) for rows in groups])
+        return outputs.take(answers, np.argsort(np.concatenate(groups)))
+
+    def _find_form(self, method: str, X: Table) -> str:
+        """The first form in which the model answers one of these rows."""
+        candidates = tuple(forms.forms_for(self.usage, X.features, reads_arrow=self._reads_arrow))
+        if len(candidates) == 1:
+            return candidates[0]
+        if candidates in self.form.table_forms:
+            return self.form.table_forms[candidates]
+        row = int(np.argmin(sum(map(forms.find_nulls, X.features.columns))))
+        # A step that loops over a DataFrame gets its names. More rows than names give that away.
+        sample = X[np.full(X.shape[1] + 1, row)]
+        errors = []
+        for form in candidates:
+            try:
+                self._ask(method, sample, form)
+            except Exception as error:
+                errors.append(error)
+            else:
+                self.form.table_forms[candidates] = form
+                return form
+        raise errors[0]
 
     def _adapt(self, method: str, X: Any) -> bool:
         """After a failure on sparse rows: whether their form was at fault, and is now known."""
@@ -103,35 +149,47 @@ class Caller:
             return error
         return None
 
-    def _ask(self, method: str, X: Any) -> Any:
+    def _ask(self, method: str, X: Any, form: str | None = None) -> Any:
         if self.is_one_kernel and sp.issparse(X):  # which leaves its input unchanged
             return checked(getattr(self.twin, method)(sp.csr_matrix(X)), method, X.shape[0])
         from sklearn import config_context
 
-        # A copy, as steps with copy=False change their input, and it may be asked about again.
-        given = sp.csr_matrix(X, copy=True) if sp.issparse(X) else X.copy()
-        if self._columns is not None and not sp.issparse(X):
-            given = self._frame(given)
+        given = forms.build_argument(form, self.usage, X.features) if form else self._copy(X)
         with warnings.catch_warnings(), config_context(working_memory=WORKING_MEGABYTES):
             warnings.filterwarnings("ignore", "X does not have valid feature names")
             output = getattr(self.twin, method)(given)
         squeezed = isinstance(output, np.ndarray | np.generic) and output.shape[:1] != (1,)
         if X.shape[0] == 1 and squeezed:
             # SparsePCA and others drop the axis of a lone row, as the last of a shard may be.
-            first = outputs.take(self._ask(method, X[[0, 0]]), slice(1))
+            first = outputs.take(self._ask(method, X[np.zeros(2, int)], form), slice(1))
             output = first if np.size(first) == output.size else output
         return checked(output, method, X.shape[0])
+
+    def _copy(self, X: Any) -> Any:
+        """Steps with copy=False change their input, and it may be asked about again."""
+        if sp.issparse(X):
+            return sp.csr_matrix(X, copy=True)
+        if self._columns is not None:
+            return self._frame(X.copy())
+        dtypes = set(self.column_dtypes.values())
+        if len(self.column_dtypes) == X.shape[1] and len(dtypes) == 1 and self.usage.columns:
+            return _exactly(X, *dtypes).copy()
+        return X.copy()
 
     def _frame(self, X: Any) -> Any:
         import pandas as pd
 
         frame = pd.DataFrame(X, columns=self._columns, copy=False)
         for place, name in enumerate(self.names if self.names and self.column_dtypes else ()):
-            with np.errstate(invalid="ignore", over="ignore"):
-                column = X[:, place].astype(self.column_dtypes.get(name, X.dtype))
-            if np.array_equal(column, X[:, place], equal_nan=True):  # never round a value
-                frame[name] = column
+            frame[name] = _exactly(X[:, place], self.column_dtypes.get(name, X.dtype))
         return frame
+
+
+def _exactly(values: Any, dtype: Any) -> Any:
+    """The values in that dtype, unless one of them would change."""
+    with np.errstate(invalid="ignore", over="ignore"):
+        cast = values.astype(dtype)
+    return cast if np.array_equal(cast, values, equal_nan=True) else values
 
 
 def checked(output: Any, method: str, rows: int) -> Any:

@@ -10,9 +10,15 @@ from sparsewire.errors import ModelError
 from sparsewire.model import structure
 from sparsewire.model.package.manifest import ModelInfo
 from sparsewire.model.package.versions import third_party
+from sparsewire.model.usage import Usage, usage_of
 
 
-def facts_of(model: Any, from_step: str | None = None, known: ModelInfo | None = None) -> ModelInfo:
+def facts_of(
+    model: Any,
+    from_step: str | None = None,
+    known: ModelInfo | None = None,
+    usage: Usage | None = None,
+) -> ModelInfo:
     """`known`, completed for rows that enter the model at `from_step`."""
     if structure.is_unfitted(model):
         raise ModelError(f"this {type(model).__name__} is not fitted. Call its fit method first.")
@@ -22,13 +28,14 @@ def facts_of(model: Any, from_step: str | None = None, known: ModelInfo | None =
     if known is None:
         parts = [model, getattr(model, "best_estimator_", None), *(step for _, step in steps)]
         known = ModelInfo(libraries=tuple(third_party(type(part).__module__ for part in parts)))
-    classes = structure.classes_of(scored)
+    classes, usage = structure.classes_of(scored), usage or usage_of(scored)
     return replace(
         known,
         estimator=type(model).__name__,
         n_features=structure.n_features(scored),
         feature_names=structure.feature_names(scored),
-        text_columns=structure.text_columns(scored),
+        takes=usage.takes,
+        text_columns=usage.text_columns if usage.takes.kind == "table" else (),
         classes=None if classes is None else tuple(map(_plain, classes)),
         methods=structure.methods_of(scored),
         steps=tuple(name for name, _ in steps),

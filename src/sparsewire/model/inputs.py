@@ -1,4 +1,4 @@
-"""Whether input suits a model: its width, its column names and its layout."""
+"""Whether input suits a model: its width, its columns and its layout."""
 
 from __future__ import annotations
 
@@ -8,37 +8,117 @@ from typing import Any
 
 import numpy as np
 
-from sparsewire.core.names import listed
+from sparsewire.core.frames import as_table, choose_columns
+from sparsewire.core.names import listed, with_spaces
 from sparsewire.core.rows import Rows
+from sparsewire.core.series import note_of
+from sparsewire.core.table import OBJECTS, Table
+from sparsewire.core.takes import Takes
 from sparsewire.errors import DataError, ModelError, UsageError
+from sparsewire.formats.arrow import pa
+from sparsewire.formats.cells import is_number, is_text, plain_type
+from sparsewire.model.forms import build_argument, find_nulls
 from sparsewire.model.methods import choose_methods
 from sparsewire.model.package.manifest import ModelInfo
+from sparsewire.model.usage import Usage
 
 
 def check_request(info: ModelInfo, method: str | Sequence[str], top_k: int | None) -> None:
     """Refuse early what the server would refuse at its start."""
     if info.methods is not None:
         choose_methods(method, top_k, info.methods, info.estimator or "model")
-    check_takes_numbers(info)
 
 
-def check_takes_numbers(info: ModelInfo) -> None:
-    steps = f"Its steps are: {', '.join(info.steps)}."
-    if (
-        info.text_step
-        and info.text_step in info.steps[info.steps.index(info.from_step or info.steps[0]) + 1 :]
-    ):
-        raise ModelError(
-            "this pipeline starts from raw text, not from a matrix. Give sw.transform the text "
-            "(--text-column for a file), or say at which step the matrix enters: for the output "
-            f"of its vectorizer, from_step={info.text_step!r} (--from-step). {steps}"
-        )
+def takes_numbers(info: ModelInfo) -> bool:
+    """Whether a matrix can stand for the model's input."""
+    return not (info.text_columns or (info.takes and info.takes.kind in ("text", "dicts")))
+
+
+def check_takes_numbers(info: ModelInfo, error: type[Exception] = ModelError) -> None:
+    if takes_numbers(info):
+        return
+    steps = f" Its steps are: {', '.join(info.steps)}." if info.steps else ""
+    step = "from_step="
     if info.text_columns:
-        raise ModelError(
-            f"the model expects text in {listed(info.text_columns)}, and only numbers can be "
-            "carried. Apply the step that encodes them yourself, and name the step after it in "
-            f"from_step= (--from-step). {steps if info.steps else ''}".strip()
-        )
+        fault = f"the model expects text in {listed(info.text_columns)}, which a matrix cannot hold"
+        remedy = "Give it a table with named columns"
+    elif info.takes and info.takes.kind == "dicts":
+        fault = "this pipeline starts from dicts, not from a matrix"
+        remedy = "Give it dicts, JSON objects or a table with named columns"
+    else:
+        fault = "this pipeline starts from raw text, not from a matrix"
+        remedy = "Give it the text"
+        if info.text_step:
+            step = f"for the output of its vectorizer, from_step={info.text_step!r}"
+    entry = f", or say at which step the matrix enters: {step} (--from-step)" if steps else ""
+    raise error(f"{fault}. {remedy}{entry}.{steps}")
+
+
+def check_table(info: ModelInfo, table: Table, *, cells: bool = True) -> None:
+    """Refuse columns that the model cannot take, whatever the row.
+
+    With `cells`, text counts as such where the model takes numbers and no cell reads as one.
+    """
+    if info.takes is None:
+        return
+    takes, features = info.takes, model_features(info, table.features)
+    for place, (field, column) in enumerate(zip(features.schema, features.columns, strict=True)):
+        key, kind = str(place) if takes.by_position else field.name, plain_type(field.type)
+        if note_of(field).get("packed") or field.name == OBJECTS or find_nulls(column).all():
+            continue
+        if key in info.text_columns or takes.kind == "text":
+            wanted, wrong = "text", is_number(kind) or pa.types.is_temporal(kind)
+            remedy = "Convert it, as with astype(str), or read it as text"
+        else:
+            wanted = "numbers"
+            wrong = takes.kind == "matrix" or (takes.kind, takes.types.get(key)) == (
+                "table",
+                "number",
+            )
+            wrong = (
+                wrong
+                and cells
+                and is_text(kind)
+                and not any(map(reads_as_number, column.drop_null()))
+            )
+            remedy = "Convert it, as was done for training"
+        if wrong:
+            raise DataError(
+                f"column {field.name!r} holds {'text' if is_text(kind) else kind}, but the model "
+                f"takes {wanted} there. {remedy}."
+            )
+
+
+def reads_as_number(cell: Any) -> bool:
+    try:
+        float(cell.as_py())
+    except (ValueError, TypeError):
+        return False
+    return True
+
+
+def model_features(info: ModelInfo, features: Any) -> Any:
+    """Just the model's columns, in its order and under its names."""
+    takes = info.takes or Takes()
+    if features.column_names == [OBJECTS]:
+        if takes.kind == "dicts" or (takes.kind == "table" and not takes.columns):
+            return features
+        # Whoever made the table did not know the model.
+        features = as_table(build_argument("list", Usage(takes, {}), features), takes).features
+    if features.column_names == list(takes.columns or ()):
+        return features
+    names = choose_columns(takes, features.column_names)
+    features = features.select(names)
+    if takes.columns is None:
+        if takes.kind in ("matrix", "table"):
+            check_width(info, len(names))
+        return features
+    if len(names) < len(takes.columns) or takes.kind == "dicts":
+        return features
+    fields = [
+        field.with_name(name) for field, name in zip(features.schema, takes.columns, strict=True)
+    ]
+    return pa.table(features.columns, schema=pa.schema(fields, features.schema.metadata))
 
 
 def check_width(info: ModelInfo, width: int) -> None:
@@ -64,11 +144,9 @@ def columns_for(info: ModelInfo, names: Sequence[str] | None) -> list[str] | Non
     if info.feature_names is None or names is None:
         return None
     counts = Counter(map(str, names))
-    # LightGBM stores "unit price" as "unit_price".
-    spelled = (
-        {name.replace(" ", "_"): name for name in counts} if "lightgbm" in info.libraries else {}
-    )
-    wanted = [name if name in counts else spelled.get(name, name) for name in info.feature_names]
+    wanted = list(info.feature_names)
+    if "lightgbm" in info.libraries:  # which stores "unit price" as "unit_price"
+        wanted = with_spaces(wanted, list(counts))
     if missing := [name for name in wanted if name not in counts]:
         raise DataError(
             f"the model needs columns that the input lacks: {listed(missing)}. "

@@ -5,16 +5,21 @@ from __future__ import annotations
 import random
 from collections.abc import Callable, Iterator
 from contextlib import suppress
+from itertools import chain
 from typing import Any
 
 import numpy as np
 import scipy.sparse as sp
 
 from sparsewire.core import outputs
+from sparsewire.core.table import Table
 from sparsewire.errors import ModelError
 from sparsewire.model.calling import WIDEST_DENSE_ROW, Caller
+from sparsewire.model.examples import dump_table, example_tables, load_table
+from sparsewire.model.inputs import takes_numbers
 from sparsewire.model.package.manifest import ModelInfo, Probes
 from sparsewire.model.rejections import FAULTS
+from sparsewire.model.usage import Usage
 
 ROWS = 8
 MOST_ENTRIES = 200
@@ -27,6 +32,11 @@ USUAL_ROUNDING = 1e-5
 UNSTEADY = (
     "The model's answers depend on chance or on the other rows of a batch. They cannot be "
     "checked at start-up, and may differ from those of one call on all the rows."
+)
+
+NO_WIDTH = (
+    "The model does not state its width (n_features_in_), so there was no trial "
+    "prediction, and the width of the rows is not checked."
 )
 
 Ask = Callable[[Any], Any]
@@ -56,21 +66,32 @@ def _candidates(width: int) -> Iterator[Any]:
     yield sp.csr_matrix(usual.shape)
 
 
-def trial(ask: Ask, width: int, info: ModelInfo, warn: Callable[[str], None]) -> Any:
+def trial(ask: Ask, usage: Usage, info: ModelInfo, warn: Callable[[str], None]) -> Any:
     """The first synthetic rows that the model answers, or None if it takes only real ones."""
+    width = info.n_features if takes_numbers(info) else None
+    # A matrix will do for steps that only compute, and the server then needs no pyarrow to start.
+    has_cells = width is None or any(column.examples for column in usage.columns.values())
+    tables = example_tables(usage) if has_cells or usage.opaque else ()
     errors = []
-    for X in _candidates(width):
+    for X in chain(tables, _candidates(width) if width else ()):
         try:
             ask(X)
         except Exception as error:
             errors.append(error)
         else:
             return X
+    if not errors:
+        warn(NO_WIDTH if takes_numbers(info) else "The model tells too little to make up rows.")
+        return None
     first = errors[0]
-    if isinstance(first, ModelError):
+    guessed = usage.opaque and bool(usage.columns)  # what the user's own step takes
+    if isinstance(first, ModelError) and not guessed:
         raise first
     failure = f"{type(first).__name__}: {str(first).strip().rstrip('.')[:500]}"
-    if any(isinstance(e, ValueError | LookupError) and not isinstance(e, FAULTS) for e in errors):
+    refused = (
+        isinstance(e, ValueError | LookupError) and not isinstance(e, FAULTS) for e in errors
+    )
+    if any(refused) or (guessed and not isinstance(first, ImportError | NameError)):
         warn(f"The model refuses synthetic rows, so only real ones can prove it ({failure}).")
         return None
     entry = f" If rows enter later, set from_step to one of: {', '.join(info.steps[1:])}."
@@ -133,10 +154,12 @@ def is_steady(ask: Ask, X: Any) -> bool:
 
 def layout_matters(caller: Caller, method: str, X: Any) -> bool:
     """Whether a model that takes both layouts answers differently for the same rows."""
+    if isinstance(X, Table):
+        return False
     width = X.shape[1]
     if caller.form.dense_only or width > WIDEST_DENSE_ROW:
         return False
-    dense = Caller(caller.model, "dense")
+    dense = Caller(caller.model, "dense", caller.usage)
     count = max(ROWS, min(256, (1 << 22) // width))  # a tree shows it only in some of its leaves
     for rows in (
         X,
@@ -155,6 +178,11 @@ def record(caller: Caller, methods: tuple[str, ...], X: Any) -> Probes:
     for method in methods:
         with suppress(Exception):  # some have a method that they cannot serve, and say so if asked
             answers[method] = caller(method, X)
+    if isinstance(X, Table):
+        scores = answers.get("predict_proba", answers.get("decision_function"))
+        if len(firm := _firm_rows(scores, len(X))):
+            X, answers = X[firm], {name: outputs.take(a, firm) for name, a in answers.items()}
+        return {"table": dump_table(X), "answers": {m: digest(a) for m, a in answers.items()}}
     if "predict" in answers and len(answers) > 1:
         with suppress(Exception):
             nudged = X.copy()
@@ -169,7 +197,18 @@ def record(caller: Caller, methods: tuple[str, ...], X: Any) -> Probes:
     }
 
 
+def _firm_rows(scores: Any, count: int) -> Any:
+    """The rows whose best class leads by more than rounding. Text cannot be nudged to see."""
+    if not isinstance(scores, np.ndarray):
+        return np.arange(count)
+    table = outputs.as_table(scores)
+    best = np.sort(table if table.shape[1] > 1 else np.hstack([-table, table]), axis=1)[:, -2:]
+    return np.flatnonzero(best[:, 1] - best[:, 0] > USUAL_ROUNDING)
+
+
 def recorded_rows(probes: Probes) -> Any:
+    if "table" in probes:
+        return load_table(probes["table"])
     rows = probes["rows"]
     arrays = np.array(rows["data"], rows["dtype"]), rows["indices"], rows["indptr"]
     return sp.csr_matrix(arrays, shape=(len(rows["indptr"]) - 1, rows["width"]))

@@ -6,6 +6,7 @@ import re
 import time
 import traceback
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -15,6 +16,7 @@ import scipy.sparse as sp
 from sparsewire.core.isolation import isolate
 from sparsewire.core.predictions import Predictions, concat_predictions, with_failures
 from sparsewire.errors import DataError, ModelError
+from sparsewire.model.blame import Blame
 
 # These say that the model or the machine is at fault, whatever the row.
 FAULTS = (ModelError, AttributeError, TypeError, NameError, ImportError, OSError, MemoryError)
@@ -35,6 +37,10 @@ _REASONS = {
 Answer = Callable[[Any], Predictions]
 
 
+class _Rejected(DataError):
+    pass
+
+
 def _origin(error: BaseException) -> str:
     frame = traceback.extract_tb(error.__traceback__)[-1]
     return f"{type(error).__name__} in {frame.name} ({Path(frame.filename).name}:{frame.lineno})"
@@ -50,33 +56,42 @@ def _cause(error: Exception) -> str:
     return f"the model rejects this row with {_origin(error)}. Give it the row yourself to see why."
 
 
-def _attempt(answer: Answer, X: Any) -> Predictions | Exception:
+def _attempt(answer: Answer, X: Any, blame: Blame | None = None) -> Predictions | Exception:
     try:
         return answer(X)
-    except ModelError:
+    except (ModelError, DataError):
         raise
-    except FAULTS as error:
+    except Exception as error:
+        if blame:
+            blame.check_columns(X, error)
+        if not isinstance(error, FAULTS) or (blame and blame.suspects_a_row(X, error)):
+            return error
         names_only = isinstance(error, AttributeError | NameError | ImportError | MemoryError)
         detail = f": {error}" if names_only else ""
-        raise ModelError(f"the model failed with {_origin(error)}{detail}.") from None
-    except Exception as error:
-        return error
+        given = blame.describe_columns(X) if blame else ""
+        raise ModelError(f"the model failed with {_origin(error)}{detail}.{given}") from None
 
 
-def answer_or_locate(answer: Answer, X: Any, *, mark: bool, deadline: float) -> Predictions:
+def answer_or_locate(
+    answer: Answer, X: Any, *, mark: bool, deadline: float, blame: Blame | None = None
+) -> Predictions:
     """The answers for X. A rejected row is marked, or raised as a DataError with its number."""
-    outcome = _attempt(answer, X)
+    attempt = partial(_attempt, answer, blame=blame)
+    outcome = attempt(X)
     if isinstance(outcome, Predictions):
         return outcome
-    errors = _plainly_rejected(answer, X) if mark else {}
+    errors: dict[int, str] = {}
+    if mark:
+        errors = blame.plainly_rejected(attempt, X) if blame else _plainly_rejected(answer, X)
     rest = np.setdiff1d(np.arange(X.shape[0]), list(errors))
-    if errors and len(rest) and isinstance(outcome := _attempt(answer, X[rest]), Predictions):
+    if errors and len(rest) and isinstance(outcome := attempt(X[rest]), Predictions):
         return with_failures(outcome, errors)
 
     def answer_some(start: int, stop: int) -> Predictions:
-        found = _attempt(answer, X[rest[start:stop]])
+        found = attempt(some := X[rest[start:stop]])
         if isinstance(found, Exception):
-            raise DataError(_cause(found))
+            cause = blame.find_cause(attempt, some, found) if blame and stop - start == 1 else None
+            raise _Rejected(cause or _cause(found))
         return found
 
     answered = []
@@ -84,6 +99,8 @@ def answer_or_locate(answer: Answer, X: Any, *, mark: bool, deadline: float) -> 
         row = int(rest[start])
         if isinstance(found, Predictions):
             answered.append(found)
+        elif not isinstance(found, _Rejected):  # the fault of a column, which only this row shows
+            raise found
         elif not mark:
             remedy = 'Mend the row, or go on without it with on_error="mark" (--on-error mark).'
             raise DataError(f"{found.cause} {remedy}", record=row)

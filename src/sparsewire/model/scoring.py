@@ -1,4 +1,4 @@
-"""Scorer: rows in, Predictions out, in bounded slices."""
+"""Scorer: rows or a table in, Predictions out, in bounded slices."""
 
 from __future__ import annotations
 
@@ -15,8 +15,10 @@ from sparsewire.core import outputs
 from sparsewire.core.predictions import Predictions, concat_predictions, with_failures
 from sparsewire.core.reading import check_width
 from sparsewire.core.rows import Rows, as_given
+from sparsewire.core.table import Table
 from sparsewire.errors import DataError, ModelError
 from sparsewire.model import inputs, structure
+from sparsewire.model.blame import Blame
 from sparsewire.model.calling import Caller
 from sparsewire.model.facts import facts_of
 from sparsewire.model.methods import SEVERAL_OUTPUTS, choose_methods, top
@@ -47,11 +49,11 @@ class Scorer:
         column_dtypes: Mapping[str, str] | None = None,
         input_names: list[str] | None = None,
     ) -> None:
-        self.info = facts_of(model)
+        self.caller = Caller(model, input_layout)
+        self.caller.column_dtypes = {**self.caller.column_dtypes, **(column_dtypes or {})}
+        self.info = facts_of(model, usage=self.caller.usage)
         self.methods = choose_methods(method, top_k, self.info.methods or (), type(model).__name__)
         self.top_k = top_k
-        self.caller = Caller(model, input_layout)
-        self.caller.column_dtypes = column_dtypes or {}
         self.blank: Predictions | None = None
         self.input_names = input_names
         self._mark = on_error == "mark"
@@ -75,24 +77,33 @@ class Scorer:
                 '(one-vs-one). Set its decision_function_shape to "ovr".'
             )
 
-    def score(self, rows: Rows) -> Predictions:
+    def score(self, rows: Rows | Table) -> Predictions:
         """One answer for each row, without the ids."""
         return concat_predictions(self.iter_scores(rows))
 
-    def iter_scores(self, rows: Rows) -> Iterator[Predictions]:
+    def iter_scores(self, rows: Rows | Table) -> Iterator[Predictions]:
         """The answers in consecutive slices, each with its errors numbered from 0."""
         if not len(rows):
             yield replace(self.blank) if self.blank is not None else self._guess_blank()
             return
-        inputs.check_takes_numbers(self.info)
-        rows = self.in_model_order(rows)
-        inputs.check_width(self.info, rows.X.shape[1])
+        blame = None
+        if isinstance(rows, Table):
+            rows = Table(inputs.model_features(self.info, rows.features))
+            inputs.check_table(self.info, rows, cells=not self._mark)
+            blame = Blame(self.caller.usage)
+        else:
+            inputs.check_takes_numbers(self.info, DataError)
+            rows = self.in_model_order(rows)
+            inputs.check_width(self.info, rows.X.shape[1])
         deadline = time.monotonic() + SEARCH_SECONDS
         start = 0
         while start < len(rows):
-            X = as_given(rows[start : start + self._slice_rows()])
+            some = rows[start : start + self._slice_rows()]
+            X = some if isinstance(some, Table) else as_given(some)
             try:
-                part = answer_or_locate(self.answer, X, mark=self._mark, deadline=deadline)
+                part = answer_or_locate(
+                    self.answer, X, mark=self._mark, deadline=deadline, blame=blame
+                )
             except DataError as error:
                 raise error.within(records=start) from None
             start += X.shape[0]

@@ -21,7 +21,7 @@ import numpy as np
 
 from sparsewire.core.predictions import Predictions
 from sparsewire.errors import ModelError
-from sparsewire.model import inputs, probes, structure
+from sparsewire.model import probes
 from sparsewire.model.calling import DENSE_BYTES, Caller, Form
 from sparsewire.model.loading import Folder
 from sparsewire.model.methods import SEVERAL_OUTPUTS
@@ -60,7 +60,6 @@ def start_scorer(
     if folder is not None:
         check_probes(model, folder, in_child=in_child)
     scorer = Scorer(model, **options)
-    inputs.check_takes_numbers(scorer.info)
     if kernel and scorer.caller.input_layout != "dense":
         for note in scorer.caller.use_kernels():  # before any fork, so that the workers share them
             logger.info("%s", note)
@@ -68,11 +67,6 @@ def start_scorer(
     scorer.caller.form, scorer.blank = findings.form, findings.blank
     for warning in findings.warnings:
         logger.warning("%s", warning)
-    if scorer.caller.names and not scorer.caller.column_dtypes and structure.spells_numbers(model):
-        logger.warning(
-            "The model turns integers into text, and may take 1.0 for another category than 1. "
-            "Columns keep their own dtypes only when a DataFrame is given to sw.transform."
-        )
     if findings.form.dense_only:
         logger.info(
             "The model needs dense input: sparse rows are made dense %d MB at a time.",
@@ -83,13 +77,7 @@ def start_scorer(
 
 def _try_out(scorer: Scorer) -> Findings:
     findings = Findings(scorer.caller.form)
-    if scorer.info.n_features is None:
-        findings.warnings.append(
-            "The model does not state its width (n_features_in_), so there was no trial "
-            "prediction, and the width of the rows is not checked."
-        )
-        return findings
-    X = probes.trial(scorer.answer, scorer.info.n_features, scorer.info, findings.warnings.append)
+    X = probes.trial(scorer.answer, scorer.caller.usage, scorer.info, findings.warnings.append)
     if X is None:
         return findings
     findings.blank = scorer.blank

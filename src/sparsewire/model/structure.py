@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
 from contextlib import suppress
 from itertools import pairwise
 from typing import Any
@@ -12,14 +11,28 @@ import numpy as np
 from sparsewire.errors import UsageError
 
 METHODS = ("predict", "predict_proba", "decision_function", "transform")
-_VECTORIZERS = {"CountVectorizer", "HashingVectorizer"}
+VECTORIZERS = {"CountVectorizer", "HashingVectorizer"}
+
+# Where each wrapper keeps the fitted estimators that it hands its own input to, as it is.
+_WRAPPED = {
+    "FeatureUnion": "transformer_list",
+    "CalibratedClassifierCV": "calibrated_classifiers_",
+    "_CalibratedClassifier": "estimator",
+    "BaseThresholdClassifier": "estimator_",
+    "SelfTrainingClassifier": "estimator_",
+    "TransformedTargetRegressor": "regressor_",
+    "OneVsRestClassifier": "estimators_",
+    "_MultiOutputEstimator": "estimators_",
+    "_BaseVoting": "estimators_",
+    "_BaseStacking": "estimators_",
+}
 
 
 def methods_of(model: Any) -> tuple[str, ...]:
     return tuple(name for name in METHODS if callable(getattr(model, name, None)))
 
 
-def _is_a(model: Any, *names: str) -> bool:
+def is_a(model: Any, *names: str) -> bool:
     """isinstance for scikit-learn's classes, without importing their modules."""
     return any(
         k.__name__ in names and k.__module__.startswith("sklearn.") for k in type(model).mro()
@@ -28,9 +41,9 @@ def _is_a(model: Any, *names: str) -> bool:
 
 def _unwrapped(model: Any) -> Any:
     """A search answers with its best estimator, and a frozen estimator with the one it holds."""
-    while _is_a(model, "BaseSearchCV", "FrozenEstimator"):
+    while is_a(model, "BaseSearchCV", "FrozenEstimator"):
         inner = getattr(
-            model, "best_estimator_" if _is_a(model, "BaseSearchCV") else "estimator", None
+            model, "best_estimator_" if is_a(model, "BaseSearchCV") else "estimator", None
         )
         if inner is None:
             break
@@ -42,12 +55,45 @@ def steps_of(model: Any) -> list[tuple[str, Any]]:
     """A pipeline's working steps, with nested ones named outer__inner. Otherwise none."""
     model = _unwrapped(model)
     steps = []
-    for name, step in model.steps if _is_a(model, "Pipeline") else ():
+    for name, step in model.steps if is_a(model, "Pipeline") else ():
         if inner := steps_of(step):
             steps += [(f"{name}__{inner_name}", part) for inner_name, part in inner]
         elif step is not None and not isinstance(step, str):
             steps.append((name, step))
     return steps
+
+
+def wrapped_by(model: Any) -> list[Any]:
+    """The estimators that a wrapper or a union gives its input to. Otherwise none."""
+    if (inner := _unwrapped(model)) is not model:
+        return [inner]
+    kind = next((kind for kind in _WRAPPED if is_a(model, kind)), None)
+    # A fixed threshold may be put on a fitted estimator without fitting it again.
+    held = kind and getattr(model, _WRAPPED[kind], getattr(model, "estimator", None))
+    parts = held if isinstance(held, list) else [] if held is None else [held]
+    parts = [part[1] if isinstance(part, tuple) else part for part in parts]
+    parts = [part for part in parts if not is_a(part, "_ConstantPredictor")]
+    return parts[:1] if kind in ("OneVsRestClassifier", "_MultiOutputEstimator") else parts
+
+
+def entry_steps(model: Any) -> list[Any]:
+    """The steps that get the model's input as it is."""
+    inner = [step for _, step in steps_of(model)[:1]] or wrapped_by(model)
+    found = [step for part in inner if not isinstance(part, str) for step in entry_steps(part)]
+    return found or [model]
+
+
+def parts_of(model: Any) -> list[Any]:
+    """The model, and every estimator inside it."""
+    inner = [step for _, step in steps_of(model)] or wrapped_by(model)
+    if is_a(model, "ColumnTransformer"):
+        inner = [step for _, step, _ in getattr(model, "transformers_", ())]
+    elif not inner and hasattr(getattr(model, "estimator", None), "fit"):
+        inner = [model.estimator]
+    return [
+        model,
+        *(each for part in inner if not isinstance(part, str) for each in parts_of(part)),
+    ]
 
 
 def _ends(model: Any) -> tuple[Any, Any]:
@@ -79,7 +125,7 @@ def split_at(model: Any, from_step: str) -> tuple[list[Any], Any]:
 
 def _vectorises(step: Any) -> bool:
     parts = (*steps_of(step), *getattr(step, "transformer_list", ()))
-    return _is_a(step, *_VECTORIZERS) or any(_vectorises(part) for _, part in parts)
+    return is_a(step, *VECTORIZERS) or any(_vectorises(part) for _, part in parts)
 
 
 def text_step(model: Any) -> str | None:
@@ -99,75 +145,20 @@ def is_unfitted(model: Any) -> bool:
 def n_features(model: Any) -> int | None:
     first, _ = _ends(model)
     width = getattr(first, "n_features_in_", None)
-    if width is None and _is_a(first, "LinearClassifierMixin", "LinearModel"):
+    if width is None and is_a(first, "LinearClassifierMixin", "LinearModel"):
         width = np.shape(getattr(first, "coef_", [[]]))[-1]  # its weights were set by hand
     return int(width) if width else None
 
 
 def feature_names(model: Any) -> tuple[str, ...] | None:
-    names = getattr(_ends(model)[0], "feature_names_in_", None)
+    told = (
+        getattr(step, "feature_names_in_", None) for step in (_ends(model)[0], *entry_steps(model))
+    )
+    names = next((each for each in told if each is not None), None)
     # LightGBM makes up names for columns that had none.
     if names is None or all(name == f"Column_{at}" for at, name in enumerate(names)):
         return None
     return tuple(map(str, names))
-
-
-def text_columns(model: Any) -> tuple[str, ...]:
-    """The named columns in which the model expects text."""
-    names = feature_names(model)
-    if names is None:
-        return ()
-    found = set(_text_columns(model, np.array(names, dtype=object)))
-    return tuple(name for name in names if name in found)
-
-
-def _readers(step: Any) -> Iterator[Any]:
-    """The parts of a step that see its input, at most imputed. Later ones may see made-up text."""
-    yield step
-    for _, part in getattr(step, "transformer_list", ()):
-        yield from _readers(part)
-    for _, part in steps_of(step):
-        yield from _readers(part)
-        if not _is_a(part, "SimpleImputer"):
-            break
-
-
-def _text_columns(step: Any, names: Any) -> Iterator[str]:
-    for part in _readers(step):
-        categories = getattr(part, "categories_", ())
-        if len(categories) == len(names):
-            pairs = zip(names, categories, strict=True)
-            yield from (name for name, seen in pairs if any(isinstance(c, str) for c in seen))
-        for _, branch, columns in getattr(part, "transformers_", ()):
-            chosen = _chosen(names, columns)
-            yield from chosen if _vectorises(branch) else _text_columns(branch, chosen)
-
-
-def _chosen(names: Any, columns: Any) -> Any:
-    """The names that a ColumnTransformer's selection stands for."""
-    if not isinstance(columns, slice):
-        columns = np.atleast_1d(columns)
-        if columns.dtype.kind in "OU":
-            return columns
-    with suppress(IndexError, TypeError):  # an empty list, or a slice of names
-        return names[columns]
-    return names[:0]
-
-
-def spells_numbers(step: Any) -> bool:
-    """Whether some encoder's categories are integers as text, such as astype(str) makes."""
-    if any(
-        isinstance(c, str) and c.isdigit()
-        for seen in getattr(step, "categories_", ())
-        for c in seen
-    ):
-        return True
-    parts = (
-        *steps_of(step),
-        *getattr(step, "transformer_list", ()),
-        *getattr(step, "transformers_", ()),
-    )
-    return any(spells_numbers(part) for _, part, *_ in parts)
 
 
 def classes_of(model: Any) -> Any:
@@ -184,6 +175,6 @@ def scores_pairs(model: Any) -> bool:
     if getattr(last, "decision_function_shape", None) == "ovo":
         return len(last.classes_) > 2
     inner = (getattr(last, name, None) for name in ("final_estimator_", "estimator_"))
-    if _is_a(last, "BaggingClassifier"):
+    if is_a(last, "BaggingClassifier"):
         return scores_pairs(last.estimators_[0])
     return any(hasattr(part, "classes_") and scores_pairs(part) for part in inner)

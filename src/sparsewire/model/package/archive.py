@@ -11,6 +11,7 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
 
+from sparsewire.core.takes import Takes
 from sparsewire.errors import ModelError, UsageError
 from sparsewire.model import structure
 from sparsewire.model.package import user_code
@@ -57,6 +58,7 @@ def stage(
     input_layout: str | None = None,
     column_dtypes: Mapping[str, str] | None = None,
     text: bool = False,
+    whole: bool = False,
     load: bool = True,
 ) -> ModelInfo:
     """Lay a model out in an empty folder, as a server expects it.
@@ -70,6 +72,7 @@ def stage(
     input_layout : "sparse" or "dense", what the model was trained on.
     column_dtypes : those of the DataFrame that is scored, to be restored for the model.
     text : whether the input is raw text, which enters after the vectorizer.
+    whole : whether the input is raw text, which goes through every step whatever `from_step` says.
     load : whether to load the model, in a process of its own, to describe and probe it.
     """
     if input_layout not in (None, "sparse", "dense"):
@@ -81,6 +84,8 @@ def stage(
     info, probes = _place_files(model, folder, paths)
     if from_step is not None and str(from_step) != info.from_step:
         info, probes = _without_entry_facts(info, str(from_step)), None
+    if whole and info.from_step:
+        info, probes = _without_entry_facts(info, None), None
     if text and info.from_step is None:
         info, probes = _without_entry_facts(info, None), None
     if info.from_step and "model_fn" in info.hooks:
@@ -89,6 +94,8 @@ def stage(
         info = replace(info, column_dtypes=dict(column_dtypes))
     if text or (load and info.methods is None):
         info, probes = _try_examine(folder, info, text) or (info, probes)
+    elif info.methods is not None and info.takes is None:
+        info, probes = _complete_released(folder, info, probes, load)
     info = replace(
         info,
         input_layout=input_layout or info.input_layout,
@@ -142,7 +149,9 @@ def _not_a_model(kind: str | None) -> ModelError:
 
 def _without_entry_facts(info: ModelInfo, from_step: str | None) -> ModelInfo:
     """`info` without what holds only for another entry into the model, or for other code."""
-    unknown: dict[str, Any] = dict.fromkeys(("n_features", "feature_names", "methods", "text_step"))
+    unknown: dict[str, Any] = dict.fromkeys(
+        ("n_features", "feature_names", "takes", "methods", "text_step")
+    )
     return replace(info, from_step=from_step, text_columns=(), **unknown)
 
 
@@ -170,6 +179,25 @@ def _try_examine(
     if any("model_fn" in user_code.defined_in(file) for file in (folder / CODE).glob("*.py")):
         return None
     raise _not_a_model(examined.estimator)
+
+
+def _complete_released(
+    folder: Path, info: ModelInfo, probes: Probes | None, load: bool
+) -> tuple[ModelInfo, Probes | None]:
+    """The first release did not record what a model takes. Its own probes stay, if it made any."""
+    info = replace(info, plain=survey(folder, info.model_file).plain)
+    if info.plain:
+        return replace(info, takes=Takes()), probes
+    if info.mismatch or info.scripted:
+        if info.text_step and not info.from_step and not info.feature_names:
+            return replace(info, takes=Takes("text")), probes
+        return info, probes
+    found = _try_examine(folder, replace(info, methods=None), False) if load else None
+    if found is None:
+        return info, probes
+    # The versions stay those that the model was packaged with.
+    facts = {name: getattr(found[0], name) for name in ("takes", "text_columns", "feature_names")}
+    return replace(info, **facts), probes
 
 
 def _extra_requirements(info: ModelInfo, folder: Path, file: Uri | None) -> tuple[str, ...]:

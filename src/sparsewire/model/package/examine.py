@@ -16,6 +16,7 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
 
+from sparsewire.core.table import Table
 from sparsewire.errors import ModelError, UsageError
 from sparsewire.model import inputs, probes, structure
 from sparsewire.model.calling import Caller
@@ -69,7 +70,10 @@ def _examine(folder: Path, info: ModelInfo, text: bool) -> tuple[Any, ...]:
     info = facts_of(model, from_step, info)
     warnings: list[str] = []
     scored = structure.split_at(model, from_step)[1] if from_step else model
-    info, recorded = _probe(scored, info, warnings)
+    caller = Caller(scored)
+    info, recorded = _probe(caller, info, warnings)
+    if caller.usage.takes.kind == "table" or "series" in caller.form.table_forms.values():
+        modules.add("pandas")
     loaded = (
         Path(getattr(module, "__file__", None) or "") for module in list(sys.modules.values())
     )
@@ -79,15 +83,14 @@ def _examine(folder: Path, info: ModelInfo, text: bool) -> tuple[Any, ...]:
     return info, recorded, warnings
 
 
-def _probe(model: Any, info: ModelInfo, warnings: list[str]) -> tuple[ModelInfo, Probes | None]:
-    try:
-        inputs.check_takes_numbers(info)
-    except ModelError:
-        return info, None  # text may yet be given; with a matrix, the job says this
-    if info.n_features is None or not info.methods:
+def _probe(caller: Caller, info: ModelInfo, warnings: list[str]) -> tuple[ModelInfo, Probes | None]:
+    if not info.methods:
         return info, None
-    caller = Caller(model)
-    X = probes.trial(partial(caller, info.methods[0]), info.n_features, info, warnings.append)
+    X = probes.trial(partial(caller, info.methods[0]), caller.usage, info, warnings.append)
+    if probes.NO_WIDTH in warnings:  # the server says so
+        warnings.remove(probes.NO_WIDTH)
+    if not inputs.takes_numbers(info):
+        info = replace(info, layout_matters=False)
     if X is None:
         return info, None
     recorded = probes.record(caller, info.methods, X)
@@ -95,6 +98,8 @@ def _probe(model: Any, info: ModelInfo, warnings: list[str]) -> tuple[ModelInfo,
     if not all(probes.is_steady(partial(caller, method), X) for method in methods):
         warnings.append(probes.UNSTEADY)
         return info, None
+    if isinstance(X, Table) and info.n_features and inputs.takes_numbers(info):
+        X = probes.synthetic_rows(info.n_features)
     matters = any(probes.layout_matters(caller, method, X) for method in methods[:2])
     return replace(info, layout_matters=matters), recorded
 

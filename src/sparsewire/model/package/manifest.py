@@ -11,6 +11,7 @@ from typing import Any, Literal, TypedDict
 import msgspec
 
 from sparsewire.core.stored import read_stored
+from sparsewire.core.takes import Takes
 from sparsewire.errors import ModelError
 from sparsewire.model.package.versions import PYTHON, installed, same_minor
 
@@ -33,8 +34,9 @@ class ModelInfo:
     fingerprint : changes whenever the files or the packaging options do.
     model_file : the pickle's path in the archive, if there is one clear choice.
     hooks : the hooks that code/inference.py defines.
-    plain : whether the pickle shows no sign of column names, raw text or a layout that matters.
+    plain : whether the pickle shows no sign of names, text, code or a layout that matters.
     n_features, feature_names : what the model takes, counted at `from_step`.
+    takes : whether that is a matrix, text, a table or dicts, and with which columns.
     text_columns : those of `feature_names` that hold text.
     column_dtypes : the dtypes of the caller's DataFrame, since its rows travel in a single one.
     steps : the names of a pipeline's steps, and `from_step` the one at which rows enter.
@@ -55,6 +57,7 @@ class ModelInfo:
     estimator: str | None = None
     n_features: int | None = None
     feature_names: tuple[str, ...] | None = None
+    takes: Takes | None = None
     text_columns: tuple[str, ...] = ()
     column_dtypes: dict[str, str] = field(default_factory=dict)
     classes: tuple[Any, ...] | None = None
@@ -89,7 +92,7 @@ class ModelInfo:
     @property
     def needs_examining(self) -> bool:
         """Whether loading the model would tell something about how to prepare its input."""
-        return not self.plain and self.methods is None and not self.scripted
+        return not self.plain and self.takes is None and not self.scripted
 
     @property
     def mismatch(self) -> str | None:
@@ -106,7 +109,11 @@ class ModelInfo:
 
 
 class _ManifestV1(msgspec.Struct, frozen=True):
-    """As released. It must not follow changes to `ModelInfo`."""
+    """It must not follow changes to `ModelInfo`.
+
+    The first release passes over keys that it does not know, so those with a default were added
+    without a new version, and images that were built with it still open today's archives.
+    """
 
     python: str
     versions: dict[str, str]
@@ -130,6 +137,29 @@ class _ManifestV1(msgspec.Struct, frozen=True):
     input_layout: Literal["sparse", "dense"] | None
     layout_matters: bool
     probes: _ProbesV1 | None
+    takes: _TakesV1 | None = None
+    table_probes: _TableProbesV1 | None = None
+
+
+class _TakesV1(TypedDict):
+    kind: Literal["matrix", "text", "table", "dicts"]
+    columns: tuple[str, ...] | None
+    types: dict[str, Literal["text", "category", "bool", "integer", "float", "number", "timestamp"]]
+    underscores: bool
+    optional: bool
+    by_position: bool
+    missing_words: dict[str, tuple[str, ...]]
+
+
+class _TableProbesV1(TypedDict):
+    table: list[_ProbeColumnV1]
+    answers: dict[str, _DigestV1]
+
+
+class _ProbeColumnV1(TypedDict):
+    name: str
+    type: Literal["string", "bool", "int64", "double", "timestamp[us]"]
+    values: list[Any]
 
 
 class _ProbesV1(TypedDict):
@@ -152,7 +182,8 @@ class _DigestV1(TypedDict):
 
 
 def write_manifest(folder: Path, info: ModelInfo, probes: Probes | None) -> None:
-    document = {"format_version": FORMAT_VERSION, **asdict(info), "probes": probes}
+    document = {"format_version": FORMAT_VERSION, **asdict(info), "probes": None}
+    document["table_probes" if probes and "table" in probes else "probes"] = probes
     lines = (f" {json.dumps(name)}: {json.dumps(value)}" for name, value in document.items())
     (folder / MANIFEST).write_text("{\n" + ",\n".join(lines) + "\n}\n")
 
@@ -171,5 +202,5 @@ def read_manifest(folder: Path) -> tuple[ModelInfo | None, Probes | None]:
         error=ModelError,
     )
     facts = msgspec.structs.asdict(stored)
-    probes = facts.pop("probes")
-    return ModelInfo(**facts), probes
+    rows, table, takes = (facts.pop(key) for key in ("probes", "table_probes", "takes"))
+    return ModelInfo(**facts, takes=takes and Takes(**takes)), rows or table

@@ -35,7 +35,10 @@ _LIBRARIES = {
 }
 _NUMPY_MAJOR = {b"numpy._core.": 2, b"numpy.core.": 1}
 # RobustScaler centres dense rows, and silently leaves sparse ones as they are.
-_NOT_PLAIN = (b"feature_names", b"feature_extraction.text", b"xgboost.", b"RobustScaler")
+_NOT_PLAIN = (
+    *(b"feature_names", b"feature_extraction", b"_encoders", b"xgboost.", b"RobustScaler"),
+    *(b"FunctionTransformer", b"__main__", b"cloudpickle"),  # the user's own steps
+)
 _MARKS = (*_LIBRARIES, *_NUMPY_MAJOR, *_NOT_PLAIN)
 
 

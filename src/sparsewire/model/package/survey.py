@@ -26,7 +26,7 @@ def survey(folder: Path, model_file: str | None) -> ModelInfo:
         versions=versions.versions_here(),
         model_file=chosen.relative_to(folder).as_posix() if chosen else None,
         hooks=hooks,
-        plain=all(each.plain for each in found),
+        plain=all(each.plain for each in found) and (bool(hooks) or not (folder / CODE).is_dir()),
     )
     info = replace(info, layout_matters="xgboost" in libraries and not info.custom_input)
     saved = next((each for each in found if each.sklearn), None)

@@ -1,0 +1,103 @@
+"""Every kind of pipeline, on every form of input, gives the pipeline's own answers."""
+
+import io
+import json
+from functools import cache
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pytest
+
+from sparsewire.core.frames import as_table, is_tabular
+from sparsewire.core.predictions import concat_predictions
+from sparsewire.core.reading import Reading
+from sparsewire.core.settings import Settings
+from sparsewire.data.read import iter_marked
+from sparsewire.data.source import open_source
+from sparsewire.engine.batch import Batch
+from sparsewire.engine.engine import Engine
+from sparsewire.model import inputs
+from support.models import assert_same_answers
+from support.pipelines import BOOSTERS, NEW, TABLES, TEXT, fitted
+
+CASES = TEXT | TABLES | BOOSTERS
+NAMES = [*TEXT, *TABLES, *(pytest.param(name, marks=pytest.mark.peers) for name in BOOSTERS)]
+
+
+@cache
+def engine_for(name):
+    engine = Engine(fitted(name)[0], Settings(method=("predict_proba",), model_dir="absent"))
+    engine.prove()
+    return engine
+
+
+def score(engine, tables):
+    return concat_predictions(part for each in tables for part in engine.score(Batch.of(each)))
+
+
+def through_parquet(table):
+    """As a job carries data that was in memory."""
+    buffer = io.BytesIO()
+    pq.write_table(table.features, buffer, row_group_size=7)
+    return type(table)(pq.read_table(buffer), table.ids, kept=table.kept)
+
+
+def columns_for(name):
+    """What a user's file holds: spare columns too, and in another order, where names allow it."""
+    if name in TEXT:
+        return NEW[["key", "body"]]
+    if name == "dicts":
+        return NEW.drop(columns="day")
+    return NEW[["code", "key", "plan", "visits"]] if name == "unnamed" else NEW[NEW.columns[::-1]]
+
+
+def records(frame):
+    return json.loads(frame.to_json(orient="records", date_format="iso"))
+
+
+IN_MEMORY = {
+    "frame": lambda frame: frame.set_axis(frame.index[::-1]),
+    "arrow": pa.Table.from_pandas,
+    "dicts": lambda frame: frame.to_dict("records"),
+}
+FILES = {
+    "parquet": lambda frame, path: frame.to_parquet(path, row_group_size=9),
+    "csv": lambda frame, path: frame.to_csv(path, index=False),
+}
+
+
+@pytest.mark.parametrize("name", NAMES)
+def test_what_the_user_would_give_the_model(name):
+    engine, data = engine_for(name), CASES[name][1](NEW)
+    assert is_tabular(data, engine.takes)
+    for takes in (engine.takes, None):  # None: the client cannot load the model
+        table = through_parquet(as_table(data, takes))
+        inputs.check_table(engine.scorer.info, table)
+        assert_same_answers(score(engine, [table]).values, fitted(name)[1])
+    alone = score(engine, [table[row] for row in (4, 5, 0)])
+    assert_same_answers(alone.values, fitted(name)[1][[4, 5, 0]])
+
+
+@pytest.mark.parametrize("form", IN_MEMORY)
+@pytest.mark.parametrize("name", NAMES)
+def test_tables_in_memory(name, form):
+    if (name, form) == ("own-selectors", "dicts"):
+        pytest.skip("nothing tells that this model wants a DataFrame, and it fails on dicts")
+    engine, data = engine_for(name), IN_MEMORY[form](columns_for(name))
+    table = as_table(data, engine.takes, Reading(id_column="key"))
+    found = score(engine, [through_parquet(table)])
+    assert_same_answers(found.values, fitted(name)[1])
+    assert found.ids.tolist() == NEW.key.tolist()
+
+
+@pytest.mark.parametrize("suffix", FILES)
+@pytest.mark.parametrize("name", NAMES)
+def test_files(name, suffix, tmp_path):
+    engine, frame = engine_for(name), columns_for(name)
+    for part, rows in enumerate((slice(4), slice(4, None))):  # the first has no null
+        FILES[suffix](frame[rows], tmp_path / f"{part}.{suffix}")
+    source = open_source(tmp_path, None, takes=engine.takes, id_column="key")
+    found = score(engine, (each for file in source.files for each in iter_marked(source, file)))
+    assert_same_answers(found.values, fitted(name)[1])
+    np.testing.assert_array_equal(found.ids.astype(int), NEW.key)
