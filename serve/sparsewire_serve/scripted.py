@@ -67,7 +67,9 @@ class ScriptStages:
         if "output_fn" in self.script or "transform_fn" in self.script:
             self.accept = (accept if accept != ANY else None) or settings.default_accept or JSON
         else:  # a type that only the script knows has always had the stock default
-            as_stock = self.as_stock or self.kind not in CONTENT_TYPES
+            format = CONTENT_TYPES.get(self.kind)
+            its_own = format is None or (format.decoder is None and "input_fn" in self.script)
+            as_stock = self.as_stock or its_own
             self.accept = encoding.reply_type(accept, settings, stock=as_stock)
         return self.accept
 

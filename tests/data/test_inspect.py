@@ -3,8 +3,10 @@ import os
 import pickle
 import re
 import tarfile
+import zipfile
 
 import numpy as np
+import pandas as pd
 import pytest
 import scipy.sparse as sp
 
@@ -180,3 +182,54 @@ def test_a_plain_model_is_described_without_being_run(model, tmp_path):
     (tmp_path / "other.pkl").write_bytes(pickle.dumps(Alarm()))
     assert "mkdir" in report_of("other.pkl")["problems"][0]["message"]
     assert not os.path.exists("it-ran")
+
+
+@pytest.mark.parametrize("name", ["a.parquet", "a.csv", "a.jsonl"])
+def test_a_table(name):
+    frame = pd.DataFrame({"t": ["goal " * 50, None], "x": [np.inf, 0.5], "k": ["a", "b"]})
+    frame.to_parquet("a.parquet")
+    frame.to_csv("a.csv", index=False)
+    with open("a.jsonl", "w") as lines:
+        lines.writelines(json.dumps(row) + "\n" for row in frame.to_dict("records"))
+    report = report_of(name, "--id-column", "k")
+    assert (report["kind"], report["rows"], report["ids"]) == ("table", 2, "text")
+    assert report["columns"] == {
+        "t": {"type": "text", "nulls": 1},
+        "x": {"type": "float64", "nulls": 0},
+    }
+    assert report["first_cells"] == [{"t": "goal " * 12 + "...", "x": "inf"}, {"t": None, "x": 0.5}]
+    assert "t: text, 1 null" in text_of(name).stdout
+
+
+def test_a_bad_line_of_text_is_placed():
+    with open("a.txt", "wb") as lines:
+        lines.write(b"goal\n\xff\nrates\n")
+    report = report_of("a.txt")
+    assert (report["kind"], report["rows"]) == ("table", 2)
+    assert "record 1 (byte 5): line 2: the text is not UTF-8" in report["problems"][0]["message"]
+
+
+@pytest.mark.parametrize("name", ["p.parquet", "p.csv", "p.jsonl"])
+def test_our_own_predictions(name):
+    from sklearn.naive_bayes import MultinomialNB
+
+    model = MultinomialNB().fit(np.eye(2), ["ham", "spam"])
+    sw.transform(model, np.eye(2), name, ids=["a", "b"], method="predict,predict_proba")
+    report = report_of(name)
+    assert (report["kind"], report["rows"], report["problems"]) == ("table", 2, [])
+
+
+def test_a_second_id_column_is_refused():
+    done = text_of("a.csv", "--id-column", "a", "--id-column", "b")
+    assert done.exit_code == 2 and "--keep" in done.output
+
+
+@pytest.mark.parametrize(
+    ("members", "words"),
+    [(["a.csv"], "zip archive.*Unpack"), (["[Content_Types].xml", "xl/book.xml"], "workbook.*CSV")],
+)
+def test_what_is_not_read_is_named(members, words):
+    with zipfile.ZipFile("a.csv.zip", "w") as archive:
+        for name in members:
+            archive.writestr(name, "a,b\n1,2\n")
+    assert re.search(words, report_of("a.csv.zip")["problems"][0]["message"])

@@ -6,14 +6,7 @@ import pytest
 import sparsewire as sw
 from sparsewire.data.read import iter_rows, open_source
 from support.reading import marked, refusal, saved
-
-
-def written(folder, columns, name="data", **options):
-    import pyarrow as pa
-    import pyarrow.parquet as pq
-
-    pq.write_table(pa.table(columns), folder / name, **options)
-    return folder / name
+from support.tables import written
 
 
 def spark_vectors(*vectors):
@@ -92,6 +85,16 @@ def test_a_bad_vector_is_placed_and_can_be_marked(tmp_path, vector, cause):
     assert error.record == 4 and cause in error.cause
     rows = marked(path, features_column="v", n_features=2)
     assert (rows.pop(4).record, rows) == (4, [[0, 3]] * 5)
+
+
+def test_several_vector_columns_make_one_row(tmp_path):
+    words = spark_vectors((3, [2], [5.0]), (3, [], []))
+    path = written(tmp_path, {"words": words, "sizes": [[1.0, 0], [2, 3]]})
+    rows = sw.read(path, features_column=["sizes", "words"])
+    assert rows.X.toarray().tolist() == [[1, 0, 0, 0, 5], [2, 3, 0, 0, 0]]
+    assert (
+        "5 columns, but 4" in refusal(path, features_column=["sizes", "words"], n_features=4).cause
+    )
 
 
 def test_lists_of_numbers(tmp_path):

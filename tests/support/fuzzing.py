@@ -23,6 +23,8 @@ if __name__ == "__main__":
 import joblib
 import lmdb
 import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
 import scipy.io
 import scipy.sparse as sp
 
@@ -31,6 +33,9 @@ from sparsewire import ragged, replies
 from sparsewire._native.kernels.vocabulary import Vocabulary
 from sparsewire._native.text import plain_csv
 from sparsewire.core.reading import Reading
+from sparsewire.core.table import Table
+from sparsewire.core.takes import Takes
+from sparsewire.data.read import iter_marked, open_source
 from sparsewire.formats.arrays import pickled
 from sparsewire.formats.lmdb import layout
 from sparsewire.formats.records import named_features
@@ -40,6 +45,7 @@ from sparsewire.model.kernels.contract import same_bits
 from sparsewire.model.kernels.strings import arrow_behind, chunks_of
 from support import answers, oracle, wire
 from support.common import random_csr
+from support.tables import read_in_spans
 
 SEPARATOR = b"|||"
 
@@ -290,6 +296,70 @@ def vocabulary_seeds():
     ]
 
 
+TAKES = [
+    Takes("text"),
+    Takes("table"),
+    Takes("dicts"),
+    Takes("table", ("a", "b"), {"a": "number", "b": "timestamp"}),
+    Takes("matrix", ("a",)),
+]
+
+
+def tables(readers):
+    """The first byte picks the reader and the model. Whatever is read must be sound in Arrow."""
+
+    def check(data):
+        number, model = divmod(data[0] if data else 0, len(TAKES))
+        read, _ = readers[number % len(readers)]
+        with contextlib.suppress(sw.DataError):
+            for table in read(data[1:], TAKES[model]):
+                if isinstance(table, Table):
+                    table.features.validate()
+                    assert list(table.errors) == sorted(set(table.errors) & set(range(len(table))))
+                    assert table.ids is None or len(table.ids) == len(table)
+
+    def seeds():
+        for number, (_, made) in enumerate(readers):
+            for model, seed in itertools.product(range(len(TAKES)), made()):
+                yield bytes([number * len(TAKES) + model]) + seed
+
+    return check, seeds
+
+
+def table_body(format):
+    return lambda data, takes: [FORMATS[format].decode_table(data, "", Reading(), takes)]
+
+
+def table_file(format):
+    def read(data, takes):
+        with NamedTemporaryFile() as file:
+            Path(file.name).write_bytes(data)
+            source = open_source(file.name, format, takes=takes)
+            whole = list(iter_marked(source, source.files[0]))
+            parts, _ = read_in_spans(source, len(data) // 3 + 1)
+        if source.plan.is_table and format != "parquet":
+            assert sum(map(len, parts)) == sum(map(len, whole))
+        return whole
+
+    return read
+
+
+def object_seeds():
+    yield b'{"id": 1, "a": 1.5, "b": "2024-05-01"}\n{"id": 2, "a": null, "c": [{"d": "e"}]}\n'
+    yield b'"late goal"\r\n\n{"text": "\\u00e9"}'
+
+
+def document_seeds():
+    yield b'{"instances": [{"id": "x", "a": 1, "b": "2024-05-01T10:00Z"}, {"a": NaN}, "text"]}'
+
+
+def parquet_seeds():
+    columns = {"id": [1, 2], "a": [1, None], "b": ["2024-05-01", "x"], "c": [["u"], []]}
+    for options in ({"compression": "none", "store_schema": False}, {"data_page_version": "2.0"}):
+        pq.write_table(pa.table(columns), stream := io.BytesIO(), row_group_size=1, **options)
+        yield stream.getvalue()
+
+
 SMALL = random_csr(3, 4, density=0.5)
 LAYOUTS = [SMALL.asformat(name) for name in ("csr", "csc", "coo", "bsr", "dia", "lil", "dok")]
 ARCHIVES = [saved(sp.save_npz, X) for X in LAYOUTS[:5]]
@@ -320,6 +390,14 @@ TARGETS = {
     ),
     "lmdb": one_of([(read_lmdb, list(lmdb_seeds()))]),
     "ragged": (check_ragged, ragged_seeds),
+    "lines": tables(
+        [
+            (table_body("json"), document_seeds),
+            *itertools.product(map(table_body, ["jsonlines", "text"]), [object_seeds]),
+            *itertools.product(map(table_file, ["jsonlines", "text"]), [object_seeds]),
+        ]
+    ),
+    "parquet": tables([(read("parquet"), parquet_seeds) for read in (table_body, table_file)]),
     "texts": (check_texts, text_seeds),
     "vocabulary": (check_vocabulary, vocabulary_seeds),
     "requests": one_of(

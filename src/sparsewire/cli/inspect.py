@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 from collections.abc import Callable, Iterator
+from itertools import islice
 from typing import Any
 
 import click
@@ -13,6 +14,7 @@ from sparsewire.cli.reading import reading_options
 from sparsewire.errors import ModelError
 
 MOST_NAMES = 20
+MOST_COLUMNS = 100
 MOST_CHARACTERS = 400
 BAR_WIDTH = 30
 
@@ -28,9 +30,9 @@ def command(path: str, as_json: bool, **options: Any) -> None:
     Data is read from start to end. A model is described from its files, and is never run.
 
     Every JSON report has path, kind, format, notes and problems. The kind is rows (a matrix),
-    records (RecordIO or TFRecord of something else), entries (another program's LMDB), model or
-    unknown. A problem has a message, and a source, record and offset where they are known. Reading
-    stops after ten problems. NaN and infinity are the strings nan, inf and -inf.
+    table, records (RecordIO or TFRecord of something else), entries (another program's LMDB), model
+    or unknown. A problem has a message, and a source, record and offset where they are known.
+    Reading stops after ten problems. NaN and infinity are the strings nan, inf and -inf.
     """
     report = _report(path, options)
     if as_json:
@@ -106,10 +108,20 @@ def _features(features: dict[str, dict[str, Any]]) -> Iterator[str]:
         yield f"{_cut(name)}: {types}, length {lengths}, in {facts['records']:,} records"
 
 
+def _columns(columns: dict[str, dict[str, Any]]) -> Iterator[str]:
+    for name, facts in islice(columns.items(), MOST_COLUMNS):
+        nulls = f", {facts['nulls']:,} null" if facts["nulls"] else ""
+        yield _cut(f"{name}: {facts['type']}{nulls}")
+    if len(columns) > MOST_COLUMNS:
+        yield f"and {len(columns) - MOST_COLUMNS:,} more"
+
+
 _SECTIONS: dict[str, Callable[[Any], Iterator[str]]] = {
     "row_lengths": _row_lengths,
     "first_rows": _first_rows,
     "features": _features,
+    "columns": _columns,
+    "first_cells": lambda rows: (_cut(repr(row)) for row in rows),
     "first_records": lambda records: (_cut(repr(record)) for record in records),
     "first_entries": lambda entries: (f"{each['key']!r}: {each['value']!r}" for each in entries),
     "notes": iter,

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Sequence
+from itertools import islice
 from typing import Any
 
 import numpy as np
@@ -11,14 +12,21 @@ import numpy as np
 from sparsewire import storage
 from sparsewire.core.agreement import Agreement
 from sparsewire.core.columns import name_type
+from sparsewire.core.names import listed
+from sparsewire.core.reading import checked_reading
 from sparsewire.core.rows import Rows, concat_rows, with_csr
+from sparsewire.core.takes import Takes
 from sparsewire.data.detection import detect_format
 from sparsewire.data.inspect_records import FIRST_ROWS, FIRST_VALUES, plain, survey_records
+from sparsewire.data.inspect_tables import TableTally
 from sparsewire.data.lmdb import is_lock
 from sparsewire.data.lmdb_store import ForeignStore, audit
 from sparsewire.data.read import iter_marked
-from sparsewire.data.source import Source, open_source
+from sparsewire.data.source import Source, iter_chunks, open_source
 from sparsewire.errors import DataError
+from sparsewire.formats import vectors
+from sparsewire.formats.cells import is_number
+from sparsewire.formats.chunks import place_row
 from sparsewire.formats.libsvm import BASE_REMEDY
 from sparsewire.formats.table import Format, format_named
 from sparsewire.storage import FileInfo
@@ -36,7 +44,11 @@ def inspect(uri: str, format: str | None = None, **reading: Any) -> Report:
     notes: list[str] = []
     try:
         files = _listed(uri, report)
-        named = detect_format(files[0].uri) if format is None else format_named(format)
+        named = (
+            detect_format(files[0], checked_reading(**reading))
+            if format is None
+            else format_named(format)
+        )
         report["format"] = named.name
         if named.is_database:
             files = [file for file in files if not is_lock(file.uri)]
@@ -44,7 +56,7 @@ def inspect(uri: str, format: str | None = None, **reading: Any) -> Report:
             for file in files:
                 audit(file.uri)
         source = _opened(uri, named, reading, notes)
-        report |= _survey_rows(source, problems)
+        report |= (_survey_table if source.plan.is_table else _survey_rows)(source, problems)
         if "index_base" in named.options:
             report["index_base"] = source.reading.index_base
         if named.framed and not report.get("rows"):
@@ -88,12 +100,48 @@ def _opened(uri: str, format: Format, reading: dict[str, Any], notes: list[str])
     try:
         return open_source(uri, format.name, **reading)
     except DataError as error:
+        if table := _as_table(uri, format, reading, notes):
+            return table
         if "index_base" not in format.options or reading.get("index_base") is not None:
             raise
         if BASE_REMEDY in error.cause:
             notes.append(f"Shown as if counted from 0, but {error.cause}")
         from_zero: dict[str, Any] = {**reading, "index_base": 0}
         return open_source(uri, format.name, **from_zero)
+
+
+def _as_table(uri: str, format: Format, reading: dict[str, Any], notes: list[str]) -> Source | None:
+    """What is no matrix may be a sound table. One of numbers alone was meant as a matrix."""
+    if not format.holds_tables or reading.get("features_column") or reading.get("n_features"):
+        return None
+    try:
+        source = open_source(uri, format.name, takes=Takes("table"), **reading)
+    except DataError:
+        return None
+    fields = source.plan.schema.features or ()
+    if found := [field.name for field in fields if vectors.is_vector(field.type)]:
+        notes.append(f"To read {listed(found)} as a matrix, give --features-column.")
+    return None if all(is_number(field.type) for field in fields) else source
+
+
+def _survey_table(source: Source, problems: list[DataError]) -> Report:
+    tally = TableTally(source.plan.schema.features)
+    for file in source.files:
+        done = 0
+        try:
+            for chunk in iter_chunks(source, file):
+                table = chunk(done)
+                for row, cause in islice(table.errors.items(), MOST_PROBLEMS - len(problems)):
+                    problems.append(place_row(chunk, row, cause, done))
+                tally.add(table.without_errors())
+                done += len(table)
+                if len(problems) >= MOST_PROBLEMS:
+                    break
+        except DataError as error:
+            problems.append(error.within(file.uri))
+        if len(problems) >= MOST_PROBLEMS:
+            break
+    return tally.report()
 
 
 def _survey_rows(source: Source, problems: list[DataError]) -> Report:

@@ -70,7 +70,8 @@ def read(
         return concat_rows(parts)
     names = None if source.feature_names is None else np.array(source.feature_names, dtype=object)
     width = (source.reading.n_features or 0) if names is None else len(names)
-    return Rows(sp.csr_array((0, width)), feature_names=names)
+    kept = source.plan.schema.kept
+    return Rows(sp.csr_array((0, width)), feature_names=names, kept=kept and kept.empty_table())
 
 
 def iter_file(

@@ -38,7 +38,6 @@ class Extent:
 
     start: int = 0
     stop: int = 0
-    clean: bool = True  # False if it ended inside a quoted cell, so that the cut was no row's end
 
 
 @dataclass(frozen=True)

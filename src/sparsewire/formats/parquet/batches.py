@@ -13,6 +13,7 @@ from bisect import bisect
 from collections.abc import Iterable, Iterator, Sequence
 from typing import IO, Any
 
+from sparsewire.core.rows import concat_arrow
 from sparsewire.errors import DataError, SparsewireError
 from sparsewire.formats.arrow import pa, pc, pq
 from sparsewire.formats.chunks import CHUNK_BYTES
@@ -113,10 +114,10 @@ def _gather(batches: Iterable[Any]) -> Iterator[Any]:
         held.append(batch)
         size, rows = size + decoded_bytes(batch), rows + len(batch)
         if 2 * size >= CHUNK_BYTES or 2 * rows >= MOST_ROWS:
-            yield pa.concat_tables(held)
+            yield concat_arrow(held)
             held, size, rows = [], 0, 0
     if held:
-        yield pa.concat_tables(held)
+        yield concat_arrow(held)
 
 
 def decoded_bytes(batch: Any) -> int:
