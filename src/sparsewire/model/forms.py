@@ -23,7 +23,7 @@ from sparsewire.core.table import OBJECTS, has_gaps
 from sparsewire.errors import DataError
 from sparsewire.formats.arrow import pa, pc
 from sparsewire.formats.cells import is_text
-from sparsewire.formats.json import parse_json
+from sparsewire.formats.json.tensors import parse_json
 from sparsewire.model.usage import Column, Usage
 
 _NULLABLE = ("Int", "UInt", "Float", "boolean")  # pandas' dtypes with pd.NA
