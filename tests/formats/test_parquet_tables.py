@@ -170,7 +170,7 @@ def test_spans_deal_every_row_group_once(tmp_path, monkeypatch, blind):
     path = written(tmp_path, {"a": np.arange(100)}, row_group_size=7)
     source = open_source(path, takes=TABLE)
     if blind:  # as when the budget for footers is spent
-        monkeypatch.setattr("sparsewire.data.source.look_into", lambda *_: [])
+        monkeypatch.setattr("sparsewire.data.source.look_into", lambda *_: [None])
     for size in (50, 400, 1500):
         found, spans = read_in_spans(source, size)
         assert spans > 1 and concat_tables(found).features["a"].to_pylist() == list(range(100))

@@ -139,7 +139,7 @@ def _read_heads(source: Source) -> list[Head]:
     for head in look_into(files, lambda *opened: read_head(_as_stored(*opened), plan)):
         if isinstance(head, Head):
             heads.setdefault(head.schema.remove_metadata().serialize().to_pybytes(), head)
-        elif plan.takes is not None or not heads:  # without a job, the rows before it are of use
+        elif head and (plan.takes or not heads):  # without a job, the rows before it are of use
             raise head
     return list(heads.values())
 
@@ -161,12 +161,12 @@ def find_spans(source: Source, size: int) -> list[list[Span | None]]:
         return find_cuts(_as_stored(file, stream), source.plan, size)
 
     cuts: dict[FileInfo, list[int]] = {}
-    for file, found in zip(large, look_into(large, look), strict=False):
+    for file, found in zip(large, look_into(large, look), strict=True):
         if isinstance(found, DataError):
             raise found
-        cuts[file] = found
-    # Only large footers spend the budget, and row groups can be dealt by bytes without them.
-    cuts |= {file: cut_evenly(file.size, size) for file in large if file not in cuts}
+        if found is None and source.format.read_head:  # row groups can be dealt by bytes, unseen
+            found = cut_evenly(file.size, size)
+        cuts[file] = found or []
     return [
         [Span(*ends) for ends in pairwise([0, *cuts[file], file.size])]
         if cuts.get(file)

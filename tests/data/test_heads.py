@@ -1,0 +1,70 @@
+"""How much of an input on S3 is fetched to plan a job, and to read some of its columns."""
+
+from collections import Counter
+
+import numpy as np
+import pytest
+
+from sparsewire import storage
+from sparsewire.core.takes import Takes
+from sparsewire.data import heads
+from sparsewire.data.read import iter_file
+from sparsewire.data.source import find_spans, open_source
+from support.tables import TEXT, written
+
+
+@pytest.fixture
+def fetched(monkeypatch):
+    """The key and the length of every GET, as botocore sees them."""
+    from botocore.client import BaseClient
+
+    gets, call = [], BaseClient._make_api_call
+
+    def counted(client, operation, arguments):
+        reply = call(client, operation, arguments)
+        if operation == "GetObject":
+            gets.append((arguments["Key"], reply["ContentLength"]))
+        return reply
+
+    monkeypatch.setattr(BaseClient, "_make_api_call", counted)
+    return gets
+
+
+def upload(bucket, contents):
+    for number, content in enumerate(contents):
+        storage.write_bytes(f"{bucket}/in/{number}", content)
+    return f"{bucket}/in"
+
+
+def test_only_footers_and_the_used_columns_are_fetched(bucket, tmp_path, fetched):
+    noise = np.random.default_rng(0).random((10, 10_000))
+    columns = {f"c{at}": column for at, column in enumerate(noise)}
+    content = written(tmp_path, columns, row_group_size=5000, use_dictionary=False).read_bytes()
+    source = open_source(upload(bucket, [content] * 3), takes=Takes("table", ("c3",)), keep="c7")
+    assert [len(spans) for spans in find_spans(source, 300_000)] == [2, 2, 2]
+    later = [(key, size) for key, size in fetched if key != "in/0"]
+    assert max(Counter(key for key, _ in later).values()) <= 3
+    assert sum(size for _, size in later) < 2 * 40_000
+    fetched.clear()
+    tables = list(iter_file(source, source.files[1]))
+    np.testing.assert_array_equal(np.concatenate([each.kept["c7"] for each in tables]), noise[7])
+    assert sum(size for _, size in fetched) < 2 * 80_000 + 20_000
+
+
+def test_large_footers_are_read_only_as_far_as_the_budget_goes(
+    bucket, tmp_path, fetched, monkeypatch
+):
+    monkeypatch.setattr(heads, "SHARED_BYTES", 100_000)
+    small = written(tmp_path, {"a": [1]}).read_bytes()
+    large = written(tmp_path, {"a": range(1000)}, row_group_size=1).read_bytes()
+    source = open_source(upload(bucket, [small, *[large] * 6]), takes=Takes("table"))
+    assert sum(size for _, size in fetched) < 100_000 + 7 * heads.BYTES_PER_FILE
+    assert sum(map(len, iter_file(source, source.files[-1]))) == 1000
+
+
+def test_json_lines_are_planned_from_their_start(bucket, fetched):
+    content = b'{"text": "%s"}\n' % (b"word " * 200) * 4000
+    source = open_source(upload(bucket, [content] * 2), takes=TEXT)
+    assert [len(spans) for spans in find_spans(source, 1 << 20)] == [4, 4]
+    assert sum(size for key, size in fetched if key == "in/0") < len(content) * 0.6
+    assert sum(size for key, size in fetched if key == "in/1") < 4096
