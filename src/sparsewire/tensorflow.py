@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from sparsewire.core.columns import dense_labels
 from sparsewire.core.csr import canonical
 from sparsewire.core.rows import Array, Rows, with_csr
 from sparsewire.data.batcher import Batcher
@@ -149,8 +150,9 @@ def _features(batch: Rows, dtype: Any) -> tuple[Any, ...]:
 def _labels(batch: Rows, first: Array) -> Array:
     """In the type of the first label, which the dataset has declared. Nothing may be rounded."""
     assert batch.labels is not None
-    labels = batch.labels.astype(first.dtype, copy=False)
-    if labels is not batch.labels and not np.array_equal(labels, batch.labels, equal_nan=True):
+    given: Array = dense_labels(batch.labels)
+    labels = given.astype(first.dtype, copy=False)
+    if labels is not given and not np.array_equal(labels, given, equal_nan=True):
         raise DataError(
             f"the labels start as {first.dtype}, but later ones need {batch.labels.dtype}. "
             "Convert the data to an LMDB first, which gives them one type."

@@ -15,6 +15,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from sparsewire.core.columns import dense_labels
 from sparsewire.core.csr import canonical
 from sparsewire.core.rows import Array, Rows, concat_rows, with_csr
 from sparsewire.data.batcher import Batcher
@@ -158,7 +159,7 @@ class _Form:
     dtype: Any
 
     def convert(self, rows: Rows) -> Any:
-        labels = None if rows.labels is None else _convert_labels(rows.labels)
+        labels = None if rows.labels is None else _convert_labels(dense_labels(rows.labels))
         if self.dense:
             features = _to_tensor(with_dense(rows).X).to(self.dtype)
         else:

@@ -289,6 +289,6 @@ def test_the_stored_example_of_version_1_opens():
 
 def test_a_newer_version_is_refused_by_name(path):
     shutil.copytree(STORED, path)
-    edit_meta(path, version=2)
-    with pytest.raises(sw.DataError, match=r"format version 2.*Upgrade sparsewire"):
+    edit_meta(path, version=3)
+    with pytest.raises(sw.DataError, match=r"format version 3.*Upgrade sparsewire"):
         sw.read(path)

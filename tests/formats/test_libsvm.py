@@ -14,8 +14,11 @@ import sparsewire as sw
 from sparsewire.core.reading import Reading
 from sparsewire.core.rows import as_rows, concat_rows
 from sparsewire.core.settings import Settings
-from sparsewire.data.read import iter_rows, open_source
+from sparsewire.core.takes import Takes
+from sparsewire.data.read import iter_file, iter_rows, open_source
+from sparsewire.data.source import find_spans
 from sparsewire.formats import libsvm
+from sparsewire.formats.table import FORMATS
 from support.common import assert_same_matrix, random_csr
 from support.reading import marked, refusal, saved
 
@@ -113,7 +116,6 @@ def test_comments_qid_weights_and_repeats():
     ("line", "cause"),
     [
         ("cat 1:1", "numeric label"),
-        ("1,2 1:1", "several labels"),
         ("1 1:", "index 1 is not a number"),
         ("1 1:2,5", "index 1 is not a number"),
         ("1 1:1e", "index 1 is not a number"),
@@ -235,11 +237,111 @@ def test_any_text_parses_to_a_valid_matrix_or_is_refused(parts):
     assert len(rows.labels) == len(rows)
 
 
-def test_a_row_without_a_label_does_not_lose_its_first_entry(tmp_path):
-    from sklearn.datasets import dump_svmlight_file
+TAGS = np.array([[1, 0, 0], [0, 0, 0], [0, 1, 1], [0, 0, 0], [0, 0, 1]])
+VALUES = np.array([[1.5, 0], [2, 3], [0, 4], [0, 0], [0, 0]])
 
-    path = str(tmp_path / "a.libsvm")
-    dump_svmlight_file(np.ones((3, 2)), np.array([[1, 0], [0, 0], [0, 1]]), path, multilabel=True)
-    error = refusal(path)
-    assert error.record == 1
-    assert "line 2: the line has a space where its label should be" in error.cause
+
+@pytest.mark.parametrize("read", [sw.read, streamed])
+@pytest.mark.parametrize("options", [{}, {"labelled": True}, {"n_features": 2, "index_base": 0}])
+def test_several_labels_or_none_as_scikit_learn_writes_them(tmp_path, read, options):
+    dump_svmlight_file(VALUES, TAGS, str(tmp_path / "a"), multilabel=True)
+    rows = read(tmp_path / "a", **options)
+    assert rows.X.toarray().tolist() == VALUES.tolist()
+    assert rows.labels.toarray().tolist() == TAGS.tolist()
+
+
+@pytest.mark.parametrize("read", [sw.read, streamed])
+def test_a_row_without_a_label_does_not_lose_its_first_entry(tmp_path, read):
+    rows = read(saved(tmp_path, " 1:1.5\n"), labelled=True, index_base=0)
+    assert (rows.X.toarray().tolist(), rows.labels.nnz) == ([[0, 1.5]], 0)
+    assert "line 2: the line is indented" in refusal(saved(tmp_path, "1 0:1\n  1:2\n")).cause
+
+
+@pytest.mark.parametrize("read", [sw.read, streamed])
+def test_the_sizes_line_of_extreme_classification(tmp_path, read, caplog):
+    rows = read(saved(tmp_path, "2 5 9\n3 1:1\n7 2:1\n"))
+    assert (rows.X.shape, rows.X.indices.tolist()) == ((2, 5), [1, 2])
+    assert (rows.labels.shape, rows.labels.indices.tolist(), caplog.text) == ((2, 9), [3, 7], "")
+    error = refusal(saved(tmp_path, "2 5 9\n3 1:1\n1,9 2:1\n"))
+    assert (error.record, error.cause[:26]) == (1, "line 3: label 9 is outside")
+    assert "5 columns, but 6" in refusal(tmp_path / "data", n_features=6).cause
+    assert len(sw.read(saved(tmp_path, "2 5 9\n3 1:1\n"))) == 1 and "has 2 rows" in caplog.text
+
+
+def test_lists_of_labels_that_start_late(tmp_path):
+    saved(tmp_path, "4 0:1\n", "1")
+    saved(tmp_path, "0,2 1:1\n", "2")
+    for read in (sw.read, streamed):
+        assert read(tmp_path).labels.toarray().tolist() == [[0, 0, 0, 0, 1], [1, 0, 1, 0, 0]]
+    with pytest.raises(sw.DataError, match=r"several labels.*n_features"):
+        streamed(tmp_path, n_features=2)
+    assert streamed(tmp_path, n_features=2, takes=Takes()).labels.tolist() == [4, None]
+
+
+def test_scoring_needs_no_sound_lists():
+    reading = Reading(n_features=2, index_base=0)
+    rows = FORMATS["libsvm"].decode(b"1,2 0:1\n 1:2\n-1,x 1:3\n", reading, labels=False)
+    assert rows.X.toarray().tolist() == [[1, 0], [0, 2], [0, 3]]
+
+
+@pytest.mark.parametrize("name", ["x.libsvm", "x.rec", "x.tfrecord", "x.npz", "x.lmdb"])
+@pytest.mark.parametrize("weighted", [False, True])
+def test_sparse_labels_are_written_and_read(tmp_path, name, weighted):
+    labels = sp.csr_array(np.c_[TAGS, np.zeros(5, int)] * (np.float32(0.1) if weighted else 1))
+    X, path = sp.csr_array(VALUES), tmp_path / name
+    if weighted and name == "x.libsvm":
+        with pytest.raises(sw.DataError, match="must be 1"):
+            sw.write(X, path, labels=labels)
+        return
+    sw.write(iter([X[:2], X[2:]]), path, ids=list("abcde"), labels=labels)
+    rows = sw.read(path)
+    assert_same_matrix(rows.labels, labels)
+    assert (rows.labels.dtype, rows.ids.tolist()) == (labels.dtype, list("abcde"))
+    assert_same_matrix(rows.X, X)
+    batches = list(sw.iter_batches(path, 2, shuffle=True, seed=0))
+    found = concat_rows(batches)
+    assert_same_matrix(found.labels[np.argsort(found.ids)], labels)
+
+
+def test_scikit_learn_reads_our_lists_of_labels():
+    text = libsvm.encode(as_rows(VALUES[:3], labels=sp.csr_array(TAGS[:3])))
+    X, labels = load_svmlight_file(io.BytesIO(text), multilabel=True, zero_based=True)
+    assert (X.toarray().tolist(), labels) == (VALUES[:3].tolist(), [(0,), (), (1, 2)])
+
+
+@pytest.mark.parametrize("read", [sw.read, streamed])
+def test_a_comment_may_state_the_base(tmp_path, read):
+    X = np.array([[0, 1.5, 2]])
+    dump_svmlight_file(X, [1], str(tmp_path / "1"), zero_based=False, comment="x")
+    assert read(tmp_path).X.toarray().tolist() == X.tolist()
+    assert read(tmp_path, index_base=0).X.toarray().tolist() == [[0, 0, 1.5, 2]]
+    dump_svmlight_file(X, [1], str(tmp_path / "2"), zero_based=True, comment="x")
+    with pytest.raises(sw.DataError, match="count from 0, but those before it count from 1"):
+        read(tmp_path)
+
+
+@pytest.mark.parametrize("read", [sw.read, streamed])
+def test_a_file_that_may_be_cut_is_warned_of(tmp_path, read, caplog):
+    assert len(read(saved(tmp_path, "1 0:1\n0 1:0.2"))) == 2
+    assert caplog.text.count("does not end in a newline") == 1
+
+
+def test_a_job_looks_for_the_base_only_at_the_start(tmp_path, monkeypatch):
+    monkeypatch.setattr(libsvm.files, "MOST_JOB_SCAN_BYTES", 5)
+    saved(tmp_path, "1 1:1\n", "1")
+    saved(tmp_path, "1 0:1\n", "2")
+    with pytest.raises(sw.DataError, match=r"first rows have no index 0.*index_base"):
+        open_source(tmp_path, n_features=3, takes=Takes())
+    saved(tmp_path, "1 3:1\n", "1")
+    source = open_source(tmp_path, n_features=3, takes=Takes())
+    with pytest.raises(sw.DataError, match="cannot count from 1"):
+        list(iter_rows(source))
+
+
+def test_spans_give_the_rows_of_the_whole(tmp_path):
+    path = saved(tmp_path, "4 3 9\n1,2 0:1\n \n 1:2\r\n# c\n3 2:3\n")
+    source = open_source(path, n_features=3, takes=Takes())
+    for size in range(1, 30):
+        (spans,) = find_spans(source, size)
+        parts = [rows for span in spans for rows in iter_file(source, source.files[0], span)]
+        assert concat_rows(parts).X.toarray().tolist() == [[1, 0, 0], [0] * 3, [0, 2, 0], [0, 0, 3]]

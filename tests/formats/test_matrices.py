@@ -124,7 +124,7 @@ BAD = {
     "claims 1,099,511,627,776 rows": ("npz", csr_npz(format=b"csc", shape=[2**40, 2])),
     "'lil' is unknown": ("npz", csr_npz(format=b"lil")),
     "'X', 'y'": ("npz", npz_bytes(X=np.eye(2), y=[0, 1])),
-    "version 2": ("npz", csr_npz(sparsewire=b'{"version": 2}')),
+    "version 3": ("npz", csr_npz(sparsewire=b'{"version": 3}')),
     "claims 9,000,000,000 entries": ("mtx", BANNER + b"2 2 9000000000\n1 1 1\n"),
     "but there are 2": ("mtx", BANNER + b"2 2 1\n1 1 1\n2 2 1"),
     "claims 9,000,000,000 rows": ("mtx", BANNER + b"9000000000 2 0\n"),

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
+import scipy.sparse as sp
 
 from sparsewire.core.rows import Rows, with_csr
 from sparsewire.errors import DataError
@@ -37,7 +38,8 @@ def _describe(rows: Rows) -> str:
     for name, column in (("ids", rows.ids), ("labels", rows.labels)):
         if column is not None:
             count = f"{column.shape[1]:,} " if column.ndim == 2 else ""
-            parts.append(f"{count}{'text' if column.dtype == object else 'numeric'} {name}")
+            kind = "text" if column.dtype == object else "numeric"
+            parts.append(f"{count}{'sparse' if sp.issparse(column) else kind} {name}")
     return " and ".join(parts)
 
 

@@ -2,11 +2,14 @@
 
 from __future__ import annotations
 
+from collections.abc import Sized
 from typing import Any
 
 import numpy as np
+import scipy.sparse as sp
 from numpy.typing import NDArray
 
+from sparsewire.core.csr import as_csr
 from sparsewire.errors import DataError
 
 
@@ -24,14 +27,40 @@ def as_ids(ids: Any, count: int) -> NDArray[Any]:
     return array.astype(np.int64, copy=False)
 
 
-def as_labels(labels: Any, count: int) -> NDArray[Any]:
-    """One label, or one row of labels, per row: numbers in their own dtype, or `str` objects."""
+def as_labels(labels: Any, count: int) -> Any:
+    """One label, or one row of labels, per row: numbers in their own dtype, or `str` objects.
+
+    A sparse matrix stays one, as CSR.
+    """
+    if sp.issparse(labels):
+        return _as_sparse_labels(as_csr(labels), count)
     array = _as_column(labels, count, "labels")
     if array.dtype.kind not in "biufO":
         raise DataError(f"labels must be numbers or text, not {array.dtype}. Convert them first.")
     if array.ndim > 2 or 0 in array.shape[1:]:
         raise DataError(f"labels must be one value or one row per row, not shape {array.shape}.")
     return array
+
+
+def _as_sparse_labels(labels: Any, count: int) -> Any:
+    if labels.shape[0] != count:
+        given = labels.shape[0]
+        raise DataError(f"there are {count:,} rows but {given:,} labels. Give one per row.")
+    if labels.dtype.kind not in "biuf":
+        raise DataError(f"labels must be numbers or text, not {labels.dtype}. Convert them first.")
+    return labels
+
+
+def dense_labels(labels: Any) -> Any:
+    """For one minibatch: the frameworks' losses take several labels a row as an array."""
+    return labels.toarray() if sp.issparse(labels) else labels
+
+
+def count_items(column: Any) -> int:
+    """How many ids or labels there are, or 0 for what has no length. SciPy's matrices have none."""
+    return (
+        column.shape[0] if sp.issparse(column) else len(column) if isinstance(column, Sized) else 0
+    )
 
 
 def _as_column(values: Any, count: int, name: str) -> NDArray[Any]:
@@ -65,4 +94,5 @@ def name_type(column: NDArray[Any] | None) -> str | None:
     if column is None:
         return None
     name = "text" if column.dtype == object else column.dtype.name
+    name = f"sparse {name}" if sp.issparse(column) else name
     return name if column.ndim == 1 else f"{name} x {column.shape[1]}"

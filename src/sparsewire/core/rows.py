@@ -26,7 +26,8 @@ class Rows:
     ----------
     X : a SciPy `csr_array`, or a 2-D NumPy array where dense batches were asked for.
     ids : int64, or `str` objects, one per row; or None.
-    labels : numbers or `str` objects, one (or one row of them) per row; or None.
+    labels : numbers or `str` objects, one (or one row of them) per row; a `csr_array` of
+        multi-label rows; or None.
     feature_names : `str` objects, one per column; or None.
     layout : "dense" if the rows were dense at their source. They are then written and scored
         as dense rows, because some models read an absent entry as missing rather than zero.
@@ -56,7 +57,7 @@ class Rows:
             self,
             X=_take(self.X, which),
             ids=None if self.ids is None else self.ids[which],
-            labels=None if self.labels is None else self.labels[which],
+            labels=None if self.labels is None else _take(self.labels, which),
             kept=take_arrow(self.kept, which),
         )
 
@@ -229,8 +230,10 @@ def concat_column(columns: list[Array | None], name: str) -> Array | None:
         return None
     if len(present) < len(columns):
         raise DataError(f"some rows have {name} and others do not. Were two data sets mixed?")
-    if len({(column.dtype.kind == "O", column.shape[1:]) for column in present}) > 1:
+    if len({(one.dtype.kind == "O", sp.issparse(one), one.shape[1:]) for one in present}) > 1:
         raise DataError(f"the {name} change in type or shape. Were two data sets mixed?")
+    if sp.issparse(present[0]):
+        return _stack(present)  # type: ignore[no-any-return]
     masked = any(isinstance(column, np.ma.MaskedArray) for column in present)
     joined: Array = (np.ma.concatenate if masked else np.concatenate)(present)
     return joined

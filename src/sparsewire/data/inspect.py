@@ -8,6 +8,7 @@ from itertools import islice
 from typing import Any
 
 import numpy as np
+import scipy.sparse as sp
 
 from sparsewire import storage
 from sparsewire.core.agreement import Agreement
@@ -27,7 +28,7 @@ from sparsewire.errors import DataError
 from sparsewire.formats import vectors
 from sparsewire.formats.cells import is_number
 from sparsewire.formats.chunks import place_row
-from sparsewire.formats.libsvm import BASE_REMEDY
+from sparsewire.formats.libsvm.lines import BASE_REMEDY
 from sparsewire.formats.table import Format, format_named
 from sparsewire.storage import FileInfo
 from sparsewire.storage.listing import visible_files
@@ -222,11 +223,15 @@ class _Tally:
         }
 
 
+def _shown_label(labels: Any) -> Any:
+    return labels.indices[:FIRST_VALUES].tolist() if sp.issparse(labels) else plain(labels[0])
+
+
 def _shown(row: Rows) -> Report:
     X = with_csr(row).X
     return {
         "id": None if row.ids is None else plain(row.ids[0]),
-        "label": None if row.labels is None else plain(row.labels[0]),
+        "label": None if row.labels is None else _shown_label(row.labels),
         "nonzeros": int(X.nnz),
         "indices": X.indices[:FIRST_VALUES].tolist(),
         "values": plain(X.data),

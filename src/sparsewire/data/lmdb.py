@@ -123,6 +123,7 @@ class Writer:
             self.close()
             raise DataError("the staged LMDB has lost rows.", str(path))
         self.runs = keep
+        self._version = max((run.version for run in runs[:keep]), default=1)
         self.rows = sum(run.rows for run in runs[:keep])
         self._blocks = sum(run.blocks for run in runs[:keep])
         with self._transaction(0) as transaction:
@@ -139,13 +140,16 @@ class Writer:
                 _put(transaction, layout.key(layout.RUN_PREFIX, self.runs), run.pack())
                 for number, block in enumerate(blocks, self._blocks):
                     _put(transaction, layout.key(layout.BLOCK_PREFIX, number), block)
+                self._version = max(self._version, run.version)
                 self.runs += 1
                 self.rows += run.rows
                 self._blocks += run.blocks
 
     def finish(self, width: int, feature_names: Any) -> None:
         names = None if feature_names is None else [str(name) for name in feature_names]
-        meta = _meta(finished=True, rows=self.rows, width=int(width), feature_names=names)
+        meta = _meta(
+            self._version, finished=True, rows=self.rows, width=int(width), feature_names=names
+        )
         with self._transaction(len(meta)) as transaction:
             _put(transaction, layout.META_KEY, meta)
         with self._errors():
@@ -182,5 +186,5 @@ def _put(transaction: Any, key: bytes, content: bytes) -> None:
     transaction.put(key, layout.seal(key, content))
 
 
-def _meta(**facts: Any) -> bytes:
-    return json.dumps({"version": layout.VERSION, **facts}).encode()
+def _meta(version: int = 1, **facts: Any) -> bytes:
+    return json.dumps({"version": version, **facts}).encode()

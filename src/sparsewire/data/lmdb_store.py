@@ -132,7 +132,9 @@ class Store:
         return error
 
     def _load_meta(self, value: bytes) -> None:
-        meta = read_stored(value, {1: _MetaV1}, "this LMDB's description", "Write it again.")
+        meta = read_stored(
+            value, {1: _MetaV1, 2: _MetaV1}, "this LMDB's description", "Write it again."
+        )
         if not meta.finished:
             raise DataError(
                 "this LMDB was never finished, so rows are missing. "

@@ -51,7 +51,7 @@ def index_stores(source: Source, labels: Array | None) -> Iterator[RowIndex]:
                 agreement.check(next(iter_file(source, file)), file.uri)
         takers = [_choose_taker(store, source.feature_names) for store in stores]
         first_rows = np.cumsum([0, *(store.rows for store in stores)])
-        if labels is not None and len(labels) != first_rows[-1]:
+        if labels is not None and labels.shape[0] != first_rows[-1]:
             raise DataError("it has changed since its rows were counted. Start again.", file.uri)
 
         def take(numbers: Array) -> Rows:

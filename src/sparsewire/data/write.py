@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Sized
+from collections.abc import Iterable, Iterator
 from contextlib import closing
 from copy import deepcopy
 from dataclasses import replace
@@ -11,7 +11,7 @@ from typing import Any
 from numpy.typing import DTypeLike
 
 from sparsewire import storage
-from sparsewire.core.columns import as_ids, as_labels, name_type
+from sparsewire.core.columns import as_ids, as_labels, count_items, name_type
 from sparsewire.core.rows import Rows, as_rows, concat_rows, is_matrix, with_dtype
 from sparsewire.data.destination import Destination, destination
 from sparsewire.data.lmdb import write_rows
@@ -54,7 +54,8 @@ def write(
     format : "recordio", "tfrecord", "libsvm", "npz", "npy" or "lmdb". By default the name's
         suffix decides, and failing that it is "recordio".
     ids : text or integers, one per row of the whole input.
-    labels : numbers or text, one value or one row of values per row of the whole input.
+    labels : numbers or text, one value or one row of values per row of the whole input; or a
+        SciPy sparse matrix with a column for each label.
     shards : how many files to make, at most one per row. By default each has about 64 MB.
     overwrite : replace the file, or the earlier set of shards. Nothing else is ever removed.
     compression : "gzip", "zlib", "bz2", "xz", "zstd" or "none". By default the suffix decides.
@@ -98,7 +99,7 @@ def write(
 def _checked(items: Iterable[Any], ids: Any, labels: Any, same_dtype: bool) -> Iterator[Rows]:
     """A caller's batches, each like the first, with their share of the ids and labels."""
     columns: dict[str, Any] = {
-        name: check(values, len(values) if isinstance(values, Sized) else 0)
+        name: check(values, count_items(values))
         for name, check, values in (("ids", as_ids, ids), ("labels", as_labels, labels))
         if values is not None
     }
@@ -110,7 +111,7 @@ def _checked(items: Iterable[Any], ids: Any, labels: Any, same_dtype: bool) -> I
             raise error.within(f"batch {number:,}") from None
         stop = start + len(rows)
         for name, column in columns.items():
-            if len(column) < stop:
+            if count_items(column) < stop:
                 raise _miscounted(f"at least {stop:,}", column, name)
             rows = replace(rows, **{name: column[start:stop]})
         if len(rows):  # an empty batch may not know its types
@@ -125,12 +126,12 @@ def _checked(items: Iterable[Any], ids: Any, labels: Any, same_dtype: bool) -> I
         yield rows
         start = stop
     for name, column in columns.items():
-        if len(column) > start:
+        if count_items(column) > start:
             raise _miscounted(f"{start:,}", column, name)
 
 
-def _miscounted(rows: str, column: Sized, name: str) -> DataError:
-    return DataError(f"there are {rows} rows but {len(column):,} {name}. Give one per row.")
+def _miscounted(rows: str, column: Any, name: str) -> DataError:
+    return DataError(f"there are {rows} rows but {count_items(column):,} {name}. Give one per row.")
 
 
 def _traits(rows: Rows) -> dict[str, object]:

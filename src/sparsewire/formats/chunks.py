@@ -79,6 +79,8 @@ class ReadPlan:
     reading : the caller's options, with the index base and the width of libsvm filled in.
     feature_names : the matrix's columns, if the input names them.
     whole_labels : whether the labels of text, which has no types, are taken for integers.
+    n_labels : how many labels multi-label libsvm has, or 0 if that is not known.
+    proven_base : whether libsvm's index base came from the files, so that none may state another.
     takes : what the model takes, if the rows are for one. Bad labels then cost no row.
     partitions : the columns whose values are in the files' paths.
     schema : the types of the columns, for formats that are read through Arrow.
@@ -91,6 +93,8 @@ class ReadPlan:
     takes: Takes | None = None
     partitions: dict[str, ColumnType] = field(default_factory=dict)
     schema: TableSchema = field(default_factory=TableSchema)
+    n_labels: int | None = None
+    proven_base: bool = False
 
     @property
     def is_table(self) -> bool:

@@ -212,7 +212,9 @@ _TABLE = (
         read_chunks=libsvm.read_chunks,
         read_whole=libsvm.read_whole,
         check_request=libsvm.check_request,
+        find_cuts=spans.cut_lines,
         decoder=libsvm.decode,
+        unlabelled_decoder=partial(libsvm.decode, labels=False),
         encoder=libsvm.encode,
     ),
     Format(

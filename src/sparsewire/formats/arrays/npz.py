@@ -1,7 +1,8 @@
 """The .npz of `scipy.sparse.save_npz`, or one that holds a single dense matrix.
 
 We add members that SciPy passes over: `labels`, `ids`, and `sparsewire`, which is JSON with a
-version, the layout, the feature names, and ids or labels that are text.
+version, the layout, the feature names, and ids or labels that are text. Version 2 is written only
+for sparse labels: it has their width, and their CSR arrays are `labels_data` and so on.
 """
 
 from __future__ import annotations
@@ -12,14 +13,15 @@ import zipfile
 import zlib
 from collections.abc import Iterator
 from dataclasses import replace
-from typing import IO, Any, Literal
+from typing import IO, Annotated, Any, Literal
 
 import msgspec
 import numpy as np
+import scipy.sparse as sp
 from numpy.typing import NDArray
 
 from sparsewire.core.csr import canonical
-from sparsewire.core.limits import MAX_INFLATED_REQUEST_BYTES
+from sparsewire.core.limits import MAX_INFLATED_REQUEST_BYTES, MAX_WIDTH
 from sparsewire.core.names import listed
 from sparsewire.core.reading import Reading
 from sparsewire.core.rows import Rows, as_rows, with_csr
@@ -30,8 +32,8 @@ from sparsewire.formats.arrays.allowance import file_allowance, read_bounded
 from sparsewire.formats.arrays.sparse_parts import build_csr
 from sparsewire.formats.chunks import Chunk, File, ReadPlan, load_chunks
 
-VERSION = 1
 MAX_MEMBERS = 100
+_CSR = ("data", "indices", "indptr")
 
 Arrays = dict[str, NDArray[Any]]
 
@@ -75,7 +77,7 @@ def _load(stream: Any, allowance: int) -> Rows:
             "alone, with scipy.sparse.save_npz or numpy.save."
         )
     X = build_csr(layout, arrays, allowance)
-    return _with_extras(X, arrays) if "sparsewire" in arrays else Rows(X)
+    return _with_extras(X, arrays, allowance) if "sparsewire" in arrays else Rows(X)
 
 
 def _read_members(stream: Any, allowance: int, only: str | None = None) -> Arrays:
@@ -118,17 +120,27 @@ class _ExtrasV1(msgspec.Struct, frozen=True):
     feature_names: list[str] | None = None
 
 
+class _ExtrasV2(_ExtrasV1, frozen=True, kw_only=True):
+    label_width: Annotated[int, msgspec.Meta(ge=0, le=MAX_WIDTH)]
+
+
 def _extras(arrays: Arrays) -> _ExtrasV1:
     text = arrays["sparsewire"].tobytes()
-    return read_stored(text, {1: _ExtrasV1}, "the npz's sparsewire member", "Save it again.")
+    readers = {1: _ExtrasV1, 2: _ExtrasV2}
+    return read_stored(text, readers, "the npz's sparsewire member", "Save it again.")
 
 
-def _with_extras(X: Any, arrays: Arrays) -> Rows:
+def _with_extras(X: Any, arrays: Arrays, allowance: int) -> Rows:
     extras = _extras(arrays)
     names = extras.feature_names
     if names is not None and len(names) != X.shape[1]:
         raise DataError("the npz's feature names do not fit its columns.")
-    rows = as_rows(X, arrays.get("ids", extras.ids), arrays.get("labels", extras.labels))
+    labels = arrays.get("labels", extras.labels)
+    if isinstance(extras, _ExtrasV2):
+        parts = {name: arrays[f"labels_{name}"] for name in _CSR if f"labels_{name}" in arrays}
+        shape = np.array([X.shape[0], extras.label_width])
+        labels = build_csr("csr", parts | {"shape": shape}, allowance)
+    rows = as_rows(X, arrays.get("ids", extras.ids), labels)
     return replace(
         rows,
         feature_names=None if names is None else np.array(names, dtype=object),
@@ -146,10 +158,13 @@ def encode(rows: Rows) -> bytes:
         "indices": X.indices,
         "indptr": X.indptr,
     }
-    extras: dict[str, Any] = {"version": VERSION, "layout": rows.layout}
+    extras: dict[str, Any] = {"version": 1, "layout": rows.layout}
     for name in ("ids", "labels", "feature_names"):
         column = getattr(rows, name)
-        if column is not None and column.dtype == object:
+        if sp.issparse(column):
+            extras |= {"version": 2, "label_width": column.shape[1]}
+            arrays |= {f"labels_{part}": getattr(canonical(column), part) for part in _CSR}
+        elif column is not None and column.dtype == object:
             extras[name] = column.tolist()  # NumPy's own text drops trailing NULs
         elif column is not None:
             arrays[name] = column

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import json
 import math
+import re
 import struct
 import sys
 from collections.abc import Callable, Iterator
@@ -17,17 +18,20 @@ from typing import Any, NamedTuple
 
 import msgspec
 import numpy as np
+import scipy.sparse as sp
 
 from sparsewire.core.csr import INT32_MAX, as_csr, canonical, csr_from_arrays
 from sparsewire.core.rows import Array, Rows, as_given
 from sparsewire.errors import DataError
+from sparsewire.formats.label_lists import format_lists, parse_lists
 
-VERSION = 1
 _MAGIC = (0xBEEFC0DE).to_bytes(4, sys.byteorder)
 META_KEY = b"sparsewire"
 RUN_PREFIX = b"r"
 BLOCK_PREFIX = b"b"
 TEXT = "text"
+# From version 2: the name of a text field that holds sparse labels, with their dtype and width.
+_SPARSE_LABELS = re.compile(r"labels/(bool|u?int(?:8|16|32|64)|float(?:32|64))/(\d{1,15})")
 
 # LMDB pages in the whole of a value that is asked for, so a block is about one disk read.
 # The slack is for its page header and our checksum.
@@ -61,6 +65,10 @@ class Run(NamedTuple):
     @property
     def blocks(self) -> int:
         return -(-self.rows // self.rows_per_block)
+
+    @property
+    def version(self) -> int:
+        return 2 if _SPARSE_LABELS.fullmatch(self.fields[-1].name) else 1
 
     def pack(self) -> bytes:
         return _RUN_HEADER.pack(self.rows, self.rows_per_block) + json.dumps(self.fields).encode()
@@ -110,6 +118,8 @@ def _unpack_fields(text: bytes) -> tuple[Field, ...]:
             pass
         case _:
             raise ValueError("the rows have no values")
+    if rest and _SPARSE_LABELS.fullmatch(rest[-1][0]) and rest[-1][1:] == ((), TEXT):
+        rest[-1] = ("labels", *rest[-1][1:])
     if any(name not in ("ids", "labels") or axes is None for name, axes, _ in rest) or any(
         field.dtype not in {*_NUMBER_TYPES, TEXT} for field in fields
     ):
@@ -193,6 +203,8 @@ def _split_fields(
     for name, column in columns.items():
         if column is None:
             continue
+        if sp.issparse(column):
+            name, column = f"labels/{column.dtype.name}/{column.shape[1]}", format_lists(column)
         if column.dtype.kind == "O":
             texts = [text.encode("utf-8", "surrogatepass") for text in column.flat]
             fields.append(Field(name, TEXT, column.shape[1:]))
@@ -220,7 +232,10 @@ def decode_rows(fields: tuple[Field, ...], width: int, places: Array, gather: Ga
     X = columns["values"] if fields[0].in_head else _decode_sparse(fields, columns, sizes, width)
     if X.shape[1] != width:
         raise damaged("its rows do not have the width that it states")
-    return Rows(X, columns.get("ids"), columns.get("labels"))
+    labels = columns.get("labels")
+    if sparse := _SPARSE_LABELS.fullmatch(fields[-1].name):
+        labels = parse_lists(columns[sparse[0]].tolist(), int(sparse[2]), sparse[1])
+    return Rows(X, columns.get("ids"), labels)
 
 
 def _decode_sparse(

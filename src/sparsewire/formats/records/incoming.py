@@ -13,6 +13,7 @@ from sparsewire.core.csr import canonical, csr_from_arrays
 from sparsewire.core.reading import Reading
 from sparsewire.core.rows import Array, Rows
 from sparsewire.errors import DataError
+from sparsewire.formats.label_lists import parse_lists
 from sparsewire.formats.records.faults import Fault, data_error
 from sparsewire.formats.records.framing import Buffer, is_framed, record_ends
 from sparsewire.formats.records.tags import read_tag
@@ -91,7 +92,7 @@ def _rows(decoded: Decoded) -> Rows:
     return Rows(X, _ids(decoded, tags), _labels(decoded, tags))
 
 
-def _as_tagged(array: Array, tags: list[dict[str, str]], name: str) -> Array:
+def _as_tagged(array: Array, tags: list[dict[str, Any]], name: str) -> Array:
     if not any(name in tag for tag in tags):
         return array
     dtype = np.result_type(*(tag.get(name, array.dtype) for tag in tags))
@@ -104,7 +105,7 @@ def _as_tagged(array: Array, tags: list[dict[str, str]], name: str) -> Array:
     return cast
 
 
-def _ids(decoded: Decoded, tags: list[dict[str, str]]) -> Array | None:
+def _ids(decoded: Decoded, tags: list[dict[str, Any]]) -> Array | None:
     if not isinstance(decoded.ids, tuple):
         return decoded.ids
     are_integers = {"id" in tag for tag in tags}
@@ -115,12 +116,17 @@ def _ids(decoded: Decoded, tags: list[dict[str, str]]) -> Array | None:
     return _whole(as_texts(*decoded.ids), decoded.rows, 1, "the id is not UTF-8 text")
 
 
-def _labels(decoded: Decoded, tags: list[dict[str, str]]) -> Array | None:
+def _labels(decoded: Decoded, tags: list[dict[str, Any]]) -> Array | None:
     labels, per_row = decoded.labels, decoded.labels_per_row
     if labels is None:
         return None
     if isinstance(labels, tuple):
         labels = _whole(as_texts(*labels), decoded.rows, per_row, "the label is not UTF-8 text")
+        if widths := {tag.get("label_width") for tag in tags} - {None}:
+            if len(widths) > 1 or per_row > 1 or not all("label_width" in tag for tag in tags):
+                raise DataError("the labels change in type or shape. Were two data sets mixed?")
+            dtype = np.result_type(*(tag.get("label", "int64") for tag in tags))
+            return parse_lists(labels.tolist(), widths.pop(), dtype)  # type: ignore[no-any-return]
     else:
         labels = labels.astype(np.int64) if labels.dtype == np.int32 else labels
         labels = _as_tagged(labels, tags, "label")

@@ -3,15 +3,17 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import NamedTuple, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
+import scipy.sparse as sp
 
 from sparsewire.core.casting import cast_exactly
 from sparsewire.core.csr import canonical, csr_from_dense, plain
 from sparsewire.core.limits import MAX_WIDTH
 from sparsewire.core.rows import Array, Rows, as_given
 from sparsewire.errors import DataError
+from sparsewire.formats.label_lists import format_lists
 from sparsewire.formats.records.tags import write_tag
 
 # Strings end to end, and their bounds: 0, then where each ends.
@@ -40,7 +42,7 @@ class Batch(NamedTuple):
 
 
 def prepare(rows: Rows, wire: Wire) -> Batch:
-    facts: dict[str, str] = {}
+    facts: dict[str, Any] = {}
     X = as_given(rows)
     count, width = X.shape
     if width > MAX_WIDTH:
@@ -72,7 +74,10 @@ def prepare(rows: Rows, wire: Wire) -> Batch:
     return Batch(sent, indices, indptr, width, dense, ids, labels, per_row, write_tag(facts))
 
 
-def _labels(labels: Array, wire: Wire, facts: dict[str, str]) -> tuple[Array | Strings, int]:
+def _labels(labels: Array, wire: Wire, facts: dict[str, Any]) -> tuple[Array | Strings, int]:
+    if sp.issparse(labels):
+        facts |= {"label": labels.dtype.name, "label_width": labels.shape[1]}
+        return _strings(format_lists(labels), "label"), 1
     per_row = labels.shape[1] if labels.ndim == 2 else 1
     if labels.shape[1:] == (1,):
         facts["label_shape"] = "column"

@@ -7,7 +7,7 @@ when it would be empty, so that plain float rows are byte for byte what other wr
 from __future__ import annotations
 
 import json
-from typing import Literal
+from typing import Any, Literal
 
 import msgspec
 from msgspec import UNSET, UnsetType
@@ -15,7 +15,6 @@ from msgspec import UNSET, UnsetType
 from sparsewire.core.stored import read_stored
 from sparsewire.errors import DataError
 
-VERSION = 1
 TAG_PREFIX = b'{"sparsewire":'
 
 _NumberType = Literal[
@@ -33,19 +32,26 @@ class _TagV1(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     layout: Literal["dense"] | UnsetType = UNSET
 
 
-def write_tag(facts: dict[str, str]) -> bytes:
+class _TagV2(_TagV1, frozen=True):
+    """Written only for sparse labels, which are then one text a row, such as "3,10"."""
+
+    label_width: int | UnsetType = UNSET
+
+
+def write_tag(facts: dict[str, Any]) -> bytes:
     if not facts:
         return b""
-    return json.dumps({"sparsewire": VERSION, **facts}, separators=(",", ":")).encode()
+    version = 2 if "label_width" in facts else 1
+    return json.dumps({"sparsewire": version, **facts}, separators=(",", ":")).encode()
 
 
-def read_tag(tag: bytes) -> dict[str, str]:
+def read_tag(tag: bytes) -> dict[str, Any]:
     if not tag:
         return {}
     what, remedy = "the sparsewire metadata of a record", "Write the data again."
     if len(tag) >= 1000:
         raise DataError(f"{what} is damaged. {remedy}")
-    stored = read_stored(tag, {1: _TagV1}, what, remedy, version_key="sparsewire")
+    stored = read_stored(tag, {1: _TagV1, 2: _TagV2}, what, remedy, version_key="sparsewire")
     return {
         name: fact for name, fact in msgspec.to_builtins(stored).items() if name != "sparsewire"
     }

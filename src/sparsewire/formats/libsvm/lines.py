@@ -5,57 +5,86 @@ for an id, so we write it as a comment that other readers ignore: `#sw-id="007"`
 
 A line that starts with `3:0.5` has a label and a weight, or no label. If those labels could be
 indices (whole, and each below its row's next index), `labelled` must say which, unless they are all
-0 or 1: those are read as labels, with a warning. A space and then a pair always needs `labelled`.
+0 or 1: those are read as labels, with a warning. An indented pair always needs `labelled`.
 Among rows without labels a blank line is refused, as it could be an all-zero row.
+
+A multi-label line starts with `3,10`, or with one space if it has no label. Such labels are read as
+a sparse matrix. We write its width as a comment, and extreme-classification files state it in a
+first line of "rows features labels".
 """
 
 from __future__ import annotations
 
 import codecs
 import json
-import logging
 import re
-from collections.abc import Iterator
 from dataclasses import replace
-from functools import partial
-from itertools import accumulate
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import orjson
+import scipy.sparse as sp
 from numpy.typing import NDArray
 
 from sparsewire._native.text import libsvm
 from sparsewire.core.columns import as_ids
-from sparsewire.core.csr import INT32_MAX, canonical, csr_from_arrays
+from sparsewire.core.csr import canonical, csr_from_arrays
 from sparsewire.core.encoding import decode_text
 from sparsewire.core.limits import MAX_WIDTH
 from sparsewire.core.reading import Reading
-from sparsewire.core.rows import Rows, concat_rows, with_csr
+from sparsewire.core.rows import Rows, with_csr
 from sparsewire.errors import DataError
-from sparsewire.formats.chunks import File, ReadPlan, Records, salvage
-from sparsewire.formats.lines import iter_text
-
-logger = logging.getLogger(__name__)
-
-# A scan steps over bad rows, which the caller may want marked, but not over a file of them.
-MOST_BAD_ROWS = 1000
+from sparsewire.formats.label_lists import format_lists, parse_lists
 
 BASE_REMEDY = (
     "Give index_base= (--index-base; SPARSEWIRE_INDEX_BASE for a server): "
-    "1 for Spark and LIBSVM, 0 for XGBoost and scikit-learn."
+    "1 for Spark and LIBSVM, 0 for XGBoost, and for scikit-learn unless zero_based=False."
 )
 
 _ID_MARK = b"#sw-id="
-_NO_LABEL = re.compile(rb"(?:\A|[\r\n])([ \t]++)\d++:")
 _ID = re.compile(re.escape(_ID_MARK) + rb"([^\r\n]*)")
-_STARTS_WITH_PAIR = re.compile(rb"(?:\s++|#[^\r\n]*+|)*+[^\s:#]++:")
-# A label and index:value pairs, below any comments and rows that are only a label.
+_INDENTED_PAIR = re.compile(rb"(?:\A|[\r\n])([ \t]++)\d++:")
+_SEVERAL_LABELS = re.compile(rb"(?:\A|[\r\n])(?:\d++,\d| (?:\d++|qid):)")
+# Each line's labels, and what follows them. A line of one space is a row that has nothing.
+_LABELLED_LINE = re.compile(
+    rb"(?:( )(?=\d++:|qid:|#sw-id=|[\r\n])|[ \t]*+([^\s#]*+))([^\r\n]*+)\r?\n?"
+)
+_SIZES = re.compile(rb"(\d{1,14}) +(\d{1,14}) +(\d{1,14})[ \t]*+(?:\r\n?|\n|\Z)")
+_COMMENTS = re.compile(rb"(?:\s*+#[^\r\n]*+|)*+")
+_STATED_BASE = re.compile(rb"# Column indices are (zero|one)-based")
+_STATED_LABELS = re.compile(rb"#sw-labels=(\d{1,14})")
+# A label and index:value pairs, below any sizes, comments and rows that are only labels.
 _SIGNATURE = re.compile(
-    r"(?:\s++|#[^\r\n]*+|[-+.\deE]++[ \t]*+(?=[#\r\n])|)*+"
+    r"(?:\d++ \d++ \d++(?=\s*?[\r\n]))?"
+    r"(?:\s++|#[^\r\n]*+|[-+.,\deE]++[ \t]*+(?=[#\r\n])|)*+"
     r"(?:(?:[-+.:\w]++|[\d,]++)[ \t]++)?"
     r"(?:qid|\d++):[-+.\w]++(?:[ \t]++\d++:|[ \t]*+(?:[#\r\n]|\Z))"
 )
+
+
+class Preamble(NamedTuple):
+    """What a file states above its rows."""
+
+    end: int = 0  # of the line of sizes
+    base: int | None = None
+    rows: int | None = None
+    width: int | None = None
+    n_labels: int | None = None
+
+
+def read_preamble(text: Any) -> Preamble:
+    if sizes := _SIZES.match(text):
+        return Preamble(sizes.end(), 0, *map(int, sizes.groups()))
+    comments = _COMMENTS.match(text)
+    assert comments is not None, "the pattern may match nothing"
+    base, labels = _STATED_BASE.search(comments[0]), _STATED_LABELS.search(comments[0])
+    return Preamble(
+        base=int(base[1] == b"one") if base else None, n_labels=int(labels[1]) if labels else None
+    )
+
+
+def has_label_lists(text: Any) -> bool:
+    return _SEVERAL_LABELS.search(text) is not None
 
 
 def is_libsvm(head: bytes) -> bool:
@@ -74,32 +103,49 @@ def check_request(body: Any, reading: Reading) -> tuple[int, int]:
     return reading.index_base, reading.n_features
 
 
-def decode(body: Any, reading: Reading) -> Rows:
+def decode(body: Any, reading: Reading, *, labels: bool = True) -> Rows:
     base, width = check_request(body, reading)
-    mark = 3 if body[:3] == codecs.BOM_UTF8 else 0
+    start = 3 if body[:3] == codecs.BOM_UTF8 else 0
+    stated = read_preamble(memoryview(body)[start:])
+    start += stated.end
     try:
-        return parse(body[mark:], base, width, reading.labelled)
+        return parse(
+            body[start:], base, width, reading.labelled, n_labels=stated.n_labels, lists=labels
+        )
     except DataError as error:
-        raise error.within(offset=mark) from None
+        raise error.within(offset=start) from None
 
 
 def parse(
-    text: Any, base: int, width: int, labelled: bool | None = None, *, warned: bool = False
+    text: Any,
+    base: int,
+    width: int,
+    labelled: bool | None = None,
+    *,
+    warned: bool = False,
+    n_labels: int | None = None,
+    lists: bool = True,
 ) -> Rows:
     """Rows from whole lines. Blank lines and comments are not rows.
 
     `warned` says that the user has been told that a leading pair is taken for `label:weight`.
+    `n_labels` says that the lines are multi-label: that many, or 0 if only the lines can tell.
+    Without `lists`, such labels are masked rather than read.
     """
     if width > MAX_WIDTH:
         raise DataError(f"a width of {width:,} is beyond the limit of {MAX_WIDTH:,} columns.")
+    if n_labels is not None and labelled is not False:
+        return _parse_multilabel(text, base, width, n_labels or None, lists)
     values, indices, indptr, labels, comments, weighted, unsorted, fault = libsvm.parse(
         text, base, width, labelled is not False
     )
+    if (weighted or (fault and fault[0] == "label")) and has_label_lists(text):
+        return _parse_multilabel(text, base, width, None, lists)
     if fault:
         kind, record, line, field = fault
         raise DataError(_cause(kind, text[field : field + 64], base, width), None, record, line)
     if labelled is None and weighted:
-        _refuse_empty_labels(text)
+        _refuse_indented_pairs(text)
     if labelled is None and 0 < weighted == len(labels) and (labels.max() > 1 or not warned):
         _refuse_if_features(labels, indices, indptr, base)
     if labelled is False:
@@ -110,11 +156,33 @@ def parse(
     return Rows(X, _ids(text, comments), None if labelled is False else labels)
 
 
+def _parse_multilabel(text: Any, base: int, width: int, n_labels: int | None, lists: bool) -> Rows:
+    """The native parser gets each line with a plain label in place of its list."""
+    lines = [
+        line
+        for line in _LABELLED_LINE.finditer(text)
+        if line[1] or line[2] or line[3][:1] not in b"#"
+    ]
+    fields = [(line[2] or b"").decode("latin-1") for line in lines]
+    try:
+        for row, field in enumerate(fields):
+            if ":" in field:
+                raise DataError(
+                    "the line starts with a pair, where others have a list of labels or a space "
+                    "for none. If no line has labels, give labelled=False (--unlabelled).",
+                    record=row,
+                )
+        rows = parse(b"".join(b"0 %s\n" % line[3] for line in lines), base, width, True)
+        labels = parse_lists(fields, n_labels) if lists else np.ma.masked_all(len(rows))
+    except DataError as error:
+        offset = None if error.record is None else lines[error.record].start()
+        raise DataError(error.cause, None, error.record, offset) from None
+    return replace(rows, labels=labels)
+
+
 def _cause(kind: str, field: Any, base: int, width: int) -> str:
     # Messages reach logs and error replies, so they quote no value from the row.
     if kind == "label":
-        if re.match(rb"\d+(,\d+)+\s", field):
-            return "the line has several labels, which cannot be read. Keep one label a line."
         return "the line does not start with a numeric label. Is this libsvm?"
     digits = re.match(rb"(\d+):", field)
     if digits is None:
@@ -150,12 +218,11 @@ def _refuse_if_features(
         )
 
 
-def _refuse_empty_labels(text: Any) -> None:
-    """scikit-learn leaves just a space for a row that has none of several labels."""
-    if found := _NO_LABEL.search(text):
+def _refuse_indented_pairs(text: Any) -> None:
+    if found := _INDENTED_PAIR.search(text):
         above = bytes(text[: found.start(1)]).splitlines()
         raise DataError(
-            "the line has a space where its label should be, and then a pair that could be "
+            "the line is indented, and starts with a pair that could be label:weight or "
             "index:value. Give it a label, or give labelled=True or False (--labelled, "
             "--unlabelled; SPARSEWIRE_LABELLED for a server).",
             record=sum(line.strip()[:1] not in (b"", b"#") for line in above),
@@ -193,17 +260,31 @@ def _ids(text: Any, comments: NDArray[Any]) -> NDArray[Any] | None:
 def encode(rows: Rows, index_base: int = 0) -> bytes:
     """Lines that read back exactly. Rows without labels get the label 0."""
     X = canonical(with_csr(rows).X)
-    labels = np.zeros(len(rows)) if rows.labels is None else rows.labels
+    several = sp.issparse(rows.labels)
+    labels = np.zeros(len(rows)) if rows.labels is None or several else rows.labels
     if labels.dtype == object or labels.ndim != 1:
-        raise DataError("libsvm takes one number a row as its label. Use recordio for these.")
+        raise DataError(
+            "libsvm takes one number a row as its label, or a sparse matrix of ones. "
+            "Use recordio for these."
+        )
     indices = X.indices.astype(np.int64) + index_base
     indptr = X.indptr.astype(np.int64)
     text = libsvm.join(*_listed(labels, "labels"), *_listed(X.data, "values"), indices, indptr)
-    if rows.ids is None:
-        return text
-    return b"".join(
-        b"%s %s%s\n" % (line, _ID_MARK, json.dumps(row_id).encode())
-        for line, row_id in zip(text.splitlines(), rows.ids.tolist(), strict=True)
+    if rows.ids is not None:
+        text = b"".join(
+            b"%s %s%s\n" % (line, _ID_MARK, json.dumps(row_id).encode())
+            for line, row_id in zip(text.splitlines(), rows.ids.tolist(), strict=True)
+        )
+    return _with_lists(text, rows.labels) if several else text
+
+
+def _with_lists(text: bytes, labels: Any) -> bytes:
+    """Lines with the label 0, given these labels in its place."""
+    if (canonical(labels).data != 1).any():
+        raise DataError("libsvm lists a row's labels, so their values must be 1. Use recordio.")
+    lines = zip(format_lists(labels), text.splitlines(), strict=True)
+    return b"#sw-labels=%d\n" % labels.shape[1] + b"".join(
+        b"%s %s\n" % (listed.encode(), line[2:]) for listed, line in lines
     )
 
 
@@ -216,91 +297,3 @@ def _listed(numbers: NDArray[Any], name: str) -> tuple[NDArray[np.float64], byte
                 "exactly. Use npz, or round them first."
             )
     return doubles, orjson.dumps(doubles, option=orjson.OPT_SERIALIZE_NUMPY)
-
-
-def settle(files: Iterator[File], plan: ReadPlan) -> ReadPlan:
-    """Decide the index base and the width once, from as much of the input as that takes."""
-    base, width = plan.reading.index_base, plan.reading.n_features
-    if base is not None and width is not None:
-        return plan
-    least, greatest, count = MAX_WIDTH, -1, 0
-    errors: list[DataError] = []
-    for file in files:
-        count += 1
-        for part in salvage(_cut(file, plan, 0, MAX_WIDTH if width is None else width + 1)):
-            if isinstance(part, DataError):
-                errors.append(part)
-            elif part.X.nnz:
-                least = min(least, int(part.X.indices.min()))
-                greatest = max(greatest, int(part.X.indices.max()))
-            if width is not None and (least == 0 or greatest == width):
-                return replace(plan, reading=replace(plan.reading, index_base=int(least > 0)))
-            if len(errors) > MOST_BAD_ROWS:
-                raise errors[0]
-    if base is None:
-        if errors and least > 0:
-            raise errors[0]
-        _require_index_zero(plan, count, least, greatest)
-        base = 0
-    width = max(0, greatest + 1 - base) if width is None else width
-    return replace(plan, reading=replace(plan.reading, index_base=base, n_features=width))
-
-
-def _require_index_zero(plan: ReadPlan, files: int, least: int, greatest: int) -> None:
-    if least > 0 and greatest >= 0:
-        raise DataError(
-            f"its indices run from {least:,} to {greatest:,}, so they may count from 0 or from 1, "
-            f"and a wrong guess would shift every column. {BASE_REMEDY}",
-            plan.first_uri + (" and the files after it" if files > 1 else ""),
-        )
-
-
-def read_chunks(file: File, plan: ReadPlan) -> Iterator[Records]:
-    base, width = plan.reading.index_base, plan.reading.n_features
-    for chunk in _cut(file, plan, base or 0, INT32_MAX if width is None else width):
-        unsaid = chunk.line == 1 and plan.reading.labelled is None
-        if unsaid and _STARTS_WITH_PAIR.match(chunk.data):
-            logger.warning(
-                "%s: taking the first pair of each line for label:weight. If the rows have "
-                "no labels, give labelled=False (--unlabelled).",
-                file.uri,
-            )
-        yield chunk
-
-
-def _cut(file: File, plan: ReadPlan, base: int, width: int) -> Iterator[Records]:
-    decode = partial(parse, base=base, width=width, labelled=plan.reading.labelled, warned=True)
-    for text in iter_text(file.stream.read, plan.reading.encoding):
-        yield Records(text.data, decode, _line_ends, file.uri, text.offset, line=text.line)
-
-
-def _line_ends(data: bytes) -> list[int]:
-    return list(accumulate(map(len, data.splitlines(keepends=True))))
-
-
-def read_whole(files: Iterator[File], plan: ReadPlan) -> Rows:
-    """All the rows in one pass. The plan need be settled only if it has a width."""
-    base, width = plan.reading.index_base, plan.reading.n_features
-    parts, count = [parse(b"", 0, 0, plan.reading.labelled)], 0
-    for file in files:
-        count, done = count + 1, 0
-        for chunk in read_chunks(file, plan):
-            try:
-                parts.append(chunk(done))
-            except DataError:
-                if width is not None:
-                    raise
-                # 32-bit indices are tried first, as they are faster and nearly always enough.
-                parts.append(replace(chunk, decode=partial(chunk.decode, width=MAX_WIDTH))(done))
-            done += len(parts[-1])
-    if width is None:
-        used = [part.X.indices for part in parts if part.X.nnz]
-        width = max((int(indices.max()) + 1 for indices in used), default=0)
-        if base is None:
-            least = min((int(indices.min()) for indices in used), default=0)
-            _require_index_zero(plan, count, least, width - 1)
-    return concat_rows([_with_width(part, width) for part in parts])
-
-
-def _with_width(rows: Rows, width: int) -> Rows:
-    return replace(rows, X=csr_from_arrays(rows.X.data, rows.X.indices, rows.X.indptr, width))
