@@ -6,6 +6,7 @@ from pathlib import Path
 
 import joblib
 import numpy as np
+import pandas as pd
 import pytest
 import scipy.sparse as sp
 
@@ -107,7 +108,8 @@ def with_changed(name, value):
 
 BAD = {
     "numpy.load": pickle.dumps(Calls(np.load, ("x",))),
-    "holds a tuple": pickle.dumps((X, np.ones(7))),
+    "holds a tuple": pickle.dumps((X, np.ones(7), X)),
+    "7 rows but 3 labels": pickle.dumps((X, X[:3])),
     "holds a ndarray|damaged": pickle.dumps(Calls(np.ndarray, ((1, 1), "O", b"A" * 8))),
     "Python objects": pickle.dumps(np.array([["a"]], dtype=object)),
     "does not hold numbers": pickle.dumps(np.array([["a"]])),
@@ -127,11 +129,46 @@ def test_bad_pickles(tmp_path, cause):
         sw.read(saved(tmp_path, BAD[cause]))
 
 
-def test_a_data_frame_is_refused_with_the_remedy(tmp_path):
-    import pandas as pd
+FRAME = pd.DataFrame(
+    {
+        "a": [1.5, 2],
+        "key": ["007", "é"],
+        "b": [True, False],
+        "y": pd.Categorical(["v", "u"]),
+        "c": pd.array([1, None], "Int64"),
+        "old": pd.Series(["x", "y"], dtype=object),
+        "d": [3.0, 4],
+    }
+)
+DUMPS = [joblib.dump, pd.to_pickle, lambda x, path: path.write_bytes(pickle.dumps(x, 2))]
 
-    cause = refusal(saved(tmp_path, pickle.dumps(pd.DataFrame({"a": [1]})))).cause
-    assert "DataFrame" in cause and "to_parquet" in cause
+
+@pytest.mark.parametrize("dump", DUMPS)
+def test_a_data_frame(tmp_path, dump):
+    dump(FRAME, path := tmp_path / "x.pkl")
+    rows = sw.read(path, id_column="key", label_column="y", columns=["d", "a", "b", "c"])
+    np.testing.assert_array_equal(rows.X.toarray(), [[3, 1.5, 1, 1], [4, 2, 0, np.nan]])
+    assert (rows.ids.tolist(), rows.labels.tolist()) == (["007", "é"], ["v", "u"])
+    assert "'key', 'y', 'old'" in refusal(path).cause and "to_parquet" in refusal(path).cause
+    dump(FRAME.set_index("old")[["a", "d"]][1:], path)
+    rows = sw.read(path, id_column="old")
+    assert (rows.X.toarray().tolist(), rows.ids.tolist()) == ([[2, 4]], ["y"])
+    assert (rows.feature_names.tolist(), rows.layout) == (["a", "d"], "dense")
+
+
+def test_dates_in_a_data_frame_matter_only_if_they_are_used(tmp_path):
+    FRAME.assign(at=pd.Timestamp(2024, 1, 1)).to_pickle(path := tmp_path / "x.pkl")
+    assert sw.read(path, columns=["a"]).X.toarray().tolist() == [[1.5], [2]]
+    assert "to_parquet" in refusal(path, columns=["at"]).cause
+
+
+@pytest.mark.parametrize("dump", DUMPS)
+@pytest.mark.parametrize("make_x", [sp.csr_array, np.array, pd.DataFrame])
+@pytest.mark.parametrize("y", [np.array([3, 4]), pd.Series(["a", "b"]), [0.5, 1.0]])
+def test_a_pair_of_rows_and_labels(tmp_path, dump, make_x, y):
+    dump((make_x(np.array([[1, 0, 2], [0, 3, 0]])), y), tmp_path / "x.pkl")
+    rows = sw.read(tmp_path / "x.pkl")
+    assert (rows.X.toarray().tolist(), rows.labels.tolist()) == ([[1, 0, 2], [0, 3, 0]], list(y))
 
 
 @pytest.mark.filterwarnings("ignore::DeprecationWarning")

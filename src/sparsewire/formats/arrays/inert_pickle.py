@@ -26,7 +26,9 @@ _ALLOWED = re.compile(
     r"|scipy\.sparse(\._?[a-z]{3})?\.(csr|csc|coo|bsr|dia|lil|dok)_(matrix|array)"
     r"|(sklearn\.externals\.)?joblib\.numpy_pickle\.NumpyArrayWrapper"
     r"|copy_?reg\._reconstructor|_codecs\.encode"
-    r"|(builtins|__builtin__)\.(object|dict|bytes|bytearray)"
+    r"|(builtins|__builtin__)\.(object|dict|bytes|bytearray|slice)"
+    # Only a DataFrame's parts are taken apart. The others are here so that they can be named.
+    r"|pandas(\.\w+)+|pyarrow\.lib\.\w+|datetime\.\w+"
 )
 
 
@@ -69,9 +71,9 @@ class _Unpickler(pickle._Unpickler):
     def find_class(self, module: str, name: str) -> Any:
         if not _ALLOWED.fullmatch(f"{module}.{name}"):
             raise DataError(
-                f"the pickle refers to {f'{module}.{name}'[:200]!r}. Only NumPy arrays and SciPy "
-                "matrices are unpickled, as anything else could run code. Save the matrix alone, "
-                "with scipy.sparse.save_npz, or a DataFrame with to_parquet."
+                f"the pickle refers to {f'{module}.{name}'[:200]!r}. Only arrays, SciPy matrices "
+                "and DataFrames are unpickled, as anything else could run code. Save a matrix with "
+                "scipy.sparse.save_npz, or a DataFrame with to_parquet."
             )
         return type(name, (Call,), {"name": name})
 
@@ -146,7 +148,7 @@ def as_shape(shape: Any) -> tuple[int, ...]:
 def as_number(value: Any) -> Any:
     if isinstance(value, Call) and value.name == "scalar":
         dtype, data = value.arguments
-        return array_from_bytes(_as_bytes(data), Header((1,), False, as_dtype(dtype))).item()
+        return array_from_bytes(as_bytes(data), Header((1,), False, as_dtype(dtype))).item()
     if not isinstance(value, int | float):
         raise TypeError("not a number")
     return value
@@ -164,12 +166,12 @@ def as_array(value: Any) -> Any:
     else:
         raise TypeError("not an array")
     header = Header(as_shape(shape), bool(fortran_order), as_dtype(dtype))
-    return list(data) if header.dtype.hasobject else array_from_bytes(_as_bytes(data), header)
+    return list(data) if header.dtype.hasobject else array_from_bytes(as_bytes(data), header)
 
 
-def _as_bytes(value: Any) -> bytes | memoryview:
+def as_bytes(value: Any) -> bytes | memoryview:
     if isinstance(value, Call) and value.name in ("encode", "bytes", "bytearray"):
-        return _as_bytes(value.arguments[0]) if value.arguments else b""
+        return as_bytes(value.arguments[0]) if value.arguments else b""
     if isinstance(value, str):
         return value.encode("latin-1")
     if not isinstance(value, bytes | memoryview):

@@ -1,8 +1,8 @@
-"""A SciPy matrix or NumPy array from a pickle or joblib file, of Python 2 or 3 and any SciPy.
+"""A matrix, an array or a numeric DataFrame from a pickle or joblib file, alone or as (X, y).
 
-It reads SciPy's seven sparse formats (tested from 0.17) in every pickle protocol, and joblib's
-files from 0.10, plain or with zlib, gzip, bz2, xz or lzma, but not lz4. Any other class or function
-is refused by name, as are containers of matrices and arrays of objects.
+It reads SciPy's seven sparse formats (tested from 0.17, and Python 2) in every pickle protocol,
+and joblib's files from 0.10, plain or with zlib, gzip, bz2, xz or lzma, but not lz4. Any other
+class or function is refused by name, as are other containers of matrices and arrays of objects.
 """
 
 from __future__ import annotations
@@ -13,18 +13,26 @@ import lzma
 import pickle
 import struct
 from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
-from sparsewire.core.rows import Rows
+from sparsewire.core.casting import refuse_rounding
+from sparsewire.core.columns import as_ids, as_labels
+from sparsewire.core.names import folded, listed
+from sparsewire.core.reading import Reading
+from sparsewire.core.rows import Array, Rows
 from sparsewire.errors import DataError
 from sparsewire.formats.arrays import inert_pickle
 from sparsewire.formats.arrays.allowance import file_allowance, read_bounded
+from sparsewire.formats.arrays.inert_frames import FRAME_REMEDY, Frame, read_frame, read_series
 from sparsewire.formats.arrays.inert_pickle import Call, as_array, as_dtype, as_number, as_shape
 from sparsewire.formats.arrays.npy import dense_rows
 from sparsewire.formats.arrays.sparse_parts import ARRAYS, build_csr
 from sparsewire.formats.chunks import Chunk, File, ReadPlan, load_chunks
+from sparsewire.formats.tabular import as_objects, find_places, side_columns
 
 # What taking apart a structure of the wrong form raises. None of it runs the pickle's code.
 _MALFORMED = (
@@ -46,9 +54,29 @@ _JOBLIB_OPENERS: dict[bytes, Callable[[Any], Any]] = {
     b"]\0\0": lzma.open,
 }
 
+# A DataFrame that comes first in a pickle is named within so many bytes.
+_FRAME_MARK_BYTES = 256
+
+
+def read_names(files: Iterator[File], plan: ReadPlan) -> list[str] | None:
+    """The columns of a DataFrame that make the matrix. Any other pickle is not loaded for this."""
+    file = next(files)
+    head = file.stream.read(_FRAME_MARK_BYTES)
+    if b"pandas" not in head or b"DataFrame" not in head:
+        return None
+    with _explaining_damage():
+        loaded, _ = _split_pair(inert_pickle.load(head + read_bounded(file.stream, file.size)))
+        if _class_name(loaded) != "DataFrame":
+            return None
+        names = read_frame(loaded, file_allowance(file.size) // 8).names
+    if not all(isinstance(name, str) for name in names):
+        return None
+    sides = set(map(folded, side_columns(plan.reading)))
+    return [name for name in names if folded(name) not in sides]
+
 
 def read_chunks(file: File, plan: ReadPlan) -> Iterator[Chunk]:
-    return load_chunks(load(_unpack(file), file.size), plan)
+    return load_chunks(load(_unpack(file), file.size, plan), plan)
 
 
 def _unpack(file: File) -> bytes:
@@ -66,27 +94,100 @@ def _unpack(file: File) -> bytes:
         raise DataError("its compressed data is damaged or cut.") from None
 
 
-def load(data: bytes, stored_size: int | None = None) -> Rows:
+def load(data: bytes, stored_size: int | None = None, plan: ReadPlan | None = None) -> Rows:
     """The limits go by the file's size as stored, if that is another."""
-    try:
-        loaded, size = inert_pickle.load(data), len(data)
+    plan, size = plan or ReadPlan("", Reading()), len(data)
+    allowance = file_allowance(stored_size or size)
+    with _explaining_damage(), np.errstate(over="raise"):
+        X, y = _split_pair(inert_pickle.load(data))
         del data  # or it would be a third copy of the matrix
-        with np.errstate(over="raise"):
-            return _rows(loaded, size, file_allowance(stored_size or size))
+        if _class_name(X) == "DataFrame":
+            rows = _frame_rows(read_frame(X, allowance // 8), plan, allowance)
+        elif sides := side_columns(plan.reading):
+            raise DataError(f"there is no column {sides[0]!r}: it holds a matrix, not a DataFrame.")
+        else:
+            rows = _rows(X, size, allowance)
+        if y is None or plan.takes is not None:  # a job can do without them
+            return rows
+        return replace(rows, labels=as_labels(_labels(y, size, allowance), len(rows)))
+
+
+@contextmanager
+def _explaining_damage() -> Iterator[None]:
+    try:
+        yield
     except DataError:
         raise
     except _MALFORMED:
         raise DataError("this is not a pickled matrix, or it is damaged or cut.") from None
 
 
-def _rows(loaded: Any, size: int, allowance: int) -> Rows:
+def _split_pair(loaded: Any) -> tuple[Any, Any]:
+    is_pair = isinstance(loaded, tuple | list) and len(loaded) == 2
+    return tuple(loaded) if is_pair and isinstance(loaded[0], Call | np.ndarray) else (loaded, None)
+
+
+def _class_name(loaded: Any) -> str:
     name = loaded.name if isinstance(loaded, Call) else type(loaded).__name__
-    if name == "_reconstructor":  # protocols 0 and 1
-        name = loaded.arguments[0].name
+    return str(loaded.arguments[0].name) if name == "_reconstructor" else name  # protocols 0 and 1
+
+
+def _labels(y: Any, size: int, allowance: int) -> Any:
+    name = _class_name(y)
+    if name == "Series":
+        return read_series(y, allowance // 8)
+    if name == "DataFrame":
+        return _frame_rows(read_frame(y, allowance // 8), ReadPlan("", Reading()), allowance).X
+    if name in ("ndarray", "_reconstruct", "_frombuffer"):
+        return as_array(y)
+    if name == "list" and all(isinstance(label, str | int | float) for label in y):
+        return y
+    return _rows(y, size, allowance).X
+
+
+def _frame_rows(frame: Frame, plan: ReadPlan, allowance: int) -> Rows:
+    names, columns = [*map(str, frame.names), *frame.index], [*frame.columns, *frame.index.values()]
+    places = find_places(plan, names, range(len(frame.names), len(names)))
+
+    def unpack(at: int) -> Array:
+        try:
+            return columns[at]()
+        except DataError as error:
+            raise DataError(f"column {names[at]!r}: {error.cause}") from None
+
+    arrays = list(map(unpack, places.matrix))
+    if texts := [
+        names[at] for at, one in zip(places.matrix, arrays, strict=True) if one.dtype == "O"
+    ]:
+        raise DataError(
+            f"only numbers are read from a pickle, and these columns are not: {listed(texts)}. "
+            f"{FRAME_REMEDY} Or choose the others with columns= (--columns)."
+        )
+    # A pickle can name one long array again and again, at a few bytes a time.
+    if sum(array.nbytes for array in arrays) > allowance:
+        raise ValueError("the columns are larger than the file")
+    X = np.column_stack(arrays)
+    for at, array in zip(places.matrix, arrays, strict=True):
+        if X.dtype.kind == "f" and array.dtype.kind in "iu" and array.dtype.itemsize == 8:
+            refuse_rounding(names[at], array, X.dtype)
+    if plan.reading.missing is not None and X.dtype.kind == "f":
+        X[np.isnan(X)] = plan.reading.missing
+    named = plan.feature_names is not None or all(isinstance(name, str) for name in frame.names)
+    label = places.label if plan.takes is None else None
+    return Rows(
+        X,
+        None if places.id is None else as_ids(unpack(places.id), len(X)),
+        None if label is None else as_labels(unpack(label), len(X)),
+        as_objects([names[at] for at in places.matrix]) if named else None,
+    )
+
+
+def _rows(loaded: Any, size: int, allowance: int) -> Rows:
+    name = _class_name(loaded)
     if name in ("ndarray", "_reconstruct", "_frombuffer"):
         return dense_rows(_numbers(loaded))
     if not name.endswith(("_matrix", "_array")):
-        raise DataError(f"the pickle holds a {name}, not a matrix. Save the matrix alone.")
+        raise DataError(f"the pickle holds a {name}, not a matrix. Save X alone, or (X, y).")
     layout, state = name[:3], loaded.state
     if layout == "lil":
         layout, parts = "csr", _lil_parts(state, size)

@@ -110,7 +110,7 @@ class RowRule:
         if len(header) > 1:
             self._warn(_REPEATED)
             return True
-        if self.plan.reading.header is None and bare(cells[0]) == bare(self.layout.header[0]):
+        if self.plan.reading.header is None and _strip(cells[0]) == _strip(self.layout.header[0]):
             raise DataError(
                 "it may be the header again, or a row. Remove it, or if it is a row, give the "
                 "header's line with header= (--header).",
@@ -177,8 +177,12 @@ class RowRule:
             logger.warning("%s: %s%s", self.uri, place, warning)
 
 
+def _strip(cell: str) -> str:
+    return bare(cell.removeprefix("\ufeff"))
+
+
 def _fold(cell: str) -> str:
-    return folded(bare(cell.removeprefix(codecs.BOM_UTF8.decode()))) if len(cell) < 1000 else cell
+    return folded(_strip(cell)) if len(cell) < 1000 else cell
 
 
 def _rest(text: Text, start: int) -> Text:

@@ -1,0 +1,175 @@
+"""Files whose rows could be miscounted or misread: each gives the right rows, or says why not."""
+
+import csv
+import io
+
+import numpy as np
+import pandas as pd
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+import sparsewire as sw
+from sparsewire.core.table import concat_tables
+from sparsewire.core.takes import Takes
+from sparsewire.data.read import iter_marked, iter_rows
+from sparsewire.data.source import open_source
+from support.reading import refusal, saved
+
+IDS = {"id_column": "id"}
+
+
+def read_texts(folder, content, text_column="text", **options):
+    """(id, text) pairs, or texts. Bad rows are marked, so what raises concerns the whole file."""
+    path = saved(folder, content, "x.csv")
+    source = open_source(path, takes=Takes("text"), text_column=text_column, **options)
+    table = concat_tables(list(iter_marked(source, source.files[0])))
+    assert not table.errors
+    texts = table.features.column(0).to_pylist()
+    return texts if table.ids is None else list(zip(table.ids, texts, strict=True))
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        "10,20,30\nTrue,False,False\nFalse,True,False\n",
+        "0.5,1.5\nTrue,False\nFalse,True\n",
+        "10,20,30\n1,0,0\n0,1,0\n",
+        "0,2,5\n0.5,1.0,2.5\n1e-07,,3.0\n",
+        "7,2\n0.5,1.0\n2.0,3.0\n",
+        "0\n0.5\n1.5\n",
+    ],
+)
+def test_a_header_of_numbers(tmp_path, content):
+    path = saved(tmp_path, content, "x.csv")
+    assert "line 1 may be the header" in refusal(path).cause
+    assert len(sw.read(path, header=1, missing=0)) == 2
+
+
+def test_the_models_names_settle_a_header_of_numbers(tmp_path):
+    path = saved(tmp_path, "10,20\n3,4\n", "x.csv")
+    (rows,) = iter_rows(open_source(path, takes=Takes(columns=("20", "10"))))
+    assert rows.X.tolist() == [[4, 3]]
+
+
+@pytest.mark.parametrize("end", ["\n", "\r\n", "\r", "\r\r\n"])
+def test_a_blank_line_in_one_column_is_a_row_unless_it_is_at_the_end(tmp_path, end):
+    content = "text\n\nlate goal\n\nbank cuts rates\n\n \n".replace("\n", end)
+    assert read_texts(tmp_path, content) == ["", "late goal", "", "bank cuts rates"]
+    path = saved(tmp_path, "a\n1\n\n2\n\n".replace("\n", end), "x.csv")
+    assert "line 3, column 'a': the cell is empty" in refusal(path).cause
+    assert sw.read(path, missing=9).X.toarray().tolist() == [[1], [9], [2]]
+
+
+def test_stray_quotes(tmp_path, caplog):
+    content = 'id\ttext\nd1\t"great screen\nd2\tlate goal\nd3\tit is 15"\nd4\trates rise\n'
+    with pytest.raises(sw.DataError, match=r'line 2: .*look like whole rows.*quote=""'):
+        read_texts(tmp_path, content, **IDS)
+    rows = read_texts(tmp_path, content, quote="", **IDS)
+    assert (len(rows), rows[0], rows[2]) == (4, ("d1", '"great screen'), ("d3", 'it is 15"'))
+    assert len(read_texts(tmp_path, content, quote='"', **IDS)) == 2 and not caplog.text
+    assert len(read_texts(tmp_path, content.replace("\t", ","), **IDS)) == 2
+    assert "look like whole rows" in caplog.text
+
+
+def test_a_delimiter_inside_the_text(tmp_path):
+    content, options = "x,Cup final | BBC\ny,Rates rise | FT\n", {"header": 0, "id_column": 0}
+    with pytest.raises(sw.DataError, match=r"'\|' or by ','.*delimiter="):
+        read_texts(tmp_path, content, 1, **options)
+    assert read_texts(tmp_path, content, 1, delimiter=",", **options)[0] == ("x", "Cup final | BBC")
+    for texts in (["Cup final | BBC", "Rates rise | FT"], ["a; b", "c; d", "e; f"]):
+        assert read_texts(tmp_path, "\n".join(["text", *texts])) == texts
+
+
+def test_a_spreadsheets_empty_rows(tmp_path, caplog):
+    content = "id,text\nd1,late goal\n,\n,\n"
+    assert read_texts(tmp_path, content, **IDS) == [("d1", "late goal")]
+    assert read_texts(tmp_path, content + "d2,rates\n,\n") == ["late goal", "", "", "rates"]
+    assert caplog.text.count("cells are all empty") == 2
+    assert read_texts(tmp_path, content, missing=np.nan) == ["late goal", "", ""]
+
+
+@pytest.mark.parametrize("mark", ["", "\ufeff"])
+def test_files_joined_by_cat(tmp_path, caplog, mark):
+    day = mark + "id,text\nd1,late goal\n"
+    assert read_texts(tmp_path, day * 2, **IDS) == [("d1", "late goal")] * 2
+    assert len(sw.read(saved(tmp_path, f"{mark}a,b\n1,2\n" * 2, "x.csv"))) == 2
+    assert caplog.text.count("repeats the header") == 2
+    with pytest.raises(sw.DataError, match="line 3: the header comes again, in another order"):
+        read_texts(tmp_path, day + mark + "text,id\nrates,d2\n", **IDS)
+    with pytest.raises(sw.DataError, match="line 3: it may be the header again"):
+        read_texts(tmp_path, f"{mark}text\ngoal\n" * 2)
+
+
+def test_a_row_may_look_like_the_header(tmp_path):
+    assert read_texts(tmp_path, "text\ngoal\ntext\n", header=1) == ["goal", "text"]
+    assert len(sw.read(saved(tmp_path, "0,1\n0,1\nTrue,1\n", "x.csv"), header=1)) == 2
+
+
+def test_an_empty_label_is_no_class(tmp_path):
+    rows = sw.read(saved(tmp_path, "a,y\n1,1\n2,\n", "x.csv"), label_column="y", missing=0)
+    np.testing.assert_array_equal(rows.labels, [1, np.nan])
+
+
+def test_tags_are_not_decimal_numbers(tmp_path):
+    rows = sw.read(saved(tmp_path, 'a,tags\n1,"3,10"\n2,"3,1"\n', "x.csv"), label_column="tags")
+    assert rows.labels.tolist() == ["3,10", "3,1"]
+
+
+def test_sparks_escapes(tmp_path):
+    content = 'id,text\nd1,"he said \\"rates rise\\" today"\n'
+    with pytest.raises(sw.DataError, match=r"line 2: .*Spark.*escape="):
+        read_texts(tmp_path, content, **IDS)
+    assert read_texts(tmp_path, content, escape="\\") == ['he said "rates rise" today']
+    paths = content + 'd2,C:\\temp\\\\x\nd3,"C:\\\\a, b\\\\"\n'
+    assert read_texts(tmp_path, paths, escape="\\")[1:] == ["C:\\temp\\\\x", "C:\\a, b\\"]
+
+
+TEXTS = st.text(st.sampled_from([*"ab,'\"\\\n"]), max_size=6)
+DIALECTS = [
+    ({"quoting": csv.QUOTE_ALL, "doublequote": False, "escapechar": "\\"}, {"escape": "\\"}),
+    ({"quoting": csv.QUOTE_NONE, "escapechar": "\\"}, {"quote": "", "escape": "\\"}),
+    ({"quotechar": "'"}, {"quote": "'"}),
+]
+
+
+@settings(max_examples=100, deadline=None)
+@given(st.lists(TEXTS, min_size=1, max_size=4), st.sampled_from(DIALECTS), st.booleans())
+def test_each_dialect_gives_what_was_written(tmp_path_factory, texts, dialect, by_cell):
+    buffer = io.StringIO()
+    rows = [("id", "text"), *(("d", text) for text in texts)]
+    csv.writer(buffer, lineterminator="\n", **dialect[0]).writerows(rows)
+    content = buffer.getvalue() + " \n" * by_cell
+    assert read_texts(tmp_path_factory.getbasetemp(), content, **IDS, **dialect[1]) == rows[1:]
+
+
+@pytest.mark.parametrize("header", ["", "a b"])
+@pytest.mark.parametrize("count", [1, 3])
+def test_numpys_spaces(tmp_path, header, count):
+    X, path = np.arange(2.0 * count).reshape(-1, 2) + 0.5, tmp_path / "x.csv"
+    np.savetxt(path, X, header=header)
+    assert "delimiter=' '" in refusal(path).cause
+    assert sw.read(path, delimiter="space").X.toarray().tolist() == X.tolist()
+    np.savetxt(path, X, fmt="%8.2f")
+    assert "runs of spaces" in refusal(path, delimiter=" ", missing=0).cause
+
+
+def test_spaces_around_empty_cells(tmp_path):
+    frame = pd.DataFrame({"a": [np.nan, 1], "b": [np.nan, 2], "c": [3, 4]})
+    frame.to_csv(tmp_path / "x.csv", sep=" ", index=False)
+    rows = sw.read(tmp_path / "x.csv", delimiter=" ", missing=9)
+    assert rows.X.toarray().tolist() == [[9, 9, 3], [1, 2, 4]]
+
+
+def test_athenas_text_files(tmp_path):
+    path = saved(tmp_path, "3\x011.5\n\\N\x012\n", "x.csv")
+    assert r"--delimiter '\x01'" in refusal(path).cause
+    assert sw.read(path, delimiter=r"\x01", missing=9).X.toarray().tolist() == [[3, 1.5], [9, 2]]
+
+
+@pytest.mark.parametrize(
+    "options", [{"quote": "ab"}, {"escape": "\n"}, {"quote": ";", "delimiter": ";"}]
+)
+def test_marks_that_cannot_work(tmp_path, options):
+    with pytest.raises(sw.SparsewireError, match=r"quote|escape"):
+        sw.read(saved(tmp_path, "a\n1\n", "x.csv"), **options)
