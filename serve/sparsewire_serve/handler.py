@@ -19,8 +19,9 @@ import numpy as np
 from sagemaker_inference.default_inference_handler import DefaultInferenceHandler
 from sagemaker_inference.errors import BaseInferenceToolkitError
 
+from sparsewire.core.frames import as_table
 from sparsewire.core.predictions import Predictions, concat_predictions
-from sparsewire.core.rows import as_rows
+from sparsewire.core.rows import Rows, as_rows
 from sparsewire.core.settings import Settings
 from sparsewire.engine import encoding
 from sparsewire.engine.batch import Batch
@@ -129,6 +130,8 @@ def model_fn(model_dir: str) -> Any:
 def input_fn(input_data: bytes | str, content_type: str) -> Any:
     """Decode a request: sparse rows to a `scipy.sparse.csr_matrix`, dense ones to a 2-D array.
 
+    For a model that takes more than numbers, it gives a DataFrame, or a list of strings or dicts.
+
     If SPARSEWIRE_ON_ERROR=mark sets records aside, the result is for our `predict_fn` only.
 
     Raises
@@ -141,10 +144,15 @@ def input_fn(input_data: bytes | str, content_type: str) -> Any:
     engine = _engine_for(_loaded.model)
     with _toolkit_statuses():
         batch = engine.decode(body, content_type, any_width=True)
-        if engine.reorders_columns and len(batch.rows):  # the script may predict by itself
+        # The script may predict by itself.
+        if engine.reorders_columns and isinstance(batch.rows, Rows) and len(batch.rows):
             batch = replace(batch, rows=engine.scorer.in_model_order(batch.rows))
-    data = _MarkedRows(batch.errors) if batch.errors else values.script_matrix(batch.rows)
-    if not batch.errors:  # keep no values, or `data` would seem in use for ever
+        data = (
+            _MarkedRows(batch.errors) if batch.errors else values.script_input(engine, batch.rows)
+        )
+    if (
+        isinstance(batch.rows, Rows) and not batch.errors
+    ):  # keep no values, or `data` would seem in use for ever
         batch = replace(batch, rows=replace(batch.rows, X=np.empty((len(batch), 0))))
     _state.request = _Request(body, content_type, batch, weakref.ref(data))
     return data
@@ -169,9 +177,14 @@ def predict_fn(data: Any, model: Any) -> Any:
 
 
 def _batch_to_score(engine: Engine, request: _Request, data: Any) -> Batch:
-    batch, names = request.batch, request.batch.rows.feature_names
-    if batch.errors:
+    batch = request.batch
+    if isinstance(batch.rows, Rows) and not engine.usage.takes_numbers:
+        return engine.decode(request.body, request.content_type)  # text that reads as numbers
+    if batch.errors or not len(batch):
         return batch
+    if not isinstance(batch.rows, Rows):
+        return replace(batch, rows=as_table(data, engine.takes))
+    names = batch.rows.feature_names
     if names is None and engine.reading.n_features not in (None, data.shape[1]):
         return engine.decode(request.body, request.content_type)  # no hook has reshaped them
     # From `data`, which the script may have changed in place.

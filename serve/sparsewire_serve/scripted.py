@@ -13,6 +13,7 @@ import scipy.sparse as sp
 from sagemaker_inference.content_types import ANY, CSV, JSON, NPY, UTF8_TYPES
 
 from sparsewire.core.predictions import Predictions, concat_predictions
+from sparsewire.core.rows import Rows
 from sparsewire.engine import encoding
 from sparsewire.engine.batch import Batch
 from sparsewire.engine.engine import Engine
@@ -84,15 +85,16 @@ class ScriptStages:
                     self.batch = self.engine.decode(body, self.kind, any_width=True)
             return data
         hook_predicts = "predict_fn" in self.script
-        if self.as_stock and (array := _stock_array(body, self.kind, hook_predicts)) is not None:
+        as_array = self.as_stock and (hook_predicts or self.engine.usage.takes_numbers)
+        if as_array and (array := _stock_array(body, self.kind, hook_predicts)) is not None:
             return array
         batch = self.engine.decode(body, self.content_type, any_width=hook_predicts)
-        if self.as_stock:
-            batch = replace(batch, ids=None)  # its replies have never had any
-        if self.as_stock and self.kind == CSV:
-            batch = replace(batch, rows=replace(batch.rows, X=batch.rows.X.astype(np.float32)))
+        rows = batch.rows
+        if self.as_stock and isinstance(rows, Rows) and rows.feature_names is None:
+            rows = replace(rows, X=rows.X.astype(np.float32)) if self.kind == CSV else rows
+            batch = replace(batch, rows=rows, ids=None)  # its replies have never had any
         self.batch, self.engine_scores = batch, not hook_predicts
-        return values.script_matrix(batch.rows) if hook_predicts else batch
+        return values.script_input(self.engine, batch.rows) if hook_predicts else batch
 
     def score(self, data: Any) -> Iterator[Any]:
         model = self.engine.model
@@ -107,7 +109,7 @@ class ScriptStages:
 
     def _call_predict_fn(self, data: Any) -> Any:
         stock_csv = self.as_stock and self.kind == CSV and "input_fn" not in self.script
-        if stock_csv and 1 in data.shape:
+        if stock_csv and isinstance(data, np.ndarray) and 1 in data.shape:
             # The stock container makes one line a vector. A script that fails on that, as it
             # does there whenever a file's last request has one line, gets the matrix instead.
             with suppress(ModelError):

@@ -8,18 +8,35 @@ from typing import Any
 import numpy as np
 import scipy.sparse as sp
 
+from sparsewire.core.frames import as_table, is_tabular
 from sparsewire.core.predictions import Predictions
 from sparsewire.core.rows import Rows, as_given, as_rows
+from sparsewire.core.table import Table
 from sparsewire.engine.batch import Batch
 from sparsewire.engine.engine import Engine
 from sparsewire.errors import ModelError, UsageError
-from sparsewire.model.inputs import check_width
+from sparsewire.model.forms import build_argument, forms_for
+from sparsewire.model.inputs import check_width, model_features
+from sparsewire.model.package.manifest import ModelInfo
 
 
 def script_matrix(rows: Rows) -> Any:
     """The rows as scripts expect them: an array if they are dense, else a csr_matrix."""
     X = as_given(rows)
     return sp.csr_matrix(X) if sp.issparse(X) else X
+
+
+class _Items(list[Any]):
+    """A list that can be referred to weakly."""
+
+
+def script_input(engine: Engine, rows: Rows | Table) -> Any:
+    """The rows as scripts expect them: a matrix, a DataFrame, or a list of strings or dicts."""
+    if isinstance(rows, Rows):
+        return script_matrix(rows)
+    features = model_features(ModelInfo(takes=engine.takes), rows.features)
+    data = build_argument(forms_for(engine.usage, features)[0], engine.usage, features)
+    return _Items(data) if isinstance(data, list) else data
 
 
 def script_answers(prediction: Any) -> Any:
@@ -47,9 +64,11 @@ def predict(engine: Engine, data: Any, *, as_sent: bool = False) -> Any:
         return engine.scorer.score(rows)
     method, *others = engine.scorer.methods
     if others or engine.settings.top_k:
+        if is_tabular(data, engine.takes):
+            return engine.scorer.score(as_table(data, engine.takes))
         raise UsageError(
-            f"two methods and SPARSEWIRE_TOP_K need a numeric matrix, not a {type(data).__name__}. "
-            "Return one from input_fn, or write a predict_fn."
+            f"two methods and SPARSEWIRE_TOP_K cannot apply to a {type(data).__name__}. "
+            "Return a matrix, a table or text from input_fn, or write a predict_fn."
         )
     return getattr(engine.model, method)(data)
 

@@ -1,7 +1,6 @@
 """Every kind of pipeline, on every form of input, gives the pipeline's own answers."""
 
 import io
-import json
 from functools import cache
 
 import numpy as np
@@ -19,7 +18,7 @@ from sparsewire.engine.batch import Batch
 from sparsewire.engine.engine import Engine
 from sparsewire.model import inputs
 from support.models import assert_same_answers
-from support.pipelines import BOOSTERS, NEW, TABLES, TEXT, fitted
+from support.pipelines import BODIES, BOOSTERS, NEW, TABLES, TEXT, fitted, lines, records
 
 CASES = TEXT | TABLES | BOOSTERS
 NAMES = [*TEXT, *TABLES, *(pytest.param(name, marks=pytest.mark.peers) for name in BOOSTERS)]
@@ -52,10 +51,6 @@ def columns_for(name):
     return NEW[["code", "key", "plan", "visits"]] if name == "unnamed" else NEW[NEW.columns[::-1]]
 
 
-def records(frame):
-    return json.loads(frame.to_json(orient="records", date_format="iso"))
-
-
 IN_MEMORY = {
     "frame": lambda frame: frame.set_axis(frame.index[::-1]),
     "arrow": pa.Table.from_pandas,
@@ -64,6 +59,7 @@ IN_MEMORY = {
 FILES = {
     "parquet": lambda frame, path: frame.to_parquet(path, row_group_size=9),
     "csv": lambda frame, path: frame.to_csv(path, index=False),
+    "jsonl": lambda frame, path: path.write_bytes(lines(records(frame))),
 }
 
 
@@ -85,10 +81,10 @@ def test_tables_in_memory(name, form):
     if (name, form) == ("own-selectors", "dicts"):
         pytest.skip("nothing tells that this model wants a DataFrame, and it fails on dicts")
     engine, data = engine_for(name), IN_MEMORY[form](columns_for(name))
-    table = as_table(data, engine.takes, Reading(id_column="key"))
+    table = as_table(data, engine.takes, Reading(id_column="key", keep=["key"]))
     found = score(engine, [through_parquet(table)])
     assert_same_answers(found.values, fitted(name)[1])
-    assert found.ids.tolist() == NEW.key.tolist()
+    assert found.ids.tolist() == found.kept["key"].to_pylist() == NEW.key.tolist()
 
 
 @pytest.mark.parametrize("suffix", FILES)
@@ -101,3 +97,14 @@ def test_files(name, suffix, tmp_path):
     found = score(engine, (each for file in source.files for each in iter_marked(source, file)))
     assert_same_answers(found.values, fitted(name)[1])
     np.testing.assert_array_equal(found.ids.astype(int), NEW.key)
+
+
+@pytest.mark.parametrize("kind", BODIES)
+@pytest.mark.parametrize("name", NAMES)
+def test_requests(name, kind):
+    engine, frame = engine_for(name), columns_for(name).rename(columns={"key": "id"})
+    for rows in (slice(None), slice(5, 6)):  # in row 5 the plan is null
+        batch = engine.decode(BODIES[kind](frame[rows]), kind)
+        found = concat_predictions(engine.score(batch))
+        assert_same_answers(found.values, fitted(name)[1][rows])
+        np.testing.assert_array_equal(found.ids.astype(int), NEW.key[rows])

@@ -93,11 +93,13 @@ def test_a_dataframe_model_takes_named_features_in_any_order(tmp_path):
         assert server.post(next(examples(reordered)), TFRECORD).json() == expected[:1]
         assert server.post(sw.encode(frame, "tfrecord"), TFRECORD).json() == expected
         assert server.post(frame.to_csv(index=False, header=False), "text/csv").json() == expected
+        objects = json.dumps(reordered.to_dict("records"))
+        assert server.post(objects, "application/json").json() == expected
         for body, kind, words in [
             (framing.frame(examples(frame[["a", "z"]]), "TFRecord"), TFRECORD, "'m'"),
             (reordered.to_csv(index=False), "text/csv", "sparsewire transform"),
             (reordered.to_csv(), "text/csv", "sparsewire transform"),
-            (json.dumps(reordered.to_dict("records")), "application/json", "order of the model"),
+            (json.dumps([{"b": 1}]), "application/json", "order of the model"),
         ]:
             answer = server.post(body, kind)
             assert (answer.status, words in answer.json()["error"]) == (400, True), answer.body

@@ -1,5 +1,6 @@
 """Pipelines that start from text, tables or dicts, and data for them with nulls and surprises."""
 
+import json
 from functools import cache
 
 import numpy as np
@@ -249,3 +250,20 @@ def fitted(name):
     make, given = (TEXT | TABLES | BOOSTERS)[name]
     model = make().fit(given(TRAIN), LABELS == "stay" if name in BOOSTERS else LABELS)
     return model, model.predict_proba(given(NEW))
+
+
+def records(frame):
+    return json.loads(frame.to_json(orient="records", date_format="iso"))
+
+
+def lines(items):
+    return "".join(json.dumps(item) + "\n" for item in items).encode()
+
+
+# A frame as the body of a request, by its Content-Type.
+BODIES = {
+    "application/json": lambda frame: json.dumps(records(frame)).encode(),
+    "application/jsonlines": lambda frame: lines(records(frame)),
+    "text/csv; header=present": lambda frame: frame.to_csv(index=False).encode(),
+    "application/x-parquet": lambda frame: frame.to_parquet(),
+}

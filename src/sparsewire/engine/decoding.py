@@ -13,10 +13,12 @@ from numpy.typing import NDArray
 from sparsewire.core.isolation import isolate
 from sparsewire.core.reading import Reading
 from sparsewire.core.rows import Rows
+from sparsewire.core.takes import Takes
 from sparsewire.engine.batch import Batch, record_number
 from sparsewire.engine.errors import Refusal
 from sparsewire.errors import DataError
-from sparsewire.formats.table import CONTENT_TYPES, Format, media_type
+from sparsewire.formats.matrix import table_as_rows
+from sparsewire.formats.table import CONTENT_TYPES, Format, media_type, refuse_compressed
 
 
 def request_format(content_type: str | None) -> Format:
@@ -25,6 +27,34 @@ def request_format(content_type: str | None) -> Format:
         fault = f"{content_type[:100]!r} is not supported" if content_type else "is missing"
         raise Refusal(415, f"Content-Type {fault}. Use one of: {', '.join(CONTENT_TYPES)}.")
     return found
+
+
+def decode_table(
+    body: bytes,
+    content_type: str,
+    format: Format,
+    reading: Reading,
+    takes: Takes,
+    fitted_columns: tuple[str, ...] | None,
+) -> Batch | None:
+    """Text, objects or named columns. None for a body in one of a matrix's forms."""
+    refuse_compressed(body)
+    try:
+        table = format.decode_table(body, content_type, reading, takes)
+    except DataError as error:
+        if fitted_columns in (None, takes.columns):
+            raise
+        try:  # rows without names may hold the columns that the model drops, too
+            whole = replace(takes, columns=fitted_columns)
+            table = format.decode_table(body, content_type, reading, whole)
+        except DataError:
+            raise error from None
+    if table is None:
+        return None
+    batch = Batch.of(table)
+    if takes.kind != "matrix":
+        return batch
+    return replace(batch, rows=table_as_rows(table.without_errors(), reading))
 
 
 def decode(body: bytes, format: Format, reading: Reading, *, mark: bool, any_width: bool) -> Batch:

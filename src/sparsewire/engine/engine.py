@@ -9,6 +9,7 @@ from __future__ import annotations
 
 import json
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
 from typing import Any, Protocol
@@ -21,12 +22,13 @@ from sparsewire.engine import decoding, encoding
 from sparsewire.engine.batch import Batch
 from sparsewire.engine.exchange import Exchange, Reply
 from sparsewire.errors import DataError, UsageError
+from sparsewire.formats.table import Format
 from sparsewire.model import inputs, structure
 from sparsewire.model.loading import load_model
 from sparsewire.model.package.manifest import read_manifest
 from sparsewire.model.scoring import Scorer
 from sparsewire.model.startup import check_probes, start_scorer
-from sparsewire.model.usage import usage_of
+from sparsewire.model.usage import Usage, usage_of
 
 
 class Stages(Protocol):
@@ -90,9 +92,12 @@ class Engine:
         return Scorer(self.model, **self._scoring_options())
 
     @cached_property
+    def usage(self) -> Usage:
+        return self.scorer.caller.usage if self.proven else usage_of(self.model)
+
+    @property
     def takes(self) -> Takes:
-        """What the model takes. One that only a hook calls may be anything, so: a matrix."""
-        return (self.scorer.caller.usage if self.proven else usage_of(self.model)).takes
+        return self.usage.takes
 
     def _scoring_options(self) -> dict[str, Any]:
         info, _ = read_manifest(Path(self.settings.model_dir))
@@ -135,6 +140,15 @@ class Engine:
     def decode(self, body: bytes, content_type: str | None, *, any_width: bool = False) -> Batch:
         """A body's rows. `any_width` is for a hook, which may reshape them for the model."""
         format = decoding.request_format(content_type)
+        if any_width and not self.usage.takes_numbers and format.decoder:
+            with suppress(DataError):  # a hook may make the model's text of numbers
+                return self._decode_matrix(body, format, any_width)
+        table = decoding.decode_table(
+            body, content_type or "", format, self.reading, self.takes, self.model_columns
+        )
+        return self._decode_matrix(body, format, any_width) if table is None else table
+
+    def _decode_matrix(self, body: bytes, format: Format, any_width: bool) -> Batch:
         reading = format.settle_request(body, self.reading, self.model_columns)
         mark = self.settings.on_error == "mark"
         return decoding.decode(body, format, reading, mark=mark, any_width=any_width)

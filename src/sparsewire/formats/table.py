@@ -106,11 +106,7 @@ class Format:
         self, body: bytes, reading: Reading, model_columns: Sequence[str] | None = None
     ) -> Reading:
         """How to decode this body. Refuses what is wrong with all of it, not with some rows."""
-        if body.startswith(b"\x1f\x8b\x08") and not is_framed(body, "TFRecord"):
-            raise DataError(
-                "the body is compressed. Set the job's CompressionType to Gzip, "
-                "or send the header Content-Encoding: gzip."
-            )
+        refuse_compressed(body)
         if self.check_request:
             self.check_request(body, reading)
         if self.match_columns and model_columns is not None:
@@ -330,6 +326,14 @@ _TABLE = (
 
 FORMATS = {entry.name: entry for entry in _TABLE}
 CONTENT_TYPES = {kind: entry for entry in _TABLE for kind in entry.content_types}
+
+
+def refuse_compressed(body: bytes) -> None:
+    if body.startswith(b"\x1f\x8b\x08") and not is_framed(body, "TFRecord"):
+        raise DataError(
+            "the body is compressed. Set the job's CompressionType to Gzip, "
+            "or send the header Content-Encoding: gzip."
+        )
 
 
 def media_type(header: str) -> str:

@@ -84,6 +84,11 @@ class Usage:
             name for name, column in self.columns.items() if column.direct & {"text", "category"}
         )
 
+    @property
+    def takes_numbers(self) -> bool:
+        """Whether a matrix can stand for the model's input."""
+        return self.takes.kind in ("matrix", "table") and not self.text_columns
+
 
 class _Origin(NamedTuple):
     """The input's column that a step's column comes from."""
@@ -104,6 +109,18 @@ _Flow = Sequence[_Origin | None] | _Hidden | None
 
 
 def usage_of(model: Any) -> Usage:
+    try:
+        return _trace(model)
+    except (AttributeError, LookupError, TypeError, ValueError):
+        # A step is not fitted, or this version keeps its parts elsewhere: it is all opaque.
+        names = structure.feature_names(model)
+        if names is None and structure.n_features(model):
+            return Usage(Takes(), {})
+        columns = {name: Column() for name in names or ()}
+        return Usage(Takes("table", names, optional=True), columns, opaque=True)
+
+
+def _trace(model: Any) -> Usage:
     names, width = structure.feature_names(model), structure.n_features(model)
     entries = structure.entry_steps(model)
     if not structure.methods_of(model):
