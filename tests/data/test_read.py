@@ -182,7 +182,7 @@ def test_select_columns(matrix):
         ({"encoding": "zlib"}, "text encoding"),
         ({"missing": "zero"}, "a number"),
         ({"format": "json"}, "for requests"),
-        ({"label_column": "y"}, "no column 'y': it holds a matrix"),
+        ({"label_column": "y"}, "label_column has no meaning"),
     ],
 )
 def test_options_that_cannot_work(tmp_path, options, message):

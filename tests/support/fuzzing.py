@@ -23,6 +23,7 @@ if __name__ == "__main__":
 import joblib
 import lmdb
 import numpy as np
+import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
 import scipy.io
@@ -36,7 +37,9 @@ from sparsewire.core.reading import Reading
 from sparsewire.core.table import Table
 from sparsewire.core.takes import Takes
 from sparsewire.data.read import iter_marked, open_source
+from sparsewire.formats import libsvm
 from sparsewire.formats.arrays import pickled
+from sparsewire.formats.chunks import File, ReadPlan, Span, salvage
 from sparsewire.formats.lmdb import layout
 from sparsewire.formats.records import named_features
 from sparsewire.formats.table import FORMATS
@@ -93,6 +96,9 @@ def check_libsvm(data):
     except sw.DataError:
         return
     text = data.removeprefix(codecs.BOM_UTF8)
+    if sp.issparse(rows.labels):
+        return check_label_lists(rows, text)
+    text = text[libsvm.lines.read_preamble(text).end :]
     lines = [fields for line in text.splitlines() if (fields := line.partition(b"#")[0].split())]
     assert len(rows) == len(lines)
     for index, (label, *fields) in enumerate(lines):
@@ -105,7 +111,18 @@ def check_libsvm(data):
             assert repr(row.X.data.tolist()) == repr([expected[key] for key in sorted(expected)])
 
 
+def check_label_lists(rows, text):
+    """What was read survives being written, and no line with a pair was lost."""
+    rows.labels.check_format(full_check=True)
+    again = FORMATS["libsvm"].decode(libsvm.encode(rows), Reading(n_features=1000, index_base=0))
+    assert repr(again.X.toarray().tolist()) == repr(rows.X.toarray().tolist())
+    assert again.labels.indices.tolist() == rows.labels.indices.tolist()
+    assert len(rows) >= sum(b":" in line.partition(b"#")[0] for line in text.splitlines())
+
+
 def libsvm_seeds():
+    yield b"3 1000 9\n1,8 2:0.5\n 7:1\n \n"
+    yield b"#sw-labels=4\n0,3 qid:1 2:1\r\n2\n"
     yield sw.encode(random_csr(3, dtype=np.float64), "libsvm", ids=["a", "b", "c"])
     yield b"-1:0.5 qid:3 7:1e-320 2:-INF 9:nan # note\r\n\n+1\t5:1.7976931348623159e308 5:.5\n"
     yield b"0 1:9007199254740993 2:0.1000000000000000055511151231257827 3:2.2250738585072011e-308"
@@ -121,6 +138,53 @@ def check_plain_csv(data):
 
 def plain_csv_seeds():
     return [b"1,a,2.5\r\n\n-3e-310,,nan\n", b"0.30000000000000004,b c,123456789012345678901e5"]
+
+
+CSV_OPTIONS = [{}, {"quote": ""}, {"escape": "\\"}, {"quote": "", "escape": "\\"}]
+
+
+def read_csv(data, plan, span=None):
+    file = File(io.BytesIO(data), "x.csv", len(data), None, span=span)
+    return list(salvage(FORMATS["csv"].read_chunks(file, plan))), file.extent
+
+
+def check_csv_files(data):
+    """The first byte chooses options, and the second a cut. Spans that tile equal the whole."""
+    mode, cut, data = *data[:2].ljust(2), data[2:]
+    takes = [None, Takes("table"), Takes("text"), Takes()][mode >> 2 & 3]
+    options = CSV_OPTIONS[mode & 3] | ({"id_column": "id"} if mode & 16 else {})
+    plan = ReadPlan("x.csv", Reading(header=1 if mode & 32 else None, **options), takes=takes)
+
+    def listed(parts):
+        return [
+            repr(row)
+            for part in parts
+            for row in (
+                [None]
+                if isinstance(part, sw.DataError)
+                else (part.features.to_pylist() if plan.is_table else part.X.tolist())
+            )
+        ]
+
+    with contextlib.suppress(sw.DataError):
+        FORMATS["csv"].decode_table(data, "text/csv; header=present", Reading(), takes or Takes())
+    with contextlib.suppress(sw.DataError):
+        plan = FORMATS["csv"].settle(iter([File(io.BytesIO(data), "x.csv", len(data), None)]), plan)
+        whole, _ = read_csv(data, plan)
+        if 0 < cut < len(data):
+            first, before = read_csv(data, plan, Span(0, cut))
+            second, after = read_csv(data, plan, Span(cut, len(data)))
+            assert before.stop != after.start or listed(first + second) == listed(whole)
+
+
+def csv_file_seeds():
+    texts = [
+        b'Title\n\nid;a;b\r\n"x";1,5;True\r\n;;\r\ny;NA;false\r\n',
+        b'id,text\nd1,"a ""b""\nc,d"\nd2,5" \\"e\\\n,\n',
+        b"text\n\nlate goal\n\n\xc3\xa9\n\n",
+        b"a,b\n1,2\na,b\n3,4.5\n",
+    ]
+    return [bytes([mode, 20]) + text for mode in (0, 4, 6, 8, 23, 24, 45) for text in texts]
 
 
 def check_replies(data):
@@ -205,7 +269,7 @@ def read_lmdb(data):
 def lmdb_seeds():
     for X, ids in ((SMALL, ["a", "é", ""]), (SMALL.toarray(), [1, 2, 3])):
         with TemporaryDirectory() as folder:
-            sw.write(X, f"{folder}/x.lmdb", ids=ids, labels=[0.5, 1, 2])
+            sw.write(X, f"{folder}/x.lmdb", ids=ids, labels=SMALL if X is SMALL else [0.5, 1, 2])
             with lmdb.open(f"{folder}/x.lmdb", readonly=True) as store, store.begin() as entries:
                 pairs = [(key, layout.unseal(key, value)) for key, value in entries.cursor()]
         yield SEPARATOR.join(itertools.chain(*pairs))
@@ -361,6 +425,7 @@ def parquet_seeds():
 
 
 SMALL = random_csr(3, 4, density=0.5)
+FRAME = pd.DataFrame({"a": [1.5, 2], "b": pd.Categorical([3, 4]), "c": pd.array([1, None])})
 LAYOUTS = [SMALL.asformat(name) for name in ("csr", "csc", "coo", "bsr", "dia", "lil", "dok")]
 ARCHIVES = [saved(sp.save_npz, X) for X in LAYOUTS[:5]]
 SPARSE_JSON = b'{"data": {"features": {"keys": [1], "shape": [2], "values": [1.5]}}}'
@@ -370,11 +435,13 @@ TARGETS = {
     "tfrecord": records("tfrecord"),
     "libsvm": (check_libsvm, libsvm_seeds),
     "csv": (check_plain_csv, plain_csv_seeds),
+    "csv-files": (check_csv_files, csv_file_seeds),
     "replies": (check_replies, reply_seeds),
     "arrays": one_of(
         [
             (body("npy"), [saved(np.save, SMALL.toarray())]),
             (body("npz"), ARCHIVES[:1]),
+            (read_zipped, [unzipped(sw.encode(SMALL, "npz", labels=SMALL))]),
             (read_zipped, [unzipped(archive) for archive in ARCHIVES]),
             (body("mtx"), [saved(scipy.io.mmwrite, X) for X in (SMALL, SMALL.toarray())]),
         ]
@@ -384,7 +451,10 @@ TARGETS = {
             (
                 pickled.load,
                 [pickle.dumps(X, protocol) for X in (*LAYOUTS, np.eye(2)) for protocol in (0, 2, 5)]
-                + [saved(lambda stream, X: joblib.dump(X, stream), SMALL)],
+                + [saved(lambda stream, X: joblib.dump(X, stream), SMALL)]
+                + [
+                    pickle.dumps(X) for X in (FRAME, (FRAME[["a"]], FRAME["b"]), (SMALL, [1, 2, 3]))
+                ],
             )
         ]
     ),

@@ -15,6 +15,7 @@ ColumnType: TypeAlias = Literal[
 # What pandas, R and databases write for a missing value.
 MISSING_WORDS = frozenset(
     {"", "NA", "N/A", "n/a", "#N/A", "<NA>", "NULL", "null", "None", "NaN", "nan", "?", r"\N"}
+    | {"#N/A N/A", "#NA", "-NaN", "-nan", "1.#IND", "-1.#IND", "1.#QNAN", "-1.#QNAN"}
 )
 
 

@@ -24,7 +24,7 @@ from sparsewire.core.columns import as_ids, as_labels
 from sparsewire.core.names import folded, listed
 from sparsewire.core.reading import Reading
 from sparsewire.core.rows import Array, Rows
-from sparsewire.errors import DataError
+from sparsewire.errors import DataError, UsageError
 from sparsewire.formats.arrays import inert_pickle
 from sparsewire.formats.arrays.allowance import file_allowance, read_bounded
 from sparsewire.formats.arrays.inert_frames import FRAME_REMEDY, Frame, read_frame, read_series
@@ -103,8 +103,11 @@ def load(data: bytes, stored_size: int | None = None, plan: ReadPlan | None = No
         del data  # or it would be a third copy of the matrix
         if _class_name(X) == "DataFrame":
             rows = _frame_rows(read_frame(X, allowance // 8), plan, allowance)
-        elif sides := side_columns(plan.reading):
-            raise DataError(f"there is no column {sides[0]!r}: it holds a matrix, not a DataFrame.")
+        elif side_columns(plan.reading):
+            option = "label_column" if plan.reading.id_column is None else "id_column"
+            raise UsageError(
+                f"the pickle holds no DataFrame, so {option} has no meaning. Leave it out."
+            )
         else:
             rows = _rows(X, size, allowance)
         if y is None or plan.takes is not None:  # a job can do without them
@@ -116,7 +119,7 @@ def load(data: bytes, stored_size: int | None = None, plan: ReadPlan | None = No
 def _explaining_damage() -> Iterator[None]:
     try:
         yield
-    except DataError:
+    except (DataError, UsageError):
         raise
     except _MALFORMED:
         raise DataError("this is not a pickled matrix, or it is damaged or cut.") from None

@@ -9,7 +9,7 @@ from typing import Any
 
 from sparsewire.core.names import find_columns, folded
 from sparsewire.core.table import Table
-from sparsewire.core.takes import Takes
+from sparsewire.core.takes import MISSING_WORDS, Takes
 from sparsewire.errors import DataError
 from sparsewire.formats.arrow import pa, pc
 from sparsewire.formats.cells import is_number, is_text
@@ -18,7 +18,7 @@ from sparsewire.formats.csv.bulk import ArrowParser
 from sparsewire.formats.csv.layout import HEADER_REMEDY, Layout, decimal_mark, is_word
 from sparsewire.formats.csv.records import RowRule
 from sparsewire.formats.csv.syntax import bare
-from sparsewire.formats.csv.types import NUMBER_GAPS, TEXT_GAPS, infer_field, infer_timestamps
+from sparsewire.formats.csv.types import TEXT_GAPS, infer_field, infer_timestamps
 from sparsewire.formats.lines import ENCODING_REMEDY
 from sparsewire.formats.roles import Partition, build_table, find_used
 from sparsewire.formats.tabular import chosen_columns, side_columns
@@ -140,7 +140,7 @@ class TableParser:
         typed = self.types or {0: pa.string()}
         tries = [typed, dict.fromkeys(typed, pa.string())]
         return [
-            ArrowParser(self.rule.layout, types, self._decimal, NUMBER_GAPS)
+            ArrowParser(self.rule.layout, types, self._decimal, MISSING_WORDS)
             for types in (tries[:1] if tries[0] == tries[1] else tries)
         ]
 
@@ -221,10 +221,10 @@ class TableParser:
             column = _trim(column)
             if is_number(field.type) and _is_valid(column):
                 column = pc.replace_substring(column, "\N{MINUS SIGN}", "-")
-                column = _with_nulls(column, NUMBER_GAPS)
+                column = _with_nulls(column, MISSING_WORDS)
                 if self._decimal == ",":  # a point is then no decimal mark, and must not parse
                     column = pc.replace_substring(pc.replace_substring(column, ".", "'"), ",", ".")
-            return _with_nulls(column, NUMBER_GAPS)
+            return _with_nulls(column, MISSING_WORDS)
         if self._is_padded:
             column = _trim(column)
         return _with_nulls(column, self._text_gaps(field))

@@ -7,14 +7,12 @@ from collections.abc import Collection
 from typing import Any
 
 from sparsewire.core.table import with_gaps
+from sparsewire.core.takes import MISSING_WORDS
 from sparsewire.formats.arrow import pa
-from sparsewire.formats.csv.syntax import BOOLEANS, CODE, MISSING, bare, number
+from sparsewire.formats.csv.syntax import BOOLEANS, CODE, bare, number
 
 # What pandas.read_csv takes for a gap, and Hive's \N. In text, "?" is a value.
-TEXT_GAPS = (MISSING - {"?"}) | {
-    "#N/A N/A", "#NA", "NaN", "-NaN", "nan", "-nan", "1.#IND", "-1.#IND", "1.#QNAN", "-1.#QNAN",
-}  # fmt: skip
-NUMBER_GAPS = TEXT_GAPS | MISSING
+TEXT_GAPS = MISSING_WORDS - {"?"}
 
 _INTEGER = re.compile(r"[-+]?[0-9]{1,18}")
 _ZONE = re.compile(r"[T ][\d:.]++(?:Z|([-+]\d\d):?(\d\d)?)$")
