@@ -102,7 +102,8 @@ static inline void sw_publish_block(sw_alphabet *a, uint32_t number, const uint8
         const uint8_t *text = block + character.offset, *roles = text + character.size;
         if (character.size != 1 + (code >= 0x80) || code == SW_CAPITAL_SIGMA) continue;
         const uint32_t fold = text[0] | text[1] << 8 | roles[0] << 16 | (uint32_t)roles[1] << 24;
-        const uint32_t place = sw_short_place(code < 0x80 ? code : 0xC0 | code >> 6, 0x80 | code % 64);
+        const uint32_t place =
+            code < 0x80 ? code : sw_short_place(0xC0 | code >> 6, 0x80 | code % 64);
         __atomic_store_n(&a->short_folds[place], fold, __ATOMIC_RELAXED);
     }
 }
@@ -162,7 +163,8 @@ sw_fold_ascii_avx2(const sw_alphabet *a, const uint8_t *from, size_t size, uint8
         const bytes found =
             ((((bytes)_mm256_shuffle_epi8(inside, given) & bit) != 0) & (int8_t)SW_IN_TOKEN) |
             ((((bytes)_mm256_shuffle_epi8(spoils, given) & bit) != 0) & (int8_t)SW_SPOILS_TOKEN);
-        const bytes plain = (bytes)given, lowered = plain | ((plain >= 'A') & (plain <= 'Z') & lowering);
+        const bytes plain = (bytes)given;
+        const bytes lowered = plain | ((plain >= 'A') & (plain <= 'Z') & lowering);
         memcpy(text + at, &lowered, 32);
         memcpy(roles + at, &found, 32);
         const uint32_t beyond = _mm256_movemask_epi8(given);

@@ -18,7 +18,8 @@ static void sw_hash_spans(const uint8_t *text, const sw_span *spans, size_t coun
                           int signs, uint32_t *restrict keys) {
     /* A round takes four bytes from each term that has them, so no branch depends on a length. */
     uint32_t unfinished[SW_BATCH], left = 0;
-    for (size_t i = 0; i < count; i++) keys[i] = 0, unfinished[left] = i, left += spans[i].size >= 4;
+    for (size_t i = 0; i < count; i++)
+        keys[i] = 0, unfinished[left] = i, left += spans[i].size >= 4;
     for (uint32_t at = 0; left; at += 4) {
         const uint32_t all = left;
         left = 0;

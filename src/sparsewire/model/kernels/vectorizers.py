@@ -46,7 +46,7 @@ def build(step: Any) -> Methods:
             return None
         column, listed = arrow_behind(documents), None
         if column is None:
-            listed = documents.tolist() if _is_array(documents) else list(documents)
+            listed = _listed(documents)
             column = _to_arrow(listed)
         usable = column is not None and not column.null_count
         chunks = chunks_of(column, binary=takes_bytes) if usable else None
@@ -109,8 +109,9 @@ def _finish(step: Any) -> tuple[Any, Callable[..., Any]]:
     return dtype, normalize
 
 
-def _is_array(documents: Any) -> bool:
-    return hasattr(documents, "tolist") and getattr(documents, "ndim", None) == 1
+def _listed(documents: Any) -> list[Any]:
+    is_array = hasattr(documents, "tolist") and getattr(documents, "ndim", None) == 1
+    return list(documents.tolist() if is_array else documents)
 
 
 def _to_arrow(documents: list[Any]) -> Any:
