@@ -36,9 +36,9 @@ def serve(settings: Settings, scratch: Path) -> None:
     from sparsewire_serve import scripted, startup
     from sparsewire_serve.app import create_app
 
-    engine, script = startup.load(settings, module)
+    engine, script, pieces = startup.load(settings, module)
     workers = resources.worker_count(settings, cpus, resources.free_bytes())
-    app = create_app(engine, script, resources.execution_parameters(settings, workers))
+    app = create_app(engine, script, resources.execution_parameters(settings, workers), pieces)
     process.run(app, listener, settings, workers, lambda: scripted.warm_up(engine, script))
 
 

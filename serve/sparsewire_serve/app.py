@@ -19,10 +19,11 @@ import flask
 from werkzeug.exceptions import HTTPException
 from werkzeug.wsgi import wrap_file
 
-from sparsewire.core.settings import MB
-from sparsewire.engine.engine import Engine
+from sparsewire.core.settings import MB, PIECE_TYPE
+from sparsewire.engine.engine import Engine, Stages
 from sparsewire.engine.errors import Refusal
 from sparsewire.engine.exchange import Exchange, Reply
+from sparsewire.formats.table import media_type
 from sparsewire.replies import JSON
 from sparsewire_serve.body import SMALL_BODY_BYTES, Bodies
 from sparsewire_serve.failures import error_reply
@@ -63,7 +64,9 @@ class Turns:
             )
 
 
-def create_app(engine: Engine, script: Script, parameters: dict[str, Any]) -> flask.Flask:
+def create_app(
+    engine: Engine, script: Script, parameters: dict[str, Any], pieces: Stages | None = None
+) -> flask.Flask:
     app = flask.Flask(__name__, static_folder=None)
     with app.test_request_context("/execution-parameters"):
         own = execution_parameters(engine, script)
@@ -89,7 +92,9 @@ def create_app(engine: Engine, script: Script, parameters: dict[str, Any]) -> fl
         content_type = environ.get("HTTP_CONTENTTYPE") or environ.get("CONTENT_TYPE")
         exchange = Exchange(content_type, environ.get("HTTP_ACCEPT"))
         headers = flask.request.headers
-        stages = ScriptStages(engine, script, content_type, headers) if script.hooks else None
+        stages = pieces if media_type(content_type or "") == PIECE_TYPE else None
+        if stages is None and script.hooks:
+            stages = ScriptStages(engine, script, content_type, headers)
         problem = ""
 
         def answer(take_body: Callable[[], bytes]) -> Reply:

@@ -13,7 +13,7 @@ from collections import deque
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
-from typing import Any, NoReturn
+from typing import TYPE_CHECKING, Any, NamedTuple, NoReturn
 
 import numpy as np
 from sagemaker_inference.default_inference_handler import DefaultInferenceHandler
@@ -22,13 +22,19 @@ from sagemaker_inference.errors import BaseInferenceToolkitError
 from sparsewire.core.frames import as_table
 from sparsewire.core.predictions import Predictions, concat_predictions
 from sparsewire.core.rows import Rows, as_rows
-from sparsewire.core.settings import Settings
+from sparsewire.core.settings import PIECE_TYPE, Settings
 from sparsewire.engine import encoding
 from sparsewire.engine.batch import Batch
 from sparsewire.engine.engine import Engine
 from sparsewire.engine.errors import Refusal
+from sparsewire.engine.exchange import Exchange, Reply
 from sparsewire.errors import DataError
+from sparsewire.formats.table import media_type
 from sparsewire_serve import values
+
+if TYPE_CHECKING:
+    from sparsewire.data.pieces import PieceList
+    from sparsewire.engine.pieces import PieceStages
 
 
 class _ToolkitRefusal(Refusal, BaseInferenceToolkitError):  # type: ignore[misc]
@@ -89,6 +95,14 @@ class _Loaded:
     model: Any = None
     model_dir: str | None = None
     engines: deque[Engine] = field(default_factory=lambda: deque(maxlen=4))
+    listed: PieceList | None = None  # the pieces of the job, if it has any
+    piece_stages: PieceStages | None = None
+
+
+class _PieceRequest(NamedTuple):
+    """What input_fn makes of a piece's number. Only our predict_fn can do the piece."""
+
+    body: bytes
 
 
 _state = _State()
@@ -99,6 +113,34 @@ def remember(engine: Engine) -> None:
     """Let input_fn, which is not given the model, read rows for this one."""
     _loaded.model, _loaded.model_dir = engine.model, engine.settings.model_dir
     _loaded.engines.clear()
+
+
+def open_pieces(settings: Settings) -> PieceList | None:
+    """The job's list, with all access checked, once. Only then is the code for files imported."""
+    if settings.pieces and _loaded.listed is None:
+        from sparsewire.engine import pieces
+
+        _loaded.listed = pieces.open_pieces(settings.pieces)
+    return _loaded.listed if settings.pieces else None
+
+
+def piece_stages(listed: PieceList, engine: Engine) -> PieceStages:
+    from sparsewire.engine.pieces import PieceStages
+
+    return PieceStages(listed, engine)
+
+
+def _do_piece(request: _PieceRequest, model: Any) -> Reply:
+    stages = _loaded.piece_stages
+    if stages is None or stages.engine.model is not model:
+        # No hook sees these rows, so this engine is as the server's own, kernels and all.
+        settings = Settings.from_environ()
+        engine = Engine(model, replace(settings, model_dir=_loaded.model_dir or settings.model_dir))
+        engine.prove()
+        listed = open_pieces(settings)
+        assert listed, "input_fn takes a piece's number only for a job that has pieces"
+        stages = _loaded.piece_stages = piece_stages(listed, engine)
+    return stages.engine.answer(Exchange(PIECE_TYPE, None, request.body), stages)
 
 
 def _engine_for(model: Any) -> Engine:
@@ -122,7 +164,9 @@ def model_fn(model_dir: str) -> Any:
     sparsewire.ModelError
         If it cannot be loaded, or does not answer as it did when it was packaged.
     """
-    engine = Engine.open(replace(Settings.from_environ(), model_dir=str(model_dir)), trial=False)
+    settings = replace(Settings.from_environ(), model_dir=str(model_dir))
+    open_pieces(settings)
+    engine = Engine.open(settings, trial=False)
     remember(engine)
     return engine.model
 
@@ -142,6 +186,8 @@ def input_fn(input_data: bytes | str, content_type: str) -> Any:
     _state.request = None
     body = input_data.encode() if isinstance(input_data, str) else bytes(input_data)
     engine = _engine_for(_loaded.model)
+    if engine.settings.pieces and media_type(content_type or "") == PIECE_TYPE:
+        return _PieceRequest(body)
     with _toolkit_statuses():
         batch = engine.decode(body, content_type, any_width=True)
         # The script may predict by itself.
@@ -165,6 +211,8 @@ def predict_fn(data: Any, model: Any) -> Any:
     """
     engine, request = _engine_for(model), _state.request
     with _toolkit_statuses():
+        if isinstance(data, _PieceRequest):
+            return _do_piece(data, model)
         if request and request.data() is data:
             if not engine.proven:  # only now is it known that the model is given our rows
                 engine.prove()
@@ -196,6 +244,8 @@ def output_fn(prediction: Any, accept: str) -> tuple[bytes, str]:
 
     If `input_fn` decoded this request, the answers are counted and get the rows' ids.
     """
+    if isinstance(prediction, Reply) and isinstance(prediction.body, bytes):  # a piece is done
+        return prediction.body, prediction.content_type
     request, _state.request = _state.request, None
     if request and request.data() is None:  # from an earlier request, which failed halfway
         request = None

@@ -87,7 +87,7 @@ def run(
         "control_socket_disable": True,
         "loglevel": "warning",
         "when_ready": lambda _: logger.info("Serving on %s, workers: %d", url, workers),
-        **WorkerHooks(workers, warm_up).by_name(),
+        **WorkerHooks(workers, warm_up, bool(settings.pieces)).by_name(),
     }
 
     class Application(BaseApplication):  # type: ignore[misc]

@@ -71,7 +71,9 @@ def worker_count(settings: Settings, cpus: int, free_bytes: int) -> int:
 
 
 def _wanted_workers(settings: Settings, cpus: int) -> int:
-    return settings.workers or min(cpus, settings.max_concurrent_transforms or cpus)
+    # A job never has more requests in flight than its cap has megabytes.
+    most = settings.max_concurrent_transforms or (MAX_PAYLOAD_MB if settings.batch else cpus)
+    return settings.workers or min(cpus, most)
 
 
 def free_bytes() -> int:

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from sparsewire.core.settings import Settings
 from sparsewire.engine import encoding
-from sparsewire.engine.engine import Engine
+from sparsewire.engine.engine import Engine, Stages
 from sparsewire.engine.errors import Refusal
 from sparsewire.errors import ModelError, UsageError
 from sparsewire.model import loading
@@ -15,7 +15,7 @@ from sparsewire_serve import handler, stock
 from sparsewire_serve.script import REQUEST_HOOKS, Context, Script, import_script
 
 
-def load(settings: Settings, module: str | None) -> tuple[Engine, Script]:
+def load(settings: Settings, module: str | None) -> tuple[Engine, Script, Stages | None]:
     if not Path(settings.model_dir).is_dir():
         raise ModelError(
             f"there is no model folder at {settings.model_dir}. Mount the model there, "
@@ -24,13 +24,14 @@ def load(settings: Settings, module: str | None) -> tuple[Engine, Script]:
     stock.install()
     script = import_script(module)
     _check_settings(settings, script)
+    listed = handler.open_pieces(settings)  # before the model, which may take minutes to load
     engine = _open_engine(settings, script)
     handler.remember(engine)
     if not script.passes_rows_on:
         engine.require_model_order()
     if "input_fn" in script and "predict_fn" not in script:
         _ = engine.scorer  # so that a method which the model lacks fails now
-    return engine, script
+    return engine, script, listed and handler.piece_stages(listed, engine)
 
 
 def _check_settings(settings: Settings, script: Script) -> None:
@@ -40,6 +41,11 @@ def _check_settings(settings: Settings, script: Script) -> None:
         raise UsageError(
             f"bad rows cannot be marked, as the script's {own[0]} sees only whole requests. "
             "Unset SPARSEWIRE_ON_ERROR (on_error), or remove that hook."
+        )
+    if own and settings.pieces:
+        raise UsageError(
+            f"a job's pieces cannot pass through the script's {own[0]}, which takes whole "
+            "requests. Unset SPARSEWIRE_PIECES, or remove that hook."
         )
     predicting = [name for name in own if name in ("predict_fn", "transform_fn")]
     if predicting and not script.calls_ours:

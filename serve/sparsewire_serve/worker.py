@@ -6,6 +6,7 @@ import ctypes
 import logging
 import mmap
 import os
+import select
 import signal
 import socket
 import sys
@@ -26,6 +27,8 @@ logger = logging.getLogger(__name__)
 
 # How long a busy worker leaves a new connection to an idler one.
 DEFERENCE_SECONDS = 0.002
+# Longer for pieces: one that waits behind another leaves a core idle for as long as that takes.
+PIECE_DEFERENCE_SECONDS = 0.25
 # How long a client may go on sending a body that has been refused, before it reads the refusal.
 LINGER_SECONDS = 5
 # Between two returns of the heap's holes. Each costs the next requests some page faults.
@@ -41,17 +44,37 @@ class Worker(ThreadWorker):  # type: ignore[misc]
 
     slot: int
     loads: memoryview
+    takes_pieces = False
 
     def accept(self, listener: Any) -> None:
+        if self.takes_pieces:
+            self._accept_when_idle(listener)
+            return
         if self.loads[self.slot] > min(self.loads):
             time.sleep(DEFERENCE_SECONDS)
         super().accept(listener)
+
+    def _accept_when_idle(self, listener: Any) -> None:
+        deadline = time.monotonic() + PIECE_DEFERENCE_SECONDS
+        while self.loads[self.slot] and time.monotonic() < deadline:
+            time.sleep(DEFERENCE_SECONDS)
+            if not select.select([listener], [], [], 0)[0]:
+                return
+        connections = self.nr_conns
+        super().accept(listener)
+        # All connect at once when a job starts, and a request counts only once it has been read.
+        deadline = time.monotonic() + PIECE_DEFERENCE_SECONDS / 10
+        while self.nr_conns > connections and not self.loads[self.slot]:
+            if time.monotonic() > deadline:
+                return
+            time.sleep(DEFERENCE_SECONDS / 2)
 
 
 class WorkerHooks:
     """Made in the master. Each worker goes on with its own copy, but for the shared `loads`."""
 
-    def __init__(self, workers: int, warm_up: Callable[[], None]) -> None:
+    def __init__(self, workers: int, warm_up: Callable[[], None], takes_pieces: bool) -> None:
+        self.takes_pieces = takes_pieces
         self.warm_up = warm_up
         self.master = os.getpid()
         self.loads = memoryview(mmap.mmap(-1, 4 * workers)).cast("i")  # invocations in hand
@@ -73,7 +96,7 @@ class WorkerHooks:
     def pre_fork(self, master: Any, worker: Worker) -> None:
         taken = {sibling.slot for sibling in master.WORKERS.values()}
         worker.slot = min(set(range(len(self.loads))) - taken, default=0)
-        worker.loads = self.loads
+        worker.loads, worker.takes_pieces = self.loads, self.takes_pieces
         self.loads[worker.slot] = 0
         # A new worker has the master's handlers at first, and they would swallow a signal.
         signal.pthread_sigmask(signal.SIG_BLOCK, STOP_SIGNALS)

@@ -18,6 +18,7 @@ DEFAULT_TIMEOUT_SECONDS = 60
 DEFAULT_PAYLOAD_MB = 6
 # SageMaker's cap on one payload, and on the payloads that an instance has in flight together.
 MAX_PAYLOAD_MB = 100
+PIECE_TYPE = "application/x-sparsewire-piece"  # of a request that holds a piece's number
 
 
 def _integer(least: int, most: int | None = None) -> Callable[[str], int]:

@@ -13,13 +13,12 @@ from typing import Annotated, Any, NamedTuple
 import msgspec
 
 from sparsewire import storage
+from sparsewire.core.settings import PIECE_TYPE as PIECE_TYPE
 from sparsewire.core.stored import read_stored
 from sparsewire.data.source import Source, find_spans
 from sparsewire.data.source_json import dump_source, load_source
 from sparsewire.errors import DataError
 from sparsewire.formats.chunks import Span
-
-PIECE_TYPE = "application/x-sparsewire-piece"
 
 # SageMaker deals objects by key and not evenly, so each worker must have many to even out.
 PIECES_PER_WORKER = 8

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -66,12 +67,23 @@ def read(
         with open_files(source) as files:
             return source.format.read_whole(files, source.plan)
     parts = [with_csr(rows) for rows in iter_rows(source)]
-    if parts:
-        return concat_rows(parts)
+    return concat_rows(parts) if parts else _empty_rows(source)
+
+
+def _empty_rows(source: Source) -> Rows:
     names = None if source.feature_names is None else np.array(source.feature_names, dtype=object)
     width = (source.reading.n_features or 0) if names is None else len(names)
     kept = source.plan.schema.kept
     return Rows(sp.csr_array((0, width)), feature_names=names, kept=kept and kept.empty_table())
+
+
+def empty_batch(source: Source) -> Any:
+    """A Table or Rows without a row, and with the ids and columns that were settled."""
+    features, ids, _, kept = (None if s is None else s.empty_table() for s in source.plan.schema)
+    ids = None if ids is None else ids.column(0).to_numpy()
+    if source.plan.is_table:
+        return Table(features, ids, kept=kept)
+    return replace(_empty_rows(source), ids=ids, kept=kept)
 
 
 def iter_file(

@@ -5,9 +5,17 @@ from __future__ import annotations
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from time import perf_counter
-from typing import IO, Any
+from typing import IO, Any, NamedTuple
 
 from sparsewire.core.predictions import Predictions
+
+
+class Done(NamedTuple):
+    """The answer to a piece's number. The predictions are in its part."""
+
+    piece: int
+    rows: int
+    marked: int
 
 
 @dataclass
@@ -31,6 +39,8 @@ class Exchange:
             if isinstance(answers, Predictions):
                 self.rows = (self.rows or 0) + len(answers)
                 self.marked += len(answers.errors)
+            elif isinstance(answers, Done):
+                self.rows, self.marked = answers.rows, answers.marked
             self.lap("predict")
             yield answers
             self.lap("encode")
