@@ -9,8 +9,6 @@ import pytest
 from sparsewire import storage
 from sparsewire.storage import remote
 from support.faults import faulty_s3
-from support.gcs import gcs_bucket, gcs_emulator  # noqa: F401
-from support.stores import root  # noqa: F401
 
 DATA = random.Random(0).randbytes(300_000)
 
@@ -62,14 +60,14 @@ def test_streaming_in_small_reads_takes_few_requests_and_survives_a_cut(aws, buc
     assert proxy.injected and len(proxy.requests) < 15
 
 
-def test_a_compressed_file_is_read_whole(root):  # noqa: F811
+def test_a_compressed_file_is_read_whole(root):
     with storage.open_read(listed(root, gzip.compress(DATA))) as stream:
         assert stream.read() == DATA
 
 
 @pytest.mark.parametrize("root", ["local", "s3"], indirect=True)  # our GCS has no versions
 @pytest.mark.parametrize("data", [DATA[:100], DATA + b"more"], ids=["shorter", "longer"])
-def test_a_file_that_was_replaced_since_the_listing_is_refused(root, data):  # noqa: F811
+def test_a_file_that_was_replaced_since_the_listing_is_refused(root, data):
     file = listed(root)
     storage.write_bytes(file.uri, data, overwrite=True)
     with pytest.raises(storage.Changed, match="/a was changed"):
