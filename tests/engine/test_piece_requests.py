@@ -29,7 +29,7 @@ from support.pieces import make_list, post_piece, proven_answers, store_list
 from support.server import eventually, failed_start, model_folder, running
 from support.stores import names
 
-WORDS = "late goal cup final bank rates rise fall".split()
+WORDS = ["late", "goal", "cup", "final", "bank", "rates", "rise", "fall"]
 TEXTS = [" ".join(random.Random(seed).choices(WORDS, k=6)) for seed in range(600)]
 
 

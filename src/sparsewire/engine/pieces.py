@@ -113,6 +113,7 @@ class _Scoring:
                 raise RowError(found, self._rows_in + sum(map(len, records)))
             if isinstance(found, Rows):
                 self._agreement.check(replace(found, labels=None), self._uri)
+            if not isinstance(found, DataError):
                 self._sample = found[:0]
             records.append(found)
         return _join_records(records, self._sample) if records else None
@@ -138,7 +139,7 @@ def _join_records(records: list[Any], sample: Rows | Table) -> Batch:
         return Batch.of(records[0])
     filled = [_stand_in(each, sample) if isinstance(each, DataError) else each for each in records]
     if isinstance(sample, Table):
-        return Batch.of(concat_tables([replace(table, labels=None) for table in filled]))
+        return Batch.of(concat_tables(filled))
     starts = accumulate(map(len, filled), initial=0)
     placed = zip(starts, records, strict=False)
     return Batch(
@@ -151,14 +152,18 @@ def _join_records(records: list[Any], sample: Rows | Table) -> Batch:
 
 def _stand_in(error: DataError, sample: Rows | Table) -> Rows | Table:
     """A row of nulls, but for the id and the kept columns where they could be read."""
+    ids, kept = _masked(sample.ids), _nulls(sample.kept)
     if isinstance(error, BadRow):
-        return error.sides
-    ids: Array | None = None
-    if sample.ids is not None:
-        ids = np.ma.array(["" if sample.ids.dtype == object else 0], sample.ids.dtype, mask=True)
+        ids, kept = error.sides.ids, error.sides.kept
     if isinstance(sample, Rows):
-        return Rows(np.empty((1, 0)), ids, kept=_nulls(sample.kept))
-    return Table(_nulls(sample.features), ids, kept=_nulls(sample.kept), errors={0: error.cause})
+        return Rows(np.empty((1, 0)), ids, kept=kept)
+    return Table(_nulls(sample.features), ids, _masked(sample.labels), kept, {0: error.cause})
+
+
+def _masked(column: Array | None) -> Array | None:
+    if column is None:
+        return None
+    return np.ma.array(["" if column.dtype == object else 0], column.dtype, mask=True)
 
 
 def _nulls(table: Any) -> Any:
