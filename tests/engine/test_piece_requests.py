@@ -209,7 +209,7 @@ def test_a_worker_killed_in_mid_write_leaves_nothing_that_looks_whole(tmp_path):
     with running(folder, **store_list(pieces, tmp_path)) as server, ThreadPoolExecutor(1) as pool:
         flag.touch()
         reply = pool.submit(post_piece, server, 1)
-        eventually(lambda: not flag.exists())
+        eventually(lambda: not flag.exists() or reply.done())
         server.workers()[0].send_signal(signal.SIGKILL)
         assert isinstance(reply.exception(), ConnectionError)
         [draft] = (tmp_path / "out").iterdir()

@@ -79,7 +79,11 @@ def _empty_rows(source: Source) -> Rows:
 
 def empty_batch(source: Source) -> Any:
     """A Table or Rows without a row, and with the ids and columns that were settled."""
-    features, ids, _, kept = (None if s is None else s.empty_table() for s in source.plan.schema)
+    schema = source.plan.schema
+    features, ids, kept = (
+        None if role is None else role.empty_table()
+        for role in (schema.features, schema.id, schema.kept)
+    )
     ids = None if ids is None else ids.column(0).to_numpy()
     if source.plan.is_table:
         return Table(features, ids, kept=kept)
