@@ -68,7 +68,7 @@ def test_pieces_lost_repeated_reordered_and_dealt_unevenly_over_two_servers(tmp_
         uri = f"{bucket}/in/shop={shop}/0.parquet"
         write_parquet(uri, id=np.arange(600)[rows], text=TEXTS[rows])
     source = source_for(classifier(), f"{bucket}/in", id_column="id", keep=["shop"])
-    pieces = make_list(source, bucket, size=5000)
+    pieces = make_list(source, bucket, size=3000)
     variables, folder = store_list(pieces, bucket), model_folder(tmp_path, classifier())
     lost, *others = random.Random(0).sample(range(len(pieces.pieces)), len(pieces.pieces))
     assert len(others) >= 4
