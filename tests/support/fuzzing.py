@@ -239,8 +239,9 @@ def read_zipped(data):
     """Members are given as name, bytes, name, bytes, as a fuzzer cannot guess their checksums."""
     pieces, stream = data.split(SEPARATOR), io.BytesIO()
     with zipfile.ZipFile(stream, "w") as archive:
-        for name, member in dict(zip(pieces[::2], pieces[1::2], strict=False)).items():
-            archive.writestr(zipfile.ZipInfo(name.decode("latin-1")), member)
+        names = (name.partition(b"\0")[0].decode("latin-1") for name in pieces[::2])
+        for name, member in dict(zip(names, pieces[1::2], strict=False)).items():
+            archive.writestr(zipfile.ZipInfo(name), member)
     return body("npz")(stream.getvalue())
 
 
