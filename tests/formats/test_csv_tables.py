@@ -196,6 +196,13 @@ def test_a_cut_inside_a_long_cell_shows_in_the_extents(tmp_path):
     assert not read_spans(source, [Span(0, 200), Span(200, len(content))])[1]
 
 
+def test_the_last_span_keeps_lines_that_end_in_a_lone_cr(tmp_path):
+    content = "text\na\nb\nc\rd"
+    source = opened(tmp_path, content, TEXT)
+    parts, tiled = read_spans(source, [Span(0, 6), Span(6, len(content))])
+    assert tiled and concat_tables(parts).features["text"].to_pylist() == list("abcd")
+
+
 def posted(body, takes, content_type="text/csv; header=present"):
     return FORMATS["csv"].decode_table(body, content_type, Reading(), takes)
 

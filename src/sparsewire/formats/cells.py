@@ -36,7 +36,9 @@ def name_type(kind: Any) -> str:
         return "true or false"
     if pa.types.is_integer(kind):
         return f"a whole number ({kind})"
-    return "a number" if pa.types.is_floating(kind) else str(kind)
+    if pa.types.is_timestamp(kind):
+        return f"a time like 2024-05-31 or 2024-05-31 13:00{'+02:00' if kind.tz else ''}"
+    return "a number like -1234.5" if pa.types.is_floating(kind) else str(kind)
 
 
 def describe_misfit(name: str, kind: Any) -> str:

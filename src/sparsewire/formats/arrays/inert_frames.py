@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from functools import cache, partial
 from itertools import pairwise
 from typing import Any, NamedTuple
@@ -21,7 +21,7 @@ class Frame(NamedTuple):
 
     names: list[Any]
     columns: list[Callable[[], Array]]
-    index: dict[str, Callable[[], Array]]  # if it has a name
+    named_index: Mapping[str, Callable[[], Array]]
 
 
 def read_frame(frame: Call, most: int) -> Frame:
@@ -81,7 +81,7 @@ def _values(array: Any, most: int) -> Array:
         return _as_objects(found) if isinstance(found, list) else found
     if array.name in ("IntegerArray", "FloatingArray", "BooleanArray"):
         data, mask = as_array(array.state["_data"]), as_array(array.state["_mask"])
-        return np.where(mask, np.nan, data) if mask.any() else data  # type: ignore[no-any-return]
+        return np.where(mask, np.nan, data) if mask.any() else data
     if array.name == "ArrowStringArray":
         return _arrow_texts(array.state.get("_pa_array") or array.state["_data"])
     kind = array.arguments[0].name if array.name == "__pyx_unpickle_NDArrayBacked" else array.name
@@ -90,7 +90,7 @@ def _values(array: Any, most: int) -> Array:
         if kind == "StringArray":
             return stored
         categories = _index_values(dtype.state["categories"], most)
-        none = None if categories.dtype == object else np.nan
+        none: Any = None if categories.dtype == object else np.nan
         return (np.append(categories, none) if (stored < 0).any() else categories)[stored]
     raise DataError(f"it is a pickled {kind}, which is not read. {FRAME_REMEDY}")
 

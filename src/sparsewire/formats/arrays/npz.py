@@ -126,7 +126,7 @@ class _ExtrasV2(_ExtrasV1, frozen=True, kw_only=True):
 
 def _extras(arrays: Arrays) -> _ExtrasV1:
     text = arrays["sparsewire"].tobytes()
-    readers = {1: _ExtrasV1, 2: _ExtrasV2}
+    readers: dict[int, type[_ExtrasV1]] = {1: _ExtrasV1, 2: _ExtrasV2}
     return read_stored(text, readers, "the npz's sparsewire member", "Save it again.")
 
 

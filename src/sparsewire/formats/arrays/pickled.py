@@ -149,7 +149,10 @@ def _labels(y: Any, size: int, allowance: int) -> Any:
 
 
 def _frame_rows(frame: Frame, plan: ReadPlan, allowance: int) -> Rows:
-    names, columns = [*map(str, frame.names), *frame.index], [*frame.columns, *frame.index.values()]
+    names, columns = (
+        [*map(str, frame.names), *frame.named_index],
+        [*frame.columns, *frame.named_index.values()],
+    )
     places = find_places(plan, names, range(len(frame.names), len(names)))
 
     def unpack(at: int) -> Array:

@@ -7,7 +7,7 @@ import logging
 from collections.abc import Iterator
 from dataclasses import replace
 from functools import partial
-from itertools import chain, islice
+from itertools import islice
 from typing import IO, Any
 
 from sparsewire.core.limits import MAX_RECORD_BYTES
@@ -51,7 +51,7 @@ def read_names(files: Iterator[File], plan: ReadPlan) -> list[str] | None:
 
 def settle(files: Iterator[File], plan: ReadPlan) -> ReadPlan:
     """Take the columns from the first file, and their types from the model and the first rows."""
-    heads = []
+    heads: list[tuple[RowRule, list[list[str]]]] = []
     left = TYPE_SAMPLE_BYTES
     for file in files:
         layout, file = _open(file, plan)
@@ -162,26 +162,29 @@ def _iter_records(file: File, rule: RowRule) -> Iterator[Text]:
     if file.span is None:
         yield from texts
         return
-    # Only the last text can be unfinished, and then it is the start of one record.
     last = None
-    for text in chain(texts, [None]):
+    for text in texts:
         if last is not None:
-            unfinished = text is None and syntax.last_end(last.data) < len(last.data)
-            yield last._replace(data=_read_on(file, syntax, last.data)) if unfinished else last
+            yield last
         last = text
+    if last is not None:
+        yield last._replace(data=_finish_record(file, syntax, last.data))
 
 
-def _read_on(file: File, syntax: Syntax, data: bytes) -> bytes:
-    """The whole of a record that goes on past the span's end."""
-    known = len(data)
+def _finish_record(file: File, syntax: Syntax, data: bytes) -> bytes:
+    """A span's last bytes, and the rest of a record that goes on past them."""
+    start = syntax.last_end(data)
+    if start == len(data) or file.extent.stop == file.size:
+        return data
+    record = data[start:]
     file.stream.seek(file.extent.stop)
-    while not (end := syntax.first_end(data)) and len(data) < MAX_RECORD_BYTES:
-        if not (block := file.stream.read(max(len(data), SAMPLE_BYTES))):
+    while not (end := syntax.first_end(record)) and len(record) < MAX_RECORD_BYTES:
+        if not (block := file.stream.read(max(len(record), SAMPLE_BYTES))):
             break
-        data += block
-    data = data[: end or None]
-    file.extent.stop += len(data) - known
-    return data
+        record += block
+    finished = data[:start] + record[: end or None]
+    file.extent.stop += len(finished) - len(data)
+    return finished
 
 
 def _goes_on(file: File, padding: bytes) -> bool:

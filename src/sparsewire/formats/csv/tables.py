@@ -130,9 +130,9 @@ class TableParser:
     def _decimal(self) -> str:
         plan = self.rule.plan
         told = plan.takes.types if plan.takes else {}
-        floats = [at for at, fields in self._fields.items() if fields[0].type == pa.float64()]
-        sure = [at for at in floats if self._fields[at][0].name in told]
-        return plan.reading.decimal or decimal_mark(self.rule.layout, sure, floats)
+        numbers = [at for at, fields in self._fields.items() if is_number(fields[0].type)]
+        sure = [at for at in numbers if self._fields[at][0].name in told]
+        return plan.reading.decimal or decimal_mark(self.rule.layout, sure, numbers)
 
     @cached_property
     def _parsers(self) -> list[ArrowParser]:

@@ -19,7 +19,7 @@ _ZONE = re.compile(r"[T ][\d:.]++(?:Z|([-+]\d\d):?(\d\d)?)$")
 
 
 def infer_field(name: str, cells: Collection[str], decimal: str, *, codes: bool) -> Any:
-    """With `codes`, digits such as 007 are text, where pandas would make 7 of them."""
+    """With `codes`, digits such as 007 or +4930 are text, where pandas would make numbers."""
     spelled = set(map(bare, cells))
     values = spelled - TEXT_GAPS
     flags = {value.lower() in BOOLEANS for value in values}
@@ -27,7 +27,7 @@ def infer_field(name: str, cells: Collection[str], decimal: str, *, codes: bool)
         kind = pa.null()
     elif flags == {True}:
         kind = pa.bool_()
-    elif True in flags or (codes and any(map(CODE.fullmatch, values))):
+    elif True in flags or (codes and any(CODE.fullmatch(one) or one[0] == "+" for one in values)):
         kind = pa.string()
     elif all(map(_INTEGER.fullmatch, values)):
         kind = pa.int64()

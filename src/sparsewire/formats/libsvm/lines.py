@@ -173,7 +173,7 @@ def _parse_multilabel(text: Any, base: int, width: int, n_labels: int | None, li
                     record=row,
                 )
         rows = parse(b"".join(b"0 %s\n" % line[3] for line in lines), base, width, True)
-        labels = parse_lists(fields, n_labels) if lists else np.ma.masked_all(len(rows))
+        labels = parse_lists(fields, n_labels) if lists else np.ma.array(rows.labels, mask=True)
     except DataError as error:
         offset = None if error.record is None else lines[error.record].start()
         raise DataError(error.cause, None, error.record, offset) from None
