@@ -78,8 +78,6 @@ def test_what_the_user_would_give_the_model(name):
 @pytest.mark.parametrize("form", IN_MEMORY)
 @pytest.mark.parametrize("name", NAMES)
 def test_tables_in_memory(name, form):
-    if (name, form) == ("own-selectors", "dicts"):
-        pytest.skip("nothing tells that this model wants a DataFrame, and it fails on dicts")
     engine, data = engine_for(name), IN_MEMORY[form](columns_for(name))
     table = as_table(data, engine.takes, Reading(id_column="key", keep=["key"]))
     found = score(engine, [through_parquet(table)])

@@ -13,7 +13,7 @@ from sklearn.pipeline import make_pipeline
 import sparsewire as sw
 from sparsewire.errors import UsageError
 from sparsewire.model.package.archive import describe
-from support.models import CLASSES, NAMES, X, assert_same_answers, score, served
+from support.models import CLASSES, FLAGS, NAMES, X, assert_same_answers, score, served
 from support.server import RECORDIO
 from support.service import service  # noqa: F401
 
@@ -117,3 +117,11 @@ def test_a_frame_with_spaces_in_its_names(train):
     model = train(frame)
     found = sw.transform(model, frame[frame.columns[::-1]], **PROBA)
     assert_same_answers(found.values, model.predict_proba(frame))
+
+
+def test_top_k_gives_xgboosts_best_tags():
+    from xgboost import XGBClassifier
+
+    model = XGBClassifier(n_estimators=5).fit(DENSE, FLAGS)
+    best = np.argsort(-model.predict_proba(DENSE), axis=1, kind="stable")[:, :2]
+    assert_same_answers(score(model, DENSE, top_k=2).labels, best)

@@ -3,14 +3,16 @@ import tracemalloc
 import numpy as np
 import pytest
 import scipy.sparse as sp
+from sklearn.base import clone
 from sklearn.cluster import KMeans
 from sklearn.ensemble import BaggingClassifier, RandomForestClassifier
-from sklearn.linear_model import LogisticRegression, Ridge
+from sklearn.linear_model import LogisticRegression, Ridge, RidgeClassifier
 from sklearn.model_selection import GridSearchCV
 from sklearn.multiclass import OneVsRestClassifier
+from sklearn.multioutput import ClassifierChain, MultiOutputClassifier
 from sklearn.naive_bayes import GaussianNB
 from sklearn.pipeline import make_pipeline
-from sklearn.preprocessing import MaxAbsScaler
+from sklearn.preprocessing import MaxAbsScaler, MultiLabelBinarizer
 from sklearn.svm import SVC, LinearSVC
 
 from sparsewire.core.rows import as_rows
@@ -101,6 +103,42 @@ def test_top_k_prefers_probabilities_and_mirrors_a_binary_score(logistic):
     assert_same_answers(ranked.scores, np.column_stack([margin, -margin]))
 
 
+@pytest.mark.parametrize(
+    "model",
+    [
+        OneVsRestClassifier(LinearSVC()),
+        OneVsRestClassifier(LogisticRegression()),
+        MultiOutputClassifier(LogisticRegression()),
+        ClassifierChain(LogisticRegression()),
+        RandomForestClassifier(5, random_state=0),
+        RidgeClassifier(),
+    ],
+)
+@pytest.mark.parametrize("named", [False, True])
+def test_top_k_gives_the_best_tags(model, named):
+    binarizer = MultiLabelBinarizer().fit([["art", "law", "war"]])
+    model = make_pipeline(clone(model)).fit(X, FLAGS)
+    if named:
+        model.binarizer_ = binarizer
+    scores = getattr(model, "predict_proba", None) or model.decision_function
+    scores = scores(X)
+    scores = np.array([part[:, 1] for part in scores]).T if isinstance(scores, list) else scores
+    best = np.argsort(-scores, axis=1, kind="stable")[:, :2]
+    ranked = start_scorer(model, top_k=2, in_child=False).score(as_rows(X))
+    assert_same_answers(ranked.labels, binarizer.classes_[best] if named else best)
+    assert_same_answers(ranked.scores, np.take_along_axis(scores, best, 1))
+
+
+def test_tags_are_named_by_the_models_classes_and_one_that_never_occurs_is_last():
+    model = OneVsRestClassifier(LogisticRegression()).fit(X, FLAGS)
+    model.classes_ = np.array(["art", "law", "war"])
+    best = model.classes_[model.predict_proba(X).argmax(axis=1)]
+    assert_same_answers(score(model, top_k=1).labels[:, 0], best)
+    forest = RandomForestClassifier(3).fit(X, np.c_[np.zeros(120, int), np.ones(120, int)])
+    ranked = score(forest, top_k=2)
+    assert (ranked.labels == [1, 0]).all() and (ranked.scores == [1, 0]).all()
+
+
 PAIRS = SVC(decision_function_shape="ovo")
 
 
@@ -109,8 +147,7 @@ PAIRS = SVC(decision_function_shape="ovo")
     [
         (PAIRS, CLASSES % 3, "one-vs-one"),
         (GridSearchCV(make_pipeline(PAIRS), {"svc__C": [1]}, cv=2), CLASSES % 3, "one-vs-one"),
-        (RandomForestClassifier(2), FLAGS, "gives several"),
-        (OneVsRestClassifier(LinearSVC()), FLAGS, "gives several"),
+        (RandomForestClassifier(2), np.c_[CLASSES, FLAGS], "gives several"),
         (Ridge(), NUMBERS, "no predict_proba or decision_function"),
     ],
 )

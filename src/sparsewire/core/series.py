@@ -24,8 +24,10 @@ _NOTE = b"sparsewire.pandas"
 
 def note_of(field: Any) -> dict[str, Any]:
     """What was noted of a column in memory. One from a user's file has no note."""
-    note: dict[str, Any] = json.loads((field.metadata or {}).get(_NOTE, b"{}"))
-    return note
+    try:
+        return {**json.loads((field.metadata or {}).get(_NOTE, b"{}"))}
+    except (ValueError, TypeError, RecursionError):
+        raise DataError(f"what is noted of column {field.name!r} is damaged.") from None
 
 
 def noted_field(name: str, column: Any, note: dict[str, Any]) -> Any:
@@ -56,7 +58,8 @@ def series_to_arrow(series: Any, name: str) -> tuple[Any, dict[str, Any]]:
     if isinstance(dtype, pd.CategoricalDtype):
         return _categorical_to_arrow(series.array, name)
     if isinstance(dtype, pd.SparseDtype):
-        return pa.array(np.asarray(series)), {"dtype": str(dtype)}
+        column, note = series_to_arrow(pd.Series(series).sparse.to_dense(), name)
+        return column, note | {"fill": _tagged(dtype.fill_value, name)}
     if isinstance(dtype, np.dtype) and dtype.kind in "OSU":
         return cells_to_arrow(series.tolist(), name)
     try:
@@ -125,6 +128,9 @@ def arrow_to_series(column: Any, note: dict[str, Any]) -> Any:
     import pandas as pd
 
     name = note["dtype"]
+    if "fill" in note:
+        dense = arrow_to_series(column, {"dtype": name})
+        return dense.astype(pd.SparseDtype(dense.dtype, note["fill"]))
     if name == "category":
         return pd.Series(_arrow_to_categorical(column, note))
     if name == "arrow":

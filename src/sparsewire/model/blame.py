@@ -42,7 +42,13 @@ class Blame:
         """Raise if the model asked a DataFrame for a column that the input lacks."""
         names = X.features.column_names
         fitted = self.usage.takes.columns if self.usage.takes.optional else None
-        lacking = [name for name in fitted or () if name not in names and repr(name) in str(error)]
+        absent = [name for name in fitted or () if name not in names]
+        # As pandas and as scikit-learn name a missing column, and as the latter counts them.
+        lacking = [
+            name for name in absent if repr(name) in str(error) or f"- {name}\n" in str(error)
+        ]
+        if " features, but " in str(error):
+            lacking = absent
         frames = traceback.extract_tb(error.__traceback__)
         if isinstance(error, KeyError) and not lacking:
             asked = any(f.name == "__getitem__" and f.filename.endswith("frame.py") for f in frames)

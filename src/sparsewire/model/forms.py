@@ -8,6 +8,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
+from importlib import import_module
 from typing import Any
 
 import numpy as np
@@ -34,7 +35,7 @@ def forms_for(usage: Usage, features: Any, *, reads_arrow: bool = False) -> list
     takes, names = usage.takes, features.column_names
     given = note_of(features.field(0)).get("form")
     if names == [OBJECTS] or (takes.kind == "dicts" and given in ("list", "series", "vector")):
-        forms = ["list", "series"]
+        forms = ["list", "series", "records"]
     elif takes.kind == "dicts":
         forms = ["dicts"]
     elif takes.kind == "text":
@@ -196,11 +197,10 @@ def _frame(usage: Usage, features: Any) -> Any:
 
 
 def _cells(field: Any, column: Any, told: Column) -> list[Any]:
+    """Without pandas, which the image of a model for text or dicts need not have."""
     note = note_of(field)
     if field.name == OBJECTS and not note:
         return [None if text is None else parse_json(text.encode()) for text in column.to_pylist()]
-    if note.get("dtype", "object") not in ("object", "str"):
-        return list(arrow_to_series(column, note).tolist())
     return arrow_to_cells(column, note or {"null": told.null})
 
 
@@ -244,4 +244,5 @@ _BUILDERS: dict[str, Callable[[Usage, Any], Any]] = {
     "frame": _frame,
     "array": _array,
     "dicts": _dicts,
+    "records": lambda usage, features: import_module("pandas").DataFrame(_list(usage, features)),
 }

@@ -15,7 +15,7 @@ _RANKABLE = ("predict_proba", "decision_function")
 _FEW = 128  # up to so many, keeping the best in one pass beats a sort
 
 SEVERAL_OUTPUTS = (
-    "top_k needs one label for each row, and this model gives several. "
+    "top_k ranks classes or tags, and this model gives several outputs with classes of their own. "
     'Use method="predict_proba" or "decision_function" without top_k.'
 )
 
@@ -45,12 +45,33 @@ def choose_methods(
     return tuple(sorted(set(names), key=lambda name: name != "predict"))
 
 
+def find_tags(classes: Any, names: Any = None) -> NDArray[Any]:
+    """What top_k ranks: the classes, or a multi-label model's tags, by `names` if they fit."""
+    if isinstance(classes, list) or np.ndim(classes) > 1:
+        if not all(set(each.tolist()) <= {0, 1} for each in classes):
+            raise ModelError(SEVERAL_OUTPUTS)
+        classes = np.arange(len(classes))
+    numbered = classes is None or np.array_equal(classes, np.arange(np.size(names)))
+    tags: NDArray[Any] = names if names is not None and numbered else classes
+    return tags
+
+
+def tag_scores(scores: Any, classes: Any) -> Any:
+    """A column for each tag, from a list that has each tag's probabilities of 0 and of 1."""
+    if not isinstance(scores, list):
+        return scores
+    if not isinstance(classes, list) or len(classes) != len(scores):
+        raise ModelError(SEVERAL_OUTPUTS)
+    pairs = zip(scores, classes, strict=True)
+    return np.column_stack([part[:, known == 1].sum(axis=1) for part, known in pairs])
+
+
 def top(scores: Any, classes: NDArray[Any], k: int) -> tuple[NDArray[Any], NDArray[Any]]:
     """The k best classes of each row and their scores, best first. Ties follow class order."""
-    if isinstance(scores, list):
-        raise ModelError(SEVERAL_OUTPUTS)
     if len(classes) == 2 and scores.shape[1:] in ((), (1,)):
         scores = np.column_stack([-scores, scores])
+    elif scores.ndim == 2 and np.array_equal(classes, [0, 1]):
+        classes = np.arange(scores.shape[1])  # XGBoost gives a tag's two values as its classes
     if scores.shape[1:] != classes.shape:
         raise ModelError(
             f"top_k needs a score for each of the {len(classes):,} classes, but a row's scores "

@@ -6,6 +6,7 @@ import time
 from collections.abc import Iterator, Mapping, Sequence
 from copy import deepcopy
 from dataclasses import replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -21,11 +22,13 @@ from sparsewire.model import inputs, structure
 from sparsewire.model.blame import Blame
 from sparsewire.model.calling import Caller
 from sparsewire.model.facts import facts_of
-from sparsewire.model.methods import SEVERAL_OUTPUTS, choose_methods, top
+from sparsewire.model.methods import choose_methods, find_tags, tag_scores, top
 from sparsewire.model.rejections import SEARCH_SECONDS, answer_or_locate
+from sparsewire.model.usage import dense_width
 
 SLICE_ROWS = 8192
 SLICE_BYTES = 32 << 20  # of the scores that one slice may come to
+ENCODED_BYTES = 128 << 20  # of a slice of a table, where the model's own steps make it dense
 FIRST_SLICE_ROWS = 256  # while the width of the output is unknown
 
 
@@ -63,19 +66,18 @@ class Scorer:
         self._scores_pairs = self.methods[-1] == "decision_function" and structure.scores_pairs(
             model
         )
-        if top_k is not None:
-            self._check_rankable()
+        self._tags = None if top_k is None else self._find_tags()
 
-    def _check_rankable(self) -> None:
-        if self._classes is None:
+    def _find_tags(self) -> Any:
+        tags = find_tags(self._classes, structure.tag_names(self.caller.model))
+        if tags is None:
             raise ModelError(f"top_k ranks classes, and this {self.info.estimator} has none.")
-        if isinstance(self._classes, list) or self._classes.ndim > 1:
-            raise ModelError(SEVERAL_OUTPUTS)
         if self._scores_pairs:
             raise ModelError(
                 "top_k needs a score for each class, and this model scores pairs of classes "
                 '(one-vs-one). Set its decision_function_shape to "ovr".'
             )
+        return tags
 
     def score(self, rows: Rows | Table) -> Predictions:
         """One answer for each row, without the ids."""
@@ -86,11 +88,12 @@ class Scorer:
         if not len(rows):
             yield replace(self.blank) if self.blank is not None else self._guess_blank()
             return
-        blame = None
+        blame, most = None, SLICE_ROWS
         if isinstance(rows, Table):
             rows = Table(inputs.model_features(self.info, rows.features))
             inputs.check_table(self.info, rows, cells=not self._mark)
             blame = Blame(self.caller.usage)
+            most = max(1, ENCODED_BYTES // (8 * self._dense_width))
         else:
             inputs.check_takes_numbers(self.info, DataError)
             rows = self.in_model_order(rows)
@@ -98,7 +101,7 @@ class Scorer:
         deadline = time.monotonic() + SEARCH_SECONDS
         start = 0
         while start < len(rows):
-            some = rows[start : start + self._slice_rows()]
+            some = rows[start : start + min(self._slice_rows(), most)]
             X = some if isinstance(some, Table) else as_given(some)
             try:
                 part = answer_or_locate(
@@ -113,7 +116,9 @@ class Scorer:
         """The answers for one slice. The model's own exceptions pass through."""
         results = [self.caller(method, X) for method in self.methods]
         if self.top_k is not None:
-            answers = Predictions(*top(results[0], self._classes, self.top_k))
+            answers = Predictions(
+                *top(tag_scores(results[0], self._classes), self._tags, self.top_k)
+            )
         else:
             answers = self._named(results)
         if self.blank is None:
@@ -140,6 +145,10 @@ class Scorer:
 
     def _guess_blank(self) -> Predictions:
         return self._named([np.empty(0) for _ in self.methods])
+
+    @cached_property
+    def _dense_width(self) -> int:
+        return dense_width(self.caller.model)
 
     def _slice_rows(self) -> int:
         if self.blank is None:

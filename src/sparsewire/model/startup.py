@@ -17,14 +17,11 @@ from functools import partial
 from pathlib import Path
 from typing import Any, TypeVar
 
-import numpy as np
-
 from sparsewire.core.predictions import Predictions
 from sparsewire.errors import ModelError
 from sparsewire.model import probes
 from sparsewire.model.calling import DENSE_BYTES, Caller, Form
 from sparsewire.model.loading import Folder
-from sparsewire.model.methods import SEVERAL_OUTPUTS
 from sparsewire.model.package.manifest import MANIFEST, ModelInfo, Probes, read_manifest
 from sparsewire.model.package.versions import BUILD_AN_IMAGE, PYTHON, installed, listing
 from sparsewire.model.scoring import Scorer
@@ -83,10 +80,6 @@ def _try_out(scorer: Scorer) -> Findings:
     findings.blank = scorer.blank
     caller, method = scorer.caller, scorer.methods[-1]
     either_layout = caller.input_layout is None and not caller.is_one_kernel
-    if scorer.top_k and "predict" in (scorer.info.methods or ()):
-        labels = caller("predict", X)
-        if np.prod(labels.shape[1:]) > 1:
-            raise ModelError(SEVERAL_OUTPUTS)
     if not all(probes.is_steady(partial(caller, name), X) for name in scorer.methods):
         findings.warnings.append(probes.UNSTEADY)
     elif either_layout and probes.layout_matters(caller, method, X):

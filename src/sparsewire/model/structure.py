@@ -35,7 +35,7 @@ def methods_of(model: Any) -> tuple[str, ...]:
 def is_a(model: Any, *names: str) -> bool:
     """isinstance for scikit-learn's classes, without importing their modules."""
     return any(
-        k.__name__ in names and k.__module__.startswith("sklearn.") for k in type(model).mro()
+        k.__name__ in names and k.__module__.startswith("sklearn.") for k in type(model).__mro__
     )
 
 
@@ -167,6 +167,14 @@ def classes_of(model: Any) -> Any:
     if isinstance(classes, list) and all(np.ndim(part) == 1 for part in classes):
         return [np.asarray(part) for part in classes]
     return None if classes is None else np.asarray(classes)
+
+
+def tag_names(model: Any) -> Any:
+    """The classes of a MultiLabelBinarizer that the model keeps as an attribute, or None."""
+    holders = (model, _unwrapped(model), _ends(model)[1])
+    held = (value for each in holders for value in getattr(each, "__dict__", {}).values())
+    found = (classes_of(value) for value in held if is_a(value, "MultiLabelBinarizer"))
+    return next(found, None)
 
 
 def scores_pairs(model: Any) -> bool:

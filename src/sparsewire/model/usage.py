@@ -12,7 +12,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
-from itertools import islice
+from itertools import islice, pairwise
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -149,7 +149,8 @@ def _trace(model: Any) -> Usage:
     words = _missing_words(columns)
     particular = set(types.values()) - {"number"} or any(c.spelled for c in columns.values())
     kind: Kind = "table" if names or particular or (opaque and not width) else "matrix"
-    takes = Takes(kind, used, types, underscores, opaque, bool(width and not names), words)
+    optional = opaque and not tracer.needed.issuperset(used or ())
+    takes = Takes(kind, used, types, underscores, optional, bool(width and not names), words)
     if kind == "matrix":
         return Usage(Takes(), {})
     return Usage(takes, columns, tracer.opaque, tracer.ordered_categories if underscores else ())
@@ -163,6 +164,22 @@ def is_opaque(step: Any) -> bool:
     if is_a(step, "FunctionTransformer"):
         return step.func is not None
     return _library(step) not in ("sklearn", *_BOOSTERS)
+
+
+def dense_width(model: Any) -> int:
+    """The most columns that the model's steps may make dense. An opaque one is taken to."""
+    widths = [1]
+    for part in structure.parts_of(model):
+        if is_a(part, "ColumnTransformer") and not getattr(part, "sparse_output_", True):
+            widths += [place.stop for place in part.output_indices_.values()]
+        elif is_a(part, "OneHotEncoder") and not part.sparse_output:
+            widths.append(sum(map(len, getattr(part, "categories_", ()))))
+        elif is_a(part, "DictVectorizer") and not part.sparse:
+            widths.append(len(getattr(part, "feature_names_", ())))
+        for (_, step), (_, after) in pairwise(structure.steps_of(part)):
+            if is_opaque(step):
+                widths.append(getattr(after, "n_features_in_", 1))
+    return int(max(widths))
 
 
 def _is_numeric(step: Any) -> bool:
@@ -224,6 +241,14 @@ def _answers_text(model: Any) -> bool:
     return _quietly(lambda: method(texts)) is not None or _quietly(as_series) is not None
 
 
+def _named_by(step: Any, count: int) -> Sequence[str] | None:
+    """The columns that a selector picks, if just one of its attributes could be their names."""
+    held = ([each] if isinstance(each, str) else each for each in vars(step).values())
+    lists = [each for each in held if isinstance(each, list | tuple) and len(each) == count]
+    found = [each for each in lists if all(isinstance(name, str) for name in each)]
+    return found[0] if len(found) == 1 else None
+
+
 def _keeps_values(through: Any) -> bool:
     """Whether an opaque step passes a column's cells on as they are, or as their text."""
     step, names, place = through
@@ -277,6 +302,7 @@ class _Tracer:
     def __init__(self) -> None:
         self.columns: dict[str, Column] = defaultdict(Column)
         self.opaque = False
+        self.needed: set[str] = set()  # the columns that some step surely reads
         self.ordered_categories: list[Any] = []
 
     def follow(self, step: Any, flow: _Flow) -> _Flow:
@@ -296,6 +322,8 @@ class _Tracer:
         origins = self._resolve(step, flow)
         if is_a(step, *structure.VECTORIZERS):
             self._read_text(step, origins or ())
+        elif is_a(step, "DictVectorizer") and len(origins or ()) == 1:  # as of a text's words
+            self._read_text(step, origins or (), surely=False)
         elif is_opaque(step):
             self.opaque = True
             self._tell(origins, None)
@@ -309,6 +337,7 @@ class _Tracer:
             return flow
         names, width = getattr(step, "feature_names_in_", None), getattr(step, "n_features_in_", 0)
         if flow.given is None:
+            names = _named_by(flow.step, width or 1) if names is None else names
             return None if names is None else [_Origin(str(n), (None, None, 0)) for n in names]
         own = list(getattr(flow.step, "feature_names_in_", range(len(flow.given))))
         behind = [
@@ -322,16 +351,18 @@ class _Tracer:
 
     def _tell(self, flow: _Flow, kind: ColumnType | None) -> None:
         for origin in filter(None, flow or ()) if not isinstance(flow, _Hidden) else ():
+            if kind:
+                self.needed.add(origin.name)
             self.columns[origin.name].types.add(None if origin.through else kind)
             if kind and not origin.through:
                 self.columns[origin.name].direct.add(kind)
 
-    def _read_text(self, step: Any, origins: Sequence[_Origin | None]) -> None:
+    def _read_text(self, step: Any, origins: Sequence[_Origin | None], surely: bool = True) -> None:
         vocabulary = getattr(step, "vocabulary_", ())
         words = list(map(str, islice(vocabulary, 0, None, len(vocabulary) // EXAMPLES + 1)))
         for origin in filter(None, origins):
             self.columns[origin.name].examples += words
-            if len(origins) == 1:
+            if surely and len(origins) == 1:
                 self.columns[origin.name].types.add("text")
                 self._tell(origins, "text")
 
@@ -346,7 +377,10 @@ class _Tracer:
             for origin, known in zip(origins, step.categories_, strict=True):
                 self._read_categories(origin, known.tolist())
         elif getattr(step, "_preprocessor", None) is not None:  # HistGradientBoosting's encoder
-            self._tell(self.follow(step._preprocessor, origins), "number")
+            pairs = list(zip(origins, step.is_categorical_, strict=True))
+            encoder = step._preprocessor.named_transformers_["encoder"]
+            self.follow(encoder, [origin for origin, encoded in pairs if encoded])
+            self._tell([origin for origin, encoded in pairs if not encoded], "number")
         elif _library(step) in _BOOSTERS:
             self._read_booster(step, origins)
         elif any(not _is_numeric(part) for part in structure.parts_of(step)[1:]):

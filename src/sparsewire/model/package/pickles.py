@@ -32,6 +32,7 @@ _LIBRARIES = {
     b"lightgbm.": "lightgbm",
     b"pandas.core.": "pandas",
     b"feature_names_in_": "pandas",
+    b"preprocessing._encoders": "pandas",  # a table reaches them as a DataFrame
 }
 _NUMPY_MAJOR = {b"numpy._core.": 2, b"numpy.core.": 1}
 # RobustScaler centres dense rows, and silently leaves sparse ones as they are.
