@@ -143,3 +143,12 @@ def test_an_error_in_a_span_names_its_line(tmp_path):
         assert (caught.value.source, caught.value.offset) == (file.uri, 78)
     assert caught.value.record == 7
     assert locate_row(source, file, span, 2, "no.").cause == "line 8: no."
+
+
+def test_numbers_in_quotes_are_numbers_where_the_model_saw_numbers(tmp_path):
+    path = saved(
+        tmp_path, lines([{"n": "1", "c": "1"}, {"n": 2, "c": "2"}, {"n": "03", "c": "03"}])
+    )
+    table = read_table(path, Takes("table", ("n", "c"), {"n": "integer", "c": "category"}))
+    assert table.features.to_pydict() == {"n": [1, 2, None], "c": ["1", "2", "03"]}
+    assert list(table.errors) == [2]

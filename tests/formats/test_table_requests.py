@@ -158,3 +158,15 @@ def test_a_small_parquet_body_cannot_inflate(monkeypatch, column, options):
     assert len(body) < 100_000
     with pytest.raises(sw.DataError, match=r"decode|rows\. Send fewer"):
         decoded(body, PARQUET, TABLE)
+
+
+def test_no_damage_to_a_footer_ends_the_process():
+    body = parquet({"a": [1, None]}, store_schema=False)
+    footer, refused = int.from_bytes(body[-8:-4], "little"), 0
+    for at in range(len(body) - footer - 8, len(body)):
+        for byte in (0, body[at] ^ 2, body[at] ^ 16):
+            try:
+                decoded(body[:at] + bytes([byte]) + body[at + 1 :], PARQUET, TABLE)
+            except sw.DataError:
+                refused += 1
+    assert refused > footer

@@ -67,7 +67,7 @@ def take_arrow(table: Any, which: slice | Array) -> Any:
     if table is None:
         return None
     plain = isinstance(which, slice) and which.step in (None, 1)
-    rows: Any = range(len(table))[which] if plain else np.arange(len(table))[which]  # type: ignore[index]
+    rows: Any = range(len(table))[which] if plain else np.arange(len(table))[which]
     if not table.num_columns:  # Arrow would lose count of the rows
         return _without_columns(len(rows))
     return table.slice(rows.start, len(rows)) if plain else table.take(rows)

@@ -63,7 +63,8 @@ class Table:
 def concat_tables(parts: Sequence[Table]) -> Table:
     """Join batches of one source, in order, without copying their columns."""
     parts = [part for part in parts if len(part)] or parts[:1]
-    errors, done = {}, 0
+    errors: dict[int, str] = {}
+    done = 0
     for part in parts:
         errors |= {done + row: cause for row, cause in part.errors.items()}
         done += len(part)

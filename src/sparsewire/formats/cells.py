@@ -52,7 +52,8 @@ def cast_cells(column: Any, kind: Any) -> tuple[Any, list[int]]:
         return _cast(column, kind), []
     except DataError:
         pass
-    parts, bad = [], []
+    parts: list[Any] = []
+    bad = []
     for start, _, part in isolate(lambda start, stop: _cast(column[start:stop], kind), len(column)):
         if isinstance(part, DataError):
             bad.append(start)
@@ -65,7 +66,7 @@ def _cast(column: Any, kind: Any) -> Any:
     try:
         if column.type != kind:
             column = _convert(column, kind)
-        if is_text(kind):
+        if is_text(kind) or pa.types.is_nested(kind):
             column.validate(full=True)  # Parquet's and JSON's readers do not check UTF-8
     except (pa.ArrowInvalid, pa.ArrowNotImplementedError, pa.ArrowTypeError) as error:
         raise DataError(str(error)) from None

@@ -51,7 +51,7 @@ def settle_schema(plan: ReadPlan, heads: Sequence[Head], *, typed: bool = True) 
     if reading.id_column is not None:
         ids = pa.schema(map(_as_id, settle([reading.id_column])))
     if reading.label_column is not None:
-        labels = _as_labels(*settle([reading.label_column]), strict=plan.takes is None)
+        labels = _as_labels(settle([reading.label_column])[0], strict=plan.takes is None)
     if reading.keep is not None:
         _find_fields(plan, heads[0], reading.keep, typed, False)  # a later file may lack them
         kept = pa.schema(map(_as_kept, settle(reading.keep, optional=True)))

@@ -112,7 +112,7 @@ def _has_values(column: Column) -> bool:
     return len(getattr(column, "flat_values", column)) > 0
 
 
-def _unframe(chunk: framing.Chunk, uri: str, rows_before: int) -> Array:
+def _unframe(chunk: framing.RecordRun, uri: str, rows_before: int) -> Array:
     try:
         payloads = framing.payloads(chunk.data, "TFRecord")
     except DataError as error:

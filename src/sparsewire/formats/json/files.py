@@ -8,6 +8,8 @@ from dataclasses import dataclass, replace
 from itertools import islice
 from typing import Any
 
+import numpy as np
+
 from sparsewire.core.encoding import decode_text
 from sparsewire.core.names import has_column
 from sparsewire.core.reading import check_width
@@ -16,7 +18,7 @@ from sparsewire.core.table import OBJECTS, Table
 from sparsewire.core.takes import ColumnType, Takes
 from sparsewire.errors import DataError
 from sparsewire.formats.arrow import pa, pj
-from sparsewire.formats.chunks import Chunk, File, ReadPlan, Records
+from sparsewire.formats.chunks import Chunk, File, Head, ReadPlan, Records
 from sparsewire.formats.json import objects, tensors
 from sparsewire.formats.matrix import find_matrix, table_as_rows
 from sparsewire.formats.roles import Partition, attach, build_table
@@ -28,7 +30,6 @@ HEAD_BYTES = 1 << 20
 MOST_HEADS = 8
 
 _START = re.compile(r'\s*+(?:\{\s*+["}]|\[\s*+[-\d\[{"\]])')
-_OTHER_THAN_OBJECT = re.compile(rb"\n[^{]")
 _ONE_DOCUMENT = (
     "this is one JSON document, but a file must have a row on each line. "
     'From pandas, write it with to_json(orient="records", lines=True).'
@@ -40,7 +41,8 @@ def is_json(head: bytes) -> bool:
 
 
 def _read_head(files: Iterator[File], plan: ReadPlan) -> list[Any]:
-    items, size = [], 0
+    items: list[Any] = []
+    size = 0
     for file in islice(files, MOST_HEADS):
         for text in iter_lines(file, plan.reading.encoding, HEAD_BYTES // 4):
             found = objects.parse_lines(text.data)
@@ -84,15 +86,18 @@ def settle(files: Iterator[File], plan: ReadPlan) -> ReadPlan:
         plan = replace(plan, reading=objects.choose_objects(reading, takes))
         settled = replace(settle_schema(plan, [head]), reading=reading)
         return objects.with_stored_types(settled, head)
-    # A matrix is read as a table of floats: whole numbers in the head promise nothing.
-    told = replace(takes, types=dict.fromkeys(reading.columns or head.schema.names, "number"))
-    as_floats = objects.survey_objects(items, plan.first_uri, reading, told)
-    names = find_matrix(plan, as_floats)
+    # Only which columns they are is asked here. Their types are judged as numbers below.
+    untyped = Head(head.uri, pa.schema((name, pa.null()) for name in head.schema.names))
+    return _settle_matrix(items, plan, list(reading.columns or find_matrix(plan, untyped)))
+
+
+def _settle_matrix(items: list[Any], plan: ReadPlan, names: list[str]) -> ReadPlan:
+    """It is read as a table of floats, as whole numbers in the head promise nothing."""
     numbers: dict[str, ColumnType] = dict.fromkeys(names, "number")
-    told = Takes("table", types=numbers)
-    head = objects.survey_objects(items, plan.first_uri, reading, told)
-    names = list(reading.columns or names)
-    as_table = replace(plan, reading=replace(reading, columns=tuple(names)), takes=told)
+    takes = Takes("table", types=numbers)
+    head = objects.survey_objects(items, plan.first_uri, plan.reading, takes)
+    find_matrix(plan, head)
+    as_table = replace(plan, reading=replace(plan.reading, columns=tuple(names)), takes=takes)
     plan = replace(plan, feature_names=tuple(names), schema=settle_schema(as_table, [head]).schema)
     return objects.with_stored_types(plan, head)
 
@@ -139,7 +144,9 @@ class _Parser:
     def _parse_in_bulk(self, data: bytes) -> Any:
         stored = self.plan.schema.stored
         # Arrow takes objects wherever they lie, so see first that each line starts with one.
-        tidy = data.startswith(b"{") and not _OTHER_THAN_OBJECT.search(data)
+        codes = np.frombuffer(data, np.uint8)
+        later_starts = codes[1:][codes[:-1] == ord("\n")]
+        tidy = data.startswith(b"{") and (later_starts == ord("{")).all()
         if not tidy or OBJECTS in stored.names or not stored.names:
             return None
         try:
@@ -148,10 +155,9 @@ class _Parser:
                 pj.ReadOptions(use_threads=False, block_size=len(data) + 1),
                 pj.ParseOptions(stored, unexpected_field_behavior="ignore"),
             )
-            columns.validate(full=True)
             first = list(tensors.parse_json(data[: data.find(b"\n") + 1 or None]))
         except (pa.ArrowException, DataError):
             return None
-        lines = data.count(b"\n") + (not data.endswith(b"\n"))
+        lines = len(later_starts) + 1
         respelled = any(name not in first and has_column(name, first) for name in stored.names)
         return columns if len(columns) == lines and not respelled else None

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import io
 import json
+import re
 from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import replace
@@ -27,6 +28,7 @@ _NOT_A_ROW = 'this is not a row. Write an object such as {"column": value}, or a
 # The Python types that JSON gives for each type that a model tells, and for each of Arrow's.
 _TOLD = {"text": str, "category": str, "timestamp": str, "bool": bool}
 _FITTING = {"string": (str,), "bool": (bool,), "int64": (int, float), "double": (int, float)}
+_NUMBER = re.compile(r"-?(?:0|[1-9][0-9]{0,30})(?:\.[0-9]+)?(?:[eE][-+]?[0-9]+)?")
 _NESTED = (list, dict)
 _UNFIT = (ValueError, TypeError, OverflowError, NotImplementedError, RecursionError)
 
@@ -80,9 +82,16 @@ def _is_null(value: Any) -> bool:
     return value is None or value != value  # Python writes NaN for what pandas lacks
 
 
+def _unquote(value: Any) -> Any:
+    """A number that was written as a string, as pandas reads it. "007" stays text."""
+    return json.loads(value) if type(value) is str and _NUMBER.fullmatch(value) else value
+
+
 def _infer_type(values: list[Any], told: Any) -> Any:
     if not values:
         return arrow_type(told or "text")
+    if told in ("integer", "float", "number"):
+        values = list(map(_unquote, values))
     counts = Counter(float if type(value) is int else type(value) for value in values)
     wanted = told and _TOLD.get(told, float)
     kind = wanted if wanted in counts else counts.most_common(1)[0][0]
@@ -181,6 +190,8 @@ def _as_array(values: list[Any], kind: Any) -> tuple[Any, list[int]]:
             raise ValueError  # Arrow would drop the fraction
         return pa.array(values, kind)
 
+    if float in fitting:
+        values = list(map(_unquote, values))
     if kind == pa.float64():  # Arrow refuses an integer that it would have to round
         values = [float(v) if type(v) is int and abs(v) < 2**1000 else v for v in values]
     try:

@@ -11,6 +11,7 @@ import os
 import tempfile
 from bisect import bisect
 from collections.abc import Iterable, Iterator, Sequence
+from itertools import islice
 from typing import IO, Any
 
 from sparsewire.core.rows import concat_arrow
@@ -20,6 +21,7 @@ from sparsewire.formats.chunks import CHUNK_BYTES
 from sparsewire.formats.parquet.footer import Footer, chunk_bytes
 
 MOST_ROWS = 1 << 16
+SAMPLE_ROWS = 64  # they bring a column's whole dictionary, or else show how long its text is
 WORST_BATCH_BYTES = 4 * CHUNK_BYTES  # if every cell were its column's longest
 PAGE_BYTES = 2 << 20  # a dictionary and a data page, as most writers size them
 MOST_PAGES_BYTES = 64 << 20  # above this, columns are read in bands, through a temporary file
@@ -39,11 +41,11 @@ def iter_batches(
 
     For a body that is not trusted, `longest` bounds a row's text and `limit` a batch's bytes.
     """
-    chunks = {name: footer.column_chunks(group, name) for name in names}
-    leaves = [chunk for each in chunks.values() for chunk in each]
     count = footer.metadata.row_group(group).num_rows
     if count <= 0:
         return
+    chunks = footer.column_chunks(group, names)
+    leaves = [chunk for each in chunks.values() for chunk in each]
     source = _Fetched(stream, list(map(chunk_bytes, leaves)))
 
     def read(names: Sequence[str], rows: int, **options: Any) -> Iterator[Any]:
@@ -55,20 +57,20 @@ def iter_batches(
             page_checksum_verification=True,
             **options,
         )
-        return iter(opened.iter_batches(rows, [group], names, use_threads=False))
+        yield from opened.iter_batches(rows, [group], names, use_threads=False)
 
     for name, each in chunks.items():
-        texts = [chunk.path_in_schema for chunk in each if chunk.physical_type == "BYTE_ARRAY"]
-        if limit and texts and footer.is_repeated(name):  # one row could hold all the repeats
-            for coded in read([name], count, read_dictionary=texts):
+        has_text = any(chunk.physical_type == "BYTE_ARRAY" for chunk in each)
+        if limit and has_text and footer.is_repeated(name):  # one row could hold all the repeats
+            for coded in read([name], count, read_dictionary=footer.leaf_paths(name)):
                 if _measure_repeats(coded.column(0)) > limit // len(names):
                     raise DataError(f"the lists in column {name!r} are too large once decoded.")
-        for chunk in each:
-            if _may_swell(chunk) and not limit:
-                as_dictionary = [chunk.path_in_schema] if chunk.has_dictionary_page else None
-                first = next(read([name], 1, read_dictionary=as_dictionary), None)
-                value = max(map(_longest_value, _leaves(first.column(0)))) if first else 0
-                longest += value * -(-chunk.num_values // count)
+        if not limit and any(map(_may_swell, each)):
+            paths = zip(footer.leaf_paths(name), each, strict=True)
+            coded = [path for path, chunk in paths if chunk.has_dictionary_page]
+            for first in islice(read([name], SAMPLE_ROWS, read_dictionary=coded), 1):
+                values = max(chunk.num_values for chunk in each)
+                longest += sum(map(_longest_value, _leaves(first.column(0)))) * -(-values // count)
     size = sum(max(chunk.total_uncompressed_size, 8 * chunk.num_values) for chunk in leaves)
     rows = min(
         2 * CHUNK_BYTES * count // max(1, size), (limit or WORST_BATCH_BYTES) // max(1, longest)

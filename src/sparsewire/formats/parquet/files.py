@@ -54,7 +54,7 @@ def settle_heads(heads: Sequence[Head], plan: ReadPlan) -> ReadPlan:
 
 def find_cuts(file: File, plan: ReadPlan, size: int) -> list[int]:
     with explaining_damage():
-        starts = Footer(file.stream, file.size).group_starts(file.size)
+        starts = Footer(file.stream, file.size).group_starts()
     cuts = [0]
     for start in starts:
         if start - cuts[-1] >= size:
@@ -74,7 +74,7 @@ def read_chunks(file: File, plan: ReadPlan) -> Iterator[Chunk]:
         counts = [footer.metadata.row_group(group).num_rows for group in groups]
         firsts = list(accumulate(counts, initial=0))
         if file.span is not None:
-            starts = [*footer.group_starts(file.size), file.size]
+            starts = [*footer.group_starts(), file.size]
             groups = range(*(bisect_left(starts, at, hi=len(groups)) for at in file.span))
             file.extent.start = file.span.start and starts[groups.start]
             file.extent.stop = starts[groups.stop]

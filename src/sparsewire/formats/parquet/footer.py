@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import io
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from itertools import accumulate
 from typing import IO, Any
 
@@ -41,6 +42,7 @@ class Footer:
     def __init__(self, stream: IO[bytes], size: int) -> None:
         if not stream.seekable():
             raise DataError(_PACKED)
+        self._size = size
         tail = _read_tail(stream, size)
         # No list or text in the footer can be longer than the footer, whatever it claims.
         opened = pq.ParquetFile(
@@ -49,6 +51,7 @@ class Footer:
             thrift_container_size_limit=min(len(tail) + 1, 1_000_000),
         )
         self.metadata, self.schema = opened.metadata, opened.schema_arrow
+        self._columns = self.metadata.schema
         self._leaves: dict[str, list[int]] = {}
         for leaf, path in enumerate(opened.reader.column_paths):
             self._leaves.setdefault(path[0], []).append(leaf)
@@ -75,42 +78,78 @@ class Footer:
             batch = batch.append_column(name, pa.array(start + step * rows))
         return batch
 
-    def column_chunks(self, group: int, name: str) -> list[Any]:
-        """A nested column has several."""
+    def column_chunks(self, group: int, names: Sequence[str]) -> dict[str, list[Any]]:
+        """Those of each column. A nested column has several."""
+        # Asked for a damaged one directly, pyarrow aborts the process. A reader raises instead,
+        # and looks at them all before its first read.
+        with suppress(_Stop):
+            trial = pq.ParquetFile(
+                _Unread(self._size), metadata=self.metadata, buffer_size=1, pre_buffer=False
+            )
+            next(trial.iter_batches(1, [group], names, use_threads=False), None)
         row_group = self.metadata.row_group(group)
-        return [row_group.column(leaf) for leaf in self._leaves.get(name, ())]
+        found = {name: list(map(row_group.column, self._leaves[name])) for name in names}
+        for name, chunks in found.items():
+            kinds = [self._columns.column(leaf).physical_type for leaf in self._leaves[name]]
+            if [chunk.physical_type for chunk in chunks] != kinds:  # its statistics would abort
+                raise DataError(f"column {name!r} is damaged: it has two types.")
+        return found
+
+    def leaf_paths(self, name: str) -> list[str]:
+        return [self._columns.column(leaf).path for leaf in self._leaves[name]]
 
     def fixed_width(self, name: str) -> int:
         """The most bytes that one of the column's values takes, unless it is text."""
-        return max([8, *(self.metadata.schema.column(at).length for at in self._leaves[name])])
+        return max([8, *(self._columns.column(at).length for at in self._leaves[name])])
 
     def is_repeated(self, name: str) -> bool:
-        return any(
-            self.metadata.schema.column(at).max_repetition_level for at in self._leaves[name]
-        )
+        return any(self._columns.column(at).max_repetition_level for at in self._leaves[name])
 
     def schema_with_gaps(self, names: Sequence[str]) -> Any:
         """The schema, in which those of these columns are noted whose nulls change their dtype."""
-
-        def noted(field: Any) -> Any:
-            exact = pa.types.is_integer(field.type) or pa.types.is_boolean(field.type)
-            if not (exact and field.nullable and field.name in wanted):
-                return field
-            groups = range(self.metadata.num_row_groups)
-            found = (c.statistics for at in groups for c in self.column_chunks(at, field.name))
-            return with_gaps(field) if any(each and each.null_count for each in found) else field
-
-        wanted = set(names)
-        return pa.schema(map(noted, self.schema), self.schema.metadata)
-
-    def group_starts(self, size: int) -> list[int]:
-        """The byte that stands for each row group. They rise, however groups are stored."""
-        groups = map(self.metadata.row_group, range(self.metadata.num_row_groups))
-        sizes = [
-            sum(max(0, group.column(at).total_compressed_size) for at in range(group.num_columns))
-            for group in groups
+        wanted = set(names) - self.ranges.keys()
+        doubtful = [
+            field.name
+            for field in self.schema
+            if field.nullable and field.name in wanted and _has_no_nan(field.type)
         ]
-        return [min(start, size - 1) for start in accumulate(sizes, initial=0)][:-1]
+        gaps = set()
+        for group in range(self.metadata.num_row_groups if doubtful else 0):
+            for name, (chunk, *_) in self.column_chunks(group, doubtful).items():
+                if chunk.statistics and chunk.statistics.null_count:
+                    gaps.add(name)
+        fields = (with_gaps(field) if field.name in gaps else field for field in self.schema)
+        return pa.schema(fields, self.schema.metadata)
+
+    def group_starts(self) -> list[int]:
+        """The byte that stands for each row group, if each takes its share of the file in turn."""
+        groups = map(self.metadata.row_group, range(self.metadata.num_row_groups))
+        *starts, total = accumulate((max(1, group.total_byte_size) for group in groups), initial=0)
+        return [self._size * start // total for start in starts]
+
+
+def _has_no_nan(kind: Any) -> bool:
+    return bool(pa.types.is_integer(kind) or pa.types.is_boolean(kind))
+
+
+class _Stop(Exception):
+    pass
+
+
+class _Unread(io.RawIOBase):
+    """A file that has a size, and stops whoever reads it."""
+
+    def __init__(self, size: int) -> None:
+        self._size = size
+
+    def readable(self) -> bool:
+        return True
+
+    def seek(self, offset: int, whence: int = 0) -> int:
+        return self._size
+
+    def read(self, size: int = -1) -> bytes:
+        raise _Stop
 
 
 def chunk_bytes(chunk: Any) -> tuple[int, int]:

@@ -54,19 +54,20 @@ def decode_table(body: bytes, content_type: str, reading: Reading, takes: Takes)
 
 def _check_pages(body: bytes, footer: Footer, names: Sequence[str], limit: int) -> int:
     """Refuse pages that would not fit, and bound the text of a row that no dictionary shows."""
-    size = longest = 0
-    for name in names:
-        width, most = footer.fixed_width(name), 0
-        for group in range(footer.metadata.num_row_groups):
-            for chunk in footer.column_chunks(group, name):
+    size, longest = 0, dict.fromkeys(names, 0)
+    widths = {name: footer.fixed_width(name) for name in names}
+    for group in range(footer.metadata.num_row_groups):
+        if footer.metadata.row_group(group).num_rows <= 0:
+            continue
+        for name, chunks in footer.column_chunks(group, names).items():
+            for chunk in chunks:
                 for page in iter_pages(body, *chunk_bytes(chunk)):
-                    size += PAGE_COST_BYTES + max(page.size, width * page.values)
+                    size += PAGE_COST_BYTES + max(page.size, widths[name] * page.values)
                     if size > limit:
                         raise _too_large(limit)
                     if chunk.physical_type == "BYTE_ARRAY":
-                        most = max(most, page.size)
-        longest += most
-    return longest
+                        longest[name] = max(longest[name], page.size)
+    return sum(longest.values())
 
 
 def _too_large(limit: int) -> DataError:
