@@ -117,6 +117,7 @@ def test_a_first_text_is_not_taken_for_a_header(tmp_path):
         texts(tmp_path, "late goal\nrates rise\n")
     assert texts(tmp_path, "late goal\nrates rise\n", header=0) == ["late goal", "rates rise"]
     assert texts(tmp_path, "text\nrates rise\n") == ["rates rise"]
+    assert len(table(tmp_path, "id,predicted_label\nd1,spam\n")) == 1
 
 
 @pytest.mark.parametrize("kind", ["matrix", "table"])

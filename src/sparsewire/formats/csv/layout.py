@@ -31,6 +31,7 @@ _NUMERIC = re.compile(
 _FAILED_FORMULA = re.compile(r"#(?:DIV/0!|VALUE!|REF!|NAME\?|NUM!|NULL!)")
 _FRACTION = re.compile(r"[-+\u2212]?\d*([.,])\d+(?:[eE][-+]?\d+)?")
 _FLOAT = re.compile(rf"{_FRACTION.pattern}|-?\d[eE][-+]?\d+|nan|-?inf")
+_OWN_NAMES = {"id", "text", "predicted_label"}
 _FLAGS = {"0", "1", "0.0", "1.0"}
 _THOUSANDS = re.compile(r"[-+\u2212]?[1-9]\d{0,2}[.,]\d{3}")
 
@@ -251,7 +252,8 @@ def _header_at(lines: list[Line], plan: ReadPlan) -> int | None:
         return at  # the model's columns have numbers for names
     verdict = _is_header(rows[at], rows[at + 1 :], _named(reading))
     if verdict and plan.is_table and not words and not _heads_numbers(rows[at], rows[at + 1 :]):
-        verdict = "text" in map(folded, rows[at]) or None  # words above words show nothing
+        # Words above words show nothing, unless they are names that we give to columns ourselves.
+        verdict = not _OWN_NAMES.isdisjoint(map(folded, rows[at])) or None
     if verdict:
         return at
     if verdict is None or at:
