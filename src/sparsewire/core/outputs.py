@@ -103,6 +103,13 @@ def as_table(output: Any) -> NDArray[Any]:
     return np.asarray(output).reshape(len(output), int(np.prod(output.shape[1:])))
 
 
+def best_classes(labels: Any, scores: Any, classes: Any) -> Any:
+    """Each row's predicted class: its label, the first of its top k, or the best by its scores."""
+    if labels is not None:
+        return labels if labels.ndim == 1 else labels[:, 0]
+    return classes[scores.argmax(axis=1) if scores.ndim > 1 else (scores > 0).astype(np.intp)]
+
+
 def readable_label(label: Any) -> Any:
     """The label, as text if it is bytes."""
     return label.decode(errors="backslashreplace") if isinstance(label, bytes) else label

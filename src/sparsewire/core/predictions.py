@@ -15,7 +15,7 @@ from numpy.typing import NDArray
 
 from sparsewire.core import outputs
 from sparsewire.core.reasons import Reasons
-from sparsewire.core.statistics import Statistics
+from sparsewire.core.statistics import Statistics, sum_statistics
 from sparsewire.errors import DataError, SparsewireError, UsageError
 
 # The field names in every reply and every gathered file.
@@ -312,6 +312,7 @@ def _shapes(part: Predictions) -> tuple[Any, ...]:
 def concat_predictions(parts: Iterable[Predictions]) -> Predictions:
     """Join consecutive batches of one job's answers."""
     parts = list(matching_batches(parts))
+    counted = [part.statistics for part in parts if part.statistics is not None]
     parts = [part for part in parts if len(part)] or parts[:1] or [Predictions()]
     errors: dict[int, str] = {}
     start = 0
@@ -326,6 +327,7 @@ def concat_predictions(parts: Iterable[Predictions]) -> Predictions:
         errors,
         _concat_kept([part.kept for part in parts]),
         outputs.concat([part.reasons for part in parts]),
+        statistics=sum_statistics(counted) if counted else None,
     )
 
 

@@ -73,6 +73,8 @@ class Settings:
     # What to answer
     method: tuple[str, ...] = _variable("SPARSEWIRE_METHOD", _names, ("predict",))
     top_k: int | None = _variable("SPARSEWIRE_TOP_K", _integer(1))
+    explain: int | None = _variable("SPARSEWIRE_EXPLAIN", _integer(1))
+    statistics: bool = _variable("SPARSEWIRE_STATISTICS", _switch, False)
     on_error: str = _variable("SPARSEWIRE_ON_ERROR", _choice("fail", "mark"), "fail")
     default_accept: str | None = _variable("SAGEMAKER_DEFAULT_INVOCATIONS_ACCEPT")
 

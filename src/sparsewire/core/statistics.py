@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import re
 from collections import Counter
+from collections.abc import Iterable
 from fractions import Fraction
 from heapq import nsmallest
 from typing import TYPE_CHECKING, Any, Self
@@ -61,7 +62,8 @@ class Statistics(msgspec.Struct, omit_defaults=True):
 
     def add(self, later: Statistics) -> None:
         room = MAX_ERRORS_SHOWN - len(self.first_errors)
-        self.first_errors += [(self.rows + n, *rest) for n, *rest in later.first_errors[:room]]  # type: ignore[misc]
+        for row, name, cause in later.first_errors[:room]:
+            self.first_errors.append((self.rows + row, name, cause))
         self.rows += later.rows
         self.causes.add(later.causes.counts, MAX_CAUSES, later.causes.others)
         self.labels.add(later.labels.counts, MAX_LABELS, later.labels.others)
@@ -81,7 +83,8 @@ class Statistics(msgspec.Struct, omit_defaults=True):
     def count_unseen(self, column: str, counts: dict[str, int], others: int = 0) -> None:
         self.unseen.setdefault(column, Tally()).add(counts, MAX_UNSEEN_VALUES, others)
 
-    def count_errors(self, answers: Predictions) -> None:
+    def count_rows(self, answers: Predictions) -> None:
+        """Count a batch's rows, and those that are marked."""
         for cause, count in Counter(answers.errors.values()).items():
             self.causes.add({_NUMBER.sub(_without_number, redact(cause)): count}, MAX_CAUSES)
         for row in nsmallest(MAX_ERRORS_SHOWN - len(self.first_errors), answers.errors):
@@ -91,8 +94,7 @@ class Statistics(msgspec.Struct, omit_defaults=True):
         self.rows += len(answers)
 
     def count_answers(self, answers: Predictions, truth: Any = None, classes: Any = None) -> None:
-        """Count a batch. `truth` has the input's label for each row, and `classes` the model's."""
-        self.count_errors(answers)
+        """Count what was predicted. `truth` has each row's label, and `classes` the model's."""
         if len(answers) == len(answers.errors):
             return
         labels, scores = answers.labels, answers.scores
@@ -100,15 +102,16 @@ class Statistics(msgspec.Struct, omit_defaults=True):
             good = np.delete(np.arange(len(answers)), list(answers.errors))
             labels, scores, truth = (outputs.take(each, good) for each in (labels, scores, truth))
         classes = answers.classes if classes is None else classes
-        if isinstance(labels, list) or isinstance(scores, list) or isinstance(classes, list):
-            return  # several outputs have no one class or score
-        if labels is not None and labels.ndim > 1 and scores is None:
+        is_ranking = scores is not None and answers.classes is None  # top_k
+        if labels is not None and labels.ndim > 1 and not is_ranking:
             self._count_tags(labels, truth, classes)
-        elif not sp.issparse(scores):
+        elif not (sp.issparse(scores) or isinstance(scores, list) or isinstance(classes, list)):
             self._count_dense(labels, scores, truth, classes, answers.classes is not None)
 
     def _count_tags(self, labels: Any, truth: Any, classes: Any) -> None:
-        if (tags := TagCounts.of(labels, truth, classes)) is not None:
+        if (
+            tags := TagCounts.of(labels, truth, None if isinstance(classes, list) else classes)
+        ) is not None:
             self.labels.add(tags.predicted, MAX_LABELS)
             self.tags = tags if tags.rows else None
 
@@ -116,22 +119,20 @@ class Statistics(msgspec.Struct, omit_defaults=True):
         self, labels: Any, scores: Any, truth: Any, classes: Any, by_class: bool
     ) -> None:
         labels, scores = (None if each is None else np.asarray(each) for each in (labels, scores))
-        if labels is not None and labels.ndim > 1:  # top_k, best first
-            labels, scores = labels[:, 0], scores[:, 0]
-        if labels is None and classes is None:
-            if scores.ndim == 1 and scores.dtype.kind in "biu" and truth is None:
-                labels, scores = scores, None  # clusters, or inliers and outliers
-            elif truth is not None:
-                self.residuals = Residuals.of(scores, truth)
-        if scores is not None and scores.dtype.kind in "biuf":
+        if labels is not None or by_class or (np.shape(classes) == (2,) and scores.ndim == 1):
             if by_class:
                 best = scores.argmax(axis=1)
                 labels = classes[best] if labels is None else labels
                 scores = scores[np.arange(len(best)), best]
-            elif labels is None and scores.ndim == 1 and np.shape(classes) == (2,):
-                labels = classes[(scores > 0).astype(np.intp)]
-            if scores.size == len(scores):
-                self._count_scores(scores.ravel(), for_class=labels is not None)
+            elif labels is not None and labels.ndim > 1:  # top_k, best first
+                scores = scores[:, 0]
+            labels = outputs.best_classes(labels, scores, classes)
+        elif scores.ndim == 1 and scores.dtype.kind in "biu":
+            labels, scores = scores, None  # clusters, or inliers and outliers
+        elif truth is not None and classes is None:
+            self.residuals = Residuals.of(scores, truth)
+        if scores is not None and scores.dtype.kind in "biuf" and scores.size == len(scores):
+            self._count_scores(scores.ravel(), for_class=labels is not None)
         if labels is not None:
             self.labels.add(count_labels(labels), MAX_LABELS)
             self.confusion = None if truth is None else Confusion.of(labels, truth, classes)
@@ -153,11 +154,19 @@ class Statistics(msgspec.Struct, omit_defaults=True):
             raise DataError(f"the statistics are damaged ({error}).") from None
 
 
+def sum_statistics(parts: Iterable[Statistics]) -> Statistics:
+    total = Statistics()
+    for part in parts:
+        total.add(part)
+    return total
+
+
 def statistics_of(answers: Predictions) -> Statistics:
     """Those that the engine gathered, or else what the answers alone show."""
     if answers.statistics is not None:
         return answers.statistics
     found = Statistics()
+    found.count_rows(answers)
     found.count_answers(answers)
     return found
 

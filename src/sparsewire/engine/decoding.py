@@ -57,11 +57,13 @@ def decode_table(
     return replace(batch, rows=table_as_rows(table.without_errors(), reading))
 
 
-def decode(body: bytes, format: Format, reading: Reading, *, mark: bool, any_width: bool) -> Batch:
+def decode(
+    body: bytes, format: Format, reading: Reading, *, mark: bool, any_width: bool, labels: bool
+) -> Batch:
     """With `any_width`, the reading's width is only a default. `mark` sets bad records aside."""
     find_offset = partial(_record_start, body, format) if format.framed else None
     try:
-        rows = format.decode(body, reading, labels=False)
+        rows = _decode_rows(body, format, reading, labels)
     except DataError:
         if any_width and reading.n_features is not None:
             with suppress(DataError):
@@ -72,16 +74,25 @@ def decode(body: bytes, format: Format, reading: Reading, *, mark: bool, any_wid
         if not ends:
             raise
         return replace(
-            _decode_good_records(body, [0, *ends], format, reading), find_offset=find_offset
+            _decode_good_records(body, [0, *ends], format, reading, labels), find_offset=find_offset
         )
     return Batch(rows, rows.ids, find_offset=find_offset)
+
+
+def _decode_rows(body: bytes, format: Format, reading: Reading, labels: bool) -> Rows:
+    if labels:
+        with suppress(DataError):  # they are only for metrics, so bad ones must cost no row
+            return format.decode(body, reading)
+    return format.decode(body, reading, labels=False)
 
 
 def _record_start(body: bytes, format: Format, record: int) -> int:
     return format.record_ends(body)[record - 1] if record else 0
 
 
-def _decode_good_records(body: bytes, bounds: list[int], format: Format, reading: Reading) -> Batch:
+def _decode_good_records(
+    body: bytes, bounds: list[int], format: Format, reading: Reading, labels: bool
+) -> Batch:
     def count_rows(start: int, stop: int) -> int:
         return len(format.decode(body[bounds[start] : bounds[stop]], reading, labels=False))
 
@@ -98,7 +109,7 @@ def _decode_good_records(body: bytes, bounds: list[int], format: Format, reading
             good.append(part)
             record += found
     try:
-        rows = format.decode(b"".join(good), reading, labels=False)
+        rows = _decode_rows(b"".join(good), format, reading, labels)
     except DataError as error:  # the records disagree, and none of them is more wrong than another
         place = None if error.record is None else record_number(error.record, errors)
         raise DataError(error.cause, record=place) from None

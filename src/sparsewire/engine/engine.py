@@ -17,6 +17,7 @@ from typing import Any, Protocol
 from sparsewire.core.names import listed
 from sparsewire.core.predictions import Predictions
 from sparsewire.core.settings import Settings
+from sparsewire.core.statistics import Statistics
 from sparsewire.core.takes import Takes
 from sparsewire.engine import decoding, encoding
 from sparsewire.engine.batch import Batch
@@ -24,8 +25,9 @@ from sparsewire.engine.exchange import Exchange, Reply
 from sparsewire.errors import DataError, UsageError
 from sparsewire.formats.table import Format
 from sparsewire.model import inputs, structure
-from sparsewire.model.loading import load_model
+from sparsewire.model.loading import load_model, load_skipped_steps
 from sparsewire.model.package.manifest import read_manifest
+from sparsewire.model.reasons import Explainer
 from sparsewire.model.scoring import Scorer
 from sparsewire.model.startup import check_probes, start_scorer
 from sparsewire.model.usage import Usage, usage_of
@@ -47,6 +49,7 @@ class Engine:
     ----------
     model_columns : the names that the model was fitted with, or None.
     input_columns : the names of the columns of rows that bring none, if not the model's.
+    counts : whether answers carry statistics, for a job's summary.
     proven : whether `prove` has passed.
     """
 
@@ -57,6 +60,7 @@ class Engine:
         self.input_columns = _read_columns_file(settings) if self.model_columns else None
         width = len(self.input_columns) if self.input_columns else structure.n_features(model)
         self.reading = settings.reading(width)
+        self.counts = settings.statistics or settings.pieces is not None
         self.proven = False
 
     @classmethod
@@ -108,7 +112,13 @@ class Engine:
             "input_layout": self.settings.input_layout or (info.input_layout if info else None),
             "column_dtypes": info.column_dtypes if info else None,
             "input_names": self.input_columns,
+            "explainer": self._make_explainer(),
+            "counts": self.counts,
         }
+
+    def _make_explainer(self) -> Explainer | None:
+        k, folder = self.settings.explain, self.settings.model_dir
+        return Explainer(self.model, k, load_skipped_steps(folder)) if k else None
 
     @cached_property
     def reorders_columns(self) -> bool:
@@ -151,7 +161,9 @@ class Engine:
     def _decode_matrix(self, body: bytes, format: Format, any_width: bool) -> Batch:
         reading = format.settle_request(body, self.reading, self.model_columns)
         mark = self.settings.on_error == "mark"
-        return decoding.decode(body, format, reading, mark=mark, any_width=any_width)
+        return decoding.decode(
+            body, format, reading, mark=mark, any_width=any_width, labels=self.counts
+        )
 
     def score(self, batch: Batch) -> Iterator[Predictions]:
         """An answer or an error for each record, with its id, in slices of bounded size."""
@@ -162,6 +174,9 @@ class Engine:
         try:
             for answers in batch.align(self.scorer.iter_scores(batch.rows)):
                 answered += len(answers)
+                if self.counts:
+                    answers.statistics = answers.statistics or Statistics()
+                    answers.statistics.count_rows(answers)
                 yield answers
         except DataError as error:
             raise batch.locate(error) from None

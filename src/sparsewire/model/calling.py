@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import warnings
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
+from functools import cached_property, partial
 from importlib.util import find_spec
 from typing import Any
 
@@ -13,16 +14,19 @@ import scipy.sparse as sp
 
 from sparsewire.core import outputs
 from sparsewire.core.csr import csr_from_dense
+from sparsewire.core.statistics import Statistics
 from sparsewire.core.table import Table
 from sparsewire.errors import ModelError
-from sparsewire.model import forms, structure
+from sparsewire.model import coverage, forms, structure
 from sparsewire.model.kernels import Note, accelerate
+from sparsewire.model.reasons import make_features
 from sparsewire.model.rejections import FAULTS
 from sparsewire.model.usage import Usage, usage_of
 
 DENSE_BYTES = 32 << 20  # of rows made dense at one time, unless a single row is larger
 WORKING_MEGABYTES = 128  # for tables of distances, where scikit-learn would take 1,024
 WIDEST_DENSE_ROW = 1 << 25
+FEATURES = "features"  # as a method: what the last step is given
 # A matrix has one dtype, but a step that turns numbers into text tells 1 from 1.0 and from True.
 _SPELLED_DTYPES = {"bool": "bool", "integer": "int64", "float": "float64"}
 
@@ -67,36 +71,43 @@ class Caller:
         self._reads_arrow = all("transform" in getattr(step, "__dict__", ()) for step in entries)
         return notes
 
-    def __call__(self, method: str, X: Any) -> Any:
-        """The method's output for a Table, or for CSR or dense rows, which stay unchanged."""
+    @cached_property
+    def _watched(self) -> Any:
+        return coverage.watch(self.twin)
+
+    def __call__(self, method: str, X: Any, statistics: Statistics | None = None) -> Any:
+        """The method's output for a Table, or for CSR or dense rows, which stay unchanged.
+
+        Empty rows and unseen categories are counted in `statistics`.
+        """
+        ask = partial(self._ask, method, statistics=statistics)
         if isinstance(X, Table):
-            return self._call_on_table(method, X)
+            return self._call_on_table(ask, X, self._find_form(method, X))
         if self.input_layout == "sparse" and not (sp.issparse(X) or self.form.dense_only):
             X = csr_from_dense(X)
         if not sp.issparse(X):
-            return self._ask(method, X)
+            return ask(X)
         if self.form.dense_only or self.input_layout == "dense":
             step = max(1, DENSE_BYTES // (8 * X.shape[1]))
             pieces = (X[start : start + step].toarray() for start in range(0, X.shape[0], step))
-            return outputs.concat([self._ask(method, piece) for piece in pieces])
+            return outputs.concat([ask(piece) for piece in pieces])
         if self.form.floats_only and X.dtype.kind != "f":
             X = X.astype(np.float64)
         try:
-            output = self._ask(method, X)
+            output = ask(X)
         except Exception:
             if not self._adapt(method, X):
                 raise
         else:
             self.form.takes_sparse.add(method)
             return output
-        return self(method, X)
+        return self(method, X, statistics)
 
-    def _call_on_table(self, method: str, X: Table) -> Any:
-        form = self._find_form(method, X)
+    def _call_on_table(self, ask: Callable[[Table, str], Any], X: Table, form: str) -> Any:
         groups = forms.split_by_nulls(self.usage, X.features) if form == "frame" else []
         if not groups:
-            return self._ask(method, X, form)
-        answers = outputs.concat([self._ask(method, X[rows], form) for rows in groups])
+            return ask(X, form)
+        answers = outputs.concat([ask(X[rows], form) for rows in groups])
         return outputs.take(answers, np.argsort(np.concatenate(groups)))
 
     def _find_form(self, method: str, X: Table) -> str:
@@ -149,15 +160,21 @@ class Caller:
             return error
         return None
 
-    def _ask(self, method: str, X: Any, form: str | None = None) -> Any:
+    def _ask(
+        self, method: str, X: Any, form: str | None = None, statistics: Statistics | None = None
+    ) -> Any:
+        model = self.twin if statistics is None else self._watched
+        call = partial(make_features, model) if method == FEATURES else getattr(model, method)
         if self.is_one_kernel and sp.issparse(X):  # which leaves its input unchanged
-            return checked(getattr(self.twin, method)(sp.csr_matrix(X)), method, X.shape[0])
+            with coverage.counting(X, statistics):
+                return checked(call(sp.csr_matrix(X)), method, X.shape[0])
         from sklearn import config_context
 
         given = forms.build_argument(form, self.usage, X.features) if form else self._copy(X)
         with warnings.catch_warnings(), config_context(working_memory=WORKING_MEGABYTES):
             warnings.filterwarnings("ignore", "X does not have valid feature names")
-            output = getattr(self.twin, method)(given)
+            with coverage.counting(X, statistics):
+                output = call(given)
         squeezed = isinstance(output, np.ndarray | np.generic) and output.shape[:1] != (1,)
         if X.shape[0] == 1 and squeezed:
             # SparsePCA and others drop the axis of a lone row, as the last of a shard may be.

@@ -43,6 +43,15 @@ def load_model(folder: Folder, *, allow_version_mismatch: bool = False) -> Any:
     return structure.split_at(model, info.from_step)[1] if info and info.from_step else model
 
 
+def load_skipped_steps(folder: Folder) -> list[Any]:
+    """The steps before the model's `from_step`, which can name the columns of its input."""
+    info, _ = read_manifest(Path(folder))
+    if not (info and info.from_step and info.model_file):
+        return []
+    whole = unpickle(Path(folder), Path(folder, info.model_file))
+    return structure.split_at(whole, info.from_step)[0]
+
+
 def _only_pickle(folder: Path) -> Path:
     pickles = find_pickles(folder)
     if not pickles:

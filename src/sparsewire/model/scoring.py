@@ -15,14 +15,17 @@ import scipy.sparse as sp
 from sparsewire.core import outputs
 from sparsewire.core.predictions import Predictions, concat_predictions, with_failures
 from sparsewire.core.reading import check_width
+from sparsewire.core.reasons import Reasons
 from sparsewire.core.rows import Rows, as_given
+from sparsewire.core.statistics import Statistics
 from sparsewire.core.table import Table
 from sparsewire.errors import DataError, ModelError
 from sparsewire.model import inputs, structure
 from sparsewire.model.blame import Blame
-from sparsewire.model.calling import Caller
+from sparsewire.model.calling import FEATURES, Caller
 from sparsewire.model.facts import facts_of
 from sparsewire.model.methods import choose_methods, find_tags, tag_scores, top
+from sparsewire.model.reasons import Explainer, check_method
 from sparsewire.model.rejections import SEARCH_SECONDS, answer_or_locate
 from sparsewire.model.usage import dense_width
 
@@ -39,6 +42,7 @@ class Scorer:
     ----------
     blank : the answers to no rows, which show their dtype and shape; None until one is seen.
     input_names : the names of the columns of rows that bring none. None: they are the model's.
+    counts : whether the answers carry statistics.
     """
 
     def __init__(
@@ -51,6 +55,8 @@ class Scorer:
         input_layout: str | None = None,
         column_dtypes: Mapping[str, str] | None = None,
         input_names: list[str] | None = None,
+        explainer: Explainer | None = None,
+        counts: bool = False,
     ) -> None:
         self.caller = Caller(model, input_layout)
         self.caller.column_dtypes = {**self.caller.column_dtypes, **(column_dtypes or {})}
@@ -59,6 +65,8 @@ class Scorer:
         self.top_k = top_k
         self.blank: Predictions | None = None
         self.input_names = input_names
+        self.counts = counts
+        self._explainer = explainer
         self._mark = on_error == "mark"
         self._classes = structure.classes_of(model)
         each = self._classes if isinstance(self._classes, list) else [self._classes]
@@ -67,6 +75,8 @@ class Scorer:
             model
         )
         self._tags = None if top_k is None else self._find_tags()
+        if explainer:
+            check_method(self.methods)
 
     def _find_tags(self) -> Any:
         tags = find_tags(self._classes, structure.tag_names(self.caller.model))
@@ -89,6 +99,7 @@ class Scorer:
             yield replace(self.blank) if self.blank is not None else self._guess_blank()
             return
         blame, most = None, SLICE_ROWS
+        truth = rows.labels
         if isinstance(rows, Table):
             rows = Table(inputs.model_features(self.info, rows.features))
             inputs.check_table(self.info, rows, cells=not self._mark)
@@ -109,18 +120,29 @@ class Scorer:
                 )
             except DataError as error:
                 raise error.within(records=start) from None
+            if len(part.errors) == len(part):
+                part = with_failures(self.blank, part.errors)
+            elif part.statistics is not None and self.methods != ("transform",):
+                labels = outputs.take(truth, slice(start, start + len(part)))
+                judged = self._classes is not None or self.methods == ("predict",)
+                part.statistics.count_answers(part, labels if judged else None, self._classes)
             start += X.shape[0]
-            yield with_failures(self.blank, part.errors) if len(part.errors) == len(part) else part
+            yield part
 
     def answer(self, X: Any) -> Predictions:
         """The answers for one slice. The model's own exceptions pass through."""
-        results = [self.caller(method, X) for method in self.methods]
+        statistics = Statistics() if self.counts else None
+        results = [self.caller(self.methods[0], X, statistics)]
+        results += [self.caller(method, X) for method in self.methods[1:]]
         if self.top_k is not None:
             answers = Predictions(
                 *top(tag_scores(results[0], self._classes), self._tags, self.top_k)
             )
         else:
             answers = self._named(results)
+        answers.statistics = statistics
+        if self._explainer:
+            answers.reasons = self._explainer.explain(self.caller(FEATURES, X), answers)
         if self.blank is None:
             self.blank = deepcopy(answers[:0])  # a view would keep the whole slice alive
         return answers
@@ -144,7 +166,8 @@ class Scorer:
         return not self._scores_pairs
 
     def _guess_blank(self) -> Predictions:
-        return self._named([np.empty(0) for _ in self.methods])
+        blank = self._named([np.empty(0) for _ in self.methods])
+        return replace(blank, reasons=Reasons.of_lists([])) if self._explainer else blank
 
     @cached_property
     def _dense_width(self) -> int:

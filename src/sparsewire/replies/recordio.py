@@ -21,7 +21,7 @@ from sparsewire._native.replies.cells import equal, unpack, write_varints
 from sparsewire.core.outputs import as_table
 from sparsewire.core.predictions import ERROR, ID, KEPT, REASONS, Predictions, named_outputs
 from sparsewire.core.reasons import Reasons
-from sparsewire.core.statistics import Statistics
+from sparsewire.core.statistics import Statistics, sum_statistics
 from sparsewire.errors import UsageError
 from sparsewire.formats.records.framing import RECORDIO_MAGIC, RecordRun
 from sparsewire.replies import cells, layout
@@ -236,9 +236,8 @@ class RecordReader:
         # A reply's statistics go with the batch that it starts in, and cover its later ones too.
         self.has_statistics |= STATISTICS in names
         if self.has_statistics:
-            batch.statistics = Statistics()
-            for body in attached(STATISTICS):
-                batch.statistics.add(Statistics.from_json(json.loads(body)))
+            found = map(json.loads, attached(STATISTICS))
+            batch.statistics = sum_statistics(map(Statistics.from_json, found))
         if not has_kept:
             return batch
         import pyarrow as pa

@@ -1,0 +1,202 @@
+"""A job's summary: its statistics as a dict for JSON, as lines to read, and as warnings."""
+
+from __future__ import annotations
+
+from itertools import islice
+from typing import Any
+
+from sparsewire.core.metrics import in_class_order
+from sparsewire.core.names import listed
+from sparsewire.core.sketches import Histogram
+from sparsewire.core.statistics import Statistics
+
+Summary = dict[str, Any]
+
+OTHER_CAUSES = "other causes"
+PERCENTILES = (5, 25, 50, 75, 95)
+NAMES_SHOWN = 5
+# Fewer rows than this may well be of one class.
+ONE_CLASS_ROWS = 1000
+
+MATRIX_ADVICE = "Was the data made with the vectorizer that the model was trained with?"
+
+
+def summarize(statistics: Statistics, advice: str = MATRIX_ADVICE) -> Summary:
+    """`advice` names the likely cause of rows that the model knows nothing of."""
+    causes = statistics.causes
+    judged = statistics.confusion or statistics.tags or statistics.residuals
+    return {
+        "rows": statistics.rows,
+        "marked": causes.total,
+        "marked_by_cause": causes.ranked()
+        | ({OTHER_CAUSES: causes.others} if causes.others else {}),
+        "first_marked": [
+            {"row": row, "id": name, "cause": cause} for row, name, cause in statistics.first_errors
+        ],
+        "empty_rows": statistics.empty
+        if statistics.inspected or statistics.rows == causes.total
+        else None,
+        "unseen": {
+            column: {"rows": values.total, "values": values.ranked()}
+            for column, values in sorted(
+                statistics.unseen.items(), key=lambda c: (-c[1].total, c[0])
+            )
+        },
+        "labels": statistics.labels.ranked(),
+        "scores": _spread(statistics.scores, statistics.score_kind),
+        "metrics": judged.metrics() if judged else None,
+        "warnings": [*find_doubts(statistics, advice), *_doubt_labels(statistics)],
+    }
+
+
+def _spread(scores: Histogram, kind: str) -> Summary | None:
+    if not scores.keys:
+        return None
+    found = scores.quantiles([share / 100 for share in PERCENTILES]).tolist()
+    return {
+        "kind": kind,
+        "min": scores.low,
+        "max": scores.high,
+        "mean": float(scores.total / sum(scores.counts)),
+        "percentiles": dict(zip(map(str, PERCENTILES), found, strict=True)),
+    }
+
+
+def share(count: float, total: float) -> str:
+    """A percentage that is 0% or 100% only when it is exact."""
+    if count in (0, total):
+        return "100%" if count else "0%"
+    return "<0.1%" if count < total / 1000 else f"{min(count / total, 0.999):.1%}"
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'s' * (count != 1)}"
+
+
+def find_doubts(statistics: Statistics, advice: str, rows: str = "{} rows") -> list[str]:
+    """What suggests that the input is not what the model expects. `rows` words their number."""
+
+    def some(count: int) -> str:
+        total = rows.format(f"{statistics.rows:,}")
+        return f"All {total}" if count == statistics.rows else f"{count:,} of {total}"
+
+    doubts, marked = [], statistics.causes.total
+    if marked > statistics.rows / 2:
+        cause = next(iter(statistics.causes.ranked())).rstrip(".")
+        doubts.append(
+            f"{some(marked)} are marked, and have no answer. The commonest cause: {cause}. "
+            "So many bad rows usually mean a wrong or empty column, or the wrong file. To make "
+            "such a job fail, set max_errors (--max-errors)."
+        )
+    if statistics.empty > statistics.rows / 2:
+        doubts.append(
+            f"{some(statistics.empty)} hold nothing that the model knows, so their answer is "
+            f"only its default. {advice}"
+        )
+    for column, values in sorted(statistics.unseen.items()):
+        if values.total > statistics.rows / 2:
+            doubts.append(
+                f"{some(values.total)} have a category in column {column!r} that the model never "
+                f"saw, such as {listed(islice(values.ranked(), 3))}. Check its spelling, letter "
+                "case and type against the training data."
+            )
+    if not doubts and len(statistics.labels.counts) == 1 and statistics.rows >= ONE_CLASS_ROWS:
+        ((label, count),) = statistics.labels.counts.items()
+        doubts.append(
+            f"{some(count)} got the same answer, {listed([label])}. If you expected others too, "
+            f"check the input. {advice}"
+        )
+    return doubts
+
+
+def _doubt_labels(statistics: Statistics) -> list[str]:
+    if statistics.residuals and (count := statistics.residuals.unknown):
+        return [
+            f"The metrics leave out {counted(count, 'label')} that the model's numbers cannot be "
+            "compared with. Is label_column (--label-column) the right column?"
+        ]
+    confusion = statistics.confusion
+    if confusion is None or not confusion.unknown:
+        return []
+    count = sum(sum(row.values()) for row in (*confusion.unknown.values(), confusion.others))
+    found = listed(islice(sorted(confusion.unknown), NAMES_SHOWN))
+    if confusion.known:
+        return [
+            f"The metrics count {counted(count, 'row')} as wrong for a label that is not one of "
+            f"the model's classes, such as {found}."
+        ]
+    classes = listed(in_class_order(statistics.labels.counts), NAMES_SHOWN)
+    # So many different labels may be the input's free text, which a summary must not hold.
+    labels = f"of over {len(confusion.unknown)} kinds" if confusion.others else f"such as {found}"
+    return [
+        f"There are no metrics, as none of the input's labels is one of the model's classes. The "
+        f"labels are {labels}, and the model answers {classes}. Is label_column "
+        "(--label-column) the right column, and spelled as in training?"
+    ]
+
+
+def describe_summary(summary: Summary) -> list[tuple[str, str]]:
+    """A few headings, each with a line, which leave out the warnings."""
+    rows, lines = summary["rows"], []
+    answered = rows - summary["marked"]
+
+    def first(entries: list[str], total: int) -> str:
+        return ", ".join(entries) + (f" and {total - len(entries):,} more" * (total > len(entries)))
+
+    rate = (summary.get("time") or {}).get("rows_per_second")
+    lines.append(("Rows", f"{rows:,}" + (f", at {rate:,.0f} a second" if rate else "")))
+    for cause, count in islice(summary["marked_by_cause"].items(), 3):
+        lines.append(("Marked", f"{count:,} ({share(count, rows)}): {cause}"))
+    if labels := summary["labels"]:
+        shown = islice(labels.items(), NAMES_SHOWN)
+        shares = [f"{printable(label, 30)} {share(count, answered)}" for label, count in shown]
+        lines.append(("Classes", first(shares, len(labels))))
+    if scores := summary["scores"]:
+        low, median, high = (scores["percentiles"][at] for at in ("5", "50", "95"))
+        spread = f"median {number(median)}, with 90% from {number(low)} to {number(high)}"
+        lines.append((scores["kind"].capitalize(), spread))
+    if empty := summary["empty_rows"]:
+        lines.append(
+            (
+                "Empty",
+                f"{counted(empty, 'row')} ({share(empty, rows)}) with no known feature",
+            )
+        )
+    if unseen := summary["unseen"]:
+        shown = islice(unseen.items(), NAMES_SHOWN)
+        columns = [
+            f"{printable(name)} in {counted(found['rows'], 'row')}" for name, found in shown
+        ]
+        lines.append(("Unseen", f"categories of {first(columns, len(unseen))}"))
+    if metrics := summary["metrics"]:
+        figures = ", ".join(f"{name} {value}" for name, value in headline_metrics(metrics))
+        lines.append(("Metrics", f"{figures}, on {counted(metrics['rows'], 'labelled row')}"))
+    return lines
+
+
+def headline_metrics(metrics: Summary) -> list[tuple[str, str]]:
+    if "accuracy" in metrics:
+        return [
+            ("accuracy", share(metrics["accuracy"], 1)),
+            ("macro F1", f"{metrics['macro_f1']:.3f}"),
+        ]
+    errors = [(name.upper(), number(metrics[name])) for name in ("mae", "rmse")]
+    return [*errors, ("R²", number(metrics["r2"]))]
+
+
+def number(value: float, digits: int = 4) -> str:
+    return f"{value:,.0f}" if 10 ** (digits - 1) <= abs(value) < 1e12 else f"{value:.{digits}g}"
+
+
+def printable(name: str, most: int = 60) -> str:
+    """A name of bounded length, with escapes for what could steer a terminal or hide itself."""
+    shown = "".join(mark if mark.isprintable() else repr(mark)[1:-1] for mark in name[: most + 1])
+    half = (most - 1) // 2
+    if len(shown) > most:  # long names often differ only at the end
+        end = "".join(filter(str.isprintable, name[-half:]))
+        return f"{shown[:half]}…{end}"
+    return shown if shown.strip() else repr(name)
+
+
+def format_summary(summary: Summary) -> str:
+    return "\n".join(f"  {heading:<12}{line}" for heading, line in describe_summary(summary))

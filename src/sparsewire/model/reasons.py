@@ -1,0 +1,202 @@
+"""Why a row got its answer: each feature's share of a linear or naive Bayes model's score.
+
+A row's weights and the intercept sum to its score, which is:
+
+- for a linear classifier, the decision function of the predicted class. Of two classes, the
+  first has the negative of the second's;
+- for naive Bayes, the predicted class's log probability less the mean of the other classes'.
+  Log probabilities alone would name the commonest words, whatever the class;
+- for a linear regressor, its prediction, before any link function.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+import scipy.sparse as sp
+from numpy.typing import NDArray
+
+from sparsewire.core import outputs
+from sparsewire.core.csr import as_csr, canonical
+from sparsewire.core.predictions import Predictions
+from sparsewire.core.reasons import Reasons
+from sparsewire.errors import ModelError, UsageError
+from sparsewire.model import structure
+from sparsewire.model.feature_names import Unnamed, names_after, names_into
+from sparsewire.model.structure import is_a
+
+# From the features and each row's class, to each feature's weight in each row, as CSR.
+Weigh = Callable[[Any, NDArray[np.intp]], Any]
+
+_LINEAR = (
+    "LinearClassifierMixin",
+    "LinearModel",
+    "BaseSGDRegressor",
+    "_GeneralizedLinearRegressor",
+)
+
+
+class Explainer:
+    """Gives the k largest weights of each row. Making one refuses a model that has none.
+
+    `before` are the steps that made the model's input, if it is the rest of a pipeline.
+    """
+
+    def __init__(self, model: Any, k: int, before: Sequence[Any] = ()) -> None:
+        *steps, last = working_steps(model)
+        self.k = k
+        self._weigh = _find_weights(last)
+        self._classes = getattr(last, "classes_", np.empty(0))
+        self._places = {label: place for place, label in enumerate(self._classes.tolist())}
+        names = names_into(last, names_after([*before, *steps], Unnamed()))
+        if not names and before:
+            names = names_into(last, names_after(steps, Unnamed()))
+        width = structure.n_features(last)
+        if len(names) != width and (steps or width is None):
+            step = getattr(names, "step", None) or (steps or [last])[-1]
+            raise ModelError(
+                f"explain names the features, and the model's {type(step).__name__} cannot name "
+                "those that it makes. Give that step a get_feature_names_out method (for a "
+                "FunctionTransformer, feature_names_out=), or leave out explain."
+            )
+        self._names = np.array(names or [f"x{place}" for place in range(width or 0)], object)
+
+    def explain(self, features: Any, answers: Predictions) -> Reasons:
+        """`features` are what the last step was given, and `answers` what it made of them."""
+        classes = np.zeros(len(answers), np.intp)
+        if self._places:
+            labels = outputs.best_classes(answers.labels, answers.scores, self._classes).tolist()
+            classes = np.fromiter(map(self._places.__getitem__, labels), np.intp, len(labels))
+        weights = self._weigh(features, classes)
+        weights.eliminate_zeros()
+        entries, lengths = _largest(weights, self.k)
+        names = self._names[weights.indices[entries]]
+        return Reasons.of_lengths(names, weights.data[entries], lengths)
+
+
+def check_method(methods: Sequence[str]) -> None:
+    if "transform" in methods:
+        raise UsageError("explain gives the reasons for a prediction, and transform makes none.")
+
+
+def working_steps(model: Any) -> list[Any]:
+    """The steps in order, through pipelines, searches and thresholds."""
+    if steps := structure.steps_of(model):
+        return [step for _, step in steps[:-1]] + working_steps(steps[-1][1])
+    if is_a(model, "BaseSearchCV", "FrozenEstimator", "BaseThresholdClassifier"):
+        for inner in structure.wrapped_by(model):
+            return working_steps(inner)
+    return [model]
+
+
+def make_features(model: Any, X: Any) -> Any:
+    """What the model's last step is given for this input."""
+    for step in working_steps(model)[:-1]:
+        X = step.transform(X)
+    return X
+
+
+def _largest(weights: Any, k: int) -> tuple[NDArray[np.intp], NDArray[Any]]:
+    """The entries with each row's k largest weights, in that order, and how many a row has."""
+    lengths = np.diff(weights.indptr)
+    taken = np.minimum(lengths, min(k, weights.shape[1]))
+    ends = taken.cumsum()
+    entries = np.empty(taken.sum(), np.intp)
+    # Rows of like length are ranked as one table, padded to at most twice their entries.
+    sizes = np.frexp(lengths)[1]
+    for size in np.unique(sizes[lengths > 0]):
+        rows = np.flatnonzero(sizes == size)
+        starts, places = weights.indptr[rows, None], np.arange(lengths[rows].max())
+        table = -weights.data.take(starts + places, mode="clip")
+        table[places >= lengths[rows, None]] = np.nan  # which sorts last
+        best = table.argsort(axis=1, kind="stable")[:, :k]
+        used = places[:k] < taken[rows, None]
+        entries[((ends - taken)[rows, None] + places[:k])[used]] = (starts + best)[used]
+    return entries, taken
+
+
+def _find_weights(model: Any) -> Weigh:
+    name = type(model).__name__
+    binarizer = getattr(model, "label_binarizer_", getattr(model, "_label_binarizer", None))
+    if getattr(binarizer, "y_type_", "").startswith("multilabel"):
+        raise _refusal(f"this {name} has several outputs")
+    if _is_plain(model, "MultinomialNB", "ComplementNB"):
+        return _by_table(_against_others(model.feature_log_prob_))
+    if _is_plain(model, "BernoulliNB"):
+        odds = model.feature_log_prob_ - np.log1p(-np.exp(model.feature_log_prob_))
+        weigh, threshold = _by_table(_against_others(odds)), model.binarize
+        return weigh if threshold is None else lambda X, classes: weigh(threshold < X, classes)
+    if _is_plain(model, "GaussianNB"):
+        return _by_likelihood(model, _gaussian)
+    if _is_plain(model, "CategoricalNB"):
+        return _by_likelihood(model, _categorical)
+    parts = model.estimators_ if _is_plain(model, "OneVsRestClassifier") else [model]
+    table = np.vstack([_coefficients(part, name) for part in parts])
+    count = len(getattr(model, "classes_", [None]))
+    if count == 2 and len(table) == 1:
+        table = np.vstack([-table, table])
+    if len(table) != count or (is_a(model, "BaseSVC") and count > 2):
+        raise _refusal(f"this {name} has several outputs, or scores pairs of classes")
+    return _by_table(table)
+
+
+def _is_plain(model: Any, *names: str) -> bool:
+    """A subclass that scores in a way of its own may not use the weights that it holds."""
+    methods = (getattr(type(model), method, None) for method in ("predict", "decision_function"))
+    homes = (method.__module__ for method in methods if method is not None)
+    return is_a(model, *names) and all(home.startswith("sklearn.") for home in homes)
+
+
+def _coefficients(model: Any, name: str) -> NDArray[Any]:
+    linear = _is_plain(model, *_LINEAR) or (
+        _is_plain(model, "BaseLibSVM") and model.kernel == "linear"
+    )
+    if not linear or not hasattr(model, "coef_"):
+        raise _refusal(f"this model ends in a {name}")
+    return np.atleast_2d(model.coef_.toarray() if sp.issparse(model.coef_) else model.coef_)
+
+
+def _refusal(fault: str) -> ModelError:
+    return ModelError(
+        f"explain is for linear and naive Bayes models with one output, and {fault}. "
+        "Leave out explain (--explain)."
+    )
+
+
+def _against_others(table: NDArray[Any]) -> NDArray[Any]:
+    found: NDArray[Any] = table - (table.sum(axis=0) - table) / max(1, len(table) - 1)
+    return found
+
+
+def _by_table(table: NDArray[Any]) -> Weigh:
+    def weigh(X: Any, classes: NDArray[np.intp]) -> Any:
+        X = canonical(as_csr(X)) if sp.issparse(X) else sp.csr_array(np.asarray(X, np.float64))
+        factors = table[np.repeat(classes, np.diff(X.indptr)), X.indices]
+        data = np.multiply(X.data, factors, dtype=np.float64)
+        return sp.csr_array((data, X.indices.copy(), X.indptr.copy()), X.shape)
+
+    return weigh
+
+
+def _by_likelihood(model: Any, log_likelihoods: Callable[[Any, Any, int], Any]) -> Weigh:
+    def weigh(X: Any, classes: NDArray[np.intp]) -> Any:
+        X, count = np.asarray(X.toarray() if sp.issparse(X) else X, np.float64), len(model.classes_)
+        weights = np.zeros(X.shape)
+        for place in range(count):
+            share = np.where(classes == place, 1, -1 / max(1, count - 1))
+            weights += share[:, None] * log_likelihoods(model, X, place)
+        return sp.csr_array(weights)
+
+    return weigh
+
+
+def _gaussian(model: Any, X: Any, place: int) -> Any:
+    variance = model.var_[place]
+    return -0.5 * (np.log(2 * np.pi * variance) + (X - model.theta_[place]) ** 2 / variance)
+
+
+def _categorical(model: Any, X: Any, place: int) -> Any:
+    columns = zip(model.feature_log_prob_, X.T.astype(np.intp), strict=True)
+    return np.column_stack([table[place, codes] for table, codes in columns])
