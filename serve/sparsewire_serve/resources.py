@@ -10,7 +10,13 @@ import resource
 import sys
 from pathlib import Path
 
-from sparsewire.core.settings import DEFAULT_PAYLOAD_MB, MAX_PAYLOAD_MB, MB, Settings
+from sparsewire.core.settings import (
+    DEFAULT_PAYLOAD_MB,
+    MAX_PAYLOAD_MB,
+    MB,
+    Settings,
+    share_payload_mb,
+)
 
 # What a worker needs besides the shared model: a slice of rows and answers, and, for each byte
 # of payload, the bodies that wait and the decoded form of one of them.
@@ -86,7 +92,7 @@ def execution_parameters(settings: Settings, workers: int) -> dict[str, int | st
     """What to tell SageMaker: the job's own settings, and ours for the rest, within its cap."""
     concurrency, payload = settings.max_concurrent_transforms, settings.max_payload_mb
     if payload is None:
-        payload = min(DEFAULT_PAYLOAD_MB, max(1, MAX_PAYLOAD_MB // (concurrency or workers)))
+        payload = share_payload_mb(concurrency or workers)
     most = max(1, MAX_PAYLOAD_MB // max(1, payload))
     return {
         "MaxConcurrentTransforms": min(concurrency or workers, most),

@@ -127,7 +127,7 @@ def test_lines_that_the_client_cannot_read_are_marked_too(toy, tmp_path, wire_fo
     found = sw.transform(toy, tmp_path / "in.csv", on_error="mark", **options)
 
     assert found.values.tolist() == [None, 2, None]
-    assert found.ids.tolist() == [None, "y", "z"]
+    assert found.ids.tolist() == ["x", "y", "z"]
     assert "in.csv, record 0: line 2" in found.errors[0]
     assert "in.csv, record 2: " in found.errors[2]
     with pytest.raises(sw.DataError, match=r"in.csv.*line 2"):

@@ -15,7 +15,7 @@ from sparsewire.core.rows import as_rows
 from sparsewire.formats.table import FORMATS
 from sparsewire.jobs.records import EncodedRecords, FileRecords
 from sparsewire.jobs.runners.lookup import choose_runner
-from sparsewire.jobs.shards import InPlace, split_input
+from sparsewire.jobs.shards import InPlace, split_records
 from support.common import assert_same_matrix
 from support.jobs import numbered
 
@@ -23,8 +23,9 @@ from support.jobs import numbered
 def staged(records, folder, instances, reaches=True):
     runner = choose_runner(sw.SageMaker(instance_count=instances))
     runner.reaches = lambda uri: reaches
-    request = SimpleNamespace(runner=runner, folder=str(folder), run="a0000000", preflight=True)
-    delivery = split_input(request, records)
+    folders = {"staging_folder": f"{folder}/input-a0000000/", "output_folder": f"{folder}/out/"}
+    request = SimpleNamespace(runner=runner, run="a0000000", preflight=True, **folders)
+    delivery = split_records(request, records)
     written = delivery.write(None)
     assert [s.uri for s in written.shards] == [s.uri for s in delivery.inventory.shards]
     for shard in written.shards:

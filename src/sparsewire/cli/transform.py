@@ -8,7 +8,7 @@ import click
 
 from sparsewire.cli.job import exact_text_option, finish, logs_option, overwrite_option
 from sparsewire.cli.package import model_options
-from sparsewire.cli.reading import reading_options
+from sparsewire.cli.reading import keep_option, reading_options
 from sparsewire.cli.sagemaker import PAIRS, sagemaker_options
 
 
@@ -29,6 +29,12 @@ from sparsewire.cli.sagemaker import PAIRS, sagemaker_options
     default="fail",
     help="Fail at a bad row, or mark it and score the others.",
 )
+@keep_option
+@click.option(
+    "--output-format",
+    metavar="NAME",
+    help="parquet, csv or jsonl: fill an OUTPUT folder with the parts of one table.",
+)
 @overwrite_option
 @exact_text_option
 @click.option("--name", help="Keep the job under this name. The same command then resumes it.")
@@ -39,7 +45,11 @@ from sparsewire.cli.sagemaker import PAIRS, sagemaker_options
 @click.option("--env", "--environment", "environment", help="A variable for the server.", **PAIRS)
 @click.option("--wire-format", default="recordio", metavar="NAME", help="recordio or tfrecord.")
 @click.option("--accept", metavar="TYPE", help="The type of the .out files in an OUTPUT folder.")
-@click.option("--format", metavar="NAME", help="That of INPUT. By default its content tells it.")
+@click.option(
+    "--format",
+    metavar="NAME",
+    help="That of INPUT, if its content does not tell.",
+)
 @click.option("--text-column", metavar="NAME", help="Raw text, for the model's own vectorizer.")
 @reading_options
 @model_options
@@ -51,7 +61,8 @@ def command(
 
     MODEL is a joblib or pickle file, a folder or a model.tar.gz. INPUT is a file, a folder, a
     quoted glob or a shard spec. OUTPUT is a .csv, .jsonl, .parquet or .npy file, or a folder for
-    the raw .out files. Without it, CSV goes to standard output. Any of them may be on S3.
+    .out files or, with --output-format, a table. Without it, CSV goes to standard output. Any of
+    them may be on S3.
     """
     from sparsewire.jobs.request import check_arguments
     from sparsewire.jobs.submit import submit_job

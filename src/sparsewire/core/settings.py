@@ -21,6 +21,11 @@ MAX_PAYLOAD_MB = 100
 PIECE_TYPE = "application/x-sparsewire-piece"  # of a request that holds a piece's number
 
 
+def share_payload_mb(workers: int) -> int:
+    """The largest usual payload at which so many workers can all have a request."""
+    return min(DEFAULT_PAYLOAD_MB, max(1, MAX_PAYLOAD_MB // workers))
+
+
 def _integer(least: int, most: int | None = None) -> Callable[[str], int]:
     def parse(text: str) -> int:
         if text.isdecimal() and int(text) >= least and (most is None or int(text) <= most):
@@ -77,6 +82,7 @@ class Settings:
     statistics: bool = _variable("SPARSEWIRE_STATISTICS", _switch, False)
     on_error: str = _variable("SPARSEWIRE_ON_ERROR", _choice("fail", "mark"), "fail")
     default_accept: str | None = _variable("SAGEMAKER_DEFAULT_INVOCATIONS_ACCEPT")
+    count_requests: bool = _variable("SPARSEWIRE_COUNT_REQUESTS", _switch, False)
 
     # How to read requests
     n_features: int | None = _variable("SPARSEWIRE_N_FEATURES", _integer(1))

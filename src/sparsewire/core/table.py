@@ -14,6 +14,11 @@ from sparsewire.core.rows import Array, concat_arrow, concat_column, take_arrow
 # number of keys between them, so a column for each key would make sparse data dense.
 OBJECTS = "__objects__"
 
+# In a job's own Parquet: what starts a kept column's name, since a feature may have the same one;
+# and the key of a request's metadata that holds its `errors`.
+KEPT_PREFIX = "__kept__"
+ERRORS_KEY = b"sparsewire.errors"
+
 _GAPS = b"sparsewire.gaps"
 
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import tempfile
 from collections.abc import Iterable, Iterator
 from contextlib import ExitStack
+from dataclasses import replace
 from functools import lru_cache
 from typing import IO, Any
 
@@ -13,14 +14,18 @@ import numpy as np
 from sparsewire.core.predictions import Predictions, concat_predictions
 from sparsewire.core.settings import MB, Settings
 from sparsewire.engine.errors import Refusal
+from sparsewire.engine.exchange import Exchange, Reply
 from sparsewire.errors import UsageError
-from sparsewire.formats.table import media_type
+from sparsewire.formats.records import framing
+from sparsewire.formats.table import CONTENT_TYPES, media_type
 from sparsewire.replies import (
     JSON,
     JSONLINES,
+    RECORDIO,
     REPLY_TYPES,
     ROW_WISE_TYPES,
     encode_reply,
+    recordio,
 )
 
 # A longer reply waits on disk. It cannot be sent as it is made: a later row may still fail.
@@ -81,6 +86,17 @@ def encode_slices(slices: Iterable[Predictions], accept: str) -> bytes | IO[byte
             return spool
         spool.seek(0)
         return spool.read()
+
+
+def note_request(reply: Reply, request: Exchange) -> Reply:
+    """Say in a reply how many bytes and records it answers, so that no client need count them."""
+    format = CONTENT_TYPES.get(media_type(request.content_type or ""))
+    if not (format and format.framed and framing.is_framed(request.body, format.split_type)):
+        return reply
+    if not (reply.content_type == RECORDIO and reply.body and isinstance(reply.body, bytes)):
+        return reply
+    records = len(framing.record_ends(request.body, format.split_type))
+    return replace(reply, body=recordio.note_request(reply.body, len(request.body), records))
 
 
 def _bounded(slices: Iterable[Predictions], accept: str) -> Iterator[Predictions]:

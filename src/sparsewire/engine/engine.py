@@ -142,7 +142,8 @@ class Engine:
         reply_type = stages.reply_type(exchange.accept)
         decoded = stages.decode(exchange.body, exchange.content_type)
         exchange.lap("decode")
-        return stages.encode(exchange.tally(stages.score(decoded)), reply_type)
+        reply = stages.encode(exchange.tally(stages.score(decoded)), reply_type)
+        return encoding.note_request(reply, exchange) if self.settings.count_requests else reply
 
     def reply_type(self, accept: str | None) -> str:
         return encoding.reply_type(accept, self.settings)

@@ -11,7 +11,7 @@ import numpy as np
 
 from sparsewire.core.names import find_columns, folded, has_column
 from sparsewire.core.rows import Array, Rows
-from sparsewire.core.table import Table
+from sparsewire.core.table import KEPT_PREFIX, Table
 from sparsewire.errors import DataError
 from sparsewire.formats.arrow import pa
 from sparsewire.formats.cells import cast_cells, describe_misfit, is_text
@@ -67,6 +67,8 @@ def build_table(plan: ReadPlan, columns: Any, partition: Partition) -> Table:
     label_errors = errors if plan.takes is None else {}
     labels = None if schema.label is None else whole(schema.label, label_errors, nan=True)
     kept = None if schema.kept is None else fit(schema.kept, errors, optional=True)
+    if kept is not None:
+        kept = kept.rename_columns([name.removeprefix(KEPT_PREFIX) for name in kept.column_names])
     return Table(features, ids, labels, kept, dict(sorted(errors.items())))
 
 

@@ -29,10 +29,13 @@ def transform(
     Parameters
     ----------
     model : a fitted estimator, a joblib or pickle file, a folder or a `model.tar.gz`.
-    data : a SciPy matrix, a 2-D array, a DataFrame or `Rows`; files, as `read` takes them; or,
-        for a pipeline that starts with a text vectorizer, a list or Series of strings.
+    data : what the model's own `predict` takes (a SciPy matrix, an array, a DataFrame, a Series,
+        a list of strings or of dicts), an Arrow table or `Rows`; or files, as `read` takes them.
     output : a .csv, .jsonl, .parquet or .npy file, or a folder for the raw `.out` files.
     ids : text or integers, one per row, which come back with the answers.
+    keep : columns of the input that are carried to the output, with their types.
+    output_format : "parquet", "csv" or "jsonl": the output folder gets finished parts, which are
+        one table, in place of `.out` files.
     method : "predict", "predict_proba", "decision_function" or "transform"; or "predict" and one
         other, as a list or with a comma between them.
     top_k : answer with the k best classes and their scores.
@@ -42,7 +45,7 @@ def transform(
     on : a `SageMaker`, or None for this machine.
     name : the job's name. Submitting the same name and inputs again attaches to the job, or
         resumes it.
-    overwrite : replace the output, or the `.out` files in it.
+    overwrite : replace the output, or the `.out` files or parts in it.
     format : that of the files. By default their content tells it.
     code, requirements, from_step, input_layout : as for `sparsewire package`.
     environment : further variables for the server.

@@ -1,26 +1,26 @@
-"""Telling what the caller's data is: files, a matrix, a DataFrame or raw text."""
+"""Telling what the caller's data is: files, or a matrix, a table or text in memory."""
 
 from __future__ import annotations
 
 import os
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import scipy.sparse as sp
 
 from sparsewire import storage
+from sparsewire.core.frames import is_arrow, is_tabular
 from sparsewire.core.reading import Reading
 from sparsewire.core.rows import is_frame, is_matrix
 from sparsewire.data.detection import detect_format
 from sparsewire.errors import DataError, UsageError
 from sparsewire.formats.table import FORMATS, Format, format_named
 from sparsewire.model.package.archive import describe
-from sparsewire.model.text import is_text
 
 # The reading options that apply to lines that are sent unread, and to a DataFrame.
 _LINE_OPTIONS = {"format", "n_features", "index_base", "labelled"}
-_FRAME_OPTIONS = {"id_column", "label_column", "columns", "text_column"}
+_FRAME_OPTIONS = {"id_column", "label_column", "columns", "text_column", "keep"}
 
 
 @dataclass(frozen=True)
@@ -32,8 +32,7 @@ class Dataset:
     wire: Format
     reading: Reading
     stated: dict[str, Any]  # `format` and the reading options, where they are not the default
-    text: bool
-    format: Format | None = None  # None for data in memory
+    format: Format | None = None  # that of the files, unless all are empty. Opening may revise it
     files: Sequence[storage.FileInfo] = ()
 
     @property
@@ -48,7 +47,20 @@ class Dataset:
     @property
     def is_plain_matrix(self) -> bool:
         named = is_frame(self.data) or getattr(self.data, "feature_names", None) is not None
-        return self.format is None and not named
+        return not self.files and not (named or is_tabular(self.data, None))
+
+    @property
+    def is_text(self) -> bool:
+        """Whether it is raw text, as far as can be told without the model."""
+        if self.reading.text_column is not None or self.files:
+            return self.reading.text_column is not None or self.format is FORMATS["text"]
+        flat = isinstance(self.data, list | tuple) or getattr(self.data, "ndim", None) == 1
+        return flat and any(isinstance(item, str) for item in self.data)
+
+    @property
+    def index(self) -> Any:
+        """That of a DataFrame or a Series."""
+        return self.data.index if hasattr(self.data, "iloc") else None
 
 
 def identify_dataset(
@@ -80,19 +92,27 @@ def identify_dataset(
             raise UsageError(f"{unread} {min(unused)} cannot apply. Leave one of them out.")
         format = wire.name
     if in_files:
-        files = storage.list_inputs(data)
-        found = format_named(format) if format else detect_format(files[0].uri)
-        return Dataset(data, ids, wire, reading, stated, "text_column" in stated, found, files)
-    if unused := stated.keys() - {"n_features", *(_FRAME_OPTIONS if is_frame(data) else ())}:
+        listed = storage.list_inputs(data, keep_empty=True)
+        if not (files := [file for file in listed if file.size]):
+            return Dataset(data, ids, wire, reading, stated, None, listed)
+        found = format_named(format) if format else detect_format(files[0], reading)
+        return Dataset(data, ids, wire, reading, stated, found, files)
+    dicts = isinstance(data, list | tuple) and data and isinstance(data[0], Mapping)
+    named = is_frame(data) or is_arrow(data) or dicts
+    if unused := stated.keys() - {"n_features", *(_FRAME_OPTIONS if named else ())}:
+        if min(unused) in _FRAME_OPTIONS:
+            raise UsageError(
+                f"{min(unused)} names columns, but the data is in memory and has none by name. "
+                "Give a DataFrame, or files."
+            )
         raise UsageError(f"{min(unused)} says how to read files, but the data is in memory.")
-    dataset = Dataset(data, ids, wire, reading, stated, is_text(data))
-    if not (dataset.text or is_matrix(data) or _is_table(data)):
+    if not (is_arrow(data) or is_matrix(data) or _is_table(data)):
         raise UsageError(
             f"the data is a {type(data).__name__}, but must be one SciPy matrix, array or "
-            "DataFrame; a list or Series of strings; or paths. The model comes first. "
+            "table; a list or Series of strings or dicts; or paths. The model comes first. "
             "Several matrices can be written to files with sw.write."
         )
-    return _select_columns(dataset) if is_frame(data) else dataset
+    return Dataset(data, ids, wire, reading, stated)
 
 
 def _is_table(data: Any) -> bool:
@@ -116,24 +136,32 @@ def _names_files(data: Any, stated: dict[str, Any], model: Any, options: dict[st
     info = describe(model, code=options["code"], load=False)
     if options["from_step"] is not None:
         return exists
-    if info.needs_examining:
+    if info.needs_examining and exists:
         # Only if the strings could be files is it worth loading the model to see.
-        return exists and describe(model, code=options["code"]).text_step is None
+        info = describe(model, code=options["code"])
+    if info.takes is not None and info.takes.kind == "text":
+        return False
     # Text for a model that cannot take it gets an error that says so, not "no such file".
-    return info.text_step is None and (exists or " " not in data[0])
+    return exists or (info.plain and " " not in data[0])
 
 
-def _select_columns(dataset: Dataset) -> Dataset:
-    """A DataFrame's columns play the same parts as those of a file."""
-    frame, reading = dataset.data, dataset.reading
+def select_matrix(dataset: Dataset, used: Sequence[str] | None) -> tuple[Any, Any]:
+    """The features and the ids. A DataFrame's columns play the same parts as those of a file.
+
+    A kept column is a feature only if the model is known to have `used` it.
+    """
+    frame, ids, reading = dataset.data, dataset.ids, dataset.reading
+    if not is_frame(frame):
+        return frame, ids
     roles = [name for name in (reading.id_column, reading.label_column) if name is not None]
-    for name in [*roles, *(reading.columns or ()), reading.text_column]:
+    for name in [*roles, *(reading.columns or ()), *(reading.keep or ()), reading.text_column]:
         if name is not None and name not in frame.columns:
             raise DataError(f"the DataFrame has no column {name!r}.")
     if reading.id_column is not None:
-        dataset = replace(dataset, ids=frame[reading.id_column])
+        ids = frame[reading.id_column]
     if reading.text_column is not None:
-        return replace(dataset, data=frame[reading.text_column], text=True)
+        return frame[reading.text_column], ids
     if reading.columns is not None:
-        return replace(dataset, data=frame[list(reading.columns)])
-    return replace(dataset, data=frame.drop(columns=roles)) if roles else dataset
+        return frame[list(reading.columns)], ids
+    roles += [name for name in reading.keep or () if name not in (used or ())]
+    return frame.drop(columns=roles) if roles else frame, ids

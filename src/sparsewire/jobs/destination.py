@@ -1,4 +1,4 @@
-"""The user's output: one gathered file, or a folder of .out files that one job at a time may fill.
+"""The user's output: one gathered file, or a folder of answers that one job at a time may fill.
 
 While a job fills a folder, a marker there names it. So an unfinished folder does not look whole,
 and a second job can tell that the folder is taken.
@@ -17,8 +17,9 @@ from sparsewire.errors import JobError, UsageError
 from sparsewire.jobs.manifest import Manifest, absolute, load_manifest
 from sparsewire.jobs.runners.lookup import restore_runner
 from sparsewire.replies.files import check_output, is_gathered
+from sparsewire.replies.parts import PART_TYPES
 from sparsewire.storage.locks import locked
-from sparsewire.storage.paths import resolved
+from sparsewire.storage.paths import is_hidden, resolved
 
 MARKER = "_UNFINISHED"
 
@@ -33,7 +34,7 @@ def as_destination(output: storage.Uri) -> str:
     if os.path.splitext(uri)[1] or os.path.exists(uri):
         raise UsageError(
             f"cannot tell what to write to {output}. Name a .csv, .jsonl, .parquet or .npy file, "
-            "or a folder for the raw .out files, ending in a slash."
+            "or a folder, ending in a slash."
         )
     return uri + "/"
 
@@ -42,11 +43,13 @@ def is_folder(destination: str | None) -> bool:
     return destination is not None and destination.endswith("/")
 
 
-def check_destination(destination: str, *, overwrite: bool, marking: bool) -> None:
+def check_destination(
+    destination: str, *, overwrite: bool, marking: bool, extras: bool, output_format: str | None
+) -> None:
     """Refuse now what would be refused once the work is done."""
     if not is_folder(destination):
-        check_output(destination, overwrite=overwrite, marking=marking)
-    elif not overwrite and (taken := _list_out_files(destination)):
+        check_output(destination, overwrite=overwrite, marking=marking, extras=extras)
+    elif (taken := _list_answers(destination, output_format)) and not overwrite:
         raise _holds_output(destination, taken)
 
 
@@ -68,13 +71,25 @@ def refuse_overlap(destination: str, data: object, files: Sequence[storage.FileI
 def _holds_output(folder: str, taken: list[str]) -> Exception:
     return storage.AlreadyExists(
         f"{folder} already holds the output of a job, such as {storage.basename(taken[0])}. Choose "
-        "another folder, or replace all its .out files with overwrite=True (--overwrite)."
+        "another folder, or replace all its answers with overwrite=True (--overwrite)."
     )
 
 
-def _list_out_files(folder: str) -> list[str]:
-    files = storage.files.scan(folder, recursive=False)
-    return [file.uri for file in files if file.uri.endswith(".out")]
+def _list_answers(folder: str, output_format: str | None) -> list[str]:
+    """The files that jobs have written there. A table's folder may hold no others."""
+    suffixes = [kind.suffix for kind in PART_TYPES.values()]
+    found = []
+    for file in storage.files.scan(folder, recursive=output_format is not None):
+        name = file.uri.removeprefix(folder)
+        part = storage.shards.parse_part(name)
+        if "/" not in name and (name.endswith(".out") or (part and part.suffix in suffixes)):
+            found.append(file.uri)
+        elif output_format is not None and not any(map(is_hidden, name.split("/"))):
+            raise storage.AlreadyExists(
+                f"{folder} holds {name}, which would be read as part of the table. No job wrote "
+                "it, so it is not replaced. Choose an empty folder, or move it away."
+            )
+    return found
 
 
 def _read_marker(folder: str) -> dict[str, str] | None:
@@ -102,9 +117,8 @@ def claim_folder(
             if owner is not None:
                 _refuse_if_in_use(folder, owner)
             written = manifest.collecting.written if folder == manifest.destination else {}
-            others = [
-                uri for uri in _list_out_files(folder) if storage.basename(uri) not in written
-            ]
+            answers = _list_answers(folder, manifest.collecting.output_format)
+            others = [uri for uri in answers if storage.basename(uri) not in written]
             if others and not overwrite:
                 raise _holds_output(folder, others)
             marker = {

@@ -5,13 +5,17 @@ from __future__ import annotations
 import logging
 from bisect import bisect_right
 from contextlib import suppress
+from dataclasses import replace
 from itertools import accumulate
 
 from sparsewire import storage
+from sparsewire.data.pieces import PIECE_TYPE
+from sparsewire.data.receipts import load_receipts, pending_pieces, raise_fault
 from sparsewire.errors import DataError, JobError, SparsewireError
 from sparsewire.formats.chunks import CHUNK_BYTES
 from sparsewire.formats.records import framing
 from sparsewire.jobs.manifest import Manifest, Shard
+from sparsewire.jobs.pieces import load_pieces
 from sparsewire.jobs.runners.local.batch import container_environment, run_batch
 from sparsewire.jobs.runners.local.server import serving
 from sparsewire.jobs.runners.protocol import Failure, Runner, Status
@@ -26,7 +30,8 @@ class BadRow(DataError, JobError):
     sequel = ""  # what became of the job
 
     def __str__(self) -> str:
-        text = super().__str__() if self.source else f"row {self.record:,}: {self.cause}"
+        in_memory = self.record is not None and not self.source
+        text = f"row {self.record:,}: {self.cause}" if in_memory else super().__str__()
         return f"{text}\n{self.sequel}".strip()
 
 
@@ -36,7 +41,7 @@ class Places:
     def __init__(self, manifest: Manifest) -> None:
         self._sources = manifest.sources
         self._split_type = manifest.collecting.source_split_type
-        self._starts = [0, *accumulate(source.rows for source in self._sources)]
+        self._starts = [0, *accumulate(source.rows or 0 for source in self._sources)]
 
     def _find(self, row: int) -> tuple[str | None, int]:
         if not self._sources:
@@ -57,6 +62,13 @@ class Places:
                 offset = _find_offset(record, source, self._split_type)
         return BadRow(cause, source, record, offset)
 
+    def find_bad_row(self, failure: Failure, first_row: int) -> BadRow | None:
+        """The error for a failure of the shard that starts at `first_row`, if its row is known."""
+        if failure.first_record is None or failure.record is None:
+            return None
+        row = first_row + failure.first_record + failure.record
+        return self.error(row, failure.reply.get("cause") or failure.message)
+
 
 def _find_offset(record: int, uri: str, split_type: str) -> int | None:
     with storage.open_read(uri) as stream:
@@ -66,49 +78,81 @@ def _find_offset(record: int, uri: str, split_type: str) -> int | None:
     return None
 
 
-def find_bad_row(failure: Failure, first_row: int, manifest: Manifest) -> BadRow | None:
-    """The error for a failure of the shard that starts at `first_row`, if its row is known."""
-    if failure.first_record is None or failure.record is None:
-        return None
-    row = first_row + failure.first_record + failure.record
-    return Places(manifest).error(row, failure.reply.get("cause") or failure.message)
-
-
 def diagnose_job(manifest: Manifest, runner: Runner, status: Status) -> Exception:
     if status.error is not None:
         return status.error
+    verb = "failed" if status.state == "Failed" else "was stopped"
+    reason = f": {status.reason.rstrip('.')}" if status.reason else ""
+    headline = f"the job {verb}." if runner.temporary else f"job {manifest.name} {verb}{reason}."
+    diagnose = _diagnose_pieces if manifest.pieces else _diagnose_shards
+    unfinished, found = diagnose(manifest, runner, status.state == "Failed")
+    if isinstance(found, BadRow):
+        found.sequel = "" if runner.temporary else f"So {headline}{found.sequel}"
+        return found
+    count = len(manifest.shards)
+    remedy = (
+        f"{count - unfinished:,} of its {count:,} {manifest.unit} are done. "
+        f"To score the others: sparsewire job resume {manifest.name}"
+    )
+    return JobError("\n".join(filter(None, [headline, found, not runner.temporary and remedy])))
+
+
+def _diagnose_pieces(manifest: Manifest, runner: Runner, failed: bool) -> tuple[int, BadRow | str]:
+    """How many pieces are not done, and why the first of them is not."""
+    pieces = load_pieces(manifest)
+    receipts = load_receipts(pieces)
+    pending = pending_pieces(pieces, receipts)
+    if not (failed and pending):
+        return len(pending), ""
+    try:
+        raise_fault(pieces, receipts)
+    except DataError as error:
+        if manifest.sources:
+            return len(pending), BadRow(error.cause, error.source, error.record, error.offset)
+        # The data was in memory, so the files are our own and mean nothing to the user.
+        first = next(n for n in range(len(pieces.pieces)) if pieces.origin_of(n) == error.source)
+        before = sum(shard.rows or 0 for shard in manifest.shards[:first])
+        row = None if error.record is None else before + error.record
+        return len(pending), BadRow(error.cause, None, row)
+    shards = [manifest.shards[number] for number in pending]
+    shard, failure = runner.first_failure(manifest, shards) or (
+        shards[0],
+        Failure("it is not done."),
+    )
+    number = manifest.shards.index(shard)
+    said = f"Piece {number:,}, of {pieces.origin_of(number)}: {failure.message}"
+    if PIECE_TYPE in failure.message:
+        said += (
+            "\nIs the image from an earlier sparsewire? Leave image= out, and make a new one with: "
+            "sparsewire image build MODEL && sparsewire image push MODEL"
+        )
+    return len(pending), said
+
+
+def _diagnose_shards(manifest: Manifest, runner: Runner, failed: bool) -> tuple[int, BadRow | str]:
     present = manifest.list_outputs()
     unfinished = [shard for shard in manifest.shards if shard.output not in present]
-    verb = "failed" if status.state == "Failed" else "was stopped"
-    if runner.temporary:
-        headline, remedy = f"the job {verb}.", []
-    else:
-        reason = f": {status.reason.rstrip('.')}" if status.reason else ""
-        headline = f"job {manifest.name} {verb}{reason}."
-        remedy = [
-            f"{len(present):,} of its {len(manifest.shards):,} shards are done. "
-            f"To score the others: sparsewire job resume {manifest.name}"
-        ]
-    if status.state != "Failed" or not unfinished:
-        return JobError("\n".join([headline, *remedy]))
+    if not (failed and unfinished):
+        return len(unfinished), ""
     shard, failure = runner.first_failure(manifest, unfinished) or (unfinished[0], None)
     if failure is None:
-        return JobError("\n".join([headline, f"Shard {shard.uri} has no output.", *remedy]))
+        return len(unfinished), f"Shard {shard.uri} has no output."
     if manifest.replayable and failure.first_record is None and failure.record is not None:
         failure = _replay_shard(manifest, shard) or failure
-    first_row = sum(s.rows for s in manifest.shards[: manifest.shards.index(shard)])
-    if error := find_bad_row(failure, first_row, manifest):
-        if remedy:
-            where = "" if shard.uri == error.source else f" That row is in shard {shard.uri}."
-            error.sequel = f"So {headline}{where}"
-        return error
+    position = manifest.shards.index(shard)
+    first_row = sum(earlier.rows or 0 for earlier in manifest.shards[:position])
+    if not manifest.counted:  # each shard is one of the user's files
+        manifest = replace(manifest, sources=[manifest.sources[position]])
+    if error := Places(manifest).find_bad_row(failure, first_row):
+        error.sequel = "" if shard.uri == error.source else f" That row is in shard {shard.uri}."
+        return len(unfinished), error
     said = f"Shard {shard.uri}: {failure.message}"
-    if failure.record is not None:
+    if failure.record is not None and shard.rows is not None:
         said += (
             "\n(That record is counted within one request. The shard holds rows "
             f"{first_row:,} to {first_row + shard.rows - 1:,} of the input.)"
         )
-    return JobError("\n".join([headline, said, *remedy]))
+    return len(unfinished), said
 
 
 def _replay_shard(manifest: Manifest, shard: Shard) -> Failure | None:

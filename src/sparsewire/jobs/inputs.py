@@ -1,9 +1,11 @@
-"""The open stage: the data is checked against the model, and becomes a stream of records."""
+"""The open stage: the data is checked against the model, from its heads and footers alone."""
 
 from __future__ import annotations
 
 import logging
-from collections.abc import Callable, Iterator, Sequence
+import os
+from collections.abc import Callable, Iterator
+from contextlib import suppress
 from dataclasses import replace
 from itertools import islice
 from typing import Any
@@ -11,102 +13,184 @@ from typing import Any
 import numpy as np
 
 import sparsewire.core.reading
-from sparsewire import storage
 from sparsewire.core.agreement import Agreement
 from sparsewire.core.columns import as_ids
+from sparsewire.core.frames import as_table, is_tabular, kept_columns
 from sparsewire.core.names import select_columns
 from sparsewire.core.rows import Rows, as_rows, is_frame
+from sparsewire.core.table import Table
 from sparsewire.core.takes import Takes
-from sparsewire.data.read import Source, iter_file, iter_marked, open_source
-from sparsewire.errors import DataError
+from sparsewire.data.read import Source, iter_file, iter_marked
+from sparsewire.data.source import list_source, settle_for_model
+from sparsewire.errors import DataError, JobError
+from sparsewire.formats.arrow import pa
+from sparsewire.formats.cells import is_text
 from sparsewire.formats.chunks import slice_rows
-from sparsewire.formats.table import Format
-from sparsewire.jobs.dataset import Dataset
+from sparsewire.jobs.dataset import Dataset, select_matrix
 from sparsewire.jobs.package import Package
-from sparsewire.jobs.records import Batches, EncodedRecords, FileRecords, RecordStream
+from sparsewire.jobs.records import EncodedRecords, FileRecords, RecordStream, is_affordable
 from sparsewire.jobs.request import Request
-from sparsewire.model.inputs import check_layout, check_width, columns_for, order_frame
+from sparsewire.jobs.tables import TableStream
+from sparsewire.model.inputs import (
+    check_layout,
+    check_table,
+    check_takes_numbers,
+    check_width,
+    columns_for,
+    order_frame,
+)
 from sparsewire.model.package.manifest import ModelInfo
-from sparsewire.model.text import vectorizer
 
 logger = logging.getLogger(__name__)
 
-TEXTS_PER_BATCH = 4096
+TRIED_ROWS = 1000
+
+Input = RecordStream | TableStream
 
 
-def open_input(request: Request, package: Package) -> RecordStream:
-    dataset = request.dataset
-    if dataset.reading.n_features is not None and not dataset.text:
-        check_width(package.info, dataset.reading.n_features)
+def open_input(request: Request, package: Package) -> Input:
+    dataset, info = request.dataset, package.info
+    if dataset.files and dataset.format is None:  # not one byte, as on a quiet day
+        return FileRecords(dataset.wire, dataset.files)
     if not dataset.wire.framed:
+        if dataset.reading.n_features is not None:
+            check_width(info, dataset.reading.n_features)
         return FileRecords(dataset.wire, dataset.files, dataset.reading, source_split_type="Line")
-    if dataset.format is not None:
-        return _open_files(request, package, dataset.format)
-    return _open_texts(request, package) if dataset.text else _open_matrix(dataset, package.info)
+    # A server that reads only records gets numbers even where the model would take a table.
+    old_server = request.runner.reads_only_records
+    takes = None if old_server else info.takes
+    opened: Input
+    if dataset.files:
+        opened = _open_files(request, info, takes)
+    elif dataset.is_text or is_tabular(select_matrix(dataset, info.feature_names)[0], takes):
+        table = as_table(dataset.data, takes, dataset.reading, ids=dataset.ids)
+        kept = None if table.kept is None else lambda: [table.kept]
+        opened = TableStream(dataset.wire, kept=kept, batches=lambda: [(0, table)], table=table)
+        check_table(info, table[:TRIED_ROWS])
+    else:
+        opened = open_matrix(dataset, info)
+    if old_server and isinstance(opened, TableStream):
+        raise JobError(
+            f"{old_server}, so it cannot take text or tables. Leave image= out, and make a new "
+            "one with: sparsewire image build MODEL && sparsewire image push MODEL"
+        )
+    return opened
 
 
-def _open_matrix(dataset: Dataset, info: ModelInfo) -> RecordStream:
-    data = order_frame(info, dataset.data) if is_frame(dataset.data) else dataset.data
-    rows = _match_columns(as_rows(data, dataset.ids), info, None)
+def open_matrix(dataset: Dataset, info: ModelInfo) -> EncodedRecords:
+    check_takes_numbers(info)
+    data, ids = select_matrix(dataset, info.feature_names)
+    data = order_frame(info, data) if is_frame(data) else data
+    rows = _match_columns(as_rows(data, ids), info, None)
     sparsewire.core.reading.check_width(rows.X.shape[1], dataset.reading.n_features)
     names = rows.feature_names
     if is_frame(data) and any(isinstance(name, str) for name in data.columns):
         names = data.columns
+    kept = kept_columns(dataset.data, dataset.reading.keep)
     return EncodedRecords(
         dataset.wire,
         columns=_columns_for_server(names, dataset, info),
         batches=lambda: ((0, batch) for batch in slice_rows(rows)),
+        kept=None if kept is None else lambda: [kept],
     )
 
 
-def _open_texts(request: Request, package: Package) -> RecordStream:
-    dataset, vectorize = request.dataset, vectorizer(package.folder, package.info)
-    texts = np.asarray(dataset.data, dtype=object)
-    column = [(0, Rows(texts.reshape(-1, 1)))]
-    return EncodedRecords(
-        dataset.wire,
-        batches=lambda: _vectorize(column, vectorize, (), request.marking),
-        ids=None if dataset.ids is None else as_ids(dataset.ids, len(texts)),
-        texts=texts,
-    )
+def _open_files(request: Request, info: ModelInfo, takes: Takes | None) -> Input:
+    dataset, marking = request.dataset, request.marking
+    source = _open_source(dataset, info, takes)
+    format = source.format
+    ids = None if dataset.ids is None else as_ids(dataset.ids, np.size(dataset.ids))
 
+    def batches() -> Iterator[tuple[int, Any]]:
+        return _read_source(source, info, marking)
 
-def _open_files(request: Request, package: Package, format: Format) -> RecordStream:
-    dataset, info, marking = request.dataset, package.info, request.marking
-    vectorize = vectorizer(package.folder, info) if dataset.text else None
-    reading = dataset.reading
-    if format.takes_width and reading.n_features is None and not reading.columns:
-        reading = replace(reading, n_features=info.n_features)
-    takes = Takes(columns=info.feature_names, underscores="lightgbm" in info.libraries)
-    source = open_source(dataset.data, format.name, takes=takes, **vars(reading))
-    if info.layout_matters and info.input_layout is None and not dataset.text:
-        for file in source.files:
-            read = _read_source(replace(source, files=[file]), info, marking)
-            for rows in islice((rows for _, rows in read if isinstance(rows, Rows)), 1):
-                check_layout(info, rows)
+    kept = None if dataset.reading.keep is None else lambda: _read_kept(source, batches())
+    if source.plan.is_table:
+        try:
+            check_table(info, _sample_table(source, batches))
+        except DataError as error:
+            raise error.within(source.files[0].uri) from None
+        return TableStream(
+            dataset.wire, source.files, source=source, kept=kept, batches=batches, ids=ids
+        )
+    _check_matrix(source, info, marking)
     split_type = format.split_type if format.framed else None
-    if format.framed and source.feature_names is None and dataset.ids is None:
+    if format.framed and source.feature_names is None and ids is None:
         check = request.preflight and not marking and bool(source.reading.n_features)
-        return FileRecords(format, source.files, source.reading, split_type, check_first=check)
-
-    def batches() -> Batches:
-        read = _read_source(source, info, marking)
-        return _vectorize(read, vectorize, source.files, marking) if vectorize else read
-
+        return FileRecords(
+            format, source.files, source.reading, split_type, source=source, check_first=check
+        )
     return EncodedRecords(
         dataset.wire,
         source.files,
         source_split_type=split_type,
         columns=_columns_for_server(source.feature_names, dataset, info),
+        source=source,
+        kept=kept,
         batches=batches,
-        ids=None if dataset.ids is None else as_ids(dataset.ids, np.size(dataset.ids)),
+        ids=ids,
     )
+
+
+def _sample_table(source: Source, batches: Callable[[], Iterator[tuple[int, Any]]]) -> Table:
+    """The first rows, whose cells may show what their type cannot. For text, the type will do."""
+    features = source.plan.schema.features
+    if source.plan.takes and source.plan.takes.kind == "table":
+        with suppress(DataError):  # a bad row is for the job to report
+            for _, table in batches():
+                return table[:TRIED_ROWS]
+    return Table(features.empty_table())
+
+
+def _open_source(dataset: Dataset, info: ModelInfo, takes: Takes | None) -> Source:
+    reading = dataset.reading
+
+    def open_for(takes: Takes) -> Source:
+        source = list_source(dataset.data, dataset.stated.get("format"), vars(reading), takes)
+        if source.format.takes_width and reading.n_features is None and not reading.columns:
+            width = replace(source.reading, n_features=info.n_features)
+            source = replace(source, plan=replace(source.plan, reading=width))
+        root = os.fspath(dataset.data) if isinstance(dataset.data, str | os.PathLike) else ""
+        return settle_for_model(source, takes, root)
+
+    if takes is not None and reading.features_column is None:
+        return open_for(takes)
+    if dataset.is_text:
+        return open_for(Takes("text"))
+    if not info.plain and reading.features_column is None:
+        # Only the server can tell what the model takes, so the files' own types say what they are.
+        table = open_for(Takes("table", info.feature_names))
+        if table.plan.is_table and not all(map(_is_numeric, table.plan.schema.features.types)):
+            return table
+    return open_for(Takes("matrix", info.feature_names, underscores="lightgbm" in info.libraries))
+
+
+def _is_numeric(kind: Any) -> bool:
+    """Numbers, or vectors of them."""
+    return not (is_text(kind) or pa.types.is_temporal(kind) or pa.types.is_dictionary(kind))
+
+
+def _check_matrix(source: Source, info: ModelInfo, marking: bool) -> None:
+    check_takes_numbers(info)
+    if source.reading.n_features is not None:
+        check_width(info, source.reading.n_features)
+    if source.feature_names is not None and info.feature_names is None:
+        try:
+            check_width(info, len(source.feature_names))
+        except DataError as error:
+            raise error.within(source.files[0].uri) from None
+    if info.layout_matters and info.input_layout is None:
+        few = source.files[:1] if is_affordable(source.files[:1], source.format) else ()
+        for file in source.files if is_affordable(source.files) else few:
+            read = _read_source(replace(source, files=[file]), info, marking)
+            for rows in islice((rows for _, rows in read if isinstance(rows, Rows)), 1):
+                check_layout(info, rows)
 
 
 def _columns_for_server(names: Any, dataset: Dataset, info: ModelInfo) -> list[str] | None:
     """The input's column names, if the model may have names that only the server can read."""
     unread = info.methods is None and (info.scripted or not info.plain)
-    if names is None or dataset.text or not unread:
+    if names is None or not unread:
         return None
     if info.custom_input and dataset.reading.columns is not None:
         return None  # the caller has said what the script expects
@@ -118,16 +202,22 @@ def _columns_for_server(names: Any, dataset: Dataset, info: ModelInfo) -> list[s
     return [str(name) for name in names]
 
 
-def _read_source(source: Source, info: ModelInfo, marking: bool) -> Batches:
+def _read_source(source: Source, info: ModelInfo, marking: bool) -> Iterator[tuple[int, Any]]:
+    """What a worker would read, for a rehearsal, or for a job in which no worker can."""
     agreement = Agreement()
     for position, file in enumerate(source.files):
         for batch in (iter_marked if marking else iter_file)(source, file):
             if isinstance(batch, Rows):
                 batch = replace(batch, labels=None)
                 agreement.check(batch, file.uri)
-                if source.reading.text_column is None:
-                    batch = _match_columns(batch, info, file.uri)
+                batch = _match_columns(batch, info, file.uri)
             yield position, batch
+
+
+def _read_kept(source: Source, batches: Iterator[tuple[int, Any]]) -> Iterator[Any]:
+    for _, batch in batches:
+        kept = getattr(getattr(batch, "sides", batch), "kept", None)
+        yield pa.Table.from_pylist([{}], source.plan.schema.kept) if kept is None else kept
 
 
 def _match_columns(rows: Rows, info: ModelInfo, uri: str | None) -> Rows:
@@ -140,38 +230,3 @@ def _match_columns(rows: Rows, info: ModelInfo, uri: str | None) -> Rows:
     except DataError as error:
         raise error.within(uri) from None
     return rows
-
-
-def _vectorize(
-    batches: Batches,
-    vectorize: Callable[[Sequence[str]], Rows],
-    files: Sequence[storage.FileInfo],
-    marking: bool,
-) -> Iterator[tuple[int, Rows | DataError]]:
-    """Rows whose one column is text, as the model's own vectorizer sees them."""
-    done: dict[int, int] = {}
-    for source, batch in batches:
-        for part in [batch] if isinstance(batch, DataError) else _split_texts(batch):
-            before = done.get(source, 0)
-            done[source] = before + (1 if isinstance(part, DataError) else len(part))
-            if isinstance(part, Rows):
-                yield source, replace(vectorize(part.X[:, 0].tolist()), ids=part.ids)
-            elif marking:
-                yield source, part
-            else:
-                raise DataError(part.cause, files[source].uri if files else None, before)
-
-
-def _split_texts(batch: Rows) -> Iterator[Rows | DataError]:
-    """Bounded runs of text, with an error for each row that holds something else."""
-    texts = batch.X[:, 0]
-    start = 0
-    for stop in [*(row for row, text in enumerate(texts) if not isinstance(text, str)), len(texts)]:
-        for first in range(start, stop, TEXTS_PER_BATCH):
-            yield batch[first : min(first + TEXTS_PER_BATCH, stop)]
-        if stop < len(texts):
-            yield DataError(
-                f"expected text, but found {type(texts[stop]).__name__}. "
-                "Replace missing texts with '', or drop them."
-            )
-        start = stop + 1

@@ -6,7 +6,8 @@ import logging
 import os
 import sys
 from collections.abc import Iterator
-from typing import Self
+from dataclasses import replace
+from typing import Any, Self
 
 from sparsewire import storage
 from sparsewire.core.predictions import Predictions, concat_predictions, deferred_predictions
@@ -30,11 +31,12 @@ class Job:
     folder : the folder or S3 prefix that holds its manifest and its own files.
     """
 
-    def __init__(self, manifest: Manifest, runner: Runner) -> None:
+    def __init__(self, manifest: Manifest, runner: Runner, index: Any = None) -> None:
         self.name = manifest.name
         self.folder = manifest.folder
         self._manifest = manifest
         self._runner = runner
+        self._index = index  # that of the DataFrame or Series that is scored
 
     @property
     def output(self) -> str | None:
@@ -42,7 +44,9 @@ class Job:
         return self._manifest.destination
 
     def __repr__(self) -> str:
-        return f"<Job {self.name}: {self._manifest.rows:,} rows, in {self.folder}>"
+        job = self._manifest
+        size = f"{job.rows:,} rows" if job.counted else f"{len(job.shards):,} {job.unit}"
+        return f"<Job {self.name}: {size}, in {self.folder}>"
 
     @classmethod
     def attach(cls, name: str | os.PathLike[str]) -> Self:
@@ -105,7 +109,7 @@ class Job:
             self._refresh()
 
     def resume(self) -> Self:
-        """Start again on the shards that have no whole output, and return at once.
+        """Start again on the shards or pieces that have no whole output, and return at once.
 
         It does nothing if the job is running, or if every output is whole.
 
@@ -146,11 +150,12 @@ class Job:
             self._manifest = collect_results(
                 self._manifest, target, kms_key, overwrite=overwrite, exact_text=exact_text
             )
-        return deferred_predictions(self._load, self._manifest.rows)
+        return deferred_predictions(self._load, self._manifest.rows, index=self._index)
 
     def _load(self, *, summary: bool = False) -> Predictions:
         with self._runner.session():
-            return concat_predictions(read_predictions(self._manifest, summary=summary))
+            found = concat_predictions(read_predictions(self._manifest, summary=summary))
+        return replace(found, index=self._index)
 
     def _refresh(self) -> Status:
         self._manifest, status = refresh_job(self.folder, self._runner)

@@ -3,24 +3,34 @@
 from __future__ import annotations
 
 import logging
-import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import replace
+from itertools import chain
 
 from sparsewire import storage
 from sparsewire.core.progress import progress
-from sparsewire.errors import JobError
+from sparsewire.data.receipts import load_receipts, mend_cuts, pending_pieces
+from sparsewire.errors import DataError, JobError
 from sparsewire.jobs.destination import claim_folder, owns_folder, release_folder
 from sparsewire.jobs.manifest import (
+    File,
     Manifest,
     record_written,
     require_manifest,
     save_manifest,
     snapshot,
 )
+from sparsewire.jobs.pieces import load_pieces, replace_pieces
 from sparsewire.jobs.results import is_whole
 from sparsewire.jobs.runners.protocol import Runner, Status
+from sparsewire.jobs.verify import (
+    count_shards,
+    find_changes,
+    replies_can_count,
+    verify_attempt,
+    with_counts,
+)
 from sparsewire.model.package.manifest import ModelInfo
 
 logger = logging.getLogger(__name__)
@@ -50,11 +60,28 @@ def store_attempt(manifest: Manifest, kms_key: str | None) -> Iterator[None]:
 
 def follow_job(folder: str, runner: Runner) -> tuple[Manifest, Status]:
     """Show the job's progress until it has ended, through any resumption by another process."""
+    counts = None
     while True:
         manifest, status = refresh_job(folder, runner)
-        if status.ended:
-            return manifest, status
-        _show_progress(manifest, runner)
+        uncounted = not (manifest.counted or manifest.pieces)
+        if not status.ended:
+            if uncounted and counts is None and not replies_can_count(manifest):
+                counts = count_shards(manifest, from_replies=False)  # while the job runs
+            _show_progress(manifest, runner)
+        elif status.state == "Failed" and _has_bad_cuts(manifest):
+            resume_job(folder, runner)
+        else:
+            break
+    if uncounted and status.state == "Completed":
+        manifest = with_counts(manifest, counts or count_shards(manifest, from_replies=True))
+        save_manifest(manifest, overwrite=True, kms_key=runner.kms_key)
+    return manifest, status
+
+
+def _has_bad_cuts(manifest: Manifest) -> bool:
+    """Whether a CSV file was cut inside a quoted cell, which is no fault of the user's."""
+    pieces = load_pieces(manifest) if manifest.pieces else None
+    return pieces is not None and mend_cuts(pieces, load_receipts(pieces)) is not None
 
 
 def refresh_job(folder: str, runner: Runner) -> tuple[Manifest, Status]:
@@ -67,31 +94,44 @@ def refresh_job(folder: str, runner: Runner) -> tuple[Manifest, Status]:
     marked = manifest.writes_to_destination and owns_folder(manifest)
     if (latest := require_manifest(folder)).attempt != manifest.attempt:
         return refresh_job(folder, runner)
+    refuted = False
+    if status.state == "Completed" and latest.version > 1 and not latest.verified:
+        try:
+            latest = verify_attempt(latest, status)
+            save_manifest(latest, overwrite=True, kms_key=runner.kms_key)
+        except (JobError, DataError) as error:
+            status, refuted = Status("Failed", str(error), error=error), True
     if marked:
         present = latest.list_outputs()
         latest = record_written(latest, present, runner.kms_key)
-        if len(present) == len(latest.shards) or (status.state == "Failed" and not present):
+        # A piece's part may be there without being right: only the receipts tell.
+        whole = latest.verified if latest.pieces else len(present) == len(latest.shards)
+        if (whole and not refuted) or (status.state == "Failed" and not present):
             release_folder(latest.output)
-    runner.tidy(latest)
+    if latest.shards:
+        runner.tidy(latest)
     return latest, status
 
 
 def _show_progress(manifest: Manifest, runner: Runner) -> None:
-    shown, earlier = 0, manifest.rows - sum(shard.rows for shard in manifest.pending_shards)
+    in_rows = manifest.counted and not manifest.pieces
+    sizes = {shard.output: (shard.rows or 0) if in_rows else 1 for shard in manifest.shards}
+    shown, total = 0, sum(sizes.values())
+    earlier = total - sum(sizes[shard.output] for shard in manifest.pending_shards)
     # If this process dies, the name is what the user needs.
     label = "Scoring" if runner.temporary else f"Job {manifest.name}"
-    with progress(label, manifest.rows) as advance:
+    with progress(label, total, "rows" if in_rows else manifest.unit) as advance:
         while not (status := runner.status(manifest)).ended:
-            done = shown if status.rows_done is None else earlier + status.rows_done
-            if status.rows_done is None:
+            reported = status.rows_done if in_rows else status.shards_done
+            done = shown if reported is None else earlier + reported
+            if reported is None:
                 with suppress(OSError):  # progress is not worth giving up the wait for
-                    present = manifest.list_outputs()
-                    done = sum(shard.rows for shard in manifest.shards if shard.output in present)
+                    done = sum(sizes[name] for name in manifest.list_outputs())
             advance(done - shown)
             shown = done
-            time.sleep(runner.poll_seconds)
+            runner.pause()
         if status.state == "Completed":
-            advance(manifest.rows - shown)
+            advance(total - shown)
 
 
 def resume_job(folder: str, runner: Runner, info: ModelInfo | None = None) -> None:
@@ -102,45 +142,65 @@ def resume_job(folder: str, runner: Runner, info: ModelInfo | None = None) -> No
     manifest, status = refresh_job(folder, runner)
     if not status.ended:
         return
-    _refuse_changes(manifest)
-    present = manifest.list_outputs()
-    pending = [
-        position
-        for position, shard in enumerate(manifest.shards)
-        if shard.output not in present or not is_whole(manifest, shard)
-    ]
+    manifest, pending = _find_pending(manifest)
     if not pending:
         if status.state != "Completed":  # it was stopped or killed with nothing left to do
             save_manifest(replace(manifest, pending=[]), overwrite=True, kms_key=runner.kms_key)
         return
-    count = len(manifest.shards)
-    logger.info("Resuming job %s: %d of its %d shards", manifest.name, len(pending), count)
-    manifest = replace(manifest, attempt=manifest.attempt + 1, pending=pending)
+    count, unit = len(manifest.shards), manifest.unit
+    logger.info("Resuming job %s: %d of its %d %s", manifest.name, len(pending), count, unit)
+    manifest = replace(manifest, attempt=manifest.attempt + 1, pending=pending, verified=False)
     if info is not None:
-        payload_mb = runner.choose_payload_mb(manifest.transport.max_payload_mb)
+        largest = manifest.largest_record
+        if manifest.version == 1:  # it tells only what was enough
+            largest = (manifest.transport.max_payload_mb or 0) * 10**6
         manifest = replace(
             manifest,
             runner_options=runner.resolve_options(info),
             transport=replace(
-                manifest.transport, strategy=runner.strategy, max_payload_mb=payload_mb
+                manifest.transport,
+                strategy=runner.strategy,
+                max_payload_mb=runner.choose_payload_mb(largest),
             ),
         )
+        if manifest.pieces and runner.obstacle:
+            raise JobError(
+                f"job {manifest.name} cannot be resumed so: its workers read the input "
+                f"themselves, but {runner.obstacle}. Submit a job with a new name."
+            )
         runner.check(manifest)
     with store_attempt(manifest, runner.kms_key):
         runner.launch(manifest)
 
 
-def _refuse_changes(manifest: Manifest) -> None:
-    # The job has copies of the originals that it does not use in place, so those may be absent.
-    needed = {manifest.model.uri, *(shard.uri for shard in manifest.shards)}
+def _find_pending(manifest: Manifest) -> tuple[Manifest, list[int]]:
+    """The positions of the shards that are not done, and the manifest under which to do them."""
+    if manifest.pieces is None:
+        _refuse_changes(manifest, manifest.shards)
+        present = manifest.list_outputs()
+        return manifest, [
+            position
+            for position, shard in enumerate(manifest.shards)
+            if shard.output not in present or not is_whole(manifest, shard)
+        ]
+    pieces = load_pieces(manifest)
+    _refuse_changes(manifest, [File(*file) for file in pieces.source.files])
+    receipts = load_receipts(pieces)
+    if mended := mend_cuts(pieces, receipts):
+        manifest, pieces, receipts = replace_pieces(manifest, mended), mended, load_receipts(mended)
+    return manifest, pending_pieces(pieces, receipts)
+
+
+def _refuse_changes(manifest: Manifest, read: Sequence[File]) -> None:
+    # The job has copies of the originals that it does not `read`, so those may be absent.
+    needed = {manifest.model.uri, *(file.uri for file in read)}
     models = [manifest.model, *filter(None, [manifest.model_source])]
-    files = {file.uri: file for file in (*manifest.sources, *manifest.shards, *models)}
-    for uri, file in files.items():
-        now = snapshot(uri)
-        if now.etag != file.etag if now else uri in needed:
+    inputs = list({file.uri: file for file in (*manifest.sources, *read)}.values())
+    for file, now in chain(find_changes(inputs), ((file, snapshot(file.uri)) for file in models)):
+        if now.etag != file.etag if now else file.uri in needed:
             what = "model" if file in models else "input"
             raise JobError(
                 f"job {manifest.name} cannot be resumed: its {what} has changed since it was "
-                f"submitted ({uri} {'differs' if now else 'is gone'}), so old and new answers "
+                f"submitted ({file.uri} {'differs' if now else 'is gone'}), so old and new answers "
                 "would be mixed. Submit a job with a new name."
             )

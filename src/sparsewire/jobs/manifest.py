@@ -17,6 +17,7 @@ from sparsewire.errors import JobError
 from sparsewire.jobs import manifest_v1, manifest_v2
 
 FILE_NAME = "job.json"
+LONGEST_NAME_BYTES = 255
 _READERS: dict[int, type[Any]] = {1: manifest_v1.Job, 2: manifest_v2.Job}
 
 
@@ -140,6 +141,10 @@ class Manifest:
         return all(shard.rows is not None for shard in self.shards)
 
     @property
+    def unit(self) -> str:
+        return "pieces" if self.pieces else "shards"
+
+    @property
     def pending_shards(self) -> list[Shard]:
         return [self.shards[position] for position in self.pending]
 
@@ -171,6 +176,15 @@ def absolute(uri: storage.Uri) -> str:
     """A path that means the same in any working folder. A final slash is kept."""
     uri = storage.as_uri(uri)
     return uri if storage.is_remote(uri) else os.path.join(os.getcwd(), uri).replace("/./", "/")
+
+
+def fit_name(folder: str, name: str) -> str:
+    """The name of an .out file, with a digest in place of what a disk has no room for."""
+    raw = os.fsencode(name)
+    if storage.is_remote(folder) or len(raw) <= LONGEST_NAME_BYTES:
+        return name
+    end = f"-{hashlib.sha256(raw).hexdigest()[:8]}.out"
+    return raw[: LONGEST_NAME_BYTES - len(end)].decode(errors="ignore") + end
 
 
 def snapshot(uri: str) -> File | None:

@@ -1,4 +1,4 @@
-"""A job's input as a stream of whole records, whatever form the user had it in."""
+"""A job's input once it is open, and numbers as a stream of whole records."""
 
 from __future__ import annotations
 
@@ -6,7 +6,7 @@ import hashlib
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -14,11 +14,15 @@ from sparsewire import storage
 from sparsewire.core.limits import MAX_WIDTH
 from sparsewire.core.reading import Reading
 from sparsewire.core.rows import Array, Rows
+from sparsewire.data.source import Source
 from sparsewire.errors import DataError
-from sparsewire.formats.chunks import CHUNK_BYTES
+from sparsewire.formats.chunks import CHUNK_BYTES, BadRow
 from sparsewire.formats.records import framing
 from sparsewire.formats.table import Format
 from sparsewire.jobs.manifest import absolute
+
+# Remote input up to this size may be read whole, three times over, before a launch.
+AFFORDABLE_BYTES = 8 * 2**20
 
 # The position of a file among the input's, and its next rows or the error that stands for one.
 Batches = Iterable[tuple[int, Rows | DataError]]
@@ -44,14 +48,16 @@ class Block(NamedTuple):
 
 
 @dataclass(frozen=True)
-class _RecordStream:
-    """The records that a job scores. `blocks` can go through them more than once."""
+class InputStream:
+    """The rows that a job scores. They are read only on demand, and can be read again."""
 
-    format: Format
+    format: Format  # that of the records, if records are sent
     files: Sequence[storage.FileInfo] = ()  # the user's; none for data in memory
     reading: Reading = field(default_factory=Reading)  # how the server must read the records
     source_split_type: str | None = None  # how to find a record in `files`, if they have records
     columns: Sequence[str] | None = None  # their names, if it is left to the server to order them
+    source: Source | None = None  # how a worker would read `files`
+    kept: Callable[[], Iterable[Any]] | None = None  # the kept columns, as Arrow tables
 
     def digest(self) -> hashlib._Hash:
         """The same for the same input: files count by their ETags, data in memory by content."""
@@ -60,7 +66,7 @@ class _RecordStream:
 
 
 @dataclass(frozen=True)
-class FileRecords(_RecordStream):
+class FileRecords(InputStream):
     """The files' own records or lines, sent as they are."""
 
     check_first: bool = False  # refuse a file that starts with a row of another width
@@ -71,7 +77,7 @@ class FileRecords(_RecordStream):
     def file_blocks(self, source: int) -> Iterator[Block]:
         uri = self.files[source].uri
         has_ids = None
-        with storage.open_read(uri) as stream:
+        with storage.open_read(self.files[source]) as stream:
             try:
                 for chunk in framing.iter_runs(stream, self.format.split_type, CHUNK_BYTES):
                     data, ends = chunk.data, chunk.ends
@@ -96,12 +102,11 @@ class FileRecords(_RecordStream):
 
 
 @dataclass(frozen=True, kw_only=True)
-class EncodedRecords(_RecordStream):
+class EncodedRecords(InputStream):
     """Rows that the client reads and encodes."""
 
     batches: Callable[[], Batches]
     ids: Array | None = None  # the caller's, in place of those in `batches`
-    texts: Array | None = None  # the raw text in memory that `batches` vectorises
 
     def blocks(self) -> Iterator[Block]:
         row = current = file_start = 0
@@ -113,6 +118,12 @@ class EncodedRecords(_RecordStream):
             if ids is not None and len(ids) < count:
                 raise DataError(f"there are more rows than the {row + len(ids):,} ids.")
             if isinstance(batch, DataError):
+                if (
+                    ids is None
+                    and isinstance(batch, BadRow)
+                    and not np.ma.is_masked(batch.sides.ids)
+                ):
+                    ids = batch.sides.ids
                 data, unreadable = self.format.placeholder(ids), batch.cause
             else:
                 ids, unreadable = batch.ids if ids is None else ids, None
@@ -130,10 +141,7 @@ class EncodedRecords(_RecordStream):
 
     def digest(self) -> hashlib._Hash:
         digest = super().digest()
-        if self.texts is not None:
-            for text in self.texts:
-                digest.update(ascii(text).encode())
-        elif not self.files:
+        if not self.files:
             for block in self.blocks():
                 digest.update(block.data)
         if self.ids is not None:
@@ -144,6 +152,13 @@ class EncodedRecords(_RecordStream):
 
 
 RecordStream = FileRecords | EncodedRecords
+
+
+def is_affordable(files: Sequence[storage.FileInfo], format: Format | None = None) -> bool:
+    """Whether the client may read these files; or, given their format, the first rows of them."""
+    if format is not None and not (format.loaded_whole or format.is_database):
+        return True
+    return sum(file.size for file in files if storage.is_remote(file.uri)) <= AFFORDABLE_BYTES
 
 
 def id_bytes(ids: Array) -> bytes:

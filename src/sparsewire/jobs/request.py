@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import logging
 import os
 import re
 import secrets
@@ -22,6 +23,9 @@ from sparsewire.jobs.manifest import Manifest, load_manifest
 from sparsewire.jobs.runners.lookup import choose_runner
 from sparsewire.jobs.runners.protocol import Runner
 from sparsewire.jobs.runners.sagemaker.target import SageMaker
+from sparsewire.replies.parts import PART_TYPES
+
+logger = logging.getLogger(__name__)
 
 Path = str | os.PathLike[str]
 
@@ -32,6 +36,7 @@ _OWN_VARIABLES = {
     "SPARSEWIRE_TOP_K": "top_k",
     "SPARSEWIRE_ON_ERROR": "on_error",
     "SPARSEWIRE_ID_COLUMN": "id_column",
+    "SPARSEWIRE_PIECES": "the job's input",
 }
 
 
@@ -50,6 +55,7 @@ class Request:
     settings: Settings
     environment: dict[str, str]
     destination: str | None
+    output_format: str | None
     accept: str | None
     overwrite: bool
     exact_text: bool
@@ -65,6 +71,30 @@ class Request:
         """Whether to examine, count and rehearse first. A job that is free is its own trial."""
         return self.dry_run or self.runner.billed
 
+    @property
+    def staging_folder(self) -> str:
+        """For the files that the runner posts, and nothing else."""
+        return storage.join(self.folder, f"input-{self.run}/")
+
+    @property
+    def copies_folder(self) -> str:
+        """For data that is not posted."""
+        return storage.join(self.folder, f"data-{self.run}/")
+
+    @property
+    def direct_output(self) -> str | None:
+        """The user's folder, if the job can write straight into it."""
+        folder = self.destination
+        return folder if folder and is_folder(folder) and self.runner.reaches(folder) else None
+
+    @property
+    def own_output(self) -> str:
+        return storage.join(self.folder, f"output-{self.run}/")
+
+    @property
+    def output_folder(self) -> str:
+        return self.direct_output or self.own_output
+
 
 def check_arguments(
     temporary: bool,
@@ -74,6 +104,8 @@ def check_arguments(
     output: Path | None = None,
     *,
     ids: Any = None,
+    keep: str | Sequence[str] | None = None,
+    output_format: str | None = None,
     method: str | Sequence[str] = "predict",
     top_k: int | None = None,
     on_error: str = "fail",
@@ -97,10 +129,11 @@ def check_arguments(
     destination = None if output is None else as_destination(output)
     if accept is not None and not is_folder(destination):
         raise UsageError("accept is the type of the raw .out files. Give a folder as the output.")
+    output_format = _check_output_format(output_format, destination, accept, format)
     name = _check_name(name)
     settings = _check_settings(method, top_k, on_error)
     environment = _check_environment(environment or {})
-    options = checked_reading(**reading)
+    options = checked_reading(keep=keep, **reading)
     model_options = {
         "code": code,
         "requirements": requirements,
@@ -113,7 +146,13 @@ def check_arguments(
         with suppress(storage.Denied):  # S3's answer for an absent key, to those who may not list
             earlier = load_manifest(folder)
         if destination and earlier is None:
-            check_destination(destination, overwrite=overwrite, marking=on_error == "mark")
+            check_destination(
+                destination,
+                overwrite=overwrite,
+                marking=on_error == "mark",
+                extras=options.keep is not None,
+                output_format=output_format,
+            )
         dataset = identify_dataset(data, ids, format, wire_format, options, model, model_options)
         if destination and dataset.files:
             refuse_overlap(destination, data, dataset.files)
@@ -129,12 +168,42 @@ def check_arguments(
         settings=settings,
         environment=environment,
         destination=destination,
+        output_format=output_format,
         accept=accept,
         overwrite=overwrite,
         exact_text=exact_text,
         rehearse=rehearse,
         dry_run=dry_run,
     )
+
+
+def _check_output_format(
+    name: Any, destination: str | None, accept: str | None, format: str | None
+) -> str | None:
+    if name is None:
+        # Each of these looks like a wish for a table.
+        suffix = (destination or "").rstrip("/").rpartition(".")[2]
+        wish = next((each for each in (suffix, format) if each in PART_TYPES), None)
+        if wish and is_folder(destination) and accept is None:
+            logger.warning(
+                "%s will hold .out files of JSON Lines%s. For a table of %s files, add "
+                "output_format=%r (--output-format %s).",
+                destination,
+                "" if format is None else ": format= (--format) is that of the input",
+                *[wish] * 3,
+            )
+        return None
+    name = "jsonl" if name == "jsonlines" else name
+    if not isinstance(name, str) or name not in PART_TYPES:
+        raise UsageError(f"output_format is {name!r}, but must be one of: {', '.join(PART_TYPES)}.")
+    if not is_folder(destination):
+        raise UsageError(
+            "output_format is for a folder of parts, so give a folder as the output, ending in a "
+            "slash. One file gets its format from its name."
+        )
+    if accept is not None:
+        raise UsageError("accept is for .out files, which output_format replaces. Give only one.")
+    return name
 
 
 def _check_name(name: Any) -> str:

@@ -1,29 +1,41 @@
-"""The verify and collect stages: from a job's .out files to the output that was asked for."""
+"""The verify and collect stages: from a job's answers to the output that was asked for."""
 
 from __future__ import annotations
 
 import hashlib
 import logging
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import replace
-from itertools import islice
+from itertools import accumulate, islice
+from typing import BinaryIO
 
 import numpy as np
 
 from sparsewire import storage
-from sparsewire.core.predictions import Predictions
+from sparsewire.core.predictions import Predictions, matching_batches
+from sparsewire.core.threads import map_ahead
+from sparsewire.data.pieces import PieceList
+from sparsewire.data.receipts import Receipt, check_receipts, load_receipts, pending_pieces
 from sparsewire.errors import DataError, JobError, UsageError
+from sparsewire.jobs.delivery import THREADS
 from sparsewire.jobs.destination import claim_folder, is_folder, release_folder
 from sparsewire.jobs.failures import Places
-from sparsewire.jobs.manifest import Manifest, Shard, record_written
+from sparsewire.jobs.manifest import Manifest, Shard, fit_name, record_written
+from sparsewire.jobs.pieces import load_pieces
 from sparsewire.jobs.records import id_bytes
+from sparsewire.jobs.tables import KeptReader
+from sparsewire.jobs.verify import count_shard
 from sparsewire.replies import CHUNK_BYTES, iter_replies
 from sparsewire.replies.files import write_predictions
+from sparsewire.replies.files.csv import warn_of_apostrophes
+from sparsewire.replies.parts import PART_TYPES, read_part, write_part
+from sparsewire.storage.shards import part_name
 
 logger = logging.getLogger(__name__)
 
-MARKED_ROWS_SHOWN = 5
+SHOWN = 5  # of the marked rows
 
 
 class BadOutput(JobError):
@@ -34,9 +46,13 @@ class BadOutput(JobError):
 
     def __str__(self) -> str:
         manifest, shard, fault = self.args
+        which = (
+            f"piece {manifest.shards.index(shard):,}" if manifest.pieces else f"shard {shard.uri}"
+        )
         return (
-            f"the output of shard {shard.uri}, {manifest.output_of(shard)}, {fault}. "
-            f"To score that shard again, resume the job: sparsewire job resume {manifest.name}"
+            f"the output of {which}, {manifest.output_of(shard)}, {fault}. "
+            f"To score that {manifest.unit[:-1]} again, resume the job: "
+            f"sparsewire job resume {manifest.name}"
         )
 
 
@@ -69,48 +85,100 @@ def verify_outputs(manifest: Manifest, *, summary: bool = True) -> Iterator[Pred
 
     Raw replies are checked as far as they can be, and yield nothing.
     """
-    places = Places(manifest)
-    unreadable = manifest.collecting.unreadable
+    places, unreadable = Places(manifest), manifest.collecting.unreadable
     start = marked = 0
-    shown: list[str] = []
-    for shard in manifest.shards:
-        for batch in _verify_shard(manifest, shard):
-            errors = {
-                row: places.describe(start + row, unreadable.get(str(start + row), cause))
-                for row, cause in batch.errors.items()
-            }
-            for row in islice(errors, MARKED_ROWS_SHOWN - len(shown)):
-                shown.append(
-                    errors[row] if manifest.sources else f"row {start + row:,}: {errors[row]}"
-                )
-            start, marked = start + len(batch), marked + len(errors)
-            yield replace(batch, errors=errors)
-    if marked and summary:
+    shown: list[tuple[int, str]] = []
+    for batch in _read_parts(manifest) if manifest.pieces else _read_replies(manifest):
+        causes = {row: unreadable.get(str(start + row), why) for row, why in batch.errors.items()}
+        shown += islice(((start + row, why) for row, why in causes.items()), SHOWN - len(shown))
+        errors = {row: places.describe(start + row, why) for row, why in causes.items()}
+        start, marked = start + len(batch), marked + len(errors)
+        yield replace(batch, errors=errors)
+    if summary:
+        _give_notices(manifest, marked, shown)
+
+
+def _give_notices(manifest: Manifest, marked: int, first: Sequence[tuple[int, str]]) -> None:
+    if not manifest.rows:
+        logger.warning("The input holds no rows, so the output is empty.")
+    if marked:
+        places = Places(manifest)
+        shown = [
+            places.describe(row, why) if manifest.sources else f"row {row:,}: {why}"
+            for row, why in first[:SHOWN]
+        ]
         more = [f"and {marked - len(shown):,} more"] if marked > len(shown) else []
         listed = "\n  ".join(shown + more)
         logger.warning(
-            f"{marked:,} of {start:,} rows are marked, and have no answer:\n  %s", listed
+            f"{marked:,} of {manifest.rows:,} rows are marked, and have no answer:\n  %s", listed
         )
 
 
-def _verify_shard(manifest: Manifest, shard: Shard) -> Iterator[Predictions]:
-    uri = manifest.output_of(shard)
+def _require_receipts(manifest: Manifest, pieces: PieceList) -> list[Receipt]:
+    """Each piece's receipt, which vouches for its part as that is now."""
+    receipts = load_receipts(pieces)
+    for number in pending_pieces(pieces, receipts):
+        raise BadOutput(manifest, manifest.shards[number], "is not the file that this job wrote")
+    check_receipts(pieces, receipts)
+    return [receipts[number] for number in range(len(pieces.pieces))]
+
+
+def _read_parts(manifest: Manifest) -> Iterator[Predictions]:
+    pieces = load_pieces(manifest)
+    for shard, receipt in zip(manifest.shards, _require_receipts(manifest, pieces), strict=True):
+        with _reading(manifest, shard) as stream:
+            batches = read_part(stream, pieces.part_type, receipt.layout or {})
+            yield from _check_batches(manifest, shard, batches)
+
+
+def _read_replies(manifest: Manifest) -> Iterator[Predictions]:
+    batches = (batch for shard in manifest.shards for batch in _verify_shard(manifest, shard))
+    if not (manifest.shards and manifest.collecting.kept):
+        yield from batches
+        return
+    with storage.open_raw(manifest.collecting.kept) as stream:
+        kept = KeptReader(stream)
+        yield from (replace(batch, kept=kept.take(len(batch))) for batch in batches)
+
+
+def _check_outputs(manifest: Manifest) -> None:
+    """Verify the answers and give the notices. Of pieces, only the receipts are read."""
+    if manifest.pieces is None:
+        deque(verify_outputs(manifest), maxlen=0)
+        return
+    receipts = _require_receipts(manifest, load_pieces(manifest))
+    starts = accumulate((receipt.rows_out for receipt in receipts), initial=0)
+    first = [
+        (start + row, why)
+        for start, receipt in zip(starts, receipts, strict=False)
+        for row, why in receipt.first_marked
+    ]
+    _give_notices(manifest, sum(receipt.marked for receipt in receipts), first)
+    warn_of_apostrophes(sum((each.layout or {}).get("apostrophes", 0) for each in receipts))
+
+
+@contextmanager
+def _reading(manifest: Manifest, shard: Shard) -> Iterator[BinaryIO]:
     try:
-        if not manifest.raw:
-            with storage.open_read(uri) as stream:
-                batches = iter_replies(
-                    stream, manifest.transport.accept, manifest.collecting.layout
-                )
-                yield from _check_batches(manifest, shard, batches)
-        elif manifest.collecting.csv_rows:
-            _check_count(manifest, shard, _count_csv_rows(uri))
+        with storage.open_read(manifest.output_of(shard)) as stream:
+            yield stream
     except storage.NotFound:
         raise BadOutput(manifest, shard, "is missing") from None
     except DataError as error:
         raise BadOutput(manifest, shard, f"is damaged: {str(error).rstrip('.')}") from error
+
+
+def _verify_shard(manifest: Manifest, shard: Shard) -> Iterator[Predictions]:
+    if not manifest.raw:
+        with _reading(manifest, shard) as stream:
+            batches = iter_replies(stream, manifest.transport.accept, manifest.collecting.layout)
+            yield from _check_batches(manifest, shard, batches)
+    elif manifest.collecting.csv_rows:
+        with _reading(manifest, shard) as stream:
+            _check_count(manifest, shard, _count_csv_rows(stream))
     # Another job may have been given the user's folder since.
     if manifest.writes_to_destination:
-        found = storage.stat(uri)
+        found = storage.stat(manifest.output_of(shard))
         if found is None or found.etag != manifest.collecting.written.get(shard.output):
             raise BadOutput(manifest, shard, "is not the file that this job wrote")
 
@@ -133,18 +201,17 @@ def _check_batches(
 
 
 def _check_count(manifest: Manifest, shard: Shard, rows: int) -> None:
-    if rows != shard.rows:
-        raise BadOutput(manifest, shard, f"has {rows:,} answers for {shard.rows:,} rows")
+    if rows != (expected := count_shard(manifest, shard)):
+        raise BadOutput(manifest, shard, f"has {rows:,} answers for {expected:,} rows")
 
 
-def _count_csv_rows(uri: str) -> int:
+def _count_csv_rows(stream: BinaryIO) -> int:
     """How many lines end outside quotes."""
     rows = quotes = 0
-    with storage.open_read(uri) as stream:
-        while block := stream.read(CHUNK_BYTES):
-            parts = block.split(b'"')
-            rows += b"".join(parts[quotes % 2 :: 2]).count(b"\n")
-            quotes += len(parts) - 1
+    while block := stream.read(CHUNK_BYTES):
+        parts = block.split(b'"')
+        rows += b"".join(parts[quotes % 2 :: 2]).count(b"\n")
+        quotes += len(parts) - 1
     return rows
 
 
@@ -154,17 +221,22 @@ def collect_results(
     """Write `output`. What the job has written before is left alone."""
     settings, own = manifest.collecting, output == manifest.destination
     etags = settings.written if own else {}
+    if output == manifest.output:
+        _check_outputs(manifest)
+        return manifest
     written = bool(etags) and _find_etags(output, list(etags)) == etags
-    if output == manifest.output or (written and not exact_text):
-        deque(verify_outputs(manifest), maxlen=0)
+    if written and not exact_text:
+        _check_outputs(manifest)
         return manifest
     overwrite = overwrite or written or (own and settings.overwrite)
+    exact_text = exact_text or (own and settings.exact_text)
     if is_folder(output):
-        deque(verify_outputs(manifest), maxlen=0)
-        names = [shard.output for shard in manifest.shards]
+        _check_outputs(manifest)
         with claim_folder(manifest, output, overwrite, kms_key):
-            for name in names:
-                storage.copy(manifest.output + name, output + name, overwrite=True, kms_key=kms_key)
+            if settings.rewrite_as or settings.kept:
+                names = _rewrite_outputs(manifest, output, kms_key, exact_text)
+            else:
+                names = _copy_outputs(manifest, output, kms_key)
             release_folder(output)
     else:
         names = [storage.basename(output)]
@@ -173,12 +245,48 @@ def collect_results(
             output,
             overwrite=overwrite,
             marking=settings.marking,
-            exact_text=exact_text or (own and settings.exact_text),
+            exact_text=exact_text,
             kms_key=kms_key,
         )
     return record_written(manifest, _find_etags(output, names), kms_key) if own else manifest
 
 
+def _copy_outputs(manifest: Manifest, folder: str, kms_key: str | None) -> list[str]:
+    def copy(shard: Shard) -> str:
+        name = fit_name(folder, shard.output)
+        storage.copy(manifest.output_of(shard), folder + name, overwrite=True, kms_key=kms_key)
+        return name
+
+    return list(map_ahead(copy, manifest.shards, 4))
+
+
+def _rewrite_outputs(
+    manifest: Manifest, folder: str, kms_key: str | None, exact_text: bool
+) -> list[str]:
+    """Make the parts that workers would have made, from the replies to a staged job."""
+    settings, names, apostrophes = manifest.collecting, [], 0
+    part_type = settings.rewrite_as or manifest.transport.accept
+    batches = matching_batches(verify_outputs(manifest, summary=False))
+
+    def take(rows: int) -> Iterator[Predictions]:
+        while rows > 0:  # no batch spans two shards
+            yield (batch := next(batches))
+            rows -= len(batch)
+
+    for number, shard in enumerate(manifest.shards):
+        name, last = fit_name(folder, shard.output), number == len(manifest.shards) - 1
+        if part_type in PART_TYPES:
+            name = part_name(manifest.run, number, last, PART_TYPES[part_type].suffix)
+        with storage.atomic_write(folder + name, overwrite=True, kms_key=kms_key) as out:
+            options = {"marking": settings.marking, "exact_text": exact_text}
+            part = write_part(out, take(shard.rows or 0), part_type, **options)
+        names.append(name)
+        apostrophes += part.layout.get("apostrophes", 0)
+    warn_of_apostrophes(apostrophes)
+    return names
+
+
 def _find_etags(output: str, names: list[str]) -> dict[str, str]:
     folder = output[: output.rfind("/") + 1]
-    return {name: file.etag for name in names if (file := storage.stat(folder + name))}
+    found = map_ahead(storage.stat, [folder + name for name in names], min(len(names), THREADS))
+    return {name: file.etag for name, file in zip(names, found, strict=True) if file}

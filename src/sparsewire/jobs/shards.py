@@ -1,53 +1,65 @@
-"""The split stage: how the input travels. As the user's own files, or else as new shards."""
+"""Input that travels as records: the user's own files, or else new shards."""
 
 from __future__ import annotations
 
 import hashlib
+import io
+import logging
 import math
 import os
-from collections.abc import Iterable, Iterator
-from concurrent.futures import ThreadPoolExecutor
-from contextvars import copy_context
-from dataclasses import dataclass, field, replace
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, replace
 from itertools import accumulate, groupby
 
 import numpy as np
 
 from sparsewire import storage
-from sparsewire.core.settings import DEFAULT_PAYLOAD_MB, MB
+from sparsewire.core.settings import MB, Settings
+from sparsewire.core.threads import map_ahead
 from sparsewire.errors import DataError
-from sparsewire.jobs.manifest import File, Shard, absolute
+from sparsewire.formats.records import framing
+from sparsewire.jobs.delivery import THREADS, Inventory
+from sparsewire.jobs.manifest import File, Shard, absolute, fit_name
 from sparsewire.jobs.records import Block, FileRecords, RecordStream, id_bytes
 from sparsewire.jobs.request import Request
-from sparsewire.jobs.runners.protocol import Runner
+from sparsewire.storage.compression import decompressed, sniff
+from sparsewire.storage.paths import changed
+
+logger = logging.getLogger(__name__)
 
 # A shard is the work that a failure or a kill can lose.
 SHARD_BYTES = 64 * MB
-READERS = 4
-
-
-@dataclass(frozen=True)
-class Inventory:
-    """What reading the whole input found."""
-
-    shards: list[Shard] = field(default_factory=list)
-    sources: list[File] = field(default_factory=list)
-    rows: int = 0
-    size: int = 0  # in bytes, as records
-    payload_mb: int | None = None  # what the largest record needs, if that is more than usual
-    unreadable: dict[str, str] = field(default_factory=dict)  # row -> why the client marked it
-    compression: str = "None"
+HEAD_BYTES = 2**15
+# How far above an instance's fair share one file may be, and still be used in place.
+UNEVENNESS = 1.5
 
 
 @dataclass(frozen=True)
 class InPlace:
-    """The user's own files are the shards."""
+    """The user's own files are the shards, or copies that the store makes within itself."""
 
     inventory: Inventory
-    description = "used in place"
+
+    @property
+    def description(self) -> str:
+        return "files of records, " + (
+            "used in place" if self.inventory.reads_sources else "copied"
+        )
 
     def write(self, kms_key: str | None) -> Inventory:
-        return self.inventory
+        def copy(pair: tuple[File, Shard]) -> Shard:
+            source, shard = pair
+            storage.copy(source.uri, shard.uri, overwrite=True, kms_key=kms_key)
+            now, made = storage.stat(source.uri), storage.stat(shard.uri)
+            if now is None or made is None or now.etag != source.etag:
+                raise changed(source.uri)
+            return replace(shard, etag=made.etag)
+
+        if self.inventory.reads_sources:
+            return self.inventory
+        pairs = zip(self.inventory.sources, self.inventory.shards, strict=True)
+        return replace(self.inventory, shards=list(map_ahead(copy, pairs, THREADS)))
 
 
 @dataclass(frozen=True)
@@ -57,16 +69,16 @@ class Staged:
     records: RecordStream
     folder: str
     run: str
-    # With even shards, named but not written. If it is empty, they are cut by size in one pass.
-    inventory: Inventory = field(default_factory=Inventory)
-    description = "to be written"
+    # With even shards, named but not written. If it has none, they are cut by size in one pass.
+    inventory: Inventory
+    description = "files of records, to be written"
 
     def name_shard(self, number: int, last: bool) -> Shard:
         name = storage.shards.part_name(self.run, number, last, self.records.format.suffixes[0])
         return Shard(self.folder + name, output=f"{name}.out")
 
     def write(self, kms_key: str | None) -> Inventory:
-        count, rows = len(self.inventory.shards), self.inventory.rows
+        count, rows = len(self.inventory.shards), self.inventory.rows or 0
         size = self.inventory.size / count if count else SHARD_BYTES
         tallies, shards = _new_tallies(self.records), []
         numbered = _cut_into_shards(self.records.blocks(), size, count, rows)
@@ -81,7 +93,7 @@ class Staged:
                 raise DataError("it was removed as soon as it was written.", shard.uri)
             shards.append(tally.describe(file, shard.output))
         written = _take_inventory(self.records, tallies)
-        if not count:  # only now is the last shard known
+        if shards and not count:  # only now is the last shard known
             last = self.name_shard(len(shards) - 1, True)
             os.rename(shards[-1].uri, last.uri)
             shards[-1] = replace(shards[-1], uri=last.uri, output=last.output)
@@ -90,33 +102,96 @@ class Staged:
         return replace(written, shards=shards)
 
 
-Delivery = InPlace | Staged
-
-
-def split_input(request: Request, records: RecordStream) -> Delivery:
-    """Choose how the input travels, reading it only as far as that needs."""
-    runner = request.runner
-    staged = Staged(records, staging_folder(request), request.run)
+def split_records(request: Request, records: RecordStream) -> InPlace | Staged:
+    """Shards whose rows are counted, and whose ids are noted, before the job starts."""
     if isinstance(records, FileRecords):
         tallies = _survey_files(records)
         inventory = _take_inventory(records, tallies)
-        if in_place := _use_in_place(records, inventory, tallies, runner):
-            return in_place
-    elif request.preflight:
+        in_place = _use_in_place(request, records, inventory, tallies)
+        return in_place or stage_records(request, records, request.staging_folder, inventory)
+    if request.preflight:
+        return stage_records(request, records, request.staging_folder)
+    return Staged(records, request.staging_folder, request.run, _describe_wire(records))
+
+
+def stage_records(
+    request: Request, records: RecordStream, folder: str, inventory: Inventory | None = None
+) -> Staged:
+    """Even shards, several for each instance."""
+    if inventory is None:
         tallies = _new_tallies(records)
         for block in records.blocks():
             tallies[block.source].add(block)
         inventory = _take_inventory(records, tallies)
-    else:
-        return staged
+    runner, staged = request.runner, Staged(records, folder, request.run, inventory)
     each = max(math.ceil(inventory.size / SHARD_BYTES / runner.instances), runner.shards_each)
-    count = min(each * runner.instances, inventory.rows)
+    count = min(each * runner.instances, inventory.rows or 0)
     shards = [staged.name_shard(number, number == count - 1) for number in range(count)]
     return replace(staged, inventory=replace(inventory, shards=shards))
 
 
-def staging_folder(request: Request) -> str:
-    return storage.join(request.folder, f"input-{request.run}/")
+def use_uncounted(request: Request, records: FileRecords, counts_itself: bool) -> InPlace | None:
+    """Files that are too large to read first, each a shard, if the runner can split them.
+
+    The job `counts_itself` if its replies have room to say what they answer.
+    """
+    runner = request.runner
+    heads = map_ahead(lambda file: _read_head(records, file), records.files, THREADS)
+    found = [(file, head) for file, head in zip(records.files, heads, strict=True) if head.size]
+    sources = [File(absolute(file.uri), file.size, file.etag, None) for file, _ in found]
+    kinds = {head.compression for _, head in found}
+    if not (runner.splits(kinds) and all(runner.reaches(file.uri) for file in sources)):
+        return None
+    uris = [file.uri for file in sources]
+    in_place = len(set(uris)) == len(uris) and runner.takes_files(uris)
+    if not in_place:
+        names = [storage.basename(uri) for uri in uris]
+        uris = [f"{request.staging_folder}{n:05d}-{name}" for n, name in enumerate(names)]
+    if not _is_even([file.size for file in sources], runner.instances):
+        logger.warning(
+            "An instance gets whole files of records, and these are too few or too uneven to keep "
+            "%d busy. Make more with sw.convert (sparsewire convert).",
+            runner.instances,
+        )
+    shards = [
+        Shard(uri, file.size, file.etag, None, output)
+        for uri, file, output in zip(uris, sources, _name_outputs(request, uris), strict=True)
+    ]
+    inventory = replace(
+        _describe_wire(records),
+        compression="None" if kinds <= {None} else "Gzip",
+        shards=shards,
+        sources=sources,
+        size=sum(file.size for file in sources),
+        environment=Settings(count_requests=True).to_environ() if counts_itself else {},
+        # Only a sample was seen.
+        largest_record=2 * max((head.largest for _, head in found), default=0),
+        reads_sources=in_place,
+    )
+    return InPlace(inventory)
+
+
+def _read_head(records: FileRecords, file: storage.FileInfo) -> Tally:
+    """What one request shows of a file. Only a file without rows gives a size of 0."""
+    with storage.open_raw(file) as stream:
+        head = stream.read(HEAD_BYTES)
+    tally, whole = Tally(compression=sniff(head)), len(head) == file.size
+    if tally.compression is not None:
+        with decompressed(io.BytesIO(head), tally.compression, file.uri) as inflated:
+            head = b"?"  # unless it is known to be empty
+            with suppress(DataError, EOFError):  # it is cut where the head ends
+                head = inflated.read(HEAD_BYTES) or (b"" if whole else head)
+    try:
+        ends = framing.record_ends(head, records.format.split_type)
+        if len(ends) and records.check_first:
+            records.format.decode(head[: ends[0]], records.reading, labels=False)
+    except DataError as error:
+        raise error.within(file.uri) from None
+    tally.size = len(head)
+    tally.largest = int(np.diff(ends, prepend=0).max()) if len(ends) else 0
+    if not len(ends) and len(head) >= framing.TFRECORD_HEADER_BYTES:
+        tally.largest = framing.stated_size(head, records.format.split_type)
+    return tally
 
 
 class Tally:
@@ -152,22 +227,24 @@ def _new_tallies(records: RecordStream) -> list[Tally]:
     return [Tally() for _ in range(len(records.files) or 1)]
 
 
+def _describe_wire(records: RecordStream) -> Inventory:
+    return Inventory(records.format.content_types[0], records.format.split_type)
+
+
 def _take_inventory(records: RecordStream, tallies: list[Tally]) -> Inventory:
     """From the tally of each source, all but the shards."""
     *starts, rows = accumulate((tally.rows for tally in tallies), initial=0)
-    if not rows:
-        uri = records.files[0].uri if records.files else None
-        raise DataError("there are no rows to score.", uri)
-    # SageMaker's MB may be 10^6 bytes.
-    payload_mb = math.ceil(max(tally.largest for tally in tallies) / 10**6)
-    return Inventory(
+    if not (rows or records.files):
+        raise DataError("there are no rows to score.")
+    return replace(
+        _describe_wire(records),
         sources=[
             File(absolute(file.uri), file.size, file.etag, tally.rows)
             for file, tally in zip(records.files, tallies, strict=False)
         ],
         rows=rows,
         size=sum(tally.size for tally in tallies),
-        payload_mb=payload_mb if payload_mb > DEFAULT_PAYLOAD_MB else None,
+        largest_record=max(tally.largest for tally in tallies),
         unreadable={
             str(start + row): cause
             for start, tally in zip(starts, tallies, strict=True)
@@ -178,33 +255,46 @@ def _take_inventory(records: RecordStream, tallies: list[Tally]) -> Inventory:
 
 def _survey_files(records: FileRecords) -> list[Tally]:
     def survey(source: int) -> Tally:
-        return Tally(records.file_blocks(source), storage.compression_of(records.files[source].uri))
+        return Tally(records.file_blocks(source), storage.compression_of(records.files[source]))
 
     # Several at once hide a store's latency. On a disk they would only take more memory.
-    pool = ThreadPoolExecutor(READERS if storage.is_remote(records.files[0].uri) else 1)
-    try:
-        work = [pool.submit(copy_context().run, survey, n) for n in range(len(records.files))]
-        return [task.result() for task in work]
-    finally:
-        pool.shutdown(wait=False, cancel_futures=True)
+    threads = 4 if storage.is_remote(records.files[0].uri) else 1
+    return list(map_ahead(survey, range(len(records.files)), threads))
 
 
 def _use_in_place(
-    records: FileRecords, inventory: Inventory, tallies: list[Tally], runner: Runner
+    request: Request, records: FileRecords, inventory: Inventory, tallies: list[Tally]
 ) -> InPlace | None:
+    runner = request.runner
     kept = [source for source, tally in enumerate(tallies) if tally.rows]
-    sizes = {inventory.sources[source].uri: tallies[source].size for source in kept}
+    uris = [inventory.sources[source].uri for source in kept]
     kinds = {tallies[source].compression for source in kept}
-    if len(sizes) < len(kept) or not runner.takes_files(sizes, kinds):
+    if kept and not (
+        len(set(uris)) == len(uris)
+        and runner.takes_files(uris)
+        and runner.splits(kinds)
+        and _is_even([tallies[source].size for source in kept], runner.instances)
+    ):
         return None
+    shards = [
+        tallies[source].describe(records.files[source], output)
+        for source, output in zip(kept, _name_outputs(request, uris), strict=True)
+    ]
+    compression = "None" if kinds <= {None} else "Gzip"
+    return InPlace(replace(inventory, shards=shards, compression=compression, reads_sources=True))
+
+
+def _is_even(sizes: Sequence[int], instances: int) -> bool:
+    return len(sizes) >= instances and max(sizes) <= UNEVENNESS * sum(sizes) / instances
+
+
+def _name_outputs(request: Request, uris: Sequence[str]) -> list[str]:
     # Files from several folders may share a name.
-    flat = len({uri.rpartition("/")[0] for uri in sizes}) == 1
-    shards = []
-    for number, source in enumerate(kept):
-        file, prefix = records.files[source], "" if flat else f"{number:05d}-"
-        shards.append(tallies[source].describe(file, f"{prefix}{storage.basename(file.uri)}.out"))
-    compression = "None" if kinds == {None} else "Gzip"
-    return InPlace(replace(inventory, shards=shards, compression=compression))
+    flat = len({uri.rpartition("/")[0] for uri in uris}) == 1
+    return [
+        fit_name(request.output_folder, f"{'' if flat else f'{n:05d}-'}{storage.basename(uri)}.out")
+        for n, uri in enumerate(uris)
+    ]
 
 
 def _cut_into_shards(

@@ -16,16 +16,17 @@ from dataclasses import replace
 from sparsewire import storage
 from sparsewire.errors import JobError
 from sparsewire.jobs.destination import check_destination, is_folder
-from sparsewire.jobs.inputs import open_input
+from sparsewire.jobs.fingerprint import fingerprint_job
+from sparsewire.jobs.inputs import Input, open_input
 from sparsewire.jobs.job import Job
 from sparsewire.jobs.lifecycle import resume_job, store_attempt
 from sparsewire.jobs.manifest import File, Manifest, load_manifest, save_manifest, snapshot
 from sparsewire.jobs.package import Package, package_model
-from sparsewire.jobs.plan import Plan, Rehearsal, describe_plan, fingerprint_job, plan_job
-from sparsewire.jobs.records import RecordStream
+from sparsewire.jobs.plan import Plan, Rehearsal, describe_plan, plan_job
 from sparsewire.jobs.rehearsal import rehearse_plan
 from sparsewire.jobs.request import Request
-from sparsewire.jobs.shards import split_input, staging_folder
+from sparsewire.jobs.split import split_input
+from sparsewire.jobs.tables import write_kept
 from sparsewire.storage.scratch import Scratch
 
 logger = logging.getLogger(__name__)
@@ -36,20 +37,21 @@ def submit_job(request: Request) -> Job | None:
     runner = request.runner
     with runner.session(), Scratch() as scratch:
         package = package_model(request, scratch.path)
-        records = open_input(request, package)
+        opened = open_input(request, package)
         if request.earlier is not None:
-            return _resubmit_job(request.earlier, request, package, records)
-        delivery = split_input(request, records)
-        plan = plan_job(request, package, records, delivery)
+            return _resubmit_job(request.earlier, request, package, opened)
+        delivery = split_input(request, package, opened, scratch.path)
+        plan = plan_job(request, package, opened, delivery)
         rehearsal = rehearse_plan(plan)
         if request.dry_run:
             print(describe_plan(plan, rehearsal))
             return None
         with stage_job(plan, rehearsal) as manifest:
-            runner.launch(manifest)
+            if manifest.pending:
+                runner.launch(manifest)
     if not runner.temporary:
         logger.info("Started job %s, in %s", manifest.name, manifest.folder)
-    return Job(manifest, runner)
+    return Job(manifest, runner, request.dataset.index)
 
 
 @contextmanager
@@ -63,6 +65,8 @@ def stage_job(plan: Plan, rehearsal: Rehearsal) -> Iterator[Manifest]:
         else:
             storage.copy(plan.model, plan.model_uri, kms_key=kms_key)
         inventory = plan.delivery.write(kms_key)
+        if plan.kept and plan.input.kept:
+            write_kept(plan.input.kept(), plan.kept, kms_key)
         model = snapshot(plan.model_uri) or File(plan.model_uri)
         manifest = plan.to_manifest(inventory, model, rehearsal)
         with store_attempt(manifest, kms_key):
@@ -80,15 +84,18 @@ def _discard_files(plan: Plan) -> None:
         if os.path.isdir(plan.model_uri):
             shutil.rmtree(plan.model_uri)
         storage.remove(plan.model_uri)
-        for file in list(storage.files.scan(staging_folder(plan.request), recursive=False)):
-            storage.remove(file.uri)
+        for folder in (plan.request.staging_folder, plan.request.copies_folder):
+            for file in storage.list_files(folder):
+                storage.remove(file.uri)
+        if pieces := plan.delivery.inventory.pieces:
+            storage.remove(pieces)
 
 
 def _resubmit_job(
-    earlier: Manifest, request: Request, package: Package, records: RecordStream
+    earlier: Manifest, request: Request, package: Package, opened: Input
 ) -> Job | None:
     """Attach to the job that has this name, and resume it if it needs that."""
-    fingerprint = fingerprint_job(request, package, records)
+    fingerprint = fingerprint_job(request, package, opened)
     changed = [what for what in fingerprint if earlier.fingerprint.get(what) != fingerprint[what]]
     if changed:
         raise JobError(
@@ -105,7 +112,13 @@ def _resubmit_job(
         is_folder(request.destination) or earlier.collecting.exact_text == request.exact_text
     )
     if request.destination and not same:
-        check_destination(request.destination, overwrite=request.overwrite, marking=request.marking)
+        check_destination(
+            request.destination,
+            overwrite=request.overwrite,
+            marking=request.marking,
+            extras=request.dataset.reading.keep is not None,
+            output_format=request.output_format,
+        )
     collecting = replace(
         earlier.collecting,
         overwrite=request.overwrite,
@@ -123,4 +136,4 @@ def _resubmit_job(
         save_manifest(current, overwrite=True, kms_key=request.runner.kms_key)
     logger.info("Attached to job %s, in %s", current.name, current.folder)
     resume_job(current.folder, request.runner, package.info)
-    return Job(current, request.runner)
+    return Job(current, request.runner, request.dataset.index)

@@ -23,7 +23,7 @@ from sparsewire.core.predictions import ERROR, ID, KEPT, REASONS, Predictions, n
 from sparsewire.core.reasons import Reasons
 from sparsewire.core.statistics import Statistics, sum_statistics
 from sparsewire.errors import UsageError
-from sparsewire.formats.records.framing import RECORDIO_MAGIC, RecordRun
+from sparsewire.formats.records.framing import RECORDIO_MAGIC, RecordRun, frame, iter_runs
 from sparsewire.replies import cells, layout
 from sparsewire.replies.cells import Cells, Fragment
 from sparsewire.replies.jsonlines import parse_numbers, parse_objects
@@ -32,6 +32,7 @@ from sparsewire.replies.text import id_fields, number_items, with_marked_rows
 
 # Field numbers in Record, in an entry of its map, and in a tensor.
 FEATURES_MAP, LABEL_MAP, UID, METADATA = 1, 2, 3, 4
+CONFIGURATION = 5
 ENTRY_KEY, ENTRY_VALUE = 1, 2
 VALUES, KEYS, SHAPE = 1, 2, 3
 # How values are stored, and the field of Value that holds them. "json" is a JSON text per value.
@@ -175,6 +176,36 @@ def _framed(fragments: list[Fragment], count: int) -> bytes:
     return bytes(cells.concat([RECORDIO_MAGIC, lengths, *fragments, padding], count).text)
 
 
+def note_request(reply: bytes, size: int, records: int) -> bytes:
+    """The reply, with its request's bytes and records in the first record's `configuration`."""
+    length = int.from_bytes(reply[4:HEADER_BYTES], "little")
+    note = b"%d %d" % (size, records)
+    first = (
+        reply[HEADER_BYTES : HEADER_BYTES + length]
+        + bytes([CONFIGURATION << 3 | 2, len(note)])
+        + note
+    )
+    return frame([first], "RecordIO") + reply[HEADER_BYTES + length + -length % 4 :]
+
+
+def count_requests(stream: Any) -> tuple[int, int]:
+    """The bytes and the records of all the requests that are noted in a file of replies."""
+    size = records = 0
+    for run in iter_runs(stream, "RecordIO", 2**20):
+        for note in unpack(_fields(_open_frames(run), CONFIGURATION)[1]):
+            size, records = np.add((size, records), list(map(int, note.split()))).tolist()
+    return size, records
+
+
+def _open_frames(run: RecordRun) -> Cells:
+    frames = cells.ending_at(run.data, run.ends)
+    sizes = np.frombuffer(run.data, "<u4")[frames.starts // 4 + 1].astype(np.int64)
+    if (sizes > MAX_PAYLOAD_BYTES).any():
+        raise ValueError("a record is in several parts")
+    starts = frames.starts + HEADER_BYTES
+    return Cells(run.data, starts, starts + sizes)
+
+
 class RecordReader:
     """Reads consecutive runs of replies, carrying the layout from one to the next."""
 
@@ -184,12 +215,7 @@ class RecordReader:
         self.has_statistics = False
 
     def __call__(self, run: RecordRun) -> Iterator[Predictions]:
-        frames = cells.ending_at(run.data, run.ends)
-        sizes = np.frombuffer(run.data, "<u4")[frames.starts // 4 + 1].astype(np.int64)
-        if (sizes > MAX_PAYLOAD_BYTES).any():
-            raise ValueError("a record is in several parts")
-        starts = frames.starts + HEADER_BYTES
-        records = Cells(run.data, starts, starts + sizes)
+        records = _open_frames(run)
         owners, found = _fields(records, METADATA)
         start = 0
         for index, owner in enumerate(owners.tolist()):

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import io
+import os
 import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -82,6 +83,15 @@ def stat(uri: Uri) -> FileInfo | None:
         return None if names_folder(uri) else _backend(uri).stat(uri)
     except NotFound:
         return None
+
+
+def changed_at(uri: str) -> float | None:
+    """When a file was last written or replaced, in seconds since 1970, if its store tells."""
+    if uri.startswith("s3://"):
+        from sparsewire.storage import s3
+
+        return s3.changed_at(uri)
+    return None if is_remote(uri) else os.stat(uri).st_ctime
 
 
 def scan(prefix: str, *, recursive: bool, hidden: bool = True) -> list[FileInfo]:

@@ -38,6 +38,7 @@ PART_BYTES = 8 * 2**20
 PARTS_IN_FLIGHT = 4
 # S3 takes 10,000 parts. Doubling their size this often reaches its 5 TB without knowing the size.
 PARTS_PER_DOUBLING = 1000
+COPY_BYTES = 2**30  # in one request
 CONFLICT_ATTEMPTS = 5
 FIRST_PAUSE_SECONDS = 0.1
 
@@ -101,6 +102,11 @@ def stat(uri: str) -> FileInfo:
     return FileInfo(uri, head["ContentLength"], head["ETag"].strip('"'))
 
 
+def changed_at(uri: str) -> float:
+    with _explained("open", uri):
+        return float(aws.client("s3").head_object(**_address(uri))["LastModified"].timestamp())
+
+
 def scan(prefix: str, recursive: bool, hidden: bool) -> Iterator[FileInfo]:
     bucket, key = split_bucket(prefix)
     options = {} if recursive else {"Delimiter": "/"}
@@ -139,8 +145,13 @@ def remove(uri: str) -> None:
 
 def copy(source: str, uri: str, kms_key: str | None) -> None:
     """Copy within S3, without the bytes passing through this machine."""
+    from boto3.s3.transfer import TransferConfig
+
+    sizes = TransferConfig(multipart_threshold=COPY_BYTES, multipart_chunksize=COPY_BYTES)
     with _explained(f"copy {source} to", uri):
-        aws.client("s3").copy(_address(source), **_address(uri), ExtraArgs=_encryption(kms_key))
+        aws.client("s3").copy(
+            _address(source), **_address(uri), ExtraArgs=_encryption(kms_key), Config=sizes
+        )
 
 
 def _encryption(kms_key: str | None) -> dict[str, str]:

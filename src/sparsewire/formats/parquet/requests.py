@@ -4,10 +4,13 @@ from __future__ import annotations
 
 import io
 from collections.abc import Sequence
+from dataclasses import replace
+
+import msgspec
 
 from sparsewire.core.limits import MAX_INFLATED_REQUEST_BYTES, MAX_TABLE_REQUEST_ROWS
 from sparsewire.core.reading import Reading
-from sparsewire.core.table import Table, concat_tables
+from sparsewire.core.table import ERRORS_KEY, Table, concat_tables
 from sparsewire.core.takes import Takes
 from sparsewire.errors import DataError
 from sparsewire.formats.arrow import pa
@@ -49,7 +52,18 @@ def decode_table(body: bytes, content_type: str, reading: Reading, takes: Takes)
         if rows != footer.metadata.num_rows:
             raise DataError("this Parquet is damaged: rows are missing.")
         empty = pa.schema(map(footer.schema.field, used)).empty_table()
-        return concat_tables([build_table(plan, batch, {}) for batch in batches or [empty]])
+        table = concat_tables([build_table(plan, batch, {}) for batch in batches or [empty]])
+    return _with_noted_errors(table, (footer.schema.metadata or {}).get(ERRORS_KEY, b"{}"))
+
+
+def _with_noted_errors(table: Table, note: bytes) -> Table:
+    """A job's client names the rows that it could not read, so that they are marked in place."""
+    try:
+        noted = msgspec.json.decode(note, type=dict[int, str])
+    except msgspec.DecodeError:
+        raise DataError(f"its {ERRORS_KEY.decode()} metadata is damaged.") from None
+    errors = table.errors | {row: cause for row, cause in noted.items() if 0 <= row < len(table)}
+    return replace(table, errors=dict(sorted(errors.items())))
 
 
 def _check_pages(body: bytes, footer: Footer, names: Sequence[str], limit: int) -> int:

@@ -46,6 +46,14 @@ def record_ends(buffer: Buffer, split_type: str) -> NDArray[np.int64]:
     return ends
 
 
+def stated_size(head: bytes, split_type: str) -> int:
+    """The least size of the record that starts with these bytes, and goes on beyond them."""
+    if split_type == "Line":
+        return len(head)
+    length = head[4:8] if split_type == "RecordIO" else head[:8]
+    return int.from_bytes(length, "little") % 2**29
+
+
 def payloads(buffer: Buffer, split_type: str) -> list[bytes]:
     """What is inside each record, with checksums verified."""
     found, fault = open_frames(buffer, split_type)

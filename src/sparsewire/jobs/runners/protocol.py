@@ -7,10 +7,13 @@ before `make_folder` may create anything, since a dry run calls it too.
 from __future__ import annotations
 
 import json
-from collections.abc import Iterator, Mapping, Sequence
+import time
+from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, nullcontext, suppress
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, Literal, Protocol
+
+from sparsewire.core.settings import share_payload_mb
 
 if TYPE_CHECKING:
     from sparsewire.jobs.manifest import Manifest, Shard
@@ -25,6 +28,8 @@ class Status:
     reason: str = ""  # why it failed or stopped
     rows_done: int | None = None  # in this attempt; None: tell it from the finished shards
     error: Exception | None = None  # what ended it, if that was raised in this process
+    shards_done: int | None = None  # as `rows_done`
+    ended_at: float | None = None  # in seconds since 1970
 
     @property
     def ended(self) -> bool:
@@ -59,7 +64,7 @@ class Failure:
 
 
 class Runner(Protocol):
-    """Turns each of a manifest's pending shards into its .out file, whole or not at all.
+    """Turns each of a manifest's pending shards into its file of replies, whole or not at all.
 
     The defaults are those of one machine that is at hand.
     """
@@ -68,6 +73,7 @@ class Runner(Protocol):
     place: str  # where the job runs, in words
     poll_seconds: float
     instances: int = 1  # how many machines the shards are spread over
+    cpus: int = 1  # those of each
     shards_each: int = 1  # the fewest new shards for each of them
     strategy: str | None = None  # as in Transport
     kms_key: str | None = None  # for the files that the client writes to S3
@@ -76,6 +82,8 @@ class Runner(Protocol):
     detached: bool = False  # a job does not need the process that launched it
     temporary: bool = False  # a job's files go with this object, so it cannot be resumed
     launched_here: bool = False  # this object has run an attempt in this process
+    obstacle: str | None = None  # why its workers cannot read and write data themselves
+    reads_only_records: str | None = None  # why its server takes no tables either
 
     def session(self) -> AbstractContextManager[object]:
         """A context in which `storage` uses this runner's credentials. It may be nested."""
@@ -88,13 +96,19 @@ class Runner(Protocol):
         """Whether the job itself can read or write there."""
         return True
 
-    def takes_files(self, sizes: Mapping[str, int], compressions: set[str | None]) -> bool:
-        """Whether files with so many bytes of records, by URI, can be shards as they are."""
+    def takes_files(self, uris: Sequence[str]) -> bool:
+        """Whether these files of records can be shards where they are."""
         return True
 
-    def choose_payload_mb(self, needed: int | None) -> int | None:
-        """The size of a request, given what the largest record needs if that is unusual."""
-        return needed
+    def splits(self, compressions: set[str | None]) -> bool:
+        """Whether one job can split files that are compressed in these ways."""
+        return True
+
+    def choose_payload_mb(self, largest_record: int) -> int | None:
+        """The size of a request, or None to leave it to the server. A MB may be 10^6 bytes."""
+        needed = -(-largest_record // 10**6)
+        # The server's choice is smaller if it has many workers.
+        return needed if needed > share_payload_mb(self.cpus) else None
 
     def resolve_options(self, info: ModelInfo) -> dict[str, Any]:
         """Manifest.runner_options, with the defaults looked up."""
@@ -103,6 +117,14 @@ class Runner(Protocol):
     def check(self, manifest: Manifest) -> None:
         """Make every check that costs nothing. The job's own files may not be written yet."""
         return None
+
+    def worker_environment(self) -> dict[str, str]:
+        """The variables with which a worker finds the store."""
+        return {}
+
+    def pause(self) -> None:
+        """Wait until it is worth asking for the status again."""
+        time.sleep(self.poll_seconds)
 
     def requests(self, manifest: Manifest) -> dict[str, Any]:
         """The calls that `launch` would make, by operation name, for a dry run to print."""

@@ -57,7 +57,6 @@ def stage(
     from_step: str | int | None = None,
     input_layout: str | None = None,
     column_dtypes: Mapping[str, str] | None = None,
-    text: bool = False,
     whole: bool = False,
     load: bool = True,
 ) -> ModelInfo:
@@ -71,7 +70,6 @@ def stage(
     from_step : the pipeline step at which rows enter.
     input_layout : "sparse" or "dense", what the model was trained on.
     column_dtypes : those of the DataFrame that is scored, to be restored for the model.
-    text : whether the input is raw text, which enters after the vectorizer.
     whole : whether the input is raw text, which goes through every step whatever `from_step` says.
     load : whether to load the model, in a process of its own, to describe and probe it.
     """
@@ -86,14 +84,12 @@ def stage(
         info, probes = _without_entry_facts(info, str(from_step)), None
     if whole and info.from_step:
         info, probes = _without_entry_facts(info, None), None
-    if text and info.from_step is None:
-        info, probes = _without_entry_facts(info, None), None
     if info.from_step and "model_fn" in info.hooks:
         raise UsageError("from_step cannot apply to what a model_fn loads. Return model[n:] there.")
     if column_dtypes is not None:
         info = replace(info, column_dtypes=dict(column_dtypes))
-    if text or (load and info.methods is None):
-        info, probes = _try_examine(folder, info, text) or (info, probes)
+    if load and info.methods is None:
+        info, probes = _try_examine(folder, info) or (info, probes)
     elif info.methods is not None and info.takes is None:
         info, probes = _complete_released(folder, info, probes, load)
     info = replace(
@@ -101,7 +97,7 @@ def stage(
         input_layout=input_layout or info.input_layout,
         extra_requirements=_extra_requirements(info, folder, requirements),
     )
-    info = replace(info, fingerprint=_fingerprint(folder, info))
+    info = replace(info, fingerprint=fingerprint_model(folder, info))
     write_manifest(folder, info, probes)
     return info
 
@@ -155,16 +151,8 @@ def _without_entry_facts(info: ModelInfo, from_step: str | None) -> ModelInfo:
     return replace(info, from_step=from_step, text_columns=(), **unknown)
 
 
-def _try_examine(
-    folder: Path, info: ModelInfo, text: bool
-) -> tuple[ModelInfo, Probes | None] | None:
+def _try_examine(folder: Path, info: ModelInfo) -> tuple[ModelInfo, Probes | None] | None:
     """What loading the model shows, or None where it must not or need not be loaded."""
-    if text and (info.mismatch or info.scripted or not info.model_file):
-        why = info.mismatch or "the model is not a single pickle without an inference.py"
-        raise ModelError(
-            f"text is vectorised on this machine, but {why}. Run this where the model was "
-            "trained, or vectorise the text there and give the matrix, with from_step=."
-        )
     if info.scripted or not info.model_file or info.methods is not None:
         return None
     if info.mismatch:
@@ -172,7 +160,7 @@ def _try_examine(
         return None
     from sparsewire.model.package.examine import examine
 
-    examined, probes = examine(folder, info, text=text)
+    examined, probes = examine(folder, info)
     if examined.methods:
         return examined, probes
     # SAGEMAKER_PROGRAM may name a script that knows what to make of this pickle.
@@ -192,7 +180,7 @@ def _complete_released(
         if info.text_step and not info.from_step and not info.feature_names:
             return replace(info, takes=Takes("text")), probes
         return info, probes
-    found = _try_examine(folder, replace(info, methods=None), False) if load else None
+    found = _try_examine(folder, replace(info, methods=None)) if load else None
     if found is None:
         return info, probes
     # The versions stay those that the model was packaged with.
@@ -215,7 +203,7 @@ def _extra_requirements(info: ModelInfo, folder: Path, file: Uri | None) -> tupl
     return tuple(dict.fromkeys([*info.extra_requirements, *given]))
 
 
-def _fingerprint(folder: Path, info: ModelInfo) -> str:
+def fingerprint_model(folder: Path, info: ModelInfo) -> str:
     """Of what the user gave. Probe answers stay out: their last digits vary with the CPU."""
     parts: list[Any] = [info.from_step, info.input_layout, info.extra_requirements]
     parts.append(sorted(info.column_dtypes.items()))

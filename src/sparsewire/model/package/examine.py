@@ -29,13 +29,13 @@ from sparsewire.model.package.survey import with_libraries
 logger = logging.getLogger(__name__)
 
 
-def examine(folder: Path, info: ModelInfo, *, text: bool) -> tuple[ModelInfo, Probes | None]:
-    """Complete `info`. With `text`, rows enter after the vectorizer unless it says otherwise."""
+def examine(folder: Path, info: ModelInfo) -> tuple[ModelInfo, Probes | None]:
+    """Complete `info`."""
     with TemporaryDirectory(prefix="sparsewire-") as scratch:
         report = Path(scratch, "report")
         done = subprocess.run(
             [sys.executable, "-P", "-m", __name__, str(folder.resolve()), str(report)],
-            input=pickle.dumps((info, text)),
+            input=pickle.dumps(info),
             capture_output=True,
             cwd=scratch,
         )
@@ -53,20 +53,14 @@ def examine(folder: Path, info: ModelInfo, *, text: bool) -> tuple[ModelInfo, Pr
     return info, recorded
 
 
-def _examine(folder: Path, info: ModelInfo, text: bool) -> tuple[Any, ...]:
+def _examine(folder: Path, info: ModelInfo) -> tuple[Any, ...]:
     assert info.model_file
     modules: set[str] = set()
     sys.addaudithook(
         lambda event, args: modules.add(args[0]) if event == "pickle.find_class" else None
     )
     model = unpickle(folder, folder / info.model_file)
-    from_step = info.from_step or (structure.text_step(model) if text else None)
-    if text and from_step is None:
-        raise UsageError(
-            f"the input is text, but this {type(model).__name__} has no text vectorizer before "
-            "its last step. Vectorise the text first, or name the first step that takes numbers "
-            "in from_step=."
-        )
+    from_step = info.from_step
     info = facts_of(model, from_step, info)
     warnings: list[str] = []
     scored = structure.split_at(model, from_step)[1] if from_step else model
@@ -107,7 +101,7 @@ def _probe(caller: Caller, info: ModelInfo, warnings: list[str]) -> tuple[ModelI
 def _main(folder: Path, report: Path) -> None:
     found: object
     try:
-        found = _examine(folder, *pickle.load(sys.stdin.buffer))
+        found = _examine(folder, pickle.load(sys.stdin.buffer))
     except (ModelError, UsageError) as error:
         found = error
     report.write_bytes(pickle.dumps(found))

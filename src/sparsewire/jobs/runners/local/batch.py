@@ -66,10 +66,12 @@ def run_batch(
     advance: Advance = lambda rows: None,
     stop: threading.Event | None = None,
     keep_going: bool = True,
+    ahead: int = 1,
 ) -> dict[str, Failure]:
     """Turn each (input, output) file into its output, and return the inputs that failed.
 
     A failed file leaves no output, and the others go on. `stop` ends the work between replies.
+    `ahead` requests for each worker are read and queued beyond the one that is awaited.
     """
     transport = _fill_defaults(url, transport)
     stop = stop or threading.Event()
@@ -77,7 +79,7 @@ def run_batch(
     failures: dict[str, Failure] = {}
     pool = ThreadPoolExecutor(transport.max_concurrency, thread_name_prefix="sparsewire-post")
     try:
-        with closing(_post_ahead(pool, url, list(outputs), transport, failures)) as replies:
+        with closing(_post_ahead(pool, url, list(outputs), transport, failures, ahead)) as replies:
             for uri, group in groupby(replies, key=lambda entry: entry[0]):
                 try:
                     with storage.atomic_write(outputs[uri], overwrite=True) as output:
@@ -142,6 +144,7 @@ def _post_ahead(
     inputs: list[str],
     transport: Transport,
     failures: dict[str, Failure],
+    ahead: int,
 ) -> Any:
     """(input, records, reply) in order, posting a few requests ahead, across files too."""
     window: deque[tuple[str, int, Future[IO[bytes]]]] = deque()
@@ -152,7 +155,7 @@ def _post_ahead(
         try:
             for request in _split_file(uri, transport):
                 window.append((uri, request.records, pool.submit(_post, url, request, transport)))
-                while len(window) > (transport.max_concurrency or 1):
+                while len(window) > ahead * (transport.max_concurrency or 1):
                     yield window.popleft()
                 if uri in failures:
                     break

@@ -31,6 +31,7 @@ from sparsewire.storage.scratch import Scratch
 
 STATUS_FILE, STOP_FILE, LOG_FILE = "status.json", "stop", "server.log"
 SAMPLE_BYTES = 2**16
+PIECES_AHEAD = 64  # they are tiny requests, and one that is slow must not leave a worker idle
 
 # A script that ends must wait for its job while thread pools still work, which is before atexit.
 _before_exit = getattr(threading, "_register_atexit", atexit.register)
@@ -45,6 +46,7 @@ class LocalRunner(Runner):
     name = "local"
     place = "this machine"
     poll_seconds = 0.5
+    cpus = os.cpu_count() or 1
 
     def __init__(self, *, temporary: bool = False) -> None:
         self.temporary = temporary
@@ -61,16 +63,27 @@ class LocalRunner(Runner):
         # With nothing to resume and no .out files to keep, the first failure is the last word.
         keep_going = not self.temporary or manifest.writes_to_destination
         self.attempt = Attempt(manifest, keep_going)
-        self.launched_here, self.poll_seconds = True, 0.02
+        self.launched_here = True
         # What a submission left that was killed before it stored its manifest.
         for path in Path(manifest.folder).iterdir():
-            if path.name.startswith(("input-", "model-")) and not path.name.endswith(manifest.run):
+            if path.name.startswith(("input-", "data-", "model-")) and not path.name.endswith(
+                manifest.run
+            ):
                 shutil.rmtree(path, ignore_errors=True)
+
+    def pause(self) -> None:
+        if self.attempt and self.attempt.thread.is_alive():
+            self.attempt.thread.join(0.1)
+        else:
+            super().pause()
 
     def status(self, manifest: Manifest) -> Status:
         if self.attempt and self.attempt.thread.is_alive():
-            state = self.attempt.stop.is_set()
-            return Status("Stopping" if state else "InProgress", rows_done=self.attempt.rows_done)
+            return Status(
+                "Stopping" if self.attempt.stop.is_set() else "InProgress",
+                rows_done=self.attempt.rows_done,
+                shards_done=self.attempt.shards_done,
+            )
         if (descriptor := lock(manifest.folder, shared=True)) is None:
             stopping = Path(manifest.folder, STOP_FILE).exists()
             return Status("Stopping" if stopping else "InProgress")
@@ -85,7 +98,7 @@ class LocalRunner(Runner):
         except FileNotFoundError:
             return Status("Stopped", "the process that ran it has ended"), {}
         failures = {name: Failure(**fields) for name, fields in stored["failures"].items()}
-        return Status(stored["state"], stored["reason"]), failures
+        return Status(stored["state"], stored["reason"], ended_at=stored.get("ended_at")), failures
 
     def first_failure(
         self, manifest: Manifest, shards: Sequence[Shard]
@@ -127,8 +140,9 @@ def _sample_layout(manifest: Manifest, url: str) -> dict[str, Any] | None:
     transport = replace(manifest.transport, accept=RECORDIO, retries=0)
     uri = manifest.pending_shards[0].uri
     with suppress(SparsewireError, OSError), storage.open_read(uri) as stream:
-        for chunk in framing.iter_runs(stream, transport.split_type, SAMPLE_BYTES):
-            reply = batch.post_records(url, chunk.data, transport)
+        runs = (run.data for run in framing.iter_runs(stream, transport.split_type, SAMPLE_BYTES))
+        for body in [memoryview(stream.read())] if transport.split_type == "None" else runs:
+            reply = batch.post_records(url, body, transport)
             if isinstance(reply, Failure):
                 break
             if layout := batch.find_layout(decode_reply(reply, RECORDIO)):
@@ -141,7 +155,7 @@ class Attempt:
 
     def __init__(self, manifest: Manifest, keep_going: bool) -> None:
         self.number = manifest.attempt
-        self.rows_done = 0
+        self.rows_done = self.shards_done = 0
         self.stop = threading.Event()
         self.status = Status("Stopped")  # once it has ended
         self.failures: dict[str, Failure] = {}  # by the shard's output
@@ -166,14 +180,22 @@ class Attempt:
     def _run(self, manifest: Manifest, keep_going: bool, held: int) -> None:
         try:
             self.failures = self._score(manifest, keep_going)
-            reason = f"{len(self.failures):,} of its {len(manifest.shards):,} shards failed"
-            self.status = Status("Failed", reason) if self.failures else Status("Completed")
+            reason = (
+                f"{len(self.failures):,} of its {len(manifest.shards):,} {manifest.unit} failed"
+            )
+            completed = Status("Completed", ended_at=time.time())
+            self.status = Status("Failed", reason) if self.failures else completed
         except Exception as error:
             self.status = Status("Failed", str(error), error=error)
         if self.stop.is_set():
             self.status, self.failures = Status("Stopped"), {}
         failures = {name: asdict(failure) for name, failure in self.failures.items()}
-        stored = {"state": self.status.state, "reason": self.status.reason, "failures": failures}
+        stored: dict[str, Any] = {
+            "state": self.status.state,
+            "reason": self.status.reason,
+            "failures": failures,
+        }
+        stored["ended_at"] = self.status.ended_at
         try:
             with suppress(SparsewireError, OSError):
                 status_file = str(self._folder / STATUS_FILE)
@@ -183,7 +205,7 @@ class Attempt:
 
     def _score(self, manifest: Manifest, keep_going: bool) -> dict[str, Failure]:
         shards, transport = manifest.pending_shards, manifest.transport
-        files = [(shard.uri, manifest.output_of(shard)) for shard in shards]
+        files = [(shard.uri, manifest.reply_to(shard)) for shard in shards]
         servers: list[Server] = []
         over = threading.Event()
         threading.Thread(target=self._watch, args=(servers, over), daemon=True).start()
@@ -204,6 +226,7 @@ class Attempt:
                         advance=self._advance,
                         stop=self.stop,
                         keep_going=keep_going,
+                        ahead=PIECES_AHEAD if manifest.pieces else 1,
                     )
                 except batch.ServerGone as error:
                     raise JobError(f"{error}. {server.ending()}") from error
@@ -216,6 +239,7 @@ class Attempt:
 
     def _advance(self, rows: int) -> None:
         self.rows_done += rows
+        self.shards_done += not rows  # that is how a file ends
 
     def _watch(self, servers: list[Server], over: threading.Event) -> None:
         """Stop when asked, without waiting for the requests in flight."""

@@ -65,7 +65,7 @@ def build_requests(manifest: Manifest, source: dict[str, str]) -> dict[str, ApiR
             "SplitType": transport.split_type,
         },
         "TransformOutput": {
-            "S3OutputPath": manifest.output,
+            "S3OutputPath": manifest.replies,
             "Accept": transport.accept,
             "AssembleWith": transport.assemble_with,
             "KmsKeyId": options["kms_key"],

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import logging
+import re
 import time
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, suppress
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
@@ -13,7 +14,7 @@ from sparsewire import storage
 from sparsewire.aws import checks, defaults
 from sparsewire.aws.calls import Refused, call, listed
 from sparsewire.aws.logs import JobLog
-from sparsewire.core.settings import DEFAULT_PAYLOAD_MB
+from sparsewire.core.settings import share_payload_mb
 from sparsewire.errors import JobError
 from sparsewire.jobs.manifest import Manifest, Shard
 from sparsewire.jobs.runners.protocol import Failure, Runner, Status
@@ -36,8 +37,8 @@ logger = logging.getLogger(__name__)
 LONGEST_POLL_SECONDS = 15.0
 # CloudWatch trails the job, so the lines that explain a failure can arrive after it has ended.
 LOG_DELAY_SECONDS = 10.0
-# How far above an instance's fair share one file may be, and still be used in place.
-UNEVENNESS = 1.5
+# The tags of images whose server knows neither pieces nor tables.
+_RELEASED_TAG = re.compile(r".*:py[\d.]+-sklearn[\w.]+-[0-9a-f]{12}")
 
 _STORED = (
     *("role", "image", "instance_type", "instance_count", "tags", "kms_key", "volume_kms_key"),
@@ -59,6 +60,14 @@ class SageMakerRunner(Runner):
         self.instances = target.instance_count
         self.strategy = target.strategy
         self.kms_key = target.kms_key
+        self.cpus = _count_cpus(target.instance_type)
+        if _RELEASED_TAG.fullmatch(str(target.image)):
+            self.reads_only_records = f"the image {target.image} is from an earlier sparsewire"
+        self.obstacle = self.reads_only_records
+        if target.network_isolation:
+            self.obstacle = "network isolation keeps them from S3"
+        elif target.strategy == "SingleRecord":
+            self.obstacle = "strategy='SingleRecord' asks for requests of one row"
 
     def session(self) -> AbstractContextManager[object]:
         return storage.aws.using(self._target.boto_session)
@@ -69,17 +78,19 @@ class SageMakerRunner(Runner):
     def reaches(self, uri: str) -> bool:
         return uri.startswith("s3://")
 
-    def takes_files(self, sizes: Mapping[str, int], compressions: set[str | None]) -> bool:
-        return (
-            len({uri.rpartition("/")[0] for uri in sizes}) == 1
-            and all(map(self.reaches, sizes))
-            and compressions in ({None}, {"gzip"})
-            and len(sizes) >= self.instances
-            and max(sizes.values()) <= UNEVENNESS * sum(sizes.values()) / self.instances
-        )
+    def takes_files(self, uris: Sequence[str]) -> bool:
+        return len({uri.rpartition("/")[0] for uri in uris}) == 1 and all(map(self.reaches, uris))
 
-    def choose_payload_mb(self, needed: int | None) -> int:
-        return self._target.max_payload_mb or needed or DEFAULT_PAYLOAD_MB
+    def splits(self, compressions: set[str | None]) -> bool:
+        return compressions in ({None}, {"gzip"})
+
+    def choose_payload_mb(self, largest_record: int) -> int:
+        # SageMaker holds the payloads in flight to 100 MB, so a large one would idle cores.
+        least = super().choose_payload_mb(largest_record)
+        return self._target.max_payload_mb or least or share_payload_mb(self.cpus)
+
+    def worker_environment(self) -> dict[str, str]:
+        return {"AWS_DEFAULT_REGION": defaults.region()}  # AWS does not say that it is set
 
     def resolve_options(self, info: ModelInfo) -> dict[str, Any]:
         from sparsewire.image import default_image
@@ -107,9 +118,10 @@ class SageMakerRunner(Runner):
             checks.check_name_is_free(manifest.name)
         if len(manifest.pending) < self.instances:
             logger.info(
-                "Using %d of the %d instances: SageMaker gives each one whole shards.",
+                "Using %d of the %d instances: SageMaker gives each one whole %s.",
                 len(manifest.pending),
                 self.instances,
+                manifest.unit,
             )
 
     def make_folder(self, folder: str) -> None:
@@ -155,9 +167,11 @@ class SageMakerRunner(Runner):
             ) from error
         if job is None:
             return Status("Stopped", "it was never launched")
-        status = Status(job["TransformJobStatus"], job.get("FailureReason", ""))
+        reason = job.get("FailureReason", "")
+        status = Status(job["TransformJobStatus"], reason, ended_at=_end_time(job))
         if status.ended and job["TransformJobName"] not in self._ended:
-            objects.rename_outputs(manifest, job)
+            if manifest.pieces is None:  # nothing reads the replies to pieces
+                objects.rename_outputs(manifest, job)
             self._ended.add(job["TransformJobName"])
         return status
 
@@ -223,6 +237,12 @@ class SageMakerRunner(Runner):
     @cached_property
     def _workspace(self) -> str:
         return self._target.workspace or defaults.default_workspace(self._target.session)
+
+
+def _count_cpus(instance_type: object) -> int:
+    """AWS's sizes double from `large`, which has 2; an `xlarge` has 4."""
+    size = re.fullmatch(r"ml\.[\w-]+\.(\d*)xlarge", str(instance_type))
+    return 4 * int(size[1] or 1) if size else 2
 
 
 def find_folder(name: str) -> str | None:

@@ -29,7 +29,8 @@ class SageMaker:
     subnets, security_groups : ids that place the instances in a VPC. Give both or neither.
     network_isolation : cut the container off from the network.
     strategy : "MultiRecord", or "SingleRecord" for one row per request.
-    max_payload_mb : the size of a request. By default 6, or more if one record needs it.
+    max_payload_mb : the size of a request. By default 6; less if that lets every core have
+        one, and more if a record needs it.
     """
 
     role: str | None = None

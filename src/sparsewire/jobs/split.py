@@ -1,0 +1,85 @@
+"""The split stage: the one place that chooses how the input travels.
+
+Matrices in memory, and record files      records, which the runner splits (shards.py)
+Other files                               pieces, which the workers read (pieces.py)
+Tables in memory, files out of reach      written or copied to the job's folder, then pieces
+Whatever pieces cannot serve              staged: as records, or a table as Parquet requests
+"""
+
+from __future__ import annotations
+
+import logging
+from dataclasses import replace
+from pathlib import Path
+
+from sparsewire.core.settings import Settings
+from sparsewire.core.takes import Takes
+from sparsewire.data.source import open_source
+from sparsewire.jobs.delivery import Delivery
+from sparsewire.jobs.inputs import Input
+from sparsewire.jobs.package import Package
+from sparsewire.jobs.pieces import split_files
+from sparsewire.jobs.records import EncodedRecords, FileRecords, is_affordable
+from sparsewire.jobs.request import Request
+from sparsewire.jobs.shards import split_records, stage_records, use_uncounted
+from sparsewire.jobs.table_requests import stage_tables
+from sparsewire.jobs.tables import TableStream, store_table
+from sparsewire.replies import RECORDIO
+
+logger = logging.getLogger(__name__)
+
+# These say how to read or cut requests, or bring in a script that may want to see them.
+_REQUEST_SETTINGS = (
+    *("n_features", "index_base", "labelled", "columns_file", "missing", "indices_feature"),
+    *("values_feature", "shape_feature", "program", "submit_directory", "batch_strategy"),
+)
+
+
+def split_input(request: Request, package: Package, opened: Input, scratch: Path) -> Delivery:
+    """Choose how the input travels, reading it only as far as that needs."""
+    obstacle = _find_obstacle(request, package)
+    wants_parts = request.output_format is not None and obstacle is None
+    if isinstance(opened, FileRecords) and not (wants_parts and opened.source):
+        if is_affordable(opened.files):
+            return split_records(request, opened)
+        if in_place := use_uncounted(
+            request, opened, package.accept == RECORDIO and not package.raw
+        ):
+            return in_place
+    if isinstance(opened, EncodedRecords) and not opened.files:
+        if not wants_parts or opened.kept or opened.columns:
+            return split_records(request, opened)
+        staged = stage_records(request, opened, f"{scratch}/rows/").write(None)
+        source = open_source([shard.uri for shard in staged.shards], takes=Takes())
+        return split_files(request, package, source, [shard.rows for shard in staged.shards])
+    if obstacle is not None:
+        logger.warning(
+            "The input is staged by this machine, not read by the workers: %s.", obstacle
+        )
+        if isinstance(opened, TableStream):
+            return stage_tables(request, opened)
+        return split_records(request, opened)
+    if isinstance(opened, TableStream) and opened.table is not None:
+        takes = package.info.takes or Takes("table")
+        source = store_table(opened.table, f"{scratch}/rows.parquet", takes)
+        return replace(split_files(request, package, source, [None]), settle_again=False)
+    assert opened.source is not None, "only lines that are sent unread have none"
+    return split_files(request, package, opened.source)
+
+
+def _find_obstacle(request: Request, package: Package) -> str | None:
+    """Why the workers cannot read and write the data themselves."""
+    dataset, info = request.dataset, package.info
+    if request.runner.obstacle:
+        return request.runner.obstacle
+    if not dataset.wire.framed:
+        return f"wire_format={dataset.wire.name!r} asks for requests of lines"
+    if info.custom_input or info.custom_output:
+        hook = next(name for name in info.hooks if name != "model_fn" and name.endswith("_fn"))
+        return f"the model's {hook} works on requests"
+    for name in map(Settings.variable, _REQUEST_SETTINGS):
+        if request.environment.get(name):
+            return f"{name} applies to requests"
+    if dataset.files and dataset.ids is not None:
+        return "ids= are dealt out row by row (a column of ids, with id_column=, is not)"
+    return None
