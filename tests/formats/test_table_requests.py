@@ -149,6 +149,10 @@ def repeats(count):
         (lambda: repeats(50_000), {"store_schema": False}),
         (lambda: pa.ListArray.from_arrays([0, 50_000], repeats(50_000)), {"store_schema": False}),
         (lambda: pa.nulls(5_000_000), {}),
+        (
+            lambda: ["x" * 100_000] * 300,
+            {"use_dictionary": False, "column_encoding": "DELTA_BYTE_ARRAY"},
+        ),
         (lambda: ["x" * 3_000_000], {"use_dictionary": False}),
     ],
 )

@@ -164,9 +164,7 @@ def describe_summary(summary: Summary) -> list[tuple[str, str]]:
         )
     if unseen := summary["unseen"]:
         shown = islice(unseen.items(), NAMES_SHOWN)
-        columns = [
-            f"{printable(name)} in {counted(found['rows'], 'row')}" for name, found in shown
-        ]
+        columns = [f"{printable(name)} in {counted(found['rows'], 'row')}" for name, found in shown]
         lines.append(("Unseen", f"categories of {first(columns, len(unseen))}"))
     if metrics := summary["metrics"]:
         figures = ", ".join(f"{name} {value}" for name, value in headline_metrics(metrics))

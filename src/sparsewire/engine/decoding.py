@@ -58,7 +58,13 @@ def decode_table(
 
 
 def decode(
-    body: bytes, format: Format, reading: Reading, *, mark: bool, any_width: bool, labels: bool = False
+    body: bytes,
+    format: Format,
+    reading: Reading,
+    *,
+    mark: bool,
+    any_width: bool,
+    labels: bool = False,
 ) -> Batch:
     """With `any_width`, the reading's width is only a default. `mark` sets bad records aside."""
     find_offset = partial(_record_start, body, format) if format.framed else None

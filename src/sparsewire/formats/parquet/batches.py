@@ -39,7 +39,7 @@ def iter_batches(
 ) -> Iterator[Any]:
     """The named columns, as `pyarrow.Table`s.
 
-    For a body that is not trusted, `longest` bounds a row's text and `limit` a batch's bytes.
+    For a body that is not trusted, `longest` bounds a row's text, and `limit` its lists' bytes.
     """
     count = footer.metadata.row_group(group).num_rows
     if count <= 0:
@@ -72,9 +72,7 @@ def iter_batches(
                 values = max(chunk.num_values for chunk in each)
                 longest += sum(map(_longest_value, _leaves(first.column(0)))) * -(-values // count)
     size = sum(max(chunk.total_uncompressed_size, 8 * chunk.num_values) for chunk in leaves)
-    rows = min(
-        2 * CHUNK_BYTES * count // max(1, size), (limit or WORST_BATCH_BYTES) // max(1, longest)
-    )
+    rows = min(2 * CHUNK_BYTES * count // max(1, size), WORST_BATCH_BYTES // max(1, longest))
     rows = min(max(1, rows), MOST_ROWS)
     pages = {
         name: sum(min(chunk.total_uncompressed_size, PAGE_BYTES) for chunk in each)

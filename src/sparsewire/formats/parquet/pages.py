@@ -14,12 +14,14 @@ from sparsewire.errors import DataError
 _TRUE, _FALSE, _I16, _I32, _I64, _BINARY, _STRUCT = 1, 2, 4, 5, 6, 8, 12
 # Field numbers in parquet.thrift. Each kind of page has a struct that starts with num_values.
 _UNCOMPRESSED_SIZE, _COMPRESSED_SIZE, _KINDS, _NUM_VALUES = 2, 3, (5, 7, 8), 1
+_DICTIONARY, _ENCODING, _DELTA_BYTE_ARRAY = 7, {5: 2, 8: 4}, 7
 _MOST_FIELDS, _MOST_DEPTH = 16, 3
 
 
 class Page(NamedTuple):
     size: int  # once decompressed
     values: int
+    shared: bool  # its bytes may stand in many values: it is a dictionary, or holds prefixes
 
 
 def iter_pages(body: bytes, start: int, stop: int) -> Iterator[Page]:
@@ -32,7 +34,8 @@ def iter_pages(body: bytes, start: int, stop: int) -> Iterator[Page]:
             counts = [header[kind][_NUM_VALUES] for kind in _KINDS if kind in header]
             if not all(0 <= number < 2**31 for number in (size, stored, *counts)):
                 raise ValueError
-            yield Page(size, sum(counts))
+            encodings = [header[kind].get(at) for kind, at in _ENCODING.items() if kind in header]
+            yield Page(size, sum(counts), _DICTIONARY in header or _DELTA_BYTE_ARRAY in encodings)
             start += stored
     except (LookupError, TypeError, ValueError):
         raise DataError("this is not Parquet, or a page's header is damaged.") from None

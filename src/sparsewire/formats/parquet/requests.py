@@ -79,7 +79,7 @@ def _check_pages(body: bytes, footer: Footer, names: Sequence[str], limit: int) 
                     size += PAGE_COST_BYTES + max(page.size, widths[name] * page.values)
                     if size > limit:
                         raise _too_large(limit)
-                    if chunk.physical_type == "BYTE_ARRAY":
+                    if page.shared and chunk.physical_type == "BYTE_ARRAY":
                         longest[name] = max(longest[name], page.size)
     return sum(longest.values())
 
