@@ -248,11 +248,11 @@ def write_tfrecords(
             for proto in protos:
                 writer.write(proto)
         return
-    with sets.SpecWriter(spec, sets.spec_files(spec)) as files:
+    with sets.replacing_spec(spec, overwrite=True, any_count=False) as files:
         shards = [
             _Records(files.open(uri, _compression(uri, compression_type))) for uri in spec.uris()
         ]
         for proto, shard in zip(protos, cycle(shards)):
             shard.write(proto)
         for draft in [shard.flush() for shard in shards]:
-            files.done(draft)
+            files.finish(draft, last=draft is shards[-1].draft)

@@ -199,7 +199,7 @@ def test_a_failure_in_the_last_row_keeps_the_old_data(root, name, shards):
         (X, {"shards": 2.0}, "shards must be"),
         (X, {"format": "csv"}, "csv cannot be written"),
         (X, {"format": "lmdb", "shards": 2}, "neither compressed nor sharded"),
-        (X, {"compression": "xz"}, "unknown compression"),
+        (X, {"compression": "lz4"}, "unknown compression"),
         (X, {"kms_key": "key"}, "only to s3://"),
     ],
 )

@@ -57,7 +57,8 @@ def write(
     labels : numbers or text, one value or one row of values per row of the whole input; or a
         SciPy sparse matrix with a column for each label.
     shards : how many files to make, at most one per row. By default each has about 64 MB.
-    overwrite : replace the file, or the earlier set of shards. Nothing else is ever removed.
+    overwrite : replace the file, or the earlier set of shards, once the new data is whole.
+        Nothing else is ever removed. `X` may be read from `uri` itself, to rewrite it in place.
     compression : "gzip", "zlib", "bz2", "xz", "zstd" or "none". By default the suffix decides.
     dtype : convert the values first. A float type may round them; no other type may change them.
     kms_key : on S3, the KMS key to encrypt with.
@@ -174,13 +175,13 @@ class _Writer:
         return written
 
     def spec(self, batches: Iterable[Rows], spec: Spec, overwrite: bool) -> list[str]:
-        earlier = sets.check_spec(spec, overwrite=overwrite)
+        replacing = sets.replacing_spec(spec, overwrite=overwrite, kms_key=self._kms_key)
         groups = by_count(batches, spec.shards, allow_empty=True)
-        with sets.SpecWriter(spec, earlier) as files, closing(groups):
+        with replacing as files, closing(groups):
             for group, uri in zip(groups, spec.uris(), strict=True):
-                draft = files.open(uri, self._target.compression, self._kms_key)
+                draft = files.open(uri, self._target.compression)
                 self._fill(draft, group.batches)
-                files.done(draft)
+                files.finish(draft, last=group.last)
         return spec.uris()
 
     def _fill(self, draft: Draft, batches: Iterable[Rows]) -> None:

@@ -54,11 +54,11 @@ def write(
             stream.writelines(map(_framed, examples))
         return [uri]
     sizes = storage.shards.even_sizes(max(map(len, checked.values())), spec.shards)
-    with sets.SpecWriter(spec, sets.check_spec(spec, overwrite=overwrite)) as files:
-        for shard, size in zip(spec.uris(), sizes, strict=True):
+    with sets.replacing_spec(spec, overwrite=overwrite) as files:
+        for number, (shard, size) in enumerate(zip(spec.uris(), sizes, strict=True), 1):
             draft = files.open(shard, compression)
             draft.writelines(map(_framed, islice(examples, size)))
-            files.done(draft)
+            files.finish(draft, last=number == spec.shards)
     return spec.uris()
 
 

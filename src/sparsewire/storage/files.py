@@ -5,8 +5,9 @@ from __future__ import annotations
 import io
 import os
 import shutil
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
+from contextvars import ContextVar
 from importlib import import_module
 from typing import Any, BinaryIO, Protocol, cast
 
@@ -19,6 +20,7 @@ from sparsewire.storage.compression import (
     decompressed,
     sniff,
 )
+from sparsewire.storage.local import explained
 from sparsewire.storage.paths import (
     Denied,
     FileInfo,
@@ -38,6 +40,9 @@ from sparsewire.storage.remote import RangeReader, RemoteReader
 
 BUFFER_BYTES = 2**16
 COPY_BYTES = 2**20
+
+# Told of each file that is opened. See `replacement.protecting`.
+BEFORE_READING: ContextVar[Callable[[str], None]] = ContextVar("reading", default=lambda uri: None)
 
 
 class Upload(Protocol):
@@ -125,6 +130,7 @@ def open_raw(file: Uri | FileInfo) -> BinaryIO:
     """
     listed = file if isinstance(file, FileInfo) else None
     uri = _uri_of(file)
+    BEFORE_READING.get()(uri)
     raw = _backend(uri).open_raw(uri, listed)
     if listed and isinstance(raw, RemoteReader):
         return cast(BinaryIO, RangeReader(raw, listed))
@@ -283,3 +289,15 @@ def copy(source: Uri, uri: Uri, *, overwrite: bool = False, kms_key: str | None 
         return
     with open_raw(source) as old, atomic_write(uri, overwrite=overwrite, kms_key=kms_key) as new:
         shutil.copyfileobj(old, new, COPY_BYTES)
+
+
+def move(source: str, uri: str, *, kms_key: str | None = None) -> None:
+    """Give a file another name in its store. After an interruption, it may be called again."""
+    if stat(source) is None and stat(uri) is not None:
+        return
+    if is_remote(uri):
+        copy(source, uri, overwrite=True, kms_key=kms_key)
+        remove(source)
+    else:
+        with explained("write", uri):
+            os.replace(source, uri)

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import glob
-import logging
 import os
 import re
 from collections.abc import Iterable, Sequence
@@ -12,6 +11,7 @@ from fnmatch import fnmatchcase
 from sparsewire.errors import DataError, UsageError
 from sparsewire.storage import shards
 from sparsewire.storage.files import scan, stat
+from sparsewire.storage.folders import choose_data_files, pass_over
 from sparsewire.storage.paths import (
     Denied,
     FileInfo,
@@ -25,8 +25,7 @@ from sparsewire.storage.paths import (
     parent,
     split_bucket,
 )
-
-logger = logging.getLogger(__name__)
+from sparsewire.storage.table_logs import follow_logs
 
 _WILDCARD = re.compile(r"[*?\[]")
 
@@ -65,7 +64,10 @@ def _expand(uri: str) -> list[FileInfo]:
         failure = error
     if file is not None and file.size:
         return [file]
-    if found := visible_files(uri):
+    folder = join(uri, "")
+    listed = scan(folder, recursive=True, hidden=is_remote(uri))  # a store lists them anyway
+    if found := [f for f in listed if _matches(f.uri.removeprefix(folder).split("/"), ())]:
+        found = choose_data_files(follow_logs(found, folder, listed))
         shards.check_parts(found, found)
         found = _only_shard_sets(found)
         shards.check_counted(found, found)
@@ -84,24 +86,20 @@ def _expand(uri: str) -> list[FileInfo]:
 def _only_shard_sets(files: list[FileInfo]) -> list[FileInfo]:
     """A folder of our shards is that set, and nothing else that has been put there."""
     suffixes = {parent(f.uri): part.suffix for f in files if (part := shards.parse_part(f.uri))}
-    kept, passed = [], []
+    passed = []
     for file in files:
         folders = (file.uri[: slash.end()] for slash in re.finditer("/", file.uri))
         folder = next((folder for folder in folders if folder in suffixes), None)
         if folder is None or (folder == parent(file.uri) and shards.parse_part(file.uri)):
-            kept.append(file)
-        elif file.size and shards.could_mix(file.uri, suffixes[folder]):
+            continue
+        if file.size and shards.could_mix(file.uri, suffixes[folder]):
             raise DataError(
                 f"it holds a set of shards and also {file.uri}, which is not one of them. "
                 f"Move that file away, or say which you mean: {folder}part-* or {folder}*",
                 folder,
             )
-        elif file.size:
-            passed.append(file.uri)
-    if passed:
-        more = f" and {len(passed) - 1:,} more" if passed[1:] else ""
-        logger.warning("passing over %s%s: not in the folder's set of shards", passed[0], more)
-    return kept
+        passed.append(file)
+    return pass_over(files, passed, "not in the folder's set of shards")
 
 
 def _spec_files(spec: shards.Spec) -> list[FileInfo]:
@@ -134,6 +132,7 @@ def _glob_files(pattern: str) -> list[FileInfo]:
     found = [file for file in candidates if _matches(file.uri[start:].split("/"), wanted)]
     if not found:
         raise NotFound(f"no data file matches {pattern}. Check the pattern.")
+    found = choose_data_files(follow_logs(found, pattern[:start], candidates, whole=False))
     present = _files_beside(f for f in found if shards.parse_part(f.uri) or shards.spec_of(f.uri))
     shards.check_parts(found, present)
     shards.check_counted(found, present)

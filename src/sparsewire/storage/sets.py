@@ -11,11 +11,12 @@ warning.
 from __future__ import annotations
 
 from collections.abc import Collection, Iterator
-from contextlib import AbstractContextManager, contextmanager, suppress
+from contextlib import contextmanager, suppress
+from functools import partial
 
 from sparsewire.errors import DataError
 from sparsewire.storage import shards
-from sparsewire.storage.files import Draft, remove, scan, stat
+from sparsewire.storage.files import scan, stat
 from sparsewire.storage.listing import visible_files
 from sparsewire.storage.paths import (
     AlreadyExists,
@@ -26,15 +27,7 @@ from sparsewire.storage.paths import (
     parent,
     taken,
 )
-
-MAX_WAITING_DRAFTS = 128  # each keeps a file open, and macOS allows a process 256
-
-
-def _concurrent_write(uri: str) -> AlreadyExists:
-    return AlreadyExists(
-        f"another run wrote to {uri} at the same time, so this one's shards were removed. "
-        "Give each run an output of its own, or try again when the other has ended."
-    )
+from sparsewire.storage.replacement import Replacement, concurrent_write, protecting, remove_all
 
 
 def check_folder(folder: str, suffix: str, *, overwrite: bool, run: str = "") -> set[str]:
@@ -57,23 +50,24 @@ def check_folder(folder: str, suffix: str, *, overwrite: bool, run: str = "") ->
     return earlier
 
 
+def part_files(folder: str) -> list[FileInfo]:
+    """The shards of every run in a folder."""
+    files = scan(join(folder, "part-"), recursive=False)
+    return [file for file in files if shards.parse_part(file.uri)]
+
+
 def _runs(folder: str) -> dict[str, list[FileInfo]]:
     runs: dict[str, list[FileInfo]] = {}
-    for file in scan(join(folder, "part-"), recursive=False):
+    for file in part_files(folder):
         if part := shards.parse_part(file.uri):
             runs.setdefault(part.run, []).append(file)
     return runs
 
 
-def _remove_all(files: list[FileInfo]) -> None:
-    for file in reversed(files):  # the last one first, so that what remains never looks whole
-        remove(file.uri)
-
-
 def withdraw_run(folder: str, run: str) -> None:
     """Remove a failed run's shards. If that fails too, readers refuse what is left."""
     with suppress(StorageError):
-        _remove_all(_runs(folder).get(run, []))
+        remove_all(_runs(folder).get(run, []))
 
 
 def finish_run(folder: str, run: str, earlier: Collection[str]) -> None:
@@ -88,9 +82,9 @@ def finish_run(folder: str, run: str, earlier: Collection[str]) -> None:
         intact = bool(own)
     if not intact or runs.keys() - earlier:
         withdraw_run(folder, run)
-        raise _concurrent_write(folder)
+        raise concurrent_write(folder)
     for files in runs.values():
-        _remove_all(files)
+        remove_all(files)
 
 
 @contextmanager
@@ -124,61 +118,15 @@ def check_spec(spec: shards.Spec, *, overwrite: bool) -> list[FileInfo]:
     return earlier
 
 
-class SpecWriter(AbstractContextManager["SpecWriter"]):
-    """Commits the drafts of a spec in order, and withdraws them if the `with` block fails.
-
-    These names do not tell one run from another, so the earlier files must go before the first
-    commit. To keep them through a failure, finished drafts wait until the block ends.
-
-    Past `MAX_WAITING_DRAFTS` shards they cannot wait, and a later failure leaves neither set.
-    """
-
-    def __init__(self, spec: shards.Spec, earlier: list[FileInfo]) -> None:
-        self._spec = spec
-        self._earlier = earlier
-        self._opened: list[Draft] = []
-        self._waiting: list[Draft] = []
-        self._own: list[FileInfo] = []
-
-    def open(self, uri: str, compression: str | None, kms_key: str | None = None) -> Draft:
-        self._opened.append(Draft(uri, compression=compression, kms_key=kms_key))
-        return self._opened[-1]
-
-    def done(self, draft: Draft) -> None:
-        self._waiting.append(draft)
-        if self._earlier and len(self._waiting) <= MAX_WAITING_DRAFTS:
-            draft.seal()
-        else:
-            self._commit_waiting()
-
-    def _commit_waiting(self) -> None:
-        _remove_all(self._earlier)
-        waiting, self._waiting, self._earlier = self._waiting, [], []
-        for draft in waiting:
-            if len(self._own) == self._spec.shards - 1:
-                self._check_own()
-            try:
-                self._own.append(draft.commit())
-            except AlreadyExists:
-                raise _concurrent_write(str(self._spec)) from None
-
-    def _own_still_present(self) -> list[FileInfo]:
-        present = set(spec_files(self._spec)) if self._own else set()
-        return [file for file in self._own if file in present]
-
-    def _check_own(self) -> None:
-        if self._own_still_present() != self._own:
-            raise _concurrent_write(str(self._spec))
-
-    def __exit__(self, kind: object, *error: object) -> None:
-        whole = False
-        try:
-            if kind is None:
-                self._commit_waiting()
-                self._check_own()
-                whole = True
-        finally:
-            for draft in self._opened:
-                draft.abort()
-            with suppress(StorageError):
-                _remove_all([] if whole else self._own_still_present())
+@contextmanager
+def replacing_spec(
+    spec: shards.Spec, *, overwrite: bool, any_count: bool = True, kms_key: str | None = None
+) -> Iterator[Replacement]:
+    """Write the spec's shards in the block. Without `any_count`, `name@4` stays beside `name@8`."""
+    find = partial(spec_files, spec, any_count=any_count)
+    earlier = check_spec(spec, overwrite=overwrite) if any_count else find()
+    with (
+        Replacement(spec.base + spec.suffix, earlier, find, kms_key) as replacement,
+        protecting(file.uri for file in earlier if shards.spec_of(file.uri) != spec),
+    ):
+        yield replacement

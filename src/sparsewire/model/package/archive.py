@@ -5,6 +5,7 @@ from __future__ import annotations
 import hashlib
 import json
 import logging
+import os
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -27,7 +28,8 @@ from sparsewire.model.package.pickles import CODE
 from sparsewire.model.package.survey import survey, with_libraries
 from sparsewire.model.package.tarball import files_in, pack
 from sparsewire.model.package.user_code import SCRIPT
-from sparsewire.storage import Uri
+from sparsewire.storage import Uri, as_uri
+from sparsewire.storage.replacement import refuse_inputs
 
 logger = logging.getLogger(__name__)
 
@@ -36,6 +38,8 @@ MODEL_FILE = "model.joblib"
 
 def package(model: Any, dest: Uri, *, overwrite: bool = False, **options: Any) -> ModelInfo:
     """Write a model.tar.gz, with the same bytes for the same model. The options are `stage`'s."""
+    if isinstance(model, str | os.PathLike):
+        refuse_inputs(as_uri(dest), (), [model])
     with TemporaryDirectory(prefix="sparsewire-") as folder:
         info = stage(model, folder, **options)
         pack(Path(folder), dest, overwrite=overwrite)

@@ -1,0 +1,122 @@
+"""A folder is not always its files."""
+
+import json
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pytest
+
+import sparsewire as sw
+from sparsewire import storage
+
+
+def put(root, files):
+    for name, text in files.items():
+        storage.write_bytes(f"{root}/{name}", text.encode(), overwrite=True)
+
+
+def put_table(root, name, values):
+    with storage.atomic_write(f"{root}/{name}") as stream:
+        pq.write_table(pa.table({"a": np.array(values, float)}), stream)
+
+
+def commit(root, version, *actions):
+    put(root, {f"_delta_log/{version:020d}.json": "\n".join(map(json.dumps, actions))})
+
+
+def add(path, **more):
+    return {"add": {"path": path, "partitionValues": {}, "dataChange": True, **more}}
+
+
+def column(uri, **options):
+    return sw.read(uri, **options).X.toarray()[:, 0].tolist()
+
+
+def test_a_delta_table_is_read_as_its_log_has_it(root):
+    table = f"{root}/lake/t"
+    put_table(table, "day=a b/old.parquet", [1, 2, 3, 4])
+    put_table(table, "day=a b/new.parquet", [5, 6, 7, 8])
+    put_table(table, "day=c/never-committed.parquet", [9])
+    commit(table, 0, {"protocol": {"minReaderVersion": 1}}, add("day=a%20b/old.parquet"))
+    commit(table, 1, add("day=a%20b/new.parquet"), {"remove": {"path": "day=a%20b/old.parquet"}})
+    for name in ("lake/t", "lake/", "lake/t/day=a b", "lake/t/*/*.parquet", "lake/**/*.parquet"):
+        assert column(f"{root}/{name}") == [5, 6, 7, 8]
+    assert column(f"{table}/day=a b/old.parquet") == [1, 2, 3, 4]
+    with pytest.raises(sw.DataError, match="no current files"):
+        sw.read(f"{table}/day=c")
+
+
+@pytest.mark.parametrize(
+    ("version", "action", "cause"),
+    [
+        (1, add("a.parquet", deletionVector={"cardinality": 1}), "deletion vectors"),
+        (1, add("s3://elsewhere/b.parquet"), "outside its folder"),
+        (1, add("a.parquet", partitionValues={"day": "1"}), "partitions"),
+        (1, add("b.parquet"), r"b\.parquet, which its log names, is missing"),
+        (1, {"metaData": {"configuration": {"delta.columnMapping.mode": "id"}}}, "column mapping"),
+        (1, {"protocol": {"readerFeatures": ["catalogManaged"]}}, "catalogManaged"),
+        (1, {"add": 3}, "is damaged"),
+        (11, {"commitInfo": {}}, "checkpoint"),
+    ],
+)
+def test_a_delta_table_that_is_more_than_its_files(tmp_path, version, action, cause):
+    put_table(tmp_path, "a.parquet", [1])
+    commit(tmp_path, 0, add("a.parquet"))
+    commit(tmp_path, version, action)
+    with pytest.raises(sw.DataError, match=f"Delta Lake.*{cause}.*Export the table"):
+        sw.read(tmp_path)
+
+
+@pytest.mark.parametrize(
+    ("kind", "log", "folder"),
+    [
+        ("Iceberg", "metadata/00001-fd678b94.metadata.json", "data/dt=1"),
+        ("Hudi", ".hoodie/hoodie.properties", "dt=1"),
+    ],
+)
+def test_other_tables_with_a_log_are_refused(root, kind, log, folder):
+    put_table(root, f"t/{folder}/a.parquet", [1])
+    put(root, {f"t/{log}": "{}"})
+    for name in ("", "t", f"t/{folder}", f"t/{folder}/*.parquet"):
+        with pytest.raises(sw.DataError, match=f"{kind}.*name its current files"):
+            sw.read(f"{root}/{name}")
+    assert column(f"{root}/t/{folder}/a.parquet") == [1]
+
+
+def test_weights_are_not_rows(tmp_path, caplog):
+    put(tmp_path, {"train": "1 0:3 1:1\n0 0:4\n", "train.weight": "0.5\n1.5\n"})
+    assert column(tmp_path) == column(tmp_path / "*") == [3, 4]
+    assert "train.weight: by its name, it holds no rows" in caplog.text
+
+
+@pytest.mark.parametrize(
+    "name",
+    [
+        *("README.md", "readme.txt", "LICENSE", "SHA256SUMS", "unload_manifest", "manifest.json"),
+        *("q.csv.metadata", "q.csv.md5", "q.csv~", "q.csv.bak", "q.csv.out"),
+    ],
+)
+def test_notes_beside_the_data_are_passed_over(tmp_path, caplog, name):
+    put(tmp_path, {"q.csv": "a,b\n1,2\n", name: "a,b\n7,8\n"})
+    assert column(tmp_path) == [1]
+    assert f"passing over {tmp_path}/{name}" in caplog.text
+    assert column(tmp_path / name, format="csv") == [7]
+
+
+def test_data_with_a_name_like_a_note_is_read(tmp_path):
+    names = ["license.csv", "manifest.csv", "rows.out", "x.weight"]
+    put(tmp_path, dict.fromkeys(names, "a,b\n1,2\n") | {"docs/a.md": "a", "docs/b.md": "b"})
+    assert [storage.basename(file.uri) for file in storage.list_inputs(tmp_path)] == names
+    assert len(storage.list_inputs(tmp_path / "docs")) == 2
+
+
+@pytest.mark.parametrize("link", ["latest", "0"])
+def test_a_file_with_two_ways_to_it_is_read_once(tmp_path, link):
+    put(tmp_path, {"in/2023/a.csv": "a\n1\n", "in/2024/a.csv": "a\n2\n", "far/a.csv": "a\n3\n"})
+    (tmp_path / "in" / link).symlink_to("2024")
+    (tmp_path / "in/more").symlink_to("../far")
+    (tmp_path / "via").symlink_to("in")
+    for name in ("in", "via", "in/*/a.csv"):
+        assert column(tmp_path / name) == [1, 2, 3]
+    assert column(tmp_path / "in" / link) == [2]
