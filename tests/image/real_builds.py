@@ -10,7 +10,7 @@ import time
 import zipfile
 from contextlib import contextmanager
 from pathlib import Path
-from urllib.request import urlopen
+from urllib.request import Request, urlopen
 
 import joblib
 import numpy as np
@@ -29,6 +29,7 @@ from sparsewire.model.package.tarball import unpack
 from sparsewire.replies import RECORDIO, decode_reply
 from sparsewire.workload import bag_of_words
 from support.codebuild import Builder
+from support.pipelines import BODIES, NEW, TEXT, fitted
 
 ENGINE = os.environ["TEST_ENGINE"]
 BASE = ["--base-image", os.environ["TEST_BASE_IMAGE"]] if ENGINE == "buildah" else []
@@ -175,6 +176,24 @@ def test_current_model(tmp_path):
         failed = subprocess.run(image.serve(tmp_path / "empty"), capture_output=True, text=True)
         assert failed.returncode != 0
         assert "/opt/ml/model" in failed.stderr
+
+
+@pytest.mark.parametrize("name", ["tfidf", "mixed"])
+def test_pipelines_from_text_and_tables(name, tmp_path):
+    model, expected = fitted(name)
+    info = package(model, tmp_path / "model.tar.gz")
+    unpack(str(tmp_path / "model.tar.gz"), tmp_path / "model")
+    frame = NEW[["body"]] if name in TEXT else NEW
+    with Image(build(tmp_path / "model.tar.gz")) as image:
+        installed = image.shell("pip list --format=freeze").lower().split()
+        assert set(info.requirements) <= set(installed)
+        assert any(line.startswith("pandas==") for line in installed) == (name not in TEXT)
+        with serving(image, tmp_path / "model") as url:
+            for kind, encode in BODIES.items():
+                headers = {"Content-Type": kind, "Accept": RECORDIO}
+                with urlopen(Request(f"{url}/invocations", encode(frame), headers)) as reply:
+                    found = decode_reply(reply.read(), RECORDIO).values
+                assert found.tolist() == model.classes_[expected.argmax(axis=1)].tolist()
 
 
 TRAIN = """

@@ -11,6 +11,8 @@ from sklearn.datasets import dump_svmlight_file
 from sklearn.pipeline import make_pipeline
 
 import sparsewire as sw
+from sparsewire.core.frames import as_table
+from sparsewire.model.startup import start_scorer
 from sparsewire.errors import UsageError
 from sparsewire.model.package.archive import describe
 from support.models import CLASSES, FLAGS, NAMES, X, assert_same_answers, score, served
@@ -125,3 +127,23 @@ def test_top_k_gives_xgboosts_best_tags():
     model = XGBClassifier(n_estimators=5).fit(DENSE, FLAGS)
     best = np.argsort(-model.predict_proba(DENSE), axis=1, kind="stable")[:, :2]
     assert_same_answers(score(model, DENSE, top_k=2).labels, best)
+
+
+def test_categories_that_xgboost_garbles_come_from_the_data():
+    from xgboost import XGBClassifier
+
+    frame = pd.DataFrame({"name": pd.Categorical(NAMES), "size": DENSE[:, 0]})  # one is "née"
+    model = XGBClassifier(n_estimators=5, enable_categorical=True).fit(frame, CLASSES)
+    scorer = start_scorer(model, in_child=False, **PROBA)
+    assert_same_answers(scorer.score(as_table(frame, None)).values, model.predict_proba(frame))
+    with pytest.raises(sw.DataError, match=r"^the model takes column 'name' as a pandas category"):
+        scorer.score(as_table(frame.astype({"name": str}), None))
+
+
+def test_lightgbm_takes_ordered_categories_from_text():
+    sizes = pd.Categorical(np.where(CLASSES % 2, "low", "high"), ["low", "high"], ordered=True)
+    frame = pd.DataFrame({"size": sizes, "x": DENSE[:, 0], "name": pd.Categorical(NAMES)})
+    model = lightgbm(frame)
+    scorer = start_scorer(model, in_child=False, **PROBA)
+    found = scorer.score(as_table(frame.astype({"size": str, "name": str})[::-1], None))
+    assert_same_answers(found.values, model.predict_proba(frame)[::-1])

@@ -35,7 +35,7 @@ def customers(count, seed, *, surprises=False):
         {
             "key": np.arange(count) + 1000,
             "body": body,
-            "plan": pick(["basic", "pro", 'née, "x"'], ["gold"], gaps=True),
+            "plan": pick(["basic", "pro", 'a, "b"'], ["gold"], gaps=True),
             "code": pick(["007", "7", "012", "300"], ["0007"]),
             "zone": pick([2000, 2001, 2002], [1999]),
             "member": pick([True, False]),

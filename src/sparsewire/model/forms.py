@@ -58,6 +58,8 @@ def forms_for(usage: Usage, features: Any, *, reads_arrow: bool = False) -> list
 def build_argument(form: str, usage: Usage, features: Any) -> Any:
     try:
         return _BUILDERS[form](usage, features)
+    except DataError:
+        raise
     except (ValueError, LookupError, TypeError, OverflowError, pa.ArrowException) as error:
         raise DataError(
             f"the columns cannot be given to the model in the dtypes noted for them "
@@ -186,7 +188,14 @@ def _frame(usage: Usage, features: Any) -> Any:
 
     columns = [_series(features, *each) for each in _each(usage, features)]
     for place, categories in _find_categories(usage, features).items():
-        columns[place] = _with_categories(columns[place], categories)
+        if len(categories):
+            columns[place] = _with_categories(columns[place], categories)
+        elif columns[place].dtype != "category":
+            raise DataError(
+                f"the model takes column {features.column_names[place]!r} as a pandas category, "
+                "and does not tell its categories. Give a DataFrame, or Parquet that pandas wrote, "
+                "in which the column has the dtype that it had in training."
+            )
     frame = pd.DataFrame(dict(enumerate(columns)))
     labels = [note_of(field).get("label", field.name) for field in features.schema]
     if usage.takes.columns:

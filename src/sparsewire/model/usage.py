@@ -43,7 +43,7 @@ class Column:
     direct : those of `types` that no opaque step stands before.
     examples : some of its categories, or of the vocabulary's words.
     known : all that an encoder knows, if one reads the column as it is.
-    categories : those of the pandas `category` that a booster needs here.
+    categories : those of the pandas `category` that a booster needs here; empty if it lost them.
     imputed : whether a step fills its nulls, or has a category for them.
     null : the null that the model was fitted with, as `str` writes it.
     center, spread : of its numbers.
@@ -291,11 +291,15 @@ def _booster_categories(step: Any) -> tuple[list[Any], list[int]]:
             return list(booster.pandas_categorical or ()), list(places)
         booster = step.get_booster()
         places = [at for at, kind in enumerate(booster.feature_types or ()) if kind == "c"]
-        # XGBoost stores categories from version 3.1 on.
         stored = places and _quietly(lambda: booster.get_categories(True).to_arrow())
-        found = [stored[at][1] if stored else None for at in places]
-        return [None if each is None else each.to_pylist() for each in found], places
+        return [_sound_categories(stored[at][1]) if stored else None for at in places], places
     return [], []
+
+
+def _sound_categories(stored: Any) -> list[Any] | None:
+    """XGBoost stores them from 3.1 on, but cuts UTF-8 bytes at offsets counted in characters."""
+    known: list[Any] | None = _quietly(lambda: stored.to_pylist())
+    return known if known and all(str(value).isascii() for value in known) else None
 
 
 class _Tracer:
@@ -461,12 +465,10 @@ class _Tracer:
         categories = dict(zip(places, lists, strict=False))
         self._tell([each for at, each in enumerate(origins) if at not in categories], "number")
         for place, known in categories.items():
-            if known is None:
-                self._tell([origins[place]], None)
-            elif origin := origins[place]:
-                self._read_categories(origin, known)
+            if origin := origins[place]:
+                self._read_categories(origin, known or ())
                 if not origin.through:
-                    self.columns[origin.name].categories = known
+                    self.columns[origin.name].categories = known or ()
 
 
 _PARSERS: dict[ColumnType, Callable[[str], Any]] = {

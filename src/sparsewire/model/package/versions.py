@@ -27,6 +27,7 @@ _NOT_PACKAGES = {"", "__main__", "__mp_main__", "__builtin__", "copy_reg"}
 # A pickle does not name its SciPy, so an old scikit-learn gets one that is about its own age.
 _SCIPY_BELOW = {(1, 2): "1.12", (1, 3): "1.12", (1, 4): "1.14", (1, 5): "1.15", (1, 6): "1.16"}
 _FIRST_WITH_NUMPY_2 = (1, 5)
+FIRST_WITH_PANDAS_3 = (1, 8)  # an earlier one was fitted with pandas 2's dtypes for text
 _LAST_ON_PYTHON_3_11 = (1, 9)
 
 BUILD_AN_IMAGE = "Build an image that matches the model with `sparsewire image build MODEL`"
