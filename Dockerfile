@@ -38,7 +38,7 @@ FROM runtime
 COPY --from=builder /opt/venv /opt/venv
 # This catches libraries that were not built for each other. It also leaves the standard library's
 # bytecode, which the official images lack and every start would otherwise compile.
-RUN /opt/venv/bin/python -c "import sklearn.svm, sparsewire_serve.app"
+RUN /opt/venv/bin/python -c "import pyarrow.parquet, sklearn.svm, sparsewire_serve.app"
 ENV PATH=/opt/venv/bin:$PATH PYTHONUNBUFFERED=1 PYTHONDONTWRITEBYTECODE=1 SPARSEWIRE_IN_IMAGE=1
 LABEL com.amazonaws.sagemaker.capabilities.accept-bind-to-port=true
 EXPOSE 8080

@@ -39,6 +39,15 @@ def test_the_context_has_sources_and_the_models_requirements():
     assert {path.relative_to(ROOT).as_posix() for path in native} <= set(files)
 
 
+@pytest.mark.parametrize(
+    ("numpy", "bounds", "bounded"),
+    [({"numpy": "1.26.4"}, (), True), ({}, ("numpy<2",), True), ({"numpy": "2.0.0"}, (), False)],
+)
+def test_numpy_1_gets_a_pyarrow_that_loads_beside_it(numpy, bounds, bounded):
+    info = replace(INFO, versions={"scikit-learn": "1.4.2", **numpy}, extra_requirements=bounds)
+    assert (b"pyarrow<26\n" in context.build_context(info)[context.MODEL_REQUIREMENTS]) == bounded
+
+
 def test_the_pins_cover_and_satisfy_what_we_declare():
     lines = [
         line for path in ROOT.glob("container/*.txt") for line in path.read_text().splitlines()

@@ -13,6 +13,7 @@ import pyarrow as pa
 import pytest
 from sklearn.compose import make_column_transformer
 from sklearn.ensemble import HistGradientBoostingClassifier
+from sklearn.feature_extraction import DictVectorizer
 from sklearn.impute import SimpleImputer
 from sklearn.linear_model import LogisticRegression
 from sklearn.pipeline import make_pipeline
@@ -59,7 +60,11 @@ def test_what_models_take():
     types = {"body": "text", "plan": "category", "code": "category", "zone": "number"}
     # scikit-learn 1.2 has an encoder's bools as numbers.
     member = fitted("mixed")[0][0].transformers_[1][1].categories_[3].tolist()[0]
-    types |= {"member": "bool" if member is False else "number", "body mass": "number", "visits": "number"}
+    types |= {
+        "member": "bool" if member is False else "number",
+        "body mass": "number",
+        "visits": "number",
+    }
     assert takes("mixed") == takes("mixed-calibrated") == Takes("table", tuple(types), types)
     assert takes("spelled").types == {"zone": "integer", "member": "bool", "code": "category"}
     assert takes("unnamed").types == {"0": "category", "1": "category", "2": "number"}
@@ -68,6 +73,13 @@ def test_what_models_take():
     assert facts_of(fit(TRAIN[names], StandardScaler())).takes == Takes("matrix", tuple(names))
     countries = pd.DataFrame({"country": ["NA", "FR"] * 80})
     assert facts_of(fit(countries, hot())).takes.missing_words == {"country": ("NA",)}
+
+
+def test_a_bag_of_words_in_dicts_is_not_listed_key_by_key():
+    bags = [{f"w{40 * row + at}": 1 for at in range(40)} for row in range(160)]
+    model = fit(bags, DictVectorizer())
+    assert facts_of(model).takes.columns is None
+    assert_same_answers(score(model, bags).values, model.predict_proba(bags))
 
 
 def binned(frame):

@@ -50,8 +50,14 @@ def build_context(info: ModelInfo) -> dict[str, bytes]:
             "Install it again from a checkout, a wheel or an sdist."
         )
     files = {name: path.read_bytes() for name, path in (*paths.items(), *_sources())}
-    files[MODEL_REQUIREMENTS] = "".join(f"{line}\n" for line in sorted(info.requirements)).encode()
+    files[MODEL_REQUIREMENTS] = "".join(f"{line}\n" for line in _requirements(info)).encode()
     return dict(sorted(files.items()))
+
+
+def _requirements(info: ModelInfo) -> list[str]:
+    """pyarrow 26 and later fail at import beside NumPy 1, and do not tell pip so."""
+    numpy_1 = info.versions.get("numpy", "").startswith("1.") or "numpy<2" in info.requirements
+    return sorted([*info.requirements, *(["pyarrow<26"] if numpy_1 else [])])
 
 
 def _sources() -> Iterator[tuple[str, Path]]:

@@ -10,7 +10,8 @@ from typing import Any
 
 from sparsewire.core.table import OBJECTS, Table
 from sparsewire.formats.arrow import pa
-from sparsewire.model.usage import Column, Usage
+from sparsewire.model.tracing import Column
+from sparsewire.model.usage import Usage
 
 ROWS = 8
 MOST_GUESSES = 16  # of columns whose type is tried on its own
@@ -40,7 +41,7 @@ def _cells(column: Column, guess: str | None, chance: random.Random) -> list[Any
     known = [each for each in column.examples if isinstance(each, str | int | float)]
     known = [each for each in known if type(each) is type(known[0])]
     if column.type == "text" or guess == "text":
-        words = known or _WORDS
+        words = list(map(str, known or _WORDS))
         lengths = (3 * 2 ** (row % 7) for row in range(ROWS))
         return [" ".join([*chance.choices(words, k=k), chance.choice(_WORDS)]) for k in lengths]
     if known:

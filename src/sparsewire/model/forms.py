@@ -25,7 +25,8 @@ from sparsewire.errors import DataError
 from sparsewire.formats.arrow import pa, pc
 from sparsewire.formats.cells import is_text
 from sparsewire.formats.json.tensors import parse_json
-from sparsewire.model.usage import Column, Usage
+from sparsewire.model.tracing import Column
+from sparsewire.model.usage import Usage
 
 _NULLABLE = ("Int", "UInt", "Float", "boolean")  # pandas' dtypes with pd.NA
 

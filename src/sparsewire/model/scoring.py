@@ -74,7 +74,7 @@ class Scorer:
         self._scores_pairs = self.methods[-1] == "decision_function" and structure.scores_pairs(
             model
         )
-        self._tags = None if top_k is None else self._find_tags()
+        self._tags: Any = None if top_k is None else self._find_tags()
         if explainer:
             check_method(self.methods)
 

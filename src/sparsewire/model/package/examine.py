@@ -87,7 +87,7 @@ def _probe(caller: Caller, info: ModelInfo, warnings: list[str]) -> tuple[ModelI
         info = replace(info, layout_matters=False)
     if X is None:
         return info, None
-    recorded = probes.record(caller, info.methods, X)
+    recorded = probes.record(caller, info.methods or (), X)
     methods = list(recorded["answers"])
     if not all(probes.is_steady(partial(caller, method), X) for method in methods):
         warnings.append(probes.UNSTEADY)

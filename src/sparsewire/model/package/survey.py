@@ -34,7 +34,10 @@ def survey(folder: Path, model_file: str | None) -> ModelInfo:
     if saved and saved.sklearn and not versions.same_minor(saved.sklearn, here):
         # What is installed here says nothing about the environment that made this pickle.
         python, bounds = versions.bounds_for_sklearn(saved.sklearn, saved.numpy_major)
-        if "pandas" in libraries and versions.minor_of(saved.sklearn) < versions.FIRST_WITH_PANDAS_3:
+        if (
+            "pandas" in libraries
+            and versions.minor_of(saved.sklearn) < versions.FIRST_WITH_PANDAS_3
+        ):
             libraries = libraries - {"pandas"} | {"pandas<3"}
         return replace(
             info,

@@ -1,0 +1,364 @@
+"""Following each of the input's columns through a model's fitted steps, to those that read it.
+
+A step of the user's own is opaque: we see what the steps behind it were fitted on, but not how it
+made that. So it is called on a few made-up cells, to see whether it only passes them on.
+"""
+
+from __future__ import annotations
+
+import re
+import warnings
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field
+from itertools import islice
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from sparsewire.core.series import null_name
+from sparsewire.core.takes import ColumnType
+from sparsewire.model import structure
+from sparsewire.model.structure import is_a
+
+EXAMPLES = 400  # of a column's words or categories
+BOOSTERS = ("lightgbm", "xgboost")
+_SPELLINGS: dict[ColumnType, str] = {
+    "bool": "True|False",
+    "integer": r"0|-?[1-9]\d{0,17}",
+    "float": r"-?(0|[1-9]\d*)\.\d+(e[-+]\d+)?",
+}
+
+
+@dataclass
+class Column:
+    """What the steps that read one column tell of it.
+
+    Attributes
+    ----------
+    types : what each of them takes. None stands for one that does not say.
+    spelled : the type whose values a step turns into text, so that 1 is not 1.0.
+    direct : those of `types` that no opaque step stands before.
+    examples : some of its categories, or of the vocabulary's words.
+    known : all that an encoder knows, if one reads the column as it is.
+    categories : those of the pandas `category` that a booster needs here; empty if it lost them.
+    imputed : whether a step fills its nulls, or has a category for them.
+    null : the null that the model was fitted with, as `str` writes it.
+    center, spread : of its numbers.
+    """
+
+    types: set[ColumnType | None] = field(default_factory=set)
+    spelled: ColumnType | None = None
+    direct: set[ColumnType] = field(default_factory=set)
+    examples: list[Any] = field(default_factory=list)
+    known: Sequence[Any] | None = None
+    categories: Sequence[Any] | None = None
+    imputed: bool = False
+    null: str = "nan"
+    center: float = 0.0
+    spread: float = 1.0
+
+    @property
+    def type(self) -> ColumnType | None:
+        """The most particular one. Numbers count only if every step takes just that."""
+        order: list[ColumnType] = ["text", "category", "bool", "integer", "float"]
+        told = next((kind for kind in order if kind in self.types), None)
+        return told or ("number" if self.types == {"number"} else None)
+
+
+class Origin(NamedTuple):
+    """The input's column that a step's column comes from."""
+
+    name: str
+    through: Any = None  # the opaque step on its way: (the step, its own columns, the place)
+    filling: tuple[Any, ...] = ()  # what an imputer put in for its nulls
+
+
+class _Hidden(NamedTuple):
+    """An opaque step's output, which only the next step can name."""
+
+    step: Any
+    given: Sequence[Origin | None] | None  # None if its own columns are unknown
+
+
+_Flow = Sequence[Origin | None] | _Hidden | None
+
+
+def library_of(step: Any) -> str:
+    return type(step).__module__.partition(".")[0]
+
+
+def is_opaque(step: Any) -> bool:
+    if is_a(step, "FunctionTransformer"):
+        return step.func is not None
+    return library_of(step) not in ("sklearn", *BOOSTERS)
+
+
+def is_numeric(step: Any) -> bool:
+    """Whether a step, apart from those that it holds, surely reads nothing but numbers."""
+    others = ("ColumnTransformer", "_BaseEncoder", "SimpleImputer", *structure.VECTORIZERS)
+    categorical = getattr(step, "is_categorical_", None) is not None
+    if library_of(step) in BOOSTERS:
+        categorical = bool(_booster_categories(step)[0])
+    return not (is_opaque(step) or is_a(step, *others) or categorical)
+
+
+def branches_of(step: Any) -> Iterable[tuple[str, Any, Sequence[int]]]:
+    """A ColumnTransformer's working steps, and the positions of the columns that each reads."""
+    for name, branch, _ in step.transformers_:
+        places = step._transformer_to_input_indices[name]
+        if len(places) and not (isinstance(branch, str) and branch == "drop"):
+            yield name, branch, places
+
+
+def try_quietly(call: Callable[[], Any]) -> Any:
+    with suppress(Exception), warnings.catch_warnings():
+        warnings.simplefilter("ignore")
+        return call()
+    return None
+
+
+def _named_by(step: Any, count: int) -> Sequence[str] | None:
+    """The columns that a selector picks, if just one of its attributes could be their names."""
+    held = ([each] if isinstance(each, str) else each for each in vars(step).values())
+    lists = [each for each in held if isinstance(each, list | tuple) and len(each) == count]
+    found = [each for each in lists if all(isinstance(name, str) for name in each)]
+    return found[0] if len(found) == 1 else None
+
+
+def _keeps_values(through: Any) -> bool:
+    """Whether an opaque step passes a column's cells on as they are, or as their text."""
+    step, names, place = through
+
+    def passed() -> bool:
+        import pandas as pd
+
+        given = pd.DataFrame(1.5, range(2), names)
+        output = step.transform(given if hasattr(step, "feature_names_in_") else given.to_numpy())
+        named = names[place] in getattr(output, "columns", ())
+        return str(output[names[place]].iloc[0] if named else np.asarray(output)[0, place]) == "1.5"
+
+    return names is not None and bool(try_quietly(passed))
+
+
+def _booster_categories(step: Any) -> tuple[list[Any], list[int]]:
+    """The categories of each `category` column, or None if unknown, and those columns' places."""
+    with suppress(AttributeError, ValueError):  # it is not fitted, or not a predictor
+        if library_of(step) == "lightgbm":
+            booster = step.booster_
+            places = booster.params.get("categorical_column") or []
+            return list(booster.pandas_categorical or ()), list(places)
+        booster = step.get_booster()
+        places = [at for at, kind in enumerate(booster.feature_types or ()) if kind == "c"]
+        stored = places and try_quietly(lambda: booster.get_categories(True).to_arrow())
+        return [_sound_categories(stored[at][1]) if stored else None for at in places], places
+    return [], []
+
+
+def _sound_categories(stored: Any) -> list[Any] | None:
+    """XGBoost stores them from 3.1 on, but cuts UTF-8 bytes at offsets counted in characters."""
+    known: list[Any] | None = try_quietly(lambda: stored.to_pylist())
+    return known if known and all(str(value).isascii() for value in known) else None
+
+
+class Tracer:
+    def __init__(self) -> None:
+        self.columns: dict[str, Column] = defaultdict(Column)
+        self.opaque = False
+        self.needed: set[str] = set()  # the columns that some step surely reads
+        self.ordered_categories: list[Any] = []
+
+    def follow(self, step: Any, flow: _Flow) -> _Flow:
+        """Note what the step reads. Returns those of its columns that are still the input's."""
+        if step is None or isinstance(step, str):
+            return [] if step == "drop" else flow
+        if steps := structure.steps_of(step):
+            for _, part in steps:
+                flow = self.follow(part, flow)
+            return flow
+        if inner := structure.wrapped_by(step):
+            for output in [self.follow(part, flow) for part in inner]:
+                self._tell(output, None)  # a union's passthrough, to a place that we do not know
+            return []
+        if is_a(step, "FunctionTransformer") and step.func is None:
+            return flow
+        origins = self._resolve(step, flow)
+        if is_a(step, *structure.VECTORIZERS):
+            self._read_text(step, origins or ())
+        elif is_a(step, "DictVectorizer") and len(origins or ()) == 1:  # as of a text's words
+            self._read_text(step, origins or (), surely=False)
+        elif is_opaque(step):
+            self.opaque = True
+            self._tell(origins, None)
+            return _Hidden(step, origins)
+        elif origins is not None and any(origins):
+            return self._read_columns(step, origins)
+        return []
+
+    def _resolve(self, step: Any, flow: _Flow) -> Sequence[Origin | None] | None:
+        if not isinstance(flow, _Hidden):
+            return flow
+        names, width = getattr(step, "feature_names_in_", None), getattr(step, "n_features_in_", 0)
+        if flow.given is None:
+            names = _named_by(flow.step, width or 1) if names is None else names
+            return None if names is None else [Origin(str(n), (None, None, 0)) for n in names]
+        own = list(getattr(flow.step, "feature_names_in_", range(len(flow.given))))
+        behind = [
+            origin and Origin(origin.name, (flow.step, None if origin.through else own, place))
+            for place, origin in enumerate(flow.given)
+        ]
+        by_name = dict(zip(own, behind, strict=False))
+        if names is not None and any(name in by_name for name in names):
+            return [by_name.get(name) for name in names]
+        return behind if (width or len(behind)) == len(behind) else []
+
+    def _tell(self, flow: _Flow, kind: ColumnType | None) -> None:
+        for origin in filter(None, flow or ()) if not isinstance(flow, _Hidden) else ():
+            if kind:
+                self.needed.add(origin.name)
+            self.columns[origin.name].types.add(None if origin.through else kind)
+            if kind and not origin.through:
+                self.columns[origin.name].direct.add(kind)
+
+    def _read_text(self, step: Any, origins: Sequence[Origin | None], surely: bool = True) -> None:
+        vocabulary = getattr(step, "vocabulary_", ())
+        words = list(map(str, islice(vocabulary, 0, None, len(vocabulary) // EXAMPLES + 1)))
+        for origin in filter(None, origins):
+            self.columns[origin.name].examples += words
+            if surely and len(origins) == 1:
+                self.columns[origin.name].types.add("text")
+                self._tell(origins, "text")
+
+    def _read_columns(self, step: Any, origins: Sequence[Origin | None]) -> _Flow:
+        if len(origins) != getattr(step, "n_features_in_", len(origins)):
+            self._tell(origins, None)
+        elif is_a(step, "ColumnTransformer"):
+            return self._follow_branches(step, origins)
+        elif is_a(step, "SimpleImputer") and step.strategy in ("most_frequent", "constant"):
+            return self._follow_imputer(step, origins)
+        elif hasattr(step, "categories_"):
+            for origin, known in zip(origins, step.categories_, strict=True):
+                self._read_categories(origin, known.tolist())
+        elif getattr(step, "_preprocessor", None) is not None:  # HistGradientBoosting's encoder
+            pairs = list(zip(origins, step.is_categorical_, strict=True))
+            encoder = step._preprocessor.named_transformers_["encoder"]
+            self.follow(encoder, [origin for origin, encoded in pairs if encoded])
+            self._tell([origin for origin, encoded in pairs if not encoded], "number")
+        elif library_of(step) in BOOSTERS:
+            self._read_booster(step, origins)
+        elif any(not is_numeric(part) for part in structure.parts_of(step)[1:]):
+            self._tell(origins, None)
+        else:
+            self._read_numbers(step, origins)
+        return []
+
+    def _follow_branches(self, step: Any, origins: Sequence[Origin | None]) -> _Flow:
+        output: list[Origin | None] = []
+        for name, branch, places in branches_of(step):
+            width = step.output_indices_[name].stop - step.output_indices_[name].start
+            passed = self.follow(branch, [origins[place] for place in places])
+            passed = self._resolve(None, passed) or ()
+            output += passed if len(passed) == width else [None] * width
+        return output
+
+    def _follow_imputer(self, step: Any, origins: Sequence[Origin | None]) -> _Flow:
+        """It keeps each column's dtype, so the next step has the say."""
+        output = []
+        for origin, filling in zip(origins, step.statistics_.tolist(), strict=True):
+            if origin and not origin.through:
+                self.columns[origin.name].imputed = True
+                self.columns[origin.name].null = null_name(step.missing_values) or "nan"
+            if null_name(filling) is None or getattr(step, "keep_empty_features", False):
+                output.append(origin and origin._replace(filling=(filling,)))
+        flags = getattr(step.indicator_, "features_", ())
+        return [*output, *[None] * len(flags)]
+
+    def _read_numbers(self, step: Any, origins: Sequence[Origin | None]) -> None:
+        self._tell(origins, "number")
+        fitted = vars(step)
+        centers = fitted.get("mean_", fitted.get("center_", fitted.get("statistics_")))
+        for place, origin in enumerate(origins):
+            if origin and not origin.through:
+                column = self.columns[origin.name]
+                column.imputed |= is_a(step, "_BaseImputer")
+                column.center = _number_at(centers, place, column.center)
+                column.spread = _number_at(fitted.get("var_"), place, column.spread**2) ** 0.5
+
+    def _read_categories(self, origin: Origin | None, known: Sequence[Any]) -> None:
+        if origin is None:
+            return
+        column = self.columns[origin.name]
+        nulls = {null_name(value) for value in known} - {None}
+        values = [value for value in known if null_name(value) is None]
+        # What an imputer filled in says nothing of the type: "missing" may stand among numbers.
+        values = [value for value in values if value not in origin.filling] or values
+        kind = _type_of(values)
+        if origin.through is None:
+            column.known = known
+        elif kind == "category":
+            nulls |= {"nan", "None", "<NA>"}.intersection(values)
+            values = [value for value in values if value not in nulls]
+            spelled = _spelled_type(values)
+            numerals = any(re.fullmatch(r"[-+.\d]+", value) for value in values)
+            column.spelled = spelled or column.spelled
+            if _keeps_values(origin.through) or (numerals and not spelled):
+                column.types.add(spelled or "category")
+                column.known = None if spelled else known
+            values = [_PARSERS[spelled](value) for value in values] if spelled else values
+        column.imputed |= bool(nulls)
+        if nulls and "nan" not in nulls:
+            column.null = min(map(str, nulls))
+        column.examples += values[:: len(values) // EXAMPLES + 1]
+        self._tell([origin], kind)
+
+    def _read_booster(self, step: Any, origins: Sequence[Origin | None]) -> None:
+        lists, places = _booster_categories(step)
+        if library_of(step) == "lightgbm":
+            self.ordered_categories = lists
+        if lists and len(lists) != len(places):  # ordered categories are not among the places
+            self._tell(origins, None)
+            return
+        categories = dict(zip(places, lists, strict=False))
+        self._tell([each for at, each in enumerate(origins) if at not in categories], "number")
+        for place, known in categories.items():
+            if origin := origins[place]:
+                self._read_categories(origin, known or ())
+                if not origin.through:
+                    self.columns[origin.name].categories = known or ()
+
+
+_PARSERS: dict[ColumnType, Callable[[str], Any]] = {
+    "bool": "True".__eq__,
+    "integer": int,
+    "float": float,
+}
+
+
+def _number_at(values: Any, place: int, default: float) -> float:
+    fits = isinstance(values, np.ndarray) and values.dtype.kind == "f" and values.ndim == 1
+    fits = fits and place < len(values) and np.isfinite(values[place])
+    return float(values[place]) if fits else default
+
+
+def _type_of(values: Sequence[Any]) -> ColumnType | None:
+    """The type of an encoder's categories, if they have one."""
+    if not values:
+        return None
+    if all(isinstance(value, str) for value in values):
+        return "category"
+    if all(isinstance(value, bool | np.bool_) for value in values):
+        return "bool"
+    if all(isinstance(value, int | np.integer) for value in values):
+        return "integer" if max(map(abs, values)) > 2**53 else "number"
+    return "number" if all(isinstance(v, int | float | np.number) for v in values) else None
+
+
+def _spelled_type(values: Sequence[str]) -> ColumnType | None:
+    """The type that `str` makes all of these from."""
+    matching = (
+        kind
+        for kind, pattern in _SPELLINGS.items()
+        if values and all(re.fullmatch(pattern, value) for value in values)
+    )
+    return next(matching, None)
