@@ -18,7 +18,7 @@ from sparsewire.engine.batch import Batch
 from sparsewire.engine.engine import Engine
 from sparsewire.model import inputs
 from support.models import assert_same_answers
-from support.pipelines import BODIES, BOOSTERS, NEW, TABLES, TEXT, fitted, lines, records
+from support.pipelines import BODIES, BOOSTERS, FILES, NEW, TABLES, TEXT, columns_for, fitted
 
 CASES = TEXT | TABLES | BOOSTERS
 NAMES = [*TEXT, *TABLES, *(pytest.param(name, marks=pytest.mark.peers) for name in BOOSTERS)]
@@ -42,24 +42,10 @@ def through_parquet(table):
     return type(table)(pq.read_table(buffer), table.ids, kept=table.kept)
 
 
-def columns_for(name):
-    """What a user's file holds: spare columns too, and in another order, where names allow it."""
-    if name in TEXT:
-        return NEW[["key", "body"]]
-    if name == "dicts":
-        return NEW.drop(columns="day")
-    return NEW[["code", "key", "plan", "visits"]] if name == "unnamed" else NEW[NEW.columns[::-1]]
-
-
 IN_MEMORY = {
     "frame": lambda frame: frame.set_axis(frame.index[::-1]),
     "arrow": pa.Table.from_pandas,
     "dicts": lambda frame: frame.to_dict("records"),
-}
-FILES = {
-    "parquet": lambda frame, path: frame.to_parquet(path, row_group_size=9),
-    "csv": lambda frame, path: frame.to_csv(path, index=False),
-    "jsonl": lambda frame, path: path.write_bytes(lines(records(frame))),
 }
 
 

@@ -61,7 +61,7 @@ def runner(request):
     return {"on": request.getfixturevalue("service").target(), "rehearse": False}
 
 
-def test_text_is_vectorised_on_the_client(runner, tmp_path):
+def test_text_goes_through_a_saved_pipeline(runner, tmp_path):
     joblib.dump(READER, tmp_path / "pipeline.joblib")
     given = pd.Series(NEW_TEXTS, index=range(100, 152)) if runner else NEW_TEXTS
     method = "predict,decision_function"
@@ -256,7 +256,7 @@ def test_an_old_artifact_is_served_only_under_its_own_versions(
 @slow
 def test_an_old_artifact_is_not_run_here_unless_the_user_insists(old, old_version):
     archive, rows, labels = old
-    with pytest.raises(sw.ModelError, match=f"text is vectorised on this machine.*{old_version}"):
+    with pytest.raises(sw.ModelError, match=f"saved with scikit-learn {old_version}"):
         sw.transform(archive, NEW_TEXTS)
     assert (
         "SPARSEWIRE_ALLOW_VERSION_MISMATCH"

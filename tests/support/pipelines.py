@@ -267,3 +267,17 @@ BODIES = {
     "text/csv; header=present": lambda frame: frame.to_csv(index=False).encode(),
     "application/x-parquet": lambda frame: frame.to_parquet(),
 }
+FILES = {
+    "parquet": lambda frame, path: frame.to_parquet(path, row_group_size=9),
+    "csv": lambda frame, path: frame.to_csv(path, index=False),
+    "jsonl": lambda frame, path: path.write_bytes(lines(records(frame))),
+}
+
+
+def columns_for(name):
+    """What a user's file holds: spare columns too, and in another order, where names allow it."""
+    if name in TEXT:
+        return NEW[["key", "body"]]
+    if name == "dicts":
+        return NEW.drop(columns="day")
+    return NEW[["code", "key", "plan", "visits"]] if name == "unnamed" else NEW[NEW.columns[::-1]]
