@@ -6,7 +6,7 @@ import pytest
 import sparsewire as sw
 from sparsewire.data.read import iter_rows, open_source
 from support.reading import marked, refusal, saved
-from support.tables import written
+from support.tables import TEXT, read_table, written
 
 
 def spark_vectors(*vectors):
@@ -104,12 +104,14 @@ def test_lists_of_numbers(tmp_path):
 
 def test_text(tmp_path):
     path = written(tmp_path, {"t": ["a b", ""], "k": [1, 2], "f": [0.5, None]})
-    (rows,) = iter_rows(open_source(path, text_column="t", id_column="k"))
-    assert (rows.X[:, 0].tolist(), rows.ids.tolist()) == (["a b", ""], [1, 2])
+    table = read_table(path, TEXT, text_column="t", id_column="k")
+    assert (table.features["t"].to_pylist(), table.ids.tolist()) == (["a b", ""], [1, 2])
     assert "these are not: 't'" in refusal(path).cause
     assert "'f' holds double, not text or" in refusal(path, columns=["k"], id_column="f").cause
     with pytest.raises(sw.DataError, match="'k' holds int64, not text"):
-        open_source(path, text_column="k")
+        open_source(path, takes=TEXT, text_column="k")
+    with pytest.raises(sw.DataError, match="takes numbers, not text"):
+        open_source(path, text_column="t")
 
 
 def test_one_large_row_group_is_streamed(tmp_path):

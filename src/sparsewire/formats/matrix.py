@@ -17,7 +17,7 @@ from sparsewire.core.table import Table
 from sparsewire.errors import DataError
 from sparsewire.formats import vectors
 from sparsewire.formats.arrow import pa
-from sparsewire.formats.cells import cast_cells, is_binary, is_number, is_text, plain_type
+from sparsewire.formats.cells import cast_cells, is_number, plain_type
 from sparsewire.formats.chunks import Head, ReadPlan
 from sparsewire.formats.roles import Partition, attach, with_partition
 from sparsewire.formats.tabular import (
@@ -39,19 +39,24 @@ def find_matrix(plan: ReadPlan, head: Head) -> list[str]:
             fields.append(pa.field(name, pa.float64()))
     chosen = [fields[at] for at in find_places(plan, [f.name for f in fields], spare).matrix]
     if reading.text_column is not None:
-        _require(chosen, lambda kind: is_text(kind) or is_binary(kind), "text")
-    elif reading.features_column is not None:
-        _require(chosen, vectors.is_vector, "Spark vectors or lists of numbers")
+        raise DataError(
+            "the model takes numbers, not text. For text_column= (--text-column), give a pipeline "
+            "that starts with its vectorizer."
+        )
+    if reading.features_column is not None:
+        _refuse_other_than_vectors(chosen)
     else:
         _refuse_other_than_numbers(chosen)
         check_width(len(chosen), reading.n_features)
     return [field.name for field in chosen]
 
 
-def _require(fields: Sequence[Any], fits: Any, expected: str) -> None:
+def _refuse_other_than_vectors(fields: Sequence[Any]) -> None:
     for field in fields:
-        if not (fits(field.type) or field.type == pa.null()):
-            raise DataError(f"column {field.name!r} holds {field.type}, not {expected}.")
+        if not (vectors.is_vector(field.type) or field.type == pa.null()):
+            raise DataError(
+                f"column {field.name!r} holds {field.type}, not Spark vectors or lists of numbers."
+            )
 
 
 def _refuse_other_than_numbers(fields: Sequence[Any]) -> None:
@@ -81,22 +86,13 @@ def build_matrix(columns: Any, names: Sequence[str], reading: Reading, partition
     columns = with_partition(columns, partition)
     by_name = dict(zip(columns.column_names, columns.columns, strict=True))
     chosen = [by_name[name] for name in names]
-    if reading.text_column is None and reading.features_column is None:
+    if reading.features_column is None:
         return _join_numbers(chosen, names, reading)
     for name, column in zip(names, chosen, strict=True):
         if column.null_count:
             record = int(np.argmax(as_numbers(column.is_null())))
             raise DataError(f"column {name!r} is null. Fill it in.", record=record)
-    if reading.text_column is not None:
-        return as_objects(_cast(chosen[0], pa.string(), names[0], "UTF-8").to_pylist())[:, None]
     return _join_vectors([column.combine_chunks() for column in chosen], reading)
-
-
-def _cast(column: Any, kind: Any, name: str, expected: str) -> Any:
-    column, bad = cast_cells(column, kind)
-    if bad:
-        raise DataError(f"column {name!r} has text that is not {expected}.", record=bad[0])
-    return column
 
 
 def _join_numbers(columns: Sequence[Any], names: Sequence[str], reading: Reading) -> Any:
@@ -104,7 +100,10 @@ def _join_numbers(columns: Sequence[Any], names: Sequence[str], reading: Reading
         kind = plain_type(column.type)
         if not is_number(kind) or pa.types.is_decimal(kind):  # a partition's text, or only nulls
             kind = pa.float64()
-        return column if kind == column.type else _cast(column, kind, name, "a number")
+        column, bad = cast_cells(column, kind)
+        if bad:
+            raise DataError(f"column {name!r} is not a number.", record=bad[0])
+        return column
 
     columns = list(map(as_plain, columns, names))
     X = as_matrix(columns, reading.missing)

@@ -47,7 +47,7 @@ def settle_heads(heads: Sequence[Head], plan: ReadPlan) -> ReadPlan:
     reading, first = plan.reading, heads[0]
     if not plan.is_table:
         names = matrix.find_matrix(plan, first)
-        if reading.text_column is None and reading.features_column is None:
+        if reading.features_column is None:
             plan = replace(plan, feature_names=tuple(reading.columns or names))
     return settle_schema(plan, heads)
 
