@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 
 import sparsewire as sw
 from sparsewire.core.takes import Takes
-from sparsewire.data.read import iter_rows
+from sparsewire.data.read import iter_file, iter_rows
 from sparsewire.data.source import iter_chunks, open_source
 from sparsewire.formats.csv.syntax import Syntax
 from support.reading import marked, refusal, saved
@@ -199,8 +199,9 @@ def test_ids_and_texts_survive_exactly(tmp_path_factory, pairs):
     buffer = io.StringIO()
     csv.writer(buffer).writerows([("id", "text"), *pairs])
     path = saved(tmp_path_factory.getbasetemp(), buffer.getvalue(), "texts.csv")
-    (rows,) = iter_rows(open_source(path, id_column="id", text_column="text"))
-    assert list(zip(rows.ids, rows.X[:, 0], strict=True)) == pairs
+    source = open_source(path, takes=Takes("text"), id_column="id", text_column="text")
+    (table,) = iter_file(source, source.files[0])
+    assert list(zip(table.ids, table.features["text"].to_pylist(), strict=True)) == pairs
 
 
 @settings(max_examples=200, deadline=None)
@@ -240,8 +241,9 @@ def test_the_bulk_parsers_agree_with_the_one_that_goes_by_cell(tmp_path_factory,
 
 def test_one_column_of_text(tmp_path):
     path = saved(tmp_path, 'text\na; b\n""\n"c, d"\n12\n', "x.csv")
-    (rows,) = iter_rows(open_source(path, text_column="text"))
-    assert (rows.X[:, 0].tolist(), rows.ids) == (["a; b", "", "c, d", "12"], None)
+    source = open_source(path, takes=Takes("text"), text_column="text")
+    (table,) = iter_file(source, source.files[0])
+    assert (table.features["text"].to_pylist(), table.ids) == (["a; b", "", "c, d", "12"], None)
 
 
 def test_a_large_file_is_streamed_and_its_errors_are_placed(tmp_path):

@@ -89,7 +89,7 @@ def _read_first_rows(file: File, rule: RowRule, size: int) -> bytes:
 
 def _settle_matrix(plan: ReadPlan, file: File, layout: Layout) -> ReadPlan:
     parser = _matrix_parser(RowRule(plan, file.uri, layout), file)
-    if layout.header and plan.reading.text_column is None:
+    if layout.header:
         present = [*layout.names, *parser.partition]
         in_file = [present[at] for at in parser.places.matrix]
         names = plan.feature_names or plan.reading.columns or in_file
@@ -134,8 +134,7 @@ def read_chunks(file: File, plan: ReadPlan) -> Iterator[Chunk]:
         file.extent.start, file.extent.stop = file.span or (0, file.size)
         return
     rule, sides = RowRule(plan, file.uri, layout), None
-    named = plan.is_table or plan.feature_names is not None or plan.reading.text_column is not None
-    if layout.header and not named:
+    if layout.header and not plan.is_table and plan.feature_names is None:
         raise DataError(f"it has a header, but {plan.first_uri} has none. {HEADER_REMEDY}")
     if _needs_types(plan):
         sides = TableParser(rule, file.partition)
@@ -209,16 +208,13 @@ def _matrix_parser(rule: RowRule, file: File) -> Parser:
             raise
         raise DataError(f"{error.cause} No header was found. {HEADER_REMEDY}") from None
     labels = [] if places.label is None or reading.text_labels else [places.label]
-    numeric = []
-    if reading.text_column is None:
-        _refuse_text(layout, places.matrix)
-        if "" not in (reading.keep or ()):
-            _refuse_unnamed(layout, set(layout.spare(reading)) - set(places.used()))
-        check_width(len(places.matrix), reading.n_features)
-        numeric = places.matrix
+    _refuse_text(layout, places.matrix)
+    if "" not in (reading.keep or ()):
+        _refuse_unnamed(layout, set(layout.spare(reading)) - set(places.used()))
+    check_width(len(places.matrix), reading.n_features)
     if plan.takes is not None:
         places = places._replace(label=None)  # they are among the sides
-    decimal = reading.decimal or decimal_mark(layout, numeric, labels)
+    decimal = reading.decimal or decimal_mark(layout, places.matrix, labels)
     return Parser(rule, places, decimal, partition)
 
 

@@ -90,8 +90,8 @@ class RowRule:
         if len(cells) != width:
             return False
         # Text may well be empty. Without ids, to pass over such a row would shift the others.
-        has_text = self.plan.is_table or reading.text_column is not None
-        if reading.missing is not None or (has_text and (any(cells) or reading.id_column is None)):
+        is_text = self.plan.is_table and (any(cells) or reading.id_column is None)
+        if is_text or reading.missing is not None:
             return True
         self._warn(_EMPTY)
         return False

@@ -64,7 +64,6 @@ class Parser:
     def _bulk(self) -> BulkParser:
         places, missing = self.places, self.plan.reading.missing
         numbers = [at for at in places.matrix if at < self._width]
-        numbers = numbers if self.plan.reading.text_column is None else []
         texts = {places.id, places.label, *self._unnamed, *self._side_places}
         positions = sorted(at for at in texts if at is not None and at < self._width)
         return BulkParser(self.rule.layout, numbers, positions, self.decimal, missing)
@@ -113,8 +112,7 @@ class Parser:
         return replace(rows, labels=table.labels if labels is None else labels, kept=table.kept)
 
     def _parse_by_cell(self, data: bytes) -> Rows:
-        places, is_text = self.places, self.plan.reading.text_column is not None
-        convert = self._text if is_text else self._number
+        places = self.places
         matrix: list[list[Any]] = []
         ids, labels, starts = [], [], []
         texts: dict[int, list[str]] = {at: [] for at in self._side_places}
@@ -122,7 +120,7 @@ class Parser:
             for start, found in self.rule.iter_rows(data):
                 starts.append(start)
                 cells = self._checked(found)
-                row = [self._cell(convert, cells, at) for at in places.matrix]
+                row = [self._cell(self._number, cells, at) for at in places.matrix]
                 if places.id is not None:
                     ids.append(self._cell(self._text, cells, places.id))
                 if places.label is not None:
@@ -131,7 +129,7 @@ class Parser:
                     column.append(cells[at])
                 matrix.append(row)
             return self._rows(
-                np.array(matrix, object if is_text else np.float64).reshape(-1, len(places.matrix)),
+                np.array(matrix, np.float64).reshape(-1, len(places.matrix)),
                 None if places.id is None else ids,
                 None if places.label is None else self._label_array(labels),
                 texts,
