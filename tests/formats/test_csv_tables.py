@@ -8,6 +8,10 @@ import pandas as pd
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from sklearn.compose import make_column_transformer
+from sklearn.linear_model import LinearRegression
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import StandardScaler
 
 import sparsewire as sw
 from sparsewire.core.reading import Reading
@@ -108,6 +112,8 @@ def test_without_a_header_the_columns_are_the_models(tmp_path):
     takes = Takes("table", ("plan", "age"), {"plan": "category"})
     found = table(tmp_path, "u1,basic,3\n", takes, header=0, id_column=0)
     assert found.features.to_pydict() == {"plan": ["basic"], "age": [3]}
+    found = table(tmp_path, "3,x,007\n", takes, header=0, columns=[2, 0])
+    assert found.features.to_pydict() == {"plan": ["007"], "age": [3]}
     with pytest.raises(sw.DataError, match="3 columns for the 2"):
         table(tmp_path, "u1,basic,3\n", takes, header=0)
 
@@ -227,3 +233,11 @@ def test_a_request_without_a_header_goes_by_position():
     for body, takes in ((b"age,plan\n3,pro\n", PLANS), (b"b, c\n", TEXT)):
         with pytest.raises(sw.DataError, match="header=present"):
             posted(body, takes, "text/csv")
+
+
+def test_a_file_without_a_header_may_hold_the_columns_that_the_model_drops(tmp_path):
+    frame = pd.DataFrame(np.random.default_rng(0).random((4, 3)), columns=list("abc"))
+    scale = make_column_transformer((StandardScaler(), ["c", "a"]))
+    model = make_pipeline(scale, LinearRegression()).fit(frame, [1, 2, 3, 5])
+    frame.to_csv(tmp_path / "x.csv", header=False, index=False)
+    np.testing.assert_allclose(sw.transform(model, tmp_path / "x.csv").scores, model.predict(frame))

@@ -154,7 +154,13 @@ def _open_source(dataset: Dataset, info: ModelInfo, takes: Takes | None) -> Sour
         return settle_for_model(source, takes, root)
 
     if takes is not None and reading.features_column is None:
-        return open_for(takes)
+        try:
+            return open_for(takes)
+        except DataError:
+            if takes.kind == "table" and info.feature_names not in (None, takes.columns):
+                with suppress(DataError):  # rows without names may hold the dropped columns too
+                    return open_for(replace(takes, columns=info.feature_names))
+            raise
     if dataset.is_text:
         return open_for(Takes("text"))
     if not info.plain and reading.features_column is None:

@@ -26,7 +26,7 @@ from sparsewire.formats.csv.layout import (
 from sparsewire.formats.csv.records import RowRule
 from sparsewire.formats.csv.rows import WHOLE, Parser, is_numeric_label
 from sparsewire.formats.csv.syntax import MISSING, Syntax, bare
-from sparsewire.formats.csv.tables import TableParser, infer_head, read_ids
+from sparsewire.formats.csv.tables import TableParser, infer_head, name_columns, read_ids
 from sparsewire.formats.lines import Text, iter_text
 from sparsewire.formats.schema import settle_schema
 from sparsewire.formats.spans import iter_span
@@ -73,7 +73,11 @@ def settle(files: Iterator[File], plan: ReadPlan) -> ReadPlan:
         if plan.is_table:
             raise DataError("there are only blank lines, and not even a header.", plan.first_uri)
         return plan
-    return settle_schema(plan, [infer_head(plan, heads)], typed=False)
+    named, first = plan, heads[0][0].layout
+    if plan.takes and name_columns(first, plan) != first.names:  # positions became its names
+        named = replace(plan, reading=replace(plan.reading, columns=plan.takes.columns))
+    settled = settle_schema(named, [infer_head(named, heads)], typed=False)
+    return replace(plan, schema=settled.schema)
 
 
 def _needs_types(plan: ReadPlan) -> bool:

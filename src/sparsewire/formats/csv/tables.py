@@ -25,13 +25,15 @@ from sparsewire.formats.tabular import chosen_columns, side_columns
 
 
 def name_columns(layout: Layout, plan: ReadPlan) -> list[str]:
-    """Without a header, the columns that have no other part are the model's, in its order."""
+    """Without a header, the chosen columns or else the free ones are the model's, in order."""
     takes, reading = plan.takes or Takes(), plan.reading
-    if layout.header or takes.kind != "table" or not takes.columns or reading.columns:
+    positional = not layout.header and set(reading.columns or ()) <= set(layout.names)
+    if not (positional and takes.kind == "table" and takes.columns):
         return layout.names
     taken = {"", *side_columns(reading), *(reading.keep or ())}
     wanted = [name for name in takes.columns if name not in plan.partitions]
-    if len(free := [name for name in layout.names if name not in taken]) != len(wanted):
+    free = reading.columns or [name for name in layout.names if name not in taken]
+    if len(free) != len(wanted):
         raise DataError(
             f"no header was found, and there are {len(free):,} columns for the {len(wanted):,} "
             f"that the model uses. {HEADER_REMEDY}"
@@ -44,7 +46,7 @@ def infer_head(plan: ReadPlan, heads: Iterable[tuple[RowRule, Sequence[list[str]
     """The first file's columns, with the types that the first rows of the first files show."""
     cells: dict[str, set[str]] = {}
     for rule, rows in heads:
-        layout, names = rule.layout, name_columns(rule.layout, plan)
+        layout, names = rule.layout, name_columns(rule.layout, rule.plan)
         if not cells:
             uri, first_names = rule.uri, names
         unsure = [at for at in range(len(names)) if not any(map(is_word, layout.sampled(at)))]
