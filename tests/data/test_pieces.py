@@ -91,7 +91,7 @@ def test_the_parts_hold_every_row_once_and_the_receipts_prove_it(listed, receipt
         (5, {"stop": 2000}, "piece 5 ended at byte 2,000 of 2,104"),
         (3, {"file_etag": "older"}, "piece 3 has no receipt"),
         (3, {"number": 0}, "piece 3 has no receipt"),
-        (2, {"part": None}, "piece 2 has no receipt"),
+        (2, {"file_uri": "b.csv"}, "piece 2 has no receipt"),
     ],
 )
 def test_receipts_that_do_not_add_up_are_refused(listed, receipts, number, change, message):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import threading
 from collections import deque
 from collections.abc import Callable, Generator, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -12,8 +13,13 @@ T = TypeVar("T")
 R = TypeVar("R")
 
 
-def map_ahead(call: Callable[[T], R], items: Iterable[T], threads: int) -> Generator[R, None, None]:
-    """As `map`, with so many calls under way. Errors come in order too, those of `items` last."""
+def map_ahead(
+    call: Callable[[T], R], items: Iterable[T], threads: int, stop: threading.Event | None = None
+) -> Generator[R, None, None]:
+    """As `map`, with so many calls under way. Errors come in order too, those of `items` last.
+
+    However it ends, it waits for the calls that have begun. Long ones should watch `stop`.
+    """
     if threads <= 1:
         yield from map(call, items)
         return
@@ -33,6 +39,8 @@ def map_ahead(call: Callable[[T], R], items: Iterable[T], threads: int) -> Gener
             if len(pending) > threads:
                 yield pending.popleft().result()
     finally:
+        if stop:
+            stop.set()
         pool.shutdown(cancel_futures=True)
 
 

@@ -1,53 +1,106 @@
-"""Converting any source to any format that we write: on all cores, in order, and resumable.
+"""Converting: a job with no model, in which each piece's rows are only written anew.
 
-One thread cuts the input into chunks and appends their results. The others parse and encode, which
-is native code that releases the GIL. So there is no worker process to start, to feed or to orphan.
+The destination decides how the pieces are put together:
+
+- A folder takes their parts as its shards. These wait out of sight until the receipts add up.
+- One local file or LMDB is staged, and the pieces are appended to it in order.
+- Any other is streamed through `write`. Nothing is kept of that, so a rerun starts again.
 """
 
 from __future__ import annotations
 
+import hashlib
+import json
 import logging
-import os
-import time
-from collections import deque
-from collections.abc import Iterator
-from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import closing, suppress
-from dataclasses import replace
-from itertools import islice
+import threading
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import closing, contextmanager, suppress
+from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Protocol
 
-import numpy as np
 from joblib import cpu_count
 
-from sparsewire import storage
-from sparsewire.core.agreement import Agreement
-from sparsewire.core.heap import return_free_memory, share_one_heap
+from sparsewire import __version__, storage
+from sparsewire.core.heap import share_one_heap
 from sparsewire.core.progress import progress
-from sparsewire.core.rows import Rows, with_dtype
-from sparsewire.data.convert_publish import check_free, publish_all
-from sparsewire.data.convert_sinks import Sink, open_sink
-from sparsewire.data.convert_state import Journal, Mark, State
-from sparsewire.data.destination import Destination, destination
-from sparsewire.data.source import Source, iter_chunks, open_source
+from sparsewire.core.rows import Rows
+from sparsewire.core.threads import map_ahead
+from sparsewire.data import lmdb
+from sparsewire.data import pieces as cutting
+from sparsewire.data.appending import append_pieces, iter_in_order
+from sparsewire.data.conversion import Parsed, can_append, convert_piece, parse_chunk
+from sparsewire.data.destination import Destination, check_free, destination, refuse_own_input
+from sparsewire.data.pieces import Encoding, Piece, PieceList, cut_pieces
+from sparsewire.data.receipts import (
+    THREADS,
+    Receipt,
+    Receipts,
+    check_receipts,
+    load_receipts,
+    mend_cuts,
+    pending_pieces,
+    raise_fault,
+)
+from sparsewire.data.source import Source, open_source
+from sparsewire.data.source_json import dump_source
 from sparsewire.data.splitting import NO_ROWS
-from sparsewire.data.staging import staging
-from sparsewire.errors import DataError, SparsewireError, UsageError
+from sparsewire.data.staging import clear, publish, staging
+from sparsewire.data.write import write_batches
+from sparsewire.errors import DataError, JobError, UsageError
 from sparsewire.formats.chunks import Chunk
+from sparsewire.storage import sets
 from sparsewire.storage.local import explained
-from sparsewire.storage.paths import resolved
+from sparsewire.storage.shards import part_name
 
 logger = logging.getLogger(__name__)
 
-SECONDS_BETWEEN_SAVES = 1.0
-CHUNKS_BETWEEN_TRIMS = 32
+REMOTE_WORK = "_convert"  # in a remote folder, where its parts wait
+BEGUN_FILE, RECEIPTS = "begun", "receipts"
 
 
 class Converted(NamedTuple):
     rows: int
     width: int
     format: str
+    files: list[str]
+
+
+class Workers(Protocol):
+    """Other machines that do a folder's pieces."""
+
+    count: int
+    kms_key: str | None
+
+    def check(self, source: Source, target: Destination) -> None:
+        """Refuse what they cannot do."""
+
+    def do_pieces(self, pieces: PieceList, pending: Sequence[int]) -> None:
+        """Return or raise only once they have all stopped."""
+
+
+@dataclass(frozen=True)
+class _Conversion:
+    source: Source
+    target: Destination
+    shards: int | None
+    dtype: str | None
+    overwrite: bool
+    threads: int
+    folder: Path  # the staging folder, whose lock is held
+
+    def list_pieces(self, cuts: Sequence[Piece], folder: str) -> PieceList:
+        """Their files go in a subfolder for these options, so that no others can take them up."""
+        target, files = self.target, len(self.source.files)
+        encoding = Encoding(target.compression, self.dtype)
+        settled = dump_source(self.source) | {"files": None, "partitions": None}
+        options = json.dumps([__version__, settled, target.format.name, encoding])
+        work = storage.join(folder, hashlib.sha256(options.encode()).hexdigest()[:16])
+        cuts = cuts or [Piece(file) for file in range(files)]
+        parts = [storage.join(work, f"part-{number:05d}") for number in range(len(cuts))]
+        receipts = storage.join(work, RECEIPTS)
+        return PieceList(self.source, cuts, parts, receipts, target.format.name, encoding=encoding)
 
 
 def convert(
@@ -61,165 +114,250 @@ def convert(
     dtype: str | None = None,
     overwrite: bool = False,
     workers: int | None = None,
+    elsewhere: Workers | None = None,
     **reading: Any,
 ) -> Converted:
-    """Do the work of `sparsewire convert`, carrying on from an interrupted run if there is one."""
-    target = destination(uri, format, compression, shards)
+    """Do the work of `sparsewire.convert`, carrying on from an interrupted run if there is one."""
+    target = destination(uri, format, compression, shards, lmdb_shards=True)
+    for option in ("text_column", "keep"):
+        if reading.get(option) is not None:
+            raise UsageError(f"{option} is for `transform`. A conversion carries only numbers.")
+    sources = list(sources) if isinstance(sources, Iterator) else sources
     source = open_source(sources, input_format, **reading)
-    _refuse_own_input(source, target)
+    refuse_own_input(sources, source.files, target)
+    if elsewhere:
+        if shards or not (target.is_folder and can_append(target)):
+            raise UsageError(
+                "other machines each write shards of their own, so the destination must be a "
+                "folder (ending in /) of recordio, tfrecord, libsvm or lmdb, without shards= "
+                "(--shards) or zlib."
+            )
+        elsewhere.check(source, target)
+    share_one_heap()
+    with _staging(target, overwrite) as (folder, overwrite):
+        job = _Conversion(source, target, shards, dtype, overwrite, workers or cpu_count(), folder)
+        return _choose_way(job, elsewhere)()
+
+
+def _choose_way(job: _Conversion, elsewhere: Workers | None) -> Callable[[], Converted]:
+    source, target = job.source, job.target
+    if elsewhere:
+        return partial(_make_shards, job, cut_pieces(source, elsewhere.count), elsewhere)
+    remote_file = storage.is_remote(target.uri) and not target.is_folder
+    counted = target.spec or (target.is_folder and job.shards)
+    if counted or not can_append(target) or (remote_file and not target.format.is_database):
+        return partial(_stream, job)
+    # Threads share a piece's chunks, so pieces can be as large as shards should be.
+    cuts = cut_pieces(source, 1, cutting.MAX_PIECE_BYTES)
+    if not target.is_folder:
+        return partial(_append, job, cuts)
+    # One large file that cannot be cut must still become many shards.
+    uncut = max((source.files[cut.file].size for cut in cuts if cut.span is None), default=0)
+    share = sum(file.size for file in source.files) / cutting.PIECES_PER_WORKER
+    if uncut > max(cutting.MAX_PIECE_BYTES, share) and not target.format.is_database:
+        return partial(_stream, job)
+    return partial(_make_shards, job, cuts, None)
+
+
+@contextmanager
+def _staging(target: Destination, overwrite: bool) -> Iterator[tuple[Path, bool]]:
+    """Hold the destination. Yields its staging folder, and whether what is there may go."""
     with staging(target.uri) as folder:
-        journal = Journal(folder, source, (target[1:], shards, dtype))
-        state = journal.load()
-        if state.staged is None:
-            check_free(target, overwrite=overwrite)
-        if state.latest.rows:
-            logger.info("Carrying on after row %s.", f"{state.latest.rows:,}")
+        # A run that died while it put a set in place has left part of one. That is not in the way.
+        is_set = target.is_folder or target.spec is not None
+        broken = is_set and any(folder.iterdir()) and not _is_whole(target.uri)
+        # A staged file that has its final name too is finished, and must never be written again.
+        published = any(path.is_file() and path.stat().st_nlink > 1 for path in folder.rglob("*"))
+        if (folder / "state.json").exists():
+            logger.warning("An older sparsewire left this conversion unfinished. It starts again.")
+            clear(folder)
+        elif not _has_receipts(folder) or (published and not broken):
+            clear(folder)
+        check_free(target, overwrite=overwrite or broken)
+        with explained("write", target.uri):
+            (folder / BEGUN_FILE).touch()
         try:
-            if state.staged is None:
-                with (
-                    explained("write", target.uri),
-                    closing(open_sink(target, shards, folder, state.latest.position)) as sink,
-                ):
-                    _Conversion(source, sink, dtype, state, journal).run(workers or cpu_count())
-                    paths = sink.finish(state.width, state.feature_names)
-                state.staged = [str(path.relative_to(folder)) for path in paths]
-                journal.save(state)
-            staged = [folder / name for name in state.staged]
-            if storage.is_remote(target.uri):
-                size = sum(path.stat().st_size for path in staged)
-                logger.info("Uploading %s bytes to %s.", f"{size:,}", target.uri)
-            publish_all(target, staged, state.run, overwrite=overwrite)
-        except BaseException as error:
-            _keep_or_forget(journal, state, folder, error)
+            yield folder, overwrite or broken
+        except BaseException:
+            if _has_receipts(folder):
+                _say_where_kept(str(folder))
+            elif not broken:
+                clear(folder)
             raise
-        journal.forget()
-    return Converted(state.latest.rows, state.width, target.format.name)
+        for log in folder.glob(f"*/{RECEIPTS}"):  # first, as they speak of the other files
+            log.rename(log.with_name("done"))
+        clear(folder)
 
 
-def _refuse_own_input(source: Source, target: Destination) -> None:
-    place = resolved(target.uri)
-    for file in source.files:
-        if place in (resolved(file.uri), resolved(os.path.dirname(file.uri) or ".")):
-            raise UsageError(f"{file.uri} is both read and written. Choose another destination.")
+def _is_whole(uri: str) -> bool:
+    with suppress(DataError, storage.NotFound):
+        return bool(storage.list_inputs(uri))
+    return False
 
 
-def _keep_or_forget(journal: Journal, state: State, folder: Path, error: BaseException) -> None:
-    # Bad data has to be mended, and then its file is read again from the start.
-    kept = state.file_start if isinstance(error, DataError) else state.latest
-    if kept.rows and journal.is_saved():
+def _has_receipts(folder: Path) -> bool:
+    """Whether any piece was done. One with a fault leaves no part, and no line in a log."""
+    logs = (log for log in folder.glob(f"*/{RECEIPTS}") if log.is_file())
+    parts = (part for log in folder.glob(f"*/{RECEIPTS}") for part in log.parent.glob("part-*"))
+    return any(log.stat().st_size for log in logs) or any(parts)
+
+
+def _say_where_kept(folder: str) -> None:
+    logger.warning(
+        "The work so far is kept in %s. Run the same command to carry on, "
+        "or remove that folder to give up.",
+        folder,
+    )
+
+
+def _drop_other_work(pieces: PieceList, folder: str) -> None:
+    own = pieces.receipts.removesuffix(RECEIPTS)
+    others = [file.uri for file in storage.list_files(folder) if not file.uri.startswith(own)]
+    if others := [uri for uri in others if storage.basename(uri) != BEGUN_FILE]:
         logger.warning(
-            "The work so far is kept in %s. Run the same command to carry on, "
-            "or remove that folder to give up.",
-            folder,
+            "An earlier conversion to this destination had other input or options, "
+            "so this one starts from the beginning."
         )
-    else:
-        journal.forget()
+        _remove_files(others)
 
 
-class _Batch(NamedTuple):
-    sample: Rows  # the first row, so that the others can be freed
-    rows: int
-    encoded: Any
+def _remove_files(uris: Sequence[str]) -> None:
+    list(map_ahead(storage.remove, uris, THREADS))
 
 
-class _Conversion:
-    def __init__(
-        self, source: Source, sink: Sink, dtype: str | None, state: State, journal: Journal
-    ) -> None:
-        self._source, self._sink, self._dtype = source, sink, dtype
-        self._state, self._journal = state, journal
-        self._agreement = Agreement(state.kind, state.first_uri)
-        self._saved = 0.0
+def _progress(pieces: PieceList) -> Any:
+    """The number of rows is not known ahead, so several pieces make the better measure."""
+    if (count := len(pieces.pieces)) == 1:
+        return progress("Converting", None)
+    return progress("Converting", count, "files" if count == len(pieces.source.files) else "pieces")
 
-    def run(self, workers: int) -> None:
-        state, files = self._state, len(self._source.files)
-        # The number of rows is not known ahead, so several files make the better measure.
-        total, unit = (files, "files") if files > 1 else (None, "rows")
-        share_one_heap()
-        pool = ThreadPoolExecutor(workers, "convert")
-        try:
-            with progress("Converting", total, unit) as advance:
-                shown = 0
-                for number, (chunk, work) in enumerate(self._started(pool, workers + 1), 1):
-                    if chunk is None:
-                        self._end_file()
-                    else:
-                        self._append(chunk, work)
-                    if number % CHUNKS_BETWEEN_TRIMS == 0:
-                        return_free_memory()
-                    done = getattr(state.latest, unit)
-                    advance(done - shown)
-                    shown = done
-                    if time.monotonic() - self._saved >= SECONDS_BETWEEN_SAVES:
-                        self._save()
-        except DataError:  # no other failure is sure to leave the sink in step with the state
-            with suppress(OSError):
-                self._save()
-            raise
-        finally:
-            pool.shutdown(cancel_futures=True)
-        if not state.latest.rows:
-            raise DataError(NO_ROWS)
-        self._save()
 
-    def _chunks(self, start: Mark) -> Iterator[Chunk | None]:
-        """The chunks that are left, with None after each file."""
-        skipped = start.pieces
-        for file in self._source.files[start.files :]:
-            yield from islice(iter_chunks(self._source, file), skipped, None)
-            yield None
-            skipped = 0
+def _sum_up(pieces: PieceList, receipts: Receipts) -> Converted:
+    check_receipts(pieces, receipts)
+    if not (rows := sum(receipt.rows_out for receipt in receipts.values())):
+        raise DataError(NO_ROWS)
+    width = max(receipt.layout["width"] for receipt in receipts.values() if receipt.layout)
+    return Converted(rows, width, pieces.part_type, [])
 
-    def _started(self, pool: ThreadPoolExecutor, ahead: int) -> Iterator[tuple[Chunk | None, Any]]:
-        """The chunks in order, each with its future, while only a few more are under way."""
-        pending: deque[tuple[Chunk | None, Future[_Batch] | None]] = deque()
-        try:
-            for chunk in self._chunks(self._state.latest):
-                pending.append((chunk, None if chunk is None else pool.submit(self._work, chunk)))
-                while sum(work is not None for _, work in pending) > ahead:
-                    yield pending.popleft()
-        except SparsewireError:
-            yield from pending  # an earlier chunk may hold an earlier error
-            raise
-        yield from pending
 
-    def _work(self, chunk: Chunk) -> _Batch:
-        rows = chunk()
-        if not len(rows):
-            return _Batch(rows, 0, None)
-        rows = rows if self._dtype is None else with_dtype(rows, self._dtype)
-        return _Batch(rows[np.arange(1)], len(rows), self._sink.encode(rows))
+def _append(job: _Conversion, cuts: Sequence[Piece]) -> Converted:
+    target, pieces = job.target, job.list_pieces(cuts, str(job.folder))
+    _drop_other_work(pieces, str(job.folder))
+    staged = Path(pieces.receipts).with_name("rows")
+    while True:
+        with explained("write", target.uri), _progress(pieces) as advance:
+            receipts = append_pieces(pieces, staged, target.uri, job.threads, advance)
+        if not (mended := mend_cuts(pieces, receipts)):
+            break
+        pieces = mended
+    if not any(receipt.rows_out for receipt in receipts.values()):
+        clear(job.folder)  # nothing is worth keeping
+    done = _sum_up(pieces, receipts)
+    uri = lmdb.data_file(target.uri) if target.format.is_database else target.uri
+    publish(staged, uri, overwrite=job.overwrite)
+    return done._replace(files=[target.uri])
 
-    def _append(self, chunk: Chunk, work: Future[_Batch]) -> None:
-        state, mark = self._state, self._state.latest
-        uri = self._source.files[mark.files].uri
-        try:
-            batch = work.result()
-        except DataError as error:
-            chunk(mark.file_rows)  # if it was the parsing that failed, it can now number the row
-            raise error.within(uri, records=mark.file_rows) from None
-        if batch.rows:
-            self._agreement.check(batch.sample, uri)
-            if not mark.rows:
-                names = batch.sample.feature_names
-                state.kind, state.first_uri = self._agreement.kind, uri
-                state.width = int(batch.sample.X.shape[1])
-                state.feature_names = None if names is None else names.tolist()
-            self._sink.append(batch.encoded)
-        state.latest = Mark(
-            mark.files,
-            mark.pieces + 1,
-            mark.file_rows + batch.rows,
-            mark.rows + batch.rows,
-            self._sink.position(),
-        )
 
-    def _end_file(self) -> None:
-        mark = self._state.latest
-        mark = replace(mark, files=mark.files + 1, pieces=0, file_rows=0)
-        self._state.latest = self._state.file_start = mark
+def _stream(job: _Conversion) -> Converted:
+    target, pieces = job.target, job.list_pieces([], str(job.folder))
+    _drop_other_work(pieces, str(job.folder))
+    receipts: dict[int, Receipt] = {}
 
-    def _save(self) -> None:
-        self._sink.sync()
-        self._journal.save(self._state)
-        self._saved = time.monotonic()
+    def parse(chunk: Chunk) -> Parsed:
+        parsed = parse_chunk(chunk, job.dtype)
+        if parsed.rows:
+            target.format.encode(parsed.sample)  # refuse unfit rows now, not at the end
+        return parsed
+
+    def read_rows() -> Iterator[Rows]:
+        with (
+            _progress(pieces) as advance,
+            closing(iter_in_order(pieces, 0, parse, job.threads, advance)) as items,
+        ):
+            for item in items:
+                if isinstance(item, Receipt):
+                    receipts[item.number] = item
+                else:
+                    yield item
+        _sum_up(pieces, receipts)
+
+    # Even shards need the count first. Reading twice is the price of keeping nothing on disk.
+    counted = target.spec or (target.is_folder and job.shards)
+    total = sum(map(len, read_rows())) if counted else None
+    with closing(read_rows()) as rows:  # type: ignore[type-var]
+        files = write_batches(rows, target, job.shards, overwrite=job.overwrite, total=total)
+    return _sum_up(pieces, receipts)._replace(files=files)
+
+
+def _make_shards(job: _Conversion, cuts: Sequence[Piece], elsewhere: Workers | None) -> Converted:
+    target, remote = job.target, storage.is_remote(job.target.uri)
+    work = storage.join(target.uri, REMOTE_WORK) if remote else str(job.folder)
+    pieces = replace(job.list_pieces(cuts, work), kms_key=elsewhere and elsewhere.kms_key)
+    _drop_other_work(pieces, work)
+    try:
+        do_pieces = elsewhere.do_pieces if elsewhere else partial(_do_here, job.threads)
+        pieces, receipts = _finish_pieces(pieces, do_pieces)
+        if elsewhere or not logger.hasHandlers():  # else they were shown as they arose
+            for warning in dict.fromkeys(w for each in receipts.values() for w in each.warnings):
+                logger.warning("%s", warning)
+        done = _sum_up(pieces, receipts)
+        parts = [uri for number, uri in enumerate(pieces.parts) if receipts[number].rows_out]
+        files = _publish_shards(parts, target, job.overwrite, pieces.kms_key)
+    except BaseException:
+        if remote:
+            _say_where_kept(work)
+        raise
+    if remote:
+        _remove_files([file.uri for file in storage.list_files(work)])
+    return done._replace(files=files)
+
+
+def _finish_pieces(
+    pieces: PieceList, do_pieces: Callable[[PieceList, Sequence[int]], None]
+) -> tuple[PieceList, Receipts]:
+    receipts = load_receipts(pieces)
+    if rows := sum(receipt.rows_out for receipt in receipts.values()):
+        logger.info("Carrying on after %s rows.", f"{rows:,}")
+    while True:
+        failure = None
+        if pending := pending_pieces(pieces, receipts):
+            try:
+                do_pieces(pieces, pending)
+            except (DataError, JobError) as error:  # it may only be that a cut was wrong
+                failure = error
+            receipts = load_receipts(pieces)
+        if not (mended := mend_cuts(pieces, receipts)):
+            break
+        pieces, receipts = mended, load_receipts(mended)
+    raise_fault(pieces, receipts)
+    if failure:
+        raise failure
+    return pieces, receipts
+
+
+def _do_here(threads: int, pieces: PieceList, pending: Sequence[int]) -> None:
+    stop, at_once = threading.Event(), min(threads, len(pending))
+    do_piece = partial(convert_piece, pieces, threads=threads // at_once, stop=stop)
+    with _progress(pieces) as advance, closing(map_ahead(do_piece, pending, at_once, stop)) as done:
+        advance(len(pieces.pieces) - len(pending))
+        for receipt in done:
+            advance(1 if len(pieces.pieces) > 1 else receipt.rows_out)
+
+
+def _publish_shards(
+    parts: Sequence[str], target: Destination, overwrite: bool, kms_key: str | None
+) -> list[str]:
+    """Link or copy the parts into the folder. Only the last of them makes the set whole."""
+
+    def place(number: int) -> str:
+        name = part_name(run, number, number == len(parts) - 1, target.suffix)
+        uri = storage.join(target.uri, name)
+        if storage.is_remote(uri):
+            storage.copy(parts[number], uri, overwrite=True, kms_key=kms_key)  # the name is new
+        else:
+            publish(Path(parts[number]), uri, overwrite=False)
+        return uri
+
+    with sets.writing_run(target.uri, target.suffix, overwrite=overwrite) as run:
+        threads = THREADS if storage.is_remote(target.uri) else 1
+        return [*map_ahead(place, range(len(parts) - 1), threads), place(len(parts) - 1)]

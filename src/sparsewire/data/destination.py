@@ -3,20 +3,24 @@
 from __future__ import annotations
 
 import os
+from collections.abc import Sequence
 from contextlib import suppress
 from numbers import Integral
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from sparsewire import storage
+from sparsewire.data import lmdb
 from sparsewire.errors import UsageError
 from sparsewire.formats.table import FORMATS, Format, format_by_suffix, format_named
+from sparsewire.storage import sets
 from sparsewire.storage.compression import (
     SUFFIXES,
     Compression,
     compression_by_suffix,
     compression_named,
 )
-from sparsewire.storage.files import names_folder
+from sparsewire.storage.files import names_folder, refuse_existing
+from sparsewire.storage.paths import is_hidden, resolved
 from sparsewire.storage.shards import MAX_SHARDS, Spec, parse_spec
 
 
@@ -32,6 +36,8 @@ class Destination(NamedTuple):
     @property
     def suffix(self) -> str:
         """How the names of a folder's shards end."""
+        if self.format.is_database:
+            return ".mdb"  # the data file alone
         return self.format.suffixes[0] + (SUFFIXES[self.compression][0] if self.compression else "")
 
 
@@ -40,8 +46,13 @@ def destination(
     format: str | None = None,
     compression: str | None = None,
     shards: int | None = None,
+    *,
+    lmdb_shards: bool = False,
 ) -> Destination:
-    """The arguments decide, and then the name."""
+    """The arguments decide, and then the name.
+
+    An LMDB is a folder itself. With `lmdb_shards`, `name/` is a set of them, unless it is one.
+    """
     uri = storage.as_uri(uri)
     if shards is not None and (
         isinstance(shards, bool) or not (isinstance(shards, Integral) and 0 < shards <= MAX_SHARDS)
@@ -64,9 +75,44 @@ def destination(
             raise UsageError(
                 "an LMDB can be neither compressed nor sharded. Use recordio for that."
             )
-        return Destination(uri, chosen, None, False, None)
+        is_set = lmdb_shards and names_folder(uri) and named is None and shards is None
+        is_set = is_set and storage.stat(lmdb.data_file(uri)) is None
+        return Destination(uri, chosen, None, is_set, None)
     sharded = shards is not None and (shards > 1 or named is None)
     return Destination(uri, chosen, packing, not spec and (sharded or _is_folder(uri)), spec)
+
+
+def check_free(target: Destination, *, overwrite: bool) -> None:
+    """Refuse a destination that is taken, before any work is done."""
+    if target.format.is_database:
+        lmdb.import_lmdb()
+    if target.is_folder:
+        sets.check_folder(target.uri, target.suffix, overwrite=overwrite)
+    elif target.format.is_database:
+        lmdb.check_destination(target.uri, overwrite=overwrite)
+    elif target.spec is not None:
+        sets.check_spec(target.spec, overwrite=overwrite)
+    elif not overwrite:
+        refuse_existing(target.uri)
+
+
+def refuse_own_input(named: Any, files: Sequence[storage.FileInfo], target: Destination) -> None:
+    """Writing must neither replace an input, nor add its rows to an input folder a second time."""
+    place = resolved(target.uri)
+    replaced = sets.spec_files(target.spec, any_count=True) if target.spec else []
+    places = {place, *(resolved(file.uri) for file in replaced)}
+    for file in files:
+        real = resolved(file.uri)
+        folders = (os.path.dirname(real), resolved(os.path.dirname(file.uri) or "."))
+        if real in places or place in folders:
+            raise UsageError(f"{file.uri} is both read and written. Choose another destination.")
+    for path in [named] if isinstance(named, str | os.PathLike) else named:
+        below = place.removeprefix(resolved(path).rstrip("/") + "/")
+        if below != place and not any(map(is_hidden, below.split("/"))):
+            raise UsageError(
+                f"{target.uri} is inside the input {os.fspath(path)}, which would then hold every "
+                "row twice. Choose a destination outside it."
+            )
 
 
 def _is_folder(uri: str) -> bool:

@@ -37,6 +37,13 @@ class Piece(NamedTuple):
         return self.span is not None and self.span.start == self.span.stop
 
 
+class Encoding(NamedTuple):
+    """How a conversion writes its rows, besides their format."""
+
+    compression: str | None = None
+    dtype: str | None = None
+
+
 @dataclass(frozen=True)
 class PieceList:
     """All that the workers of one job are told, but for how to score.
@@ -50,6 +57,7 @@ class PieceList:
     exact_text : whether text in a CSV part stays as it is, even where it looks like a formula.
     origins : for each file, the user's name for it, if the workers read copies.
     settle_again : the client could not load the model, so the workers settle the columns for it.
+    encoding : if there is one, the rows are converted and not scored.
     """
 
     source: Source
@@ -61,6 +69,7 @@ class PieceList:
     exact_text: bool = False
     origins: Sequence[str] = ()
     settle_again: bool = False
+    encoding: Encoding | None = None
 
     def file_of(self, number: int) -> storage.FileInfo:
         return self.source.files[self.pieces[number].file]
@@ -102,6 +111,7 @@ class _ListV1(msgspec.Struct, frozen=True):
     exact_text: bool
     origins: list[str]
     settle_again: bool
+    encoding: Encoding | None
 
 
 def dump_list(pieces: PieceList) -> bytes:

@@ -38,20 +38,11 @@ class RowError(DataError):
 
 def do_piece(pieces: PieceList, number: int, write: WritePart) -> Receipt:
     """Bad data is raised, and leaves a receipt with the fault."""
-    piece, file, extent = pieces.pieces[number], pieces.file_of(number), Extent()
+    extent = Extent()
     warnings: list[str] = []
 
     def leave_receipt(**outcome: Any) -> Receipt:
-        receipt = Receipt(
-            number=number,
-            piece=piece,
-            file_etag=file.etag,
-            start=extent.start,
-            stop=extent.stop,
-            worker=f"{socket.gethostname()}/{os.getpid()}",
-            warnings=warnings,
-            **outcome,
-        )
+        receipt = make_receipt(pieces, number, extent, warnings=warnings, **outcome)
         uri = receipt_uri(pieces, number)
         storage.write_bytes(uri, dump_receipt(receipt), overwrite=True, kms_key=pieces.kms_key)
         return receipt
@@ -59,27 +50,44 @@ def do_piece(pieces: PieceList, number: int, write: WritePart) -> Receipt:
     try:
         with (
             _noting_warnings(warnings),
-            closing(_read_chunks(pieces, number, extent)) as chunks,
+            closing(read_piece(pieces, number, extent)) as chunks,
             Draft(pieces.parts[number], overwrite=True, kms_key=pieces.kms_key) as draft,
         ):
             out = _Summed(draft)
             outcome = write(chunks, cast(IO[bytes], out))
             stored = draft.commit()
     except DataError as error:
-        row = error.row if isinstance(error, RowError) else None
-        leave_receipt(fault=Fault(error.cause, row, error.record, error.offset))
+        leave_receipt(fault=describe_fault(error))
         raise error.within(pieces.origin_of(number)) from None
     return leave_receipt(part=StoredPart(stored.size, stored.etag, out.crc), **outcome)
 
 
-def _read_chunks(pieces: PieceList, number: int, extent: Extent) -> Generator[Chunk, None, None]:
+def make_receipt(pieces: PieceList, number: int, extent: Extent, **outcome: Any) -> Receipt:
+    file = pieces.file_of(number)
+    return Receipt(
+        number=number,
+        piece=pieces.pieces[number],
+        file_uri=file.uri,
+        file_etag=file.etag,
+        start=extent.start,
+        stop=extent.stop,
+        worker=f"{socket.gethostname()}/{os.getpid()}",
+        **outcome,
+    )
+
+
+def describe_fault(error: DataError) -> Fault:
+    row = error.row if isinstance(error, RowError) else None
+    return Fault(error.cause, row, error.record, error.offset)
+
+
+def read_piece(pieces: PieceList, number: int, extent: Extent) -> Generator[Chunk, None, None]:
     piece, file = pieces.pieces[number], pieces.file_of(number)
     if piece.is_void:
         return
     chunks = iter_chunks(pieces.source, file, piece.span, extent)
     if storage.is_remote(file.uri):
-        with naming_action("s3:GetObject", "kms:Decrypt", file.uri):
-            yield from read_ahead(chunks)
+        yield from read_ahead(chunks)
         return
     yield from chunks  # the system reads ahead by itself
     if storage.stat(file.uri) != file:  # reads check this too, but not those of a mapped file
@@ -147,7 +155,7 @@ def naming_action(action: str, key_actions: str, uri: str) -> Iterator[None]:
     try:
         yield
     except storage.Denied as error:
-        if not uri.startswith("s3://"):
+        if not uri.startswith("s3://") or uri not in str(error):
             raise
         raise storage.Denied(
             f"the job's role needs {action} on {uri}, and {key_actions} if that has a KMS key. "

@@ -49,6 +49,7 @@ class Receipt(msgspec.Struct, frozen=True, kw_only=True):
 
     number: int
     piece: Piece
+    file_uri: str  # a local ETag is only a size and a time, which two files may share
     file_etag: str
     # The bytes of the file that the piece's rows really took.
     start: int = 0
@@ -99,16 +100,18 @@ def load_receipts(pieces: PieceList) -> dict[int, Receipt]:
             if file := stored.get(receipt_uri(pieces, number)):
                 receipt = load_receipt(storage.read_bytes(file))
                 whole = receipt.fault or _is_intact(parts.get(pieces.parts[number]), receipt.part)
-                return receipt if whole and _is_for(pieces, number, receipt) else None
+                return receipt if whole and is_for(pieces, number, receipt) else None
         return None
 
     threads = THREADS if storage.is_remote(pieces.receipts) else 1
     return {r.number: r for r in map_ahead(load, range(len(pieces.pieces)), threads) if r}
 
 
-def _is_for(pieces: PieceList, number: int, receipt: Receipt) -> bool:
-    wanted = (number, pieces.pieces[number], pieces.file_of(number).etag)
-    return (receipt.number, receipt.piece, receipt.file_etag) == wanted
+def is_for(pieces: PieceList, number: int, receipt: Receipt) -> bool:
+    """Whether it speaks of this piece, and of its file as that was listed."""
+    file = pieces.file_of(number)
+    wanted = (number, pieces.pieces[number], file.uri, file.etag)
+    return (receipt.number, receipt.piece, receipt.file_uri, receipt.file_etag) == wanted
 
 
 def _is_intact(file: storage.FileInfo | None, part: StoredPart | None) -> bool:
@@ -195,7 +198,7 @@ def check_receipts(pieces: PieceList, receipts: Receipts) -> None:
     agreement = Agreement()
     for number in range(len(pieces.pieces)):
         receipt = receipts.get(number)
-        if receipt is None or not _is_for(pieces, number, receipt) or receipt.part is None:
+        if receipt is None or not is_for(pieces, number, receipt) or receipt.fault:
             raise refuse(number, "has no receipt, or its part is missing or has changed")
         expected = 0 if receipt.piece.is_void else receipt.rows_in
         if receipt.rows_out != expected:

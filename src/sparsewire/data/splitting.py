@@ -50,13 +50,13 @@ def bound_batches(batches: Iterable[Rows], max_bytes: int = CHUNK_BYTES) -> Iter
 
 
 def by_count(
-    batches: Iterable[Rows], shards: int, *, allow_empty: bool = False
+    batches: Iterable[Rows], shards: int, total: int | None = None, *, allow_empty: bool = False
 ) -> Generator[Group, None, None]:
     """Shards that differ by at most a row. A stream waits on disk until it has been counted."""
     with _Spool() as spool:
         if isinstance(batches, Sequence):
             total = sum(map(len, batches))
-        else:
+        elif total is None:
             total = sum(map(spool.add, bound_batches(batches)))
             batches = spool.drain()
         if not total:

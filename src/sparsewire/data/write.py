@@ -89,7 +89,21 @@ def write(
         )
         write_rows(cast, target.uri, overwrite=overwrite)
         return [target.uri]
-    writer = _Writer(target, dtype, kms_key)
+    return write_batches(batches, target, shards, overwrite=overwrite, dtype=dtype, kms_key=kms_key)
+
+
+def write_batches(
+    batches: Iterable[Rows],
+    target: Destination,
+    shards: int | None,
+    *,
+    overwrite: bool,
+    dtype: DTypeLike | None = None,
+    kms_key: str | None = None,
+    total: int | None = None,
+) -> list[str]:
+    """Write batches that have been checked. Given their `total` rows, none has to wait on disk."""
+    writer = _Writer(target, dtype, kms_key, total)
     if target.spec:
         return writer.spec(batches, target.spec, overwrite)
     if target.is_folder:
@@ -149,8 +163,11 @@ def _traits(rows: Rows) -> dict[str, object]:
 class _Writer:
     """One method for each kind of destination."""
 
-    def __init__(self, target: Destination, dtype: DTypeLike | None, kms_key: str | None) -> None:
+    def __init__(
+        self, target: Destination, dtype: DTypeLike | None, kms_key: str | None, total: int | None
+    ) -> None:
         self._target = target
+        self._total = total
         self._dtype = dtype
         self._kms_key = kms_key
         self._rows = 0
@@ -167,7 +184,7 @@ class _Writer:
 
     def folder(self, batches: Iterable[Rows], shards: int | None, overwrite: bool) -> list[str]:
         folder, suffix, written = self._target.uri, self._target.suffix, []
-        groups = by_count(batches, shards) if shards else by_size(batches, SHARD_BYTES)
+        groups = by_count(batches, shards, self._total) if shards else by_size(batches, SHARD_BYTES)
         with sets.writing_run(folder, suffix, overwrite=overwrite) as run, closing(groups):
             for number, group in enumerate(groups):
                 uri = storage.join(folder, part_name(run, number, group.last, suffix))
@@ -176,7 +193,7 @@ class _Writer:
 
     def spec(self, batches: Iterable[Rows], spec: Spec, overwrite: bool) -> list[str]:
         replacing = sets.replacing_spec(spec, overwrite=overwrite, kms_key=self._kms_key)
-        groups = by_count(batches, spec.shards, allow_empty=True)
+        groups = by_count(batches, spec.shards, self._total, allow_empty=True)
         with replacing as files, closing(groups):
             for group, uri in zip(groups, spec.uris(), strict=True):
                 draft = files.open(uri, self._target.compression)

@@ -15,6 +15,7 @@ from sparsewire.core.agreement import Agreement
 from sparsewire.core.predictions import Predictions
 from sparsewire.core.rows import Array, Rows, concat_arrow, concat_column, concat_rows
 from sparsewire.core.table import Table, concat_tables
+from sparsewire.data.conversion import convert_piece
 from sparsewire.data.pieces import PieceList, load_list, requested_piece
 from sparsewire.data.piecework import RowError, check_access, do_piece, naming_action
 from sparsewire.data.read import empty_batch
@@ -55,9 +56,13 @@ class PieceStages:
         return requested_piece(body, self.pieces)
 
     def score(self, number: int) -> Iterator[Done]:
-        scoring = _Scoring(self.engine, self.pieces, number)
+        pieces = self.pieces
         try:
-            receipt = do_piece(self.pieces, number, scoring.write)
+            with naming_action("s3:GetObject", "kms:Decrypt", pieces.file_of(number).uri):
+                if pieces.encoding:
+                    receipt = convert_piece(pieces, number)
+                else:
+                    receipt = do_piece(pieces, number, _Scoring(self.engine, pieces, number).write)
         except storage.Changed as error:  # trying again would not help
             raise Refusal(409, str(error)) from None
         yield Done(number, receipt.rows_out, receipt.marked)
