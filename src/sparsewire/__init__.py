@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     from sparsewire.data.write import write
     from sparsewire.formats.codec import decode, encode
     from sparsewire.jobs.api import submit, transform
+    from sparsewire.jobs.convert import convert
     from sparsewire.jobs.job import Job
     from sparsewire.jobs.runners.sagemaker.target import SageMaker
     from sparsewire.model.loaded import load
@@ -29,6 +30,7 @@ __all__ = [
     "Rows",
     "SageMaker",
     "SparsewireError",
+    "convert",
     "decode",
     "encode",
     "iter_batches",
@@ -45,6 +47,7 @@ _HOMES = {
     "Predictions": "core.predictions",
     "Rows": "core.rows",
     "SageMaker": "jobs.runners.sagemaker.target",
+    "convert": "jobs.convert",
     "decode": "formats.codec",
     "encode": "formats.codec",
     "iter_batches": "data.batches",

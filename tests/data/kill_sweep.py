@@ -14,7 +14,7 @@ from pathlib import Path
 import numpy as np
 
 import sparsewire as sw
-from sparsewire.data import convert, convert_sinks
+from sparsewire.data import appending, convert
 from sparsewire.formats.records import files
 
 CHANGES = {"os.link", "os.rename", "os.remove", "os.rmdir", "os.mkdir", "os.truncate"}
@@ -53,7 +53,7 @@ def write(ids, uri):
 def main(folder, name, overwrite=False):
     logging.disable()
     os.fsync = lambda _: None  # a kill loses no written data, and syncing is most of the time
-    files.CHUNK_BYTES, convert_sinks.SHARD_BYTES, convert.SECONDS_BETWEEN_SAVES = 500, 800, 0
+    files.CHUNK_BYTES, appending.SECONDS_BETWEEN_SYNCS = 500, 0
     sources, out = [f"{folder}/a.rec", f"{folder}/b.rec"], Path(folder, "out")
     write(NEW[:14], sources[0])
     write(NEW[14:], sources[1])

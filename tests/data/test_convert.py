@@ -7,11 +7,12 @@ import pytest
 import scipy.sparse as sp
 
 import sparsewire as sw
-from sparsewire.data import convert as converting
+from sparsewire import storage
+from sparsewire.data import appending
 from sparsewire.data.convert import convert
 from sparsewire.errors import UsageError
 from support.common import assert_same_matrix, random_csr, run_cli
-from support.gcs import gcs_bucket, gcs_emulator  # noqa: F401
+from support.stores import names
 
 TEXTS = ["007", 'a,"b"', "line\nbreak", "=1+1", "naïve 日本 🙂", " padded "]
 
@@ -19,7 +20,8 @@ TEXTS = ["007", 'a,"b"', "line\nbreak", "=1+1", "naïve 日本 🙂", " padded "
 @pytest.fixture(autouse=True)
 def small_pieces(monkeypatch, tmp_path):
     monkeypatch.setattr("sparsewire.formats.records.files.CHUNK_BYTES", 2000)
-    monkeypatch.setattr("sparsewire.data.convert_sinks.SHARD_BYTES", 5000)
+    monkeypatch.setattr("sparsewire.data.write.SHARD_BYTES", 5000)
+    monkeypatch.setattr("sparsewire.data.pieces.MAX_PIECE_BYTES", 5000)
     monkeypatch.chdir(tmp_path)
 
 
@@ -118,18 +120,18 @@ def test_dtype_converts_the_values():
 
 def test_one_input_is_parsed_on_several_threads_and_keeps_its_order(monkeypatch):
     sw.write(random_csr(300), "in.rec", ids=np.arange(300))
-    work, third_is_done, started = converting._Conversion._work, threading.Event(), []
+    work, third_is_done, started = appending.encode_chunk, threading.Event(), []
 
-    def first_piece_last(self, piece):
+    def first_piece_last(pieces, piece):
         started.append(piece)
         if piece.record == 0:
             assert third_is_done.wait(60)
-        batch = work(self, piece)
+        batch = work(pieces, piece)
         if len(started) >= 3:
             third_is_done.set()
         return batch
 
-    monkeypatch.setattr(converting._Conversion, "_work", first_piece_last)
+    monkeypatch.setattr(appending, "encode_chunk", first_piece_last)
     convert("in.rec", "out.rec", workers=3)
     assert sw.read("out.rec").ids.tolist() == list(range(300))
 
@@ -156,6 +158,7 @@ def test_the_input_is_never_the_destination():
 def test_a_bad_row_is_located_in_its_own_file_and_nothing_is_left(monkeypatch):
     monkeypatch.setattr("sparsewire.formats.csv.files.CHUNK_BYTES", 100)
     monkeypatch.setattr("sparsewire.formats.csv.files.BYTES_PER_COLUMN", 1)
+    monkeypatch.setattr("sparsewire.data.pieces.MAX_PIECE_BYTES", 2**20)
     write_text("in.csv", "a,b\n" + "1,2\n" * 50_000 + "3,\n" + "1,x\n" * 100)
     with pytest.raises(sw.DataError, match="line 50,002, column 'b': the cell is empty") as caught:
         convert("in.csv", "out.lmdb")
@@ -187,3 +190,71 @@ def test_remote_sources_and_destinations(request, store, dest):
     assert_same_matrix(sw.read(f"{root}/{dest}").X, X)
     with pytest.raises(FileExistsError):
         convert(f"{root}/in.rec", f"{root}/{dest}")
+
+
+def write_numbers(root, spoilt=None):
+    """Three CSV files of 1,500 rows in all. The second has none, and the others several pieces."""
+    for name, numbers in (("a", range(1000)), ("b", ()), ("c", range(1000, 1500))):
+        lines = [(spoilt or {}).get(n, f"r{n},{n},0.12345") for n in numbers]
+        storage.write_bytes(f"{root}/in/{name}.csv", "\n".join(["id,n,x", *lines, ""]).encode())
+    return f"{root}/in"
+
+
+@pytest.mark.parametrize(
+    "options",
+    [{}, {"format": "tfrecord", "compression": "zstd"}, {"format": "lmdb"}],
+    ids=lambda options: options.get("format"),
+)
+def test_the_pieces_of_csv_files_become_one_set_of_shards(root, options):
+    files = sw.convert(write_numbers(root), f"{root}/out/", id_column="id", **options)
+    assert len(files) == 6
+    assert names(f"{root}/out") == [storage.basename(file) for file in files]
+    assert sw.read(f"{root}/out").ids.tolist() == [f"r{n}" for n in range(1500)]
+    batches = sw.iter_batches(f"{root}/out", 400, shuffle=True, seed=0, dense=True)
+    assert sorted(n for batch in batches for n in batch.X[:, 0]) == list(range(1500))
+
+
+def test_a_folder_that_is_one_lmdb_stays_one():
+    source = write_numbers(".")
+    sw.write(np.ones((2, 2)), "out/", format="lmdb")
+    sw.convert(source, "out/", format="lmdb", id_column="id", overwrite=True)
+    assert (os.listdir("out"), len(sw.read("out"))) == (["data.mdb"], 1500)
+
+
+@pytest.mark.parametrize("dest", ["out/", "out.rec", "out.npz"])
+def test_a_bad_row_in_a_later_piece_is_named_and_the_old_data_stays(dest):
+    sw.write(np.ones((2, 2)), dest)
+    source = write_numbers(".", {1400: "r1400,1400,x"})
+    with pytest.raises(sw.DataError, match=r"in/c\.csv, record 400 .*column 'x'"):
+        sw.convert(source, dest, id_column="id", overwrite=True)
+    assert len(sw.read(dest)) == 2
+
+
+@pytest.mark.parametrize("dest", ["out/", "out.rec", "out.lmdb"])
+def test_a_cut_inside_a_long_quoted_cell_costs_no_row(monkeypatch, dest):
+    monkeypatch.setattr("sparsewire.data.pieces.MAX_PIECE_BYTES", 50_000)
+    ids = [*(f"r{n}" for n in range(20_000)), "r,7\n" * 60_000, "last"]
+    write_text("in.csv", "id,n\n" + "".join(f'"{id}",{n}\n' for n, id in enumerate(ids)))
+    sw.convert("in.csv", dest, id_column="id")
+    assert sw.read(dest).ids.tolist() == ids
+
+
+@pytest.mark.parametrize(
+    ("source", "dest", "message"),
+    [
+        ("q@4.rec", "q@8.rec", "both read and written"),
+        ("c", "c/all.rec", "every row twice"),
+        ("link", "c/more/", "every row twice"),
+    ],
+)
+def test_a_destination_may_neither_replace_nor_join_its_input(root, source, dest, message):
+    sw.write(np.ones((8, 2)), f"{root}/q@4.rec")
+    sw.write(np.ones((8, 2)), f"{root}/c/a.rec")
+    if source == "link" and storage.is_remote(root):
+        source = "c/"
+    elif source == "link":
+        os.symlink("c", f"{root}/link")
+    before = names(root)
+    with pytest.raises(UsageError, match=message):
+        sw.convert(f"{root}/{source}", f"{root}/{dest}", overwrite=True)
+    assert names(root) == before

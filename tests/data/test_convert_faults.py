@@ -1,3 +1,4 @@
+import json
 import os
 import signal
 import subprocess
@@ -9,6 +10,8 @@ import numpy as np
 import pytest
 
 import sparsewire as sw
+from sparsewire import storage
+from sparsewire.data import appending, conversion
 from sparsewire.data import convert as converting
 from sparsewire.data.convert import convert
 from support.common import random_csr, run_cli
@@ -37,33 +40,42 @@ def assert_whole(dest):
     assert not list(Path().glob(".*"))
 
 
-def slowly(*arguments):
-    """The command, saving after every piece and pausing there, so that it can be caught midway."""
+def slowly(*arguments, pause=0.1):
+    """The command in small pieces, saving and pausing after each, to be caught midway."""
     script = (
-        "import time; from sparsewire.cli import main; from sparsewire.data import convert as c\n"
-        "c.SECONDS_BETWEEN_SAVES = 0; save = c._Conversion._save\n"
-        "c._Conversion._save = lambda self: (save(self), time.sleep(0.1)); main()"
+        "import time; from sparsewire.cli import main\n"
+        "from sparsewire.data import appending as a, pieces\n"
+        "pieces.MAX_PIECE_BYTES, a.SECONDS_BETWEEN_SYNCS, make = 2**22, 0, a.make_receipt\n"
+        f"a.make_receipt = lambda *x, **y: time.sleep({pause}) or make(*x, **y); main()"
     )
     return [sys.executable, "-c", script, "convert", *map(str, arguments)]
 
 
-def has_begun(dest):
-    return Path(f".{dest.rstrip('/')}.staging/state.json").exists
+def saved(dest):
+    """The receipts of a conversion to one file."""
+    try:
+        return b"".join(log.read_bytes() for log in Path(f".{dest}.staging").glob("*/receipts"))
+    except FileNotFoundError:
+        return b""
+
+
+@pytest.fixture(autouse=True)
+def small_pieces(monkeypatch):
+    monkeypatch.setattr("sparsewire.data.pieces.MAX_PIECE_BYTES", 2**22)
 
 
 @pytest.fixture
 def parsed(monkeypatch):
-    """The (file, first record) of each small piece that conversions parse."""
+    """The file and the first byte of each small chunk that conversions parse."""
     monkeypatch.setattr("sparsewire.formats.records.files.CHUNK_BYTES", 2000)
-    monkeypatch.setattr("sparsewire.data.convert_sinks.SHARD_BYTES", 5000)
-    monkeypatch.setattr(converting, "SECONDS_BETWEEN_SAVES", 0)
-    seen, work = [], converting._Conversion._work
+    monkeypatch.setattr(appending, "SECONDS_BETWEEN_SYNCS", 0)
+    seen, parse = [], conversion.parse_chunk
 
-    def noting(self, piece):
-        seen.append((piece.uri, piece.record))
-        return work(self, piece)
+    def noting(chunk, dtype):
+        seen.append((chunk.uri, chunk.offset))
+        return parse(chunk, dtype)
 
-    monkeypatch.setattr(converting._Conversion, "_work", noting)
+    monkeypatch.setattr(conversion, "parse_chunk", noting)
     return seen
 
 
@@ -87,36 +99,33 @@ def test_killed_before_every_file_operation(tmp_path, arguments):
         [sys.executable, script, tmp_path, *arguments], capture_output=True, text=True
     )
     assert done.returncode == 0, done.stderr[-3000:]
-    assert int(done.stdout) > 20
+    assert int(done.stdout) > 6
 
 
 @pytest.mark.slow
 @pytest.mark.parametrize("dest", ["out.lmdb", "out.tfrecord"])
 def test_killed_at_random_points_again_and_again(big_csv, dest):
     kills = 0
-    state = Path(f".{dest}.staging/state.json")
     while not os.path.exists(dest):
-        before = state.read_bytes() if state.exists() else None
+        before = saved(dest)
 
         def moved_on(before=before):
-            try:
-                return state.read_bytes() != before
-            except FileNotFoundError:
-                return False
+            return len(saved(dest)) > len(before)
 
         kills += kill_when(slowly(big_csv, dest), moved_on, within=0.25, seed=kills)
-    if Path(state.parent).exists():
+    if Path(f".{dest}.staging").exists():
         run_cli("convert", big_csv, dest, check=False)
     assert kills >= 2
     assert_whole(dest)
 
 
-def test_a_second_run_is_refused_and_the_first_has_no_children_to_orphan(big_csv):
+def test_a_second_run_is_refused_and_the_first_has_no_children_to_orphan(big_csv, caplog):
     import psutil
 
+    caplog.set_level("INFO", "sparsewire")
     with subprocess.Popen(slowly(big_csv, "out.lmdb")) as first:
         try:
-            while first.poll() is None and not has_begun("out.lmdb")():
+            while first.poll() is None and not saved("out.lmdb"):
                 time.sleep(0.01)
             first.send_signal(signal.SIGSTOP)
             assert psutil.Process(first.pid).children() == []
@@ -126,13 +135,14 @@ def test_a_second_run_is_refused_and_the_first_has_no_children_to_orphan(big_csv
                 sw.read("out.lmdb")
         finally:
             first.kill()
-    assert "Carrying on after row" in run_cli("convert", big_csv, "out.lmdb").stderr
+    convert(big_csv, "out.lmdb")
+    assert "Carrying on after row" in caplog.text
     assert_whole("out.lmdb")
 
 
 def test_ctrl_c_says_how_to_carry_on(big_csv):
     with subprocess.Popen(slowly(big_csv, "out.rec"), stderr=subprocess.PIPE, text=True) as run:
-        while run.poll() is None and not has_begun("out.rec")():
+        while run.poll() is None and not saved("out.rec"):
             time.sleep(0.01)
         run.send_signal(signal.SIGINT)
         said = run.communicate()[1]
@@ -143,11 +153,14 @@ def test_ctrl_c_says_how_to_carry_on(big_csv):
 
 
 @pytest.mark.parametrize("dest", ["out.lmdb", "out.rec", "out.npz"])
-def test_a_full_disk_is_a_clear_failure_and_the_rerun_carries_on(big_csv, dest):
-    done = run_cli("convert", big_csv, dest, check=False, **full_disk(12_000_000))
+def test_a_full_disk_is_a_clear_failure_and_the_rerun_carries_on(big_csv, dest, caplog):
+    caplog.set_level("INFO", "sparsewire")
+    command = slowly(big_csv, dest, pause=0)
+    done = subprocess.run(command, capture_output=True, text=True, **full_disk(12_000_000))
     assert (done.returncode, os.path.exists(dest)) == (1, False)
     assert f"cannot write {dest}" in done.stderr
-    assert "Carrying on after row" in run_cli("convert", big_csv, dest).stderr
+    convert(big_csv, dest)
+    assert ("Carrying on after row" in caplog.text) == (dest != "out.npz")  # that is made in memory
     assert_whole(dest)
 
 
@@ -171,7 +184,7 @@ def fail_in_the_last_file(dest):
         convert("in", dest)
 
 
-@pytest.mark.parametrize("dest", ["out.lmdb", "out.rec", "out/", "out.npz"])
+@pytest.mark.parametrize("dest", ["out.lmdb", "out.rec", "out/"])
 def test_after_a_bad_file_is_mended_only_that_file_is_read_again(parsed, dest):
     fail_in_the_last_file(dest)
     sw.write(random_csr(50), "in/2.rec", ids=np.arange(200, 250), overwrite=True)
@@ -190,36 +203,71 @@ def test_work_is_thrown_away_if_a_finished_file_or_an_option_has_changed(parsed,
     os.remove("in/2.rec")
     convert("in", "other.lmdb", dtype="float64")
     assert {batch.X.dtype.name for batch in sw.iter_batches("other.lmdb", 50)} == {"float64"}
-    assert caplog.text.count("starts from the beginning") == 2
+    assert caplog.text.count("starts from the beginning") == 1
 
 
-def test_a_rerun_parses_only_the_rest_of_one_big_file(parsed, monkeypatch):
-    write_parts(0)
-    append = converting._Conversion._append
+@pytest.mark.parametrize("dest", ["out.rec", "out/"])
+def test_a_rerun_parses_only_the_rest_of_one_big_file(big_csv, parsed, monkeypatch, dest):
+    noting = conversion.parse_chunk
 
-    def interrupted(self, piece, work):
-        if piece.record > 50:
+    def interrupted(chunk, dtype):
+        if chunk.offset > 20_000_000:
             raise KeyboardInterrupt
-        append(self, piece, work)
+        return noting(chunk, dtype)
 
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
-        patch.setattr(converting._Conversion, "_append", interrupted)
-        convert("in", "out.rec")
+        patch.setattr(conversion, "parse_chunk", interrupted)
+        convert(big_csv, dest)
     parsed.clear()
-    convert("in", "out.rec")
-    assert min(record for _, record in parsed) > 50
-    assert sw.read("out.rec").ids.tolist() == list(range(100))
+    convert(big_csv, dest)
+    assert min(offset for _, offset in parsed) > 15_000_000
+    assert_whole(dest)
+
+
+@pytest.mark.parametrize("dest", ["out.lmdb", "out/", "out@2.rec"])
+def test_a_file_that_is_cut_while_it_is_read_is_an_error(monkeypatch, dest):
+    monkeypatch.setattr("sparsewire.formats.records.files.CHUNK_BYTES", 2000)
+    sw.write(np.ones((5000, 9)), "in.rec")
+    half, make = os.path.getsize("in.rec") // 2, conversion.Parsed
+
+    def cutting(*fields):
+        os.truncate("in.rec", half)  # between two records
+        return make(*fields)
+
+    monkeypatch.setattr(conversion, "Parsed", cutting)
+    with pytest.raises(OSError, match=r"in\.rec was changed"):
+        convert("in.rec", dest, workers=1)
+    assert os.listdir() == ["in.rec"]
+
+
+@pytest.mark.parametrize("dest", ["out.rec", "out/", "out@2.rec"])
+def test_what_the_first_release_left_unfinished_is_started_again(dest, caplog):
+    write_parts(0, 100)
+    staging = Path(f".{dest.rstrip('/')}.staging")
+    sw.write(random_csr(30), staging / "rows-00000", ids=np.arange(30))
+    mark = {"files": 0, "pieces": 1, "file_rows": 30, "rows": 30, "position": [0, 999]}
+    state = {"latest": mark, "run": "a0000000", "staged": ["rows-00000"]}
+    (staging / "state.json").write_text(json.dumps({"digests": ["", ""], "state": state}))
+    first = {"out/": "out/part-a0000000-00000.rec", "out@2.rec": "out-00000-of-00002.rec"}
+    if dest in first:  # it was killed while it put its shards in place
+        Path(first[dest]).parent.mkdir(exist_ok=True)
+        os.link(staging / "rows-00000", first[dest])
+    with pytest.raises(sw.SparsewireError):
+        sw.read(dest)
+    convert("in", dest)
+    assert sw.read(dest).ids.tolist() == list(range(200))
+    assert "starts again" in caplog.text and not staging.exists()
 
 
 def test_a_file_that_appears_during_the_run_is_not_overwritten(monkeypatch):
     write_parts(0)
-    publish_all = converting.publish_all
+    publish = converting.publish
 
     def late(*arguments, **options):
         Path("out.rec").write_text("mine")
-        publish_all(*arguments, **options)
+        publish(*arguments, **options)
 
-    monkeypatch.setattr(converting, "publish_all", late)
+    monkeypatch.setattr(converting, "publish", late)
     for _ in range(2):
         with pytest.raises(FileExistsError):
             convert("in", "out.rec")
@@ -227,16 +275,21 @@ def test_a_file_that_appears_during_the_run_is_not_overwritten(monkeypatch):
 
 
 def test_an_upload_that_fails_midway_carries_on_from_that_shard(parsed, aws, bucket, monkeypatch):
-    write_parts(0, 100)
-    with faulty_s3(aws, monkeypatch, attempts=1) as proxy:
-        proxy.inject(503, "PUT", "-00002", times=5)
-        with pytest.raises(OSError, match="00002"):
-            convert("in", f"{bucket}/out/")
-    with pytest.raises(sw.DataError, match="last shard is missing"):
-        sw.read(f"{bucket}/out/")
-    parsed.clear()
-    convert("in", f"{bucket}/out/")
-    assert (parsed, sw.read(f"{bucket}/out/").ids.tolist()) == ([], list(range(200)))
+    write_parts(0, 100, 200)
+    for path, again in (("part-00002", {"in/2.rec"}), ("-last", set())):
+        with faulty_s3(aws, monkeypatch, attempts=1) as proxy:
+            proxy.inject(503, "PUT", path, times=None)
+            with pytest.raises(OSError, match="00002"):
+                convert("in", f"{bucket}/out/", overwrite=True)
+        with pytest.raises(FileNotFoundError):
+            sw.read(f"{bucket}/out/")
+        assert not list(Path(os.environ["XDG_STATE_HOME"]).glob("sparsewire/staging/*/*/*"))
+        parsed.clear()
+        files = convert("in", f"{bucket}/out/").files
+        assert {uri for uri, _ in parsed} == again
+        assert sw.read(f"{bucket}/out/").ids.tolist() == list(range(300))
+        for file in files:
+            storage.remove(file)
 
 
 @pytest.mark.slow

@@ -7,6 +7,7 @@ from typing import Any
 import click
 
 from sparsewire.cli.reading import reading_options
+from sparsewire.cli.sagemaker import sagemaker_options
 
 
 @click.command("convert", short_help="Convert data to RecordIO, TFRecord, LMDB, libsvm or npz.")
@@ -28,7 +29,9 @@ from sparsewire.cli.reading import reading_options
 @click.option(
     "--workers", type=click.IntRange(min=1), metavar="N", help="Threads; by default one per core."
 )
+@click.option("--name", help="That of the job on SageMaker.")
 @reading_options
+@sagemaker_options
 def command(sources: tuple[str, ...], dest: str, **options: Any) -> None:
     """Convert each SOURCE, in order, into DEST.
 
@@ -39,18 +42,21 @@ def command(sources: tuple[str, ...], dest: str, **options: Any) -> None:
     \b
     sparsewire convert 'data/*.csv' train.lmdb --label-column y
     sparsewire convert tfidf.pkl s3://bucket/input/ --format tfrecord
+    sparsewire convert s3://bucket/csv/ s3://bucket/records/ --sagemaker --instances 20
 
-    Progress is kept on this machine, in .DEST.staging beside DEST (.sparsewire-staging inside a
-    mount point, or if the parent is read-only), or for a remote DEST under
-    $XDG_STATE_HOME/sparsewire/staging. Remove it to give up. After you mend a bad file, the files
-    before it are kept. If a finished input, an option or sparsewire's version has changed, it
-    starts again.
+    Finished pieces are kept in .DEST.staging beside DEST (.sparsewire-staging inside a mount point,
+    or if the parent is read-only), or in DEST/_convert for a remote folder. Remove that to give up.
+    A piece is about 64 MB of a file, or all of one that cannot be cut: a compressed file, or one of
+    records. After you mend a bad file, the files before it are kept. If an option or sparsewire's
+    version has changed, it starts again.
 
-    --shards, name@8, npz, npy and any compression but gzip take a second pass, on one core, and up
-    to three times the disk space. libsvm is scanned on every run unless --index-base and
-    --n-features are both given.
+    Some destinations are written in one go, and start again after a failure: npz, npy, zlib, one
+    remote file, a folder made mostly from one file that cannot be cut, --shards and name@8. The
+    last two read the input twice. A single LMDB is built on this machine, even for a remote DEST;
+    `--format lmdb` with a DEST of the form name/ makes a set of them. libsvm is scanned on every
+    run unless --index-base and --n-features are both given.
     """
-    from sparsewire.data.convert import convert
+    from sparsewire.jobs.convert import run_conversion
 
-    done = convert(list(sources), dest, **options)
+    done = run_conversion(list(sources), dest, **options)
     click.echo(f"Wrote {done.rows:,} rows of {done.width:,} columns to {dest} as {done.format}.")

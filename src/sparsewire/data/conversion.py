@@ -34,7 +34,7 @@ from sparsewire.storage.scratch import Scratch
 
 
 def can_append(target: Destination) -> bool:
-    """Whether chunks can be encoded apart, and joined. Not all readers take several zlib streams."""
+    """Whether chunks can be encoded apart and joined. Few readers take several zlib streams."""
     joins = target.format.split_type != "None" and target.compression != "zlib"
     return joins or target.format.is_database
 

@@ -73,8 +73,11 @@ class Workers(Protocol):
     count: int
     kms_key: str | None
 
-    def check(self, source: Source, target: Destination) -> None:
+    def check(self, target: Destination) -> None:
         """Refuse what they cannot do."""
+
+    def reach(self, source: Source) -> Source:
+        """The same input where they can read it."""
 
     def do_pieces(self, pieces: PieceList, pending: Sequence[int]) -> None:
         """Return or raise only once they have all stopped."""
@@ -132,7 +135,7 @@ def convert(
                 "folder (ending in /) of recordio, tfrecord, libsvm or lmdb, without shards= "
                 "(--shards) or zlib."
             )
-        elsewhere.check(source, target)
+        elsewhere.check(target)
     share_one_heap()
     with _staging(target, overwrite) as (folder, overwrite):
         job = _Conversion(source, target, shards, dtype, overwrite, workers or cpu_count(), folder)
@@ -292,7 +295,10 @@ def _stream(job: _Conversion) -> Converted:
 def _make_shards(job: _Conversion, cuts: Sequence[Piece], elsewhere: Workers | None) -> Converted:
     target, remote = job.target, storage.is_remote(job.target.uri)
     work = storage.join(target.uri, REMOTE_WORK) if remote else str(job.folder)
-    pieces = replace(job.list_pieces(cuts, work), kms_key=elsewhere and elsewhere.kms_key)
+    pieces = job.list_pieces(cuts, work)
+    if elsewhere:
+        source, origins = elsewhere.reach(job.source), [file.uri for file in job.source.files]
+        pieces = replace(pieces, source=source, origins=origins, kms_key=elsewhere.kms_key)
     _drop_other_work(pieces, work)
     try:
         do_pieces = elsewhere.do_pieces if elsewhere else partial(_do_here, job.threads)
