@@ -74,13 +74,13 @@ class Workers(Protocol):
     kms_key: str | None
 
     def check(self, target: Destination) -> None:
-        """Refuse what they cannot do."""
+        """Refuse what they cannot do, and wait for any that are still at work on it."""
 
     def reach(self, source: Source) -> Source:
         """The same input where they can read it."""
 
     def do_pieces(self, pieces: PieceList, pending: Sequence[int]) -> None:
-        """Return or raise only once they have all stopped."""
+        """Have them done, and wait. Their receipts tell which were."""
 
 
 @dataclass(frozen=True)

@@ -14,6 +14,7 @@ from sparsewire.data.receipts import load_receipts, mend_cuts, pending_pieces
 from sparsewire.errors import DataError, JobError
 from sparsewire.jobs.destination import claim_folder, owns_folder, release_folder
 from sparsewire.jobs.manifest import (
+    CONVERTS,
     File,
     Manifest,
     record_written,
@@ -63,11 +64,12 @@ def follow_job(folder: str, runner: Runner) -> tuple[Manifest, Status]:
     counts = None
     while True:
         manifest, status = refresh_job(folder, runner)
+        _refuse_conversion(manifest)
         uncounted = not (manifest.counted or manifest.pieces)
         if not status.ended:
             if uncounted and counts is None and not replies_can_count(manifest):
                 counts = count_shards(manifest, from_replies=False)  # while the job runs
-            _show_progress(manifest, runner)
+            show_progress(manifest, runner)
         elif status.state == "Failed" and _has_bad_cuts(manifest):
             resume_job(folder, runner)
         else:
@@ -76,6 +78,14 @@ def follow_job(folder: str, runner: Runner) -> tuple[Manifest, Status]:
         manifest = with_counts(manifest, counts or count_shards(manifest, from_replies=True))
         save_manifest(manifest, overwrite=True, kms_key=runner.kms_key)
     return manifest, status
+
+
+def _refuse_conversion(manifest: Manifest) -> None:
+    if CONVERTS in manifest.fingerprint:
+        raise JobError(
+            f"job {manifest.name} converts data to {manifest.fingerprint[CONVERTS]}. To follow or "
+            f"finish it, run that conversion again with the name {manifest.name}."
+        )
 
 
 def _has_bad_cuts(manifest: Manifest) -> bool:
@@ -113,7 +123,7 @@ def refresh_job(folder: str, runner: Runner) -> tuple[Manifest, Status]:
     return latest, status
 
 
-def _show_progress(manifest: Manifest, runner: Runner) -> None:
+def show_progress(manifest: Manifest, runner: Runner) -> None:
     in_rows = manifest.counted and not manifest.pieces
     sizes = {shard.output: (shard.rows or 0) if in_rows else 1 for shard in manifest.shards}
     shown, total = 0, sum(sizes.values())
@@ -140,6 +150,7 @@ def resume_job(folder: str, runner: Runner, info: ModelInfo | None = None) -> No
     With the model's `info`, the runner's options replace the stored ones: other instances, say.
     """
     manifest, status = refresh_job(folder, runner)
+    _refuse_conversion(manifest)
     if not status.ended:
         return
     manifest, pending = _find_pending(manifest)

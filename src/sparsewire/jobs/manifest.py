@@ -17,6 +17,7 @@ from sparsewire.errors import JobError
 from sparsewire.jobs import manifest_v1, manifest_v2
 
 FILE_NAME = "job.json"
+CONVERTS = "converts to"  # all that a conversion has for a fingerprint
 LONGEST_NAME_BYTES = 255
 _READERS: dict[int, type[Any]] = {1: manifest_v1.Job, 2: manifest_v2.Job}
 

@@ -45,7 +45,7 @@ class Pieces:
         threads = THREADS if storage.is_remote(inventory.pieces) else 1
 
         def copy(file: int) -> FileInfo:
-            return _put_copy(source.files[file], self.copies[file], kms_key, not inventory.sources)
+            return put_copy(source.files[file], self.copies[file], kms_key, not inventory.sources)
 
         def write_request(number: int) -> None:
             uri = inventory.shards[number].uri
@@ -61,7 +61,7 @@ class Pieces:
         return inventory
 
 
-def _put_copy(file: FileInfo, uri: str, kms_key: str | None, is_ours: bool) -> FileInfo:
+def put_copy(file: FileInfo, uri: str, kms_key: str | None, is_ours: bool) -> FileInfo:
     if is_ours and not storage.is_remote(uri):
         os.makedirs(os.path.dirname(uri), exist_ok=True)
         shutil.move(file.uri, uri)

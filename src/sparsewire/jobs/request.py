@@ -130,7 +130,7 @@ def check_arguments(
     if accept is not None and not is_folder(destination):
         raise UsageError("accept is the type of the raw .out files. Give a folder as the output.")
     output_format = _check_output_format(output_format, destination, accept, format)
-    name = _check_name(name)
+    name = check_name(name)
     settings = _check_settings(method, top_k, on_error)
     environment = _check_environment(environment or {})
     options = checked_reading(keep=keep, **reading)
@@ -206,7 +206,7 @@ def _check_output_format(
     return name
 
 
-def _check_name(name: Any) -> str:
+def check_name(name: Any) -> str:
     if name is None:
         return time.strftime("sparsewire-%Y%m%d-%H%M%S-", time.gmtime()) + secrets.token_hex(3)
     if not isinstance(name, str) or not _NAME.fullmatch(name):
