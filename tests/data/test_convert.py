@@ -243,8 +243,8 @@ def test_a_cut_inside_a_long_quoted_cell_costs_no_row(monkeypatch, dest):
     ("source", "dest", "message"),
     [
         ("q@4.rec", "q@8.rec", "both read and written"),
-        ("c", "c/all.rec", "every row twice"),
-        ("link", "c/more/", "every row twice"),
+        ("c", "c/all.rec", "inside the input"),
+        ("link", "c/more/", "inside the input"),
     ],
 )
 def test_a_destination_may_neither_replace_nor_join_its_input(root, source, dest, message):

@@ -31,7 +31,7 @@ from sparsewire.data import lmdb
 from sparsewire.data import pieces as cutting
 from sparsewire.data.appending import append_pieces, iter_in_order
 from sparsewire.data.conversion import Parsed, can_append, convert_piece, parse_chunk
-from sparsewire.data.destination import Destination, check_free, destination, refuse_own_input
+from sparsewire.data.destination import Destination, check_free, destination, find_replaced
 from sparsewire.data.pieces import Encoding, Piece, PieceList, cut_pieces
 from sparsewire.data.receipts import (
     THREADS,
@@ -52,6 +52,7 @@ from sparsewire.errors import DataError, JobError, UsageError
 from sparsewire.formats.chunks import Chunk
 from sparsewire.storage import sets
 from sparsewire.storage.local import explained
+from sparsewire.storage.replacement import refuse_inputs
 from sparsewire.storage.shards import part_name
 
 logger = logging.getLogger(__name__)
@@ -127,7 +128,7 @@ def convert(
             raise UsageError(f"{option} is for `transform`. A conversion carries only numbers.")
     sources = list(sources) if isinstance(sources, Iterator) else sources
     source = open_source(sources, input_format, **reading)
-    refuse_own_input(sources, source.files, target)
+    refuse_inputs(target.uri, find_replaced(target), [file.uri for file in source.files], sources)
     if elsewhere:
         if shards or not (target.is_folder and can_append(target)):
             raise UsageError(

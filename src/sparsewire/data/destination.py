@@ -3,10 +3,9 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Sequence
 from contextlib import suppress
 from numbers import Integral
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from sparsewire import storage
 from sparsewire.data import lmdb
@@ -20,7 +19,6 @@ from sparsewire.storage.compression import (
     compression_named,
 )
 from sparsewire.storage.files import names_folder, refuse_existing
-from sparsewire.storage.paths import is_hidden, resolved
 from sparsewire.storage.shards import MAX_SHARDS, Spec, parse_spec
 
 
@@ -96,23 +94,13 @@ def check_free(target: Destination, *, overwrite: bool) -> None:
         refuse_existing(target.uri)
 
 
-def refuse_own_input(named: Any, files: Sequence[storage.FileInfo], target: Destination) -> None:
-    """Writing must neither replace an input, nor add its rows to an input folder a second time."""
-    place = resolved(target.uri)
-    replaced = sets.spec_files(target.spec, any_count=True) if target.spec else []
-    places = {place, *(resolved(file.uri) for file in replaced)}
-    for file in files:
-        real = resolved(file.uri)
-        folders = (os.path.dirname(real), resolved(os.path.dirname(file.uri) or "."))
-        if real in places or place in folders:
-            raise UsageError(f"{file.uri} is both read and written. Choose another destination.")
-    for path in [named] if isinstance(named, str | os.PathLike) else named:
-        below = place.removeprefix(resolved(path).rstrip("/") + "/")
-        if below != place and not any(map(is_hidden, below.split("/"))):
-            raise UsageError(
-                f"{target.uri} is inside the input {os.fspath(path)}, which would then hold every "
-                "row twice. Choose a destination outside it."
-            )
+def find_replaced(target: Destination) -> list[str]:
+    """The files that writing there would replace, besides one of that very name."""
+    if target.spec:
+        return [file.uri for file in sets.spec_files(target.spec, any_count=True)]
+    if target.is_folder:
+        return [file.uri for file in sets.part_files(target.uri)]
+    return [lmdb.data_file(target.uri)] if target.format.is_database else []
 
 
 def _is_folder(uri: str) -> bool:
