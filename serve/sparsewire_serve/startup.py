@@ -31,7 +31,7 @@ def load(settings: Settings, module: str | None) -> tuple[Engine, Script, Stages
         engine.require_model_order()
     if "input_fn" in script and "predict_fn" not in script:
         _ = engine.scorer  # so that a method which the model lacks fails now
-    return engine, script, listed and handler.piece_stages(listed, engine)
+    return engine, script, handler.piece_stages(listed, engine) if listed else None
 
 
 def _check_settings(settings: Settings, script: Script) -> None:

@@ -12,7 +12,7 @@ from concurrent.futures import CancelledError
 from contextlib import closing
 from dataclasses import dataclass, field
 from functools import partial
-from typing import IO, Any, NamedTuple
+from typing import Any, BinaryIO, NamedTuple
 
 import numpy as np
 
@@ -127,7 +127,7 @@ def convert_piece(
             raise CancelledError
         return encode_chunk(pieces, chunk)
 
-    def write(chunks: Iterator[Chunk], out: IO[bytes]) -> dict[str, Any]:
+    def write(chunks: Iterator[Chunk], out: BinaryIO) -> dict[str, Any]:
         tally = Tally(pieces.origin_of(number))
         with closing(map_ahead(encode, chunks, threads)) as encoded:
             if format_named(pieces.part_type).is_database:
@@ -140,10 +140,10 @@ def convert_piece(
 
 
 def _write_lmdb(
-    pieces: PieceList, number: int, tally: Tally, encoded: Iterable[Parsed], out: IO[bytes]
+    pieces: PieceList, number: int, tally: Tally, encoded: Iterable[Parsed], out: BinaryIO
 ) -> None:
     with Scratch() as scratch:  # LMDB needs a file that it can map
-        path = scratch.path / lmdb.DATA_FILE
+        path = scratch.path / "rows.mdb"
         with closing(lmdb.Writer(path, pieces.parts[number])) as writer:
             for runs in tally.count(encoded):
                 writer.append(runs)

@@ -13,7 +13,7 @@ import hashlib
 import json
 import logging
 import threading
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterator, Sequence
 from contextlib import closing, contextmanager, suppress
 from dataclasses import dataclass, replace
 from functools import partial
@@ -273,7 +273,7 @@ def _stream(job: _Conversion) -> Converted:
             target.format.encode(parsed.sample)  # refuse unfit rows now, not at the end
         return parsed
 
-    def read_rows() -> Iterator[Rows]:
+    def read_rows() -> Generator[Rows, None, None]:
         with (
             _progress(pieces) as advance,
             closing(iter_in_order(pieces, 0, parse, job.threads, advance)) as items,
@@ -288,7 +288,7 @@ def _stream(job: _Conversion) -> Converted:
     # Even shards need the count first. Reading twice is the price of keeping nothing on disk.
     counted = target.spec or (target.is_folder and job.shards)
     total = sum(map(len, read_rows())) if counted else None
-    with closing(read_rows()) as rows:  # type: ignore[type-var]
+    with closing(read_rows()) as rows:
         files = write_batches(rows, target, job.shards, overwrite=job.overwrite, total=total)
     return _sum_up(pieces, receipts)._replace(files=files)
 

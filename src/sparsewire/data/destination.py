@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 from sparsewire import storage
 from sparsewire.data import lmdb
+from sparsewire.data.lmdb_store import import_lmdb
 from sparsewire.errors import UsageError
 from sparsewire.formats.table import FORMATS, Format, format_by_suffix, format_named
 from sparsewire.storage import sets
@@ -83,7 +84,7 @@ def destination(
 def check_free(target: Destination, *, overwrite: bool) -> None:
     """Refuse a destination that is taken, before any work is done."""
     if target.format.is_database:
-        lmdb.import_lmdb()
+        import_lmdb()
     if target.is_folder:
         sets.check_folder(target.uri, target.suffix, overwrite=overwrite)
     elif target.format.is_database:

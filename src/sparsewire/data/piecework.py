@@ -10,7 +10,7 @@ import zlib
 from collections.abc import Callable, Generator, Iterator
 from contextlib import closing, contextmanager
 from contextvars import ContextVar
-from typing import IO, Any, cast
+from typing import Any, BinaryIO, cast
 
 from sparsewire import storage
 from sparsewire.core.threads import read_ahead
@@ -25,7 +25,7 @@ from sparsewire.storage.paths import changed, split_bucket
 MOST_WARNINGS = 10
 
 # Writes a piece's chunks to a stream, and returns the receipt's fields that it knows.
-WritePart = Callable[[Iterator[Chunk], IO[bytes]], dict[str, Any]]
+WritePart = Callable[[Iterator[Chunk], BinaryIO], dict[str, Any]]
 
 
 class RowError(DataError):
@@ -54,7 +54,7 @@ def do_piece(pieces: PieceList, number: int, write: WritePart) -> Receipt:
             Draft(pieces.parts[number], overwrite=True, kms_key=pieces.kms_key) as draft,
         ):
             out = _Summed(draft)
-            outcome = write(chunks, cast(IO[bytes], out))
+            outcome = write(chunks, cast(BinaryIO, out))
             stored = draft.commit()
     except DataError as error:
         leave_receipt(fault=describe_fault(error))

@@ -6,7 +6,7 @@ import json
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from itertools import accumulate, islice
-from typing import IO, Any
+from typing import Any, BinaryIO
 
 import numpy as np
 
@@ -85,7 +85,7 @@ class _Scoring:
         self._rows_in = 0
         self._first_marked: list[tuple[int, str]] = []
 
-    def write(self, chunks: Iterator[Chunk], out: IO[bytes]) -> dict[str, Any]:
+    def write(self, chunks: Iterator[Chunk], out: BinaryIO) -> dict[str, Any]:
         pieces, answers = self._pieces, self._clock.tally(self._answer(chunks))
         part = write_part(
             out, answers, pieces.part_type, marking=self._marking, exact_text=pieces.exact_text
@@ -142,7 +142,9 @@ def _join_records(records: list[Any], sample: Rows | Table) -> Batch:
     """One chunk's rows, with an error among them for each record that could not be read."""
     if len(records) == 1 and not isinstance(records[0], DataError):
         return Batch.of(records[0])
-    filled = [_stand_in(each, sample) if isinstance(each, DataError) else each for each in records]
+    filled: list[Any] = [
+        _stand_in(each, sample) if isinstance(each, DataError) else each for each in records
+    ]
     if isinstance(sample, Table):
         return Batch.of(concat_tables(filled))
     starts = accumulate(map(len, filled), initial=0)
