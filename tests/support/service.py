@@ -88,6 +88,7 @@ class Service:
         self.pause_after = None  # stay InProgress after so many files, until `go_on` or a stop
         self.fail = lambda uri: None  # or the reply with which the container fails that input
         self.container_environment = {}  # as if the image had set these
+        self.start_container = _server  # or support.stock's
 
         # Readings.
         self.output_name = lambda relative, key: f"{relative}.out"
@@ -151,7 +152,7 @@ class Service:
             stream = f"{job['TransformJobName']}/i-{number:017x}-1700000000"
             try:
                 instance = number if self.server_per_instance else 0
-                server = _server(container["ModelDataUrl"], environment, instance)
+                server = self.start_container(container["ModelDataUrl"], environment, instance)
             except sw.ModelError as error:
                 _log(stream, str(error).splitlines())
                 return "Failed", "AlgorithmError: Model container failed to respond to ping."

@@ -15,7 +15,7 @@ _ECR_IMAGE = re.compile(
     r"(?P<repository>[a-z0-9._/-]+)(:(?P<tag>[\w.-]+))?(@(?P<digest>sha256:[0-9a-f]{64}))?"
 )
 
-_BUILD_ONE = """Build and push one from the saved MODEL, with any --code and --requirements:
+IMAGE_COMMANDS = """Build and push one from the saved MODEL, with any --code and --requirements:
     sparsewire image build MODEL
     sparsewire image push MODEL
 or, where there is no Docker (as in SageMaker Studio):
@@ -27,7 +27,7 @@ def _parts(image: str) -> re.Match[str]:
     if parts is None:
         raise JobError(
             f"SageMaker takes images from Amazon ECR, and {image!r} is not of the form "
-            f"ACCOUNT.dkr.ecr.REGION.amazonaws.com/REPOSITORY:TAG. {_BUILD_ONE}"
+            f"ACCOUNT.dkr.ecr.REGION.amazonaws.com/REPOSITORY:TAG. {IMAGE_COMMANDS}"
         )
     return parts
 
@@ -49,13 +49,13 @@ def check_image(image: str, region: str) -> None:
         found = call("ecr", "describe_images", region, **repository, imageIds=[image_id])
     except Refused as error:
         if error.not_found:
-            raise JobError(f"the image {image} does not exist. {_BUILD_ONE}") from error
+            raise JobError(f"the image {image} does not exist. {IMAGE_COMMANDS}") from error
         return _warn_if_denied(error, f"that the image {image} exists")
     media_type = found["imageDetails"][0].get("imageManifestMediaType", "")
     if ".oci." in media_type:
         raise JobError(
             f"the image {image} has an OCI manifest ({media_type}), which SageMaker refuses. "
-            f"With buildx, use --provenance=false --output type=docker. {_BUILD_ONE}"
+            f"With buildx, use --provenance=false --output type=docker. {IMAGE_COMMANDS}"
         )
 
 

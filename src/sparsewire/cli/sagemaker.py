@@ -22,7 +22,11 @@ _IDS: dict[str, Any] = {"metavar": "ID", "multiple": True}
 # SageMaker's argument -> its flags and their settings
 _OPTIONS: dict[str, tuple[str, dict[str, Any], str]] = {
     "role": ("--role", {"metavar": "ARN"}, "The execution role. [default: the SDK's]"),
-    "image": ("--image", {"metavar": "URI"}, "The ECR image. [default: what `image push` made]"),
+    "image": (
+        "--image",
+        {"metavar": "URI"},
+        "An ECR image, or stock for AWS's own. [default: what `image push` made, else stock]",
+    ),
     "workspace": (
         "--workspace",
         {"metavar": "S3_PREFIX"},

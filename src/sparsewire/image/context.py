@@ -42,14 +42,9 @@ def build_context(info: ModelInfo) -> dict[str, bytes]:
             f"the model was saved with scikit-learn {sklearn}, and the oldest that sparsewire "
             f"runs with is {'.'.join(map(str, OLDEST_SKLEARN))}. Train it again with a newer one."
         )
-    project = _CARRIED if _CARRIED.is_dir() else Path(__file__).parents[3]
-    paths = {name: project / name for name in (*_PROJECT_FILES, *_PROSE)}
-    if missing := [name for name, path in paths.items() if not path.is_file()]:
-        raise SparsewireError(
-            f"this installation of sparsewire lacks {missing[0]}, which an image needs. "
-            "Install it again from a checkout, a wheel or an sdist."
-        )
-    files = {name: path.read_bytes() for name, path in (*paths.items(), *_sources())}
+    files = {name: read_project_file(name) for name in (*_PROJECT_FILES, *_PROSE)}
+    for name, path in package_files(_SOURCE_SUFFIXES):
+        files[f"{_PACKAGES[name.partition('/')[0]]}/{name}"] = path.read_bytes()
     files[MODEL_REQUIREMENTS] = "".join(f"{line}\n" for line in _requirements(info)).encode()
     return dict(sorted(files.items()))
 
@@ -60,8 +55,19 @@ def _requirements(info: ModelInfo) -> list[str]:
     return sorted([*info.requirements, *(["pyarrow<26"] if numpy_1 else [])])
 
 
-def _sources() -> Iterator[tuple[str, Path]]:
-    for package, parent in _PACKAGES.items():
+def read_project_file(name: str) -> bytes:
+    path = (_CARRIED if _CARRIED.is_dir() else Path(__file__).parents[3]) / name
+    if not path.is_file():
+        raise SparsewireError(
+            f"this installation of sparsewire lacks {name}, which an image needs. "
+            "Install it again from a checkout, a wheel or an sdist."
+        )
+    return path.read_bytes()
+
+
+def package_files(suffixes: tuple[str, ...]) -> Iterator[tuple[str, Path]]:
+    """Our installed files of these kinds, each with its path in a wheel."""
+    for package in _PACKAGES:
         spec = find_spec(package)
         assert spec and spec.origin
         folder = Path(spec.origin).parent
@@ -69,8 +75,8 @@ def _sources() -> Iterator[tuple[str, Path]]:
             inner = path.relative_to(folder)
             # Editors and Jupyter leave hidden copies about, which must not change the tag.
             stray = any(part.startswith(".") or part == _CARRIED.name for part in inner.parts)
-            if path.suffix in _SOURCE_SUFFIXES and not stray:
-                yield f"{parent}/{package}/{inner.as_posix()}", path
+            if path.suffix in suffixes and not stray:
+                yield f"{package}/{inner.as_posix()}", path
 
 
 def write_context(info: ModelInfo, folder: Path) -> None:

@@ -110,6 +110,8 @@ def plan_job(request: Request, package: Package, opened: Input, delivery: Delive
     fingerprint = {} if runner.temporary else fingerprint_job(request, package, opened)
     if opened.columns is not None:
         Path(package.folder, COLUMNS_FILE).write_text(json.dumps(opened.columns))
+    runner_options = runner.resolve_options(package.info)
+    runner.equip_model(package.folder, package.info, runner_options)
     suffix = ".tar.gz" if runner.needs_archive else ""
     if runner.needs_archive:
         pack(Path(package.folder), package.folder + suffix, overwrite=False)
@@ -130,7 +132,7 @@ def plan_job(request: Request, package: Package, opened: Input, delivery: Delive
         kept=f"{request.copies_folder}kept.arrows" if joins else None,
         environment=server_environment(request, package, opened),
         fingerprint=fingerprint,
-        runner_options=runner.resolve_options(package.info),
+        runner_options=runner_options,
     )
     if request.preflight and delivery.inventory.shards:
         runner.check(plan.preview())

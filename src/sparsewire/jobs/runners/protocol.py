@@ -114,6 +114,10 @@ class Runner(Protocol):
         """Manifest.runner_options, with the defaults looked up."""
         return {}
 
+    def equip_model(self, folder: str, info: ModelInfo, options: dict[str, Any]) -> None:
+        """Add to the job's copy of the model what its servers need besides."""
+        return None
+
     def check(self, manifest: Manifest) -> None:
         """Make every check that costs nothing. The job's own files may not be written yet."""
         return None

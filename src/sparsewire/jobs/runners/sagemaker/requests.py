@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
+from sparsewire.image import stock
 from sparsewire.jobs.manifest import Manifest
 from sparsewire.jobs.runners.sagemaker.limits import ApiRequest
 
@@ -30,13 +31,17 @@ def build_requests(manifest: Manifest, source: dict[str, str]) -> dict[str, ApiR
     """The requests by operation, for inputs that the S3DataSource `source` selects."""
     options, transport = manifest.runner_options, manifest.transport
     tags = [{"Key": key, "Value": value} for key, value in options["tags"].items()]
+    image, environment = options["image"], transport.environment
+    if image == stock.STOCK:
+        image = stock.image_uri(options["region"])
+        environment = stock.container_environment(environment)
     model = {
         "ModelName": model_name(manifest),
         "PrimaryContainer": {
-            "Image": options["image"],
+            "Image": image,
             "ModelDataUrl": manifest.model.uri,
             # The model takes 100 variables and the job only 16.
-            "Environment": transport.environment,
+            "Environment": environment,
         },
         "ExecutionRoleArn": options["role"],
         "VpcConfig": {

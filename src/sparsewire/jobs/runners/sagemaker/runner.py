@@ -8,6 +8,7 @@ import time
 from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, suppress
 from functools import cached_property
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from sparsewire import storage
@@ -16,7 +17,10 @@ from sparsewire.aws.calls import Refused, call, listed
 from sparsewire.aws.logs import JobLog
 from sparsewire.core.settings import share_payload_mb
 from sparsewire.errors import JobError
-from sparsewire.jobs.manifest import Manifest, Shard
+from sparsewire.image import stock
+from sparsewire.image.bundle import add_bundle
+from sparsewire.image.registry import pushed_image
+from sparsewire.jobs.manifest import Manifest, Shard, require_manifest
 from sparsewire.jobs.runners.protocol import Failure, Runner, Status
 from sparsewire.jobs.runners.sagemaker import objects
 from sparsewire.jobs.runners.sagemaker.limits import ApiRequest, check_requests
@@ -93,17 +97,19 @@ class SageMakerRunner(Runner):
         return {"AWS_DEFAULT_REGION": defaults.region()}  # AWS does not say that it is set
 
     def resolve_options(self, info: ModelInfo) -> dict[str, Any]:
-        from sparsewire.image import default_image
-
         target = self._target
         return {name: getattr(target, name) for name in _STORED} | {
             "region": defaults.region(),
             "role": defaults.role_arn(target.role, target.session),
-            "image": target.image or default_image(info),
+            "image": target.image or _choose_image(info),
             "tags": dict(target.tags),
             "subnets": list(target.subnets),
             "security_groups": list(target.security_groups),
         }
+
+    def equip_model(self, folder: str, info: ModelInfo, options: dict[str, Any]) -> None:
+        if options["image"] == stock.STOCK:
+            add_bundle(Path(folder), info)
 
     def check(self, manifest: Manifest) -> None:
         region = manifest.runner_options["region"]
@@ -113,7 +119,10 @@ class SageMakerRunner(Runner):
             to_be_made = bucket == own_bucket and self._target.workspace is None
             checks.check_bucket(bucket, region, may_be_missing=to_be_made)
         check_requests(self.requests(manifest))
-        checks.check_image(manifest.runner_options["image"], region)
+        if manifest.runner_options["image"] != stock.STOCK:
+            checks.check_image(manifest.runner_options["image"], region)
+        elif manifest.attempt > 1:
+            _check_bundled(manifest)
         if manifest.attempt == 1:
             checks.check_name_is_free(manifest.name)
         if len(manifest.pending) < self.instances:
@@ -243,6 +252,23 @@ def _count_cpus(instance_type: object) -> int:
     """AWS's sizes double from `large`, which has 2; an `xlarge` has 4."""
     size = re.fullmatch(r"ml\.[\w-]+\.(\d*)xlarge", str(instance_type))
     return 4 * int(size[1] or 1) if size else 2
+def _choose_image(info: ModelInfo) -> str:
+    if image := pushed_image(info):
+        return image
+    logger.info(
+        "No image of your own was found for this model, so the job runs on AWS's stock "
+        'scikit-learn image. image="stock" (--image stock) asks for that outright.'
+    )
+    return stock.STOCK
+
+
+def _check_bundled(manifest: Manifest) -> None:
+    earlier = require_manifest(manifest.folder).runner_options["image"]
+    if earlier != stock.STOCK:
+        raise JobError(
+            f"job {manifest.name} ran on {earlier}, so its archive is not made for the stock "
+            "image. Give that image with image= (--image), or choose another name."
+        )
 
 
 def find_folder(name: str) -> str | None:

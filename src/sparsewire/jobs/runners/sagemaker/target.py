@@ -18,7 +18,8 @@ class SageMaker:
     Parameters
     ----------
     role : the execution role's ARN or name. By default the SageMaker SDK's, if it is installed.
-    image : an ECR image URI. By default the one that `sparsewire image push` made for the model.
+    image : an ECR image URI, or "stock" for AWS's own scikit-learn image, which needs no build. By
+        default the one that `sparsewire image push` made for the model, if any, and else "stock".
     workspace : an S3 prefix, under which each job gets a folder. By default `sparsewire/` in the
         account's default SageMaker bucket.
     instance_type, instance_count : the machines.

@@ -1,0 +1,123 @@
+"""What a model's archive carries in order to run on the stock image, with no network.
+
+    sparsewire-stock/code/     what the image installs: the script, our wheel, and setuptools
+    sparsewire-stock/wheels/   the libraries that our server, and only it, is to see
+
+The script is a front on `sparsewire_serve.relay`.
+"""
+
+from __future__ import annotations
+
+import base64
+import hashlib
+import re
+import shutil
+import tomllib
+import zipfile
+from pathlib import Path
+
+from packaging.specifiers import SpecifierSet
+
+import sparsewire
+from sparsewire.image import stock
+from sparsewire.image.context import package_files, read_project_file
+from sparsewire.image.wheels import fetch_wheels, gather_wheels
+from sparsewire.model.package import user_code
+from sparsewire.model.package.manifest import ModelInfo
+from sparsewire.model.package.pickles import CODE
+
+_TAG = "cp311-abi3-linux_x86_64"
+_ELF_X86_64 = re.compile(rb"\x7fELF\x02.{13}\x3e\x00", re.DOTALL)
+
+_SCRIPT = f'''"""Made by sparsewire: the stock image's hooks pass each request to its server."""
+
+from sparsewire_serve.relay import execution_parameters_fn, model_fn, start_server, transform_fn
+
+start_server("{stock.FOLDER}/wheels", "{stock.OWN}", {list(stock.VARIABLES)})
+'''
+_SETUP = f"""from setuptools import setup
+
+setup(name="{stock.SCRIPT}", version="1", py_modules=["{stock.SCRIPT}"])
+"""
+
+
+def add_bundle(folder: Path, info: ModelInfo) -> None:
+    """Add it to a model's folder, or raise `stock.Unsuited`."""
+    _check_model(folder, info)
+    own = {name: path.read_bytes() for name, path in sorted(package_files((".py", ".so")))}
+    _check_native({name: content for name, content in own.items() if name.endswith(".so")})
+    wheels = gather_wheels([*_own_requirements(), *info.requirements], _tested_versions())
+    # pip builds the script's package in isolation, where it does not see the image's setuptools.
+    builder = fetch_wheels({"setuptools": SpecifierSet(f"=={stock.LIBRARIES['setuptools']}")})
+
+    root = folder / stock.FOLDER
+    shutil.rmtree(root, ignore_errors=True)  # the model may be an earlier job's archive
+    for name, files in {"code": list(builder.values()), "wheels": wheels}.items():
+        (root / name).mkdir(parents=True)
+        for file in files:
+            shutil.copyfile(file, root / name / file.name)
+    code = root / "code"
+    wheel = _write_wheel(own, code)
+    (code / "requirements.txt").write_text(f"--no-index\n--find-links .\n./{wheel.name}\n")
+    (code / "setup.py").write_text(_SETUP)
+    (code / f"{stock.SCRIPT}.py").write_text(_SCRIPT)
+
+
+def _check_model(folder: Path, info: ModelInfo) -> None:
+    if info.bytecode and info.python != stock.PYTHON:
+        raise stock.Unsuited(
+            f"the model holds code compiled by Python {info.python}, and the image has Python "
+            f"{stock.PYTHON}. Code that is in a module, given with code= (--code), runs on any."
+        )
+    beside = folder / CODE / "requirements.txt"
+    for line in user_code.requirement_lines(beside) if beside.is_file() else ():
+        if user_code.names_a_file(line):
+            raise stock.Unsuited(f"it takes libraries by name and version only, and not {line!r}.")
+
+
+def _check_native(modules: dict[str, bytes]) -> None:
+    """Our compiled modules go as they are installed here, so they must load there."""
+    remedy = "Submit the job from SageMaker Studio, or another machine with Amazon Linux on x86-64."
+    if not modules or not all(map(_ELF_X86_64.match, modules.values())):
+        raise stock.Unsuited(f"this sparsewire is not compiled for Linux x86-64. {remedy}")
+    for name, content in modules.items():
+        newest = max(map(int, re.findall(rb"\0GLIBC_2\.(\d+)", content)), default=0)
+        if newest > stock.GLIBC_MINOR or b"\0libc.musl" in content:
+            raise stock.Unsuited(
+                f"{name} is compiled for another C library than the image's, which is "
+                f"glibc 2.{stock.GLIBC_MINOR}. {remedy}"
+            )
+
+
+def _own_requirements() -> list[str]:
+    project = tomllib.loads(read_project_file("pyproject.toml").decode())["project"]
+    # It has no wheel, and the image's older one has all that the server uses.
+    return [line for line in project["dependencies"] if not line.startswith("sagemaker-inference")]
+
+
+def _tested_versions() -> dict[str, str]:
+    """Those of our own image."""
+    pins = read_project_file("container/requirements.txt").decode()
+    return dict(re.findall(r"^([\w-]+)==(\S+)", pins, re.MULTILINE))
+
+
+def _write_wheel(files: dict[str, bytes], folder: Path) -> Path:
+    """It names no dependencies, so that installing it changes nothing else in the image."""
+    version = sparsewire.__version__
+    about = f"sparsewire-{version}.dist-info"
+    metadata = f"Metadata-Version: 2.1\nName: sparsewire\nVersion: {version}\n"
+    files = files | {
+        f"{about}/METADATA": metadata.encode(),
+        f"{about}/WHEEL": f"Wheel-Version: 1.0\nRoot-Is-Purelib: false\nTag: {_TAG}\n".encode(),
+    }
+    record = [f"{name},sha256={_digest(data)},{len(data)}\n" for name, data in files.items()]
+    files[f"{about}/RECORD"] = "".join([*record, f"{about}/RECORD,,\n"]).encode()
+    path = folder / f"sparsewire-{version}-{_TAG}.whl"
+    with zipfile.ZipFile(path, "w") as wheel:  # not compressed, as the archive is
+        for name, data in files.items():
+            wheel.writestr(zipfile.ZipInfo(name), data)
+    return path
+
+
+def _digest(data: bytes) -> str:
+    return base64.urlsafe_b64encode(hashlib.sha256(data).digest()).decode().rstrip("=")

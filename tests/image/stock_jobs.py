@@ -1,0 +1,157 @@
+"""Jobs on the stock image's own serving stack. scripts/test-stock runs these."""
+
+import csv
+import json
+import subprocess
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from urllib.error import HTTPError
+from urllib.request import Request, urlopen
+
+import joblib
+import numpy as np
+import pytest
+from sklearn.linear_model import LogisticRegression
+
+import sparsewire as sw
+from sparsewire import storage
+from support.common import random_csr, run_cli
+from support.service import ROLE, service  # noqa: F401
+from support.stock import containers  # noqa: F401
+
+pytestmark = pytest.mark.usefixtures("containers")
+
+ROOT = Path(__file__).parents[2]
+X = random_csr(300, 40)
+LABELS = np.array(["ham", "spam", "eggs"])[np.arange(300) % 3]
+MODEL = LogisticRegression().fit(X, LABELS)
+
+
+def post(container, body, content_type):
+    request = Request(f"{container.url}/invocations", body, {"Content-Type": content_type})
+    try:
+        with urlopen(request) as reply:
+            return reply.status, reply.read()
+    except HTTPError as error:
+        return error.code, error.read()
+
+
+def test_first_job(service, containers, tmp_path):  # noqa: F811
+    joblib.dump(MODEL, tmp_path / "model.joblib")
+    sw.write(X, "s3://test-bucket/in/", format="libsvm", shards=3)
+    arguments = ["model.joblib", "s3://test-bucket/in/", "out.csv", "--sagemaker", "--role", ROLE]
+    said = run_cli("transform", *arguments, cwd=tmp_path).stderr
+
+    assert "runs on AWS's stock scikit-learn image" in said
+    image = service.models[0]["PrimaryContainer"]["Image"]
+    assert image.startswith("683313688378.") and image.endswith("scikit-learn:1.9-0-cpu-py3")
+    with (tmp_path / "out.csv").open() as out:
+        assert [row["predicted_label"] for row in csv.DictReader(out)] == list(MODEL.predict(X))
+
+    [container] = containers.started
+    log = container.log.read_text()
+    assert "is native" in log
+    assert "proxy_read_timeout 3660s" in log
+    with urlopen(f"{container.url}/execution-parameters") as reply:
+        assert json.load(reply)["MaxConcurrentTransforms"] == joblib.cpu_count()
+    status, body = post(container, sw.encode(random_csr(2, 41)), "application/x-recordio-protobuf")
+    assert status == 400 and "41" in json.loads(body)["error"]
+
+
+def test_marked_rows(service):  # noqa: F811
+    rows = X.copy()
+    rows.data[rows.indptr[150]] = np.nan
+    on = service.target(image="stock")
+    answers = sw.transform(MODEL, rows, on=on, on_error="mark", method="predict_proba")
+    assert list(answers.errors) == [150] and "NaN" in answers.errors[150]
+    good = np.arange(300) != 150
+    np.testing.assert_allclose(answers.values[good], MODEL.predict_proba(X[good]), rtol=1e-6)
+
+
+TRAIN = """
+import joblib, numpy, scipy.sparse, sklearn.ensemble
+X, y = scipy.sparse.load_npz("X.npz"), numpy.load("y.npy")
+model = sklearn.ensemble.RandomForestClassifier(5, random_state=0).fit(X, y)
+joblib.dump(model, "model.joblib")
+numpy.save("expected.npy", model.predict_proba(X))
+"""
+
+
+@pytest.mark.parametrize(
+    "libraries", [["scikit-learn==1.10.*"], ["scikit-learn==1.4.2", "numpy<2", "scipy<1.14"]]
+)
+def test_another_scikit_learn(service, libraries, tmp_path):  # noqa: F811
+    import scipy.sparse as sp
+
+    sp.save_npz(tmp_path / "X.npz", X)
+    np.save(tmp_path / "y.npy", LABELS)
+    run = [ROOT / "scripts/uv", "run", "--quiet", "--no-project", "--isolated", "--python", "3.12"]
+    run += [f"--with={library}" for library in libraries]
+    subprocess.run([*run, "python", "-c", TRAIN], cwd=tmp_path, check=True)
+    sw.write(X, "s3://test-bucket/in.libsvm")
+
+    on = service.target(image="stock")
+    model, data = tmp_path / "model.joblib", "s3://test-bucket/in.libsvm"
+    answers = sw.transform(model, data, on=on, method="predict_proba")
+    np.testing.assert_array_equal(answers.values, np.load(tmp_path / "expected.npy"))
+
+
+def test_failed_probes_end_the_container_with_the_reason(service, containers, tmp_path):  # noqa: F811
+    from sparsewire.model.package.archive import stage
+
+    stage(MODEL, tmp_path)
+    joblib.dump(LogisticRegression().fit(X, np.roll(LABELS, 1)), tmp_path / "model.joblib")
+    with pytest.raises(sw.JobError, match="does not answer as it did when it was packaged"):
+        sw.transform(tmp_path, X, on=service.target(image="stock"), rehearse=False)
+    assert containers.started[0].process.returncode == 1
+
+
+SCRIPT = """
+import os, pathlib, time
+
+def model_fn(folder):
+    return pathlib.Path(os.environ["TMPDIR"])
+
+def transform_fn(folder, body, content_type, accept):
+    if body == b"die":
+        os._exit(1)
+    if body == b"meet":  # it takes two workers at once, and holds the GIL meanwhile
+        (folder / f"met-{os.getpid()}").touch()
+        end = time.time() + 20
+        while len(list(folder.glob("met-*"))) < 2 and time.time() < end:
+            pass
+        return str(len(list(folder.glob("met-*")))), "text/csv"
+    return body, "text/csv"
+"""
+
+
+def test_the_users_own_script_and_variables(service, containers, tmp_path):  # noqa: F811
+    (tmp_path / "model/code").mkdir(parents=True)
+    (tmp_path / "model/code/mine.py").write_text(SCRIPT)
+    (tmp_path / "model/code/inference.py").write_text(SCRIPT.replace("return body", "return 1 / 0"))
+    (tmp_path / "in.csv").write_text("1,2\n3,4\n")
+    environment = {"SAGEMAKER_PROGRAM": "mine.py", "SAGEMAKER_MODEL_SERVER_WORKERS": "2"}
+    sw.submit(
+        tmp_path / "model",
+        tmp_path / "in.csv",
+        "s3://test-bucket/out/",
+        on=service.target(image="stock"),
+        environment=environment,
+        wire_format="csv",
+        rehearse=False,
+    ).wait()
+    [output] = storage.files.scan("s3://test-bucket/out/", recursive=False)
+    assert storage.read_bytes(output.uri) == b"1,2\n3,4\n"
+
+    [container] = containers.started
+    large = bytes(range(256)) * 20_000
+    assert post(container, large, "application/octet-stream") == (200, large)
+    # The image's own server would replace the byte, and hide that the text is not UTF-8.
+    assert post(container, b"caf\xe9", "text/csv")[0] == 400
+    with ThreadPoolExecutor() as pool:
+        first = pool.submit(post, container, b"meet", "application/octet-stream")
+        while not list(container.log.parent.glob("met-*")):
+            urlopen(f"{container.url}/ping").close()
+        assert post(container, b"meet", "application/octet-stream") == first.result() == (200, b"2")
+    status, body = post(container, b"die", "application/octet-stream")
+    assert status == 502 and "enough memory" in json.loads(body)["error"]

@@ -1,0 +1,101 @@
+"""The stock image's bundle, with pip fetching made-up wheels from a folder."""
+
+import os
+import shutil
+import zipfile
+from dataclasses import replace
+
+import pytest
+
+from sparsewire.image import bundle, stock, wheels
+from sparsewire.model.package.manifest import ModelInfo
+
+
+@pytest.fixture
+def index(tmp_path, monkeypatch):
+    """Adds a wheel to the only place that pip may look in."""
+    folder = tmp_path / "index"
+    folder.mkdir()
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
+    monkeypatch.setenv("PIP_CONFIG_FILE", os.devnull)
+    monkeypatch.setenv("PIP_NO_INDEX", "1")
+    monkeypatch.setenv("PIP_FIND_LINKS", str(folder))
+
+    def add(name, version, *requires, tag="py3-none-any"):
+        head = ["Metadata-Version: 2.1", f"Name: {name}", f"Version: {version}"]
+        with zipfile.ZipFile(folder / f"{name}-{version}-{tag}.whl", "w") as wheel:
+            lines = [*head, *(f"Requires-Dist: {line}" for line in requires)]
+            wheel.writestr(f"{name}-{version}.dist-info/METADATA", "\n".join(lines))
+            wheel.writestr(f"{name}-{version}.dist-info/WHEEL", "Wheel-Version: 1.0\n")
+
+    add.folder = folder
+    return add
+
+
+def test_only_what_the_image_lacks_is_fetched_and_only_once(index):
+    markers = ['now; python_version == "3.12"', 'old; python_version < "3.12"']
+    extras = ['fast; extra == "fast"', 'plots; extra == "plots"']
+    index("boost", "2.0", "numpy<2", "joblib>=1", *markers, *extras)
+    index("numpy", "1.26.4", tag="cp312-cp312-manylinux_2_17_x86_64")
+    index("scipy", "1.17.0", tag="cp312-cp312-manylinux_2_28_x86_64")
+    index("scipy", "1.17.1", tag="cp312-cp312-manylinux_2_39_x86_64")  # too new a glibc
+    for name, version in [("now", "1"), ("fast", "1"), ("fast", "2"), ("fast", "3")]:
+        index(name, version)
+
+    def gather():
+        found = wheels.gather_wheels(["Boost[fast]", "scikit-learn==1.9.0"], {"fast": "2"})
+        return ["-".join(path.name.split("-")[:2]) for path in found]
+
+    expected = ["boost-2.0", "fast-2", "now-1", "numpy-1.26.4", "scipy-1.17.0"]
+    assert gather() == expected
+    shutil.rmtree(index.folder)
+    assert gather() == expected
+
+
+def test_a_library_without_a_wheel(index):
+    index("boost", "1.0", tag="cp311-cp311-manylinux_2_17_x86_64")
+    with pytest.raises(stock.Unsuited, match=r"(?s)Python 3.12.*boost==1.0.*image push"):
+        wheels.gather_wheels(["boost==1.0"], {})
+
+
+def test_models_that_cannot_run_there(index, tmp_path):
+    info = ModelInfo()
+    for changes, message in [
+        ({"bytecode": True, "python": "3.11"}, "compiled by Python 3.11"),
+        ({"extra_requirements": ("git+https://example.com/a.git",)}, "by name and version only"),
+        ({"extra_requirements": ("a @ https://example.com/a.zip",)}, "by name and version only"),
+    ]:
+        with pytest.raises(stock.Unsuited, match=f"(?s){message}.*image build.*--codebuild"):
+            bundle.add_bundle(tmp_path, replace(info, **changes))
+    (tmp_path / "code").mkdir()
+    (tmp_path / "code/requirements.txt").write_text("./vendored\n")
+    with pytest.raises(stock.Unsuited, match="vendored"):
+        bundle.add_bundle(tmp_path, info)
+
+
+ELF = b"\x7fELF\x02\x01\x01" + bytes(9) + b"\x03\x00"
+
+
+@pytest.mark.parametrize(
+    ("module", "message"),
+    [
+        (b"\xcf\xfa\xed\xfe" + bytes(40), "not compiled for Linux x86-64"),  # macOS
+        (ELF + b"\xb7\x00", "not compiled for Linux x86-64"),  # ARM
+        (ELF + b"\x3e\x00\0GLIBC_2.2.5\0GLIBC_2.38\0", "another C library"),
+        (ELF + b"\x3e\x00\0libc.musl-x86_64.so.1\0", "another C library"),
+    ],
+)
+def test_native_modules_that_would_not_load_there(index, tmp_path, monkeypatch, module, message):
+    (tmp_path / "sort.so").write_bytes(module)
+    monkeypatch.setattr(bundle, "package_files", lambda _: [("sort.so", tmp_path / "sort.so")])
+    with pytest.raises(stock.Unsuited, match=message):
+        bundle.add_bundle(tmp_path, ModelInfo())
+
+
+def test_the_image_in_each_partition():
+    assert stock.image_uri("cn-north-1").startswith(
+        "450853457545.dkr.ecr.cn-north-1.amazonaws.com.cn/"
+    )
+    assert ".us-iso-east-1.c2s.ic.gov/" in stock.image_uri("us-iso-east-1")
+    with pytest.raises(stock.Unsuited, match="not known to be in mx-central-1"):
+        stock.image_uri("mx-central-1")
