@@ -6,6 +6,7 @@ import logging
 import random
 import time
 from collections.abc import Iterator
+from itertools import count, islice
 from typing import Any
 
 from botocore.exceptions import BotoCoreError, ClientError
@@ -15,14 +16,19 @@ from sparsewire.storage import aws
 
 logger = logging.getLogger(__name__)
 
-LONGEST_PAUSE_SECONDS = 60.0
+LONGEST_PAUSE_SECONDS = 15.0
+THROTTLED_TRIES = 32  # about five minutes
+BRIEF_TRIES = 4
 
 _THROTTLED = {"ThrottlingException", "Throttling", "TooManyRequestsException", "SlowDown"}
+_THROTTLED |= {"ThrottledException", "RequestLimitExceeded", "RequestThrottledException"}
 _DENIED = {"AccessDenied", "AccessDeniedException", "403"}
 # Where a page has its items, and what the request and the reply call the position.
 _LISTINGS = {
     "describe_log_streams": ("logStreams", "nextToken", "nextToken"),
     "list_objects_v2": ("Contents", "ContinuationToken", "NextContinuationToken"),
+    "list_service_quotas": ("Quotas", "NextToken", "NextToken"),
+    "get_products": ("PriceList", "NextToken", "NextToken"),
     "list_transform_jobs": ("TransformJobSummaries", "NextToken", "NextToken"),
 }
 
@@ -38,8 +44,13 @@ class Refused(JobError):
         self.message: str = response["Error"].get("Message", "")
 
     def __str__(self) -> str:
-        remedy = " Your AWS credentials need permission for that call." if self.denied else ""
-        return f"AWS refused {self.operation} ({self.code}): {self.message.rstrip('.')}.{remedy}"
+        remedy = aws.REMEDIES.get(self.code, "")
+        if self.denied:
+            remedy = "Your AWS credentials need permission for that call."
+        elif self.code in _THROTTLED:
+            remedy = "The account is making too many such calls. Try again later."
+        said = f"AWS refused {self.operation} ({self.code}): {self.message.rstrip('.')}."
+        return f"{said} {remedy}".rstrip()
 
     @property
     def denied(self) -> bool:
@@ -55,15 +66,18 @@ class Refused(JobError):
         )
 
 
-def call(service: str, operation: str, region: str | None = None, **request: Any) -> Any:
-    """Make one call. botocore retries for a while; throttling is retried here without end."""
-    pause = 1.0
+def call(
+    service: str, operation: str, region: str | None = None, *, brief: bool = False, **request: Any
+) -> Any:
+    """Make one call, and outlast minutes of throttling. One that we can do without is `brief`."""
+    pause, tries = 1.0, BRIEF_TRIES if brief else THROTTLED_TRIES
     while True:
+        tries -= 1
         try:
-            return getattr(aws.client(service, region), operation)(**request)
+            return getattr(aws.client(service, region, brief=brief), operation)(**request)
         except ClientError as error:
             refused = Refused(error.operation_name, error.response)
-            if refused.code not in _THROTTLED:
+            if refused.code not in _THROTTLED or not tries:
                 raise refused from error
         except BotoCoreError as error:
             raise JobError(
@@ -75,10 +89,12 @@ def call(service: str, operation: str, region: str | None = None, **request: Any
         pause = min(2 * pause, LONGEST_PAUSE_SECONDS)
 
 
-def listed(service: str, operation: str, region: str | None, **request: Any) -> Iterator[Any]:
-    """The items of a listing, page after page."""
+def listed(
+    service: str, operation: str, region: str | None, *, pages: int | None = None, **request: Any
+) -> Iterator[Any]:
+    """The items of a listing, page after page, to its end or for so many `pages`."""
     items, token, next_token = _LISTINGS[operation]
-    while True:
+    for _ in islice(count(), pages):
         page = call(service, operation, region, **request)
         yield from page.get(items, ())
         if not page.get(next_token):

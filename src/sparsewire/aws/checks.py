@@ -68,6 +68,8 @@ def check_bucket(bucket: str, region: str, *, may_be_missing: bool = False) -> N
             return
         if error.not_found:
             raise JobError(f"the bucket {bucket} does not exist. Check its name.") from error
+        if error.code == "400":  # a HEAD's error has no body, and a listing's says why
+            call("s3", "list_objects_v2", Bucket=bucket, MaxKeys=1)
         # S3 names the region even when it refuses.
         found = _region_in(error.response)
         if found is None:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import logging
+from copy import copy
 from importlib import import_module
 from typing import Any
 
@@ -46,6 +47,8 @@ def role_arn(role: str | None, session: Any) -> str:
     try:
         return str(call("iam", "get_role", RoleName=role)["Role"]["Arn"])
     except Refused as error:
+        if not (error.denied or error.not_found or error.code == "ValidationError"):
+            raise
         raise UsageError(
             f"the role {role!r} could not be looked up ({error.code}). Give its whole ARN, "
             "such as arn:aws:iam::123456789012:role/MyRole."
@@ -73,19 +76,23 @@ def make_default_bucket(workspace: str) -> None:
         if not error.not_found:
             return
         # us-east-1 is the one region that must not be named.
-        place = {"CreateBucketConfiguration": {"LocationConstraint": region()}}
-        call(
-            "s3", "create_bucket", None, Bucket=bucket, **({} if region() == "us-east-1" else place)
-        )
-        logger.info("Created the default SageMaker bucket, %s.", bucket)
+        place: dict[str, Any] = {"CreateBucketConfiguration": {"LocationConstraint": region()}}
+        try:
+            call("s3", "create_bucket", Bucket=bucket, **({} if region() == "us-east-1" else place))
+            logger.info("Created the default SageMaker bucket, %s.", bucket)
+        except Refused as refusal:
+            if refusal.code != "BucketAlreadyOwnedByYou":  # another job was quicker
+                raise
 
 
 def _check_owner(bucket: str, prefix: str, account: str) -> None:
     # The name is predictable, so a stranger may have taken it, and would get data and model.
     try:
-        request = {"Prefix": prefix, "MaxKeys": 1, "ExpectedBucketOwner": account}
+        request: dict[str, Any] = {"Prefix": prefix, "MaxKeys": 1, "ExpectedBucketOwner": account}
         call("s3", "list_objects_v2", None, Bucket=bucket, **request)
     except Refused as error:
+        if error.code in aws.REMEDIES:
+            raise
         if not error.not_found:
             raise JobError(
                 f"the default bucket {bucket} is closed to you, or belongs to another account "
@@ -105,6 +112,24 @@ def _sdk_session(session: Any) -> Any:
     return sdk and sdk.Session(boto_session=aws.session())
 
 
+class _WithConfiguredSts:
+    """A boto3 session for the SDK, which names AWS's STS host whatever AWS_ENDPOINT_URL says."""
+
+    def __init__(self, session: Any) -> None:
+        self._session = session
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._session, name)
+
+    def client(self, service_name: str, **options: Any) -> Any:
+        if service_name == "sts":
+            configured = self._session.client("sts")
+            # An older boto3 has that as its default, and a VPC reaches only the SDK's regional one.
+            if configured.meta.endpoint_url != "https://sts.amazonaws.com":
+                return configured
+        return self._session.client(service_name, **options)
+
+
 def _role_of_sdk(session: Any) -> str:
     sdk_session = _sdk_session(session)
     if sdk_session is None:
@@ -113,6 +138,8 @@ def _role_of_sdk(session: Any) -> str:
             f"{_GIVE_A_ROLE}"
         )
     configured = (sdk_session.sagemaker_config or {}).get("SageMaker", {}).get("Model", {})
+    sdk_session = copy(sdk_session)
+    sdk_session.boto_session = _WithConfiguredSts(sdk_session.boto_session)
     try:
         return str(configured.get("ExecutionRoleArn") or _sdk().get_execution_role(sdk_session))
     except (ValueError, BotoCoreError, ClientError) as error:

@@ -12,6 +12,7 @@ from sparsewire.aws.calls import Refused, call, listed
 
 GROUP = "/aws/sagemaker/TransformJobs"
 TAIL_LINES = 20
+SEARCHED_LINES = 100
 
 _SERVICE_LINE = re.compile(r"\[sagemaker logs\]: (?:s3://)?(?P<input>.+?):(?P<text> .*|$)")
 
@@ -41,12 +42,17 @@ class JobLog:
         return said_by_input(self.new_lines(own or streams))
 
     def container_tail(self) -> list[str]:
-        """The last lines of one container: those that could not start all say the same."""
+        """The last lines of the container that failed, or else of the one that spoke last."""
         streams = [stream for stream in self._streams() if not stream.endswith("data-log")]
-        if not streams:
-            return []
-        page = _page(GROUP, streams[0], self._region, limit=TAIL_LINES, startFromHead=False)
-        return [event["message"].rstrip() for event in page["events"]]
+        latest: list[tuple[int, str]] = []
+        for stream in streams:
+            events = _last_events(stream, self._region)
+            errors = [at for at, (_, text) in enumerate(events) if text.startswith("Error: ")]
+            if errors:  # ours; the stock image goes on to log pings
+                return [text for _, text in events[: errors[-1] + TAIL_LINES // 2][-TAIL_LINES:]]
+            if events and (not latest or events[-1][0] > latest[-1][0]):
+                latest = events
+        return [text for _, text in latest[-TAIL_LINES:]]
 
     def _streams(self) -> list[str]:
         request = {"logGroupName": GROUP, "logStreamNamePrefix": f"{self._job}/"}
@@ -74,7 +80,19 @@ def new_events(
             return
 
 
-def _page(group: str, stream: str, region: str, **request: object) -> Any:
+def _last_events(stream: str, region: str) -> list[tuple[int, str]]:
+    events: list[tuple[int, str]] = []
+    before: dict[str, str] = {}
+    while len(events) < SEARCHED_LINES:
+        page = _page(GROUP, stream, region, limit=SEARCHED_LINES, startFromHead=False, **before)
+        events[:0] = [(event["timestamp"], event["message"].rstrip()) for event in page["events"]]
+        if page["nextBackwardToken"] == before.get("nextToken"):
+            break
+        before = {"nextToken": page["nextBackwardToken"]}
+    return events
+
+
+def _page(group: str, stream: str, region: str, **request: Any) -> Any:
     place = {"logGroupName": group, "logStreamName": stream}
     return call("logs", "get_log_events", region, **place, **request)
 

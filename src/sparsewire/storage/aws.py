@@ -20,6 +20,7 @@ _CHECK_KEYS = "AWS does not accept your credentials. Check AWS_PROFILE, or the k
 REMEDIES = {
     **dict.fromkeys(("ExpiredToken", "ExpiredTokenException", "TokenRefreshRequired"), _RENEW),
     **dict.fromkeys(("InvalidAccessKeyId", "InvalidToken", "SignatureDoesNotMatch"), _CHECK_KEYS),
+    **dict.fromkeys(("InvalidClientTokenId", "UnrecognizedClientException"), _CHECK_KEYS),
     "RequestTimeTooSkewed": "This machine's clock is wrong. Set it.",
 }
 
@@ -48,9 +49,10 @@ def session() -> Any:
         return _chosen.get() or boto3.DEFAULT_SESSION or _session(_environment())
 
 
-def client(service: str, region: str | None = None) -> Any:
+def client(service: str, region: str | None = None, *, brief: bool = False) -> Any:
+    """A `brief` one tries once, for seconds: a VPC may have no route to a service at all."""
     with _lock:
-        return _client(session(), service, region, _environment())
+        return _client(session(), service, region, brief, _environment())
 
 
 def dns_suffix(region: str) -> str:
@@ -75,7 +77,9 @@ def _session(environment: object) -> Any:
 
 
 @lru_cache(maxsize=32)
-def _client(boto_session: Any, service: str, region: str | None, environment: object) -> Any:
+def _client(
+    boto_session: Any, service: str, region: str | None, brief: bool, environment: object
+) -> Any:
     from botocore.config import Config
 
     setting = boto_session._session.get_config_variable
@@ -84,6 +88,8 @@ def _client(boto_session: Any, service: str, region: str | None, environment: ob
         "total_max_attempts": setting("max_attempts") or ATTEMPTS,
     }
     config = Config(retries=retries, max_pool_connections=CONNECTIONS)
+    if brief:
+        config = Config(retries={"total_max_attempts": 1}, connect_timeout=2, read_timeout=10)
     return boto_session.client(service, region_name=region, config=config)
 
 

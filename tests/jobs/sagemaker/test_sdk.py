@@ -38,7 +38,15 @@ def aws_in_process():
 
 
 @either
-def test_the_role_is_the_one_that_the_caller_has_assumed(version, aws_in_process):
+def test_the_role_is_the_one_that_the_caller_has_assumed(version, aws, monkeypatch):
+    from botocore.endpoint import Endpoint
+
+    def send_only_to_moto(self, request, send=Endpoint._send):
+        if not request.url.startswith(aws):
+            pytest.fail(f"AWS_ENDPOINT_URL was passed over for {request.url}")
+        return send(self, request)
+
+    monkeypatch.setattr(Endpoint, "_send", send_only_to_moto)
     with pytest.raises(UsageError, match=r"SDK found no execution role.*--role"):
         defaults.role_arn(None, None)
 
@@ -50,6 +58,10 @@ def test_the_role_is_the_one_that_the_caller_has_assumed(version, aws_in_process
     )
     with storage.aws.using(assumed):
         assert defaults.role_arn(None, None) == made["Role"]["Arn"]
+        given = sdk_session(version)
+        given.boto_session = assumed
+        assert defaults.role_arn(None, given) == made["Role"]["Arn"]
+        assert given.boto_session is assumed
 
 
 @either

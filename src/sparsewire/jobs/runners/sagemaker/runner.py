@@ -273,6 +273,8 @@ def _check_bundled(manifest: Manifest) -> None:
 
 def find_folder(name: str) -> str | None:
     """The folder of the job with this name in the current region, or None if there is none."""
+    if not re.fullmatch("[a-zA-Z0-9]([a-zA-Z0-9-]{0,61}[a-zA-Z0-9])?", name):
+        return None  # SageMaker would answer with its rules for names
     for candidate in _names_of_attempts(name):
         try:
             job = call("sagemaker", "describe_transform_job", TransformJobName=candidate)
@@ -288,9 +290,11 @@ def find_folder(name: str) -> str | None:
 
 def _names_of_attempts(name: str) -> Iterator[str]:
     yield name
-    # If the first launch was refused, only later attempts exist.
+    # If the first launch was refused, only later attempts exist. SageMaker cuts a page before it
+    # filters, so a name that matches nothing would lead through the account's whole history.
+    search: dict[str, Any] = {"NameContains": f"{name_stem(name)}-", "MaxResults": 100}
     with suppress(Refused):
-        jobs = listed("sagemaker", "list_transform_jobs", None, NameContains=f"{name_stem(name)}-")
+        jobs = listed("sagemaker", "list_transform_jobs", None, pages=5, brief=True, **search)
         yield from (job["TransformJobName"] for job in jobs)
 
 
