@@ -13,7 +13,7 @@ if TYPE_CHECKING:
     from sparsewire.data.read import read
     from sparsewire.data.write import write
     from sparsewire.formats.codec import decode, encode
-    from sparsewire.jobs.api import submit, transform
+    from sparsewire.jobs.api import prepare, submit, transform
     from sparsewire.jobs.convert import convert
     from sparsewire.jobs.job import Job
     from sparsewire.jobs.runners.sagemaker.target import SageMaker
@@ -35,6 +35,7 @@ __all__ = [
     "encode",
     "iter_batches",
     "load",
+    "prepare",
     "read",
     "submit",
     "transform",
@@ -52,6 +53,7 @@ _HOMES = {
     "encode": "formats.codec",
     "iter_batches": "data.batches",
     "load": "model.loaded",
+    "prepare": "jobs.api",
     "read": "data.read",
     "submit": "jobs.api",
     "transform": "jobs.api",

@@ -1,7 +1,7 @@
-"""A serializer and a deserializer for the SageMaker SDK's predictors and endpoints, v2 and v3.
+"""For the SageMaker SDK, v2 and v3: a step for Pipelines, and a serializer and a deserializer.
 
-They send a sparse matrix, or `Rows` with ids, and read the reply as `Predictions`. SageMaker limits
-each request and each reply to 6 MB.
+The last two send a sparse matrix, or `Rows` with ids, to an endpoint, and read the reply as
+`Predictions`. SageMaker limits each request and each reply to 6 MB.
 
     pair = {"serializer": SparseSerializer(), "deserializer": PredictionsDeserializer()}
 
@@ -17,8 +17,9 @@ each request and each reply to 6 MB.
 from __future__ import annotations
 
 from contextlib import closing
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
+from sparsewire import storage
 from sparsewire.aws.defaults import sdk_module
 from sparsewire.core.predictions import Predictions
 from sparsewire.errors import UsageError
@@ -26,7 +27,71 @@ from sparsewire.formats.codec import encode
 from sparsewire.formats.table import format_named, media_type
 from sparsewire.replies import JSONLINES, RECORDIO, decode_reply
 
-__all__ = ["PredictionsDeserializer", "SparseSerializer"]
+if TYPE_CHECKING:
+    from sparsewire.jobs.job import Job
+
+__all__ = ["PredictionsDeserializer", "SparseSerializer", "TransformStep"]
+
+
+def TransformStep(name: str, job: Job, **options: Any) -> Any:
+    """The SDK's own `TransformStep`, which launches a job from `sw.prepare`.
+
+    This creates the job's SageMaker model, which stays until `sparsewire job delete`. Every run of
+    the pipeline scores the input files that the job was prepared with.
+
+    Parameters
+    ----------
+    name : the step's.
+    **options : for the SDK's class, such as `depends_on` and `retry_policies`.
+    """
+    from sparsewire.jobs.runners.sagemaker.runner import create_model
+
+    steps = sdk_module("sagemaker.mlops.workflow.steps", "sagemaker.workflow.steps")
+    if steps is None:
+        raise UsageError("a pipeline needs the SageMaker SDK: pip install 'sparsewire[sagemaker]'")
+    if not job._manifest.launched_by_others:
+        raise UsageError(f"job {job.name} has been launched already. Make one with sw.prepare.")
+    context = sdk_module(
+        "sagemaker.core.workflow.pipeline_context", "sagemaker.workflow.pipeline_context"
+    )
+    requests = job.requests
+    with job._runner.session():
+        create_model(requests["Model"], job._manifest.runner_options["region"])
+        # Without a bucket, the SDK would create its default one.
+        bucket, _ = storage.split_bucket(job.folder)
+        session = context.PipelineSession(storage.aws.session(), default_bucket=bucket)
+    step_args = _record_transform(requests["Transform"], session)
+    return steps.TransformStep(name, step_args=step_args, **options)
+
+
+def _record_transform(request: dict[str, Any], session: Any) -> Any:
+    given, wanted = request["TransformInput"], request["TransformOutput"]
+    source, resources = given["DataSource"]["S3DataSource"], request["TransformResources"]
+    transformer = sdk_module("sagemaker.core.transformer", "sagemaker.transformer").Transformer(
+        request["ModelName"],
+        resources["InstanceCount"],
+        resources["InstanceType"],
+        strategy=request.get("BatchStrategy"),
+        assemble_with=wanted["AssembleWith"],
+        output_path=wanted["S3OutputPath"],
+        output_kms_key=wanted.get("KmsKeyId"),
+        accept=wanted["Accept"],
+        max_concurrent_transforms=request.get("MaxConcurrentTransforms"),
+        max_payload=request["MaxPayloadInMB"],
+        tags=request.get("Tags"),
+        env=request["Environment"],
+        base_transform_job_name=request["TransformJobName"],
+        sagemaker_session=session,
+        volume_kms_key=resources.get("VolumeKmsKeyId"),
+    )
+    return transformer.transform(
+        source["S3Uri"],
+        data_type=source["S3DataType"],
+        content_type=given["ContentType"],
+        compression_type=given["CompressionType"],
+        split_type=given["SplitType"],
+        model_client_config=request["ModelClientConfig"],
+    )
 
 
 class SparseSerializer:

@@ -10,7 +10,7 @@ import sparsewire as sw
 from sparsewire import storage
 from sparsewire.aws import calls, checks, defaults, instances
 from sparsewire.aws.logs import JobLog
-from sparsewire.jobs.runners.sagemaker.runner import find_folder
+from sparsewire.jobs.runners.sagemaker.search import find_folder
 
 pytestmark = pytest.mark.usefixtures("aws")
 
@@ -62,9 +62,8 @@ def test_a_mistyped_name_costs_a_few_calls(stub):
     )
     listing = stub("sagemaker", brief=True)
     for page in range(5):
-        request = {"NameContains": "typo-", "MaxResults": 100} | (
-            {"NextToken": ANY} if page else {}
-        )
+        request = {"NameContains": "typo-", "MaxResults": 100, "SortBy": ANY, "SortOrder": ANY}
+        request |= {"NextToken": ANY} if page else {}
         reply = {"TransformJobSummaries": [], "NextToken": f"page {page}"}
         listing.add_response("list_transform_jobs", reply, request)
     assert find_folder("typo") is None

@@ -15,6 +15,7 @@ from sklearn.linear_model import LogisticRegression
 
 import sparsewire as sw
 from sparsewire import storage
+from sparsewire.data.pieces import PIECE_TYPE
 from support.common import random_csr, run_cli
 from support.service import ROLE, service  # noqa: F401
 from support.stock import containers  # noqa: F401
@@ -48,6 +49,7 @@ def test_first_job(service, containers, tmp_path):  # noqa: F811
     with (tmp_path / "out.csv").open() as out:
         assert [row["predicted_label"] for row in csv.DictReader(out)] == list(MODEL.predict(X))
 
+    assert service.jobs[0]["TransformInput"]["ContentType"] == PIECE_TYPE
     [container] = containers.started
     log = container.log.read_text()
     assert "is native" in log
@@ -66,6 +68,22 @@ def test_marked_rows(service):  # noqa: F811
     assert list(answers.errors) == [150] and "NaN" in answers.errors[150]
     good = np.arange(300) != 150
     np.testing.assert_allclose(answers.values[good], MODEL.predict_proba(X[good]), rtol=1e-6)
+
+
+def test_a_table_with_text_and_kept_columns(service):  # noqa: F811
+    import pandas as pd
+    from sklearn.compose import make_column_transformer
+    from sklearn.feature_extraction.text import TfidfVectorizer
+    from sklearn.pipeline import make_pipeline
+    from sklearn.preprocessing import OneHotEncoder
+
+    frame = pd.DataFrame({"text": [f"{word} and more" for word in LABELS], "shop": LABELS[::-1]})
+    columns = make_column_transformer((TfidfVectorizer(), "text"), (OneHotEncoder(), ["shop"]))
+    model = make_pipeline(columns, LogisticRegression()).fit(frame, LABELS)
+    on = service.target(image="stock")
+    answers = sw.transform(model, frame, on=on, keep="shop", method="predict_proba")
+    np.testing.assert_allclose(answers.values, model.predict_proba(frame))
+    assert answers.kept["shop"].to_pylist() == list(frame["shop"])
 
 
 TRAIN = """
@@ -140,8 +158,8 @@ def test_the_users_own_script_and_variables(service, containers, tmp_path):  # n
         wire_format="csv",
         rehearse=False,
     ).wait()
-    [output] = storage.files.scan("s3://test-bucket/out/", recursive=False)
-    assert storage.read_bytes(output.uri) == b"1,2\n3,4\n"
+    outputs = storage.list_files("s3://test-bucket/out/")
+    assert b"".join(storage.read_bytes(file.uri) for file in outputs) == b"1,2\n3,4\n"
 
     [container] = containers.started
     large = bytes(range(256)) * 20_000

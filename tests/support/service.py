@@ -123,6 +123,7 @@ class Service:
 
     def start(self, record, request):
         record.transform_job_status, record.transform_end_time = "InProgress", None
+        record.creation_time = record.transform_start_time = datetime.now(UTC).replace(tzinfo=None)
         self.jobs.append(request)
         self._threads.append(threading.Thread(None, self._run, THREAD_NAME, (record,)))
         self._threads[-1].start()

@@ -90,13 +90,19 @@ def call(
 
 
 def listed(
-    service: str, operation: str, region: str | None, *, pages: int | None = None, **request: Any
+    service: str,
+    operation: str,
+    region: str | None,
+    *,
+    pages: int | None = None,
+    items: str | None = None,
+    **request: Any,
 ) -> Iterator[Any]:
     """The items of a listing, page after page, to its end or for so many `pages`."""
-    items, token, next_token = _LISTINGS[operation]
+    usual, token, next_token = _LISTINGS[operation]
     for _ in islice(count(), pages):
         page = call(service, operation, region, **request)
-        yield from page.get(items, ())
+        yield from page.get(items or usual, ())
         if not page.get(next_token):
             return
         request[token] = page[next_token]

@@ -6,6 +6,7 @@ import logging
 import re
 
 from sparsewire.aws.calls import Refused, call
+from sparsewire.aws.instances import fetch_quota
 from sparsewire.errors import JobError
 
 logger = logging.getLogger(__name__)
@@ -50,7 +51,7 @@ def check_image(image: str, region: str) -> None:
     except Refused as error:
         if error.not_found:
             raise JobError(f"the image {image} does not exist. {IMAGE_COMMANDS}") from error
-        return _warn_if_denied(error, f"that the image {image} exists")
+        return warn_if_denied(error, f"that the image {image} exists")
     media_type = found["imageDetails"][0].get("imageManifestMediaType", "")
     if ".oci." in media_type:
         raise JobError(
@@ -73,21 +74,19 @@ def check_bucket(bucket: str, region: str, *, may_be_missing: bool = False) -> N
         # S3 names the region even when it refuses.
         found = _region_in(error.response)
         if found is None:
-            return _warn_if_denied(error, f"the region of the bucket {bucket}")
+            return warn_if_denied(error, f"the region of the bucket {bucket}")
     if found not in (None, region):
         raise _elsewhere(f"the bucket {bucket}", found, region)
 
 
-def check_name_is_free(name: str) -> None:
-    try:
-        call("sagemaker", "describe_transform_job", TransformJobName=name)
-    except Refused as error:
-        if not error.not_found:
-            _warn_if_denied(error, f"that the name {name} is free")
-    else:
-        raise JobError(
-            f"SageMaker already has a job named {name}, and never frees a name. Choose another, "
-            f"or see that job with: sparsewire job status {name}"
+def check_quota(instance_type: str, instances: int, region: str) -> None:
+    """Only a warning: the quota may have been raised by the time of the launch."""
+    quota = fetch_quota(instance_type, region)
+    if quota is not None and quota < instances:
+        logger.warning(
+            "The job asks for %d x %s, but the account's quota '%s for transform job usage' is %d "
+            "in %s. Raise it in the Service Quotas console, or choose other instances.",
+            *(instances, instance_type, instance_type, quota, region),
         )
 
 
@@ -102,7 +101,7 @@ def _elsewhere(what: str, found: str | None, region: str) -> JobError:
     )
 
 
-def _warn_if_denied(error: Refused, what: str) -> None:
+def warn_if_denied(error: Refused, what: str) -> None:
     if not error.denied:
         raise error
     logger.warning("Could not check %s: you lack permission for %s.", what, error.operation)

@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import json
 import logging
+import re
 from collections.abc import Iterable
 from typing import Any, NamedTuple
 
@@ -34,10 +35,9 @@ class Price(NamedTuple):
 
 
 def count_cpus(instance_type: str) -> int:
-    """The vCPUs of such as ml.m5.4xlarge: a size has the same number in nearly every family."""
-    size = instance_type.rpartition(".")[2]
-    multiple = size.removesuffix("xlarge") or "1"
-    return 4 * int(multiple) if multiple.isdecimal() else 2
+    """AWS's sizes double from `large`, which has 2; an `xlarge` has 4."""
+    size = re.fullmatch(r"ml\.[\w-]+\.(\d*)xlarge", str(instance_type))
+    return 4 * int(size[1] or 1) if size else 2
 
 
 def fetch_price(instance_type: str, region: str) -> Price | None:

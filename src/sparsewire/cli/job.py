@@ -2,11 +2,14 @@
 
 from __future__ import annotations
 
+import json
 import shutil
 import sys
 from typing import TYPE_CHECKING
 
 import click
+
+from sparsewire.cli import printable
 
 if TYPE_CHECKING:
     from sparsewire.jobs.job import Job
@@ -16,6 +19,7 @@ overwrite_option = click.option("--overwrite", is_flag=True, help="Replace an ex
 exact_text_option = click.option(
     "--exact-text", is_flag=True, help="In CSV, keep text that a spreadsheet would run."
 )
+json_option = click.option("--json", "as_json", is_flag=True, help="Describe the job as JSON.")
 name_argument = click.argument("name")
 
 
@@ -50,24 +54,55 @@ def finish(job: Job, *, logs: bool, exact_text: bool = False, print_rows: bool =
         _write(job)
 
 
+def print_json(job: Job) -> None:
+    from sparsewire.jobs.housekeeping import describe_job
+
+    with job._runner.session():
+        status = job._refresh()
+    click.echo(json.dumps(describe_job(job._manifest, status), indent=2))
+
+
 @click.group("job")
 def command() -> None:
-    """Follow, stop, resume or collect a job. NAME is its name, or its folder."""
+    """List, follow, stop, resume, collect or delete jobs. NAME is a job's name, or its folder."""
+
+
+@command.command("list")
+@click.option("--workspace", metavar="S3_PREFIX", help="List all the jobs in there, and no others.")
+@json_option
+def list_command(workspace: str | None, as_json: bool) -> None:
+    """List this machine's jobs, the default workspace's, and the latest on SageMaker."""
+    from sparsewire.jobs.housekeeping import list_jobs
+
+    jobs = list(list_jobs(workspace))
+    if as_json:
+        click.echo(json.dumps(jobs, indent=2))
+        return
+    width = max((len(job["name"]) for job in jobs), default=0)
+    for job in jobs:
+        click.echo(printable(f"{job['name']:<{width}}  {job['status']:<10}  {job['folder']}"))
 
 
 @command.command()
 @name_argument
-def status(name: str) -> None:
+@json_option
+def status(name: str, as_json: bool) -> None:
     """Print InProgress, Completed, Failed, Stopping or Stopped."""
-    click.echo(_attach(name).status())
+    if as_json:
+        print_json(_attach(name))
+    else:
+        click.echo(_attach(name).status())
 
 
 @command.command()
 @name_argument
 @logs_option
-def wait(name: str, logs: bool) -> None:
+@json_option
+def wait(name: str, logs: bool, as_json: bool) -> None:
     """Wait for the job, and write its output. Fails unless the job completes."""
-    finish(_attach(name), logs=logs)
+    finish(job := _attach(name), logs=logs)
+    if as_json:
+        print_json(job)
 
 
 @command.command()
@@ -111,3 +146,14 @@ def results(name: str, output: str | None, overwrite: bool, exact_text: bool) ->
         finish(job, logs=False, exact_text=exact_text, print_rows=True)
     else:
         _write(job, output, overwrite=overwrite, exact_text=exact_text)
+
+
+@command.command()
+@name_argument
+def delete(name: str) -> None:
+    """Delete the job's own files, with any answers not yet written out. INPUT and OUTPUT stay."""
+    from sparsewire.jobs.housekeeping import delete_job
+
+    job = _attach(name)
+    delete_job(job._manifest, job._runner)
+    click.echo(f"Deleted job {job.name}, in {job.folder}", err=True)

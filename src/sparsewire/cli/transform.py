@@ -2,11 +2,19 @@
 
 from __future__ import annotations
 
+import json
 from typing import Any
 
 import click
 
-from sparsewire.cli.job import exact_text_option, finish, logs_option, overwrite_option
+from sparsewire.cli.job import (
+    exact_text_option,
+    finish,
+    json_option,
+    logs_option,
+    overwrite_option,
+    print_json,
+)
 from sparsewire.cli.package import model_options
 from sparsewire.cli.reading import keep_option, reading_options
 from sparsewire.cli.sagemaker import PAIRS, sagemaker_options
@@ -40,6 +48,8 @@ from sparsewire.cli.sagemaker import PAIRS, sagemaker_options
 @click.option("--name", help="Keep the job under this name. The same command then resumes it.")
 @click.option("--dry-run", is_flag=True, help="Check everything, print the plan, create nothing.")
 @click.option("--no-wait", is_flag=True, help="Print the SageMaker job's name once it has started.")
+@click.option("--prepare", is_flag=True, help="Stage it for SageMaker, and print its requests.")
+@json_option
 @logs_option
 @click.option("--rehearse/--no-rehearse", default=True, help="Try the first rows here first.")
 @click.option("--env", "--environment", "environment", help="A variable for the server.", **PAIRS)
@@ -55,7 +65,14 @@ from sparsewire.cli.sagemaker import PAIRS, sagemaker_options
 @model_options
 @sagemaker_options
 def command(
-    model: str, data: str, output: str | None, no_wait: bool, logs: bool, **options: Any
+    model: str,
+    data: str,
+    output: str | None,
+    no_wait: bool,
+    prepare: bool,
+    as_json: bool,
+    logs: bool,
+    **options: Any,
 ) -> None:
     """Score every row of INPUT with MODEL, here or on SageMaker.
 
@@ -64,14 +81,25 @@ def command(
     .out files or, with --output-format, a table. Without it, CSV goes to standard output. Any of
     them may be on S3.
     """
+    from sparsewire.jobs import api
     from sparsewire.jobs.request import check_arguments
     from sparsewire.jobs.submit import submit_job
 
     if no_wait and options["on"] is None:
         raise click.UsageError("a local job runs in this command, so --no-wait needs --sagemaker.")
     output = None if output == "-" else output
+    if as_json and (options["dry_run"] or not (output or no_wait or prepare)):
+        raise click.UsageError("--json describes the job, so it needs OUTPUT and no --dry-run.")
+    if prepare:
+        if job := api.prepare(model, data, output, **options):
+            click.echo(json.dumps(job.requests, indent=2))
+        return
     job = submit_job(check_arguments(options["name"] is None, model, data, output, **options))
-    if job is not None and no_wait:
-        click.echo(job.name)
-    elif job is not None:
+    if job is None:
+        return
+    if not no_wait:
         finish(job, logs=logs, exact_text=options["exact_text"], print_rows=output is None)
+    if as_json:
+        print_json(job)
+    elif no_wait:
+        click.echo(job.name)

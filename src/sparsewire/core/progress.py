@@ -58,3 +58,10 @@ def _lines(label: str, total: int | None, unit: str) -> Iterator[Advance]:
 
     yield advance
     report()
+
+
+def duration(seconds: float) -> str:
+    """In the one unit that suits it."""
+    if seconds < 120:
+        return f"{seconds:.0f} s"
+    return f"{seconds / 60:.0f} min" if seconds < 7200 else f"{seconds / 3600:,.1f} h"

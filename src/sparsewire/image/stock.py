@@ -51,7 +51,7 @@ LIBRARIES = {
     "werkzeug": "3.1.8",
 }
 # What must give way where a model needs NumPy 1.
-WITH_NUMPY_1 = ("scipy<1.18",)
+WITH_NUMPY_1 = ("scipy<1.18", "pyarrow<26")
 
 VARIABLES = {
     "SAGEMAKER_PROGRAM": f"{SCRIPT}.py",

@@ -1,12 +1,14 @@
-"""`transform` and `submit`: from a model and data to a running job."""
+"""`transform`, `submit` and `prepare`: from a model and data to a running job."""
 
 from __future__ import annotations
 
 import inspect
+from dataclasses import replace
 from functools import partial
 from typing import Any, Literal, overload
 
 from sparsewire.core.predictions import Predictions
+from sparsewire.errors import UsageError
 from sparsewire.jobs.job import Job
 from sparsewire.jobs.request import Path, check_arguments
 from sparsewire.jobs.submit import submit_job
@@ -88,7 +90,27 @@ def submit(model: Any, data: Any, output: Path | None = None, **options: Any) ->
     return submit_job(check_arguments(False, model, data, output, **options))
 
 
+@overload
+def prepare(
+    model: Any, data: Any, output: Path | None = ..., *, dry_run: Literal[True], **options: Any
+) -> None: ...
+@overload
+def prepare(model: Any, data: Any, output: Path | None = ..., **options: Any) -> Job: ...
+def prepare(model: Any, data: Any, output: Path | None = None, **options: Any) -> Job | None:
+    """Check and stage the SageMaker job that `submit` would start, and leave the launch to others.
+
+    The arguments are those of `transform`. `Job.requests` are the two calls that launch it, under
+    any name, and `Job.results` then collects it. The job is fixed to the input files as they are
+    now: a later launch does not see new ones.
+    """
+    if options.get("on") is None:
+        raise UsageError("only a job on SageMaker can be prepared. Give on= (--sagemaker).")
+    request = check_arguments(False, model, data, output, **options)
+    return submit_job(replace(request, prepare=True))
+
+
 # The options and their defaults are written once, and `help` shows them for each function.
 _SIGNATURE = inspect.signature(partial(check_arguments, False))
 vars(transform)["__signature__"] = _SIGNATURE.replace(return_annotation="Predictions | None")
 vars(submit)["__signature__"] = _SIGNATURE.replace(return_annotation="Job | None")
+vars(prepare)["__signature__"] = vars(submit)["__signature__"]

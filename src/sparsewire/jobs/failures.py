@@ -81,6 +81,11 @@ def _find_offset(record: int, uri: str, split_type: str) -> int | None:
 def diagnose_job(manifest: Manifest, runner: Runner, status: Status) -> Exception:
     if status.error is not None:
         return status.error
+    if manifest.launched_by_others and status.launched_as is None:
+        return JobError(
+            f"job {manifest.name} is prepared, but no launch of it was found. If a pipeline is to "
+            f"launch it, wait for that. To launch it now: sparsewire job resume {manifest.folder}"
+        )
     verb = "failed" if status.state == "Failed" else "was stopped"
     reason = f": {status.reason.rstrip('.')}" if status.reason else ""
     headline = f"the job {verb}." if runner.temporary else f"job {manifest.name} {verb}{reason}."

@@ -11,6 +11,7 @@ from typing import Any, Self
 
 from sparsewire import storage
 from sparsewire.core.predictions import Predictions, concat_predictions, deferred_predictions
+from sparsewire.errors import JobError
 from sparsewire.jobs.destination import as_destination
 from sparsewire.jobs.failures import diagnose_job
 from sparsewire.jobs.lifecycle import follow_job, refresh_job, resume_job
@@ -23,7 +24,7 @@ logger = logging.getLogger(__name__)
 
 
 class Job:
-    """A job that has been submitted. `submit` and `Job.attach` make one.
+    """A job that has been submitted. `submit`, `prepare` and `Job.attach` make one.
 
     Attributes
     ----------
@@ -42,6 +43,16 @@ class Job:
     def output(self) -> str | None:
         """The file or folder that the job was asked to write, if any."""
         return self._manifest.destination
+
+    @property
+    def requests(self) -> dict[str, dict[str, Any]]:
+        """The arguments of CreateModel and CreateTransformJob, as "Model" and "Transform"."""
+        with self._runner.session():
+            calls = self._runner.requests(self._manifest) if self._manifest.pending else {}
+        if not calls:
+            why = "runs on this machine" if self._manifest.pending else "has no rows left to score"
+            raise JobError(f"job {self.name} {why}, so it has no requests.")
+        return {"Model": calls["CreateModel"], "Transform": calls["CreateTransformJob"]}
 
     def __repr__(self) -> str:
         job = self._manifest

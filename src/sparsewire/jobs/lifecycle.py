@@ -105,6 +105,8 @@ def refresh_job(folder: str, runner: Runner) -> tuple[Manifest, Status]:
     if (latest := require_manifest(folder)).attempt != manifest.attempt:
         return refresh_job(folder, runner)
     refuted = False
+    if status.launched_as and status.launched_as != latest.launched_as:
+        latest = replace(latest, launched_as=status.launched_as, verified=False)
     if status.state == "Completed" and latest.version > 1 and not latest.verified:
         try:
             latest = verify_attempt(latest, status)

@@ -102,6 +102,8 @@ class Manifest:
     reads_sources : the job reads the user's own files as it runs, and not copies.
     largest_record : in bytes, as far as is known.
     verified : this attempt's input was seen to be unchanged at its end, and its receipts whole.
+    prepared_at : in seconds since 1970, if the first attempt is left to others to launch.
+    launched_as : the name that they gave the launch that was verified.
     version : a job stays in the version that it was stored in, which its own release can follow.
     """
 
@@ -127,6 +129,8 @@ class Manifest:
     reads_sources: bool = False
     largest_record: int = 0
     verified: bool = False
+    prepared_at: float | None = None
+    launched_as: str | None = None
     version: int = max(_READERS)
 
     @property
@@ -140,6 +144,10 @@ class Manifest:
     @property
     def counted(self) -> bool:
         return all(shard.rows is not None for shard in self.shards)
+
+    @property
+    def launched_by_others(self) -> bool:
+        return self.prepared_at is not None and self.attempt == 1
 
     @property
     def unit(self) -> str:

@@ -51,3 +51,5 @@ class Job(Struct, kw_only=True):
     reads_sources: bool = False
     largest_record: int = 0
     verified: bool = False
+    prepared_at: float | None = None
+    launched_as: str | None = None

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import time
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -28,6 +29,7 @@ class Rehearsal:
 
     passed: bool = False
     layout: dict[str, Any] | None = None  # the answers' dtypes and classes
+    row_seconds: float | None = None  # what a row takes one worker
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -85,6 +87,7 @@ class Plan:
             raw=package.raw and not self.rewrite_as,
             replayable=rehearsal.passed,
             fingerprint=self.fingerprint,
+            prepared_at=time.time() if request.prepare else None,
             collecting=Collecting(
                 marking=request.marking,
                 overwrite=request.overwrite,
@@ -139,8 +142,8 @@ def plan_job(request: Request, package: Package, opened: Input, delivery: Delive
     return plan
 
 
-def describe_plan(plan: Plan, rehearsal: Rehearsal) -> str:
-    """What a dry run prints."""
+def describe_plan(plan: Plan, rehearsal: Rehearsal, work: float | None) -> str:
+    """What a dry run prints, for a job of `work` seconds on one core."""
     manifest, runner, inventory = plan.preview(), plan.request.runner, plan.delivery.inventory
     transport, shards = manifest.transport, inventory.shards
     amount = f"{inventory.size / MB:,.1f} MB"
@@ -160,6 +163,11 @@ def describe_plan(plan: Plan, rehearsal: Rehearsal) -> str:
         "Variables": " ".join(f"{k}={v}" for k, v in transport.environment.items()) or "none",
         "Rehearsal": "passed" if rehearsal.passed else "not run",
     }
+    if shards:
+        facts |= runner.describe_costs(manifest, work)
+    if work is not None and rehearsal.row_seconds:
+        rate = f"{1 / rehearsal.row_seconds:,.0f} rows a second"
+        facts["Basis"] = f"a rough estimate, from the rehearsal's {rate} on one core here"
     lines = [f"{name + ':':<11}{value}" for name, value in facts.items()]
     for operation, call in (runner.requests(manifest) if shards else {}).items():
         lines += ["", f"{operation}:", json.dumps(call, indent=2)]

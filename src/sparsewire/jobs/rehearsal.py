@@ -3,14 +3,19 @@
 from __future__ import annotations
 
 import logging
+import time
+from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
+from typing import NamedTuple
 
+from sparsewire.core.table import Table
 from sparsewire.errors import JobError, ModelError
 from sparsewire.jobs.destination import is_folder
 from sparsewire.jobs.failures import Places
 from sparsewire.jobs.manifest import File, Transport, absolute
 from sparsewire.jobs.plan import Plan, Rehearsal
-from sparsewire.jobs.records import is_affordable
+from sparsewire.jobs.records import Block, is_affordable
 from sparsewire.jobs.runners.local.batch import container_environment, find_layout, post_records
 from sparsewire.jobs.runners.local.server import relay_warnings, serving
 from sparsewire.jobs.runners.protocol import Failure
@@ -22,6 +27,13 @@ from sparsewire.replies.files import check_output
 logger = logging.getLogger(__name__)
 
 REHEARSED_ROWS = 100
+# The request that is timed: long enough to outweigh HTTP, and within any payload limit.
+TIMED_SECONDS, TIMED_BYTES = 0.2, 500_000
+
+
+class Sample(NamedTuple):
+    rows: int  # that are at hand
+    encode: Callable[[int], bytes]  # so many of the first as a request
 
 
 def rehearse_plan(plan: Plan) -> Rehearsal:
@@ -36,14 +48,14 @@ def rehearse_plan(plan: Plan) -> Rehearsal:
     files = [File(absolute(file.uri)) for file in plan.input.files[source : source + 1]]
     places = Places(replace(manifest, sources=files))
     try:
-        reply = _score_sample(plan, sample, transport, places)
+        reply, row_seconds = _score_sample(plan, sample, transport, places)
     except ModelError as refusal:
         raise ModelError(
             f"{refusal}\nThat was the rehearsal on this machine, and no job was started. "
             "If only the image can run the model, use rehearse=False (--no-rehearse)."
         ) from None
-    if plan.package.raw or not sample:
-        return Rehearsal(passed=bool(sample))
+    if plan.package.raw or not sample.rows:
+        return Rehearsal(passed=bool(sample.rows), row_seconds=row_seconds)
     answers = decode_reply(reply, RECORDIO)
     if len(answers.errors) == REHEARSED_ROWS:
         error = places.error(0, answers.errors[0])
@@ -55,11 +67,11 @@ def rehearse_plan(plan: Plan) -> Rehearsal:
     layout = find_layout(answers)
     if layout and request.destination and not is_folder(request.destination):
         check_output(request.destination, overwrite=True, marking=request.marking, sample=answers)
-    return Rehearsal(passed=True, layout=layout)
+    return Rehearsal(passed=True, layout=layout, row_seconds=row_seconds)
 
 
-def _take_sample(plan: Plan, transport: Transport) -> tuple[int, bytes, Transport]:
-    """The first file that has rows, the first of them as a request, and how to post that.
+def _take_sample(plan: Plan, transport: Transport) -> tuple[int, Sample, Transport]:
+    """The first file that has rows, the first of them, and how to post those.
 
     Pieces are rehearsed so too: a server here would not have the credentials of a `session`.
     """
@@ -84,28 +96,54 @@ def _take_sample(plan: Plan, transport: Transport) -> tuple[int, bytes, Transpor
                 max_payload_mb=len(body) // 10**6 + 1,
                 environment=plan.environment | request_environment(table.ids is not None),
             )
-            return source, body, transport
+            return source, Sample(len(table), partial(_encode_table, table)), transport
     else:
         for block in opened.blocks():
             sample, _ = block.split(min(REHEARSED_ROWS, len(block.ends)))
             if plan.delivery.inventory.pieces:  # no record of the job's will have to fit
                 transport = replace(transport, max_payload_mb=len(sample.data) // 10**6 + 1)
-            return block.source, bytes(sample.data), transport
-    return 0, b"", transport
+            return block.source, Sample(len(block.ends), partial(_cut_block, block)), transport
+    return 0, Sample(0, bytes), transport
 
 
-def _score_sample(plan: Plan, sample: bytes, transport: Transport, places: Places) -> bytes:
-    """Score under the job's own settings. Unless the reply is raw, it is returned as RecordIO."""
+def _encode_table(table: Table, rows: int) -> bytes:
+    return encode_request(table[:rows])
+
+
+def _cut_block(block: Block, rows: int) -> bytes:
+    return bytes(block.split(rows)[0].data)
+
+
+def _score_sample(
+    plan: Plan, sample: Sample, transport: Transport, places: Places
+) -> tuple[bytes, float | None]:
+    """The reply under the job's own settings, as RecordIO unless it is raw, and a row's seconds."""
     environment = container_environment(transport) | {"SAGEMAKER_MODEL_SERVER_WORKERS": "1"}
     accepts = [transport.accept] if plan.package.raw else [transport.accept, RECORDIO]
-    answer = b""
+    rows, answer, row_seconds = min(REHEARSED_ROWS, sample.rows), b"", None
+    body = memoryview(sample.encode(rows))
     with serving(plan.model, environment) as server:
-        for accept in dict.fromkeys(accepts if sample else ()):  # only RecordIO tells the dtypes
-            reply = post_records(server.url, memoryview(sample), replace(transport, accept=accept))
+        for accept in dict.fromkeys(accepts if rows else ()):  # only RecordIO tells the dtypes
+            started = time.perf_counter()
+            reply = post_records(server.url, body, replace(transport, accept=accept))
             if isinstance(reply, Failure):
                 raise places.find_bad_row(reply, 0) or JobError(
                     f"the first rows failed on this machine, so no job was started: {reply.message}"
                 )
-            answer = reply
+            answer, row_seconds = reply, (time.perf_counter() - started) / rows
         relay_warnings(server)
-    return answer
+        if row_seconds and row_seconds * rows < 5 * TIMED_SECONDS:
+            most = min(sample.rows, max(rows, rows * TIMED_BYTES // len(body)))
+            row_seconds = _time_rows(server.url, sample, most, transport, row_seconds)
+    return answer, row_seconds
+
+
+def _time_rows(url: str, sample: Sample, most: int, transport: Transport, seconds: float) -> float:
+    """A better figure for a row's `seconds`, now that the server has done its imports."""
+    for _ in range(2):
+        rows = min(most, max(REHEARSED_ROWS, int(TIMED_SECONDS / seconds)))
+        body, started = memoryview(sample.encode(rows)), time.perf_counter()
+        if isinstance(post_records(url, body, replace(transport, retries=0)), Failure):
+            break  # a bad row beyond the rehearsed ones is for the job to meet
+        seconds = min(seconds, (time.perf_counter() - started) / rows)
+    return seconds

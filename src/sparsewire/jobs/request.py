@@ -61,6 +61,7 @@ class Request:
     exact_text: bool
     rehearse: bool
     dry_run: bool
+    prepare: bool = False  # others are to launch it
 
     @property
     def marking(self) -> bool:

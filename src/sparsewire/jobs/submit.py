@@ -16,6 +16,7 @@ from dataclasses import replace
 from sparsewire import storage
 from sparsewire.errors import JobError
 from sparsewire.jobs.destination import check_destination, is_folder
+from sparsewire.jobs.estimate import estimate_work, warn_if_faster_here
 from sparsewire.jobs.fingerprint import fingerprint_job
 from sparsewire.jobs.inputs import Input, open_input
 from sparsewire.jobs.job import Job
@@ -33,7 +34,7 @@ logger = logging.getLogger(__name__)
 
 
 def submit_job(request: Request) -> Job | None:
-    """The job, running; or None after a dry run."""
+    """The job, running or prepared; or None after a dry run."""
     runner = request.runner
     with runner.session(), Scratch() as scratch:
         package = package_model(request, scratch.path)
@@ -43,14 +44,17 @@ def submit_job(request: Request) -> Job | None:
         delivery = split_input(request, package, opened, scratch.path)
         plan = plan_job(request, package, opened, delivery)
         rehearsal = rehearse_plan(plan)
+        work = estimate_work(plan, rehearsal)
+        warn_if_faster_here(plan, work)
         if request.dry_run:
-            print(describe_plan(plan, rehearsal))
+            print(describe_plan(plan, rehearsal, work))
             return None
         with stage_job(plan, rehearsal) as manifest:
             if manifest.pending:
-                runner.launch(manifest)
+                (runner.prepare if request.prepare else runner.launch)(manifest)
     if not runner.temporary:
-        logger.info("Started job %s, in %s", manifest.name, manifest.folder)
+        done = "Prepared" if request.prepare else "Started"
+        logger.info("%s job %s, in %s", done, manifest.name, manifest.folder)
     return Job(manifest, runner, request.dataset.index)
 
 
@@ -103,6 +107,8 @@ def _resubmit_job(
             f"{' and '.join(changed)} {'is' if changed in (['model'], ['input']) else 'are'} "
             "not the same as now. Choose another name."
         )
+    if request.prepare and not earlier.launched_by_others:
+        raise JobError(f"job {earlier.name} has been launched by sparsewire. Choose another name.")
     if request.dry_run:
         print(
             f"Job {earlier.name} exists, in {earlier.folder}. It would be attached to or resumed."
@@ -135,5 +141,6 @@ def _resubmit_job(
     if current != earlier:
         save_manifest(current, overwrite=True, kms_key=request.runner.kms_key)
     logger.info("Attached to job %s, in %s", current.name, current.folder)
-    resume_job(current.folder, request.runner, package.info)
+    if not request.prepare:
+        resume_job(current.folder, request.runner, package.info)
     return Job(current, request.runner, request.dataset.index)

@@ -10,6 +10,7 @@ import pytest
 import sparsewire as sw
 from sparsewire import storage
 from sparsewire.storage import s3
+from support.cli import invoke
 from support.service import keys
 
 PAGE = (Path(__file__).parents[3] / "docs" / "iam.md").read_text()
@@ -34,6 +35,8 @@ def needs(service, operation, request):
     if service == "s3":
         action = f"s3:{S3_ACTIONS.get(operation, operation)}"
         resource = "arn:aws:s3:::my-bucket" + (f"/{request['Key']}" if "Key" in request else "")
+    elif service == "service-quotas":
+        action = f"servicequotas:{operation}"
     elif service == "ecr":
         resource = f"arn:aws:ecr:{PLACE}:repository/{request['repositoryName']}"
     elif service == "logs":
@@ -59,6 +62,7 @@ def allows(policy, action, resource):
 
 def test_the_callers_policy_is_enough_and_no_more(service, case, calls):
     on = service.target(tags={"team": "search"})
+    case.submit(on, dry_run=True)
     calls.refuse = {"CreateTransformJob": ["ResourceLimitExceeded"]}
     with pytest.raises(sw.JobError):
         case.submit(on)
@@ -74,11 +78,16 @@ def test_the_callers_policy_is_enough_and_no_more(service, case, calls):
     with pytest.raises(KeyError), storage.atomic_write(f"{service.workspace}/large") as stream:
         stream.write(bytes(2 * s3.PART_BYTES))
         raise KeyError
+    assert "scores" in invoke("job", "list", "--workspace", service.workspace).stdout
+    assert invoke("job", "delete", "scores").exit_code == 0
 
     needed = {need for call in calls.made for need in needs(*call)}
     assert [need for need in needed if not allows(CALLER, *need)] == []
     granted = {action for statement in CALLER["Statement"] for action in statement["Action"]}
     assert granted == {action for action, _ in needed}
+
+    stock = "arn:aws:ecr:us-east-1:683313688378:repository/sagemaker-scikit-learn"
+    assert allows(ROLE, "ecr:BatchGetImage", stock)
 
     def arn(uri):
         return uri.replace("s3://test-bucket", "arn:aws:s3:::my-bucket")

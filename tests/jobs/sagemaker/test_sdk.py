@@ -146,6 +146,33 @@ def test_the_sdks_own_transformer(
     ]
 
 
+@either
+def test_a_step_of_a_pipeline(version, service, case):
+    from sparsewire.sdk import TransformStep
+
+    if version == 2:
+        from sagemaker.workflow.pipeline import Pipeline
+    else:
+        from sagemaker.mlops.workflow.pipeline import Pipeline
+
+    on = service.target(tags={"team": "search"}, kms_key="alias/out", volume_kms_key="alias/disk")
+    job = sw.prepare(case.archive, case.X, ids=case.ids, on=on, rehearse=False)
+    steps = [TransformStep("Score", job, description="Nightly")]
+    session = sdk_session(version, default_bucket="test-bucket")
+    pipeline = Pipeline("scoring", steps=steps, sagemaker_session=session)
+    [step] = json.loads(pipeline.definition())["Steps"]
+    assert (step["Name"], step["Type"], step["Description"]) == ("Score", "Transform", "Nightly")
+    request = job.requests["Transform"]
+    del request["TransformJobName"]
+    assert {name: step["Arguments"][name] for name in request} == request
+    assert len(storage.aws.client("s3").list_buckets()["Buckets"]) == 1
+
+    storage.aws.client("sagemaker").create_transform_job(
+        TransformJobName="pipelines-0a1b2c3d4e5f-Score-AbCdEfGhIj", **step["Arguments"]
+    )
+    case.check(job.results())
+
+
 @pytest.fixture(scope="module")
 def endpoint(case):
     """The server, behind the path at which SageMaker's runtime API offers it."""

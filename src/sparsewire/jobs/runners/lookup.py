@@ -2,11 +2,18 @@
 
 from __future__ import annotations
 
+import logging
+from collections.abc import Iterator
+from contextlib import suppress
+
+from sparsewire import storage
 from sparsewire.errors import JobError, SparsewireError, UsageError
 from sparsewire.jobs.manifest import FILE_NAME, Manifest, absolute, load_manifest, require_manifest
 from sparsewire.jobs.runners.local.runner import LocalRunner, jobs_folder
 from sparsewire.jobs.runners.protocol import Runner
 from sparsewire.jobs.runners.sagemaker.target import SageMaker
+
+logger = logging.getLogger(__name__)
 
 
 def choose_runner(on: object, *, temporary: bool = False) -> Runner:
@@ -30,7 +37,7 @@ def find_manifest(name: str) -> Manifest:
         return require_manifest(absolute(name).removesuffix(f"/{FILE_NAME}").rstrip("/"))
     if manifest := load_manifest(str(jobs_folder() / name)):
         return manifest
-    from sparsewire.jobs.runners.sagemaker.runner import find_folder
+    from sparsewire.jobs.runners.sagemaker.search import find_folder
 
     missing = f"there is no job named {name!r} on this machine (in {jobs_folder()})"
     try:
@@ -39,4 +46,27 @@ def find_manifest(name: str) -> Manifest:
         raise JobError(f"{missing}, and SageMaker could not be asked: {error}") from error
     if folder is None:
         raise JobError(f"{missing}, nor on SageMaker in this region. Give its name or its folder.")
-    return require_manifest(folder.rstrip("/"))
+    if manifest := load_manifest(folder.rstrip("/")):
+        return manifest
+    raise JobError(f"job {name} has been deleted: {folder} has no {FILE_NAME}.")
+
+
+def find_folders(workspace: str | None) -> Iterator[str]:
+    """Those in a workspace; or this machine's, the default workspace's and SageMaker's latest."""
+    from sparsewire.aws import defaults
+    from sparsewire.jobs.runners.sagemaker import search
+
+    if workspace is not None:
+        yield from search.list_folders(str(SageMaker(workspace=workspace).workspace))
+        return
+    yield from sorted(str(path.parent) for path in jobs_folder().glob(f"*/{FILE_NAME}"))
+    if not storage.aws.session().region_name:
+        return
+    folders = set()
+    try:
+        folders.update(search.list_recent_folders())
+        with suppress(JobError):  # there may be no default bucket
+            folders.update(search.list_folders(defaults.default_workspace(None)))
+    except SparsewireError as error:
+        logger.warning("Jobs on SageMaker are left out: %s", error)
+    yield from sorted(folders)

@@ -13,6 +13,7 @@ from contextlib import AbstractContextManager, nullcontext, suppress
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, Literal, Protocol
 
+from sparsewire.core.progress import duration
 from sparsewire.core.settings import share_payload_mb
 
 if TYPE_CHECKING:
@@ -30,6 +31,8 @@ class Status:
     error: Exception | None = None  # what ended it, if that was raised in this process
     shards_done: int | None = None  # as `rows_done`
     ended_at: float | None = None  # in seconds since 1970
+    billed_seconds: float | None = None  # of all the attempt's instances together
+    launched_as: str | None = None  # as in Manifest
 
     @property
     def ended(self) -> bool:
@@ -74,6 +77,8 @@ class Runner(Protocol):
     poll_seconds: float
     instances: int = 1  # how many machines the shards are spread over
     cpus: int = 1  # those of each
+    start_seconds: float = 0  # how long a machine takes to be had
+    own_files: str  # a pattern for those that it keeps in a job's folder
     shards_each: int = 1  # the fewest new shards for each of them
     strategy: str | None = None  # as in Transport
     kms_key: str | None = None  # for the files that the client writes to S3
@@ -134,8 +139,16 @@ class Runner(Protocol):
         """The calls that `launch` would make, by operation name, for a dry run to print."""
         return {}
 
+    def describe_costs(self, manifest: Manifest, work: float | None) -> dict[str, str]:
+        """A dry run's lines on time and money, for `work` seconds of one core."""
+        return {} if work is None else {"Time": f"about {duration(work / self.cpus)} of scoring"}
+
     def make_folder(self, folder: str) -> None:
         """Create whatever must exist before the job's files can be written."""
+
+    def prepare(self, manifest: Manifest) -> None:
+        """Write what `requests` refer to, so that anyone can make them."""
+        return None
 
     def launch(self, manifest: Manifest) -> None:
         """Start attempt `manifest.attempt` on `manifest.pending_shards`, and return at once."""
@@ -156,4 +169,8 @@ class Runner(Protocol):
 
     def tidy(self, manifest: Manifest) -> None:
         """Remove what `launch` made and no longer needs. Called once it has ended, maybe again."""
+        return None
+
+    def forget(self, manifest: Manifest) -> None:
+        """Remove all that is left of the job outside its folder."""
         return None

@@ -9,6 +9,7 @@ from __future__ import annotations
 import atexit
 import json
 import os
+import re
 import shutil
 import threading
 import time
@@ -46,6 +47,7 @@ class LocalRunner(Runner):
     name = "local"
     place = "this machine"
     poll_seconds = 0.5
+    own_files = "|".join(map(re.escape, (STATUS_FILE, STOP_FILE, LOG_FILE)))
     cpus = os.cpu_count() or 1
 
     def __init__(self, *, temporary: bool = False) -> None:

@@ -10,6 +10,8 @@ from sparsewire.jobs.runners.sagemaker.limits import ApiRequest
 
 # DescribeTransformJob gives this variable back, which leads from a job's name to its manifest.
 FOLDER_VARIABLE = "SPARSEWIRE_JOB_FOLDER"
+# By this one a prepared job is known, whatever its launcher has named it and its model.
+RUN_VARIABLE = "SPARSEWIRE_JOB_RUN"
 
 
 def name_stem(name: str) -> str:
@@ -62,7 +64,8 @@ def build_requests(manifest: Manifest, source: dict[str, str]) -> dict[str, ApiR
             "InvocationsTimeoutInSeconds": transport.timeout_seconds,
             "InvocationsMaxRetries": transport.retries,
         },
-        "Environment": {FOLDER_VARIABLE: manifest.folder},
+        "Environment": {FOLDER_VARIABLE: manifest.folder}
+        | ({RUN_VARIABLE: manifest.run} if manifest.launched_by_others else {}),
         "TransformInput": {
             "DataSource": {"S3DataSource": source},
             "ContentType": transport.content_type,

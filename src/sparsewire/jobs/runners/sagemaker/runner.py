@@ -6,14 +6,16 @@ import logging
 import re
 import time
 from collections.abc import Iterator, Sequence
-from contextlib import AbstractContextManager, suppress
+from contextlib import AbstractContextManager
+from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from sparsewire import storage
 from sparsewire.aws import checks, defaults
-from sparsewire.aws.calls import Refused, call, listed
+from sparsewire.aws.calls import Refused, call
+from sparsewire.aws.instances import count_cpus, fetch_price
 from sparsewire.aws.logs import JobLog
 from sparsewire.core.settings import share_payload_mb
 from sparsewire.errors import JobError
@@ -22,14 +24,11 @@ from sparsewire.image.bundle import add_bundle
 from sparsewire.image.registry import pushed_image
 from sparsewire.jobs.manifest import Manifest, Shard, require_manifest
 from sparsewire.jobs.runners.protocol import Failure, Runner, Status
-from sparsewire.jobs.runners.sagemaker import objects
+from sparsewire.jobs.runners.sagemaker import costs, objects, search
 from sparsewire.jobs.runners.sagemaker.limits import ApiRequest, check_requests
 from sparsewire.jobs.runners.sagemaker.requests import (
-    FOLDER_VARIABLE,
     build_requests,
-    job_name,
     model_name,
-    name_stem,
 )
 from sparsewire.jobs.runners.sagemaker.target import SageMaker
 
@@ -55,16 +54,22 @@ class SageMakerRunner(Runner):
     place = "SageMaker"
     poll_seconds = 0.5
     shards_each = 4  # several even out SageMaker's assignment, and show progress
+    start_seconds = costs.START_SECONDS
+    own_files = r"inputs-\d+\.manifest"
     needs_archive = billed = detached = True
 
     def __init__(self, target: SageMaker) -> None:
         self._target = target
         self._ended: set[str] = set()  # the attempts whose outputs have their expected names
         self._deleted: set[str] = set()  # models
+        self._billed: set[str] = set()  # the attempts whose bill has been told, by their models
+        self._bill: str | None = None
+        self._holders: dict[str, search.TransformJob | None] = {}
+        self._attempts = search.Attempts()
         self.instances = target.instance_count
         self.strategy = target.strategy
         self.kms_key = target.kms_key
-        self.cpus = _count_cpus(target.instance_type)
+        self.cpus = count_cpus(target.instance_type)
         if _RELEASED_TAG.fullmatch(str(target.image)):
             self.reads_only_records = f"the image {target.image} is from an earlier sparsewire"
         self.obstacle = self.reads_only_records
@@ -124,7 +129,9 @@ class SageMakerRunner(Runner):
         elif manifest.attempt > 1:
             _check_bundled(manifest)
         if manifest.attempt == 1:
-            checks.check_name_is_free(manifest.name)
+            self._check_name(manifest)
+        instances = min(self.instances, len(manifest.pending))
+        checks.check_quota(self._target.instance_type, instances, region)
         if len(manifest.pending) < self.instances:
             logger.info(
                 "Using %d of the %d instances: SageMaker gives each one whole %s.",
@@ -138,24 +145,29 @@ class SageMakerRunner(Runner):
             defaults.make_default_bucket(folder)
 
     def requests(self, manifest: Manifest) -> dict[str, ApiRequest]:
-        return build_requests(manifest, objects.data_source(manifest))
+        requests = build_requests(manifest, objects.data_source(manifest))
+        holder = self._find_holder(manifest) if manifest.attempt == 1 else None
+        if holder and holder["ModelName"] != model_name(manifest):  # a job that has been deleted
+            requests["CreateTransformJob"]["TransformJobName"] = model_name(manifest)
+        return requests
+
+    def describe_costs(self, manifest: Manifest, work: float | None) -> dict[str, str]:
+        kind = self._target.instance_type
+        price = fetch_price(kind, manifest.runner_options["region"])
+        return costs.describe_costs(work, len(manifest.pending), kind, self.instances, price)
+
+    def prepare(self, manifest: Manifest) -> None:
+        self._write_listing(manifest, self.requests(manifest))
 
     def launch(self, manifest: Manifest) -> None:
         requests = self.requests(manifest)
-        source = requests["CreateTransformJob"]["TransformInput"]["DataSource"]["S3DataSource"]
-        if source["S3DataType"] == "ManifestFile":
-            listing = objects.manifest_file(manifest)
-            storage.write_bytes(source["S3Uri"], listing, overwrite=True, kms_key=self.kms_key)
+        self._write_listing(manifest, requests)
         # If the reply to a success is lost, botocore's retry meets what its first try made.
-        try:
-            _call(manifest, "create_model", **requests["CreateModel"])
-        except Refused as error:
-            if "already exist" not in error.message:
-                raise
+        create_model(requests["CreateModel"], manifest.runner_options["region"])
         try:
             _call(manifest, "create_transform_job", **requests["CreateTransformJob"])
         except Refused as error:
-            if not error.denied and _describe(manifest) is not None:
+            if not error.denied and self._attempts.describe(manifest) is not None:
                 return
             self.tidy(manifest)
             if error.code != "ResourceLimitExceeded":
@@ -168,16 +180,26 @@ class SageMakerRunner(Runner):
     def status(self, manifest: Manifest) -> Status:
         self.poll_seconds = min(1.1 * self.poll_seconds, LONGEST_POLL_SECONDS)
         try:
-            job = _describe(manifest)
+            job = self._attempts.describe(manifest)
         except JobError as error:
             raise JobError(
                 f"{error}\nThe job itself is not affected. "
                 f"To follow it again: sparsewire job wait {manifest.name}"
             ) from error
+        if job is None and manifest.launched_by_others:
+            return Status("Stopped", "it is prepared, and nothing has launched it yet")
         if job is None:
             return Status("Stopped", "it was never launched")
         reason = job.get("FailureReason", "")
-        status = Status(job["TransformJobStatus"], reason, ended_at=_end_time(job))
+        status = Status(
+            job["TransformJobStatus"],
+            reason,
+            ended_at=_end_time(job),
+            billed_seconds=costs.billed_seconds(job),
+            launched_as=job["TransformJobName"] if manifest.launched_by_others else None,
+        )
+        if status.ended and status.billed_seconds is not None:
+            self._bill = costs.describe_bill(job, status.billed_seconds)
         if status.ended and job["TransformJobName"] not in self._ended:
             if manifest.pieces is None:  # nothing reads the replies to pieces
                 objects.rename_outputs(manifest, job)
@@ -187,10 +209,10 @@ class SageMakerRunner(Runner):
     def first_failure(
         self, manifest: Manifest, shards: Sequence[Shard]
     ) -> tuple[Shard, Failure] | None:
-        job = _describe(manifest)
+        job = self._attempts.describe(manifest)
         if job is None or job["TransformJobStatus"] != "Failed":
             return None
-        log = _log(manifest)
+        log = JobLog(job["TransformJobName"], manifest.runner_options["region"])
         deadline = min(time.time(), _end_time(job)) + LOG_DELAY_SECONDS
         try:
             while True:
@@ -212,7 +234,7 @@ class SageMakerRunner(Runner):
         )
 
     def logs(self, manifest: Manifest, *, follow: bool = False) -> Iterator[str]:
-        log = _log(manifest)
+        log = JobLog(self._name(manifest), manifest.runner_options["region"])
         try:
             while follow and not self.status(manifest).ended:
                 yield from log.new_lines()
@@ -228,12 +250,24 @@ class SageMakerRunner(Runner):
         if self.status(manifest).state != "InProgress":
             return
         try:
-            _call(manifest, "stop_transform_job", TransformJobName=job_name(manifest))
+            _call(manifest, "stop_transform_job", TransformJobName=self._name(manifest))
         except Refused:
             if self.status(manifest).state == "InProgress":  # else it ended meanwhile
                 raise
 
     def tidy(self, manifest: Manifest) -> None:
+        if self._bill and model_name(manifest) not in self._billed:
+            self._billed.add(model_name(manifest))
+            logger.info("SageMaker bills job %s for %s.", manifest.name, self._bill)
+        self._bill = None
+        if not manifest.launched_by_others:  # they may launch it again
+            self._delete_model(manifest)
+
+    def forget(self, manifest: Manifest) -> None:
+        for attempt in {1, manifest.attempt}:
+            self._delete_model(replace(manifest, attempt=attempt))
+
+    def _delete_model(self, manifest: Manifest) -> None:
         if model_name(manifest) in self._deleted:
             return
         self._deleted.add(model_name(manifest))
@@ -243,19 +277,55 @@ class SageMakerRunner(Runner):
             if not error.not_found:
                 logger.warning("The SageMaker model %s remains. %s", model_name(manifest), error)
 
+    def _name(self, manifest: Manifest) -> str:
+        """What SageMaker calls the latest attempt."""
+        job = self._attempts.describe(manifest)
+        return str(job["TransformJobName"]) if job else model_name(manifest)
+
+    def _find_holder(self, manifest: Manifest) -> search.TransformJob | None:
+        """The transform job that had the job's name when we first asked."""
+        if manifest.name not in self._holders:
+            self._holders[manifest.name] = None
+            try:
+                region = manifest.runner_options["region"]
+                self._holders[manifest.name] = search.describe_job(manifest.name, region)
+            except Refused as error:
+                checks.warn_if_denied(error, f"that the name {manifest.name} is free")
+        return self._holders[manifest.name]
+
+    def _check_name(self, manifest: Manifest) -> None:
+        """One that a deleted job had is free, since it leads to the same folder."""
+        holder = self._find_holder(manifest)
+        if holder and search.folder_of(holder) != manifest.folder:
+            raise JobError(
+                f"SageMaker already has a job named {manifest.name}, and never frees a name. "
+                f"Choose another, or see that job with: sparsewire job status {manifest.name}"
+            )
+
+    def _write_listing(self, manifest: Manifest, requests: dict[str, ApiRequest]) -> None:
+        source = requests["CreateTransformJob"]["TransformInput"]["DataSource"]["S3DataSource"]
+        if source["S3DataType"] == "ManifestFile":
+            listing = objects.manifest_file(manifest)
+            storage.write_bytes(source["S3Uri"], listing, overwrite=True, kms_key=self.kms_key)
+
     @cached_property
     def _workspace(self) -> str:
         return self._target.workspace or defaults.default_workspace(self._target.session)
 
 
-def _count_cpus(instance_type: object) -> int:
-    """AWS's sizes double from `large`, which has 2; an `xlarge` has 4."""
-    size = re.fullmatch(r"ml\.[\w-]+\.(\d*)xlarge", str(instance_type))
-    return 4 * int(size[1] or 1) if size else 2
+def create_model(request: ApiRequest, region: str) -> None:
+    """Its name holds the run's token, so one that exists is the same."""
+    try:
+        call("sagemaker", "create_model", region, **request)
+    except Refused as error:
+        if "already exist" not in error.message:
+            raise
+
+
 def _choose_image(info: ModelInfo) -> str:
     if image := pushed_image(info):
         return image
-    logger.info(
+    logger.warning(
         "No image of your own was found for this model, so the job runs on AWS's stock "
         'scikit-learn image. image="stock" (--image stock) asks for that outright.'
     )
@@ -271,51 +341,9 @@ def _check_bundled(manifest: Manifest) -> None:
         )
 
 
-def find_folder(name: str) -> str | None:
-    """The folder of the job with this name in the current region, or None if there is none."""
-    if not re.fullmatch("[a-zA-Z0-9]([a-zA-Z0-9-]{0,61}[a-zA-Z0-9])?", name):
-        return None  # SageMaker would answer with its rules for names
-    for candidate in _names_of_attempts(name):
-        try:
-            job = call("sagemaker", "describe_transform_job", TransformJobName=candidate)
-        except Refused as error:
-            if error.not_found:
-                continue
-            raise
-        folder = job.get("Environment", {}).get(FOLDER_VARIABLE)
-        if folder and storage.basename(folder.rstrip("/")) == name:
-            return str(folder)
-    return None
-
-
-def _names_of_attempts(name: str) -> Iterator[str]:
-    yield name
-    # If the first launch was refused, only later attempts exist. SageMaker cuts a page before it
-    # filters, so a name that matches nothing would lead through the account's whole history.
-    search: dict[str, Any] = {"NameContains": f"{name_stem(name)}-", "MaxResults": 100}
-    with suppress(Refused):
-        jobs = listed("sagemaker", "list_transform_jobs", None, pages=5, brief=True, **search)
-        yield from (job["TransformJobName"] for job in jobs)
-
-
 def _call(manifest: Manifest, operation: str, **request: Any) -> Any:
     return call("sagemaker", operation, manifest.runner_options["region"], **request)
 
 
-def _describe(manifest: Manifest) -> dict[str, Any] | None:
-    """The latest attempt. A stranger's job that took its name is not it."""
-    try:
-        job = _call(manifest, "describe_transform_job", TransformJobName=job_name(manifest))
-    except Refused as error:
-        if error.not_found:
-            return None
-        raise
-    return dict(job) if job["ModelName"] == model_name(manifest) else None
-
-
 def _end_time(job: dict[str, Any]) -> float:
     return float(job["TransformEndTime"].timestamp()) if "TransformEndTime" in job else time.time()
-
-
-def _log(manifest: Manifest) -> JobLog:
-    return JobLog(job_name(manifest), manifest.runner_options["region"])

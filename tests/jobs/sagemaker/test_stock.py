@@ -1,0 +1,56 @@
+"""Choosing the stock image. tests/image/stock_jobs.py runs jobs on its stack."""
+
+import pytest
+
+import sparsewire as sw
+from sparsewire.image import bundle, image_tag, stock
+from support.service import keys, push_image
+
+
+@pytest.fixture(autouse=True)
+def _no_wheels(monkeypatch):
+    monkeypatch.setattr(bundle, "gather_wheels", lambda lines, preferred: [])
+    monkeypatch.setattr(bundle, "fetch_wheels", lambda wanted: {})
+    monkeypatch.setattr(bundle, "_check_native", lambda modules: None)  # these tests run anywhere
+
+
+def container(service, case, **options):
+    on = service.target(image=options.pop("image", None))
+    job = sw.prepare(case.archive, case.X, on=on, rehearse=False, **options)
+    return job.requests["Model"]["PrimaryContainer"]
+
+
+def test_a_pushed_image_comes_before_the_stock_one(service, case, caplog):
+    assert container(service, case)["Image"] == stock.image_uri("us-east-1")
+    assert "runs on AWS's stock" in caplog.text
+    for repository in ("sparsewire", "sagemaker-sparsewire"):
+        caplog.clear()
+        image = push_image(image_tag(case.info), repository=repository)
+        assert container(service, case)["Image"] == image
+        assert container(service, case, image="stock")["Image"] == stock.image_uri("us-east-1")
+        assert "runs on AWS's stock" not in caplog.text
+
+
+def test_the_users_variables_are_kept_for_our_server(service, case):
+    own = {"SAGEMAKER_MODEL_SERVER_WORKERS": "3", "TZ": "UTC"}
+    variables = container(service, case, image="stock", environment=own)["Environment"]
+    assert variables["SAGEMAKER_MODEL_SERVER_WORKERS"] == "1" and variables["TZ"] == "UTC"
+    assert variables["SPARSEWIRE_OWN_SAGEMAKER_MODEL_SERVER_WORKERS"] == "3"
+
+
+def test_a_refusal_comes_before_anything_is_written(service, case, monkeypatch):
+    def no_wheel(lines, preferred):
+        raise stock.Unsuited("there is no wheel.")
+
+    monkeypatch.setattr(bundle, "gather_wheels", no_wheel)
+    with pytest.raises(sw.JobError, match=r"(?s)there is no wheel.*sparsewire image push"):
+        case.submit(service.target(image=None))
+    assert keys("s3://test-bucket/") == service.models == []
+
+
+def test_an_archive_without_the_bundle_is_not_resumed_on_it(service, case):
+    sw.prepare(
+        case.archive, case.X, ids=case.ids, on=service.target(), name="scores", rehearse=False
+    )
+    with pytest.raises(sw.JobError, match="not made for the stock image"):
+        case.submit(service.target(image="stock"))
