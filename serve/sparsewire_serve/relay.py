@@ -15,7 +15,6 @@ import socket
 import subprocess
 import sys
 import tempfile
-from collections.abc import Sequence
 from functools import partial
 from http.client import HTTPConnection, HTTPException
 from pathlib import Path
@@ -29,19 +28,14 @@ _CONNECTION_HEADERS = {"connection", "keep-alive", "transfer-encoding", "host", 
 _CHUNK_BYTES = 1 << 20
 
 
-def start_server(wheels: str, prefix: str, shared: Sequence[str]) -> None:
-    """Return once our server answers. If it cannot, end the container, which ends the billing.
+def start_server(wheels: str) -> None:
+    """Install the wheels in this folder of the model's, and return once our server answers.
 
-    Parameters
-    ----------
-    wheels : their folder, within the model's.
-    prefix, shared : the variables that both servers read. Our values come with the prefix.
+    If it cannot, end the container, which ends the billing.
     """
     if _PORT in os.environ:
         return
     environment = dict(os.environ)
-    for name in shared:
-        environment[name] = environment.pop(prefix + name, "")
     libraries = _install(Path(os.environ.get("SAGEMAKER_BASE_DIR", "/opt/ml"), "model", wheels))
     paths = [libraries, environment.get("PYTHONPATH")]
     leash, _ = os.pipe()  # its other end closes with this process

@@ -26,6 +26,25 @@ def share_payload_mb(workers: int) -> int:
     return min(DEFAULT_PAYLOAD_MB, max(1, MAX_PAYLOAD_MB // workers))
 
 
+# What AWS's stock image is told, so that its server starts ours. Both read the same names, so our
+# own values for them travel under a prefix.
+STOCK_SCRIPT = "sparsewire_entry"
+STOCK_FOLDER = "sparsewire-stock"  # in the model's archive
+_STOCK_VARIABLES = {
+    "SAGEMAKER_PROGRAM": f"{STOCK_SCRIPT}.py",
+    "SAGEMAKER_SUBMIT_DIRECTORY": f"/opt/ml/model/{STOCK_FOLDER}/code",
+    "SAGEMAKER_MODEL_SERVER_WORKERS": "1",  # it only passes requests on
+    "SAGEMAKER_MODEL_SERVER_TIMEOUT": "3660",  # longer than SageMaker ever waits
+}
+_OWN = "SPARSEWIRE_OWN_"
+
+
+def stock_environment(own: Mapping[str, str]) -> dict[str, str]:
+    """The stock image's variables, with which our server has those of `own`."""
+    moved = {_OWN * (name in _STOCK_VARIABLES) + name: value for name, value in own.items()}
+    return moved | _STOCK_VARIABLES | {"PIP_NO_INDEX": "1"}  # or pip looks for a newer pip
+
+
 def _integer(least: int, most: int | None = None) -> Callable[[str], int]:
     def parse(text: str) -> int:
         if text.isdecimal() and int(text) >= least and (most is None or int(text) <= most):
@@ -127,6 +146,8 @@ class Settings:
     def from_environ(cls, environ: Mapping[str, str] | None = None) -> Settings:
         """Read the variables, by default this process's. A bad value is a UsageError."""
         environ = {**(os.environ if environ is None else environ)}
+        if environ.get("SAGEMAKER_PROGRAM") == _STOCK_VARIABLES["SAGEMAKER_PROGRAM"]:
+            environ |= {name: environ.get(_OWN + name, "") for name in _STOCK_VARIABLES}
         # Two further spellings that sagemaker-inference reads.
         if seconds := environ.get("SAGEMAKER_MODEL_SERVER_TIMEOUT_SECONDS"):
             environ["SAGEMAKER_MODEL_SERVER_TIMEOUT"] = seconds

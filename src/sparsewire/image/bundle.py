@@ -19,6 +19,7 @@ from pathlib import Path
 from packaging.specifiers import SpecifierSet
 
 import sparsewire
+from sparsewire.core.settings import STOCK_FOLDER, STOCK_SCRIPT
 from sparsewire.image import stock
 from sparsewire.image.context import package_files, read_project_file
 from sparsewire.image.wheels import fetch_wheels, gather_wheels
@@ -33,11 +34,11 @@ _SCRIPT = f'''"""Made by sparsewire: the stock image's hooks pass each request t
 
 from sparsewire_serve.relay import execution_parameters_fn, model_fn, start_server, transform_fn
 
-start_server("{stock.FOLDER}/wheels", "{stock.OWN}", {list(stock.VARIABLES)})
+start_server("{STOCK_FOLDER}/wheels")
 '''
 _SETUP = f"""from setuptools import setup
 
-setup(name="{stock.SCRIPT}", version="1", py_modules=["{stock.SCRIPT}"])
+setup(name="{STOCK_SCRIPT}", version="1", py_modules=["{STOCK_SCRIPT}"])
 """
 
 
@@ -50,7 +51,7 @@ def add_bundle(folder: Path, info: ModelInfo) -> None:
     # pip builds the script's package in isolation, where it does not see the image's setuptools.
     builder = fetch_wheels({"setuptools": SpecifierSet(f"=={stock.LIBRARIES['setuptools']}")})
 
-    root = folder / stock.FOLDER
+    root = folder / STOCK_FOLDER
     shutil.rmtree(root, ignore_errors=True)  # the model may be an earlier job's archive
     for name, files in {"code": list(builder.values()), "wheels": wheels}.items():
         (root / name).mkdir(parents=True)
@@ -60,7 +61,7 @@ def add_bundle(folder: Path, info: ModelInfo) -> None:
     wheel = _write_wheel(own, code)
     (code / "requirements.txt").write_text(f"--no-index\n--find-links .\n./{wheel.name}\n")
     (code / "setup.py").write_text(_SETUP)
-    (code / f"{stock.SCRIPT}.py").write_text(_SCRIPT)
+    (code / f"{STOCK_SCRIPT}.py").write_text(_SCRIPT)
 
 
 def _check_model(folder: Path, info: ModelInfo) -> None:

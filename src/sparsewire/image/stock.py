@@ -1,12 +1,10 @@
-"""AWS's own scikit-learn image: where it is, what it has, and the variables that start us on it.
+"""AWS's own scikit-learn image: where it is, and what it has.
 
 The versions are those of docker/sklearn/1.9-0/uv.lock in aws/deep-learning-containers, and the
 accounts those of the SageMaker SDK's image_uri_config/sklearn.json.
 """
 
 from __future__ import annotations
-
-from collections.abc import Mapping
 
 from sparsewire.aws.checks import IMAGE_COMMANDS
 from sparsewire.errors import JobError
@@ -15,11 +13,6 @@ from sparsewire.storage.aws import dns_suffix
 STOCK = "stock"  # in place of an image's URI
 PYTHON = "3.12"
 GLIBC_MINOR = 34  # Amazon Linux 2023
-
-FOLDER = "sparsewire-stock"  # in the model's archive
-SCRIPT = "sparsewire_entry"
-# The image's server and ours read the same variables. Ours gets its values under this prefix.
-OWN = "SPARSEWIRE_OWN_"
 
 # Those that we or a model may need. One that is left out here is merely carried along.
 LIBRARIES = {
@@ -52,14 +45,6 @@ LIBRARIES = {
 }
 # What must give way where a model needs NumPy 1.
 WITH_NUMPY_1 = ("scipy<1.18", "pyarrow<26")
-
-VARIABLES = {
-    "SAGEMAKER_PROGRAM": f"{SCRIPT}.py",
-    "SAGEMAKER_SUBMIT_DIRECTORY": f"/opt/ml/model/{FOLDER}/code",
-    "SAGEMAKER_MODEL_SERVER_WORKERS": "1",  # it only passes requests on
-    "SAGEMAKER_MODEL_SERVER_TIMEOUT": "3660",  # longer than SageMaker ever waits
-    "PIP_NO_INDEX": "1",  # else pip asks PyPI about its own version
-}
 
 _ACCOUNTS = {
     "af-south-1": "510948584623",
@@ -117,8 +102,3 @@ def image_uri(region: str) -> str:
         raise Unsuited(f"it is not known to be in {region}.")
     host = f"{_ACCOUNTS[region]}.dkr.ecr.{region}.{dns_suffix(region)}"
     return f"{host}/sagemaker-scikit-learn:1.9-0-cpu-py3"
-
-
-def container_environment(own: Mapping[str, str]) -> dict[str, str]:
-    """The container's variables, such that our server gets `own`."""
-    return {OWN * (name in VARIABLES) + name: value for name, value in own.items()} | VARIABLES

@@ -43,7 +43,7 @@ def requests_for(target, **changes):
     runner = SageMakerRunner(target)
     with runner.session():
         manifest = described(runner_options=runner.resolve_options(None), **changes)
-        sizing = {"strategy": runner.strategy, "max_payload_mb": runner.choose_payload_mb(None)}
+        sizing = {"strategy": runner.strategy, "max_payload_mb": runner.choose_payload_mb(0)}
         manifest = replace(manifest, transport=replace(manifest.transport, **sizing))
         runner.check(manifest)
         return runner.requests(manifest)

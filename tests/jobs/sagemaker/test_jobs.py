@@ -310,7 +310,7 @@ def test_a_mistake_costs_nothing(service, case):
         with pytest.raises(sw.SparsewireError, match=message):
             sw.transform(case.archive, X, on=service.target(), **options)
     with pytest.raises(sw.JobError, match="sparsewire image push"):
-        sw.transform(case.archive, case.X, on=service.target(image=None))
+        sw.transform(case.archive, case.X, on=service.target(image=f"{service.image}-not-pushed"))
     assert (service.models, keys("s3://test-bucket/")) == ([], [])
 
 

@@ -3,6 +3,7 @@
 import pytest
 
 import sparsewire as sw
+from sparsewire.core.settings import Settings
 from sparsewire.image import bundle, image_tag, stock
 from support.service import keys, push_image
 
@@ -35,7 +36,7 @@ def test_the_users_variables_are_kept_for_our_server(service, case):
     own = {"SAGEMAKER_MODEL_SERVER_WORKERS": "3", "TZ": "UTC"}
     variables = container(service, case, image="stock", environment=own)["Environment"]
     assert variables["SAGEMAKER_MODEL_SERVER_WORKERS"] == "1" and variables["TZ"] == "UTC"
-    assert variables["SPARSEWIRE_OWN_SAGEMAKER_MODEL_SERVER_WORKERS"] == "3"
+    assert Settings.from_environ(variables) == Settings(workers=3)
 
 
 def test_a_refusal_comes_before_anything_is_written(service, case, monkeypatch):

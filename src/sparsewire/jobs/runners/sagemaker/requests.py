@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
+from sparsewire.core.settings import stock_environment
 from sparsewire.image import stock
 from sparsewire.jobs.manifest import Manifest
 from sparsewire.jobs.runners.sagemaker.limits import ApiRequest
@@ -36,7 +37,7 @@ def build_requests(manifest: Manifest, source: dict[str, str]) -> dict[str, ApiR
     image, environment = options["image"], transport.environment
     if image == stock.STOCK:
         image = stock.image_uri(options["region"])
-        environment = stock.container_environment(environment)
+        environment = stock_environment(environment)
     model = {
         "ModelName": model_name(manifest),
         "PrimaryContainer": {
