@@ -97,6 +97,25 @@ def test_a_type_that_the_model_cannot_take_starts_no_job(reviews, tmp_path):
     assert not (tmp_path / "state").exists()
 
 
+def test_only_the_server_loads_the_model_unless_the_job_fails(reviews, tmp_path, monkeypatch):
+    from sparsewire.model.package import examine
+
+    examined, load = [], examine.examine
+    monkeypatch.setattr(examine, "examine", lambda *given: examined.append(1) or load(*given))
+    reviews.write(tmp_path / "in")
+    monkeypatch.chdir(tmp_path)
+    reviews.check(sw.transform(reviews.model, "in", **ROLES).to_pandas())
+    assert not examined
+    with pytest.raises(sw.DataError, match="column 'review_id' holds int64"):
+        sw.transform(reviews.model, "in", text_column="review_id")
+
+
+def test_a_dry_run_says_which_steps_are_native(reviews, capsys):
+    sw.submit(reviews.archive, reviews.frame.text, dry_run=True)
+    plan = capsys.readouterr().out
+    assert "Steps:     tfidfvectorizer (TfidfVectorizer) is native.\n" in plan
+
+
 def test_kept_columns_beside_a_matrix(toy, tmp_path):
     frame = pd.DataFrame(numbered(9).toarray(), columns=list("abcdef")).assign(shop=list("xyz") * 3)
     found = sw.transform(toy, frame, tmp_path / "out", keep="shop")

@@ -58,6 +58,7 @@ class PieceList:
     origins : for each file, the user's name for it, if the workers read copies.
     settle_again : the client could not load the model, so the workers settle the columns for it.
     encoding : if there is one, the rows are converted and not scored.
+    root : for that, the folder that the user named.
     """
 
     source: Source
@@ -70,6 +71,7 @@ class PieceList:
     origins: Sequence[str] = ()
     settle_again: bool = False
     encoding: Encoding | None = None
+    root: str = ""
 
     def file_of(self, number: int) -> storage.FileInfo:
         return self.source.files[self.pieces[number].file]
@@ -112,6 +114,7 @@ class _ListV1(msgspec.Struct, frozen=True):
     origins: list[str]
     settle_again: bool
     encoding: Encoding | None
+    root: str = ""
 
 
 def dump_list(pieces: PieceList) -> bytes:

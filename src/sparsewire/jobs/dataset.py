@@ -58,6 +58,11 @@ class Dataset:
         return flat and any(isinstance(item, str) for item in self.data)
 
     @property
+    def root(self) -> str:
+        """The path that names the files, if it is one. Hive's folders below it are columns."""
+        return os.fspath(self.data) if isinstance(self.data, str | os.PathLike) else ""
+
+    @property
     def index(self) -> Any:
         """That of a DataFrame or a Series."""
         return self.data.index if hasattr(self.data, "iloc") else None

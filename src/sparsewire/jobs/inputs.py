@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import logging
-import os
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import replace
@@ -56,6 +55,9 @@ def open_input(request: Request, package: Package) -> Input:
         if dataset.reading.n_features is not None:
             check_width(info, dataset.reading.n_features)
         return FileRecords(dataset.wire, dataset.files, dataset.reading, source_split_type="Line")
+    if package.deferred:
+        listed = list_source(dataset.data, dataset.stated.get("format"), vars(dataset.reading))
+        return TableStream(dataset.wire, listed.files, source=listed, batches=list)
     # A server that reads only records gets numbers even where the model would take a table.
     old_server = request.runner.reads_only_records
     takes = None if old_server else info.takes
@@ -150,8 +152,7 @@ def _open_source(dataset: Dataset, info: ModelInfo, takes: Takes | None) -> Sour
         if source.format.takes_width and reading.n_features is None and not reading.columns:
             width = replace(source.reading, n_features=info.n_features)
             source = replace(source, plan=replace(source.plan, reading=width))
-        root = os.fspath(dataset.data) if isinstance(dataset.data, str | os.PathLike) else ""
-        return settle_for_model(source, takes, root)
+        return settle_for_model(source, takes, dataset.root)
 
     if takes is not None and reading.features_column is None:
         try:

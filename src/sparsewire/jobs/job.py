@@ -5,7 +5,7 @@ from __future__ import annotations
 import logging
 import os
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 from typing import Any, Self
 
@@ -38,6 +38,7 @@ class Job:
         self._manifest = manifest
         self._runner = runner
         self._index = index  # that of the DataFrame or Series that is scored
+        self._check_input: Callable[[], None] | None = None  # left until the job has failed
 
     @property
     def output(self) -> str | None:
@@ -97,6 +98,8 @@ class Job:
             except KeyboardInterrupt:
                 self._handle_interrupt()
                 raise
+            if status.state == "Failed" and self._check_input:
+                self._check_input()
             if status.state != "Completed":
                 raise diagnose_job(self._manifest, self._runner, status)
             require_outputs(self._manifest)

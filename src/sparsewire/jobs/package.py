@@ -7,8 +7,9 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from sparsewire.core.rows import is_frame
+from sparsewire.core.settings import Settings
 from sparsewire.errors import UsageError
-from sparsewire.formats.table import media_type
+from sparsewire.formats.table import FORMATS, format_by_suffix, media_type
 from sparsewire.jobs.dataset import select_matrix
 from sparsewire.jobs.destination import is_folder
 from sparsewire.jobs.manifest import File, absolute, snapshot
@@ -19,6 +20,12 @@ from sparsewire.model.package.fetching import is_path
 from sparsewire.model.package.manifest import ModelInfo
 from sparsewire.replies import JSON, JSONLINES, NPY, RECORDIO, ROW_WISE_TYPES
 
+# These say how to read or cut requests, or bring in a script that may want to see them.
+_REQUEST_SETTINGS = (
+    *("n_features", "index_base", "labelled", "columns_file", "missing", "indices_feature"),
+    *("values_feature", "shape_feature", "program", "submit_directory", "batch_strategy"),
+)
+
 
 @dataclass(frozen=True)
 class Package:
@@ -28,9 +35,11 @@ class Package:
     accept: str  # the type of its replies
     raw: bool  # they are in a format of the user's own, so they are not decoded
     from_step: str | None = None  # as the user or the archive stated it
+    obstacle: str | None = None  # why the input cannot travel as pieces
+    deferred: bool = False  # only the server will find out what the model takes
 
 
-def package_model(request: Request, scratch: Path) -> Package:
+def package_model(request: Request, scratch: Path, *, may_defer: bool = True) -> Package:
     model, dataset = request.model, request.dataset
     source = snapshot(absolute(model)) if is_path(model) else None
     data = select_matrix(dataset, dataset.reading.keep)[0]
@@ -39,7 +48,9 @@ def package_model(request: Request, scratch: Path) -> Package:
     examine = request.preflight or dataset.needs_width or _doubts_width(request)
     folder = str(scratch / "model")
     info = archive.stage(model, folder, load=examine, **options)
-    if info.needs_examining and not (examine or dataset.is_plain_matrix):
+    lacks_facts = info.needs_examining and not (examine or dataset.is_plain_matrix)
+    deferred = lacks_facts and may_defer and _can_defer(request, info)
+    if lacks_facts and not deferred:
         folder = str(scratch / "examined")
         info = archive.stage(model, folder, **options)
     from_step = info.from_step
@@ -54,7 +65,41 @@ def package_model(request: Request, scratch: Path) -> Package:
             "the model's script writes its own replies (output_fn or transform_fn), so neither "
             "keep nor output_format can apply. Leave them out."
         )
-    return Package(folder, info, source, accept if raw else media_type(accept), raw, from_step)
+    accept, obstacle = accept if raw else media_type(accept), _find_obstacle(request, info)
+    return Package(folder, info, source, accept, raw, from_step, obstacle, deferred)
+
+
+def _find_obstacle(request: Request, info: ModelInfo) -> str | None:
+    """Why the workers cannot read and write the data themselves."""
+    dataset = request.dataset
+    if request.runner.obstacle:
+        return request.runner.obstacle
+    if not dataset.wire.framed:
+        return f"wire_format={dataset.wire.name!r} asks for requests of lines"
+    if info.custom_input or info.custom_output:
+        hook = next(name for name in info.hooks if name != "model_fn" and name.endswith("_fn"))
+        return f"the model's {hook} works on requests"
+    for name in map(Settings.variable, _REQUEST_SETTINGS):
+        if request.environment.get(name):
+            return f"{name} applies to requests"
+    if dataset.files and dataset.ids is not None:
+        return "ids= are dealt out row by row (a column of ids, with id_column=, is not)"
+    return None
+
+
+def _can_defer(request: Request, info: ModelInfo) -> bool:
+    """Whether to load the model only in the server, which then settles the files' columns too.
+
+    Whatever the checks here would have refused must then fail the job, and leave nothing behind.
+    """
+    dataset = request.dataset
+    if not (request.runner.temporary and dataset.format and dataset.format.holds_tables):
+        return False
+    doubts = dataset.reading.features_column or dataset.reading.n_features or info.from_step
+    unsure_of_format = format_by_suffix(dataset.files[0].uri, reading=True) is FORMATS["text"]
+    if doubts or unsure_of_format or request.marking or is_folder(request.destination):
+        return False
+    return _find_obstacle(request, info) is None
 
 
 def _doubts_width(request: Request) -> bool:

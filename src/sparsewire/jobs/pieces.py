@@ -104,6 +104,7 @@ def split_files(
             part_type=request.output_format or package.accept,
             kms_key=runner.kms_key,
             exact_text=request.exact_text,
+            root=request.dataset.root and absolute(request.dataset.root),
         ),
         Inventory(
             PIECE_TYPE,

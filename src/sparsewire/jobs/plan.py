@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 import time
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -30,6 +31,7 @@ class Rehearsal:
     passed: bool = False
     layout: dict[str, Any] | None = None  # the answers' dtypes and classes
     row_seconds: float | None = None  # what a row takes one worker
+    steps: Sequence[str] = ()  # for each of the model's steps, whether it runs natively
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -169,6 +171,7 @@ def describe_plan(plan: Plan, rehearsal: Rehearsal, work: float | None) -> str:
         rate = f"{1 / rehearsal.row_seconds:,.0f} rows a second"
         facts["Basis"] = f"a rough estimate, from the rehearsal's {rate} on one core here"
     lines = [f"{name + ':':<11}{value}" for name, value in facts.items()]
+    lines += [f"{'' if n else 'Steps:':<11}{step}" for n, step in enumerate(rehearsal.steps)]
     for operation, call in (runner.requests(manifest) if shards else {}).items():
         lines += ["", f"{operation}:", json.dumps(call, indent=2)]
     return "\n".join([*lines, "", "This is a dry run: nothing was created."])

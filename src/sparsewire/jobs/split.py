@@ -12,7 +12,6 @@ import logging
 from dataclasses import replace
 from pathlib import Path
 
-from sparsewire.core.settings import Settings
 from sparsewire.core.takes import Takes
 from sparsewire.data.source import open_source
 from sparsewire.jobs.delivery import Delivery
@@ -28,16 +27,10 @@ from sparsewire.replies import RECORDIO
 
 logger = logging.getLogger(__name__)
 
-# These say how to read or cut requests, or bring in a script that may want to see them.
-_REQUEST_SETTINGS = (
-    *("n_features", "index_base", "labelled", "columns_file", "missing", "indices_feature"),
-    *("values_feature", "shape_feature", "program", "submit_directory", "batch_strategy"),
-)
-
 
 def split_input(request: Request, package: Package, opened: Input, scratch: Path) -> Delivery:
     """Choose how the input travels, reading it only as far as that needs."""
-    obstacle = _find_obstacle(request, package)
+    obstacle = package.obstacle
     wants_parts = request.output_format is not None and obstacle is None
     if isinstance(opened, FileRecords) and not (wants_parts and opened.source):
         if is_affordable(opened.files):
@@ -65,21 +58,3 @@ def split_input(request: Request, package: Package, opened: Input, scratch: Path
         return replace(split_files(request, package, source, [None]), settle_again=False)
     assert opened.source is not None, "only lines that are sent unread have none"
     return split_files(request, package, opened.source)
-
-
-def _find_obstacle(request: Request, package: Package) -> str | None:
-    """Why the workers cannot read and write the data themselves."""
-    dataset, info = request.dataset, package.info
-    if request.runner.obstacle:
-        return request.runner.obstacle
-    if not dataset.wire.framed:
-        return f"wire_format={dataset.wire.name!r} asks for requests of lines"
-    if info.custom_input or info.custom_output:
-        hook = next(name for name in info.hooks if name != "model_fn" and name.endswith("_fn"))
-        return f"the model's {hook} works on requests"
-    for name in map(Settings.variable, _REQUEST_SETTINGS):
-        if request.environment.get(name):
-            return f"{name} applies to requests"
-    if dataset.files and dataset.ids is not None:
-        return "ids= are dealt out row by row (a column of ids, with id_column=, is not)"
-    return None

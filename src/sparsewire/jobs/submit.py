@@ -12,6 +12,7 @@ import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import replace
+from functools import partial
 
 from sparsewire import storage
 from sparsewire.errors import JobError
@@ -55,7 +56,15 @@ def submit_job(request: Request) -> Job | None:
     if not runner.temporary:
         done = "Prepared" if request.prepare else "Started"
         logger.info("%s job %s, in %s", done, manifest.name, manifest.folder)
-    return Job(manifest, runner, request.dataset.index)
+    job = Job(manifest, runner, request.dataset.index)
+    job._check_input = partial(_check_input, request) if package.deferred else None
+    return job
+
+
+def _check_input(request: Request) -> None:
+    """Raise what the open stage would have raised, had it known the model."""
+    with Scratch() as scratch:
+        open_input(request, package_model(request, scratch.path, may_defer=False))
 
 
 @contextmanager

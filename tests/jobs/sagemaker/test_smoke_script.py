@@ -42,7 +42,9 @@ def test_one_reading(service, tmp_path):
     assert answers[5] == "gets an output"
     assert answers[6].startswith("[999992, 1000000, 1048568] of")
     assert answers[8] == "accepted by CreateModel"
-    assert (len(service.jobs), keys("s3://test-bucket/")) == (1, [])
+    assert answers[9] == "yes"
+    assert "SPARSEWIRE_PIECES" in service.models[-1]["PrimaryContainer"]["Environment"]
+    assert (len(service.jobs), keys("s3://test-bucket/")) == (2, [])
 
 
 def test_another_reading(service, tmp_path, monkeypatch):
