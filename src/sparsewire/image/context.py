@@ -86,13 +86,13 @@ def write_context(info: ModelInfo, folder: Path) -> None:
 
 
 def image_tag(info: ModelInfo) -> str:
-    """Such as py3.12-sklearn1.9.1-v2-3f2a9c01b7de. Models with the same needs share an image.
+    """Such as py3.12-sklearn1.9.1-00029c01b7de. Models with the same needs share an image.
 
-    The v2 tells a client that the server takes pieces and tables.
+    The 0002 tells a client that the server takes pieces and tables.
     """
     digest = hashlib.sha256()
     for name, content in build_context(info).items():
         if name not in _PROSE:
             digest.update(b"%b %d %b" % (name.encode(), len(content), content))
     versions = re.sub(r"[^\w.-]", "_", f"py{info.python}-sklearn{info.versions['scikit-learn']}")
-    return f"{versions}-v2-{digest.hexdigest()[:12]}"
+    return f"{versions}-0002{digest.hexdigest()[:8]}"

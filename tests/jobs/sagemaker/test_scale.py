@@ -13,6 +13,8 @@ import pytest
 
 import sparsewire as sw
 from sparsewire import storage
+from sparsewire.image import image_tag
+from sparsewire.jobs.runners.lookup import choose_runner
 from support.jobs import answers, assert_answers, numbered, write_parts
 from support.reviews import Reviews
 from support.service import THREAD_NAME, keys, push_image
@@ -168,6 +170,7 @@ def test_an_image_of_the_first_release_gets_only_records(service, case, reviews,
     with pytest.raises(sw.JobError, match=r"earlier sparsewire.*image push"):
         sw.submit(reviews.archive, reviews.frame.text, on=on)
     assert service.jobs == []
+    assert choose_runner(service.target(image=f"any:{image_tag(case.info)}")).obstacle is None
     pd.DataFrame(case.X.toarray()).add_prefix("x").to_parquet(tmp_path / "in.parquet")
     found = case.submit(on, tmp_path / "in.parquet").results()
     assert found.values.tolist() == case.expected.tolist()

@@ -41,7 +41,7 @@ LONGEST_POLL_SECONDS = 15.0
 # CloudWatch trails the job, so the lines that explain a failure can arrive after it has ended.
 LOG_DELAY_SECONDS = 10.0
 # The tags of images whose server knows neither pieces nor tables.
-_RELEASED_TAG = re.compile(r".*:py[\d.]+-sklearn[\w.]+-[0-9a-f]{12}")
+_RELEASED_TAG = re.compile(r".*:py[\d.]+-sklearn[\w.]+-(?!0002)[0-9a-f]{12}")
 
 _STORED = (
     *("role", "image", "instance_type", "instance_count", "tags", "kms_key", "volume_kms_key"),
