@@ -29,6 +29,7 @@ from support.jobs import (
     toy_model,
     write_parts,
 )
+from support.reviews import Reviews
 
 pytestmark = pytest.mark.slow
 
@@ -126,6 +127,25 @@ def test_the_scratch_files_of_a_killed_client_are_removed_by_the_next(tmp_path, 
         assert list(tmp_path.iterdir()) == [in_use.path]
 
 
+@pytest.mark.cold  # only a whole interpreter cleans up as it exits
+def test_a_killed_text_job_leaves_nothing_that_the_next_does_not_remove(tmp_path):
+    reviews, temporary = Reviews(tmp_path), tmp_path / "tmp"
+    temporary.mkdir()
+    reviews.write(tmp_path / "in")
+    flags = ("--text-column", "text", "--overwrite")
+    arguments = command("transform", reviews.archive, "in", "out.csv", *flags)
+    options = {"cwd": tmp_path, "env": tagged(tmp_path) | {"TMPDIR": str(temporary)}}
+    assert kill_when(arguments, lambda: any(temporary.rglob("server.log")), within=0, **options)
+    eventually(lambda: not survivors(tmp_path))
+    assert any(temporary.rglob("model.joblib"))
+    for folder in temporary.iterdir():
+        os.utime(folder, (time.time() - 60,) * 2)
+
+    subprocess.run(arguments, check=True, **options)
+
+    assert list(temporary.iterdir()) == []
+
+
 @pytest.mark.parametrize("stage", ["staging", "scoring", "gathering"])
 def test_a_full_disk(toy, tmp_path, stage):
     X, ids = numbered(3_000), [f"{row:0100d}" for row in range(3_000)]
@@ -135,6 +155,7 @@ def test_a_full_disk(toy, tmp_path, stage):
         sw.write(X, tmp_path / "in", ids=ids, shards=1 if stage == "scoring" else 10)
     source = tmp_path / ("in.npy" if stage == "staging" else "in")
     arguments = ("transform", toy, source, tmp_path / "out" / "out.csv", "--name", "job")
+    arguments += ("--env", "SPARSEWIRE_N_FEATURES=6") * (stage == "staging")
 
     done = run_cli(*arguments, check=False, **full_disk(100_000))
 

@@ -116,6 +116,13 @@ def test_a_dry_run_says_which_steps_are_native(reviews, capsys):
     assert "Steps:     tfidfvectorizer (TfidfVectorizer) is native.\n" in plan
 
 
+@pytest.mark.slow
+def test_a_file_of_another_width_is_refused_rather_than_marked(toy, tmp_path):
+    np.save(tmp_path / "in.npy", np.ones((3, 4)))
+    with pytest.raises(sw.DataError, match=r"in\.npy.*4 columns"):
+        sw.transform(toy, tmp_path / "in.npy", on_error="mark")
+
+
 def test_kept_columns_beside_a_matrix(toy, tmp_path):
     frame = pd.DataFrame(numbered(9).toarray(), columns=list("abcdef")).assign(shop=list("xyz") * 3)
     found = sw.transform(toy, frame, tmp_path / "out", keep="shop")
@@ -220,7 +227,7 @@ def test_a_cut_inside_a_quoted_cell_is_mended(reviews, tmp_path, small_pieces):
     frame.to_csv(tmp_path / "in.csv", index=False)
     job = sw.submit(reviews.archive, tmp_path / "in.csv", id_column="review_id")
     found = job.results()
-    assert found.ids.tolist() == frame.review_id.tolist()
+    assert found.ids.tolist() == frame.review_id.astype(str).tolist()
     assert found.values.tolist() == reviews.model.predict(frame.text).tolist()
     assert job._manifest.attempt > 1
 

@@ -3,10 +3,9 @@
 from __future__ import annotations
 
 import logging
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import replace
-from itertools import islice
 from typing import Any
 
 import numpy as np
@@ -27,7 +26,7 @@ from sparsewire.formats.cells import is_text
 from sparsewire.formats.chunks import slice_rows
 from sparsewire.jobs.dataset import Dataset, select_matrix
 from sparsewire.jobs.package import Package
-from sparsewire.jobs.records import EncodedRecords, FileRecords, RecordStream, is_affordable
+from sparsewire.jobs.records import EncodedRecords, FileRecords, RecordStream, is_affordable, peek
 from sparsewire.jobs.request import Request
 from sparsewire.jobs.tables import TableStream
 from sparsewire.model.inputs import (
@@ -108,13 +107,14 @@ def _open_files(request: Request, info: ModelInfo, takes: Takes | None) -> Input
 
     kept = None if dataset.reading.keep is None else lambda: _read_kept(source, batches())
     if source.plan.is_table:
-        try:
-            check_table(info, _sample_table(source, batches))
-        except DataError as error:
-            raise error.within(source.files[0].uri) from None
-        return TableStream(
+        stream = TableStream(
             dataset.wire, source.files, source=source, kept=kept, batches=batches, ids=ids
         )
+        try:
+            check_table(info, _sample_table(source, stream))
+        except DataError as error:
+            raise error.within(source.files[0].uri) from None
+        return stream
     _check_matrix(source, info, marking)
     split_type = format.split_type if format.framed else None
     if format.framed and source.feature_names is None and ids is None:
@@ -134,13 +134,13 @@ def _open_files(request: Request, info: ModelInfo, takes: Takes | None) -> Input
     )
 
 
-def _sample_table(source: Source, batches: Callable[[], Iterator[tuple[int, Any]]]) -> Table:
+def _sample_table(source: Source, stream: TableStream) -> Table:
     """The first rows, whose cells may show what their type cannot. For text, the type will do."""
     features = source.plan.schema.features
     if source.plan.takes and source.plan.takes.kind == "table":
         with suppress(DataError):  # a bad row is for the job to report
-            for _, table in batches():
-                return table[:TRIED_ROWS]
+            if stream.first is not None:
+                return stream.first[1][:TRIED_ROWS]
     return Table(features.empty_table())
 
 
@@ -187,10 +187,11 @@ def _check_matrix(source: Source, info: ModelInfo, marking: bool) -> None:
         except DataError as error:
             raise error.within(source.files[0].uri) from None
     if info.layout_matters and info.input_layout is None:
-        few = source.files[:1] if is_affordable(source.files[:1], source.format) else ()
-        for file in source.files if is_affordable(source.files) else few:
-            read = _read_source(replace(source, files=[file]), info, marking)
-            for rows in islice((rows for _, rows in read if isinstance(rows, Rows)), 1):
+        for file in source.files if is_affordable(source.files) else source.files[:1]:
+            alone = replace(source, files=[file])
+            read = (rows for _, rows in _read_source(alone, info, marking))
+            rows = peek((rows for rows in read if isinstance(rows, Rows)), alone)
+            if rows is not None:
                 check_layout(info, rows)
 
 

@@ -75,8 +75,8 @@ def follow_job(folder: str, runner: Runner) -> tuple[Manifest, Status]:
         else:
             break
     if uncounted and status.state == "Completed":
-        manifest = with_counts(manifest, counts or count_shards(manifest, from_replies=True))
-        save_manifest(manifest, overwrite=True, kms_key=runner.kms_key)
+        counts = counts or count_shards(manifest, from_replies=True)
+        manifest = _remember(with_counts(manifest, counts), runner)
     return manifest, status
 
 
@@ -86,6 +86,12 @@ def _refuse_conversion(manifest: Manifest) -> None:
             f"job {manifest.name} converts data to {manifest.fingerprint[CONVERTS]}. To follow or "
             f"finish it, run that conversion again with the name {manifest.name}."
         )
+
+
+def _remember(manifest: Manifest, runner: Runner) -> Manifest:
+    with suppress(storage.Denied):  # whoever may only read the job finds it out each time
+        save_manifest(manifest, overwrite=True, kms_key=runner.kms_key)
+    return manifest
 
 
 def _has_bad_cuts(manifest: Manifest) -> bool:
@@ -109,8 +115,7 @@ def refresh_job(folder: str, runner: Runner) -> tuple[Manifest, Status]:
         latest = replace(latest, launched_as=status.launched_as, verified=False)
     if status.state == "Completed" and latest.version > 1 and not latest.verified:
         try:
-            latest = verify_attempt(latest, status)
-            save_manifest(latest, overwrite=True, kms_key=runner.kms_key)
+            latest = _remember(verify_attempt(latest, status), runner)
         except (JobError, DataError) as error:
             status, refuted = Status("Failed", str(error), error=error), True
     if marked:

@@ -6,7 +6,7 @@ import hashlib
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
@@ -20,9 +20,14 @@ from sparsewire.formats.chunks import CHUNK_BYTES, BadRow
 from sparsewire.formats.records import framing
 from sparsewire.formats.table import Format
 from sparsewire.jobs.manifest import absolute
+from sparsewire.storage.remote import OverAllowance, allowing
 
 # Remote input up to this size may be read whole, three times over, before a launch.
 AFFORDABLE_BYTES = 8 * 2**20
+# What the first batch of a larger one may cost.
+SAMPLE_BYTES = 18 * 2**20
+
+T = TypeVar("T")
 
 # The position of a file among the input's, and its next rows or the error that stands for one.
 Batches = Iterable[tuple[int, Rows | DataError]]
@@ -154,11 +159,19 @@ class EncodedRecords(InputStream):
 RecordStream = FileRecords | EncodedRecords
 
 
-def is_affordable(files: Sequence[storage.FileInfo], format: Format | None = None) -> bool:
-    """Whether the client may read these files; or, given their format, the first rows of them."""
-    if format is not None and not (format.loaded_whole or format.is_database):
-        return True
+def is_affordable(files: Sequence[storage.FileInfo]) -> bool:
+    """Whether the client may read all of these files before a launch."""
     return sum(file.size for file in files if storage.is_remote(file.uri)) <= AFFORDABLE_BYTES
+
+
+def peek(batches: Iterable[T], source: Source | None) -> T | None:
+    """The first batch, unless there is none, or fetching it would take much of the input."""
+    is_whole = source and (source.format.loaded_whole or source.format.is_database)
+    if source and is_whole and not is_affordable(source.files[:1]):
+        return None
+    with suppress(OverAllowance), allowing(SAMPLE_BYTES):
+        return next(iter(batches), None)
+    return None
 
 
 def id_bytes(ids: Array) -> bytes:

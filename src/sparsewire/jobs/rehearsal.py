@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import logging
+import re
 import time
 from collections.abc import Callable
 from dataclasses import replace
@@ -15,7 +16,7 @@ from sparsewire.jobs.destination import is_folder
 from sparsewire.jobs.failures import Places
 from sparsewire.jobs.manifest import File, Transport, absolute
 from sparsewire.jobs.plan import Plan, Rehearsal
-from sparsewire.jobs.records import Block, is_affordable
+from sparsewire.jobs.records import Block, peek
 from sparsewire.jobs.runners.local.batch import container_environment, find_layout, post_records
 from sparsewire.jobs.runners.local.server import relay_warnings, serving
 from sparsewire.jobs.runners.protocol import Failure
@@ -29,6 +30,8 @@ logger = logging.getLogger(__name__)
 REHEARSED_ROWS = 100
 # The request that is timed: long enough to outweigh HTTP, and within any payload limit.
 TIMED_SECONDS, TIMED_BYTES = 0.2, 500_000
+# As a server logs them when it starts.
+_STEP_NOTE = re.compile(r"^.* (?:is native\.|runs as it is: .*)$", re.MULTILINE)
 
 
 class Sample(NamedTuple):
@@ -48,14 +51,14 @@ def rehearse_plan(plan: Plan) -> Rehearsal:
     files = [File(absolute(file.uri)) for file in plan.input.files[source : source + 1]]
     places = Places(replace(manifest, sources=files))
     try:
-        reply, row_seconds = _score_sample(plan, sample, transport, places)
+        reply, row_seconds, steps = _score_sample(plan, sample, transport, places)
     except ModelError as refusal:
         raise ModelError(
             f"{refusal}\nThat was the rehearsal on this machine, and no job was started. "
             "If only the image can run the model, use rehearse=False (--no-rehearse)."
         ) from None
     if plan.package.raw or not sample.rows:
-        return Rehearsal(passed=bool(sample.rows), row_seconds=row_seconds)
+        return Rehearsal(passed=bool(sample.rows), row_seconds=row_seconds, steps=steps)
     answers = decode_reply(reply, RECORDIO)
     if len(answers.errors) == REHEARSED_ROWS:
         error = places.error(0, answers.errors[0])
@@ -67,7 +70,7 @@ def rehearse_plan(plan: Plan) -> Rehearsal:
     layout = find_layout(answers)
     if layout and request.destination and not is_folder(request.destination):
         check_output(request.destination, overwrite=True, marking=request.marking, sample=answers)
-    return Rehearsal(passed=True, layout=layout, row_seconds=row_seconds)
+    return Rehearsal(passed=True, layout=layout, row_seconds=row_seconds, steps=steps)
 
 
 def _take_sample(plan: Plan, transport: Transport) -> tuple[int, Sample, Transport]:
@@ -84,25 +87,23 @@ def _take_sample(plan: Plan, transport: Transport) -> tuple[int, Sample, Transpo
         environment=plan.environment,
         max_concurrency=1,
     )
-    if not is_affordable(opened.files[:1], opened.source and opened.source.format):
-        logger.warning("No rows are rehearsed, since this format can only be read whole.")
-    elif isinstance(opened, TableStream):
-        for source, table in opened.tables():
-            body = encode_request(table[:REHEARSED_ROWS])
+    if isinstance(opened, TableStream):
+        if opened.first is not None:
+            source, table = opened.first
             transport = replace(
                 transport,
                 content_type=PARQUET,
                 split_type="None",
-                max_payload_mb=len(body) // 10**6 + 1,
+                max_payload_mb=len(_encode_table(table, REHEARSED_ROWS)) // 10**6 + 1,
                 environment=plan.environment | request_environment(table.ids is not None),
             )
             return source, Sample(len(table), partial(_encode_table, table)), transport
-    else:
-        for block in opened.blocks():
-            sample, _ = block.split(min(REHEARSED_ROWS, len(block.ends)))
-            if plan.delivery.inventory.pieces:  # no record of the job's will have to fit
-                transport = replace(transport, max_payload_mb=len(sample.data) // 10**6 + 1)
-            return block.source, Sample(len(block.ends), partial(_cut_block, block)), transport
+    elif block := peek(opened.blocks(), opened.source):
+        sample, _ = block.split(min(REHEARSED_ROWS, len(block.ends)))
+        if plan.delivery.inventory.pieces:  # no record of the job's will have to fit
+            transport = replace(transport, max_payload_mb=len(sample.data) // 10**6 + 1)
+        return block.source, Sample(len(block.ends), partial(_cut_block, block)), transport
+    logger.warning("Only the model's start is rehearsed: no row was found within easy reach.")
     return 0, Sample(0, bytes), transport
 
 
@@ -116,8 +117,8 @@ def _cut_block(block: Block, rows: int) -> bytes:
 
 def _score_sample(
     plan: Plan, sample: Sample, transport: Transport, places: Places
-) -> tuple[bytes, float | None]:
-    """The reply under the job's own settings, as RecordIO unless it is raw, and a row's seconds."""
+) -> tuple[bytes, float | None, list[str]]:
+    """The reply under the job's settings, as RecordIO unless it is raw; a row's seconds; steps."""
     environment = container_environment(transport) | {"SAGEMAKER_MODEL_SERVER_WORKERS": "1"}
     accepts = [transport.accept] if plan.package.raw else [transport.accept, RECORDIO]
     rows, answer, row_seconds = min(REHEARSED_ROWS, sample.rows), b"", None
@@ -135,7 +136,7 @@ def _score_sample(
         if row_seconds and row_seconds * rows < 5 * TIMED_SECONDS:
             most = min(sample.rows, max(rows, rows * TIMED_BYTES // len(body)))
             row_seconds = _time_rows(server.url, sample, most, transport, row_seconds)
-    return answer, row_seconds
+        return answer, row_seconds, _STEP_NOTE.findall(server.log.read_text(errors="replace"))
 
 
 def _time_rows(url: str, sample: Sample, most: int, transport: Transport, seconds: float) -> float:

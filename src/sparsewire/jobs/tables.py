@@ -7,6 +7,7 @@ import io
 import json
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -18,7 +19,7 @@ from sparsewire.core.takes import Takes
 from sparsewire.data.source import Source, open_source
 from sparsewire.errors import DataError
 from sparsewire.formats.arrow import pa, pq
-from sparsewire.jobs.records import InputStream, id_bytes
+from sparsewire.jobs.records import InputStream, id_bytes, peek
 
 # Apart from the user's names, since one column may have several roles.
 ID_COLUMN, LABEL_COLUMN = "__id__", "__label__"
@@ -44,6 +45,11 @@ class TableStream(InputStream):
             yield source, table
         if self.ids is not None and len(self.ids) != row:
             raise DataError(f"there are {row:,} rows but {len(self.ids):,} ids. Give one per row.")
+
+    @cached_property
+    def first(self) -> tuple[int, Table] | None:
+        """The first batch, which is read once for all the checks."""
+        return peek(self.tables(), self.source)
 
     def digest(self) -> hashlib._Hash:
         digest = super().digest()

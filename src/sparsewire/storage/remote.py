@@ -5,7 +5,9 @@ from __future__ import annotations
 import io
 import os
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 from typing import IO, Any
 
 from sparsewire.storage.paths import FileInfo, StorageError
@@ -18,6 +20,23 @@ MAX_READ_BYTES = 2**20
 KEPT_BYTES = 2**17  # of the head, and of the last read: formats go back over both
 SMALL_READS = 4  # so many in a row are someone streaming, who must not pay a request for each
 MAX_AHEAD_BYTES = 8 * 2**20
+
+
+_allowance: ContextVar[list[int] | None] = ContextVar("bytes left to fetch", default=None)
+
+
+class OverAllowance(StorageError):
+    """A range was not fetched, as it would have gone beyond `allowing`."""
+
+
+@contextmanager
+def allowing(size: int) -> Iterator[None]:
+    """Fetch no more than so many bytes of listed files within this block."""
+    token = _allowance.set([size])
+    try:
+        yield
+    finally:
+        _allowance.reset(token)
 
 
 class RemoteReader(io.RawIOBase):
@@ -65,6 +84,10 @@ class RemoteReader(io.RawIOBase):
     def read_range(self, start: int, stop: int) -> bytes:
         """These bytes, by a request for no others."""
         self._position, self._stop = start, min(stop, self._info.size)
+        if (left := _allowance.get()) is not None:
+            left[0] -= self._stop - start
+            if left[0] < 0:
+                raise OverAllowance(f"{self._info.uri} takes too many bytes to look into.")
         try:
             return self.readall()
         finally:

@@ -19,7 +19,7 @@ from support.jobs import answers, assert_answers, numbered, write_parts
 from support.reviews import Reviews
 from support.service import THREAD_NAME, keys, push_image
 
-ROLES = {"id_column": "review_id", "keep": ["shop", "date"]}
+ROLES = {"id_column": "review_id", "keep": ["shop", "date"], "text_column": "text"}
 MB = 2**20
 slow = pytest.mark.slow
 
@@ -212,11 +212,22 @@ def test_planning_reads_a_bounded_amount(service, toy, bucket, traffic, format):
     assert max(traffic.requests[f"in/{number}.{format}"] for number in range(1, 6)) <= 4
 
 
+@slow
+def test_a_first_batch_that_would_take_the_whole_file_is_not_read(
+    service, case, bucket, traffic, caplog
+):
+    frame = pd.DataFrame(np.random.default_rng(0).random((120_000, 40))).add_prefix("x")
+    storage.write_bytes(f"{bucket}/in.parquet", frame.to_parquet())
+    sw.submit(case.archive, f"{bucket}/in.parquet", on=service.target(), dry_run=True)
+    assert sum(traffic.bytes.values()) < 20 * MB < 32 * MB < frame.memory_usage().sum()
+    assert "Only the model's start" in caplog.text
+
+
 @pytest.mark.parametrize(
     ("names", "reads"),
     [
         (["a.rec", "b.rec"], False),
-        (["dt=1/p.tfrecord", "dt=2/p.tfrecord"], False),
+        pytest.param(["dt=1/p.tfrecord", "dt=2/p.tfrecord"], False, marks=slow),
         (["a.rec.gz", "b.rec.gz"], True),
     ],
 )
@@ -236,7 +247,7 @@ def test_large_record_files_are_counted_after_the_launch(
     assert service.jobs[0]["TransformInput"]["SplitType"] in ("RecordIO", "TFRecord")
 
 
-@pytest.mark.parametrize("lost", ["request", "answer"])
+@pytest.mark.parametrize("lost", ["request", pytest.param("answer", marks=slow)])
 def test_replies_that_do_not_add_up_to_the_file(service, toy, bucket, uncounted, lost):
     from sparsewire.formats.records.framing import record_ends
 

@@ -30,6 +30,7 @@ from sparsewire.model.package.tarball import files_in, pack
 from sparsewire.model.package.user_code import SCRIPT
 from sparsewire.storage import Uri, as_uri
 from sparsewire.storage.replacement import refuse_inputs
+from sparsewire.storage.scratch import Scratch
 
 logger = logging.getLogger(__name__)
 
@@ -48,8 +49,8 @@ def package(model: Any, dest: Uri, *, overwrite: bool = False, **options: Any) -
 
 def describe(model: Any, **options: Any) -> ModelInfo:
     """What `stage` would record. A pickle of another scikit-learn is never run."""
-    with TemporaryDirectory(prefix="sparsewire-") as folder:
-        return stage(model, folder, **options)
+    with Scratch() as scratch:  # a job calls this, and may be killed
+        return stage(model, scratch.path, **options)
 
 
 def stage(

@@ -13,7 +13,6 @@ import sys
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
-from tempfile import TemporaryDirectory
 from typing import Any
 
 from sparsewire.core.table import Table
@@ -25,19 +24,20 @@ from sparsewire.model.loading import unpickle
 from sparsewire.model.package.manifest import ModelInfo, Probes
 from sparsewire.model.package.pickles import CODE
 from sparsewire.model.package.survey import with_libraries
+from sparsewire.storage.scratch import Scratch
 
 logger = logging.getLogger(__name__)
 
 
 def examine(folder: Path, info: ModelInfo) -> tuple[ModelInfo, Probes | None]:
     """Complete `info`."""
-    with TemporaryDirectory(prefix="sparsewire-") as scratch:
-        report = Path(scratch, "report")
+    with Scratch() as scratch:
+        report = scratch.path / "report"
         done = subprocess.run(
             [sys.executable, "-P", "-m", __name__, str(folder.resolve()), str(report)],
             input=pickle.dumps(info),
             capture_output=True,
-            cwd=scratch,
+            cwd=scratch.path,
         )
         if not report.exists():
             last = done.stderr.decode(errors="replace").strip().rpartition("\n")[2]
