@@ -99,7 +99,7 @@ def diagnose_job(manifest: Manifest, runner: Runner, status: Status) -> Exceptio
         f"{count - unfinished:,} of its {count:,} {manifest.unit} are done. "
         f"To score the others: sparsewire job resume {manifest.name}"
     )
-    return JobError("\n".join(filter(None, [headline, found, not runner.temporary and remedy])))
+    return JobError("\n".join(filter(None, [headline, found, "" if runner.temporary else remedy])))
 
 
 def _diagnose_pieces(manifest: Manifest, runner: Runner, failed: bool) -> tuple[int, BadRow | str]:

@@ -23,7 +23,7 @@ from sparsewire.jobs.delivery import THREADS, Inventory
 from sparsewire.jobs.manifest import File, Shard, absolute, fit_name
 from sparsewire.jobs.records import Block, FileRecords, RecordStream, id_bytes
 from sparsewire.jobs.request import Request
-from sparsewire.storage.compression import decompressed, sniff
+from sparsewire.storage.compression import Compression, decompressed, sniff
 from sparsewire.storage.paths import changed
 
 logger = logging.getLogger(__name__)
@@ -197,7 +197,9 @@ def _read_head(records: FileRecords, file: storage.FileInfo) -> Tally:
 class Tally:
     """What a run of records amounts to."""
 
-    def __init__(self, blocks: Iterable[Block] = (), compression: str | None = None) -> None:
+    def __init__(
+        self, blocks: Iterable[Block] = (), compression: Compression | None = None
+    ) -> None:
         self.compression = compression  # that of the file that they are in
         self.rows = self.size = self.largest = 0
         self.unreadable: dict[int, str] = {}
