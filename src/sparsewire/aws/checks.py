@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import logging
 import re
+from typing import Any
 
 from sparsewire.aws.calls import Refused, call
 from sparsewire.aws.instances import fetch_quota
@@ -33,7 +34,7 @@ def _parts(image: str) -> re.Match[str]:
     return parts
 
 
-def image_address(image: str) -> tuple[dict[str, str], dict[str, str]]:
+def image_address(image: str) -> tuple[dict[str, Any], dict[str, str]]:
     """An image's repository and its id in there, as ECR's requests spell them."""
     parts = _parts(image)
     digest, tag = parts["digest"], parts["tag"] or "latest"

@@ -55,7 +55,7 @@ class JobLog:
         return [text for _, text in latest[-TAIL_LINES:]]
 
     def _streams(self) -> list[str]:
-        request = {"logGroupName": GROUP, "logStreamNamePrefix": f"{self._job}/"}
+        request: dict[str, Any] = {"logGroupName": GROUP, "logStreamNamePrefix": f"{self._job}/"}
         try:
             listing = listed("logs", "describe_log_streams", self._region, **request)
             return [stream["logStreamName"] for stream in listing]
@@ -93,7 +93,7 @@ def _last_events(stream: str, region: str) -> list[tuple[int, str]]:
 
 
 def _page(group: str, stream: str, region: str, **request: Any) -> Any:
-    place = {"logGroupName": group, "logStreamName": stream}
+    place: dict[str, Any] = {"logGroupName": group, "logStreamName": stream}
     return call("logs", "get_log_events", region, **place, **request)
 
 

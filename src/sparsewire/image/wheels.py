@@ -37,8 +37,10 @@ _PLATFORMS = (
     *(f"manylinux_2_{minor}_x86_64" for minor in range(stock.GLIBC_MINOR, 4, -1)),
     "manylinux2014_x86_64",
 )
-_INDEX_OPTIONS = ("-i", "--index-url", "--extra-index-url", "-f", "--find-links", "--trusted-host")
-_INDEX_OPTIONS += ("--no-index", "--pre", "--only-binary")
+_INDEX_OPTIONS = (
+    *("-i", "--index-url", "--extra-index-url", "-f", "--find-links", "--trusted-host"),
+    *("--no-index", "--pre", "--only-binary"),
+)
 
 
 def gather_wheels(lines: Sequence[str], preferred: Mapping[str, str]) -> list[Path]:
@@ -52,7 +54,7 @@ def gather_wheels(lines: Sequence[str], preferred: Mapping[str, str]) -> list[Pa
     # Bounds only ever tighten, so this ends.
     bounds: dict[str, SpecifierSet] = defaultdict(SpecifierSet)
     while True:
-        needed = set()
+        needed: set[str] = set()
         for requirement in _follow(roots, wheels):
             needed.add(name := canonicalize_name(requirement.name))
             bounds[name] &= requirement.specifier

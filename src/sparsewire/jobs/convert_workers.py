@@ -91,6 +91,7 @@ class JobWorkers:
         # No row goes through it. An image is chosen for a model, and a server starts with one.
         info = archive.stage(DummyClassifier().fit([[0]], [0]), scratch / "model")
         options = runner.resolve_options(info)
+        runner.equip_model(str(scratch / "model"), info, options)
         pack(scratch / "model", str(scratch / "model.tar.gz"), overwrite=False)
         listed = storage.join(self._folder, f"pieces-{run}.json")
         requests = storage.join(self._folder, f"input-{run}")

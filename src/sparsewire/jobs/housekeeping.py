@@ -11,12 +11,15 @@ from typing import Any
 
 from sparsewire import storage
 from sparsewire.errors import JobError, SparsewireError
-from sparsewire.jobs.manifest import Manifest, load_manifest
+from sparsewire.jobs.manifest import CONVERTS, Manifest, load_manifest
 from sparsewire.jobs.runners.lookup import find_folders, restore_runner
 from sparsewire.jobs.runners.protocol import Runner, Status
 from sparsewire.storage.paths import resolved
 
 logger = logging.getLogger(__name__)
+
+# A conversion has a run for each attempt, and its copies of local files outlast them.
+_CONVERSION_FILES = r"(model|input|pieces|replies)-[0-9a-f]{8}\b.*|copies/[0-9a-f]{16}"
 
 
 def describe_job(manifest: Manifest, status: Status) -> dict[str, Any]:
@@ -53,9 +56,13 @@ def delete_job(manifest: Manifest, runner: Runner) -> None:
         )
     runner.forget(manifest)
     inside = storage.join(manifest.folder, "")
-    made = re.compile(rf"[a-z]+-{re.escape(manifest.run)}\b.*|{runner.own_files}", re.DOTALL)
+    own = rf"[a-z]+-{re.escape(manifest.run)}\b.*"
+    if CONVERTS in manifest.fingerprint:
+        own = _CONVERSION_FILES
+    made = re.compile(f"{own}|{runner.own_files}", re.DOTALL)
     given = [*manifest.sources, *filter(None, [manifest.model_source])]
-    users = {resolved(uri) for uri in (*(file.uri for file in given), manifest.destination) if uri}
+    written = [manifest.destination, manifest.fingerprint.get(CONVERTS)]
+    users = {resolved(uri) for uri in (*(file.uri for file in given), *written) if uri}
     folders = tuple(f"{uri}/" for uri in users if uri != resolved(manifest.folder))
     for file in storage.list_files(manifest.folder):
         place = resolved(file.uri)

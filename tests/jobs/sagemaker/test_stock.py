@@ -5,6 +5,8 @@ import pytest
 import sparsewire as sw
 from sparsewire.core.settings import Settings
 from sparsewire.image import bundle, image_tag, stock
+from support.cli import invoke
+from support.common import assert_same_matrix
 from support.service import keys, push_image
 
 
@@ -55,3 +57,12 @@ def test_an_archive_without_the_bundle_is_not_resumed_on_it(service, case):
     )
     with pytest.raises(sw.JobError, match="not made for the stock image"):
         case.submit(service.target(image="stock"))
+
+
+def test_a_conversion_runs_on_it_and_is_deleted_whole(service, case, tmp_path):
+    sw.write(case.X, tmp_path / "in.libsvm")
+    on = service.target(image="stock")
+    files = sw.convert(tmp_path / "in.libsvm", "s3://test-bucket/out/", on=on, name="once")
+    assert_same_matrix(sw.read(files).X.astype("float32"), case.X)
+    invoke("job", "delete", "once")
+    assert keys("s3://test-bucket/") == files

@@ -62,7 +62,7 @@ def find_folders(workspace: str | None) -> Iterator[str]:
     yield from sorted(str(path.parent) for path in jobs_folder().glob(f"*/{FILE_NAME}"))
     if not storage.aws.session().region_name:
         return
-    folders = set()
+    folders: set[str] = set()
     try:
         folders.update(search.list_recent_folders())
         with suppress(JobError):  # there may be no default bucket

@@ -258,7 +258,8 @@ class SageMakerRunner(Runner):
     def tidy(self, manifest: Manifest) -> None:
         if self._bill and model_name(manifest) not in self._billed:
             self._billed.add(model_name(manifest))
-            logger.info("SageMaker bills job %s for %s.", manifest.name, self._bill)
+            which = f"attempt {manifest.attempt} of job" if manifest.attempt > 1 else "job"
+            logger.info("SageMaker bills %s %s for %s.", which, manifest.name, self._bill)
         self._bill = None
         if not manifest.launched_by_others:  # they may launch it again
             self._delete_model(manifest)
@@ -333,8 +334,9 @@ def _choose_image(info: ModelInfo) -> str:
 
 
 def _check_bundled(manifest: Manifest) -> None:
-    earlier = require_manifest(manifest.folder).runner_options["image"]
-    if earlier != stock.STOCK:
+    stored = require_manifest(manifest.folder)
+    earlier = stored.runner_options["image"]
+    if earlier != stock.STOCK and stored.model.uri == manifest.model.uri:
         raise JobError(
             f"job {manifest.name} ran on {earlier}, so its archive is not made for the stock "
             "image. Give that image with image= (--image), or choose another name."

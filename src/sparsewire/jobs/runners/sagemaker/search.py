@@ -89,7 +89,7 @@ def _possible_names(manifest: Manifest) -> Iterator[str]:
 
 def _list_names(region: str | None, **request: Any) -> Iterator[str]:
     """The newest first."""
-    request = {"MaxResults": 100, "SortBy": "CreationTime", "SortOrder": "Descending"} | request
+    request = {"MaxResults": 100, "SortBy": "CreationTime", "SortOrder": "Descending", **request}
     found = listed("sagemaker", "list_transform_jobs", region, **request)
     jobs = sorted(found, key=lambda job: job["CreationTime"], reverse=True)
     return (job["TransformJobName"] for job in jobs)
