@@ -6,10 +6,15 @@ Run as a program (by scripts/fuzz), it fuzzes one target. tests/fuzz runs each o
 import codecs
 import contextlib
 import functools
+import gzip
 import io
 import itertools
+import json
+import os
 import pickle
+import re
 import sys
+import tarfile
 import zipfile
 from pathlib import Path
 from tempfile import NamedTemporaryFile, TemporaryDirectory
@@ -43,9 +48,12 @@ from sparsewire.formats.chunks import File, ReadPlan, Span, salvage
 from sparsewire.formats.lmdb import layout
 from sparsewire.formats.records import named_features
 from sparsewire.formats.table import FORMATS
+from sparsewire.jobs.manifest import load_manifest, save_manifest
 from sparsewire.model.kernels import accelerate
 from sparsewire.model.kernels.contract import same_bits
 from sparsewire.model.kernels.strings import arrow_behind, chunks_of
+from sparsewire.model.package.manifest import read_manifest
+from sparsewire.model.package.tarball import unpack
 from support import answers, oracle, wire
 from support.common import random_csr
 from support.tables import read_in_spans
@@ -425,6 +433,78 @@ def parquet_seeds():
         yield stream.getvalue()
 
 
+STORED = Path(__file__).parents[1] / "stored"
+MEMBER_TYPES = [
+    tarfile.REGTYPE,
+    tarfile.DIRTYPE,
+    tarfile.SYMTYPE,
+    tarfile.LNKTYPE,
+    tarfile.FIFOTYPE,
+]
+
+
+def tarred(data):
+    """Members are given as type and name, then content or target. They get their checksums here."""
+    pieces, stream = data.split(SEPARATOR), io.BytesIO()
+    with tarfile.open(fileobj=stream, mode="w") as archive:
+        for head, content in zip(pieces[::2], pieces[1::2], strict=False):
+            member = tarfile.TarInfo(os.fsdecode(head[1:]))
+            member.type = MEMBER_TYPES[head[0] % len(MEMBER_TYPES) if head else 0]
+            if member.isfile():
+                member.size = len(content)
+            else:
+                member.linkname = os.fsdecode(content)
+            archive.addfile(member, io.BytesIO(content))
+    return stream.getvalue()
+
+
+def check_archive(data):
+    """An archive unpacks to plain files inside its folder, or raises ModelError."""
+    # No name may climb further than the folders above the model's, even if unpacking is at fault.
+    if data.count(b"..") > 3 or re.search(rb"(?:^.|\|\|\|).?/", data, re.S):
+        return
+    with TemporaryDirectory() as top:
+        archive, folder = Path(top, "model.tar"), Path(top, "a/b/c/model")
+        archive.write_bytes(tarred(data[1:]) if data[:1] == b"\1" else data[1:])
+        with contextlib.suppress(sw.ModelError):
+            unpack(archive, folder)
+            read_manifest(folder)
+        for path in Path(top).rglob("*"):
+            assert path == archive or path.is_relative_to(folder) or folder.is_relative_to(path)
+            assert not path.is_symlink()
+            assert path.is_file() or path.is_dir()
+
+
+def archive_seeds():
+    manifest = json.loads((STORED / "model-v1/sparsewire.json").read_bytes())
+    yield b"\1\0sparsewire.json" + SEPARATOR + json.dumps(manifest).encode()
+    members = [b"\1code", b"", b"\0code/a.py", b"x = 1", b"\2b.py", b"code/a.py", b"\3c", b"b.py"]
+    yield b"\1" + SEPARATOR.join([*members, b"\2lib", b"code", b"\2code/up", b"../c"])
+    yield b"\0" + gzip.compress(tarred(SEPARATOR.join(members)), mtime=0)
+    yield b"\0" + tarred(SEPARATOR.join(members))[:3072]
+
+
+def check_job_manifest(data):
+    """A manifest raises JobError, or can be used and is the same once it is stored again."""
+    with TemporaryDirectory() as folder:
+        Path(folder, "job.json").write_bytes(data)
+        try:
+            job = load_manifest(folder)
+        except sw.JobError:
+            return
+        assert len(job.pending_shards) == len(job.pending)
+        assert all("/" not in shard.output for shard in job.shards)
+        save_manifest(job, overwrite=True)
+        assert repr(load_manifest(folder)) == repr(job)
+
+
+def job_manifest_seeds():
+    stored = json.loads((STORED / "job-v1/job.json").read_bytes())
+    yield json.dumps(stored).encode()
+    stored["collecting"] |= {"replaces": {"a.out": "1"}, "kept": "data/kept.arrows"}
+    yield json.dumps(stored | {"version": 2, "pieces": "pieces.json", "pending": [0]}).encode()
+
+
 SMALL = random_csr(3, 4, density=0.5)
 FRAME = pd.DataFrame({"a": [1.5, 2], "b": pd.Categorical([3, 4]), "c": pd.array([1, None])})
 LAYOUTS = [SMALL.asformat(name) for name in ("csr", "csc", "coo", "bsr", "dia", "lil", "dok")]
@@ -469,6 +549,8 @@ TARGETS = {
         ]
     ),
     "parquet": tables([(read("parquet"), parquet_seeds) for read in (table_body, table_file)]),
+    "archives": (check_archive, archive_seeds),
+    "manifests": (check_job_manifest, job_manifest_seeds),
     "texts": (check_texts, text_seeds),
     "vocabulary": (check_vocabulary, vocabulary_seeds),
     "requests": one_of(

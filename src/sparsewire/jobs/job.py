@@ -36,6 +36,7 @@ class Job:
         self.name = manifest.name
         self.folder = manifest.folder
         self._manifest = manifest
+        self._asked = manifest  # another process may submit the job again, with another output
         self._runner = runner
         self._index = index  # that of the DataFrame or Series that is scored
         self._check_input: Callable[[], None] | None = None  # left until the job has failed
@@ -43,7 +44,7 @@ class Job:
     @property
     def output(self) -> str | None:
         """The file or folder that the job was asked to write, if any."""
-        return self._manifest.destination
+        return self._asked.destination
 
     @property
     def requests(self) -> dict[str, dict[str, Any]]:
@@ -161,8 +162,9 @@ class Job:
             if target is None:
                 return self._load(summary=True)
             kms_key = self._runner.kms_key
+            asked = self._asked.collecting if target == self.output else None
             self._manifest = collect_results(
-                self._manifest, target, kms_key, overwrite=overwrite, exact_text=exact_text
+                self._manifest, target, asked, kms_key, overwrite=overwrite, exact_text=exact_text
             )
         return deferred_predictions(self._load, self._manifest.rows, index=self._index)
 

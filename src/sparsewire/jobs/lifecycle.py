@@ -43,8 +43,7 @@ def store_attempt(manifest: Manifest, kms_key: str | None) -> Iterator[None]:
     again = manifest.attempt > 1
     with ExitStack() as stack:
         if manifest.writes_to_destination:
-            overwrite = manifest.collecting.overwrite
-            stack.enter_context(claim_folder(manifest, manifest.output, overwrite, kms_key))
+            stack.enter_context(claim_folder(manifest, kms_key))
         if again:
             pending = {shard.output for shard in manifest.pending_shards}
             for name in manifest.list_outputs().keys() & pending:

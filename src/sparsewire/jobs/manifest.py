@@ -73,6 +73,7 @@ class Collecting:
     source_split_type: str | None = None  # if the sources are records, to find one's offset
     unreadable: dict[str, str] = field(default_factory=dict)  # row -> why the client marked it
     written: dict[str, str] = field(default_factory=dict)  # name -> ETag, at the destination
+    replaces: dict[str, str] | None = None  # the same, of what `overwrite` was given for
     output_format: str | None = None  # the user's folder is one table, of parts in this format
     rewrite_as: str | None = None  # the type of parts that the client must make, as no worker can
     kept: str | None = None  # an Arrow stream of the kept columns, if no worker is to see them
@@ -229,7 +230,13 @@ def load_manifest(folder: str) -> Manifest | None:
     remedy = "Submit the job under a new name."
     stored = read_stored(text, _READERS, f"the job manifest {uri}", remedy, error=JobError)
     fields = {**msgspec.to_builtins(stored), "folder": folder}
-    return _with_paths(msgspec.convert(fields, Manifest), whole)
+    manifest = msgspec.convert(fields, Manifest)
+    # Resuming removes the outputs of pending shards, so these must lie in the job's own folder.
+    if not all(0 <= position < len(manifest.shards) for position in manifest.pending) or any(
+        "/" in shard.output for shard in manifest.shards
+    ):
+        raise JobError(f"the job manifest {uri} is damaged (its shards do not add up). {remedy}")
+    return _with_paths(manifest, whole)
 
 
 def require_manifest(folder: str) -> Manifest:

@@ -22,6 +22,7 @@ class Shard(File):
 
 
 class Collecting(manifest_v1.Collecting):
+    replaces: dict[str, str] | None = None
     output_format: str | None = None
     rewrite_as: str | None = None
     kept: str | None = None

@@ -93,6 +93,7 @@ class Plan:
             collecting=Collecting(
                 marking=request.marking,
                 overwrite=request.overwrite,
+                replaces=request.replaces,
                 exact_text=request.exact_text,
                 csv_rows=media_type(accept) == CSV and not package.info.custom_output,
                 layout=rehearsal.layout,

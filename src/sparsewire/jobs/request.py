@@ -18,11 +18,12 @@ from sparsewire.core.reading import checked_reading
 from sparsewire.core.settings import Settings
 from sparsewire.errors import UsageError
 from sparsewire.jobs.dataset import Dataset, identify_dataset
-from sparsewire.jobs.destination import as_destination, check_destination, is_folder, refuse_overlap
+from sparsewire.jobs.destination import as_destination, check_destination, is_folder
 from sparsewire.jobs.manifest import Manifest, load_manifest
 from sparsewire.jobs.runners.lookup import choose_runner
 from sparsewire.jobs.runners.protocol import Runner
 from sparsewire.jobs.runners.sagemaker.target import SageMaker
+from sparsewire.replies.files import check_output
 from sparsewire.replies.parts import PART_TYPES
 
 logger = logging.getLogger(__name__)
@@ -58,6 +59,7 @@ class Request:
     output_format: str | None
     accept: str | None
     overwrite: bool
+    replaces: dict[str, str]  # as in Collecting
     exact_text: bool
     rehearse: bool
     dry_run: bool
@@ -94,7 +96,8 @@ class Request:
 
     @property
     def output_folder(self) -> str:
-        return self.direct_output or self.own_output
+        """Earlier answers stay until the new ones are whole, so those are made elsewhere."""
+        return self.direct_output if self.direct_output and not self.replaces else self.own_output
 
 
 def check_arguments(
@@ -146,17 +149,23 @@ def check_arguments(
         folder, earlier = runner.folder(name), None
         with suppress(storage.Denied):  # S3's answer for an absent key, to those who may not list
             earlier = load_manifest(folder)
-        if destination and earlier is None:
-            check_destination(
-                destination,
-                overwrite=overwrite,
-                marking=on_error == "mark",
-                extras=options.keep is not None,
-                output_format=output_format,
-            )
+        if destination and not is_folder(destination):
+            extras = options.keep is not None
+            check_output(destination, overwrite=True, marking=on_error == "mark", extras=extras)
         dataset = identify_dataset(data, ids, format, wire_format, options, model, model_options)
-        if destination and dataset.files:
-            refuse_overlap(destination, data, dataset.files)
+        replaces = {}
+        if destination:
+            extra_code = code if isinstance(code, list | tuple) else [code]
+            replaces = check_destination(
+                destination,
+                [file.uri for file in dataset.files],
+                data if dataset.files else (),
+                [model, requirements, *extra_code],
+                overwrite=overwrite,
+                output_format=output_format,
+                accept=accept,
+                attaching=earlier is not None and earlier.destination == destination,
+            )
     return Request(
         name=name,
         runner=runner,
@@ -172,6 +181,7 @@ def check_arguments(
         output_format=output_format,
         accept=accept,
         overwrite=overwrite,
+        replaces=replaces,
         exact_text=exact_text,
         rehearse=rehearse,
         dry_run=dry_run,

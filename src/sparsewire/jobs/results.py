@@ -9,7 +9,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from itertools import accumulate, islice
-from typing import BinaryIO
+from typing import BinaryIO, cast
 
 import numpy as np
 
@@ -20,9 +20,15 @@ from sparsewire.data.pieces import PieceList
 from sparsewire.data.receipts import Receipt, check_receipts, load_receipts, pending_pieces
 from sparsewire.errors import DataError, JobError, UsageError
 from sparsewire.jobs.delivery import THREADS
-from sparsewire.jobs.destination import claim_folder, is_folder, release_folder
+from sparsewire.jobs.destination import (
+    check_replaceable,
+    find_earlier,
+    is_folder,
+    protect_inputs,
+    replacing_answers,
+)
 from sparsewire.jobs.failures import Places
-from sparsewire.jobs.manifest import Manifest, Shard, fit_name, record_written
+from sparsewire.jobs.manifest import Collecting, Manifest, Shard, fit_name, record_written
 from sparsewire.jobs.pieces import load_pieces
 from sparsewire.jobs.records import id_bytes
 from sparsewire.jobs.tables import KeptReader
@@ -31,6 +37,7 @@ from sparsewire.replies import CHUNK_BYTES, iter_replies
 from sparsewire.replies.files import write_predictions
 from sparsewire.replies.files.csv import warn_of_apostrophes
 from sparsewire.replies.parts import PART_TYPES, read_part, write_part
+from sparsewire.storage.replacement import Replacement
 from sparsewire.storage.shards import part_name
 
 logger = logging.getLogger(__name__)
@@ -216,34 +223,41 @@ def _count_csv_rows(stream: BinaryIO) -> int:
 
 
 def collect_results(
-    manifest: Manifest, output: str, kms_key: str | None, *, overwrite: bool, exact_text: bool
+    manifest: Manifest,
+    output: str,
+    asked: Collecting | None,
+    kms_key: str | None,
+    *,
+    overwrite: bool,
+    exact_text: bool,
 ) -> Manifest:
-    """Write `output`. What the job has written before is left alone."""
+    """Write `output`, as the job was `asked` to if it was. What it wrote before is left alone."""
     settings, own = manifest.collecting, output == manifest.destination
     etags = settings.written if own else {}
-    if output == manifest.output:
-        _check_outputs(manifest)
-        return manifest
     written = bool(etags) and _find_etags(output, list(etags)) == etags
-    if written and not exact_text:
+    if output == manifest.output or (written and not exact_text):
         _check_outputs(manifest)
         return manifest
-    overwrite = overwrite or written or (own and settings.overwrite)
-    exact_text = exact_text or (own and settings.exact_text)
+    exact_text = exact_text or bool(asked and asked.exact_text)
+
+    def check(earlier: Sequence[storage.FileInfo]) -> None:
+        inputs, model = [file.uri for file in manifest.sources], manifest.model_source
+        protect_inputs(output, earlier, inputs, [model and model.uri])
+        if not overwrite:
+            check_replaceable(manifest, output, earlier, asked)
+
     if is_folder(output):
         _check_outputs(manifest)
-        with claim_folder(manifest, output, overwrite, kms_key):
-            if settings.rewrite_as or settings.kept:
-                names = _rewrite_outputs(manifest, output, kms_key, exact_text)
-            else:
-                names = _copy_outputs(manifest, output, kms_key)
-            release_folder(output)
+        fill = _rewrite_outputs if settings.rewrite_as or settings.kept else _copy_outputs
+        with replacing_answers(manifest, output, check, kms_key) as replacement:
+            names = fill(manifest, output, replacement, exact_text)
     else:
+        check(earlier := find_earlier(output, None, ())[0])
         names = [storage.basename(output)]
         write_predictions(
             read_predictions(manifest),
             output,
-            overwrite=overwrite,
+            overwrite=overwrite or bool(earlier),
             marking=settings.marking,
             exact_text=exact_text,
             kms_key=kms_key,
@@ -251,17 +265,16 @@ def collect_results(
     return record_written(manifest, _find_etags(output, names), kms_key) if own else manifest
 
 
-def _copy_outputs(manifest: Manifest, folder: str, kms_key: str | None) -> list[str]:
-    def copy(shard: Shard) -> str:
-        name = fit_name(folder, shard.output)
-        storage.copy(manifest.output_of(shard), folder + name, overwrite=True, kms_key=kms_key)
-        return name
-
-    return list(map_ahead(copy, manifest.shards, 4))
+def _copy_outputs(
+    manifest: Manifest, folder: str, replacement: Replacement, exact_text: bool
+) -> list[str]:
+    names = [fit_name(folder, shard.output) for shard in manifest.shards]
+    replacement.copy(list(map(manifest.output_of, manifest.shards)), names)
+    return names
 
 
 def _rewrite_outputs(
-    manifest: Manifest, folder: str, kms_key: str | None, exact_text: bool
+    manifest: Manifest, folder: str, replacement: Replacement, exact_text: bool
 ) -> list[str]:
     """Make the parts that workers would have made, from the replies to a staged job."""
     settings, names, apostrophes = manifest.collecting, [], 0
@@ -277,9 +290,10 @@ def _rewrite_outputs(
         name, last = fit_name(folder, shard.output), number == len(manifest.shards) - 1
         if part_type in PART_TYPES:
             name = part_name(manifest.run, number, last, PART_TYPES[part_type].suffix)
-        with storage.atomic_write(folder + name, overwrite=True, kms_key=kms_key) as out:
-            options = {"marking": settings.marking, "exact_text": exact_text}
-            part = write_part(out, take(shard.rows or 0), part_type, **options)
+        draft = replacement.open(name)
+        options = {"marking": settings.marking, "exact_text": exact_text}
+        part = write_part(cast(BinaryIO, draft), take(shard.rows or 0), part_type, **options)
+        replacement.finish(draft)
         names.append(name)
         apostrophes += part.layout.get("apostrophes", 0)
     warn_of_apostrophes(apostrophes)

@@ -16,7 +16,7 @@ from functools import partial
 
 from sparsewire import storage
 from sparsewire.errors import JobError
-from sparsewire.jobs.destination import check_destination, is_folder
+from sparsewire.jobs.destination import find_others, is_folder, owns_folder
 from sparsewire.jobs.estimate import estimate_work, warn_if_faster_here
 from sparsewire.jobs.fingerprint import fingerprint_job
 from sparsewire.jobs.inputs import Input, open_input
@@ -24,6 +24,7 @@ from sparsewire.jobs.job import Job
 from sparsewire.jobs.lifecycle import resume_job, store_attempt
 from sparsewire.jobs.manifest import File, Manifest, load_manifest, save_manifest, snapshot
 from sparsewire.jobs.package import Package, package_model
+from sparsewire.jobs.pieces import load_pieces, replace_pieces
 from sparsewire.jobs.plan import Plan, Rehearsal, describe_plan, plan_job
 from sparsewire.jobs.rehearsal import rehearse_plan
 from sparsewire.jobs.request import Request
@@ -56,6 +57,8 @@ def submit_job(request: Request) -> Job | None:
     if not runner.temporary:
         done = "Prepared" if request.prepare else "Started"
         logger.info("%s job %s, in %s", done, manifest.name, manifest.folder)
+    if runner.detached and request.direct_output and request.replaces:
+        logger.info("The answers in %s stay until this job's are collected.", request.destination)
     job = Job(manifest, runner, request.dataset.index)
     job._check_input = partial(_check_input, request) if package.deferred else None
     return job
@@ -126,17 +129,10 @@ def _resubmit_job(
     same = earlier.destination == request.destination and (
         is_folder(request.destination) or earlier.collecting.exact_text == request.exact_text
     )
-    if request.destination and not same:
-        check_destination(
-            request.destination,
-            overwrite=request.overwrite,
-            marking=request.marking,
-            extras=request.dataset.reading.keep is not None,
-            output_format=request.output_format,
-        )
     collecting = replace(
         earlier.collecting,
         overwrite=request.overwrite,
+        replaces=request.replaces,
         exact_text=request.exact_text,
         written=earlier.collecting.written if same else {},
     )
@@ -147,9 +143,21 @@ def _resubmit_job(
         collecting=collecting,
         model_source=package.source,
     )
+    taken_over = current.writes_to_destination and not owns_folder(current) and find_others(current)
+    if taken_over and request.overwrite:
+        current = _move_output(current, request.own_output)
     if current != earlier:
         save_manifest(current, overwrite=True, kms_key=request.runner.kms_key)
     logger.info("Attached to job %s, in %s", current.name, current.folder)
     if not request.prepare:
         resume_job(current.folder, request.runner, package.info)
     return Job(current, request.runner, request.dataset.index)
+
+
+def _move_output(manifest: Manifest, folder: str) -> Manifest:
+    """Have the job make its answers anew in its own folder, as another's are in the user's."""
+    moved = replace(manifest, output=folder, collecting=replace(manifest.collecting, written={}))
+    if manifest.pieces is None:
+        return moved
+    parts = [moved.output_of(shard) for shard in moved.shards]
+    return replace_pieces(moved, replace(load_pieces(manifest), parts=parts))

@@ -18,6 +18,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, suppress
 from functools import partial
 
+from sparsewire.core.threads import map_ahead
 from sparsewire.errors import UsageError
 from sparsewire.storage.files import BEFORE_READING, Draft, copy, move, remove, scan, stat
 from sparsewire.storage.paths import (
@@ -31,6 +32,8 @@ from sparsewire.storage.paths import (
     parent,
     resolved,
 )
+
+COPIES_AT_ONCE = 4
 
 
 def _identify(uri: Uri) -> tuple[str, int]:
@@ -136,11 +139,20 @@ class Replacement(AbstractContextManager["Replacement"]):
         except AlreadyExists:
             raise concurrent_write(self._name) from None
 
-    def copy(self, source: str, uri: str) -> None:
-        """Add a file that is stored elsewhere."""
-        place = self._folder + basename(uri)
-        copy(source, place, overwrite=bool(self._earlier), kms_key=self._kms_key)
-        self._own.extend(filter(None, [stat(place)]))
+    def copy(self, sources: Sequence[str], uris: Sequence[str]) -> None:
+        """Add files that are stored elsewhere, a few at a time, and the last one last."""
+        added: dict[int, FileInfo | None] = {}
+
+        def add(number: int) -> None:
+            place = self._folder + basename(uris[number])
+            copy(sources[number], place, overwrite=bool(self._earlier), kms_key=self._kms_key)
+            added[number] = stat(place)
+
+        try:
+            for numbers in (range(len(uris))[:-1], range(len(uris))[-1:]):
+                deque(map_ahead(add, numbers, COPIES_AT_ONCE), maxlen=0)
+        finally:
+            self._own += filter(None, map(added.get, sorted(added)))
 
     def _list_waiting(self) -> list[FileInfo]:
         return scan(self._hidden, recursive=True) if self._earlier else []
