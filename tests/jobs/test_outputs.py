@@ -21,7 +21,7 @@ def contents(folder):
 def labels(folder):
     files = [file for file in storage.list_files(folder) if file.uri.endswith(".rec.out")]
     lines = b"".join(map(storage.read_bytes, files)).splitlines()
-    return [json.loads(line)["predicted_label"] for line in lines]
+    return [json.loads(line)["score"] for line in lines]
 
 
 def test_only_answers_are_replaced(toy, tmp_path):
@@ -57,11 +57,12 @@ def test_an_input_is_never_the_output(toy, tmp_path):
         ("link.npy", "x.npy"),
         ("x*.npy", "in/../x.npy"),
         ("x.npy", "toy0/weights.npy"),
-        ("in/x*", "in/"),
         ("in", "in/new/"),
     ]:
         with pytest.raises(UsageError, match="both read and written"):
             sw.submit(toy, tmp_path / data, f"{tmp_path}/{output}", overwrite=True)
+    with pytest.raises(UsageError, match=r"x\.out is an input"):
+        sw.submit(toy, sorted(tmp_path.glob("in/*")), tmp_path / "in", overwrite=True)
     assert contents(tmp_path) == before
     job = sw.submit(toy, tmp_path / "x.npy")
     with pytest.raises(UsageError, match="is an input"):

@@ -434,7 +434,7 @@ def parquet_seeds():
 
 
 STORED = Path(__file__).parents[1] / "stored"
-MEMBER_TYPES = [
+TAR_TYPES = [
     tarfile.REGTYPE,
     tarfile.DIRTYPE,
     tarfile.SYMTYPE,
@@ -449,7 +449,7 @@ def tarred(data):
     with tarfile.open(fileobj=stream, mode="w") as archive:
         for head, content in zip(pieces[::2], pieces[1::2], strict=False):
             member = tarfile.TarInfo(os.fsdecode(head[1:]))
-            member.type = MEMBER_TYPES[head[0] % len(MEMBER_TYPES) if head else 0]
+            member.type = TAR_TYPES[head[0] % len(TAR_TYPES) if head else 0]
             if member.isfile():
                 member.size = len(content)
             else:
