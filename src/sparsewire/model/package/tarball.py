@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import errno
 import shutil
 import tarfile
 from collections.abc import Iterator
@@ -13,6 +14,7 @@ from sparsewire.errors import DataError, ModelError
 from sparsewire.storage import Uri
 
 COPY_BYTES = 1 << 20
+_BAD_NAMES = (errno.ENOTDIR, errno.EISDIR, errno.EEXIST, errno.ENOENT, errno.ENAMETOOLONG)
 _LITTER = {"__pycache__", ".git", ".ipynb_checkpoints", ".DS_Store", ".venv", ".env"}
 
 
@@ -72,15 +74,21 @@ def unpack(archive: Uri, folder: str | Path) -> None:
                 members.extractall(root, filter=defer_links)
             while stream.read(COPY_BYTES):  # gzip's checksum comes after the last member
                 pass
+        for link in links:
+            _copy_link(link, root)
     except tarfile.FilterError as error:
         raise ModelError(
             f"the model archive's member {error}. Make the archive from inside the model's "
             "folder: tar -czhf model.tar.gz *"
         ) from error
-    except (tarfile.TarError, EOFError, DataError) as error:
+    except (tarfile.TarError, EOFError, DataError, ValueError) as error:
         raise ModelError(f"{archive} is not a whole model archive ({error}).") from error
-    for link in links:
-        _copy_link(link, root)
+    except OSError as error:
+        if isinstance(error, storage.StorageError) or error.errno not in _BAD_NAMES:
+            raise
+        raise ModelError(
+            f"{archive} has members whose names clash or cannot be used ({error}). Make it again."
+        ) from error
 
 
 def _copy_link(link: tarfile.TarInfo, root: Path) -> None:
