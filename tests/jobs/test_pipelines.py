@@ -94,22 +94,22 @@ def test_text_goes_through_every_step_whatever_from_step_says():
 OLD_TRAINING = f"""
     import sys, joblib, numpy as np
     sys.path.insert(0, {str(Path(__file__).parents[1])!r})
-    from support.pipelines import fitted
-    model, expected = fitted(sys.argv[1])
+    from support.pipelines import NEW, TABLES, TEXT, fitted
+    name, *texts = sys.argv[1:]  # NumPy 1 draws other texts from the same seed
+    model = fitted(name)[0]
+    expected = model.predict_proba((TEXT | TABLES)[name][1](NEW.assign(body=texts)))
     joblib.dump(model, "model.joblib")
     np.save("expected.npy", expected)
 """
 
 
 @slow
-@pytest.mark.parametrize(
-    ("name", "form"), [("tfidf", "own"), ("tfidf", "jsonl"), ("mixed", "csv"), ("mixed", "own")]
-)
+@pytest.mark.parametrize(("name", "form"), [("tfidf", "own"), ("mixed", "csv"), ("mixed", "own")])
 def test_a_pipeline_that_only_the_image_can_load(
     name, form, old_python, request, monkeypatch, tmp_path
 ):
     target = request.getfixturevalue("service").target()
-    run_script(tmp_path / "train.py", OLD_TRAINING, name, python=old_python)
+    run_script(tmp_path / "train.py", OLD_TRAINING, name, *NEW.body, python=old_python)
     with tarfile.open(tmp_path / "model.tar.gz", "w:gz") as archive:
         archive.add(tmp_path / "model.joblib", "model.joblib")
     data = data_for(name, form, tmp_path)

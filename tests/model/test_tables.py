@@ -15,11 +15,12 @@ from sklearn.compose import make_column_transformer
 from sklearn.ensemble import HistGradientBoostingClassifier
 from sklearn.feature_extraction import DictVectorizer
 from sklearn.impute import SimpleImputer
+from sklearn.isotonic import IsotonicRegression
 from sklearn.linear_model import LogisticRegression
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import FunctionTransformer, OneHotEncoder, StandardScaler
 
-from sparsewire.core.frames import as_table
+from sparsewire.core.frames import as_table, is_tabular
 from sparsewire.core.table import Table, with_gaps
 from sparsewire.core.takes import Takes
 from sparsewire.errors import DataError, ModelError
@@ -80,6 +81,18 @@ def test_a_bag_of_words_in_dicts_is_not_listed_key_by_key():
     model = fit(bags, DictVectorizer())
     assert facts_of(model).takes.columns is None
     assert_same_answers(score(model, bags).values, model.predict_proba(bags))
+
+
+def test_rows_of_mixed_cells_and_a_series_of_numbers():
+    rows = TRAIN[["code", "zone"]].to_numpy()
+    model = fit(rows, hot())
+    scorer = start_scorer(model, in_child=False, **PROBA)
+    for data in (rows.tolist(), pa.Table.from_pandas(TRAIN[["code", "zone"]])):
+        found = scorer.score(as_table(data, scorer.info.takes))
+        assert_same_answers(found.values, model.predict_proba(rows))
+    scorer = Scorer(line := IsotonicRegression().fit(TRAIN.visits, TRAIN.visits**2))
+    assert is_tabular(NEW.visits, scorer.info.takes)
+    assert_same_answers(scorer.score(as_table(NEW.visits, None)).values, line.predict(NEW.visits))
 
 
 def binned(frame):

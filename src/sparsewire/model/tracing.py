@@ -43,6 +43,7 @@ class Column:
     examples : some of its categories, or of the vocabulary's words.
     known : all that an encoder knows, if one reads the column as it is.
     categories : those of the pandas `category` that a booster needs here; empty if it lost them.
+    objects : whether an encoder saw Python objects, which it cannot compare with plain numbers.
     imputed : whether a step fills its nulls, or has a category for them.
     null : the null that the model was fitted with, as `str` writes it.
     center, spread : of its numbers.
@@ -54,6 +55,7 @@ class Column:
     examples: list[Any] = field(default_factory=list)
     known: Sequence[Any] | None = None
     categories: Sequence[Any] | None = None
+    objects: bool = False
     imputed: bool = False
     null: str = "nan"
     center: float = 0.0
@@ -240,6 +242,8 @@ class Tracer:
         elif hasattr(step, "categories_"):
             for origin, known in zip(origins, step.categories_, strict=True):
                 self._read_categories(origin, known.tolist())
+                if origin and not origin.through and known.dtype == object:
+                    self.columns[origin.name].objects = True
         elif getattr(step, "_preprocessor", None) is not None:  # HistGradientBoosting's encoder
             pairs = list(zip(origins, step.is_categorical_, strict=True))
             encoder = step._preprocessor.named_transformers_["encoder"]

@@ -68,6 +68,8 @@ def _trace(model: Any) -> Usage:
         return Usage(Takes(), {})
     if any(is_a(step, "DictVectorizer", "FeatureHasher") for step in entries):
         return _dict_usage(entries)
+    if all(is_a(step, "IsotonicRegression") for step in entries):  # it is fitted on a Series
+        return Usage(Takes("table", by_position=True), {"0": Column({"number"})})
     opaque = any(map(is_opaque, entries))
     is_text = any(is_a(step, *structure.VECTORIZERS) for step in entries) or (
         opaque and not (names or width) and _answers_text(model)
