@@ -191,6 +191,7 @@ TABLES = {
     "mixed-calibrated": (lambda: CalibratedClassifierCV(_pipe(_mixed()), cv=2), as_is),
     "one-column": (lambda: _pipe(_columns((TfidfVectorizer(), "body"))), only("body")),
     "encoder-first": (lambda: _pipe(_hot()), only("code", "plan", "zone")),
+    "days": (lambda: _pipe(_hot()), only("day", "code")),
     "spelled": (lambda: _pipe(spelled, _hot()), only("zone", "member", "code")),
     "spelled-branch": (
         lambda: _pipe(

@@ -151,7 +151,9 @@ class _Encoder:
         if self.refuses_unseen or (self.leaves_gaps and is_full):
             call.has_category = True
             return
-        frame = X if hasattr(X, "iloc") else np.asarray(X, object if isinstance(X, list) else None)
+        frame: Any = (
+            X if hasattr(X, "iloc") else np.asarray(X, object if isinstance(X, list) else None)
+        )
         for place, name in enumerate(self.names):
             column = frame.iloc[:, place] if hasattr(X, "iloc") else frame[:, place]
             unseen = self._find_unseen(place, column)

@@ -16,6 +16,7 @@ from sparsewire.model.usage import Usage
 ROWS = 8
 MOST_GUESSES = 16  # of columns whose type is tried on its own
 _WORDS = ("The", "quick", "brown", "fox,", "and", "2", "dogs:", "it's", "not", "a", "Café")
+_STORABLE = (str, int, float, datetime.datetime)
 _GUESSES = ("number", "text", "timestamp", "date as text")
 
 
@@ -38,8 +39,9 @@ def example_tables(usage: Usage) -> Iterator[Table]:
 
 
 def _cells(column: Column, guess: str | None, chance: random.Random) -> list[Any]:
-    known = [each for each in column.examples if isinstance(each, str | int | float)]
+    known = [each for each in column.examples if isinstance(each, _STORABLE)]
     known = [each for each in known if type(each) is type(known[0])]
+    known = [each for each in known if not getattr(each, "tzinfo", None)]
     if column.type == "text" or guess == "text":
         words = list(map(str, known or _WORDS))
         lengths = (3 * 2 ** (row % 7) for row in range(ROWS))

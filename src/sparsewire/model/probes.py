@@ -84,7 +84,7 @@ def trial(ask: Ask, usage: Usage, info: ModelInfo, warn: Callable[[str], None]) 
         warn(NO_WIDTH if takes_numbers(info) else "The model tells too little to make up rows.")
         return None
     first = errors[0]
-    guessed = usage.opaque and bool(usage.columns)  # what the user's own step takes
+    guessed = any(usage.opaque or column.type is None for column in usage.columns.values())
     if isinstance(first, ModelError) and not guessed:
         raise first
     failure = f"{type(first).__name__}: {str(first).strip().rstrip('.')[:500]}"

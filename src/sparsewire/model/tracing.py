@@ -12,6 +12,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
+from datetime import datetime
 from itertools import islice
 from typing import Any, NamedTuple
 
@@ -64,7 +65,7 @@ class Column:
     @property
     def type(self) -> ColumnType | None:
         """The most particular one. Numbers count only if every step takes just that."""
-        order: list[ColumnType] = ["text", "category", "bool", "integer", "float"]
+        order: list[ColumnType] = ["text", "category", "bool", "integer", "float", "timestamp"]
         told = next((kind for kind in order if kind in self.types), None)
         return told or ("number" if self.types == {"number"} else None)
 
@@ -241,7 +242,8 @@ class Tracer:
             return self._follow_imputer(step, origins)
         elif hasattr(step, "categories_"):
             for origin, known in zip(origins, step.categories_, strict=True):
-                self._read_categories(origin, known.tolist())
+                dates = known.dtype.kind == "M"  # whose nanoseconds would be listed as integers
+                self._read_categories(origin, (known.astype("M8[us]") if dates else known).tolist())
                 if origin and not origin.through and known.dtype == object:
                     self.columns[origin.name].objects = True
         elif getattr(step, "_preprocessor", None) is not None:  # HistGradientBoosting's encoder
@@ -351,6 +353,8 @@ def _type_of(values: Sequence[Any]) -> ColumnType | None:
         return None
     if all(isinstance(value, str) for value in values):
         return "category"
+    if all(isinstance(value, datetime) and not value.tzinfo for value in values):
+        return "timestamp"
     if all(isinstance(value, bool | np.bool_) for value in values):
         return "bool"
     if all(isinstance(value, int | np.integer) for value in values):
