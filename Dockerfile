@@ -28,9 +28,10 @@ COPY src src
 RUN /opt/venv/bin/pip wheel --no-deps --wheel-dir wheels .
 
 # Where the model needs another version of something pinned above, pip changes it here, within
-# the bounds that our wheel declares.
+# the bounds that our wheel declares. Its extras let a worker write an LMDB, and read from GCS.
 COPY container/model-requirements.txt container/
-RUN /opt/venv/bin/pip install wheels/*.whl --requirement container/model-requirements.txt \
+RUN /opt/venv/bin/pip install "$(echo wheels/*.whl)[all]" \
+        --requirement container/model-requirements.txt \
     && /opt/venv/bin/pip check
 
 

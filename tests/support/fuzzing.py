@@ -56,6 +56,7 @@ from sparsewire.model.package.manifest import read_manifest
 from sparsewire.model.package.tarball import unpack
 from support import answers, oracle, wire
 from support.common import random_csr
+from support.pieces import check_pieces, piece_seeds
 from support.tables import read_in_spans
 
 SEPARATOR = b"|||"
@@ -512,6 +513,7 @@ ARCHIVES = [saved(sp.save_npz, X) for X in LAYOUTS[:5]]
 SPARSE_JSON = b'{"data": {"features": {"keys": [1], "shape": [2], "values": [1.5]}}}'
 
 TARGETS = {
+    "pieces": (check_pieces, piece_seeds),
     "recordio": records("recordio"),
     "tfrecord": records("tfrecord"),
     "libsvm": (check_libsvm, libsvm_seeds),

@@ -6,7 +6,6 @@ import io
 import logging
 import os
 import socket
-import zlib
 from collections.abc import Callable, Generator, Iterator
 from contextlib import closing, contextmanager
 from contextvars import ContextVar
@@ -15,7 +14,14 @@ from typing import Any, BinaryIO, cast
 from sparsewire import storage
 from sparsewire.core.threads import read_ahead
 from sparsewire.data.pieces import PieceList
-from sparsewire.data.receipts import Fault, Receipt, StoredPart, dump_receipt, receipt_uri
+from sparsewire.data.receipts import (
+    Fault,
+    Receipt,
+    StoredPart,
+    add_to_crc,
+    dump_receipt,
+    receipt_uri,
+)
 from sparsewire.data.source import iter_chunks
 from sparsewire.errors import DataError
 from sparsewire.formats.chunks import Chunk, Extent
@@ -107,7 +113,7 @@ class _Summed(io.BufferedIOBase):
         return self._draft.tell()
 
     def write(self, data: Any) -> int:
-        self.crc = zlib.crc32(data, self.crc)
+        self.crc = add_to_crc(data, self.crc)
         return self._draft.write(data)
 
 

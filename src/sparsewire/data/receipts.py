@@ -7,7 +7,6 @@ part again, so either receipt is true of it.
 from __future__ import annotations
 
 import json
-import zlib
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from dataclasses import replace
@@ -71,6 +70,12 @@ class Receipt(msgspec.Struct, frozen=True, kw_only=True):
 Receipts = Mapping[int, Receipt]
 
 
+def add_to_crc(data: Any, crc: int) -> int:
+    from isal import isal_zlib  # many times as fast as zlib's
+
+    return isal_zlib.crc32(data, crc)
+
+
 def receipt_uri(pieces: PieceList, number: int) -> str:
     return storage.join(pieces.receipts, f"_{number:05d}.json")
 
@@ -122,7 +127,7 @@ def _is_intact(file: storage.FileInfo | None, part: StoredPart | None) -> bool:
     crc = 0
     with storage.open_raw(file) as stream:
         while block := stream.read(CHUNK_BYTES):
-            crc = zlib.crc32(block, crc)
+            crc = add_to_crc(block, crc)
     return crc == part.crc
 
 
