@@ -103,6 +103,13 @@ def test_workers_follow_cpus_and_memory(settings, free_mb, workers):
     assert resources.worker_count(settings, 8, free_mb * MB) == workers
 
 
+@pytest.mark.parametrize(("cpus", "workers"), [(16, 16), (96, 96), (192, 100)])
+def test_a_job_has_a_request_in_flight_for_each_worker(cpus, workers):
+    settings = Settings(batch=True)
+    assert resources.worker_count(settings, cpus, 4096 * MB * cpus) == workers
+    assert resources.execution_parameters(settings, workers)["MaxConcurrentTransforms"] == workers
+
+
 @pytest.mark.parametrize("payload", [None, 1, 6, 33, 100])
 @pytest.mark.parametrize("workers", [1, 2, 16, 17, 96, 192])
 def test_advertised_load_is_within_sagemakers_cap(payload, workers):

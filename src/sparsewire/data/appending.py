@@ -164,19 +164,21 @@ class _Database:
     def __init__(self, path: Path, uri: str, end: int) -> None:
         self._writer, self.end = lmdb.Writer(path, uri, end), end
         self._waiting: list[Any] = []
+        self._size = 0
         self._committer = ThreadPoolExecutor(1, "commit")
         self._commit: Future[None] = self._committer.submit(lambda: None)
 
     def append(self, runs: Sequence[Any]) -> None:
         self._waiting += runs
         self.end += len(runs)
-        if sum(len(block) for _, blocks in self._waiting for block in blocks) >= TRANSACTION_BYTES:
+        self._size += sum(len(block) for _, blocks in runs for block in blocks)
+        if self._size >= TRANSACTION_BYTES:
             self._start_commit()
 
     def _start_commit(self) -> None:
         self._commit.result()  # after a failure, this raises every time, so nothing follows it
         self._commit = self._committer.submit(self._writer.append, self._waiting)
-        self._waiting = []
+        self._waiting, self._size = [], 0
 
     def sync(self) -> None:
         self._start_commit()

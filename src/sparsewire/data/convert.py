@@ -51,7 +51,8 @@ from sparsewire.data.write import write_batches
 from sparsewire.errors import DataError, JobError, UsageError
 from sparsewire.formats.chunks import Chunk
 from sparsewire.storage import sets
-from sparsewire.storage.local import explained
+from sparsewire.storage.local import explained, remove_abandoned_drafts
+from sparsewire.storage.paths import parent
 from sparsewire.storage.replacement import refuse_inputs
 from sparsewire.storage.shards import part_name
 
@@ -169,7 +170,10 @@ def _staging(target: Destination, overwrite: bool) -> Iterator[tuple[Path, bool]
     with staging(target.uri) as folder:
         # A run that died while it put a set in place has left part of one. That is not in the way.
         is_set = target.is_folder or target.spec is not None
-        broken = is_set and any(folder.iterdir()) and not _is_whole(target.uri)
+        unfinished = any(folder.iterdir())
+        broken = is_set and unfinished and not _is_whole(target.uri)
+        if unfinished and not storage.is_remote(target.uri):
+            _sweep_beside(target)
         # A staged file that has its final name too is finished, and must never be written again.
         published = any(path.is_file() and path.stat().st_nlink > 1 for path in folder.rglob("*"))
         if (folder / "state.json").exists():
@@ -191,6 +195,16 @@ def _staging(target: Destination, overwrite: bool) -> Iterator[tuple[Path, bool]
         for log in folder.glob(f"*/{RECEIPTS}"):  # first, as they speak of the other files
             log.rename(log.with_name("done"))
         clear(folder)
+
+
+def _sweep_beside(target: Destination) -> None:
+    """Remove the drafts of a run that was killed, even if this one comes to write nothing."""
+    folder = Path(target.uri if target.is_folder else parent(target.uri) or ".")
+    remove_abandoned_drafts(str(folder))
+    for waiting in filter(Path.is_dir, folder.glob("_sparsewire-*")):  # those of a `Replacement`
+        remove_abandoned_drafts(str(waiting))
+        with suppress(OSError):  # it is not empty
+            waiting.rmdir()
 
 
 def _is_whole(uri: str) -> bool:

@@ -37,6 +37,7 @@ class JobWorkers:
         self.count = self.runner.instances * self.runner.cpus
         self.kms_key = self.runner.kms_key
         self._name = check_name(name)
+        self._run = storage.shards.new_run()
         self._latest: Manifest | None = None
 
     def check(self, target: Destination) -> None:
@@ -51,6 +52,7 @@ class JobWorkers:
         if self._latest and self._latest.fingerprint != self._fingerprint:
             raise JobError(f"there is already another job named {self._name}. Choose another name.")
         if self._latest:
+            self._run = self._latest.run
             self._follow(self._latest)
 
     def reach(self, source: Source) -> Source:
@@ -58,7 +60,7 @@ class JobWorkers:
             if self.runner.reaches(file.uri):
                 return file
             version = hashlib.sha256(ascii((resolved(file.uri), file.etag)).encode()).hexdigest()
-            uri = storage.join(self._folder, "copies", version[:16])
+            uri = storage.join(self._folder, f"copies-{self._run}", version[:16])
             return storage.stat(uri) or put_copy(file, uri, self.kms_key, is_ours=False)
 
         self.runner.make_folder(self._folder)
@@ -68,7 +70,12 @@ class JobWorkers:
         with Scratch() as scratch:
             manifest = self._plan(pieces, pending, scratch.path)
             self.runner.check(manifest)
-            storage.copy(scratch.path / "model.tar.gz", manifest.model.uri, kms_key=self.kms_key)
+            storage.copy(
+                scratch.path / "model.tar.gz",
+                manifest.model.uri,
+                overwrite=True,
+                kms_key=self.kms_key,
+            )
         files = {manifest.shards[number].uri: piece_request(number) for number in pending}
         files[str(manifest.pieces)] = dump_list(pieces)
 
@@ -87,14 +94,15 @@ class JobWorkers:
     def _plan(self, pieces: PieceList, pending: Sequence[int], scratch: Path) -> Manifest:
         from sklearn.dummy import DummyClassifier
 
-        runner, run = self.runner, storage.shards.new_run()
+        runner, run = self.runner, self._run
+        attempt = self._latest.attempt + 1 if self._latest else 1
         # No row goes through it. An image is chosen for a model, and a server starts with one.
         info = archive.stage(DummyClassifier().fit([[0]], [0]), scratch / "model")
         options = runner.resolve_options(info)
         runner.equip_model(str(scratch / "model"), info, options)
         pack(scratch / "model", str(scratch / "model.tar.gz"), overwrite=False)
-        listed = storage.join(self._folder, f"pieces-{run}.json")
-        requests = storage.join(self._folder, f"input-{run}")
+        listed = storage.join(self._folder, f"pieces-{run}-{attempt}.json")
+        requests = storage.join(self._folder, f"input-{run}-{attempt}")
         transport = Transport(
             PIECE_TYPE,
             "None",
@@ -109,7 +117,7 @@ class JobWorkers:
             run=run,
             runner=runner.name,
             runner_options=options,
-            model=File(storage.join(self._folder, f"model-{run}.tar.gz")),
+            model=File(storage.join(self._folder, f"model-{run}-{attempt}.tar.gz")),
             transport=transport,
             shards=[
                 Shard(f"{requests}/piece-{number:06d}", rows=None, output=storage.basename(part))
@@ -118,7 +126,7 @@ class JobWorkers:
             pending=list(pending),
             output=parent(pieces.parts[0]),
             fingerprint=self._fingerprint,
-            attempt=self._latest.attempt + 1 if self._latest else 1,
+            attempt=attempt,
             pieces=listed,
             verified=True,  # that is for the conversion to do, before it puts the shards in place
         )

@@ -144,7 +144,7 @@ class Upload:
             raise AlreadyExists(f"cannot write {path}: {folder} is a file, not a folder.")
         with explained("write", path):
             os.makedirs(folder, exist_ok=True)
-            _remove_abandoned_drafts(folder, NAMES_TO_SEARCH)
+            remove_abandoned_drafts(folder)
             # In a folder of parts, tools expect all else to start with an underscore.
             mark = "_" if os.path.basename(self._target).startswith(("part-", "_")) else "."
             self._draft, self._file = _new_draft(folder, mark)
@@ -152,7 +152,7 @@ class Upload:
     def write(self, data: memoryview) -> None:
         with explained("write", self._path):
             if self._size < LARGE_BYTES <= self._size + len(data):
-                _remove_abandoned_drafts(os.path.dirname(self._draft), None)
+                remove_abandoned_drafts(os.path.dirname(self._draft), None)
             self._size += self._file.write(data)
 
     def seal(self) -> None:
@@ -197,8 +197,8 @@ def _new_draft(folder: str, mark: str) -> tuple[str, io.BufferedWriter]:
                 return draft, open(descriptor, "wb")
 
 
-def _remove_abandoned_drafts(folder: str, limit: int | None) -> None:
-    with suppress(PermissionError), os.scandir(folder) as entries:
+def remove_abandoned_drafts(folder: str, limit: int | None = NAMES_TO_SEARCH) -> None:
+    with suppress(PermissionError, FileNotFoundError), os.scandir(folder) as entries:
         for name in filter(_DRAFT.fullmatch, (entry.name for entry in islice(entries, limit))):
             draft = os.path.join(folder, name)
             with suppress(OSError):

@@ -4,6 +4,7 @@ import pytest
 
 import sparsewire as sw
 from sparsewire import storage
+from support.common import run_cli
 from support.stores import names
 
 
@@ -38,6 +39,8 @@ def test_a_failed_conversion_names_the_row_and_then_does_only_the_rest(service, 
     assert job.status() == "Completed"
     with pytest.raises(sw.JobError, match="run that conversion again"):
         job.results()
+    run_cli("job", "delete", "shards")
+    assert all(name.startswith(("in/", "out/part-")) for name in names(bucket))
 
 
 def test_local_files_are_copied_for_the_instances(service, bucket, tmp_path):
