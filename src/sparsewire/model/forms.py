@@ -189,7 +189,7 @@ def _frame(usage: Usage, features: Any) -> Any:
 
     columns = [_series(features, *each) for each in _each(usage, features)]
     for place, told in enumerate(columns_of(usage, features)):
-        if told.objects and columns[place].dtype.kind in "biuf":
+        if told.objects and told.type != "category" and columns[place].dtype.kind in "biuf":
             columns[place] = columns[place].astype(object)
     for place, categories in _find_categories(usage, features).items():
         if len(categories):
