@@ -1,0 +1,110 @@
+"""A job's report: one HTML file that needs no network and runs no script."""
+
+from __future__ import annotations
+
+import logging
+from importlib.resources import files
+from importlib.util import find_spec
+from typing import Any
+
+from sparsewire import __version__, storage
+from sparsewire.core.statistics import Statistics
+from sparsewire.core.summary import Summary, counted, headline_metrics, number, printable, share
+from sparsewire.errors import UsageError
+from sparsewire.jobs.outcome import Outcome
+from sparsewire.jobs.report.shift import find_shifts
+from sparsewire.storage.files import refuse_existing
+
+logger = logging.getLogger(__name__)
+
+SUFFIXES = (".html", ".htm")
+CLASSES_SHOWN = 8
+
+
+def check_report(uri: str, *, overwrite: bool) -> None:
+    if not uri.lower().endswith(SUFFIXES):
+        raise UsageError(f"a report is an HTML file, so {uri} must end in .html.")
+    if not overwrite:
+        refuse_existing(uri)
+
+
+def write_report(
+    outcome: Outcome,
+    uri: str,
+    older: Outcome | None = None,
+    *,
+    overwrite: bool = False,
+    kms_key: str | None = None,
+) -> None:
+    check_report(uri, overwrite=overwrite)
+    page = render_report(outcome, older).encode(errors="backslashreplace")
+    storage.write_bytes(uri, page, overwrite=overwrite, kms_key=kms_key)
+
+
+def render_report(outcome: Outcome, older: Outcome | None = None) -> str:
+    import jinja2
+
+    statistics, summary = outcome.statistics, outcome.summarize()
+    before = older.statistics if older else None
+    plots = None
+    if find_spec("matplotlib"):
+        from sparsewire.jobs.report.plots import draw_plots
+
+        plots = draw_plots(statistics, before, outcome.workers)
+    else:
+        logger.warning('The report has no plots. For them, run: pip install "sparsewire[report]"')
+    environment = jinja2.Environment(
+        autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True, lstrip_blocks=True
+    )
+    environment.filters.update(share=share, number=number, counted=counted, name=printable)
+    environment.filters["count"] = "{:,}".format
+    template = files(__package__).joinpath("page.html").read_text("utf-8")
+    return environment.from_string(template).render(
+        outcome=outcome,
+        summary=summary,
+        figures=_find_figures(summary),
+        plots=plots,
+        weakest=_find_weakest(summary),
+        older=older,
+        earlier=_find_figures(older.summarize()) if older else {},
+        shifts=find_shifts(before, statistics) if before else [],
+        movers=_find_movers(before, statistics) if before else [],
+        version=__version__,
+    )
+
+
+def _find_figures(summary: Summary) -> dict[str, str]:
+    """The few numbers at the top of the page."""
+    rows, figures = summary["rows"], {"Rows": f"{summary['rows']:,}"}
+    figures["Marked"] = share(summary["marked"], rows)
+    if summary["empty_rows"] is not None:
+        figures["No known feature"] = share(summary["empty_rows"], rows)
+    if summary["metrics"]:
+        figures |= {n[0].upper() + n[1:]: v for n, v in headline_metrics(summary["metrics"])}
+    if scores := summary["scores"]:
+        figures[f"Median {scores['kind']}"] = number(scores["percentiles"]["50"])
+    if rate := summary["time"]["rows_per_second"]:
+        figures["Rows a second"] = f"{rate:,.0f}"
+    return figures
+
+
+def _find_weakest(summary: Summary) -> list[tuple[str, Summary]]:
+    """The classes with the most rows missed."""
+    classes = (summary["metrics"] or {}).get("classes", {}).items()
+    return sorted(classes, key=lambda c: c[1]["support"] * (c[1]["recall"] - 1))[:CLASSES_SHOWN]
+
+
+def _find_movers(older: Statistics, newer: Statistics) -> list[tuple[Any, ...]]:
+    """The classes whose share changed most: each one's name, its two shares and the change."""
+    if not (older.labels.total and newer.labels.total):
+        return []
+    totals = older.labels.total, newer.labels.total
+    shares = {
+        name: (
+            older.labels.counts.get(name, 0) / totals[0],
+            newer.labels.counts.get(name, 0) / totals[1],
+        )
+        for name in sorted(older.labels.counts | newer.labels.counts)
+    }
+    moved = sorted(shares.items(), key=lambda item: -abs(item[1][1] - item[1][0]))
+    return [(name, then, now, now - then) for name, (then, now) in moved[:CLASSES_SHOWN]]
