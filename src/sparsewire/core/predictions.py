@@ -92,6 +92,12 @@ class Predictions:
         failed = [f"{len(self.errors):,} marked"] if self.errors else []
         return f"<Predictions: {', '.join([f'{len(self):,} rows', *held, *failed])}>"
 
+    def _repr_html_(self) -> str:
+        from sparsewire.core.notebook import render_view
+
+        # Showing a result must not read a terabyte of answers.
+        return render_view(repr(self), self.summary, None if isinstance(self, _Deferred) else self)
+
     @property
     def values(self) -> Any:
         """Just what the model's method returns. Only for one method and no `top_k`."""

@@ -108,6 +108,7 @@ class Settings:
     index_base: int | None = _variable("SPARSEWIRE_INDEX_BASE", _integer(0, 1))
     labelled: bool | None = _variable("SPARSEWIRE_LABELLED", _switch)
     id_column: str | None = _variable("SPARSEWIRE_ID_COLUMN")
+    metrics_column: str | None = _variable("SPARSEWIRE_METRICS_COLUMN")
     columns_file: str | None = _variable("SPARSEWIRE_COLUMNS_FILE")
     missing: float | None = _variable("SPARSEWIRE_MISSING", _number)
     indices_feature: str = _variable("SPARSEWIRE_INDICES_FEATURE", default="indices")
@@ -192,6 +193,7 @@ class Settings:
             index_base=self.index_base,
             labelled=self.labelled,
             id_column=self.id_column,
+            label_column=self.metrics_column,
             missing=self.missing,
             indices_feature=self.indices_feature,
             values_feature=self.values_feature,

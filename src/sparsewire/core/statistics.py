@@ -1,7 +1,7 @@
 """Statistics: what a job's summary is made from. Each batch has its own, and they add up.
 
 The totals are the same however the rows were split and in whatever order the parts are added.
-Only `first_errors` goes by the order.
+Only `first_errors` goes by the order, and `workers` by the run.
 """
 
 from __future__ import annotations
@@ -34,6 +34,11 @@ _QUOTED = re.compile(r"""(column )?(?<!\w)b?('(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*"
 _NUMBER = re.compile(r"'[^']*'|(?<![\w-])-?\d(?:[\w,.+-]*\w)?")
 
 
+class Worker(msgspec.Struct):
+    rows: int = 0
+    seconds: dict[str, float] = {}  # by stage
+
+
 class Statistics(msgspec.Struct, omit_defaults=True):
     """Counts of one batch or many.
 
@@ -45,6 +50,7 @@ class Statistics(msgspec.Struct, omit_defaults=True):
     inspected, empty : the rows whose features were seen, and those in which none was known.
     unseen : by column, the categories that the model was not fitted with.
     confusion, tags, residuals : the answers against the input's labels.
+    workers : who did the rows, and in what time.
     """
 
     rows: int = 0
@@ -59,6 +65,7 @@ class Statistics(msgspec.Struct, omit_defaults=True):
     confusion: Confusion | None = None
     tags: TagCounts | None = None
     residuals: Residuals | None = None
+    workers: dict[str, Worker] = {}
 
     def add(self, later: Statistics) -> None:
         room = MAX_ERRORS_SHOWN - len(self.first_errors)
@@ -74,11 +81,19 @@ class Statistics(msgspec.Struct, omit_defaults=True):
         self.empty += later.empty
         for column, values in later.unseen.items():
             self.count_unseen(column, values.counts, values.others)
+        for name, worker in later.workers.items():
+            self.count_time(name, worker.rows, worker.seconds)
         for name in ("confusion", "tags", "residuals"):
             if (theirs := getattr(later, name)) is not None:
                 ours = getattr(self, name) or type(theirs)()
                 ours.add(theirs)
                 setattr(self, name, ours)
+
+    def count_time(self, name: str, rows: int, seconds: dict[str, float]) -> None:
+        worker = self.workers.setdefault(name, Worker())
+        worker.rows += rows
+        for stage, spent in seconds.items():
+            worker.seconds[stage] = worker.seconds.get(stage, 0) + spent
 
     def count_unseen(self, column: str, counts: dict[str, int], others: int = 0) -> None:
         self.unseen.setdefault(column, Tally()).add(counts, MAX_UNSEEN_VALUES, others)

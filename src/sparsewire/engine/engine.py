@@ -142,7 +142,7 @@ class Engine:
         reply_type = stages.reply_type(exchange.accept)
         decoded = stages.decode(exchange.body, exchange.content_type)
         exchange.lap("decode")
-        reply = stages.encode(exchange.tally(stages.score(decoded)), reply_type)
+        reply = stages.encode(exchange.stamp(exchange.tally(stages.score(decoded))), reply_type)
         return encoding.note_request(reply, exchange) if self.settings.count_requests else reply
 
     def reply_type(self, accept: str | None) -> str:

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import os
+import socket
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from time import perf_counter
@@ -44,6 +46,19 @@ class Exchange:
             self.lap("predict")
             yield answers
             self.lap("encode")
+
+    def stamp(self, slices: Iterable[Any]) -> Iterator[Any]:
+        """Note in each slice's statistics the time since the one before."""
+        noted: dict[str, float] = {}
+        for answers in slices:
+            if isinstance(answers, Predictions) and answers.statistics is not None:
+                spent = {
+                    stage: total - noted.get(stage, 0) for stage, total in self.seconds.items()
+                }
+                worker = f"{socket.gethostname()}/{os.getpid()}"
+                answers.statistics.count_time(worker, len(answers), spent)
+                noted = dict(self.seconds)
+            yield answers
 
 
 @dataclass

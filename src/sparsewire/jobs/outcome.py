@@ -12,11 +12,6 @@ from sparsewire.core.stored import read_stored
 from sparsewire.core.summary import MATRIX_ADVICE, Summary, summarize
 
 
-class Worker(msgspec.Struct):
-    rows: int = 0
-    seconds: dict[str, float] = {}  # by stage
-
-
 class Outcome(msgspec.Struct, kw_only=True):
     """This is also the reader of version 1."""
 
@@ -26,22 +21,23 @@ class Outcome(msgspec.Struct, kw_only=True):
     advice: str = MATRIX_ADVICE
     counts: dict[str, Any]  # Statistics, as JSON
     seconds: float | None = None  # from the launch to the last answer
-    workers: dict[str, Worker] = {}
+    timed_rows: int = 0  # those that were scored in that time, and not before a resumption
 
     @property
     def statistics(self) -> Statistics:
         return Statistics.from_json(self.counts)
 
     def summarize(self) -> Summary:
-        summary = summarize(self.statistics, self.advice)
+        statistics = self.statistics
+        summary = summarize(statistics, self.advice)
         stages: dict[str, float] = {}
-        for worker in self.workers.values():
+        for worker in statistics.workers.values():
             for stage, seconds in worker.seconds.items():
                 stages[stage] = stages.get(stage, 0) + seconds
         summary["time"] = {
             "seconds": self.seconds,
-            "rows_per_second": summary["rows"] / self.seconds if self.seconds else None,
-            "workers": len(self.workers) or None,
+            "rows_per_second": self.timed_rows / self.seconds if self.seconds else None,
+            "workers": len(statistics.workers) or None,
             "stages": stages,
         }
         return summary

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, BinaryIO, NamedTuple
 
 from sparsewire.core.predictions import Predictions
@@ -62,7 +62,7 @@ def write_part(
     def counted() -> Iterator[Predictions]:
         for batch in batches:
             statistics.add(statistics_of(batch))
-            yield batch
+            yield replace(batch, statistics=None)
 
     def described() -> Iterator[Predictions]:
         for batch in checked_batches(counted(), marking):

@@ -50,7 +50,7 @@ def render_report(outcome: Outcome, older: Outcome | None = None) -> str:
     if find_spec("matplotlib"):
         from sparsewire.jobs.report.plots import draw_plots
 
-        plots = draw_plots(statistics, before, outcome.workers)
+        plots = draw_plots(statistics, before)
     else:
         logger.warning('The report has no plots. For them, run: pip install "sparsewire[report]"')
     environment = jinja2.Environment(
@@ -82,7 +82,7 @@ def _find_figures(summary: Summary) -> dict[str, str]:
     if summary["metrics"]:
         figures |= {n[0].upper() + n[1:]: v for n, v in headline_metrics(summary["metrics"])}
     if scores := summary["scores"]:
-        figures[f"Median {scores['kind']}"] = number(scores["percentiles"]["50"])
+        figures[f"Median {scores['kind']}"] = number(scores["percentiles"]["50"], 3)
     if rate := summary["time"]["rows_per_second"]:
         figures["Rows a second"] = f"{rate:,.0f}"
     return figures

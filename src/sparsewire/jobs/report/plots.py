@@ -17,9 +17,8 @@ from matplotlib.ticker import PercentFormatter
 
 from sparsewire.core.metrics import Confusion, in_class_order
 from sparsewire.core.sketches import Histogram
-from sparsewire.core.statistics import Statistics
+from sparsewire.core.statistics import Statistics, Worker
 from sparsewire.core.summary import number, printable, share
-from sparsewire.jobs.outcome import Worker
 
 INK, FAINT, LINE, BLUE, GREY = "#1d2733", "#5d6b7a", "#dde3ea", "#2f6fb5", "#b4bdc8"
 STAGE_COLOURS = ("#8db6e2", BLUE, "#e3a24a", "#5ba88a", GREY)
@@ -46,9 +45,7 @@ STYLE = {
 }
 
 
-def draw_plots(
-    statistics: Statistics, older: Statistics | None, workers: Mapping[str, Worker]
-) -> dict[str, Markup]:
+def draw_plots(statistics: Statistics, older: Statistics | None) -> dict[str, Markup]:
     """Each plot that these statistics have something for, by name."""
     before = older or Statistics()
     plots = {}
@@ -61,8 +58,8 @@ def draw_plots(
         plots["scores"] = _svg(_draw_scores, statistics.scores, alike, statistics.score_kind)
     if statistics.confusion and statistics.confusion.known:
         plots["confusion"] = _svg(_draw_confusion, statistics.confusion)
-    if workers:
-        plots["workers"] = _svg(_draw_workers, workers)
+    if statistics.workers:
+        plots["workers"] = _svg(_draw_workers, statistics.workers)
     return plots
 
 
@@ -92,7 +89,7 @@ def _legend(figure: Any, columns: int = 2) -> None:
 def _draw_classes(figure: Any, axes: Any, counts: dict[str, int], older: dict[str, int]) -> None:
     names = [*counts, *(name for name in older if name not in counts)][:MOST_BARS]
     series = [("this job", counts, BLUE)] + [("older job", older, GREY)] * bool(older)
-    figure.set_figheight(max(2.7, 0.6 + len(names) * (0.14 + 0.1 * len(series))))
+    figure.set_figheight(max(2.7, 0.6 + len(names) * (0.1 + 0.13 * len(series))))
     height = min(0.74, 0.3 + 0.1 * len(names)) / len(series)
     for place, (title, found, colour) in enumerate(series):
         total, rows = sum(found.values()), [found.get(name, 0) for name in names]
