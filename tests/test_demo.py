@@ -1,4 +1,5 @@
 import runpy
+from pathlib import Path
 
 import pytest
 
@@ -10,6 +11,10 @@ def test_the_demo_scores_both_formats():
     said = run_cli("demo", "--rows", 500).stdout
     assert said.count("All 500 predictions equal model.predict(X).") == 2
     assert "--sagemaker" in said
+    report = Path(said.splitlines()[-1].partition("file://")[2])
+    assert "Against the labels of 499 rows" in report.read_text()
+    report.unlink()
+    report.parent.rmdir()
 
 
 def test_the_demo_matrix_is_the_reference_workload(samples):

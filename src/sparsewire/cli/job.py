@@ -52,14 +52,18 @@ def finish(job: Job, *, logs: bool, exact_text: bool = False, print_rows: bool =
         _print_rows(job, exact_text)
     elif job.output is not None:
         _write(job)
+    else:
+        job._announce()
 
 
 def print_json(job: Job) -> None:
     from sparsewire.jobs.housekeeping import describe_job
+    from sparsewire.jobs.summary import find_summary
 
     with job._runner.session():
         status = job._refresh()
-    click.echo(json.dumps(describe_job(job._manifest, status), indent=2))
+        summary = find_summary(job._manifest, status)
+    click.echo(json.dumps({**describe_job(job._manifest, status), "summary": summary}, indent=2))
 
 
 @click.group("job")
@@ -157,3 +161,20 @@ def delete(name: str) -> None:
     job = _attach(name)
     delete_job(job._manifest, job._runner)
     click.echo(f"Deleted job {job.name}, in {job.folder}", err=True)
+
+
+@command.command()
+@name_argument
+@click.argument("output", required=False)
+@click.option("--compare", metavar="OLDER", help="Show what has shifted since this other job.")
+@overwrite_option
+def report(name: str, output: str | None, compare: str | None, overwrite: bool) -> None:
+    """Write the job's summary and plots to OUTPUT, which by default is NAME.html."""
+    from sparsewire.jobs.report import check_report, write_report
+
+    job = _attach(name)
+    path = output or f"{job.name}.html"
+    check_report(path, overwrite=overwrite)
+    older = _attach(compare)._find_outcome() if compare else None
+    write_report(job._find_outcome(), path, older, overwrite=overwrite)
+    click.echo(f"The report is in {path}", err=True)

@@ -20,6 +20,10 @@ from sparsewire.cli.reading import keep_option, reading_options
 from sparsewire.cli.sagemaker import PAIRS, sagemaker_options
 
 
+def _number(text: str) -> float:
+    return int(text) if text.isdecimal() else float(text)
+
+
 @click.command("transform")
 @click.argument("model")
 @click.argument("data", metavar="INPUT")
@@ -37,6 +41,14 @@ from sparsewire.cli.sagemaker import PAIRS, sagemaker_options
     default="fail",
     help="Fail at a bad row, or mark it and score the others.",
 )
+@click.option(
+    "--max-errors",
+    type=_number,
+    metavar="N",
+    help="Fail if more rows are marked: a count, or a fraction such as 0.01.",
+)
+@click.option("--explain", type=int, metavar="K", help="Add each row's K strongest features.")
+@click.option("--report", metavar="FILE", help="Write the summary and plots to an .html file.")
 @keep_option
 @click.option(
     "--output-format",

@@ -73,6 +73,10 @@ class Statistics(msgspec.Struct, omit_defaults=True):
             self.first_errors.append((self.rows + row, name, cause))
         self.rows += later.rows
         self.causes.add(later.causes.counts, MAX_CAUSES, later.causes.others)
+        self.add_answers(later)
+
+    def add_answers(self, later: Statistics) -> None:
+        """Add all but what `count_rows` counts."""
         self.labels.add(later.labels.counts, MAX_LABELS, later.labels.others)
         self.scores.add(later.scores)
         # A batch of margins may happen to lie between 0 and 1.

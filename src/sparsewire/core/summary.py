@@ -73,11 +73,11 @@ def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'s' * (count != 1)}"
 
 
-def find_doubts(statistics: Statistics, advice: str, rows: str = "{} rows") -> list[str]:
-    """What suggests that the input is not what the model expects. `rows` words their number."""
+def find_doubts(statistics: Statistics, advice: str) -> list[str]:
+    """What suggests that the input is not what the model expects."""
 
     def some(count: int) -> str:
-        total = rows.format(f"{statistics.rows:,}")
+        total = counted(statistics.rows, "row")
         return f"All {total}" if count == statistics.rows else f"{count:,} of {total}"
 
     doubts, marked = [], statistics.causes.total

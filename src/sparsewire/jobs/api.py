@@ -41,7 +41,12 @@ def transform(
     method : "predict", "predict_proba", "decision_function" or "transform"; or "predict" and one
         other, as a list or with a comma between them.
     top_k : answer with the k best classes and their scores.
+    explain : add `reasons`: the k features that pushed most toward each row's predicted class.
+        For linear and naive Bayes models.
     on_error : "fail" stops a shard at a bad row; "mark" gives that row an error and goes on.
+    max_errors : with on_error="mark", fail and write no output if more rows than this are marked:
+        a count, or a fraction below 1.
+    report : an .html file for the job's summary and plots.
     wire_format : "recordio" or "tfrecord", for rows that must be encoded. Files in either format
         are sent as they are. So are the lines of any files, with "csv", "libsvm" or "jsonlines".
     on : a `SageMaker`, or None for this machine.

@@ -14,8 +14,10 @@ import sparsewire.core.reading
 from sparsewire.core.agreement import Agreement
 from sparsewire.core.columns import as_ids
 from sparsewire.core.frames import as_table, is_tabular, kept_columns
-from sparsewire.core.names import select_columns
+from sparsewire.core.metrics import label_name
+from sparsewire.core.names import listed, select_columns
 from sparsewire.core.rows import Rows, as_rows, is_frame
+from sparsewire.core.summary import MATRIX_ADVICE
 from sparsewire.core.table import Table
 from sparsewire.core.takes import Takes
 from sparsewire.data.read import Source, iter_file, iter_marked
@@ -76,6 +78,27 @@ def open_input(request: Request, package: Package) -> Input:
             "one with: sparsewire image build MODEL && sparsewire image push MODEL"
         )
     return opened
+
+
+def advise_on_input(opened: Input) -> str:
+    """The likely cause, should the model know nothing in most of these rows."""
+    if not isinstance(opened, TableStream):
+        return MATRIX_ADVICE
+    if opened.source is not None:
+        text = opened.source.reading.text_column
+        names = opened.source.plan.schema.features.names if text is None else [text]
+    else:
+        names = [] if opened.table is None else opened.table.features.column_names
+    if len(names) != 1:
+        return (
+            f"The model was given the columns {listed(names)}. Check that they hold the same "
+            "kind of values as in training, spelled the same way."
+        )
+    where = f" It was read from column {listed(names)}." if opened.source else ""
+    return (
+        f"Is this the right text, in the language of the training data?{where} To read another "
+        "column, name it with text_column= (--text-column)."
+    )
 
 
 def open_matrix(dataset: Dataset, info: ModelInfo) -> EncodedRecords:
@@ -216,10 +239,19 @@ def _read_source(source: Source, info: ModelInfo, marking: bool) -> Iterator[tup
     for position, file in enumerate(source.files):
         for batch in (iter_marked if marking else iter_file)(source, file):
             if isinstance(batch, Rows):
-                batch = replace(batch, labels=None)
-                agreement.check(batch, file.uri)
+                agreement.check(replace(batch, labels=None), file.uri)
+                batch = replace(batch, labels=_uniform_labels(batch.labels))
                 batch = _match_columns(batch, info, file.uri)
             yield position, batch
+
+
+def _uniform_labels(labels: Any) -> Any:
+    """Files may differ in their labels' type, or lack some, but one request's records may not."""
+    if not isinstance(labels, np.ndarray) or labels.ndim > 1:
+        return labels
+    return np.array(
+        ["" if label is None else label_name(label) for label in labels.tolist()], object
+    )
 
 
 def _read_kept(source: Source, batches: Iterator[tuple[int, Any]]) -> Iterator[Any]:

@@ -6,6 +6,7 @@ import logging
 import os
 import sys
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from dataclasses import replace
 from typing import Any, Self
 
@@ -16,9 +17,11 @@ from sparsewire.jobs.destination import as_destination
 from sparsewire.jobs.failures import diagnose_job
 from sparsewire.jobs.lifecycle import follow_job, refresh_job, resume_job
 from sparsewire.jobs.manifest import Manifest, require_manifest
+from sparsewire.jobs.outcome import Outcome
 from sparsewire.jobs.results import collect_results, read_predictions, require_outputs
 from sparsewire.jobs.runners.lookup import find_manifest, restore_runner
 from sparsewire.jobs.runners.protocol import Runner, Status
+from sparsewire.jobs.summary import TooManyErrors, announce_outcome, find_outcome
 
 logger = logging.getLogger(__name__)
 
@@ -160,17 +163,41 @@ class Job:
         with self._runner.session():
             target = self.output if output is None else as_destination(output)
             if target is None:
-                return self._load(summary=True)
+                return replace(self._load(notices=True), summary=self._announce())
             kms_key = self._runner.kms_key
             asked = self._asked.collecting if target == self.output else None
             self._manifest = collect_results(
                 self._manifest, target, asked, kms_key, overwrite=overwrite, exact_text=exact_text
             )
-        return deferred_predictions(self._load, self._manifest.rows, index=self._index)
+        return deferred_predictions(
+            self._load, self._manifest.rows, summary=self._announce(), index=self._index
+        )
 
-    def _load(self, *, summary: bool = False) -> Predictions:
+    def summary(self) -> dict[str, Any]:
+        """Wait for the job, and give its counts, metrics and warnings as a dict that JSON can hold.
+
+        A job that failed only by `max_errors` has one too.
+
+        Raises
+        ------
+        JobError
+            If some rows are not done.
+        """
+        return self._find_outcome().summarize()
+
+    def _find_outcome(self) -> Outcome:
+        with suppress(TooManyErrors):
+            self.wait()
         with self._runner.session():
-            found = concat_predictions(read_predictions(self._manifest, summary=summary))
+            return find_outcome(self._manifest)
+
+    def _announce(self) -> dict[str, Any] | None:
+        with self._runner.session():
+            return announce_outcome(self._manifest, self._runner.kms_key)
+
+    def _load(self, *, notices: bool = False) -> Predictions:
+        with self._runner.session():
+            found = concat_predictions(read_predictions(self._manifest, summary=notices))
         return replace(found, index=self._index)
 
     def _refresh(self) -> Status:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import logging
+import time
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import replace
@@ -25,6 +26,7 @@ from sparsewire.jobs.manifest import (
 from sparsewire.jobs.pieces import load_pieces, replace_pieces
 from sparsewire.jobs.results import is_whole
 from sparsewire.jobs.runners.protocol import Runner, Status
+from sparsewire.jobs.summary import check_errors
 from sparsewire.jobs.verify import (
     count_shards,
     find_changes,
@@ -49,7 +51,8 @@ def store_attempt(manifest: Manifest, kms_key: str | None) -> Iterator[None]:
             for name in manifest.list_outputs().keys() & pending:
                 storage.remove(manifest.output + name)
         try:
-            save_manifest(manifest, overwrite=again, kms_key=kms_key)
+            timed = replace(manifest, launched_at=time.time(), ended_at=None)
+            save_manifest(timed, overwrite=again, kms_key=kms_key)
         except storage.AlreadyExists:
             raise JobError(
                 f"another process has just submitted job {manifest.name}. Submit it again to "
@@ -114,7 +117,10 @@ def refresh_job(folder: str, runner: Runner) -> tuple[Manifest, Status]:
         latest = replace(latest, launched_as=status.launched_as, verified=False)
     if status.state == "Completed" and latest.version > 1 and not latest.verified:
         try:
-            latest = _remember(verify_attempt(latest, status), runner)
+            ended_at = latest.ended_at or status.ended_at or time.time()
+            checked = replace(verify_attempt(latest, status), ended_at=ended_at)
+            check_errors(checked)
+            latest = _remember(checked, runner)
         except (JobError, DataError) as error:
             status, refuted = Status("Failed", str(error), error=error), True
     if marked:

@@ -74,6 +74,10 @@ class Collecting:
     unreadable: dict[str, str] = field(default_factory=dict)  # row -> why the client marked it
     written: dict[str, str] = field(default_factory=dict)  # name -> ETag, at the destination
     replaces: dict[str, str] | None = None  # the same, of what `overwrite` was given for
+    max_errors: int | float | None = None
+    advice: str = ""  # for a warning: why the model might know nothing in the rows
+    report: str | None = None
+    reported: bool = False  # the report has been written
     output_format: str | None = None  # the user's folder is one table, of parts in this format
     rewrite_as: str | None = None  # the type of parts that the client must make, as no worker can
     kept: str | None = None  # an Arrow stream of the kept columns, if no worker is to see them
@@ -105,6 +109,7 @@ class Manifest:
     verified : this attempt's input was seen to be unchanged at its end, and its receipts whole.
     prepared_at : in seconds since 1970, if the first attempt is left to others to launch.
     launched_as : the name that they gave the launch that was verified.
+    launched_at, ended_at : of this attempt, in seconds since 1970.
     version : a job stays in the version that it was stored in, which its own release can follow.
     """
 
@@ -132,6 +137,8 @@ class Manifest:
     verified: bool = False
     prepared_at: float | None = None
     launched_as: str | None = None
+    launched_at: float | None = None
+    ended_at: float | None = None
     version: int = max(_READERS)
 
     @property

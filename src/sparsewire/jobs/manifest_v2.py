@@ -23,6 +23,10 @@ class Shard(File):
 
 class Collecting(manifest_v1.Collecting):
     replaces: dict[str, str] | None = None
+    max_errors: int | float | None = None
+    advice: str = ""
+    report: str | None = None
+    reported: bool = False
     output_format: str | None = None
     rewrite_as: str | None = None
     kept: str | None = None
@@ -54,3 +58,5 @@ class Job(Struct, kw_only=True):
     verified: bool = False
     prepared_at: float | None = None
     launched_as: str | None = None
+    launched_at: float | None = None
+    ended_at: float | None = None

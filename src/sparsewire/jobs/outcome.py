@@ -3,13 +3,20 @@
 from __future__ import annotations
 
 import json
+import os
+import time
+from contextlib import suppress
 from typing import Any
 
 import msgspec
 
+from sparsewire import storage
 from sparsewire.core.statistics import Statistics
 from sparsewire.core.stored import read_stored
-from sparsewire.core.summary import MATRIX_ADVICE, Summary, summarize
+from sparsewire.core.summary import MATRIX_ADVICE, Summary, counted, summarize
+from sparsewire.errors import DataError
+from sparsewire.jobs.manifest import Manifest
+from sparsewire.jobs.runners.lookup import restore_runner
 
 
 class Outcome(msgspec.Struct, kw_only=True):
@@ -43,9 +50,53 @@ class Outcome(msgspec.Struct, kw_only=True):
         return summary
 
 
-def dump_outcome(outcome: Outcome) -> bytes:
-    return json.dumps({"version": 1, **msgspec.to_builtins(outcome)}).encode()
+def _name_attempt(manifest: Manifest) -> str:
+    return f"{manifest.attempt}-{manifest.launched_as or ''}"
 
 
-def load_outcome(stored: bytes) -> Outcome:
-    return read_stored(stored, {1: Outcome}, "a job's summary.json", "Remove it.")
+def _locate(manifest: Manifest) -> str:
+    return storage.join(manifest.folder, f"summary-{manifest.run}.json")
+
+
+def load_outcome(manifest: Manifest) -> Outcome | None:
+    """The stored outcome of the latest attempt. One that is damaged is made again."""
+    with suppress(storage.NotFound, storage.Denied, DataError):
+        stored = storage.read_bytes(_locate(manifest))
+        outcome = read_stored(stored, {1: Outcome}, "the job's summary", "")
+        return outcome if outcome.attempt == _name_attempt(manifest) else None
+    return None
+
+
+def record_outcome(manifest: Manifest, statistics: Statistics) -> Outcome:
+    began, ended = manifest.launched_at, manifest.ended_at
+    if manifest.prepared_at and manifest.attempt == 1:  # others launched it, who knows when
+        began = None
+    resumed = set(range(len(manifest.shards))) - set(manifest.pending)
+    outcome = Outcome(
+        job=manifest.name,
+        attempt=_name_attempt(manifest),
+        about=_describe_job(manifest),
+        advice=manifest.collecting.advice or MATRIX_ADVICE,
+        counts=statistics.to_json(),
+        seconds=ended - began if began and ended and ended > began else None,
+        timed_rows=statistics.rows - sum(manifest.shards[n].rows or 0 for n in resumed),
+    )
+    text = json.dumps({"version": 1, **msgspec.to_builtins(outcome)}).encode()
+    with suppress(OSError):  # whoever may only read the job counts again each time
+        uri, kms_key = _locate(manifest), restore_runner(manifest).kms_key
+        storage.write_bytes(uri, text, overwrite=True, kms_key=kms_key)
+    return outcome
+
+
+def _describe_job(manifest: Manifest) -> dict[str, str]:
+    about, files = {}, [file.uri for file in manifest.sources]
+    if manifest.model_source:
+        about["Model"] = storage.basename(manifest.model_source.uri.rstrip("/"))
+    if len(files) == 1:
+        about["Input"] = storage.basename(files[0])
+    elif files:
+        folder = os.path.basename(os.path.commonpath([f"/{uri}" for uri in files]))
+        about["Input"] = f"{counted(len(files), 'file')} in {folder}/"
+    if manifest.ended_at:
+        about["Finished"] = time.strftime("%Y-%m-%d %H:%M UTC", time.gmtime(manifest.ended_at))
+    return about

@@ -18,6 +18,8 @@ from sparsewire.model.inputs import check_request, dtypes_of
 from sparsewire.model.package import archive
 from sparsewire.model.package.fetching import is_path
 from sparsewire.model.package.manifest import ModelInfo
+from sparsewire.model.reasons import Explainer, check_method
+from sparsewire.model.structure import is_a
 from sparsewire.replies import JSON, JSONLINES, NPY, RECORDIO, ROW_WISE_TYPES
 
 # These say how to read or cut requests, or bring in a script that may want to see them.
@@ -65,6 +67,7 @@ def package_model(request: Request, scratch: Path, *, may_defer: bool = True) ->
             "the model's script writes its own replies (output_fn or transform_fn), so neither "
             "keep nor output_format can apply. Leave them out."
         )
+    _check_extras(request, info, raw)
     accept, obstacle = accept if raw else media_type(accept), _find_obstacle(request, info)
     return Package(folder, info, source, accept, raw, from_step, obstacle, deferred)
 
@@ -100,6 +103,24 @@ def _can_defer(request: Request, info: ModelInfo) -> bool:
     if doubts or unsure_of_format or request.marking or is_folder(request.destination):
         return False
     return _find_obstacle(request, info) is None
+
+
+def _check_extras(request: Request, info: ModelInfo, raw: bool) -> None:
+    if raw and (request.report or request.max_errors is not None):
+        raise UsageError(
+            "report and max_errors need replies that sparsewire can read. Leave out accept, or "
+            "the script's output_fn and transform_fn."
+        )
+    if request.settings.explain is None:
+        return
+    check_method(request.settings.method)
+    if info.custom_input or info.custom_output or "predict_fn" in info.hooks:
+        raise UsageError("the model's script handles requests itself, so explain cannot apply.")
+    if old_server := request.runner.reads_only_records:
+        raise UsageError(f"{old_server}, so it cannot explain. Leave out image= or explain.")
+    # A model in a file is refused by the server that loads it, as that starts.
+    if is_a(request.model, "BaseEstimator") and info.from_step is None:
+        Explainer(request.model, request.settings.explain)
 
 
 def _doubts_width(request: Request) -> bool:

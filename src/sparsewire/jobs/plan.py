@@ -10,13 +10,13 @@ from pathlib import Path
 from typing import Any
 
 from sparsewire import storage
-from sparsewire.core.settings import MB
+from sparsewire.core.settings import MB, Settings
 from sparsewire.errors import UsageError
 from sparsewire.formats.table import media_type
 from sparsewire.jobs.delivery import Delivery, Inventory
 from sparsewire.jobs.destination import is_folder
 from sparsewire.jobs.fingerprint import COLUMNS_FILE, fingerprint_job, server_environment
-from sparsewire.jobs.inputs import Input
+from sparsewire.jobs.inputs import Input, advise_on_input
 from sparsewire.jobs.manifest import Collecting, File, Manifest, Transport
 from sparsewire.jobs.package import Package
 from sparsewire.jobs.request import Request
@@ -61,6 +61,11 @@ class Plan:
             raise UsageError(
                 f"max_payload_mb is {chosen}, but the largest record needs {-(-needed // 10**6)}."
             )
+        environment = self.environment | inventory.environment
+        # Replies that are the user's output hold nothing but the answers.
+        is_output = is_folder(request.destination) and not self.rewrite_as
+        if accept == RECORDIO and not (inventory.pieces or is_output):
+            environment |= Settings(statistics=True).to_environ()
         return Manifest(
             name=request.name,
             folder=request.folder,
@@ -76,7 +81,7 @@ class Plan:
                 compression=inventory.compression,
                 strategy=runner.strategy,
                 max_payload_mb=chosen,
-                environment=self.environment | inventory.environment,
+                environment=environment,
             ),
             sources=inventory.sources,
             shards=inventory.shards,
@@ -95,6 +100,9 @@ class Plan:
                 overwrite=request.overwrite,
                 replaces=request.replaces,
                 exact_text=request.exact_text,
+                max_errors=request.max_errors,
+                advice=advise_on_input(self.input),
+                report=request.report,
                 csv_rows=media_type(accept) == CSV and not package.info.custom_output,
                 layout=rehearsal.layout,
                 source_split_type=self.input.source_split_type,
@@ -123,8 +131,13 @@ def plan_job(request: Request, package: Package, opened: Input, delivery: Delive
         pack(Path(package.folder), package.folder + suffix, overwrite=False)
     # Replies to requests hold neither kept columns nor finished parts: the client adds those.
     joins = opened.kept is not None and not by_workers
+    # Nor do JSON Lines have a place for what a report or metrics need.
+    labelled = request.dataset.reading.label_column is not None
+    counts = (request.report or labelled) and not package.raw
     rewrites = (
-        not by_workers and is_folder(request.destination) and (joins or request.output_format)
+        not by_workers
+        and is_folder(request.destination)
+        and (joins or counts or request.output_format)
     )
     plan = Plan(
         request=request,

@@ -112,6 +112,7 @@ class EncodedRecords(InputStream):
 
     batches: Callable[[], Batches]
     ids: Array | None = None  # the caller's, in place of those in `batches`
+    labelled: bool = True  # whether labels travel, for the metrics
 
     def blocks(self) -> Iterator[Block]:
         row = current = file_start = 0
@@ -133,7 +134,9 @@ class EncodedRecords(InputStream):
             else:
                 ids, unreadable = batch.ids if ids is None else ids, None
                 try:
-                    data = self.format.encode(replace(batch, ids=ids, labels=None))
+                    data = self.format.encode(
+                        replace(batch, ids=ids, labels=batch.labels if self.labelled else None)
+                    )
                 except DataError as error:
                     uri = self.files[source].uri if self.files else None
                     raise error.within(uri, row - file_start) from None
@@ -147,7 +150,7 @@ class EncodedRecords(InputStream):
     def digest(self) -> hashlib._Hash:
         digest = super().digest()
         if not self.files:
-            for block in self.blocks():
+            for block in replace(self, labelled=False).blocks():
                 digest.update(block.data)
         if self.ids is not None:
             digest.update(id_bytes(self.ids))

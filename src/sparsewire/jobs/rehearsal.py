@@ -10,6 +10,9 @@ from dataclasses import replace
 from functools import partial
 from typing import NamedTuple
 
+from sparsewire.core.settings import Settings
+from sparsewire.core.statistics import statistics_of
+from sparsewire.core.summary import find_doubts
 from sparsewire.core.table import Table
 from sparsewire.errors import JobError, ModelError
 from sparsewire.jobs.destination import is_folder
@@ -41,7 +44,9 @@ class Sample(NamedTuple):
 
 def rehearse_plan(plan: Plan) -> Rehearsal:
     request = plan.request
-    if not (request.preflight and request.rehearse):
+    # A job that outlasts this call must not be the one to find that its model cannot explain.
+    doubts_model = request.settings.explain and plan.package.source and not request.runner.temporary
+    if not ((request.preflight or doubts_model) and request.rehearse):
         return Rehearsal()
     if mismatch := plan.package.info.mismatch:
         logger.warning("The job is not rehearsed on this machine: %s", mismatch)
@@ -67,6 +72,8 @@ def rehearse_plan(plan: Plan) -> Rehearsal:
             "To start it regardless, use rehearse=False (--no-rehearse)."
         )
         raise error
+    for doubt in find_doubts(statistics_of(answers), manifest.collecting.advice):
+        logger.warning("Warning, from a trial of the first rows: %s", doubt)
     layout = find_layout(answers)
     if layout and request.destination and not is_folder(request.destination):
         check_output(request.destination, overwrite=True, marking=request.marking, sample=answers)
@@ -95,7 +102,8 @@ def _take_sample(plan: Plan, transport: Transport) -> tuple[int, Sample, Transpo
                 content_type=PARQUET,
                 split_type="None",
                 max_payload_mb=len(_encode_table(table, REHEARSED_ROWS)) // 10**6 + 1,
-                environment=plan.environment | request_environment(table.ids is not None),
+                environment=plan.environment
+                | request_environment(table.ids is not None, table.labels is not None),
             )
             return source, Sample(len(table), partial(_encode_table, table)), transport
     elif block := peek(opened.blocks(), opened.source):
@@ -120,6 +128,7 @@ def _score_sample(
 ) -> tuple[bytes, float | None, list[str]]:
     """The reply under the job's settings, as RecordIO unless it is raw; a row's seconds; steps."""
     environment = container_environment(transport) | {"SAGEMAKER_MODEL_SERVER_WORKERS": "1"}
+    environment |= Settings(statistics=True).to_environ()
     accepts = [transport.accept] if plan.package.raw else [transport.accept, RECORDIO]
     rows, answer, row_seconds = min(REHEARSED_ROWS, sample.rows), b"", None
     body = memoryview(sample.encode(rows))

@@ -10,7 +10,7 @@ import time
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
-from numbers import Integral
+from numbers import Integral, Real
 from typing import Any
 
 from sparsewire import storage
@@ -18,8 +18,9 @@ from sparsewire.core.reading import checked_reading
 from sparsewire.core.settings import Settings
 from sparsewire.errors import UsageError
 from sparsewire.jobs.dataset import Dataset, identify_dataset
-from sparsewire.jobs.destination import as_destination, check_destination, is_folder
-from sparsewire.jobs.manifest import Manifest, load_manifest
+from sparsewire.jobs.destination import as_destination, check_destination, is_folder, protect_inputs
+from sparsewire.jobs.manifest import Manifest, absolute, load_manifest
+from sparsewire.jobs.report import check_report
 from sparsewire.jobs.runners.lookup import choose_runner
 from sparsewire.jobs.runners.protocol import Runner
 from sparsewire.jobs.runners.sagemaker.target import SageMaker
@@ -35,6 +36,7 @@ _NAME = re.compile(r"[a-zA-Z0-9](?:[a-zA-Z0-9-]{0,61}[a-zA-Z0-9])?")
 _OWN_VARIABLES = {
     "SPARSEWIRE_METHOD": "method",
     "SPARSEWIRE_TOP_K": "top_k",
+    "SPARSEWIRE_EXPLAIN": "explain",
     "SPARSEWIRE_ON_ERROR": "on_error",
     "SPARSEWIRE_ID_COLUMN": "id_column",
     "SPARSEWIRE_PIECES": "the job's input",
@@ -61,6 +63,8 @@ class Request:
     overwrite: bool
     replaces: dict[str, str]  # as in Collecting
     exact_text: bool
+    max_errors: int | float | None
+    report: str | None
     rehearse: bool
     dry_run: bool
     prepare: bool = False  # others are to launch it
@@ -87,7 +91,7 @@ class Request:
     @property
     def direct_output(self) -> str | None:
         """The user's folder, if the job can write straight into it."""
-        folder = self.destination
+        folder = self.destination if self.max_errors is None else None  # it may have to stay empty
         return folder if folder and is_folder(folder) and self.runner.reaches(folder) else None
 
     @property
@@ -112,7 +116,10 @@ def check_arguments(
     output_format: str | None = None,
     method: str | Sequence[str] = "predict",
     top_k: int | None = None,
+    explain: int | None = None,
     on_error: str = "fail",
+    max_errors: float | None = None,
+    report: Path | None = None,
     wire_format: str = "recordio",
     on: SageMaker | None = None,
     name: str | None = None,
@@ -135,7 +142,9 @@ def check_arguments(
         raise UsageError("accept is the type of the raw .out files. Give a folder as the output.")
     output_format = _check_output_format(output_format, destination, accept, format)
     name = check_name(name)
-    settings = _check_settings(method, top_k, on_error)
+    settings = _check_settings(method, top_k, explain, on_error)
+    max_errors = _check_max_errors(max_errors, on_error)
+    report = None if report is None else absolute(report)
     environment = _check_environment(environment or {})
     options = checked_reading(keep=keep, **reading)
     model_options = {
@@ -150,9 +159,14 @@ def check_arguments(
         with suppress(storage.Denied):  # S3's answer for an absent key, to those who may not list
             earlier = load_manifest(folder)
         if destination and not is_folder(destination):
-            extras = options.keep is not None
+            extras = options.keep is not None or explain is not None
             check_output(destination, overwrite=True, marking=on_error == "mark", extras=extras)
+        if report is not None:
+            ours = earlier is not None and earlier.collecting.report == report
+            check_report(report, overwrite=overwrite or ours)
         dataset = identify_dataset(data, ids, format, wire_format, options, model, model_options)
+        if report is not None:
+            protect_inputs(report, [], [file.uri for file in dataset.files], [model])
         replaces = {}
         if destination:
             extra_code = code if isinstance(code, list | tuple) else [code]
@@ -183,6 +197,8 @@ def check_arguments(
         overwrite=overwrite,
         replaces=replaces,
         exact_text=exact_text,
+        max_errors=max_errors,
+        report=report,
         rehearse=rehearse,
         dry_run=dry_run,
     )
@@ -227,7 +243,7 @@ def check_name(name: Any) -> str:
     return name
 
 
-def _check_settings(method: Any, top_k: Any, on_error: Any) -> Settings:
+def _check_settings(method: Any, top_k: Any, explain: Any, on_error: Any) -> Settings:
     methods = method.split(",") if isinstance(method, str) else method
     if not (
         isinstance(methods, list | tuple)
@@ -235,14 +251,42 @@ def _check_settings(method: Any, top_k: Any, on_error: Any) -> Settings:
         and all(isinstance(name, str) and name.strip().isidentifier() for name in methods)
     ):
         raise UsageError(f"method is {method!r}, but must be a name, or 'predict' and one other.")
-    if top_k is not None and (
-        isinstance(top_k, bool) or not isinstance(top_k, Integral) or int(top_k) < 1
-    ):
-        raise UsageError(f"top_k is {top_k!r}, but must be a whole number, 1 or more.")
     if on_error not in ("fail", "mark"):
         raise UsageError(f"on_error is {on_error!r}, but must be 'fail' or 'mark'.")
     names = tuple(name.strip() for name in methods)
-    return Settings(method=names, top_k=None if top_k is None else int(top_k), on_error=on_error)
+    top_k, explain = _check_count("top_k", top_k), _check_count("explain", explain)
+    return Settings(method=names, top_k=top_k, explain=explain, on_error=on_error)
+
+
+def _check_count(name: str, count: Any) -> int | None:
+    if count is None:
+        return None
+    if isinstance(count, bool) or not isinstance(count, Integral) or int(count) < 1:
+        raise UsageError(f"{name} is {count!r}, but must be a whole number, 1 or more.")
+    return int(count)
+
+
+def _check_max_errors(limit: Any, on_error: str) -> int | float | None:
+    if limit is None:
+        return None
+    if on_error != "mark":
+        raise UsageError(
+            'max_errors limits the rows that are marked, so add on_error="mark" (--on-error mark).'
+        )
+    if isinstance(limit, Real) and not isinstance(limit, bool):
+        if 0 < float(limit) < 1:
+            return float(limit)
+        # 1.0 could be one row, or all of them.
+        if (
+            float(limit) >= 0
+            and float(limit).is_integer()
+            and (limit != 1 or isinstance(limit, Integral))
+        ):
+            return int(float(limit))
+    raise UsageError(
+        f"max_errors is {limit!r}, but must be a number of rows such as 100, or a fraction below "
+        "1 such as 0.01."
+    )
 
 
 def _check_environment(variables: Mapping[str, Any]) -> dict[str, str]:

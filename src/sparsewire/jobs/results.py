@@ -15,6 +15,7 @@ import numpy as np
 
 from sparsewire import storage
 from sparsewire.core.predictions import Predictions, matching_batches
+from sparsewire.core.statistics import Statistics, statistics_of
 from sparsewire.core.threads import map_ahead
 from sparsewire.data.pieces import PieceList
 from sparsewire.data.receipts import Receipt, check_receipts, load_receipts, pending_pieces
@@ -29,6 +30,7 @@ from sparsewire.jobs.destination import (
 )
 from sparsewire.jobs.failures import Places
 from sparsewire.jobs.manifest import Collecting, Manifest, Shard, fit_name, record_written
+from sparsewire.jobs.outcome import record_outcome
 from sparsewire.jobs.pieces import load_pieces
 from sparsewire.jobs.records import id_bytes
 from sparsewire.jobs.tables import KeptReader
@@ -92,17 +94,35 @@ def verify_outputs(manifest: Manifest, *, summary: bool = True) -> Iterator[Pred
 
     Raw replies are checked as far as they can be, and yield nothing.
     """
-    places, unreadable = Places(manifest), manifest.collecting.unreadable
+    places, statistics = Places(manifest), Statistics()
     start = marked = 0
     shown: list[tuple[int, str]] = []
-    for batch in _read_parts(manifest) if manifest.pieces else _read_replies(manifest):
-        causes = {row: unreadable.get(str(start + row), why) for row, why in batch.errors.items()}
+    for batch in _read_parts(manifest) if manifest.pieces else _counted(manifest, statistics):
+        causes = batch.errors
         shown += islice(((start + row, why) for row, why in causes.items()), SHOWN - len(shown))
         errors = {row: places.describe(start + row, why) for row, why in causes.items()}
         start, marked = start + len(batch), marked + len(errors)
-        yield replace(batch, errors=errors)
+        yield replace(batch, errors=errors, statistics=None)
     if summary:
         _give_notices(manifest, marked, shown)
+        if not (manifest.pieces or manifest.raw):  # so that the summary needs no second pass
+            record_outcome(manifest, statistics)
+
+
+def count_replies(manifest: Manifest) -> Statistics:
+    deque(_counted(manifest, statistics := Statistics()), maxlen=0)
+    return statistics
+
+
+def _counted(manifest: Manifest, statistics: Statistics) -> Iterator[Predictions]:
+    """The replies, counted on their way. Only the client knows why it could not read a row."""
+    unreadable = manifest.collecting.unreadable
+    for batch in _read_replies(manifest):
+        start = statistics.rows
+        batch.errors = {n: unreadable.get(str(start + n), why) for n, why in batch.errors.items()}
+        statistics.count_rows(batch)
+        statistics.add_answers(statistics_of(batch))
+        yield batch
 
 
 def _give_notices(manifest: Manifest, marked: int, first: Sequence[tuple[int, str]]) -> None:
@@ -121,7 +141,7 @@ def _give_notices(manifest: Manifest, marked: int, first: Sequence[tuple[int, st
         )
 
 
-def _require_receipts(manifest: Manifest, pieces: PieceList) -> list[Receipt]:
+def require_receipts(manifest: Manifest, pieces: PieceList) -> list[Receipt]:
     """Each piece's receipt, which vouches for its part as that is now."""
     receipts = load_receipts(pieces)
     for number in pending_pieces(pieces, receipts):
@@ -132,7 +152,7 @@ def _require_receipts(manifest: Manifest, pieces: PieceList) -> list[Receipt]:
 
 def _read_parts(manifest: Manifest) -> Iterator[Predictions]:
     pieces = load_pieces(manifest)
-    for shard, receipt in zip(manifest.shards, _require_receipts(manifest, pieces), strict=True):
+    for shard, receipt in zip(manifest.shards, require_receipts(manifest, pieces), strict=True):
         with _reading(manifest, shard) as stream:
             batches = read_part(stream, pieces.part_type, receipt.layout or {})
             yield from _check_batches(manifest, shard, batches)
@@ -153,7 +173,7 @@ def _check_outputs(manifest: Manifest) -> None:
     if manifest.pieces is None:
         deque(verify_outputs(manifest), maxlen=0)
         return
-    receipts = _require_receipts(manifest, load_pieces(manifest))
+    receipts = require_receipts(manifest, load_pieces(manifest))
     starts = accumulate((receipt.rows_out for receipt in receipts), initial=0)
     first = [
         (start + row, why)

@@ -135,6 +135,9 @@ def _resubmit_job(
         replaces=request.replaces,
         exact_text=request.exact_text,
         written=earlier.collecting.written if same else {},
+        max_errors=request.max_errors,
+        report=request.report,
+        reported=earlier.collecting.reported and earlier.collecting.report == request.report,
     )
     # The model is the same, though its file may have been written anew.
     current = replace(
@@ -142,6 +145,7 @@ def _resubmit_job(
         destination=request.destination,
         collecting=collecting,
         model_source=package.source,
+        verified=earlier.verified and earlier.collecting.max_errors == request.max_errors,
     )
     taken_over = current.writes_to_destination and not owns_folder(current) and find_others(current)
     if taken_over and request.overwrite:

@@ -12,7 +12,7 @@ from sparsewire.errors import DataError
 from sparsewire.jobs.delivery import Inventory
 from sparsewire.jobs.manifest import File, Shard, absolute
 from sparsewire.jobs.request import Request
-from sparsewire.jobs.tables import ID_COLUMN, TableStream, encode_request
+from sparsewire.jobs.tables import ID_COLUMN, LABEL_COLUMN, TableStream, encode_request
 
 PARQUET = "application/x-parquet"
 LEAST_BYTES = 2**14
@@ -77,8 +77,11 @@ def _name_shard(request: Request, number: int, last: bool) -> Shard:
     return Shard(request.staging_folder + name, output=f"{name}.out")
 
 
-def request_environment(has_ids: bool) -> dict[str, str]:
-    return Settings(id_column=ID_COLUMN if has_ids else None).to_environ()
+def request_environment(has_ids: bool, has_labels: bool) -> dict[str, str]:
+    return Settings(
+        id_column=ID_COLUMN if has_ids else None,
+        metrics_column=LABEL_COLUMN if has_labels else None,
+    ).to_environ()
 
 
 def stage_tables(request: Request, stream: TableStream) -> StagedTables:
@@ -86,7 +89,7 @@ def stage_tables(request: Request, stream: TableStream) -> StagedTables:
     has_ids = dataset.ids is not None or dataset.reading.id_column is not None
     inventory = Inventory(
         PARQUET,
-        environment=request_environment(has_ids),
+        environment=request_environment(has_ids, dataset.reading.label_column is not None),
         shards=[_name_shard(request, number, False) for number in range(request.runner.instances)],
         rows=None if table is None else len(table),
         size=sum(file.size for file in stream.files) if table is None else table.features.nbytes,

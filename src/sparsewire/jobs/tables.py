@@ -110,8 +110,8 @@ def store_table(table: Table, path: str, takes: Takes) -> Source:
 
 
 def encode_request(table: Table) -> bytes:
-    """A body with the features and ids. It names the rows that the server must mark."""
-    columns = _join_roles(replace(table, labels=None, kept=None))
+    """A body with the features, ids and labels. It names the rows that the server must mark."""
+    columns = _join_roles(replace(table, kept=None))
     if table.errors:
         notes = {**(columns.schema.metadata or {}), ERRORS_KEY: json.dumps(table.errors)}
         columns = columns.replace_schema_metadata(notes)

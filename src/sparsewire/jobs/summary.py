@@ -1,0 +1,87 @@
+"""A finished job's summary: finding it, holding it to `max_errors`, and telling the user."""
+
+from __future__ import annotations
+
+import logging
+from contextlib import suppress
+from dataclasses import replace
+
+from sparsewire import storage
+from sparsewire.core.statistics import Statistics
+from sparsewire.core.summary import Summary, format_summary, share
+from sparsewire.errors import JobError, UsageError
+from sparsewire.jobs.manifest import Manifest, require_manifest, save_manifest
+from sparsewire.jobs.outcome import Outcome, load_outcome, record_outcome
+from sparsewire.jobs.pieces import load_pieces
+from sparsewire.jobs.report import write_report
+from sparsewire.jobs.results import count_replies, require_receipts
+from sparsewire.jobs.runners.protocol import Status
+
+logger = logging.getLogger(__name__)
+
+
+class TooManyErrors(JobError):
+    """Every row was done, but more are marked than `max_errors` allows."""
+
+
+def find_outcome(manifest: Manifest) -> Outcome:
+    """That of a job whose rows are all done. Once found, it is stored with the job."""
+    if manifest.raw:
+        raise UsageError(
+            f"the replies of job {manifest.name} are in a format of your own choosing, so it has "
+            "no summary."
+        )
+    if stored := load_outcome(manifest):
+        return stored
+    if manifest.pieces is None:
+        return record_outcome(manifest, count_replies(manifest))
+    statistics = Statistics()
+    for receipt in require_receipts(manifest, load_pieces(manifest)):
+        statistics.add(Statistics.from_json(receipt.statistics or {}))
+        statistics.count_time(receipt.worker, receipt.rows_out, receipt.seconds)
+    return record_outcome(manifest, statistics)
+
+
+def find_summary(manifest: Manifest, status: Status) -> Summary | None:
+    """None unless the job's rows are all done, and its answers are there to be read."""
+    if status.state == "Completed" or isinstance(status.error, TooManyErrors):
+        with suppress(JobError, UsageError):
+            return find_outcome(manifest).summarize()
+    return None
+
+
+def check_errors(manifest: Manifest) -> None:
+    """Fail a job that has marked more rows than it may."""
+    if (limit := manifest.collecting.max_errors) is None:
+        return
+    summary = find_outcome(manifest).summarize()
+    rows, marked = summary["rows"], summary["marked"]
+    if marked and (marked / rows if 0 < limit < 1 else marked) > limit:
+        causes = list(summary["marked_by_cause"].items())[:3]
+        raise TooManyErrors(
+            f"{marked:,} of {rows:,} rows ({share(marked, rows)}) are marked, and max_errors is "
+            f"{limit}, so the job has failed and its output is not written.\n"
+            + "".join(f"  {count:,} x {cause}\n" for cause, count in causes)
+            + f"The first is row {summary['first_marked'][0]['row']:,}, counting from 0. Mend the "
+            "input, or raise max_errors (--max-errors)."
+        )
+
+
+def announce_outcome(manifest: Manifest, kms_key: str | None) -> Summary | None:
+    """Log the summary and its warnings, and write the report that was asked for, once."""
+    if manifest.raw:
+        return None
+    outcome = find_outcome(manifest)
+    summary = outcome.summarize()
+    logger.info("%s", format_summary(summary))
+    for warning in summary["warnings"]:
+        logger.warning("Warning: %s", warning)
+    asked = manifest.collecting
+    if asked.report and not (asked.reported and storage.stat(asked.report)):
+        write_report(outcome, asked.report, overwrite=asked.overwrite, kms_key=kms_key)
+        latest = require_manifest(manifest.folder)
+        done = replace(latest.collecting, reported=latest.collecting.report == asked.report)
+        save_manifest(replace(latest, collecting=done), overwrite=True, kms_key=kms_key)
+    if asked.report:
+        logger.info("The report is in %s", asked.report)
+    return summary
