@@ -267,7 +267,7 @@ class Residuals(msgspec.Struct):
         each = []
         for absolute, squared, total, squares in self.sums:
             spread = squares - total * total / self.rows
-            r2 = max(1 - squared / spread, -LARGEST_SQUARED) if spread else not squared
+            r2 = 1 - min(squared / spread, Fraction(LARGEST_SQUARED)) if spread else not squared
             each.append((float(absolute / self.rows), math.sqrt(squared / self.rows), float(r2)))
         mae, rmse, r2 = np.mean(each, axis=0).tolist()
         return {"rows": self.rows, "mae": mae, "rmse": rmse, "r2": r2}

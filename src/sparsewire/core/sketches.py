@@ -116,7 +116,7 @@ class Histogram(msgspec.Struct):
         """The least and the greatest value that each bin can hold."""
         first = np.array(self.keys, np.int64) << self.shift
         ends = (first, first + ((1 << self.shift) - 1))
-        low, high = (_flip_negatives(e).view(np.float64).clip(self.low, self.high) for e in ends)
+        low, high = (np.clip(_flip_negatives(e).view(float), self.low, self.high) for e in ends)
         return low, high
 
     def quantiles(self, shares: Any) -> NDArray[np.float64]:

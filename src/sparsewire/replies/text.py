@@ -183,7 +183,7 @@ def _json_objects(predictions: Predictions) -> list[Fragment]:
 
 def _json_reasons(reasons: Reasons) -> list[Fragment]:
     features, weights = _json_items(reasons.features), number_items(reasons.weights)
-    entries = [b'{"feature":', features, b',"weight":', weights, b"}"]
+    entries: list[Fragment] = [b'{"feature":', features, b',"weight":', weights, b"}"]
     return [b"[", _joined(entries, reasons.bounds), b"]"]
 
 

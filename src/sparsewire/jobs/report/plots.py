@@ -25,7 +25,7 @@ STAGE_COLOURS = ("#8db6e2", BLUE, "#e3a24a", "#5ba88a", GREY)
 HALF, FULL = 4.7, 9.9  # inches
 MOST_BARS, MOST_CONFUSED, BINS, LABEL_LENGTH = 12, 12, 40, 22
 
-STYLE = {
+STYLE: Any = {
     "svg.fonttype": "none",
     "svg.hashsalt": "sparsewire",
     "text.parse_math": False,  # a class may be named "$5 to $10"
@@ -123,7 +123,7 @@ def _draw_scores(
 ) -> None:
     # A few far values would squeeze all others into one bar, so the end bars take them in.
     ends = np.array([each.quantiles([0, 0.005, 0.995, 1]) for each in (scores, older) if each])
-    least, low, high, most = *ends[:, :2].min(axis=0), *ends[:, 2:].max(axis=0)
+    (least, low), (high, most) = ends[:, :2].min(axis=0), ends[:, 2:].max(axis=0)
     if kind == "confidence" or most - least <= 2 * (high - low) or low == high:
         low, high = least, most
     if low == high:
