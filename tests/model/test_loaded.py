@@ -1,12 +1,15 @@
 import pickle
 import sys
-from copy import deepcopy
+from copy import copy, deepcopy
 
 import joblib
+import numpy as np
 import pyarrow as pa
 import pytest
+from sklearn.base import clone
 from sklearn.feature_extraction.text import TfidfVectorizer
 from sklearn.linear_model import LogisticRegression
+from sklearn.metrics import get_scorer
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import MaxAbsScaler
 
@@ -100,3 +103,33 @@ def test_a_models_code_travels_in_the_pickle_and_is_never_mistaken(tmp_path, mon
         sys.modules.pop("own_rule", None)
     script = "import pickle; print(pickle.load(open('loaded.pkl', 'rb')).predict(0))"
     assert run_script(tmp_path / "elsewhere.py", script) == "first\n"
+
+
+def test_scorers_clone_and_slices_take_it_for_the_model():
+    loaded, scorer = sw.load(MODEL), get_scorer("roc_auc_ovr")
+    assert scorer(loaded, DOCUMENTS, TOPICS) == scorer(MODEL, DOCUMENTS, TOPICS)
+    assert_same_bits(clone(loaded).fit(DOCUMENTS, TOPICS).predict_proba(DOCUMENTS), EXPECTED)
+    expected = MODEL[:-1].transform(DOCUMENTS)
+    with without(TfidfVectorizer, "transform"):
+        assert_same_bits(loaded[:-1].transform(DOCUMENTS), expected)
+
+
+def test_setting_an_attribute_is_refused_as_it_would_change_nothing():
+    with pytest.raises(AttributeError, match=r"Set intercept_ before sw\.load"):
+        sw.load(MODEL[-1]).intercept_ = 0
+
+
+@pytest.mark.parametrize("taken", [lambda part: part, copy, deepcopy])
+def test_a_part_that_is_changed_or_fitted_again_never_answers_as_before(taken):
+    vectorizer, _, classifier = map(taken, sw.load(MODEL).named_steps.values())
+    others, features = texts(40, seed=3)[0], MODEL[:-1].transform(DOCUMENTS)
+    expected = TfidfVectorizer().fit(others).transform(DOCUMENTS)
+    assert_same_bits(vectorizer.fit(others).transform(DOCUMENTS), expected)
+    classifier.intercept_ = np.array([0, 99, 0])
+    assert set(classifier.predict(features)) == {"sport"}
+
+
+def test_a_pickled_part_is_the_plain_step():
+    pickled = pickle.dumps(sw.load(MODEL)[:])
+    assert b"sparsewire" not in pickled
+    assert_is_the_model(sw.load(pickle.loads(pickled)))

@@ -93,6 +93,8 @@ def _watched(step: Any, names: list[str], *, whole: bool) -> Any:
     kind = type(step).__name__
     if kind not in WRAPPERS or not is_a(step, kind) or WRAPPERS[kind] not in vars(step):
         return step
+    if "predict" in vars(step):  # one kernel answers for all its parts, and a copy would lose it
+        return step
     held, step = vars(step)[WRAPPERS[kind]], copy(step)
     if kind == "Pipeline":
         held = [(name, _watched(part, names, whole=whole)) for name, part in held]

@@ -24,6 +24,13 @@ from sparsewire.model.package.user_code import hooks_in
 from sparsewire.model.startup import check_probes
 
 _CHANGING = ("fit", "partial_fit", "set_", "sparsify", "densify")
+# What scorers, `clone` and pipelines ask of an estimator.
+_SKLEARN_PROTOCOL = (
+    "__sklearn_clone__",
+    "__sklearn_is_fitted__",
+    "__sklearn_tags__",
+    "_estimator_type",
+)
 
 
 def load(model: Any) -> LoadedModel:
@@ -60,15 +67,21 @@ class LoadedModel:
                 f"the model is a {type(model).__name__}, which has none of "
                 f"{', '.join(structure.METHODS)}. Give a fitted estimator or transformer."
             )
-        self.__wrapped__, self._files = model, files
-        self._twin, self.notes = accelerate(model)
+        twin, notes = accelerate(model)
+        vars(self).update(__wrapped__=model, _files=files, _twin=twin, notes=notes)
 
     def __getattr__(self, name: str) -> Any:
-        if name.startswith("_"):
+        if name.startswith("_") and name not in _SKLEARN_PROTOCOL:
             raise AttributeError(name)
         if name.startswith(_CHANGING) and callable(getattr(self._twin, name, None)):
             raise AttributeError(f"a loaded model has no {name}. Call it before sw.load.")
         return getattr(self._twin, name)
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        raise AttributeError(f"a loaded model cannot be changed. Set {name} before sw.load.")
+
+    def __getitem__(self, steps: Any) -> Any:
+        return self._twin[steps]
 
     def __reduce__(self) -> tuple[Any, ...]:
         """The kernels are built and proven again wherever it is unpickled."""

@@ -130,6 +130,25 @@ def test_unknown_categories_warn_where_the_step_would():
         native_twin(OneHotEncoder(handle_unknown="ignore").fit(FRAME)).transform(new)
 
 
+@pytest.mark.parametrize("handle_unknown", ["ignore", "infrequent_if_exist"])
+@pytest.mark.parametrize("new", [FRAME.assign(n=5.0), FRAME.to_numpy()], ids=["unknown", "unnamed"])
+def test_warnings_are_the_steps_own(handle_unknown, new):
+    step = OneHotEncoder(handle_unknown=handle_unknown, drop="first").fit(FRAME)
+    twin = native_twin(step)
+    with pytest.warns(UserWarning, match="unknown|names") as theirs:
+        step.transform(new)
+    with pytest.warns(UserWarning, match="unknown|names") as ours, without(type(step), "transform"):
+        twin.transform(new)
+    assert [str(each.message) for each in ours] == [str(each.message) for each in theirs]
+
+
+@pytest.mark.parametrize("dtype", [object, "string[python]", "string[pyarrow]"])
+def test_a_categoricals_null_is_that_of_its_categories(dtype):
+    step = OneHotEncoder(handle_unknown="ignore").fit(np.array([["a"], [np.nan]], object))
+    new = pd.DataFrame(["a", None, "b"], dtype=dtype).astype("category")
+    assert_agrees(step, native_twin(step), new)
+
+
 def test_set_output_gives_a_frame():
     for step in (OrdinalEncoder(), OneHotEncoder(sparse_output=False)):
         twin = native_twin(step.fit(FRAME))

@@ -32,15 +32,22 @@ class Categories:
         arrow, dtype = arrow_behind(column), getattr(column, "dtype", None)
         if self._numbers is not None:
             return _find_numbers(self._numbers, column, arrow)
-        if not self._places:
+        if not self._places or getattr(dtype, "kind", None) == "b":  # pandas' are cast to floats
             return None
         if arrow is not None:
             return self._find_strings(arrow, getattr(dtype, "na_value", None))
         if str(dtype) == "category":
-            places = self.find(column.cat.categories)
-            return None if places is None else np.append(places, self._nan)[column.cat.codes]
+            return self._find_coded(column)
         cells = np.asarray(column)
         return self._find_objects(cells) if cells.dtype.kind in "OU" else None
+
+    def _find_coded(self, column: Any) -> NDArray[Any] | None:
+        """A null of a pandas categorical is NaN or NA, by the dtype of its categories."""
+        codes, places = np.asarray(column.cat.codes), self.find(column.cat.categories)
+        if places is None or codes.min() >= 0:
+            return None if places is None else places[codes]
+        null = self._find_objects(np.asarray(column.array[[codes.argmin()]], object))
+        return None if null is None else np.append(places, null)[codes]
 
     def _find_strings(self, column: Any, null: Any) -> NDArray[Any] | None:
         if not (chunks := chunks_of(column)):

@@ -1,7 +1,7 @@
 """OneHotEncoder and OrdinalEncoder.
 
 The encoder itself is asked once what each category becomes, and an unknown one. So dropped,
-infrequent and missing categories need no rules of ours.
+infrequent and missing categories need no rules of ours, nor does its warning.
 """
 
 from __future__ import annotations
@@ -20,6 +20,7 @@ from sparsewire.model.kernels.contract import Methods, Uncovered, agree, sparse_
 
 _UNSEEN = "\0 no category"
 _NO_COLUMN = -1
+_NO_NAMES = "X does not have valid feature names, but {} was fitted with feature names"
 
 
 def build(step: Any) -> Methods:
@@ -27,8 +28,10 @@ def build(step: Any) -> Methods:
         raise Uncovered("some of its categories are neither strings nor numbers")
     one_hot = type(step).__name__ == "OneHotEncoder"
     finders = [Categories(known) for known in step.categories_]
-    codes, width = _ask_for_codes(step, one_hot)
-    warns = one_hot and (step.drop is not None or step.handle_unknown == "warn")
+    with warnings.catch_warnings(record=True, action="always") as raised:
+        codes, width = _ask_for_codes(step, one_hot)
+    every_column = str(list(range(len(codes))))
+    of_unknown = [str(each.message) for each in raised if every_column in str(each.message)]
     sparse = one_hot and step.sparse_output
 
     def transform(X: Any) -> Any:
@@ -44,9 +47,10 @@ def build(step: Any) -> Methods:
             output[:, at] = codes[at].take(places)
         if unknown and step.handle_unknown == "error":
             return None
-        if unknown and warns:
-            message = f"Found unknown categories in columns {unknown} during transform."
-            warnings.warn(message, UserWarning, stacklevel=2)
+        if type(X) is np.ndarray and hasattr(step, "feature_names_in_"):
+            warnings.warn(_NO_NAMES.format(type(step).__name__), stacklevel=3)
+        for message in of_unknown if unknown else ():
+            warnings.warn(message.replace(every_column, str(unknown)), stacklevel=3)
         if one_hot:
             output = _ones_at(output, width, step.dtype)
             output = output if sparse else output.toarray()

@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
+import operator
 import warnings
 from collections.abc import Callable
 from copy import copy
+from functools import partial
 from typing import Any, NamedTuple
 
 from sparsewire.model.kernels import bayes, encoders, linear, one_vs_rest, tfidf, vectorizers
-from sparsewire.model.kernels.contract import Kernel, Uncovered, check_type, is_exactly
+from sparsewire.model.kernels.contract import Kernel, Methods, Uncovered, check_type, is_exactly
 
 KERNELS = (
     Kernel(vectorizers.TYPES, vectorizers.build, vectorizers.prove),
@@ -61,7 +63,8 @@ def accelerate(model: Any) -> tuple[Any, list[Note]]:
     """A twin that answers any input as the model does, and a note on each step.
 
     The model is left unchanged, and is its own twin if no step is native. The two share their
-    fitted attributes, so neither may be fitted again.
+    fitted attributes, so the model may not be fitted again. A step of the twin that is, or that is
+    given a new attribute, runs as it is from then on.
     """
     notes: list[Note] = []
     with warnings.catch_warnings():
@@ -75,11 +78,11 @@ def _twin_of(step: Any, path: str, notes: list[Note]) -> Any:
     try:
         check_type(step, _KERNEL_OF.keys() | WRAPPERS.keys())
         if name not in _KERNEL_OF:
-            return _rewrapped(step, path, notes)
+            return _twin_of_wrapper(step, path, notes)
         twin = _with_kernel(step, _KERNEL_OF[name])
     except Uncovered as reason:
         if name in _KERNEL_OF and is_exactly(step, WRAPPERS):
-            return _rewrapped(step, path, notes)
+            return _twin_of_wrapper(step, path, notes)
         notes.append(Note(path, name, str(reason)))
         return step
     notes.append(Note(path, name))
@@ -90,42 +93,58 @@ def _with_kernel(step: Any, kernel: Kernel) -> Any:
     step = copy(step)  # vectorizers note things on themselves as they transform
     try:
         methods = kernel.build(step)
-        faithful = kernel.prove(step, methods)
+        proven = kernel.prove(step, methods)
     except Uncovered:
         raise
     except Exception as error:  # as when this version keeps a step's parts elsewhere
         if isinstance(error, AttributeError) and not any(n.endswith("_") for n in vars(step)):
             raise Uncovered("it is not fitted") from None
         raise Uncovered(f"trying its kernel failed with {type(error).__name__}: {error}") from None
-    if not faithful:
+    if not proven:
         raise Uncovered("here its kernel does not give the very same answers")
     twin = copy(step)
-    for name, method in methods.items():
-        setattr(twin, name, _Method(step, name, method))
+    fitted = dict(vars(twin))
+    added: dict[str, Any] = {"__getstate__": partial(_plain_state, twin, methods)}
+    added |= {name: _NativeMethod(twin, name, method, fitted) for name, method in methods.items()}
+    fitted |= added
+    vars(twin).update(added)
     return twin
 
 
-class _Method:
-    def __init__(self, step: Any, name: str, native: Callable[[Any], Any]) -> None:
+class _NativeMethod:
+    """It answers for as long as the twin has the attributes that it was built from."""
+
+    def __init__(
+        self, twin: Any, name: str, native: Callable[[Any], Any], attributes: dict[str, Any]
+    ) -> None:
         self.__name__ = name  # scikit-learn tells scores from probabilities by it
-        self._step = step
-        self._native = native
+        self._twin, self._native, self._attributes = twin, native, attributes
 
     def __call__(self, *given: Any, **options: Any) -> Any:
         only_rows = len(given) + len(options) == 1 and options.keys() <= {"X"}
-        answer = self._native(*given, *options.values()) if only_rows else None
-        return getattr(self._step, self.__name__)(*given, **options) if answer is None else answer
+        if only_rows and self._is_current():
+            answer = self._native(*given, *options.values())
+            if answer is not None:
+                return answer
+        return getattr(type(self._twin), self.__name__)(self._twin, *given, **options)
 
-    def __reduce__(self) -> tuple[Any, ...]:
-        return getattr, (self._step, self.__name__)  # a copy of a twin is the plain model
+    def _is_current(self) -> bool:
+        now, then = vars(self._twin), self._attributes
+        return len(now) == len(then) and all(map(operator.is_, now.values(), then.values()))
 
 
-def _rewrapped(wrapper: Any, path: str, notes: list[Note]) -> Any:
+def _plain_state(twin: Any, methods: Methods) -> dict[str, Any]:
+    """A copy or a pickle of a twin is the plain step."""
+    state = type(twin).__getstate__(twin)
+    return {name: state[name] for name in state if name not in (*methods, "__getstate__")}
+
+
+def _twin_of_wrapper(wrapper: Any, path: str, notes: list[Note]) -> Any:
     attribute, before = WRAPPERS[type(wrapper).__name__], len(notes)
     if attribute not in vars(wrapper):
         notes.append(Note(path, type(wrapper).__name__, "it holds no fitted step"))
         return wrapper
-    parts = _twins_of(vars(wrapper)[attribute], path, notes)
+    parts = _twins_of_parts(vars(wrapper)[attribute], path, notes)
     if not any(note.native for note in notes[before:]):
         return wrapper
     twin = copy(wrapper)
@@ -135,12 +154,12 @@ def _rewrapped(wrapper: Any, path: str, notes: list[Note]) -> Any:
     return twin
 
 
-def _twins_of(part: Any, path: str, notes: list[Note]) -> Any:
+def _twins_of_parts(part: Any, path: str, notes: list[Note]) -> Any:
     if part is None or isinstance(part, str):  # "drop" or "passthrough"
         return part
     if not isinstance(part, list | tuple):
         return _twin_of(part, path, notes)
     if part and isinstance(part[0], str):
         name, step, *columns = part
-        return (name, _twins_of(step, f"{path}__{name}" if path else name, notes), *columns)
-    return [_twins_of(each, path, notes) for each in part]
+        return (name, _twins_of_parts(step, f"{path}__{name}" if path else name, notes), *columns)
+    return [_twins_of_parts(each, path, notes) for each in part]
