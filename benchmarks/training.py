@@ -69,7 +69,8 @@ def run(X, folder, rounds):
     sw.write(rows, records)
     sw.write(rows, folder / "once.lmdb")
     create_index(str(records), f"{records}.index")
-    for workers, named in ((0, ""), (2, ", two workers")):
+    # Workers have no target: an idle DataLoader and its pipe cost more than our reading does.
+    for workers, named, target in ((0, "", 10), (2, ", two workers", None)):
         for kind, path in (("TFRecord", records), ("LMDB", folder / "once.lmdb")):
             yield compare(
                 f"Shuffled batches into PyTorch from {kind}{named}",
@@ -78,9 +79,7 @@ def run(X, folder, rounds):
                 partial(run_epoch, load_theirs, records, workers),
                 check=partial(check_rows, X),
                 rounds=rounds,
-                target=None
-                if workers
-                else 10,  # with workers, it is the loader's pipe that is timed
+                target=target,
             )
 
     # The pages of an LMDB are the system's file cache, though they count as resident.

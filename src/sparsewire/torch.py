@@ -157,9 +157,10 @@ class _Form:
     dense: bool
     bags: bool
     dtype: Any
+    label_dtype: Any  # of the first labels
 
     def convert(self, rows: Rows) -> Any:
-        labels = None if rows.labels is None else _convert_labels(dense_labels(rows.labels))
+        labels = None if rows.labels is None else _convert_labels(rows.labels, self.label_dtype)
         if self.dense:
             features = _to_tensor(with_dense(rows).X).to(self.dtype)
         else:
@@ -181,7 +182,9 @@ def _choose_form(sample: Rows, dense: bool | None, bags: bool, dtype: Any) -> _F
             dtype = torch.from_numpy(np.empty(0, dtype)).dtype
         except TypeError:
             raise UsageError(f"dtype must be a type of number, not {dtype!r}.") from None
-    form = _Form(sample.layout == "dense" and not bags if dense is None else dense, bags, dtype)
+    if dense is None:
+        dense = sample.layout == "dense" and not bags
+    form = _Form(dense, bags, dtype, None if sample.labels is None else sample.labels.dtype)
     form.convert(sample)  # PyTorch warns once of its sparse tensors: here, not in every fork
     return form
 
@@ -199,8 +202,11 @@ class _RaggedForm:
         }
 
 
-def _convert_labels(labels: Array) -> Any:
-    """PyTorch's losses take classes only as int64."""
+def _convert_labels(given: Any, first_dtype: Any) -> Any:
+    """PyTorch's losses take classes only as int64, and amounts only as floats."""
+    labels = dense_labels(given)
+    if first_dtype.kind == "f":  # in text, a later stretch of amounts may all be whole
+        return _to_tensor(labels, np.result_type(labels.dtype, first_dtype))
     whole = labels.dtype.kind in "iu" and np.can_cast(labels.dtype, np.int64)
     return _to_tensor(labels, np.int64 if whole else None)
 
@@ -290,7 +296,7 @@ class _Batches(IterableDataset):  # type: ignore[misc]
         return self._passes.save(self._find_caller())
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
-        """Make the next pass give the rest of the one that `state` was taken in."""
+        """Go on from `state`: with the rest of its pass or, if that had ended, with the next."""
         self._passes.load(self._find_caller(), state)
 
     def _find_caller(self) -> Caller:

@@ -196,6 +196,38 @@ def test_a_state_carries_a_drawn_seed_and_refuses_other_settings(folder):
         dataset(folder / "rows.lmdb", 10, shuffle=True).load_state_dict(state)
 
 
+def test_a_state_taken_between_epochs_loses_none(uri):
+    first, second, third = (dataset(uri, 20, **SHUFFLED) for _ in range(3))
+    run(first)
+    state = saved(first.state_dict())
+    following = [run(first), run(first)]
+    second.load_state_dict(state)
+    assert [run(second), run(second)] == following
+    second.load_state_dict(state)
+    assert sorted(n for batch in run(DataLoader(second, None, num_workers=2)) for n in batch) == ALL
+    third.load_state_dict(state)
+    third.set_epoch(0)  # a loop that goes back to the epoch that it saved
+    assert [run(third), run(third)] == [[], following[0]]
+
+
+def test_one_ranks_state_serves_another_only_if_they_have_one_seed(folder):
+    def make(rank, seed):
+        return dataset(folder / "rows.lmdb", 20, shuffle=True, seed=seed, worker=rank, workers=2)
+
+    next(iter(first := make(0, seed=1)))
+    (second := make(1, seed=1)).load_state_dict(first.state_dict())
+    assert run(second) == run(make(1, seed=1))[1:]
+    with pytest.raises(UsageError, match="rank 1 was given the state of rank 0"):
+        make(1, seed=2).load_state_dict(first.state_dict())
+
+
+def test_amounts_stay_floats_where_a_file_has_only_whole_ones(tmp_path):
+    (tmp_path / "1.csv").write_text("x,price\n1,0.5\n")
+    (tmp_path / "2.csv").write_text("x,price\n1,2\n")
+    labels = [batch.labels for batch in dataset(tmp_path, 1, label_column="price")]
+    assert [(each.item(), each.dtype) for each in labels] == [(n, torch.float64) for n in (0.5, 2)]
+
+
 def test_given_shares_stand_in_for_ranks(uri):
     shares = [dataset(uri, 50, worker=n, workers=2, shuffle=True) for n in range(2)]
     batches = [run(share) for share in shares]

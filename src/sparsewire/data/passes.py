@@ -34,8 +34,9 @@ class Passes:
 
     def set_epoch(self, caller: Caller, epoch: int) -> None:
         self._counter.set(caller.trainer, check_whole("epoch", epoch))
-        if self._loaded and self._loaded["first_epoch"] != epoch:
-            self._loaded = None
+        if self._loaded:
+            same = self._loaded["first_epoch"] == epoch
+            self._loaded = self._loaded | {"ended": False} if same else None
 
     def save(self, caller: Caller) -> dict[str, Any]:
         known = self._loaded or self._position
@@ -45,11 +46,15 @@ class Passes:
         self._check(caller, state)
         self._loaded, self._loaded_by = dict(state), os.getpid()
         if caller.trainer == os.getpid():
-            self._counter.set(caller.trainer, state["first_epoch"])
+            passed = (self.batcher.sampling.epochs or 1) if state["ended"] else 0
+            self._counter.set(caller.trainer, state["first_epoch"] + passed)
 
     def begin(self, caller: Caller) -> Iterator[Any]:
         """The caller's batches of the next pass. Its position can be saved before the first."""
         loaded, epochs = self._loaded, self.batcher.sampling.epochs or 1
+        if loaded and loaded["ended"] and caller.trainer == os.getpid():
+            self._position = self._loaded = None
+            return self._begin_when_asked(caller)
         # Workers go on inheriting a state that their trainer loaded, long after its epoch.
         resumed = loaded["first_epoch"] if loaded and self._loaded_by == os.getpid() else None
         epoch = self._counter.begin(
@@ -61,10 +66,15 @@ class Passes:
             self._position |= {key: loaded[key] for key in ("seed", "epoch", "batches")}
         return self._run(caller.rank, caller.worker, self._position)
 
+    def _begin_when_asked(self, caller: Caller) -> Iterator[Any]:
+        """After an ended pass, a StatefulDataLoader drops one iterator, which must use no epoch."""
+        yield from self.begin(caller)
+
     def _run(self, rank: Share, worker: Share, position: dict[str, Any]) -> Iterator[Any]:
         epochs = self.batcher.sampling.epochs
         for epoch in itertools.count(position["epoch"]):
             if epochs is not None and epoch >= position["first_epoch"] + epochs:
+                position["ended"] = True
                 return
             skip = position["batches"] if epoch == position["epoch"] else 0
             position.update(epoch=epoch, batches=skip)
@@ -83,6 +93,8 @@ class Passes:
             "first_epoch": epoch,
             "epoch": epoch,
             "batches": 0,
+            "ended": False,
+            "rank": caller.rank.number,
             # With another value for any of these, the same count would stand for other rows.
             "settings": {
                 "rows": self.rows,
@@ -100,8 +112,16 @@ class Passes:
         start = self._start(caller, 0)
         if not isinstance(state, dict) or state.keys() != start.keys():
             raise UsageError("this is not a state_dict() of a sparsewire dataset.")
+        midway = state["batches"] and not state["ended"]
+        reordered = self.batcher.sampling.shuffle and state["seed"] != start["seed"]
+        if midway and reordered and state["rank"] != start["rank"]:
+            raise UsageError(
+                f"rank {start['rank']} was given the state of rank {state['rank']}, with another "
+                "seed, so rows would be repeated or missed. Give the dataset a seed, or save a "
+                "state on each rank."
+            )
         for name, now in start["settings"].items():
-            if state["batches"] and (then := state["settings"].get(name)) != now:
+            if midway and (then := state["settings"].get(name)) != now:
                 raise UsageError(
                     f"the state was saved with {name}={then}, and this has {name}={now}, so rows "
                     "would be repeated or missed. Match it, or load no state and call set_epoch."
