@@ -108,7 +108,8 @@ def test_a_models_code_travels_in_the_pickle_and_is_never_mistaken(tmp_path, mon
 def test_scorers_clone_and_slices_take_it_for_the_model():
     loaded, scorer = sw.load(MODEL), get_scorer("roc_auc_ovr")
     assert scorer(loaded, DOCUMENTS, TOPICS) == scorer(MODEL, DOCUMENTS, TOPICS)
-    assert_same_bits(clone(loaded).fit(DOCUMENTS, TOPICS).predict_proba(DOCUMENTS), EXPECTED)
+    if hasattr(MODEL, "__sklearn_clone__"):  # from 1.3
+        assert_same_bits(clone(loaded).fit(DOCUMENTS, TOPICS).predict_proba(DOCUMENTS), EXPECTED)
     expected = MODEL[:-1].transform(DOCUMENTS)
     with without(TfidfVectorizer, "transform"):
         assert_same_bits(loaded[:-1].transform(DOCUMENTS), expected)

@@ -139,7 +139,11 @@ def test_warnings_are_the_steps_own(handle_unknown, new):
         step.transform(new)
     with pytest.warns(UserWarning, match="unknown|names") as ours, without(type(step), "transform"):
         twin.transform(new)
-    assert [str(each.message) for each in ours] == [str(each.message) for each in theirs]
+    ours, theirs = (
+        [str(each.message) for each in raised if each.category is UserWarning]
+        for raised in (ours, theirs)
+    )
+    assert ours == theirs
 
 
 @pytest.mark.parametrize("dtype", [object, "string[python]", "string[pyarrow]"])
