@@ -135,7 +135,8 @@ class _NativeMethod:
 
 def _plain_state(twin: Any, methods: Methods) -> dict[str, Any]:
     """A copy or a pickle of a twin is the plain step."""
-    state = type(twin).__getstate__(twin)
+    kind: Any = type(twin)
+    state = kind.__getstate__(twin)
     return {name: state[name] for name in state if name not in (*methods, "__getstate__")}
 
 
