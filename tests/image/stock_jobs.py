@@ -3,6 +3,7 @@
 import csv
 import json
 import subprocess
+import sys
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from urllib.error import HTTPError
@@ -173,3 +174,10 @@ def test_the_users_own_script_and_variables(service, containers, tmp_path):  # n
         assert post(container, b"meet", "application/octet-stream") == first.result() == (200, b"2")
     status, body = post(container, b"die", "application/octet-stream")
     assert status == 502 and "enough memory" in json.loads(body)["error"]
+
+
+def test_the_smoke_script(service):  # noqa: F811
+    command = [sys.executable, ROOT / "scripts/smoke-aws", "--role", ROLE]
+    done = subprocess.run(command, capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
+    assert "Predictions: equal to the model's own" in done.stdout and "S3: yes" in done.stdout
