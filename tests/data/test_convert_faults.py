@@ -259,6 +259,15 @@ def test_what_the_first_release_left_unfinished_is_started_again(dest, caplog):
     assert "starts again" in caplog.text and not staging.exists()
 
 
+def test_a_dead_run_gives_no_right_to_replace_a_whole_set():
+    write_parts(0)
+    storage.write_bytes(".out@8.rec.staging/begun", b"")
+    sw.write(np.ones((9, 2)), "out@4.rec")
+    with pytest.raises(FileExistsError, match="--overwrite"):
+        convert("in", "out@8.rec")
+    assert len(sw.read("out@4.rec")) == 9
+
+
 def test_a_file_that_appears_during_the_run_is_not_overwritten(monkeypatch):
     write_parts(0)
     publish = converting.publish

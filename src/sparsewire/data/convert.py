@@ -54,7 +54,7 @@ from sparsewire.storage import sets
 from sparsewire.storage.local import explained, remove_abandoned_drafts
 from sparsewire.storage.paths import parent
 from sparsewire.storage.replacement import refuse_inputs
-from sparsewire.storage.shards import part_name
+from sparsewire.storage.shards import check_parts, part_name
 
 logger = logging.getLogger(__name__)
 
@@ -169,9 +169,8 @@ def _staging(target: Destination, overwrite: bool) -> Iterator[tuple[Path, bool]
     """Hold the destination. Yields its staging folder, and whether what is there may go."""
     with staging(target.uri) as folder:
         # A run that died while it put a set in place has left part of one. That is not in the way.
-        is_set = target.is_folder or target.spec is not None
         unfinished = any(folder.iterdir())
-        broken = is_set and unfinished and not _is_whole(target.uri)
+        broken = unfinished and _is_broken_set(target)
         if unfinished and not storage.is_remote(target.uri):
             _sweep_beside(target)
         # A staged file that has its final name too is finished, and must never be written again.
@@ -207,9 +206,15 @@ def _sweep_beside(target: Destination) -> None:
             waiting.rmdir()
 
 
-def _is_whole(uri: str) -> bool:
-    with suppress(DataError, storage.NotFound):
-        return bool(storage.list_inputs(uri))
+def _is_broken_set(target: Destination) -> bool:
+    if target.spec:  # shards of another count are not the dead run's, and may well be whole
+        present = sets.spec_files(target.spec, any_count=True)
+        return present == sets.spec_files(target.spec) and 0 < len(present) < target.spec.shards
+    parts = sets.part_files(target.uri) if target.is_folder else []
+    try:
+        check_parts(parts, parts)
+    except DataError:
+        return True
     return False
 
 
