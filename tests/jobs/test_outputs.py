@@ -10,6 +10,7 @@ import pytest
 import sparsewire as sw
 from sparsewire import storage
 from sparsewire.errors import UsageError
+from sparsewire.replies.files import write_predictions
 from support.common import run_cli
 from support.jobs import WAIT, answers, csv_answers, eventually, numbered, toy_model, write_parts
 
@@ -119,3 +120,30 @@ def test_one_job_asked_for_two_outputs_writes_both(toy, tmp_path):
         job.results()
         assert job.output == str(tmp_path / name)
         assert csv_answers(job.output).tolist() == answers(20).tolist()
+
+
+def test_too_many_classes_for_parquet_are_refused_before_the_work(tmp_path, monkeypatch):
+    from sklearn.linear_model import LogisticRegression
+
+    monkeypatch.setattr("sparsewire.replies.files.parquet.MAX_COLUMNS", 3)
+    model, out = LogisticRegression().fit(np.eye(4), range(4)), tmp_path / "p.parquet"
+    with pytest.raises(UsageError, match=r"4 columns.*top_k"):
+        sw.submit(model, np.eye(4), out, method="predict_proba")
+    with pytest.raises(UsageError, match=r"4 columns.*top_k"):
+        write_predictions([sw.Predictions(scores=np.eye(4))], out)
+
+
+def test_a_folder_with_notes_and_an_empty_label(toy, tmp_path, caplog):
+    (tmp_path / "in").mkdir()
+    header = "a,b,c,d,e,f,y\n"
+    text = f"{header}1,0,0,0,0,0,spam\n{header}4,0,0,0,0,0,\n"
+    (tmp_path / "in" / "a.csv").write_text(text)
+    (tmp_path / "in/README.md").write_text("# Rows")
+    assert sw.transform(toy, tmp_path / "in", label_column="y").values.tolist() == [2, 8]
+    assert caplog.text.count("README.md") == caplog.text.count("repeats the header") == 1
+
+
+def test_a_file_without_rows_gives_the_columns_of_any_other_day(toy, tmp_path):
+    (tmp_path / "in.csv").write_text("id,a,b,c,d,e,f\n")
+    sw.transform(toy, tmp_path / "in.csv", tmp_path / "out.csv", id_column="id")
+    assert (tmp_path / "out.csv").read_text().startswith("id,")

@@ -106,9 +106,9 @@ def test_notes_beside_the_data_are_passed_over(tmp_path, caplog, name):
 
 def test_data_with_a_name_like_a_note_is_read(tmp_path):
     names = ["license.csv", "manifest.csv", "rows.out", "x.weight"]
-    put(tmp_path, dict.fromkeys(names, "a,b\n1,2\n") | {"docs/a.md": "a", "docs/b.md": "b"})
+    put(tmp_path, dict.fromkeys(names, "a,b\n1,2\n") | {"texts/a.md": "a", "texts/b.md": "b"})
     assert [storage.basename(file.uri) for file in storage.list_inputs(tmp_path)] == names
-    assert len(storage.list_inputs(tmp_path / "docs")) == 2
+    assert len(storage.list_inputs(tmp_path / "texts")) == 2
 
 
 @pytest.mark.parametrize("link", ["latest", "0"])

@@ -85,6 +85,8 @@ def empty_batch(source: Source) -> Any:
         for role in (schema.features, schema.id, schema.kept)
     )
     ids = None if ids is None else ids.column(0).to_numpy()
+    if ids is None and source.format.name == "csv" and source.reading.id_column is not None:
+        ids = np.empty(0, object)  # they are text, so no schema was needed
     if source.plan.is_table:
         return Table(features, ids, kept=kept)
     return replace(_empty_rows(source), ids=ids, kept=kept)

@@ -83,12 +83,16 @@ def settle_for_model(source: Source, takes: Takes | None, root: str = "") -> Sou
 
 
 def list_source(
-    uri: Any, format: str | None, options: dict[str, Any], takes: Takes | None = None
+    uri: Any,
+    format: str | None,
+    options: dict[str, Any],
+    takes: Takes | None = None,
+    listed: Sequence[FileInfo] = (),
 ) -> Source:
-    """The files and their format, with the options only checked."""
+    """The files, unless they are `listed` already, and their format. Options are only checked."""
     reading = checked_reading(**options)
     named = None if format is None else format_named(format)
-    files = [file for file in storage.list_inputs(uri) if not lmdb.is_lock(file.uri)]
+    files = [file for file in listed or storage.list_inputs(uri) if not lmdb.is_lock(file.uri)]
     if not files:
         raise DataError("there is only an LMDB lock file here, and no data.", str(uri))
     found = named or detect_format(files[0], reading, takes)

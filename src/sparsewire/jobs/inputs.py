@@ -57,7 +57,9 @@ def open_input(request: Request, package: Package) -> Input:
             check_width(info, dataset.reading.n_features)
         return FileRecords(dataset.wire, dataset.files, dataset.reading, source_split_type="Line")
     if package.deferred:
-        listed = list_source(dataset.data, dataset.stated.get("format"), vars(dataset.reading))
+        listed = list_source(
+            dataset.data, dataset.stated.get("format"), vars(dataset.reading), listed=dataset.files
+        )
         return TableStream(dataset.wire, listed.files, source=listed, batches=list)
     # A server that reads only records gets numbers even where the model would take a table.
     old_server = request.runner.reads_only_records
@@ -171,7 +173,9 @@ def _open_source(dataset: Dataset, info: ModelInfo, takes: Takes | None) -> Sour
     reading = dataset.reading
 
     def open_for(takes: Takes) -> Source:
-        source = list_source(dataset.data, dataset.stated.get("format"), vars(reading), takes)
+        source = list_source(
+            dataset.data, dataset.stated.get("format"), vars(reading), takes, dataset.files
+        )
         if source.format.takes_width and reading.n_features is None and not reading.columns:
             width = replace(source.reading, n_features=info.n_features)
             source = replace(source, plan=replace(source.plan, reading=width))

@@ -28,6 +28,8 @@ _REQUEST_SETTINGS = (
     *("values_feature", "shape_feature", "program", "submit_directory", "batch_strategy"),
 )
 
+_BY_CLASS = {"predict_proba", "predict_log_proba", "decision_function"}
+
 
 @dataclass(frozen=True)
 class Package:
@@ -48,6 +50,7 @@ def package_model(request: Request, scratch: Path, *, may_defer: bool = True) ->
     options = {**request.model_options, "column_dtypes": dtypes_of(data) if is_frame(data) else {}}
     # Loading a model here as well as in the server would double the time to start.
     examine = request.preflight or dataset.needs_width or _doubts_width(request)
+    examine = examine or _may_be_too_wide(request)
     folder = str(scratch / "model")
     info = archive.stage(model, folder, load=examine, **options)
     lacks_facts = info.needs_examining and not (examine or dataset.is_plain_matrix)
@@ -60,6 +63,10 @@ def package_model(request: Request, scratch: Path, *, may_defer: bool = True) ->
         folder = str(scratch / "whole")
         info = archive.stage(model, folder, whole=True, **options)
     check_request(info, request.settings.method, request.settings.top_k)
+    if _may_be_too_wide(request):
+        from sparsewire.replies.files.parquet import check_width
+
+        check_width(len(info.classes or ()))
     accept = _choose_accept(request, info)
     raw = info.custom_output or media_type(accept) not in (JSONLINES, RECORDIO)
     if info.custom_output and (request.output_format or dataset.reading.keep):
@@ -70,6 +77,13 @@ def package_model(request: Request, scratch: Path, *, may_defer: bool = True) ->
     _check_extras(request, info, raw)
     accept, obstacle = accept if raw else media_type(accept), _find_obstacle(request, info)
     return Package(folder, info, source, accept, raw, from_step, obstacle, deferred)
+
+
+def _may_be_too_wide(request: Request) -> bool:
+    """Whether the answers go to Parquet with a column for each class, of which it takes so many."""
+    settings, output = request.settings, request.destination or ""
+    by_class = settings.top_k is None and not _BY_CLASS.isdisjoint(settings.method)
+    return by_class and (request.output_format == "parquet" or output.endswith(".parquet"))
 
 
 def _find_obstacle(request: Request, info: ModelInfo) -> str | None:

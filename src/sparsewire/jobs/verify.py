@@ -49,8 +49,9 @@ def verify_attempt(manifest: Manifest, status: Status) -> Manifest:
     rows = [0] * len(pieces.source.files)
     for number, piece in enumerate(pieces.pieces):
         rows[piece.file] += receipts[number].rows_out
-    for warning in dict.fromkeys(text for each in receipts.values() for text in each.warnings):
-        logger.warning("%s", warning)
+    if manifest.runner != "local":  # which passes on its server's warnings as they are
+        for warning in dict.fromkeys(text for each in receipts.values() for text in each.warnings):
+            logger.warning("%s", warning)
     return replace(
         manifest,
         shards=[replace(s, rows=receipts[n].rows_out) for n, s in enumerate(manifest.shards)],

@@ -23,7 +23,7 @@ from sparsewire.core.predictions import (
     table_columns,
 )
 from sparsewire.core.reasons import FEATURE, WEIGHT, Reasons
-from sparsewire.errors import DataError
+from sparsewire.errors import DataError, UsageError
 from sparsewire.replies import cells
 from sparsewire.replies.layout import all_text, as_objects
 
@@ -31,6 +31,15 @@ ROW_GROUP_BYTES = 16 * 2**20
 ROW_GROUP_ROWS = 2**17
 # The writer holds about 1 KB for each column of each group, so a wide table needs longer groups.
 COLUMN_CHUNK_BYTES = 4096
+MAX_COLUMNS = 50_000  # at which a group holds 200 MB
+
+
+def check_width(columns: int) -> None:
+    if columns > MAX_COLUMNS:
+        raise UsageError(
+            f"the answers have {columns:,} columns, and a Parquet file of ours holds at most "
+            f"{MAX_COLUMNS:,}. Keep each row's best classes with top_k (--top-k), or write .npy."
+        )
 
 
 def write(out: BinaryIO, batches: Iterable[Predictions], marking: bool, portable: bool) -> None:
@@ -71,7 +80,9 @@ def _row_groups(batches: Iterable[Predictions]) -> Iterator[Predictions]:
     size = rows = 0
     limit = None
     for batch in batches:
-        limit = limit or max(ROW_GROUP_BYTES, COLUMN_CHUNK_BYTES * len(column_names(batch)))
+        if limit is None:
+            check_width(columns := len(column_names(batch)))
+            limit = max(ROW_GROUP_BYTES, COLUMN_CHUNK_BYTES * columns)
         if size >= limit or rows >= ROW_GROUP_ROWS:
             yield concat_predictions(group)
             group, size, rows = [], 0, 0
