@@ -16,6 +16,7 @@ from functools import partial
 
 from sparsewire import storage
 from sparsewire.errors import JobError
+from sparsewire.formats.arrow import pa
 from sparsewire.jobs.destination import find_others, is_folder, owns_folder
 from sparsewire.jobs.estimate import estimate_work, warn_if_faster_here
 from sparsewire.jobs.fingerprint import fingerprint_job
@@ -59,6 +60,9 @@ def submit_job(request: Request) -> Job | None:
         logger.info("%s job %s, in %s", done, manifest.name, manifest.folder)
     if runner.detached and request.direct_output and request.replaces:
         logger.info("The answers in %s stay until this job's are collected.", request.destination)
+    if runner.launched_here and (request.destination or "").endswith(".parquet"):
+        # Its first array makes pyarrow import pandas. A core is idle while the server starts.
+        pa.array([""])
     job = Job(manifest, runner, request.dataset.index)
     job._check_input = partial(_check_input, request) if package.deferred else None
     return job
