@@ -208,6 +208,7 @@ def test_settings_for_requests_stage_the_job(toy, tmp_path, caplog):
     path, out = write_csv(tmp_path / "in.csv", 5), tmp_path / "out"
     sw.transform(toy, path, out, output_format="csv", environment={"SPARSEWIRE_MISSING": "0"})
     assert "staged by this machine" in caplog.text and "SPARSEWIRE_MISSING" in caplog.text
+    assert "This machine will write the output's parts" in caplog.text
     [part] = out.iterdir()
     assert pd.read_csv(part)["score"].tolist() == answers(5).tolist()
 

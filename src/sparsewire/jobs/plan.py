@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import logging
 import time
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -22,6 +23,8 @@ from sparsewire.jobs.package import Package
 from sparsewire.jobs.request import Request
 from sparsewire.model.package.tarball import pack
 from sparsewire.replies import CSV, JSON, RECORDIO
+
+logger = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -139,6 +142,8 @@ def plan_job(request: Request, package: Package, opened: Input, delivery: Delive
         and is_folder(request.destination)
         and (joins or counts or request.output_format)
     )
+    if rewrites and package.obstacle:
+        logger.warning("This machine will write the output's parts: %s.", package.obstacle)
     plan = Plan(
         request=request,
         package=package,
