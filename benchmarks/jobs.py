@@ -4,6 +4,7 @@ SageMaker is moto here, which only records a job, so the client is timed up to t
 """
 
 import io
+import logging
 import os
 import statistics
 import subprocess
@@ -103,6 +104,7 @@ def write_table(path, texts, count):
 
 
 def before_launch(model, folder, texts, files, rounds):
+    logging.getLogger("werkzeug").disabled = True  # moto has no quotas, and says so at length
     server = ThreadedMotoServer("127.0.0.1", 0, verbose=False)
     server.start()
     os.environ["AWS_ENDPOINT_URL"] = "http://{}:{}".format(*server.get_host_and_port())
