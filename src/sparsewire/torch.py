@@ -150,6 +150,10 @@ class LabelledBags(NamedTuple):
     labels: Any
 
 
+class _RaggedBatch(dict[str, Any]):
+    """A type of its own lets it cross from a worker by the pipe. It arrives as a plain dict."""
+
+
 @dataclass(frozen=True)
 class _Form:
     """How rows become tensors."""
@@ -194,12 +198,14 @@ class _RaggedForm:
     stream: RaggedStream
 
     def convert(self, records: Array) -> dict[str, Any]:
-        return {
-            name: tuple(map(_to_tensor, (column.flat_values, *column.nested_row_splits)))
-            if isinstance(column, Ragged)
-            else _to_tensor(column)
-            for name, column in self.stream.parse(records).items()
-        }
+        batch = _RaggedBatch()
+        for name, column in self.stream.parse(records).items():
+            if isinstance(column, Ragged):
+                arrays = column.flat_values, *column.nested_row_splits
+                batch[name] = tuple(map(_to_tensor, arrays))
+            else:
+                batch[name] = _to_tensor(column)
+        return batch
 
 
 def _convert_labels(given: Any, first_dtype: Any) -> Any:
@@ -222,28 +228,37 @@ def _to_csr(offsets: Any, indices: Any, values: Any, shape: Sequence[int]) -> An
     return torch.sparse_csr_tensor(offsets, indices, values, shape, check_invariants=False)
 
 
+class _Piped:
+    """It is pickled as NumPy arrays, and unpickled as the tensor, or the list, that it holds."""
+
+    def __init__(self, item: Any) -> None:
+        self._item = item
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _reduce_item(self._item)
+
+
 def _reduce_batch(batch: Any) -> tuple[Any, ...]:
-    return _rebuild_batch, (type(batch), [_pack(item) for item in batch])
+    if isinstance(batch, dict):
+        return dict, ({name: _Piped(column) for name, column in batch.items()},)
+    return type(batch), tuple(map(_Piped, batch))
 
 
-def _pack(item: Any) -> tuple[Callable[..., Any], list[Any]]:
-    """A function, and the arguments from which it makes the item again. Arrays go by the pipe."""
+def _reduce_item(item: Any) -> tuple[Any, ...]:
+    if type(item) in (list, tuple) and item and torch.is_tensor(item[-1]):  # values and offsets
+        return type(item), (list(map(_Piped, item)),)
     tensors = [item]
     if sparse := torch.is_tensor(item) and item.layout == torch.sparse_csr:
         tensors = [item.crow_indices(), item.col_indices(), item.values()]
     try:
         arrays = [each.numpy() if each.nbytes <= PIPE_BYTES else each for each in tensors]
     except (AttributeError, TypeError, RuntimeError):  # text, bfloat16, or a collate_fn's doing
-        return _unchanged, [item]
-    return (_to_csr, [*arrays, tuple(item.shape)]) if sparse else (torch.as_tensor, arrays)
+        return _unchanged, (item,)
+    return (_to_csr, (*arrays, tuple(item.shape))) if sparse else (torch.as_tensor, (*arrays,))
 
 
 def _unchanged(item: Any) -> Any:
     return item
-
-
-def _rebuild_batch(kind: Any, packed: list[tuple[Callable[..., Any], list[Any]]]) -> Any:
-    return kind(*(rebuild(*arguments) for rebuild, arguments in packed))
 
 
 def _parse_sampling(batch_size: int, options: dict[str, Any]) -> tuple[Sampling, dict[str, Any]]:
@@ -403,6 +418,6 @@ def _refuse_batches(batches: Sequence[Any], **_: Any) -> None:
 
 
 default_collate_fn_map[_Sample] = _collate  # the way to extend it that default_collate documents
-for _kind in (Labelled, Bags, LabelledBags):
+for _kind in (Labelled, Bags, LabelledBags, _RaggedBatch):
     default_collate_fn_map[_kind] = _refuse_batches
     ForkingPickler.register(_kind, _reduce_batch)

@@ -278,8 +278,11 @@ def test_ragged_columns_are_values_with_offsets(folder):
         values, offsets = batch["tokens"]
         rows = [row.tolist() for row in values.tensor_split(offsets[1:-1])]
         assert rows == [[n] * (n % 3) for n in batch["n"].tolist()] and offsets[-1] == len(values)
+        assert not values.is_shared()  # which would cost a file and a connection
         seen += batch["n"].tolist()
     assert sorted(seen) == ALL != seen
+    with pytest.raises(UsageError, match="batch_size=None"):
+        next(iter(DataLoader(ragged_dataset(folder / "ragged", 16))))
 
 
 # The ranks are forks, so that only the one pair of spawned workers has to import torch again.
