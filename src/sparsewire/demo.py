@@ -90,8 +90,9 @@ def _sort_tickets(rows: int, say: Callable[[str], None]) -> None:
         on_error="mark",
         report=report,
     )
-    why = " and ".join(repr(reason["feature"]) for reason in (found.reasons or [[]])[0])
-    say(f"The first, {texts[0]!r}, is about {found.labels[0]}, because of {why}.")
+    surest = int(found.scores.max(axis=1).argmax())
+    why = " and ".join(repr(each["feature"]) for each in (found.reasons or [])[surest])
+    say(f"{texts[surest]!r} is about {found.labels[surest]}, because of {why}.")
     say(f"\nOpen the report in a browser: {report.as_uri()}")
 
 

@@ -29,6 +29,11 @@ def label_name(label: Any) -> str:
 
 
 def count_labels(labels: NDArray[Any]) -> dict[str, int]:
+    if labels.dtype.kind in "bi" and 0 <= labels.min() <= labels.max() < len(labels):
+        totals = np.bincount(labels)  # a sort would be most of a summary's cost
+        found = np.flatnonzero(totals)
+        named = map(str, found.astype(labels.dtype).tolist())
+        return dict(zip(named, totals[found].tolist(), strict=True))
     names, codes = _factorize(labels)
     counts: Counter[str] = Counter()
     for name, count in zip(names, np.bincount(codes).tolist(), strict=True):

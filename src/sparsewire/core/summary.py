@@ -90,8 +90,8 @@ def find_doubts(statistics: Statistics, advice: str) -> list[str]:
         )
     if statistics.empty > statistics.rows / 2:
         doubts.append(
-            f"{some(statistics.empty)} hold nothing that the model knows, so their answer is "
-            f"only its default. {advice}"
+            f"{some(statistics.empty)} hold nothing that the model knows, so they just get "
+            f"its default answer. {advice}"
         )
     for column, values in sorted(statistics.unseen.items()):
         if values.total > statistics.rows / 2:
