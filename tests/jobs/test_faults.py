@@ -143,7 +143,7 @@ def test_a_killed_text_job_leaves_nothing_that_the_next_does_not_remove(tmp_path
 
     subprocess.run(arguments, check=True, **options)
 
-    assert list(temporary.iterdir()) == []
+    assert [str(path) for path in temporary.rglob("*")] == []
 
 
 @pytest.mark.parametrize("stage", ["staging", "scoring", "gathering"])
