@@ -13,7 +13,17 @@ from benchmarks import report
 from sparsewire.workload import ROWS
 from support.isolation import isolate
 
-SECTIONS = ("codecs", "serving", "pipelines", "summaries", "tables", "commands", "jobs", "training")
+SECTIONS = (
+    "codecs",
+    "serving",
+    "pipelines",
+    "readers",
+    "summaries",
+    "tables",
+    "commands",
+    "jobs",
+    "training",
+)
 ENVIRONMENTS = {"training": "torch"}  # the others run in this one
 PACKAGES = (
     "numpy scipy scikit-learn sagemaker protobuf tensorflow-cpu pandas pyarrow gunicorn "

@@ -26,6 +26,13 @@ def last_line_end(data: bytes, stop: int | None = None) -> int:
     return data.rfind(b"\n", 0, stop) + 1 or data.rfind(b"\r", 0, min(stop, len(data) - 1)) + 1
 
 
+def stripped_length(data: bytes, padding: bytes) -> int:
+    """The length of `data.rstrip(padding)`, seldom at the cost of its copy."""
+    tail = data[-256:]
+    kept = len(tail.rstrip(padding))
+    return len(data) - len(tail) + kept if kept else len(data.rstrip(padding))
+
+
 def iter_text(
     read: Callable[[int], bytes],
     encoding: str | None,

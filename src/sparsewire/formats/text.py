@@ -16,7 +16,7 @@ from sparsewire.errors import DataError
 from sparsewire.formats.arrow import pa, pc
 from sparsewire.formats.cells import cast_cells
 from sparsewire.formats.chunks import CHUNK_BYTES, Chunk, File, Head, ReadPlan, Records
-from sparsewire.formats.lines import ENCODING_REMEDY, Text
+from sparsewire.formats.lines import ENCODING_REMEDY, Text, stripped_length
 from sparsewire.formats.roles import Partition, build_table
 from sparsewire.formats.schema import plan_request, settle_schema
 from sparsewire.formats.spans import find_line_ends, iter_lines
@@ -61,7 +61,7 @@ def _without_last_blanks(file: File, texts: Iterator[Text]) -> Iterator[Text]:
             yield Text(b"\n" * min(_MOST_BLANK_ROWS, blanks - done), None, None)
 
     for text in texts:
-        last = len(text.data.rstrip(b"\r\n"))
+        last = stripped_length(text.data, b"\r\n")
         end = last and (text.data.find(b"\n", last) + 1 or len(text.data))
         if end:
             yield from release()

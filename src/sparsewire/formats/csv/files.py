@@ -51,13 +51,13 @@ def read_names(files: Iterator[File], plan: ReadPlan) -> list[str] | None:
 
 def settle(files: Iterator[File], plan: ReadPlan) -> ReadPlan:
     """Take the columns from the first file, and their types from the model and the first rows."""
-    heads: list[tuple[RowRule, list[list[str]]]] = []
-    left = TYPE_SAMPLE_BYTES
+    heads: list[tuple[RowRule, list[set[str]]]] = []
+    left, with_rows = TYPE_SAMPLE_BYTES, 0
     for file in files:
         layout, file = _open(file, plan)
         if layout is None:
             continue
-        if not plan.is_table and not any(rows for _, rows in heads):
+        if not plan.is_table and not with_rows:
             plan = _settle_matrix(plan, file, layout)
         if not _needs_types(plan):
             if layout.sample:
@@ -65,9 +65,9 @@ def settle(files: Iterator[File], plan: ReadPlan) -> ReadPlan:
             continue
         rule = RowRule(plan, file.uri, layout)
         data = _read_first_rows(file, rule, left)
-        heads.append((rule, rule.sample_rows(data)))
-        left -= len(data)
-        if left < SAMPLE_BYTES or sum(bool(rows) for _, rows in heads) == TYPE_SAMPLE_FILES:
+        heads.append((rule, rule.sample_columns(data)))
+        left, with_rows = left - len(data), with_rows + any(heads[-1][1])
+        if left < SAMPLE_BYTES or with_rows == TYPE_SAMPLE_FILES:
             break
     if not heads:
         if plan.is_table:

@@ -8,13 +8,15 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from itertools import chain, repeat
 
 from sparsewire.core.names import folded
 from sparsewire.errors import DataError
 from sparsewire.formats.chunks import ReadPlan, count_lines
+from sparsewire.formats.csv.bulk import ArrowParser
 from sparsewire.formats.csv.layout import Layout, is_word
 from sparsewire.formats.csv.syntax import LINE, bare, has_blank_line
-from sparsewire.formats.lines import Text
+from sparsewire.formats.lines import Text, stripped_length
 
 logger = logging.getLogger(__name__)
 
@@ -42,16 +44,23 @@ class RowRule:
             if self._is_row(cells) and not self._repeats_header(cells, start):
                 yield start, cells or [""]
 
-    def sample_rows(self, data: bytes) -> list[list[str]]:
-        """The sound rows. A fault is left for the parser, which can say where it is."""
-        rows, width = [], len(self.layout.names)
+    def sample_columns(self, data: bytes) -> list[set[str]]:
+        """The distinct cells of each column, in the sound rows. Faults are left for the parser."""
+        data, width = data.rstrip(b"\r\n"), len(self.layout.names)
+        parse = ArrowParser(self.layout, dict.fromkeys(range(width), "string"), ".", ())
+        if data and self.suits_bulk(data) and (table := parse(data)) is not None:
+            columns = [set(column.unique().to_pylist()) for column in table.columns]
+            # A line that is no row would leave its trace in every column.
+            traces = {"", *self._header_set}
+            if traces.isdisjoint(map(_fold, min(columns, key=len))):
+                return columns
+        columns = [set() for _ in range(width)]
         with suppress(DataError):
-            for _, cells in replace(self, warned={_EMPTY, _REPEATED}).iter_rows(
-                data.rstrip(b"\r\n")
-            ):
+            for _, cells in replace(self, warned={_EMPTY, _REPEATED}).iter_rows(data):
                 if not self.describe_width(cells):
-                    rows.append([*cells, *[""] * (width - len(cells))])
-        return rows
+                    for column, cell in zip(columns, chain(cells, repeat("")), strict=False):
+                        column.add(cell)
+        return columns
 
     def record_ends(self, data: bytes) -> list[int]:
         """It raises for what spoils more than one row, so that this cannot be marked."""
@@ -67,7 +76,8 @@ class RowRule:
         A byte-order mark is a sign that files were joined.
         """
         has_gaps = len(self.layout.names) == 1 and has_blank_line(data)
-        return not has_gaps and (data.isascii() or codecs.BOM_UTF8 not in data)
+        # One byte is found many times faster than three.
+        return not has_gaps and not (codecs.BOM_UTF8[:1] in data and codecs.BOM_UTF8 in data)
 
     def describe_width(self, cells: list[str]) -> str | None:
         """What is wrong with the number of a row's cells."""
@@ -156,7 +166,7 @@ class RowRule:
             padding += syntax.delimiter.encode()
         held: list[Text] = []
         for text in texts:
-            end = len(text.data.rstrip(padding))
+            end = stripped_length(text.data, padding)
             if end and (line := LINE.match(text.data, end)):
                 end = line.end()
                 if end < len(text.data) and syntax.last_end(text.data[:end] + b" ") != end:

@@ -123,7 +123,7 @@ def decode_table(body: bytes, content_type: str, reading: Reading, takes: Takes)
     texts = iter_text(io.BytesIO(body).read, None, layout.syntax.last_end, skip=layout.data_start)
     data = b"".join(text.data for text in rule.drop_padding(texts, lambda _: False))
     sample = data[: layout.syntax.last_end(data[:SAMPLE_BYTES]) or None]
-    head = infer_head(plan, [(rule, rule.sample_rows(sample))])
+    head = infer_head(plan, [(rule, rule.sample_columns(sample))])
     plan = plan_request(plan.reading, takes, head._replace(uri=""), typed=False)
     return TableParser(replace(rule, plan=plan), {})(data)
 

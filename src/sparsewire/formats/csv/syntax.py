@@ -9,7 +9,9 @@ import re
 from collections.abc import Iterator
 from dataclasses import astuple, dataclass
 from functools import lru_cache
+from typing import NamedTuple
 
+from sparsewire._native.text import quotes
 from sparsewire.errors import DataError
 from sparsewire.formats.lines import last_line_end
 
@@ -49,22 +51,17 @@ _WITH_QUOTES = {
     "unquoted": rb"(?!Q)[^D\r\n]*+",
     # A quote opens a cell only at the cell's start. Elsewhere, as in 5", it is just text.
     "mark": rb"(?<![^D\r\n]){quoted}|(?<=[^D\r\n])Q",
-    "closed": rb"(?:[^Q]++|{mark}|)*+",
     "record": rb"(?:[^Q\r\n]++|{mark}|)*+N",
-    "records": rb"(?:{record}|)*+",
     "cell": rb"(?:({quoted}) *?|({unquoted}))(?:(D)|N|\Z)",
     "whole_cell": rb"(?<![^D\r\n]){quoted}(?![^D\r\n])",
-    "for_arrow": rb"(?:[^Q]++|{whole_cell}|(?<=[^D\r\n])Q|)*+",
     # No quote but those of quoted cells. The last cell may be cut off.
     "strict": rb"(?:[^Q]++|{whole_cell}|)*+(?:(?<![^D\r\n])Q{inside})?",
+    "opened": rb"(?<![^D\r\n])(?:({quoted})|Q[\s\S]*+)",  # a quoted cell, or all that follows
     "rest_of_record": rb"{inside}Q(?![^D\r\n]){record}",
-    "long_cell": rb"(?:[^Q]++|(?<![^D\r\n])(?=Q(?:[^Q\r\n]++|QQ|)*+Q){quoted}|(?<=[^D\r\n])Q|)*+"
-    rb"({quoted})",
 }
 # As Spark writes: an escape before anything else is only text, as in C:\temp.
 _WITH_BOTH = _WITH_QUOTES | {
     "inside": rb"(?:[^QE]++|E[QE]?+|QQ|)*+",
-    "for_arrow": rb"(?:[^QE]++|(?<![^D\r\n])Q(?:[^QE]++|E[QE]|QQ|)*+Q(?![^D\r\n])|EQ|)*+",
     "strict": rb"(?:[^QE]++|EQ?+|{whole_cell}|)*+(?:(?<![^D\r\n])Q{inside})?",
 }
 # As Hive and MySQL write.
@@ -93,6 +90,14 @@ def _pattern(syntax: Syntax, name: str) -> re.Pattern[bytes]:
     return re.compile(pattern.replace(b"N", _LINE_END))
 
 
+class Quoting(NamedTuple):
+    """What the quotes of some text, which starts with a record, make of it."""
+
+    last_end: int  # of a whole record, or 0
+    suits_arrow: bool
+    long_cell: int | None  # where the first cell of several lines opens
+
+
 @dataclass(frozen=True)
 class Syntax:
     delimiter: str
@@ -109,6 +114,8 @@ class Syntax:
         end = last_line_end(data)
         if self.is_plain(data):
             return end
+        if self.quote:
+            return self._scan(data, end).last_end
         closed = self._reach("closed", data, 0, end)
         return end if closed == end else self._reach("records", data, 0, closed)
 
@@ -128,6 +135,10 @@ class Syntax:
         record = _pattern(self, "record").match(data, 0, last_line_end(data))
         return record.end() if record else 0
 
+    def _scan(self, data: bytes, stop: int) -> Quoting:
+        escape = ord(self.escape) if self.escape else -1
+        return Quoting(*quotes.scan(data, stop, ord(self.delimiter), ord(self.quote), escape))
+
     def _reach(self, name: str, data: bytes, start: int, stop: int) -> int:
         found = _pattern(self, name).match(data, start, stop)
         assert found is not None, "the pattern may match nothing"
@@ -135,25 +146,28 @@ class Syntax:
 
     def suits_arrow(self, data: bytes) -> bool:
         """pyarrow forgives a stray quote by joining lines, and drops every escape."""
-        marks = [mark for mark in (self.quote, self.escape) if mark and mark.encode() in data]
-        return not marks or _pattern(self, "for_arrow").fullmatch(data) is not None
+        if self.quote:
+            return self._scan(data, len(data)).suits_arrow
+        return self.is_plain(data) or _pattern(self, "for_arrow").fullmatch(data) is not None
 
     def find_hidden_rows(self, data: bytes, width: int) -> int | None:
         """Where a quoted cell opens that holds what look like rows, if all of several lines do.
 
         Two stray quotes in a file that has no quoting make such a cell of all that lies between.
         """
-        first, position, delimiter = None, 0, self.delimiter.encode()
         if width < 2 or not self.quote or self.is_plain(data):
             return None
-        while cell := _pattern(self, "long_cell").match(data, position):
-            counts = [line.count(delimiter) for line in cell[1].splitlines() if line]
+        first, delimiter = self._scan(data, len(data)).long_cell, self.delimiter.encode()
+        if first is None:
+            return None
+        found = None
+        for cell in _pattern(self, "opened").finditer(data, first):
+            counts = [line.count(delimiter) for line in (cell[1] or b"").splitlines() if line]
             if len(counts) > 1:
                 if {counts[0] + counts[-1], *counts[1:-1]} != {width - 1}:
                     return None
-                first = cell.start(1) if first is None else first
-            position = cell.end()
-        return first
+                found = cell.start() if found is None else found
+        return found
 
     def records(self, data: bytes) -> Iterator[tuple[int, int, list[str]]]:
         """Each record's start, end and cells. A blank line has no cells."""
@@ -193,7 +207,9 @@ class Syntax:
 
 
 def has_blank_line(data: bytes) -> bool:
-    return data[:1] in b"\r\n" or any(gap in data for gap in (b"\n\n", b"\n\r", b"\r\r"))
+    if data[:1] in b"\r\n" or b"\n\n" in data:
+        return True
+    return b"\r" in data and (b"\n\r" in data or b"\r\r" in data)
 
 
 def decode_cells(text: bytes) -> str:

@@ -42,17 +42,16 @@ def name_columns(layout: Layout, plan: ReadPlan) -> list[str]:
     return [renamed.get(name, name) for name in layout.names]
 
 
-def infer_head(plan: ReadPlan, heads: Iterable[tuple[RowRule, Sequence[list[str]]]]) -> Head:
+def infer_head(plan: ReadPlan, heads: Iterable[tuple[RowRule, Sequence[set[str]]]]) -> Head:
     """The first file's columns, with the types that the first rows of the first files show."""
     cells: dict[str, set[str]] = {}
-    for rule, rows in heads:
+    for rule, columns in heads:
         layout, names = rule.layout, name_columns(rule.layout, rule.plan)
         if not cells:
             uri, first_names = rule.uri, names
         unsure = [at for at in range(len(names)) if not any(map(is_word, layout.sampled(at)))]
         decimal = plan.reading.decimal or _decimal_or_point(layout, unsure)
-        for at, name in enumerate(names):
-            column = {row[at] for row in rows}
+        for at, (name, column) in enumerate(zip(names, columns, strict=True)):
             if decimal == "," and at in unsure:
                 column = {cell.replace(",", ".") for cell in column}
             cells.setdefault(folded(name), set()).update(column)
@@ -67,7 +66,7 @@ def infer_head(plan: ReadPlan, heads: Iterable[tuple[RowRule, Sequence[list[str]
         key = folded(name)
         if key not in sides and chosen and (key not in chosen or not plan.is_table):
             return pa.field(name, pa.null())  # it is never read
-        field = infer_field(name, cells[key], ".", codes=key in sides and key not in chosen)
+        field = infer_field(name, cells[key], codes=key in sides and key not in chosen)
         if told.get(key) == "timestamp":
             return infer_timestamps(field, cells[key])
         return field.with_type(pa.string()) if told.get(key) in ("text", "category") else field

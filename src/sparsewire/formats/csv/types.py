@@ -14,29 +14,35 @@ from sparsewire.formats.csv.syntax import BOOLEANS, CODE, bare, number
 # What pandas.read_csv takes for a gap, and Hive's \N. In text, "?" is a value.
 TEXT_GAPS = MISSING_WORDS - {"?"}
 
-_INTEGER = re.compile(r"[-+]?[0-9]{1,18}")
+_INTEGER = re.compile(r"[-+]?[0-9]{1,100}")
 _ZONE = re.compile(r"[T ][\d:.]++(?:Z|([-+]\d\d):?(\d\d)?)$")
 
 
-def infer_field(name: str, cells: Collection[str], decimal: str, *, codes: bool) -> Any:
+def infer_field(name: str, cells: Collection[str], *, codes: bool) -> Any:
     """With `codes`, digits such as 007 or +4930 are text, where pandas would make numbers."""
     spelled = set(map(bare, cells))
     values = spelled - TEXT_GAPS
-    flags = {value.lower() in BOOLEANS for value in values}
+    field = pa.field(name, _infer_type(values, codes))
+    return with_gaps(field) if len(values) < len(spelled) else field
+
+
+def _infer_type(values: set[str], codes: bool) -> Any:
     if not values:
-        kind = pa.null()
-    elif flags == {True}:
-        kind = pa.bool_()
-    elif True in flags or (codes and any(CODE.fullmatch(one) or one[0] == "+" for one in values)):
-        kind = pa.string()
-    elif all(map(_INTEGER.fullmatch, values)):
-        kind = pa.int64()
-    elif all(number(value, decimal) is not None for value in values):
-        kind = pa.float64()
-    else:
-        kind = pa.string()
-    field = pa.field(name, kind)
-    return with_gaps(field) if values != spelled else field
+        return pa.null()
+    if all(value.lower() in BOOLEANS for value in values):
+        return pa.bool_()
+    if any(number(value, ".") is None or value.lower() in BOOLEANS for value in values):
+        return pa.string()
+    if codes and any(CODE.fullmatch(value) or value[0] == "+" for value in values):
+        return pa.string()
+    if not all(map(_INTEGER.fullmatch, values)):
+        return pa.float64()
+    # As floats, long integers that differ would become one.
+    integers = list(map(int, values))
+    least, most = min(integers), max(integers)
+    if least >= -(2**63) and most < 2**63:
+        return pa.int64()
+    return pa.uint64() if least >= 0 and most < 2**64 else pa.string()
 
 
 def infer_timestamps(field: Any, cells: Collection[str]) -> Any:

@@ -145,7 +145,7 @@ class _Parser:
         stored = self.plan.schema.stored
         # Arrow takes objects wherever they lie, so see first that each line starts with one.
         codes = np.frombuffer(data, np.uint8)
-        later_starts = codes[1:][codes[:-1] == ord("\n")]
+        later_starts = codes[np.flatnonzero(codes[:-1] == ord("\n")) + 1]
         tidy = data.startswith(b"{") and (later_starts == ord("{")).all()
         if not tidy or OBJECTS in stored.names or not stored.names:
             return None

@@ -51,7 +51,7 @@ def survey_objects(items: Sequence[Any], uri: str, reading: Reading, takes: Take
     values: defaultdict[str, list[Any]] = defaultdict(list)
     for item in items:
         for key, value in _as_object(item, only).items():
-            values[key] += [] if _is_null(value) else [value]
+            values[key].append(value)
     if not values:  # there is no row to lack a column
         named = chosen_columns(reading) or takes.columns or [only]
         values.update(
@@ -59,7 +59,8 @@ def survey_objects(items: Sequence[Any], uri: str, reading: Reading, takes: Take
         )
     told = {folded(name): kind for name, kind in takes.types.items()}
     fields = []
-    for key, found in values.items():
+    for key, cells in values.items():
+        found = [cell for cell in cells if cell is not None and cell == cell]  # nor NaN
         is_text = takes.kind == "text" and key == only
         field = pa.field(
             key.encode(errors="replace").decode(),
@@ -92,11 +93,14 @@ def _infer_type(values: list[Any], told: Any) -> Any:
         return arrow_type(told or "text")
     if told in ("integer", "float", "number"):
         values = list(map(_unquote, values))
-    counts = Counter(float if type(value) is int else type(value) for value in values)
+    counts = Counter(map(type, values))
+    has_fractions = float in counts
+    if int in counts:
+        counts[float] += counts.pop(int)
     wanted = told and _TOLD.get(told, float)
     kind = wanted if wanted in counts else counts.most_common(1)[0][0]
     if kind is float:
-        whole = told not in ("float", "number") and float not in map(type, values)
+        whole = told not in ("float", "number") and not has_fractions
         return pa.int64() if whole else pa.float64()
     values = [value for value in values if type(value) is kind]
     if kind is str and told == "timestamp":

@@ -1,0 +1,3 @@
+def scan(
+    text: bytes, stop: int, delimiter: int, quote: int, escape: int
+) -> tuple[int, bool, int | None]: ...
