@@ -10,6 +10,7 @@ from sparsewire.core.takes import Takes
 from sparsewire.data import heads
 from sparsewire.data.read import iter_file
 from sparsewire.data.source import find_spans, open_source
+from sparsewire.errors import DataError
 from support.tables import TEXT, written
 
 
@@ -68,3 +69,14 @@ def test_json_lines_are_planned_from_their_start(bucket, fetched):
     assert [len(spans) for spans in find_spans(source, 1 << 20)] == [4, 4]
     assert sum(size for key, size in fetched if key == "in/0") < len(content) * 0.6
     assert sum(size for key, size in fetched if key == "in/1") < 4096
+
+
+def test_a_file_beyond_the_budget_is_held_to_the_same_types(bucket, tmp_path, monkeypatch):
+    monkeypatch.setattr(heads, "SHARED_BYTES", 0)
+    monkeypatch.setattr(heads, "BYTES_PER_FILE", 0)
+    columns = [[1], np.array([1], np.int8), np.array([1], "M8[ms]")]
+    files = [written(tmp_path, {"a": column}).read_bytes() for column in columns]
+    source = open_source(upload(bucket, files), takes=Takes("table"))
+    assert next(iter_file(source, source.files[1])).features["a"].to_pylist() == [1]
+    with pytest.raises(DataError, match=r"holds timestamp.*but int64"):
+        list(iter_file(source, source.files[2]))

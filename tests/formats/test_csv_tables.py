@@ -241,3 +241,21 @@ def test_a_file_without_a_header_may_hold_the_columns_that_the_model_drops(tmp_p
     model = make_pipeline(scale, LinearRegression()).fit(frame, [1, 2, 3, 5])
     frame.to_csv(tmp_path / "x.csv", header=False, index=False)
     np.testing.assert_allclose(sw.transform(model, tmp_path / "x.csv").scores, model.predict(frame))
+
+
+def test_quotes_after_padding_are_not_part_of_a_cell(tmp_path):
+    content = 'id, n, word\nx, "1", "a"\ny, 2, b\n'
+    expected = pd.read_csv(io.StringIO(content), skipinitialspace=True)
+    assert table(tmp_path, content).features.to_pydict() == expected.to_dict("list")
+
+
+def test_to_keep_a_column_does_not_change_it_for_the_model(tmp_path):
+    for keep in (None, "n"):
+        assert table(tmp_path, "n,a\n007,1\n", keep=keep).features["n"].to_pylist() == [7]
+
+
+def test_long_integers_and_times_keep_their_last_digits(tmp_path):
+    content = "n,at\n1234567890123456789,2024-05-01 10:00:00.1234567\n"
+    found = table(tmp_path, content, Takes("table", types={"at": "timestamp"})).features
+    assert found["n"].to_pylist() == [1234567890123456789]
+    assert found.to_pandas()["at"].tolist() == [pd.Timestamp("2024-05-01 10:00:00.1234567")]

@@ -152,3 +152,12 @@ def test_numbers_in_quotes_are_numbers_where_the_model_saw_numbers(tmp_path):
     table = read_table(path, Takes("table", ("n", "c"), {"n": "integer", "c": "category"}))
     assert table.features.to_pydict() == {"n": [1, 2, None], "c": ["1", "2", "03"]}
     assert list(table.errors) == [2]
+
+
+def test_dates_that_pandas_wrote_as_numbers_are_warned_of(tmp_path, caplog):
+    path = saved(tmp_path, lines([{"created_at": 1709334000000, "wait_time": 30}]))
+    read_table(path, Takes("table", types={"created_at": "number"}))
+    assert not caplog.text
+    read_table(path)
+    assert "'created_at' reaches the model as numbers" in caplog.text
+    assert "wait_time" not in caplog.text

@@ -45,6 +45,7 @@ from sparsewire.data.read import iter_marked, open_source
 from sparsewire.formats import libsvm
 from sparsewire.formats.arrays import pickled
 from sparsewire.formats.chunks import File, ReadPlan, Span, salvage
+from sparsewire.formats.csv.syntax import Syntax
 from sparsewire.formats.lmdb import layout
 from sparsewire.formats.records import named_features
 from sparsewire.formats.table import FORMATS
@@ -184,6 +185,19 @@ def check_csv_files(data):
             first, before = read_csv(data, plan, Span(0, cut))
             second, after = read_csv(data, plan, Span(cut, len(data)))
             assert before.stop != after.start or listed(first + second) == listed(whole)
+
+
+def check_quotes(data):
+    """The native scan, against the patterns that split records into cells."""
+    syntax, data = Syntax(",", '"', "\\" * (len(data) % 2)), data + b"\n"
+    ends = [0]
+    try:
+        ends += (end for _, end, _ in syntax.records(data))
+    except sw.DataError:
+        assert not syntax.suits_arrow(data) and syntax.last_end(data) >= ends[-1]
+    else:
+        assert syntax.last_end(data) == len(data)
+        assert all(syntax.last_end(data[:end] + b'"a\n') == end for end in ends[:50])
 
 
 def csv_file_seeds():
@@ -518,6 +532,7 @@ TARGETS = {
     "tfrecord": records("tfrecord"),
     "libsvm": (check_libsvm, libsvm_seeds),
     "csv": (check_plain_csv, plain_csv_seeds),
+    "csv-quotes": (check_quotes, csv_file_seeds),
     "csv-files": (check_csv_files, csv_file_seeds),
     "replies": (check_replies, reply_seeds),
     "arrays": one_of(

@@ -2,11 +2,15 @@
 
 from __future__ import annotations
 
+import re
+from collections.abc import Iterable
 from typing import Any
 
 from sparsewire.core.isolation import isolate
 from sparsewire.errors import DataError
 from sparsewire.formats.arrow import pa, pc
+
+_TIME = re.compile(r"[T ][\d:]++(\.\d*+)?(?:(Z)|([-+]\d\d):?(\d\d)?)?$")
 
 
 def plain_type(kind: Any) -> Any:
@@ -43,7 +47,25 @@ def name_type(kind: Any) -> str:
 
 def describe_misfit(name: str, kind: Any) -> str:
     # Causes reach logs and are counted in summaries, so they quote no cell.
-    return f"column {name!r} is not {name_type(kind)}, as it is elsewhere. Correct it."
+    return (
+        f"column {name!r} is not {name_type(kind)}, the type that the model or the first rows "
+        "gave it. Correct it."
+    )
+
+
+def infer_time_type(cells: Iterable[str]) -> Any:
+    """The type for times in ISO 8601. Those of several zones are read in UTC."""
+    times = [time for cell in cells if (time := _TIME.search(cell.strip()[:50]))]
+    zones = {f"{time[3] or '+00'}:{time[4] or '00'}" for time in times if time[2] or time[3]}
+    zone = None if not zones else "UTC" if len(zones) > 1 or "+00:00" in zones else zones.pop()
+    return pa.timestamp("ns" if any(len(time[1] or "") > 7 for time in times) else "us", zone)
+
+
+def infer_integer_type(least: int, most: int) -> Any:
+    """None if no type holds both. As floats, long integers that differ would become one."""
+    if least >= -(2**63) and most < 2**63:
+        return pa.int64()
+    return pa.uint64() if least >= 0 and most < 2**64 else None
 
 
 def cast_cells(column: Any, kind: Any) -> tuple[Any, list[int]]:

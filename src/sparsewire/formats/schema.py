@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
 
-from sparsewire.core.names import find_columns, has_column, listed
+from sparsewire.core.names import find_columns, folded, has_column, listed
 from sparsewire.core.reading import Reading
 from sparsewire.core.table import has_gaps, with_gaps
 from sparsewire.core.takes import ColumnType, Takes
@@ -135,15 +135,28 @@ def _unify(name: str, heads: Sequence[Head], found: Sequence[_Found]) -> _Found:
     for head, (field, _) in zip(heads, found, strict=True):
         first = head.uri if kind == pa.null() else first
         if (common := common_type(kind, field.type)) is None:
-            raise DataError(
-                f"column {name!r} holds {field.type}, but {kind} in {first}. Write the files with "
-                "one type, or read them apart.",
-                head.uri,
-            )
+            raise DataError(_describe_clash(name, field.type, kind, first), head.uri)
         kind = common
     field = pa.field(name, kind, metadata=found[0].field.metadata)
     gaps = any(has_gaps(each.field) or each.field.type == pa.null() for each in found)
     return _Found(with_gaps(field) if gaps else field, all(each.typed for each in found))
+
+
+def check_types(plan: ReadPlan, stored: Any) -> None:
+    """For a file that may not have been seen in settling. Arrow would cast a date to a number."""
+    kinds = {folded(field.name): field.type for field in stored}
+    kinds |= dict(zip(stored.names, stored.types, strict=True))
+    for field in (*(plan.schema.features or ()), *(plan.schema.kept or ())):
+        kind = kinds.get(field.name, kinds.get(folded(field.name), field.type))
+        if common_type(field.type, kind) is None:
+            raise DataError(_describe_clash(field.name, kind, field.type, plan.first_uri))
+
+
+def _describe_clash(name: str, kind: Any, settled: Any, first_uri: str) -> str:
+    return (
+        f"column {name!r} holds {kind}, but {settled} in {first_uri}. Write the files with one "
+        "type, or read them apart."
+    )
 
 
 def common_type(one: Any, other: Any) -> Any:
@@ -169,16 +182,19 @@ def _as_feature(found: _Found, position: int, takes: Takes) -> Any:
     key = str(position) if takes.by_position else field.name
     told = "text" if takes.kind == "text" else takes.types.get(key)
     if told and (kind == pa.null() or not found.typed):
-        agrees = (told, pa.types.is_timestamp(kind), pa.types.is_boolean(kind)) in (
-            ("timestamp", True, False),
-            ("number", False, True),
-        )
-        kind = kind if agrees else arrow_type(told)
+        kind = kind if _agrees(kind, told) else arrow_type(told)
     elif is_binary(kind) or (kind == pa.null() and not found.typed):
         kind = pa.string()  # Impala and old Spark store text without saying so
     if takes.kind == "text" and not is_text(kind):
         raise DataError(f"column {field.name!r} holds {kind}, not text.")
     return field.with_type(plain_type(kind) if takes.kind == "text" else kind)
+
+
+def _agrees(kind: Any, told: ColumnType) -> bool:
+    """Whether the type that a head shows is a more exact form of what the model tells."""
+    if told == "timestamp":
+        return bool(pa.types.is_timestamp(kind))
+    return (told, str(kind)) in (("number", "bool"), ("integer", "uint64"))
 
 
 def is_filled(kind: Any, missing: float | None) -> bool:

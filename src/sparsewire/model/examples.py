@@ -10,6 +10,7 @@ from typing import Any
 
 from sparsewire.core.table import OBJECTS, Table
 from sparsewire.formats.arrow import pa
+from sparsewire.model.known_values import comes_as_text
 from sparsewire.model.tracing import Column
 from sparsewire.model.usage import Usage
 
@@ -39,9 +40,13 @@ def example_tables(usage: Usage) -> Iterator[Table]:
 
 
 def _cells(column: Column, guess: str | None, chance: random.Random) -> list[Any]:
-    known = [each for each in column.examples if isinstance(each, _STORABLE)]
+    known = column.examples
+    if column.known is not None and known and comes_as_text(known[0]):
+        known = list(map(str, known))
+    known = [each for each in known if isinstance(each, _STORABLE)]
     known = [each for each in known if type(each) is type(known[0])]
     known = [each for each in known if not getattr(each, "tzinfo", None)]
+    known = [each for each in known if not isinstance(each, int) or abs(each) < 2**63]
     if column.type == "text" or guess == "text":
         words = list(map(str, known or _WORDS))
         lengths = (3 * 2 ** (row % 7) for row in range(ROWS))

@@ -25,6 +25,7 @@ from sparsewire.errors import DataError
 from sparsewire.formats.arrow import pa, pc
 from sparsewire.formats.cells import is_text
 from sparsewire.formats.json.tensors import parse_json
+from sparsewire.model.known_values import parse_as_known
 from sparsewire.model.tracing import Column
 from sparsewire.model.usage import Usage
 
@@ -138,6 +139,8 @@ def _series(features: Any, field: Any, column: Any, told: Column) -> Any:
         column, kind, note = pa.chunked_array([pa.nulls(len(column), pa.string())]), pa.string(), {}
     if note:
         return arrow_to_series(column, note)
+    if parsed := parse_as_known(field, column, told.known):
+        return pd.Series(parsed)
     has_nulls, cells = column.null_count > 0, {"null": told.null}
     if not pa.types.is_dictionary(kind) and (dtype := _nullable_dtype(features, field)) is not None:
         return pd.Series(pd.array(column.to_pylist(), dtype))
@@ -214,7 +217,8 @@ def _cells(field: Any, column: Any, told: Column) -> list[Any]:
     note = note_of(field)
     if field.name == OBJECTS and not note:
         return [None if text is None else parse_json(text.encode()) for text in column.to_pylist()]
-    return arrow_to_cells(column, note or {"null": told.null})
+    parsed = None if note else parse_as_known(field, column, told.known)
+    return parsed or arrow_to_cells(column, note or {"null": told.null})
 
 
 def _list(usage: Usage, features: Any) -> list[Any]:

@@ -11,6 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from sparsewire._native.text import plain_csv
+from sparsewire.formats.arrow import pa, pcsv
 from sparsewire.formats.chunks import count_lines
 from sparsewire.formats.csv.layout import Layout
 from sparsewire.formats.csv.syntax import BOOLEANS, MISSING
@@ -46,33 +47,29 @@ class ArrowParser:
     gaps: Collection[str]  # what stands for null, in a column that is not text
 
     def __call__(self, data: bytes) -> Any:
-        import pyarrow.csv
-
         if not self.layout.syntax.suits_arrow(data):
             return None
         try:
-            return pyarrow.csv.read_csv(pyarrow.BufferReader(data), **self._options)
-        except pyarrow.ArrowInvalid:
+            return pcsv.read_csv(pa.BufferReader(data), **self._options)
+        except pa.ArrowInvalid:
             return None
 
     @cached_property
     def _options(self) -> dict[str, Any]:
-        import pyarrow.csv
-
         syntax, types = self.layout.syntax, {str(at): kind for at, kind in self.types.items()}
         return {
-            "read_options": pyarrow.csv.ReadOptions(
+            "read_options": pcsv.ReadOptions(
                 column_names=list(map(str, range(len(self.layout.names)))),
                 use_threads=False,  # callers run a chunk on each thread
                 block_size=2**30,
             ),
-            "parse_options": pyarrow.csv.ParseOptions(
+            "parse_options": pcsv.ParseOptions(
                 delimiter=syntax.delimiter,
                 quote_char=syntax.quote or False,
                 escape_char=syntax.escape or False,
                 newlines_in_values=True,
             ),
-            "convert_options": pyarrow.csv.ConvertOptions(
+            "convert_options": pcsv.ConvertOptions(
                 column_types=types,
                 include_columns=list(types),
                 null_values=sorted(self.gaps),

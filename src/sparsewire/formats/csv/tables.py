@@ -12,13 +12,13 @@ from sparsewire.core.table import Table
 from sparsewire.core.takes import MISSING_WORDS, Takes
 from sparsewire.errors import DataError
 from sparsewire.formats.arrow import pa, pc
-from sparsewire.formats.cells import is_number, is_text
+from sparsewire.formats.cells import infer_time_type, is_number, is_text
 from sparsewire.formats.chunks import Head, ReadPlan, TableSchema
 from sparsewire.formats.csv.bulk import ArrowParser
 from sparsewire.formats.csv.layout import HEADER_REMEDY, Layout, decimal_mark, is_word
 from sparsewire.formats.csv.records import RowRule
 from sparsewire.formats.csv.syntax import bare
-from sparsewire.formats.csv.types import TEXT_GAPS, infer_field, infer_timestamps
+from sparsewire.formats.csv.types import TEXT_GAPS, infer_field
 from sparsewire.formats.lines import ENCODING_REMEDY
 from sparsewire.formats.roles import Partition, build_table, find_used
 from sparsewire.formats.tabular import chosen_columns, side_columns
@@ -56,19 +56,23 @@ def infer_head(plan: ReadPlan, heads: Iterable[tuple[RowRule, Sequence[set[str]]
                 column = {cell.replace(",", ".") for cell in column}
             cells.setdefault(folded(name), set()).update(column)
     takes, reading = plan.takes or Takes(), plan.reading
-    sides = {folded(name) for name in (*side_columns(reading), *(reading.keep or ()))}
+    roles = set(map(folded, side_columns(reading)))
+    sides = roles | set(map(folded, reading.keep or ()))
     told = {folded(name): kind for name, kind in takes.types.items()}
     texts = {reading.id_column, reading.text_column, reading.text_labels and reading.label_column}
     told |= {folded(name): "text" for name in texts if isinstance(name, str)}
     chosen = set(map(folded, chosen_columns(reading) or ()))
+    takes_all = not chosen and takes.kind == "table"
 
     def infer(name: str) -> Any:
         key = folded(name)
         if key not in sides and chosen and (key not in chosen or not plan.is_table):
             return pa.field(name, pa.null())  # it is never read
-        field = infer_field(name, cells[key], codes=key in sides and key not in chosen)
+        # To keep a column must not change what the model is given.
+        is_feature = key in chosen or (takes_all and key not in roles)
+        field = infer_field(name, cells[key], codes=key in sides and not is_feature)
         if told.get(key) == "timestamp":
-            return infer_timestamps(field, cells[key])
+            return field.with_type(infer_time_type(map(bare, cells[key])))
         return field.with_type(pa.string()) if told.get(key) in ("text", "category") else field
 
     return Head(uri, pa.schema(map(infer, first_names)), spare=("",))
@@ -219,7 +223,7 @@ class TableParser:
             return column
         field = self._fields[at][0]
         if not is_text(field.type):
-            column = _trim(column)
+            column = _bare(column)
             if is_number(field.type) and _is_valid(column):
                 column = pc.replace_substring(column, "\N{MINUS SIGN}", "-")
                 column = _with_nulls(column, MISSING_WORDS)
@@ -227,7 +231,7 @@ class TableParser:
                     column = pc.replace_substring(pc.replace_substring(column, ".", "'"), ",", ".")
             return _with_nulls(column, MISSING_WORDS)
         if self._is_padded:
-            column = _trim(column)
+            column = _bare(column) if self.rule.layout.syntax.quote == '"' else _trim(column)
         return _with_nulls(column, self._text_gaps(field))
 
     @cached_property
@@ -263,6 +267,15 @@ def _is_valid(column: Any) -> bool:
 
 def _trim(column: Any) -> Any:
     return pc.ascii_trim_whitespace(column)
+
+
+def _bare(column: Any) -> Any:
+    """As `syntax.bare`. A quote that came after a space did not open a quoted cell."""
+    trimmed = _trim(column)
+    late = pc.and_(pc.starts_with(trimmed, '"'), pc.starts_with(column, " "))
+    if not pc.any(late).as_py():
+        return trimmed
+    return pc.if_else(late, pc.replace_substring_regex(trimmed, '^"(.*)"$', r"\1"), trimmed)
 
 
 def _with_nulls(column: Any, gaps: Iterable[str]) -> Any:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import logging
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
@@ -26,10 +27,15 @@ from sparsewire.formats.schema import settle_schema
 from sparsewire.formats.spans import find_line_ends, iter_lines
 from sparsewire.formats.tabular import side_columns
 
+logger = logging.getLogger(__name__)
+
 HEAD_BYTES = 1 << 20
 MOST_HEADS = 8
 
 _START = re.compile(r'\s*+(?:\{\s*+["}]|\[\s*+[-\d\[{"\]])')
+# pandas.read_json makes dates of the numbers in such columns, if all are past the year 1970.
+_DATE_NAME = re.compile(r"date|datetime|modified|timestamp.*|.*_at|.*_time", re.I)
+_SECONDS_IN_1970 = 365 * 24 * 3600
 _ONE_DOCUMENT = (
     "this is one JSON document, but a file must have a row on each line. "
     'From pandas, write it with to_json(orient="records", lines=True).'
@@ -85,10 +91,26 @@ def settle(files: Iterator[File], plan: ReadPlan) -> ReadPlan:
     if plan.is_table:
         plan = replace(plan, reading=objects.choose_objects(reading, takes))
         settled = replace(settle_schema(plan, [head]), reading=reading)
+        _warn_of_dates(items, settled)
         return objects.with_stored_types(settled, head)
     # Only which columns they are is asked here. Their types are judged as numbers below.
     untyped = Head(head.uri, pa.schema((name, pa.null()) for name in head.schema.names))
     return _settle_matrix(items, plan, list(reading.columns or find_matrix(plan, untyped)))
+
+
+def _warn_of_dates(items: list[Any], plan: ReadPlan) -> None:
+    """pandas writes dates as milliseconds, and takes them for dates again by their names alone."""
+    told = (plan.takes or Takes()).types
+    for field in plan.schema.features:
+        if field.type == pa.int64() and field.name not in told and _DATE_NAME.fullmatch(field.name):
+            cells = (item.get(field.name) for item in items if isinstance(item, dict))
+            if min((cell for cell in cells if type(cell) is int), default=0) > _SECONDS_IN_1970:
+                logger.warning(
+                    "%s: column %r reaches the model as numbers. If it was fitted on dates, write "
+                    'them as text, as to_json(date_format="iso") does, or use Parquet.',
+                    plan.first_uri,
+                    field.name,
+                )
 
 
 def _settle_matrix(items: list[Any], plan: ReadPlan, names: list[str]) -> ReadPlan:

@@ -17,7 +17,7 @@ from sparsewire.core.table import OBJECTS, Table, with_gaps
 from sparsewire.core.takes import Takes
 from sparsewire.errors import DataError
 from sparsewire.formats.arrow import pa
-from sparsewire.formats.cells import cast_cells, describe_misfit
+from sparsewire.formats.cells import describe_misfit, infer_integer_type, infer_time_type
 from sparsewire.formats.chunks import Head, ReadPlan
 from sparsewire.formats.json.tensors import parse_json
 from sparsewire.formats.roles import Partition, build_table, find_used
@@ -27,7 +27,8 @@ from sparsewire.formats.tabular import chosen_columns, name_text_column, side_co
 _NOT_A_ROW = 'this is not a row. Write an object such as {"column": value}, or a string of text.'
 # The Python types that JSON gives for each type that a model tells, and for each of Arrow's.
 _TOLD = {"text": str, "category": str, "timestamp": str, "bool": bool}
-_FITTING = {"string": (str,), "bool": (bool,), "int64": (int, float), "double": (int, float)}
+_FITTING: dict[str, tuple[type, ...]] = {"string": (str,), "bool": (bool,)}
+_FITTING |= dict.fromkeys(("int64", "uint64", "double"), (int, float))
 _NUMBER = re.compile(r"-?(?:0|[1-9][0-9]{0,30})(?:\.[0-9]+)?(?:[eE][-+]?[0-9]+)?")
 _NESTED = (list, dict)
 _UNFIT = (ValueError, TypeError, OverflowError, NotImplementedError, RecursionError)
@@ -100,13 +101,13 @@ def _infer_type(values: list[Any], told: Any) -> Any:
     wanted = told and _TOLD.get(told, float)
     kind = wanted if wanted in counts else counts.most_common(1)[0][0]
     if kind is float:
-        whole = told not in ("float", "number") and not has_fractions
-        return pa.int64() if whole else pa.float64()
+        if has_fractions or told in ("float", "number"):
+            return pa.float64()
+        integers = [value for value in values if type(value) is int]
+        return infer_integer_type(min(integers), max(integers)) or pa.int64()
     values = [value for value in values if type(value) is kind]
     if kind is str and told == "timestamp":
-        first = _as_array(values[:1], pa.string())[0]
-        zoned = cast_cells(first, pa.timestamp("us"))[1]
-        return pa.timestamp("us", "UTC" if zoned else None)
+        return infer_time_type(values)
     try:
         return pa.infer_type(values if kind in _NESTED else values[:1])
     except _UNFIT:
@@ -190,7 +191,9 @@ def _as_array(values: list[Any], kind: Any) -> tuple[Any, list[int]]:
     def convert(values: list[Any]) -> Any:
         if not set(map(type, values)) <= {*fitting, type(None)}:
             raise TypeError
-        if kind == pa.int64() and any(type(value) is float and value % 1 for value in values):
+        if pa.types.is_integer(kind) and any(
+            type(value) is float and value % 1 for value in values
+        ):
             raise ValueError  # Arrow would drop the fraction
         return pa.array(values, kind)
 

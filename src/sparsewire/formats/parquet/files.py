@@ -17,7 +17,7 @@ from sparsewire.formats.chunks import Chunk, File, Head, ReadPlan
 from sparsewire.formats.parquet.batches import iter_batches
 from sparsewire.formats.parquet.footer import Footer, explaining_damage
 from sparsewire.formats.roles import Partition, attach, build_table, find_used
-from sparsewire.formats.schema import settle_schema
+from sparsewire.formats.schema import check_types, settle_schema
 from sparsewire.formats.tabular import as_objects, chosen_columns
 
 
@@ -67,6 +67,7 @@ def read_chunks(file: File, plan: ReadPlan) -> Iterator[Chunk]:
         footer = Footer(file.stream, file.size)
         head = Head(file.uri, footer.schema, tuple(footer.index))
         names = footer.schema.names
+        check_types(plan, footer.schema)
         numbers = [] if plan.is_table else matrix.find_matrix(plan, head)
         used = list(dict.fromkeys([*numbers, *(names[at] for at in find_used(plan, names))]))
         stored = [name for name in used if name in names and name not in footer.ranges]
