@@ -88,7 +88,10 @@ def advise_on_input(opened: Input) -> str:
         return MATRIX_ADVICE
     if opened.source is not None:
         text = opened.source.reading.text_column
-        names = opened.source.plan.schema.features.names if text is None else [text]
+        features = opened.source.plan.schema.features
+        if text is None and features is None:  # only the server will settle the columns
+            return "Check that the columns hold the same kind of values as in training."
+        names = features.names if text is None else [text]
     else:
         names = [] if opened.table is None else opened.table.features.column_names
     if len(names) != 1:
