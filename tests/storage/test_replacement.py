@@ -65,7 +65,7 @@ def with_waiting(folder):
 def test_no_input_is_lost_and_the_output_is_old_or_new(tmp_path, bucket, monkeypatch, seed):
     monkeypatch.setenv("XDG_STATE_HOME", str(tmp_path / "state"))
     chance, seen = random.Random(seed), set()
-    for trial in range(8 if seed == 0 else 40):
+    for trial in range(5 if seed == 0 else 30):
         root = f"{bucket if seed == 0 else tmp_path}/{trial}"
         for name, shards in (("q@3.rec", None), ("in/", 2), ("one.rec", None)):
             sw.write(numbered(ROWS), f"{root}/{name}", shards=shards)

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import json
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Sequence, Set
 from contextlib import AbstractContextManager, nullcontext, suppress
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, Literal, Protocol
@@ -105,7 +105,7 @@ class Runner(Protocol):
         """Whether these files of records can be shards where they are."""
         return True
 
-    def splits(self, compressions: set[str | None]) -> bool:
+    def splits(self, compressions: Set[str | None]) -> bool:
         """Whether one job can split files that are compressed in these ways."""
         return True
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import logging
 import re
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Sequence, Set
 from contextlib import AbstractContextManager
 from dataclasses import replace
 from functools import cached_property
@@ -90,7 +90,7 @@ class SageMakerRunner(Runner):
     def takes_files(self, uris: Sequence[str]) -> bool:
         return len({uri.rpartition("/")[0] for uri in uris}) == 1 and all(map(self.reaches, uris))
 
-    def splits(self, compressions: set[str | None]) -> bool:
+    def splits(self, compressions: Set[str | None]) -> bool:
         return compressions in ({None}, {"gzip"})
 
     def choose_payload_mb(self, largest_record: int) -> int:
