@@ -81,6 +81,8 @@ def record_outcome(manifest: Manifest, statistics: Statistics) -> Outcome:
         seconds=ended - began if began and ended and ended > began else None,
         timed_rows=statistics.rows - sum(manifest.shards[n].rows or 0 for n in resumed),
     )
+    if manifest.version == 1:  # its folder stays as its own release knows it
+        return outcome
     text = json.dumps({"version": 1, **msgspec.to_builtins(outcome)}).encode()
     with suppress(OSError):  # whoever may only read the job counts again each time
         uri, kms_key = _locate(manifest), restore_runner(manifest).kms_key
