@@ -69,7 +69,8 @@ def as_table(
         names = chosen or [name for name in columns.names if name not in sides]
         _refuse_repeats(names if takes is None else set(takes.columns or names), columns.names)
         if takes is not None and takes.kind == "text" and len(names) > 1:
-            names = [name for name in names if _is_text(columns.values(name))] or names
+            if not takes.any_cell:
+                names = [name for name in names if _is_text(columns.values(name))] or names
             if len(names) > 1:
                 names = [name for name in names if name not in (reading.keep or ())] or names
         features = _joined([columns.convert(name) for name in choose_columns(takes, names)])
@@ -179,11 +180,17 @@ def _frame_columns(frame: Any) -> _Columns:
         column, note = series_to_arrow(frame.iloc[:, places[name]], name)
         if isinstance(label := frame.columns[places[name]], int | np.integer):
             note["label"] = int(label)
-        return noted_field(name, column, note | {"form": "frame"}), column
+        return noted_field(name, column, note | {"form": "frame"} | _note_index(frame)), column
 
     return _Columns(
         list(map(str, frame.columns)), lambda name: frame.iloc[:, places[name]], convert
     )
+
+
+def _note_index(data: Any) -> dict[str, bool]:
+    """The index stays behind, which may matter if it is more than row numbers."""
+    index = data.index
+    return {} if index.names == [None] and index.dtype.kind in "iu" else {"index": True}
 
 
 def _arrow_column(table: Any, name: str) -> tuple[Any, Any]:
@@ -221,10 +228,13 @@ def _dict_columns(rows: Sequence[Mapping[Any, Any]], takes: Takes | None) -> _Co
         dicts = [{key: value for key, value in row.items() if key not in sides} for row in rows]
         return _one_column(dicts, OBJECTS)
 
-    as_columns = takes is not None and (
-        takes.kind in ("matrix", "text") or (takes.kind == "table" and _knows_columns(takes))
-    )
-    return _Columns(names, values, convert, None if as_columns else whole)
+    return _Columns(names, values, convert, whole if takes is None or takes_dicts(takes) else None)
+
+
+def takes_dicts(takes: Takes) -> bool:
+    """Whether dicts go to the model as they are, and not as columns."""
+    unknown = takes.kind == "table" and not _knows_columns(takes)
+    return takes.kind == "dicts" or takes.any_cell or unknown
 
 
 def _convert(values: Any, name: str) -> tuple[Any, Any]:
@@ -235,7 +245,7 @@ def _convert(values: Any, name: str) -> tuple[Any, Any]:
         return pa.field(name, values.type), values
     if hasattr(values, "iloc"):
         column, note = series_to_arrow(values, name)
-        return noted_field(name, column, note | {"form": "series"}), column
+        return noted_field(name, column, note | {"form": "series"} | _note_index(values)), column
     column, note = cells_to_arrow(_as_cells(values), name)
     form = "list" if isinstance(values, list | tuple) else "vector"
     return noted_field(name, column, note | {"form": form}), column

@@ -33,6 +33,8 @@ class Takes:
     optional : whether the model may do without some of `columns`, so that none is missed.
     by_position : whether it was fitted without names. The keys of `types` are then "0", "1"...
     missing_words : for a column, its known values among the usual spellings of none, such as NA.
+    any_cell : whether a step of the user's own makes its text of other things too, such as dicts.
+        A column that is not text may then be its input, or a part of it.
     """
 
     kind: Kind = "matrix"
@@ -42,3 +44,4 @@ class Takes:
     optional: bool = False
     by_position: bool = False
     missing_words: dict[str, tuple[str, ...]] = field(default_factory=dict)
+    any_cell: bool = False

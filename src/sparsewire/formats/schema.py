@@ -83,7 +83,7 @@ def choose_features(plan: ReadPlan, head: Head) -> list[str]:
     taken = {*head.spare, *(names[find_columns([name], names)[0]] for name in sides)}
     rest = [name for name in names if name not in taken]
     if takes.kind == "text":
-        return [_only_text(head.schema, rest, plan.reading.keep or ())]
+        return [_only_text(head.schema, rest, plan.reading.keep or (), takes.any_cell)]
     rest += [name for name in plan.partitions if not has_column(name, [*names, *sides])]
     if takes.columns is not None:  # dicts, which need not have every key
         known = set(takes.columns)
@@ -93,9 +93,9 @@ def choose_features(plan: ReadPlan, head: Head) -> list[str]:
     return rest
 
 
-def _only_text(schema: Any, names: Sequence[str], keep: Sequence[str]) -> str:
+def _only_text(schema: Any, names: Sequence[str], keep: Sequence[str], any_cell: bool) -> str:
     kinds = dict(zip(schema.names, schema.types, strict=True))
-    texts = [name for name in names if is_text(kinds[name]) or is_binary(kinds[name])]
+    texts = [name for name in names if any_cell or is_text(kinds[name]) or is_binary(kinds[name])]
     for candidates in (names, texts, [name for name in texts if name not in keep]):
         if len(candidates) == 1:
             return candidates[0]
@@ -181,6 +181,8 @@ def _as_feature(found: _Found, position: int, takes: Takes) -> Any:
     field, kind = found.field, found.field.type
     key = str(position) if takes.by_position else field.name
     told = "text" if takes.kind == "text" else takes.types.get(key)
+    if takes.any_cell and (pa.types.is_nested(kind) or (found.typed and is_number(kind))):
+        return field
     if told and (kind == pa.null() or not found.typed):
         kind = kind if _agrees(kind, told) else arrow_type(told)
     elif is_binary(kind) or (kind == pa.null() and not found.typed):

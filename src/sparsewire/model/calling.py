@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import pickle
 import warnings
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from functools import cached_property, partial
 from importlib.util import find_spec
@@ -14,18 +15,21 @@ import scipy.sparse as sp
 
 from sparsewire.core import outputs
 from sparsewire.core.csr import csr_from_dense
+from sparsewire.core.series import note_of
 from sparsewire.core.statistics import Statistics
 from sparsewire.core.table import Table
-from sparsewire.errors import ModelError
+from sparsewire.errors import DataError, ModelError
 from sparsewire.model import coverage, forms, structure
 from sparsewire.model.kernels import Note, accelerate
 from sparsewire.model.reasons import make_features
 from sparsewire.model.rejections import FAULTS
+from sparsewire.model.tracing import try_quietly
 from sparsewire.model.usage import Usage, usage_of
 
 DENSE_BYTES = 32 << 20  # of rows made dense at one time, unless a single row is larger
 WORKING_MEGABYTES = 128  # for tables of distances, where scikit-learn would take 1,024
 WIDEST_DENSE_ROW = 1 << 25
+INDEX_TRIAL_ROWS = 64
 FEATURES = "features"  # as a method: what the last step is given
 # A matrix has one dtype, but a step that turns numbers into text tells 1 from 1.0 and from True.
 _SPELLED_DTYPES = {"bool": "bool", "integer": "int64", "float": "float64"}
@@ -52,6 +56,7 @@ class Caller:
         self.twin = model  # what answers: the model, or its faster equal
         self.is_one_kernel = False
         self._reads_arrow = False
+        self._ignores_index = False
         self.names = structure.feature_names(model)
         self.column_dtypes: Mapping[str, str] = {
             name: _SPELLED_DTYPES[column.spelled]
@@ -80,9 +85,9 @@ class Caller:
 
         Empty rows and unseen categories are counted in `statistics`.
         """
-        ask = partial(self._ask, method, statistics=statistics)
         if isinstance(X, Table):
-            return self._call_on_table(ask, X, self._find_form(method, X))
+            return self._call_on_table(method, X, statistics)
+        ask = partial(self._ask, method, statistics=statistics)
         if self.input_layout == "sparse" and not (sp.issparse(X) or self.form.dense_only):
             X = csr_from_dense(X)
         if not sp.issparse(X):
@@ -103,12 +108,45 @@ class Caller:
             return output
         return self(method, X, statistics)
 
-    def _call_on_table(self, ask: Callable[[Table, str], Any], X: Table, form: str) -> Any:
+    def _call_on_table(self, method: str, X: Table, statistics: Statistics | None) -> Any:
+        def ask_some(some: Table) -> Any:
+            try:
+                return self._ask(method, some, form, statistics)
+            except Exception:
+                if len(some) > 1 or not self.usage.opaque:
+                    raise
+            # A step's squeeze() makes a scalar of a lone row, as the last of a file may be.
+            return outputs.take(self._ask(method, some[np.zeros(2, int)], form), slice(1))
+
+        form = self._find_form(method, X)
         groups = forms.split_by_nulls(self.usage, X.features) if form == "frame" else []
-        if not groups:
-            return ask(X, form)
-        answers = outputs.concat([ask(X[rows], form) for rows in groups])
-        return outputs.take(answers, np.argsort(np.concatenate(groups)))
+        if groups:
+            answers = outputs.concat([ask_some(X[rows]) for rows in groups])
+            return outputs.take(answers, np.argsort(np.concatenate(groups)))
+        answers = ask_some(X)
+        if self.usage.opaque and form in ("frame", "series") and not self._ignores_index:
+            self._check_index(X[:INDEX_TRIAL_ROWS], form)
+        return answers
+
+    def _check_index(self, X: Table, form: str) -> None:
+        """Refuse data whose index stayed behind, if other row labels change the answers."""
+        if not note_of(X.features.field(0)).get("index"):
+            return
+        methods = structure.methods_of(self.model)
+        finest = next((name for name in methods if name != "predict"), methods[0])
+
+        def answer(first_label: int) -> Any:
+            given = forms.build_argument(form, self.usage, X.features)
+            given.index += first_label
+            return pickle.dumps(checked(getattr(self.twin, finest)(given), finest, len(X)))
+
+        usual, again, *others = (try_quietly(partial(answer, at)) for at in (0, 0, 1, 1000))
+        if usual == again and any(other not in (None, usual) for other in others):
+            raise DataError(
+                "a step of the model reads the index, which is not sent to it. Make the index a "
+                "column with reset_index(), and have the step read that."
+            )
+        self._ignores_index = len(X) == INDEX_TRIAL_ROWS
 
     def _find_form(self, method: str, X: Table) -> str:
         """The first form in which the model answers one of these rows."""

@@ -24,6 +24,12 @@ def facts_of(
         raise ModelError(f"this {type(model).__name__} is not fitted. Call its fit method first.")
     from_step = from_step and structure.step_name(model, from_step)
     scored = structure.split_at(model, from_step)[1] if from_step else model
+    if structure.opens_files(scored):
+        raise ModelError(
+            'the model has a vectorizer with input="filename" or "file", which would let data '
+            'name files for the server to open. Call set_params(input="content") on the fitted '
+            "vectorizer, and give it the documents' text."
+        )
     steps = structure.steps_of(model)
     if known is None:
         parts = [model, getattr(model, "best_estimator_", None), *(step for _, step in steps)]

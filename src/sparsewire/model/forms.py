@@ -217,8 +217,11 @@ def _cells(field: Any, column: Any, told: Column) -> list[Any]:
     note = note_of(field)
     if field.name == OBJECTS and not note:
         return [None if text is None else parse_json(text.encode()) for text in column.to_pylist()]
-    parsed = None if note else parse_as_known(field, column, told.known)
-    return parsed or arrow_to_cells(column, note or {"null": told.null})
+    if note:
+        return arrow_to_cells(column, note)
+    if pa.types.is_integer(field.type) and _foreseen_dtype(field, told) is np.float64:
+        column = column.cast(pa.float64(), safe=False)
+    return parse_as_known(field, column, told.known) or arrow_to_cells(column, {"null": told.null})
 
 
 def _list(usage: Usage, features: Any) -> list[Any]:

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from sparsewire.core.frames import as_table, choose_columns
+from sparsewire.core.frames import as_table, choose_columns, takes_dicts
 from sparsewire.core.names import listed, with_spaces
 from sparsewire.core.rows import Rows
 from sparsewire.core.series import note_of
@@ -62,6 +62,8 @@ def check_table(info: ModelInfo, table: Table, *, cells: bool = True) -> None:
     if info.takes is None:
         return
     takes, features = info.takes, model_features(info, table.features)
+    if takes.any_cell:
+        return
     for place, (field, column) in enumerate(zip(features.schema, features.columns, strict=True)):
         key, kind = str(place) if takes.by_position else field.name, plain_type(field.type)
         if note_of(field).get("packed") or field.name == OBJECTS or find_nulls(column).all():
@@ -70,17 +72,9 @@ def check_table(info: ModelInfo, table: Table, *, cells: bool = True) -> None:
             wanted, wrong = "text", is_number(kind) or pa.types.is_temporal(kind)
             remedy = "Convert it, as with astype(str), or read it as text"
         else:
-            wanted = "numbers"
-            wrong = takes.kind == "matrix" or (takes.kind, takes.types.get(key)) == (
-                "table",
-                "number",
-            )
-            wrong = (
-                wrong
-                and cells
-                and is_text(kind)
-                and not any(map(reads_as_number, column.drop_null()))
-            )
+            told = takes.types.get(key) if takes.kind == "table" else None
+            suspect = cells and is_text(kind) and (takes.kind == "matrix" or told == "number")
+            wanted, wrong = "numbers", suspect and not any(map(reads_as_number, column.drop_null()))
             remedy = "Convert it, as was done for training"
         if wrong:
             raise DataError(
@@ -101,7 +95,7 @@ def model_features(info: ModelInfo, features: Any) -> Any:
     """Just the model's columns, in its order and under its names."""
     takes = info.takes or Takes()
     if features.column_names == [OBJECTS]:
-        if takes.kind == "dicts" or (takes.kind == "table" and not takes.columns):
+        if takes_dicts(takes):
             return features
         # Whoever made the table did not know the model.
         features = as_table(build_argument("list", Usage(takes, {}), features), takes).features

@@ -96,6 +96,24 @@ def parts_of(model: Any) -> list[Any]:
     ]
 
 
+def opens_files(model: Any) -> bool:
+    """Whether it holds, anywhere, a vectorizer that takes its documents for paths or files."""
+    waiting, seen = [model], set()
+    while waiting:
+        part = waiting.pop()
+        if isinstance(part, str | int | float) or id(part) in seen:
+            continue
+        seen.add(id(part))
+        if isinstance(part, list | tuple | dict):
+            waiting += part.values() if isinstance(part, dict) else part
+        elif methods_of(type(part)) or hasattr(type(part), "fit"):
+            if not is_a(part, *VECTORIZERS):
+                waiting += getattr(part, "__dict__", {}).values()
+            elif part.input != "content":
+                return True
+    return False
+
+
 def _ends(model: Any) -> tuple[Any, Any]:
     steps = steps_of(model)
     return (steps[0][1], steps[-1][1]) if steps else (_unwrapped(model),) * 2

@@ -13,8 +13,9 @@ from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from datetime import datetime
+from functools import partial
 from itertools import islice
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple, get_args
 
 import numpy as np
 
@@ -70,11 +71,19 @@ class Column:
         return told or ("number" if self.types == {"number"} else None)
 
 
+class _Passage(NamedTuple):
+    """A column's way through an opaque step: one of its input's names, or else positions."""
+
+    step: Any
+    names: Sequence[str | int]
+    place: int
+
+
 class Origin(NamedTuple):
     """The input's column that a step's column comes from."""
 
     name: str
-    through: Any = None  # the opaque step on its way: (the step, its own columns, the place)
+    through: tuple[_Passage, ...] = ()
     filling: tuple[Any, ...] = ()  # what an imputer put in for its nulls
 
 
@@ -85,6 +94,8 @@ class _Hidden(NamedTuple):
     given: Sequence[Origin | None] | None  # None if its own columns are unknown
 
 
+# Of an opaque step on a column's cells. That of several steps is the first of theirs in this order.
+_Effect = Literal["changes", "unknown", "spells", "keeps"]
 _Flow = Sequence[Origin | None] | _Hidden | None
 
 
@@ -130,19 +141,26 @@ def _named_by(step: Any, count: int) -> Sequence[str] | None:
     return found[0] if len(found) == 1 else None
 
 
-def _keeps_values(through: Any) -> bool:
-    """Whether an opaque step passes a column's cells on as they are, or as their text."""
-    step, names, place = through
+def _find_effect(passage: _Passage) -> _Effect:
+    """What an opaque step does to some numbers in one column, whatever it wants in the others."""
+    step, names, place = passage
+    cells = [1.5, *map(float, range(-1, 13))]
 
-    def passed() -> bool:
+    def compare(other: Any) -> _Effect:
         import pandas as pd
 
-        given = pd.DataFrame(1.5, range(2), names)
-        output = step.transform(given if hasattr(step, "feature_names_in_") else given.to_numpy())
-        named = names[place] in getattr(output, "columns", ())
-        return str(output[names[place]].iloc[0] if named else np.asarray(output)[0, place]) == "1.5"
+        given = pd.DataFrame({name: cells if name == names[place] else other for name in names})
+        output = step.transform(given if isinstance(names[place], str) else given.to_numpy())
+        output = pd.DataFrame(output)
+        found = (output[names[place]] if names[place] in output else output.iloc[:, place]).tolist()
+        return "keeps" if found == cells else "spells" if found == [*map(str, cells)] else "changes"
 
-    return names is not None and bool(try_quietly(passed))
+    tried = (try_quietly(partial(compare, other)) for other in (20.5, "20", datetime(2020, 1, 1)))
+    return next(filter(None, tried), "unknown")
+
+
+def _is_numeral(text: str) -> bool:
+    return bool(re.fullmatch(r"[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?|True|False", text))
 
 
 def _booster_categories(step: Any) -> tuple[list[Any], list[int]]:
@@ -189,8 +207,8 @@ class Tracer:
         origins = self._resolve(step, flow)
         if is_a(step, *structure.VECTORIZERS):
             self._read_text(step, origins or ())
-        elif is_a(step, "DictVectorizer") and len(origins or ()) == 1:  # as of a text's words
-            self._read_text(step, origins or (), surely=False)
+        elif is_a(step, "DictVectorizer"):
+            self._read_dicts(step, origins or ())
         elif is_opaque(step):
             self.opaque = True
             self._tell(origins, None)
@@ -205,10 +223,13 @@ class Tracer:
         names, width = getattr(step, "feature_names_in_", None), getattr(step, "n_features_in_", 0)
         if flow.given is None:
             names = _named_by(flow.step, width or 1) if names is None else names
-            return None if names is None else [Origin(str(n), (None, None, 0)) for n in names]
+            if names is None:
+                return None
+            names = list(map(str, names))
+            return [Origin(n, (_Passage(flow.step, names, at),)) for at, n in enumerate(names)]
         own = list(getattr(flow.step, "feature_names_in_", range(len(flow.given))))
         behind = [
-            origin and Origin(origin.name, (flow.step, None if origin.through else own, place))
+            origin and Origin(origin.name, (*origin.through, _Passage(flow.step, own, place)))
             for place, origin in enumerate(flow.given)
         ]
         by_name = dict(zip(own, behind, strict=False))
@@ -232,6 +253,19 @@ class Tracer:
             if surely and len(origins) == 1:
                 self.columns[origin.name].types.add("text")
                 self._tell(origins, "text")
+
+    def _read_dicts(self, step: Any, origins: Sequence[Origin | None]) -> None:
+        """Dicts that an opaque step made: a frame's records, or such as a text's words."""
+        values = defaultdict(list)
+        for feature in getattr(step, "feature_names_", ()):
+            key, separator, value = str(feature).partition(step.separator)
+            if separator:
+                values[key].append(value)
+        keyed = [origin for origin in origins if origin and origin.name in values]
+        for origin in keyed:
+            self._read_categories(origin, values[origin.name])
+        if len(origins) == 1 and not keyed:
+            self._read_text(step, origins, surely=False)
 
     def _read_columns(self, step: Any, origins: Sequence[Origin | None]) -> _Flow:
         if len(origins) != getattr(step, "n_features_in_", len(origins)):
@@ -300,23 +334,41 @@ class Tracer:
         # What an imputer filled in says nothing of the type: "missing" may stand among numbers.
         values = [value for value in values if value not in origin.filling] or values
         kind = _type_of(values)
-        if origin.through is None:
+        if not origin.through:
             column.known = known
         elif kind == "category":
             nulls |= {"nan", "None", "<NA>"}.intersection(values)
-            values = [value for value in values if value not in nulls]
-            spelled = _spelled_type(values)
-            numerals = any(re.fullmatch(r"[-+.\d]+", value) for value in values)
-            column.spelled = spelled or column.spelled
-            if _keeps_values(origin.through) or (numerals and not spelled):
-                column.types.add(spelled or "category")
-                column.known = None if spelled else known
-            values = [_PARSERS[spelled](value) for value in values] if spelled else values
+            values = self._read_hidden_text(origin, [v for v in values if v not in nulls], known)
         column.imputed |= bool(nulls)
         if nulls and "nan" not in nulls:
             column.null = min(map(str, nulls))
         column.examples += values[:: len(values) // EXAMPLES + 1]
         self._tell([origin], kind)
+
+    def _read_hidden_text(
+        self, origin: Origin, values: list[str], known: Sequence[Any]
+    ) -> list[Any]:
+        """An encoder's strings behind opaque steps, as the input may have had them.
+
+        The steps may have made words of anything, and a file's words are text without our say. So
+        only numerals tell a type, and only if the steps are not seen to change numbers.
+        """
+        column = self.columns[origin.name]
+        effect = min(map(_find_effect, origin.through), key=get_args(_Effect).index)
+        numerals = list(filter(_is_numeral, values))
+        spelled = None if effect == "keeps" else _spelled_type(numerals)
+        if len(numerals) < len(values) and spelled != "float":  # "1.0" beside a word for nulls
+            spelled = None
+        column.spelled = spelled or column.spelled
+        if spelled:
+            if effect == "spells" and len(numerals) == len(values):
+                column.types.add(spelled)
+            return list(map(_PARSERS[spelled], numerals))
+        if numerals and effect != "changes":
+            column.types.add("category")
+        if effect in ("keeps", "spells"):
+            column.known = known
+        return values
 
     def _read_booster(self, step: Any, origins: Sequence[Origin | None]) -> None:
         lists, places = _booster_categories(step)

@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
+from functools import partial
+from importlib import import_module
 from itertools import pairwise
 from typing import Any
 
@@ -71,9 +73,13 @@ def _trace(model: Any) -> Usage:
     if all(is_a(step, "IsotonicRegression") for step in entries):  # it is fitted on a Series
         return Usage(Takes("table", by_position=True), {"0": Column({"number"})})
     opaque = any(map(is_opaque, entries))
-    is_text = any(is_a(step, *structure.VECTORIZERS) for step in entries) or (
-        opaque and not (names or width) and _answers_text(model)
-    )
+    vectorizers = [step for step in entries if is_a(step, *structure.VECTORIZERS)]
+    is_text, any_cell = bool(vectorizers), False
+    if any(map(_has_own_reader, vectorizers)) or (opaque and not (is_text or names or width)):
+        answered = _try_documents(model)
+        if vectorizers and "text" not in answered:
+            return Usage(Takes("table"), {}, opaque=True)
+        is_text, any_cell = "text" in answered and "frame" not in answered, "dicts" in answered
     plain = all(is_numeric(part) for part in structure.parts_of(model))
     underscores = any(library_of(step) == "lightgbm" for step in entries)
     if plain and not (names and _may_take_nulls(model)):
@@ -85,7 +91,7 @@ def _trace(model: Any) -> Usage:
     tracer.follow(model, [Origin(key) for key in keys] or None)
     columns = {key: tracer.columns[key] for key in keys or list(tracer.columns)}
     if is_text:
-        return Usage(Takes("text"), columns, tracer.opaque)
+        return Usage(Takes("text", any_cell=any_cell), columns, tracer.opaque)
     used = names and _used_names(names, entries)
     columns = {name: columns[name] for name in used} if used else columns
     types = {name: column.type for name, column in columns.items() if column.type}
@@ -134,23 +140,38 @@ def _missing_words(columns: dict[str, Column]) -> dict[str, tuple[str, ...]]:
     return {name: tuple(sorted(words)) for name, words in found.items() if words}
 
 
-def _answers_text(model: Any) -> bool:
-    """Whether an opaque first step takes strings, rather than picking them from a table."""
+def _has_own_reader(vectorizer: Any) -> bool:
+    """Whether a function of the user's own gets each document first, which need not be text."""
+    return callable(vectorizer.analyzer) or callable(vectorizer.preprocessor)
+
+
+def _try_documents(model: Any) -> set[str]:
+    """Which of "text", "dicts" and "frame" a model with a vectorizer answers, row for row."""
     readers = (*structure.VECTORIZERS, "DictVectorizer", "FeatureHasher")
     if not any(is_a(part, *readers) for part in structure.parts_of(model)):
-        return False
+        return set()
     method = getattr(model, structure.methods_of(model)[0])
     texts = ["A few plain words.", "And some more of them", "Three"]
+    dicts = [{"one": text, "other": text} for text in texts]
+    trials: list[tuple[str, Callable[[], Any]]] = [
+        ("text", lambda: texts),
+        ("text", lambda: import_module("pandas").Series(texts)),
+        ("dicts", lambda: dicts),
+        ("dicts", lambda: import_module("pandas").Series(dicts)),
+        ("frame", lambda: import_module("pandas").DataFrame(dicts)),
+    ]
 
-    def as_series() -> Any:
-        import pandas as pd
-
-        return method(pd.Series(texts))
+    def answers(make: Callable[[], Any]) -> bool:
+        output = method(make())
+        return len(texts) == (output.shape[0] if hasattr(output, "shape") else len(output))
 
     # On a thread that ends, so that OpenMP leaves nothing behind to hang a later fork.
     with ThreadPoolExecutor(1) as fresh:
-        calls = (lambda: method(texts), as_series)
-        return any(fresh.submit(try_quietly, call).result() is not None for call in calls)
+        return {
+            kind
+            for kind, make in trials
+            if fresh.submit(try_quietly, partial(answers, make)).result()
+        }
 
 
 def _dict_usage(entries: Sequence[Any]) -> Usage:

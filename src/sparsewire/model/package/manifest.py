@@ -6,7 +6,7 @@ import json
 from dataclasses import asdict, dataclass, field
 from importlib.util import find_spec
 from pathlib import Path
-from typing import Any, Literal, TypedDict
+from typing import Any, Literal, NotRequired, TypedDict
 
 import msgspec
 
@@ -149,6 +149,7 @@ class _TakesV1(TypedDict):
     optional: bool
     by_position: bool
     missing_words: dict[str, tuple[str, ...]]
+    any_cell: NotRequired[bool]
 
 
 class _TableProbesV1(TypedDict):
