@@ -174,11 +174,50 @@ def test_rows_that_do_not_belong_together_are_refused():
     assert not os.path.exists("out.rec")
 
 
-def test_an_input_without_rows_is_one_clear_message():
+@pytest.mark.parametrize(
+    ("dest", "options"),
+    [
+        *((f"out.{end}", {}) for end in ("rec", "tfrecord.gz", "libsvm", "lmdb", "npz", "npy")),
+        ("out@2.rec", {}),
+        ("out/", {}),
+        ("out/", {"shards": 3}),
+        ("out/", {"format": "lmdb"}),
+    ],
+)
+def test_input_without_rows_gives_an_empty_output_and_a_notice(dest, options, caplog):
+    for text in ("a,b\n", ""):
+        write_text("in.csv", text)
+        caplog.clear()
+        files = sw.convert("in.csv", dest, overwrite=not text, **options)
+        assert caplog.messages == ["The input holds no rows, so the output is empty."]
+        if dest.endswith(("rec", "libsvm")):
+            assert {os.path.getsize(file) for file in files} == {0}
+        else:
+            assert len(sw.read(dest)) == 0
+    assert not [name for name in os.listdir() if name.startswith(".")]
+    with pytest.raises(FileExistsError):
+        sw.convert("in.csv", dest, **options)
+
+
+def test_an_empty_output_replaces_a_remote_set(bucket):
     write_text("in.csv", "a,b\n")
-    done = run_cli("convert", "in.csv", "out.lmdb", check=False)
-    assert (done.returncode, os.listdir()) == (1, ["in.csv"])
-    assert "there are no rows" in done.stderr
+    sw.write(np.ones((2, 2)), f"{bucket}/out/")
+    [file] = sw.convert("in.csv", f"{bucket}/out/", overwrite=True)
+    assert (names(f"{bucket}/out"), len(sw.read(f"{bucket}/out"))) == ([storage.basename(file)], 0)
+
+
+def test_the_command_makes_a_set_of_lmdbs_only_when_asked():
+    import lmdb
+
+    source = write_numbers(".")
+    for dest, *more in (["one/"], ["same/", "--shards=1"], ["set/", "--shards=3"]):
+        run_cli("convert", source, dest, "--format=lmdb", "--id-column=id", *more)
+        assert sw.read(dest).ids.tolist() == [f"r{n}" for n in range(1500)]
+    assert os.listdir("one") == os.listdir("same") == ["data.mdb"]
+    with lmdb.open("one", readonly=True) as opened:
+        assert opened.stat()["entries"]
+    shards = [sw.read(f"set/{name}") for name in names("set")]
+    assert [(len(rows), list(rows.feature_names)) for rows in shards] == [(500, ["n", "x"])] * 3
 
 
 @pytest.mark.parametrize("dest", ["out.lmdb", "out.rec", "out/"])

@@ -53,10 +53,12 @@ def command(sources: tuple[str, ...], dest: str, **options: Any) -> None:
     Some destinations are written in one go, and start again after a failure: npz, npy, zlib, one
     remote file, a folder made mostly from one file that cannot be cut, --shards and name@8. The
     last two read the input twice. A single LMDB is built on this machine, even for a remote DEST;
-    `--format lmdb` with a DEST of the form name/ makes a set of them. libsvm is scanned on every
-    run unless --index-base and --n-features are both given.
+    only --shards or --sagemaker makes a set of them. libsvm is scanned on every run
+    unless --index-base and --n-features are both given.
     """
     from sparsewire.jobs.convert import run_conversion
 
-    done = run_conversion(list(sources), dest, **options)
+    # Scripts open the result of `--format lmdb` with lmdb.open, so a slash alone asks for no set.
+    lmdb_shards = options["shards"] is not None or options["on"] is not None
+    done = run_conversion(list(sources), dest, lmdb_shards=lmdb_shards, **options)
     click.echo(f"Wrote {done.rows:,} rows of {done.width:,} columns to {dest} as {done.format}.")

@@ -5,7 +5,6 @@ Parsing and encoding are native code that releases the GIL, so threads do them, 
 
 from __future__ import annotations
 
-import shutil
 import threading
 from collections.abc import Iterable, Iterator
 from concurrent.futures import CancelledError
@@ -29,8 +28,6 @@ from sparsewire.formats.chunks import Chunk, salvage
 from sparsewire.formats.lmdb import layout
 from sparsewire.formats.table import format_named
 from sparsewire.storage.compression import compression_named, compressor
-from sparsewire.storage.files import COPY_BYTES
-from sparsewire.storage.scratch import Scratch
 
 
 def can_append(target: Destination) -> bool:
@@ -120,7 +117,7 @@ class Tally:
 def convert_piece(
     pieces: PieceList, number: int, threads: int = 1, stop: threading.Event | None = None
 ) -> Receipt:
-    """Make a piece's part, which is a whole shard. Without rows, it is an empty file."""
+    """Make a piece's part, which is a whole shard."""
 
     def encode(chunk: Chunk) -> Parsed:
         if stop and stop.is_set():
@@ -131,23 +128,12 @@ def convert_piece(
         tally = Tally(pieces.origin_of(number))
         with closing(map_ahead(encode, chunks, threads)) as encoded:
             if format_named(pieces.part_type).is_database:
-                _write_lmdb(pieces, number, tally, encoded, out)
+                with lmdb.writing_to(out, pieces.parts[number]) as writer:
+                    for runs in tally.count(encoded):
+                        writer.append(runs)
+                    writer.finish(tally.width, pieces.source.feature_names)
             else:
                 out.writelines(tally.count(encoded))
         return tally.outcome()
 
     return do_piece(pieces, number, write)
-
-
-def _write_lmdb(
-    pieces: PieceList, number: int, tally: Tally, encoded: Iterable[Parsed], out: BinaryIO
-) -> None:
-    with Scratch() as scratch:  # LMDB needs a file that it can map
-        path = scratch.path / "rows.mdb"
-        with closing(lmdb.Writer(path, pieces.parts[number])) as writer:
-            for runs in tally.count(encoded):
-                writer.append(runs)
-            writer.finish(tally.width, pieces.source.feature_names)
-        if tally.rows:
-            with path.open("rb") as store:
-                shutil.copyfileobj(store, out, COPY_BYTES)

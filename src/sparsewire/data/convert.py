@@ -12,6 +12,7 @@ from __future__ import annotations
 import hashlib
 import json
 import logging
+import os
 import threading
 from collections.abc import Callable, Generator, Iterator, Sequence
 from contextlib import closing, contextmanager, suppress
@@ -20,11 +21,10 @@ from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple, Protocol
 
-from joblib import cpu_count
-
 from sparsewire import __version__, storage
 from sparsewire.core.heap import share_one_heap
 from sparsewire.core.progress import progress
+from sparsewire.core.reading import checked_reading
 from sparsewire.core.rows import Rows
 from sparsewire.core.threads import map_ahead
 from sparsewire.data import lmdb
@@ -33,6 +33,7 @@ from sparsewire.data.appending import append_pieces, iter_in_order
 from sparsewire.data.conversion import Parsed, can_append, convert_piece, parse_chunk
 from sparsewire.data.destination import Destination, check_free, destination, find_replaced
 from sparsewire.data.pieces import Encoding, Piece, PieceList, cut_pieces
+from sparsewire.data.read import empty_rows
 from sparsewire.data.receipts import (
     THREADS,
     Receipt,
@@ -45,12 +46,13 @@ from sparsewire.data.receipts import (
 )
 from sparsewire.data.source import Source, open_source
 from sparsewire.data.source_json import dump_source
-from sparsewire.data.splitting import NO_ROWS
 from sparsewire.data.staging import clear, publish, staging
 from sparsewire.data.write import write_batches
 from sparsewire.errors import DataError, JobError, UsageError
-from sparsewire.formats.chunks import Chunk
+from sparsewire.formats.chunks import Chunk, ReadPlan
+from sparsewire.formats.table import FORMATS
 from sparsewire.storage import sets
+from sparsewire.storage.listing import NoBytes
 from sparsewire.storage.local import explained, remove_abandoned_drafts
 from sparsewire.storage.paths import parent
 from sparsewire.storage.replacement import refuse_inputs
@@ -67,6 +69,10 @@ class Converted(NamedTuple):
     width: int
     format: str
     files: list[str]
+
+
+class _NoRows(Exception):
+    """All the input has been read, and nothing has been put in place."""
 
 
 class Workers(Protocol):
@@ -120,15 +126,22 @@ def convert(
     overwrite: bool = False,
     workers: int | None = None,
     elsewhere: Workers | None = None,
+    lmdb_shards: bool = True,
     **reading: Any,
 ) -> Converted:
     """Do the work of `sparsewire.convert`, carrying on from an interrupted run if there is one."""
-    target = destination(uri, format, compression, shards, lmdb_shards=True)
+    target = destination(uri, format, compression, shards, lmdb_shards=lmdb_shards)
     for option in ("text_column", "keep"):
         if reading.get(option) is not None:
             raise UsageError(f"{option} is for `transform`. A conversion carries only numbers.")
     sources = list(sources) if isinstance(sources, Iterator) else sources
-    source = open_source(sources, input_format, **reading)
+    try:
+        source = open_source(sources, input_format, **reading)
+    except NoBytes:  # they tell no format, and any reader finds no rows in them
+        files = storage.list_inputs(sources, keep_empty=True)
+        source = Source(
+            files, FORMATS["recordio"], ReadPlan(files[0].uri, checked_reading(**reading))
+        )
     refuse_inputs(target.uri, find_replaced(target), [file.uri for file in source.files], sources)
     if elsewhere:
         if shards or not (target.is_folder and can_append(target)):
@@ -140,12 +153,22 @@ def convert(
         elsewhere.check(target)
     share_one_heap()
     with _staging(target, overwrite) as (folder, overwrite):
-        job = _Conversion(source, target, shards, dtype, overwrite, workers or cpu_count(), folder)
-        return _choose_way(job, elsewhere)()
+        job = _Conversion(source, target, shards, dtype, overwrite, workers or _cores(), folder)
+        try:
+            return _choose_way(job, elsewhere)()
+        except _NoRows:
+            return _write_empty(job, elsewhere.kms_key if elsewhere else None)
+
+
+def _cores() -> int:
+    affinity = getattr(os, "sched_getaffinity", None)
+    return len(affinity(0)) if affinity else os.cpu_count() or 1
 
 
 def _choose_way(job: _Conversion, elsewhere: Workers | None) -> Callable[[], Converted]:
     source, target = job.source, job.target
+    if not any(file.size for file in source.files):
+        raise _NoRows
     if elsewhere:
         return partial(_make_shards, job, cut_pieces(source, elsewhere.count), elsewhere)
     remote_file = storage.is_remote(target.uri) and not target.is_folder
@@ -258,9 +281,24 @@ def _progress(pieces: PieceList) -> Any:
 def _sum_up(pieces: PieceList, receipts: Receipts) -> Converted:
     check_receipts(pieces, receipts)
     if not (rows := sum(receipt.rows_out for receipt in receipts.values())):
-        raise DataError(NO_ROWS)
+        raise _NoRows
     width = max(receipt.layout["width"] for receipt in receipts.values() if receipt.layout)
     return Converted(rows, width, pieces.part_type, [])
+
+
+def _write_empty(job: _Conversion, kms_key: str | None) -> Converted:
+    target, rows = job.target, empty_rows(job.source)
+    if target.format.split_type == "None" and not target.format.is_database:
+        rows = replace(rows, X=rows.X.toarray(), layout="dense")  # npy holds no other
+    if target.is_folder and not (target.compression or target.format.is_database):
+        target = target._replace(compression="gzip")  # a shard without bytes counts as lost
+    files = write_batches(
+        [rows], target, 1, overwrite=job.overwrite, dtype=job.dtype, kms_key=kms_key, total=0
+    )
+    if target.is_folder and storage.is_remote(target.uri):
+        _remove_files([f.uri for f in storage.list_files(storage.join(target.uri, REMOTE_WORK))])
+    logger.warning("The input holds no rows, so the output is empty.")
+    return Converted(0, rows.X.shape[1], target.format.name, files)
 
 
 def _append(job: _Conversion, cuts: Sequence[Piece]) -> Converted:
@@ -273,8 +311,6 @@ def _append(job: _Conversion, cuts: Sequence[Piece]) -> Converted:
         if not (mended := mend_cuts(pieces, receipts)):
             break
         pieces = mended
-    if not any(receipt.rows_out for receipt in receipts.values()):
-        clear(job.folder)  # nothing is worth keeping
     done = _sum_up(pieces, receipts)
     uri = lmdb.data_file(target.uri) if target.format.is_database else target.uri
     publish(staged, uri, overwrite=job.overwrite)
@@ -288,7 +324,7 @@ def _stream(job: _Conversion) -> Converted:
 
     def parse(chunk: Chunk) -> Parsed:
         parsed = parse_chunk(chunk, job.dtype)
-        if parsed.rows:
+        if parsed.rows and not target.format.is_database:
             target.format.encode(parsed.sample)  # refuse unfit rows now, not at the end
         return parsed
 
@@ -329,8 +365,8 @@ def _make_shards(job: _Conversion, cuts: Sequence[Piece], elsewhere: Workers | N
         done = _sum_up(pieces, receipts)
         parts = [uri for number, uri in enumerate(pieces.parts) if receipts[number].rows_out]
         files = _publish_shards(parts, target, job.overwrite, pieces.kms_key)
-    except BaseException:
-        if remote:
+    except BaseException as error:
+        if remote and not isinstance(error, _NoRows):
             _say_where_kept(work)
         raise
     if remote:

@@ -50,7 +50,8 @@ def destination(
 ) -> Destination:
     """The arguments decide, and then the name.
 
-    An LMDB is a folder itself. With `lmdb_shards`, `name/` is a set of them, unless it is one.
+    An LMDB is a folder itself. Only with `lmdb_shards` does `shards` ask for a set of them, and so
+    does `name/` unless it is one already.
     """
     uri = storage.as_uri(uri)
     if shards is not None and (
@@ -70,12 +71,13 @@ def destination(
     packing = compression_by_suffix(name) if compression is None else compression_named(compression)
 
     if chosen.is_database:
-        if packing or spec or shards not in (None, 1):
+        several = shards not in (None, 1)
+        if packing or spec or (several and not lmdb_shards):
             raise UsageError(
                 "an LMDB can be neither compressed nor sharded. Use recordio for that."
             )
         is_set = lmdb_shards and names_folder(uri) and named is None and shards is None
-        is_set = is_set and storage.stat(lmdb.data_file(uri)) is None
+        is_set = several or (is_set and storage.stat(lmdb.data_file(uri)) is None)
         return Destination(uri, chosen, None, is_set, None)
     sharded = shards is not None and (shards > 1 or named is None)
     return Destination(uri, chosen, packing, not spec and (sharded or _is_folder(uri)), spec)

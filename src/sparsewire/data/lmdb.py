@@ -5,10 +5,11 @@ from __future__ import annotations
 import errno
 import json
 import os
+import shutil
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import closing, contextmanager
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO
 
 import numpy as np
 
@@ -21,8 +22,9 @@ from sparsewire.errors import DataError
 from sparsewire.formats.chunks import CHUNK_BYTES, Chunk, File, Loaded, ReadPlan, fit_columns
 from sparsewire.formats.lmdb import layout
 from sparsewire.formats.lmdb.layout import Run
-from sparsewire.storage.files import refuse_existing
+from sparsewire.storage.files import COPY_BYTES, refuse_existing
 from sparsewire.storage.local import explained
+from sparsewire.storage.scratch import Scratch
 
 BATCH_BYTES = CHUNK_BYTES
 _SPARE_BYTES = 4 * 2**20  # of map, for the tree's own pages
@@ -80,17 +82,23 @@ def write_rows(batches: Iterable[Rows], uri: str, *, overwrite: bool = False) ->
         clear(folder)
         try:
             with closing(Writer(folder / DATA_FILE, uri)) as writer:
-                for rows in _regrouped(batches):
-                    for run in layout.encode_runs(rows):
-                        writer.append([run])
-                        columns = rows.X.shape[1], rows.feature_names
+                writer.fill(batches)
                 if not writer.rows:
                     raise DataError(NO_ROWS)
-                writer.finish(*columns)
             publish(folder / DATA_FILE, data_file(uri), overwrite=overwrite)
         finally:
             clear(folder)
     return writer.rows
+
+
+@contextmanager
+def writing_to(out: BinaryIO, uri: str) -> Iterator[Writer]:
+    """Build a data file where LMDB can map it, and then copy it to a stream."""
+    with Scratch() as scratch:
+        with closing(Writer(scratch.path / DATA_FILE, uri)) as writer:
+            yield writer
+        with (scratch.path / DATA_FILE).open("rb") as built:
+            shutil.copyfileobj(built, out, COPY_BYTES)
 
 
 def _regrouped(batches: Iterable[Rows]) -> Iterator[Rows]:
@@ -144,6 +152,16 @@ class Writer:
                 self.runs += 1
                 self.rows += run.rows
                 self._blocks += run.blocks
+
+    def fill(self, batches: Iterable[Rows]) -> None:
+        """Append all the rows, and finish."""
+        width, names = 0, None
+        for rows in _regrouped(batches):
+            if len(rows) or not self.rows:
+                width, names = rows.X.shape[1], rows.feature_names
+            for run in layout.encode_runs(rows):
+                self.append([run])
+        self.finish(width, names)
 
     def finish(self, width: int, feature_names: Any) -> None:
         names = None if feature_names is None else [str(name) for name in feature_names]

@@ -67,10 +67,10 @@ def read(
         with open_files(source) as files:
             return source.format.read_whole(files, source.plan)
     parts = [with_csr(rows) for rows in iter_rows(source)]
-    return concat_rows(parts) if parts else _empty_rows(source)
+    return concat_rows(parts) if parts else empty_rows(source)
 
 
-def _empty_rows(source: Source) -> Rows:
+def empty_rows(source: Source) -> Rows:
     names = None if source.feature_names is None else np.array(source.feature_names, dtype=object)
     width = (source.reading.n_features or 0) if names is None else len(names)
     kept = source.plan.schema.kept
@@ -89,7 +89,7 @@ def empty_batch(source: Source) -> Any:
         ids = np.empty(0, object)  # they are text, so no schema was needed
     if source.plan.is_table:
         return Table(features, ids, kept=kept)
-    return replace(_empty_rows(source), ids=ids, kept=kept)
+    return replace(empty_rows(source), ids=ids, kept=kept)
 
 
 def iter_file(

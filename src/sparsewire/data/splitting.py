@@ -54,14 +54,15 @@ def by_count(
 ) -> Generator[Group, None, None]:
     """Shards that differ by at most a row. A stream waits on disk until it has been counted."""
     with _Spool() as spool:
-        if isinstance(batches, Sequence):
-            total = sum(map(len, batches))
-        elif total is None:
-            total = sum(map(spool.add, bound_batches(batches)))
-            batches = spool.drain()
-        if not total:
-            raise DataError(NO_ROWS)
-        sizes = even_sizes(total, shards if allow_empty else min(shards, total))
+        if total is None:
+            if isinstance(batches, Sequence):
+                total = sum(map(len, batches))
+            else:
+                total = sum(map(spool.add, bound_batches(batches)))
+                batches = spool.drain()
+            if not total:
+                raise DataError(NO_ROWS)
+        sizes = even_sizes(total, shards if allow_empty else min(shards, total or 1))
         yield from _dealt(iter(batches), sizes)
 
 

@@ -6,15 +6,15 @@ from collections.abc import Iterable, Iterator
 from contextlib import closing
 from copy import deepcopy
 from dataclasses import replace
-from typing import Any
+from typing import Any, BinaryIO, cast
 
 from numpy.typing import DTypeLike
 
 from sparsewire import storage
 from sparsewire.core.columns import as_ids, as_labels, count_items, name_type
 from sparsewire.core.rows import Rows, as_rows, concat_rows, is_matrix, with_dtype
+from sparsewire.data import lmdb
 from sparsewire.data.destination import Destination, destination
-from sparsewire.data.lmdb import write_rows
 from sparsewire.data.splitting import NO_ROWS, bound_batches, by_count, by_size
 from sparsewire.errors import DataError, UsageError
 from sparsewire.storage import sets
@@ -84,10 +84,10 @@ def write(
         batches = list(batches) if isinstance(X, list | tuple) else batches
 
     if target.format.is_database:
-        cast = (
+        typed = (
             rows if dtype is None else with_dtype(rows, dtype) for rows in bound_batches(batches)
         )
-        write_rows(cast, target.uri, overwrite=overwrite)
+        lmdb.write_rows(typed, target.uri, overwrite=overwrite)
         return [target.uri]
     return write_batches(batches, target, shards, overwrite=overwrite, dtype=dtype, kms_key=kms_key)
 
@@ -102,13 +102,18 @@ def write_batches(
     kms_key: str | None = None,
     total: int | None = None,
 ) -> list[str]:
-    """Write batches that have been checked. Given their `total` rows, none has to wait on disk."""
+    """Write batches that have been checked. Given their `total` rows, none has to wait on disk.
+
+    Only a `total` of 0, with one empty batch, writes an output without rows.
+    """
     writer = _Writer(target, dtype, kms_key, total)
     if target.spec:
         return writer.spec(batches, target.spec, overwrite)
     if target.is_folder:
         return writer.folder(batches, shards, overwrite)
-    return [writer.file(batches, target.uri, overwrite)]
+    uri = lmdb.data_file(target.uri) if target.format.is_database else target.uri
+    writer.file(batches, uri, overwrite)
+    return [target.uri]
 
 
 def _checked(items: Iterable[Any], ids: Any, labels: Any, same_dtype: bool) -> Iterator[Rows]:
@@ -203,6 +208,10 @@ class _Writer:
 
     def _fill(self, draft: Draft, batches: Iterable[Rows]) -> None:
         format = self._target.format
+        if format.is_database:
+            with lmdb.writing_to(cast(BinaryIO, draft), self._target.uri) as writer:
+                writer.fill(batches)
+            return
         for rows in _joined(batches) if format.split_type == "None" else bound_batches(batches):
             try:
                 body = format.encode(rows, self._dtype)
@@ -210,7 +219,7 @@ class _Writer:
                 raise error.within(records=self._rows) from None
             draft.write(body)
             self._rows += len(rows)
-        if not self._rows:
+        if not self._rows and self._total is None:
             raise DataError(NO_ROWS)
 
 

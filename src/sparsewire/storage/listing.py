@@ -34,6 +34,10 @@ class MissingShard(DataError, NotFound):
     """Damage to a set of shards, and also a file that is not there: callers may catch either."""
 
 
+class NoBytes(DataError):
+    """Every file of an input is empty."""
+
+
 def list_inputs(uris: Uri | Iterable[Uri], *, keep_empty: bool = False) -> list[FileInfo]:
     """The data files that one or more paths name, in row order. Partial shard sets are refused."""
     single = isinstance(uris, str | bytes | os.PathLike) or not isinstance(uris, Iterable)
@@ -47,7 +51,7 @@ def list_inputs(uris: Uri | Iterable[Uri], *, keep_empty: bool = False) -> list[
         shards.check_parts(named, _files_beside(named))
     files = [file for file in files if file.size or keep_empty]
     if not files:
-        raise DataError("there is no data here: it is empty.", ", ".join(paths[:3]))
+        raise NoBytes("there is no data here: it is empty.", ", ".join(paths[:3]))
     return files
 
 
