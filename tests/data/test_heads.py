@@ -63,12 +63,21 @@ def test_large_footers_are_read_only_as_far_as_the_budget_goes(
     assert sum(map(len, iter_file(source, source.files[-1]))) == 1000
 
 
-def test_json_lines_are_planned_from_their_start(bucket, fetched):
-    content = b'{"text": "%s"}\n' % (b"word " * 200) * 4000
-    source = open_source(upload(bucket, [content] * 2), takes=TEXT)
-    assert [len(spans) for spans in find_spans(source, 1 << 20)] == [4, 4]
-    assert sum(size for key, size in fetched if key == "in/0") < len(content) * 0.6
-    assert sum(size for key, size in fetched if key == "in/1") < 4096
+@pytest.mark.parametrize(
+    ("header", "line", "options", "most"),
+    [
+        (b"", b'{"text": "%s"}\n', {"takes": TEXT}, 2.4e6),
+        (b"n,text\n", b'1,"%s"\n', {"takes": TEXT}, 2.4e6),
+        (b"", b"1 0:1 # %s\n", {"takes": Takes(), "n_features": 9, "format": "libsvm"}, 4.5e6),
+    ],
+)
+def test_lines_are_planned_from_their_start(bucket, fetched, header, line, options, most):
+    content = header + line % (b"word " * 200) * 6000
+    source = open_source(upload(bucket, [content] * 2), **options)
+    assert [len(spans) for spans in find_spans(source, 1 << 20)] == [6, 6]
+    assert sum(size for key, size in fetched if key == "in/0") < most
+    (later,) = (size for key, size in fetched if key == "in/1")
+    assert later < 4096
 
 
 def test_a_file_beyond_the_budget_is_held_to_the_same_types(bucket, tmp_path, monkeypatch):

@@ -12,6 +12,7 @@ from sparsewire.core.table import OBJECTS, concat_tables, has_gaps
 from sparsewire.core.takes import Takes
 from sparsewire.data.read import iter_file, locate_row
 from sparsewire.data.source import find_spans, open_source
+from sparsewire.formats import arrow
 from support.reading import refusal, saved
 from support.tables import DICTS, TEXT, read_in_spans, read_table
 
@@ -161,3 +162,12 @@ def test_dates_that_pandas_wrote_as_numbers_are_warned_of(tmp_path, caplog):
     read_table(path)
     assert "'created_at' reaches the model as numbers" in caplog.text
     assert "wait_time" not in caplog.text
+
+
+def test_a_pyarrow_that_refuses_this_numpy_is_explained(monkeypatch):
+    def refuse(name):
+        raise ImportError("pyarrow requires NumPy 2.0 or newer, found 1.26.4")
+
+    monkeypatch.setattr("sparsewire.formats.arrow.import_module", refuse)
+    with pytest.raises(sw.SparsewireError, match=r"found 1\.26\.4.*pip install 'pyarrow<26'"):
+        _ = arrow.pa.not_yet_imported

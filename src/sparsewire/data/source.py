@@ -6,7 +6,7 @@ import os
 import shutil
 import tempfile
 from collections.abc import Generator, Iterator, Sequence
-from contextlib import ExitStack, closing, contextmanager
+from contextlib import ExitStack, closing, contextmanager, suppress
 from dataclasses import dataclass, field, replace
 from functools import partial
 from itertools import pairwise
@@ -23,7 +23,7 @@ from sparsewire.errors import DataError, UsageError
 from sparsewire.formats.chunks import CHUNK_BYTES, Chunk, Extent, File, Head, ReadPlan, Span
 from sparsewire.formats.spans import cut_evenly
 from sparsewire.formats.table import COLUMN_OPTIONS, FORMATS, Format, format_named
-from sparsewire.formats.tabular import chosen_columns, side_columns, with_model_columns
+from sparsewire.formats.tabular import chosen_columns, id_and_label, with_model_columns
 from sparsewire.storage import FileInfo, compression
 from sparsewire.storage.local import explained
 
@@ -67,8 +67,24 @@ def open_source(
     return settle_for_model(list_source(uri, format, reading, takes), takes, root)
 
 
-def settle_for_model(source: Source, takes: Takes | None, root: str = "") -> Source:
-    """A worker calls this again if the client could not load the model. All come to one result."""
+def settle_for_model(
+    source: Source, takes: Takes | None, root: str = "", fitted: Sequence[str] | None = None
+) -> Source:
+    """A worker calls this again if the client did not load the model. All come to one result.
+
+    `fitted` is all the columns that the model was fitted with. Rows without names may hold those
+    that it drops, too.
+    """
+    try:
+        return _settle_for_takes(source, takes, root)
+    except DataError:
+        if takes and takes.kind == "table" and fitted and tuple(fitted) != takes.columns:
+            with suppress(DataError):
+                return _settle_for_takes(source, replace(takes, columns=tuple(fitted)), root)
+        raise
+
+
+def _settle_for_takes(source: Source, takes: Takes | None, root: str) -> Source:
     if takes is not None and not source.format.holds_tables:
         takes = replace(takes, kind="matrix")
     given = source.reading
@@ -116,7 +132,7 @@ def settle_source(source: Source, root: str = "") -> Source:
         return replace(source, plan=plan)
     if source.format.holds_tables and not source.partitions:
         chosen = chosen_columns(reading)
-        named = [*(chosen or ()), *side_columns(reading), *(reading.keep or ())]
+        named = [*(chosen or ()), *id_and_label(reading), *(reading.keep or ())]
         takes_all = plan.is_table and chosen is None
         uris = (file.uri for file in source.files)
         types, values = settle_partitions(uris, named, root if takes_all else None)
@@ -137,7 +153,7 @@ def _read_heads(source: Source) -> list[Head]:
     plan, read_head = source.plan, source.format.read_head
     assert read_head
     # A matrix takes each file's numbers as they are, so alone it has no types to settle.
-    typed = plan.is_table or side_columns(plan.reading) or plan.reading.keep
+    typed = plan.is_table or id_and_label(plan.reading) or plan.reading.keep
     heads: dict[bytes, Head] = {}
     files = source.files if typed else source.files[:1]
     for head in look_into(files, lambda *opened: read_head(_as_stored(*opened), plan)):

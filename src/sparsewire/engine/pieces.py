@@ -46,9 +46,10 @@ class PieceStages:
 
     def __init__(self, pieces: PieceList, engine: Engine) -> None:
         if pieces.settle_again:
-            pieces = replace(
-                pieces, source=settle_for_model(pieces.source, engine.takes, pieces.root)
+            source = settle_for_model(
+                pieces.source, engine.takes, pieces.root, engine.model_columns
             )
+            pieces = replace(pieces, source=source)
         self.pieces, self.engine = pieces, engine
 
     def reply_type(self, accept: str | None) -> str:

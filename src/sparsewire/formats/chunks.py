@@ -1,4 +1,7 @@
-"""What a format's reader is handed, and the chunks that it cuts a file into."""
+"""What a format's reader is handed, and the chunks that it cuts a file into.
+
+A row's "sides" are what lies beside its features: its id, its label and its kept columns.
+"""
 
 from __future__ import annotations
 

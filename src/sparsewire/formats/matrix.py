@@ -19,7 +19,7 @@ from sparsewire.formats import vectors
 from sparsewire.formats.arrow import pa
 from sparsewire.formats.cells import cast_cells, is_number, plain_type
 from sparsewire.formats.chunks import Head, ReadPlan
-from sparsewire.formats.roles import Partition, attach, with_partition
+from sparsewire.formats.roles import Partition, attach_sides, with_partition
 from sparsewire.formats.tabular import (
     NUMBERS_REMEDY,
     as_matrix,
@@ -78,7 +78,7 @@ def table_as_rows(table: Table, reading: Reading) -> Rows:
     _refuse_other_than_numbers(table.features.schema)
     names = table.features.column_names
     X = _join_numbers(table.features.columns, names, reading)
-    return attach(Rows(X, feature_names=as_objects(names)), table)
+    return attach_sides(Rows(X, feature_names=as_objects(names)), table)
 
 
 def build_matrix(columns: Any, names: Sequence[str], reading: Reading, partition: Partition) -> Any:

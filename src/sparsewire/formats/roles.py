@@ -32,12 +32,12 @@ def find_used(plan: ReadPlan, present: Sequence[str]) -> list[int]:
 def build_table(plan: ReadPlan, columns: Any, partition: Partition) -> Table:
     """A Table from a `pyarrow.Table` under the file's own names. Text is parsed where need be.
 
-    For a matrix it has no features, and `attach` puts the rest beside the numbers.
+    For a matrix it has no features, and `attach_sides` puts the rest beside the numbers.
     """
     columns, errors = with_partition(columns, partition), dict[int, str]()
     schema: TableSchema = plan.schema
 
-    def fit(wanted: Any, errors: dict[int, str], optional: bool = False) -> Any:
+    def cast_role(wanted: Any, errors: dict[int, str], optional: bool = False) -> Any:
         arrays = []
         for field, column in zip(wanted, _pick(columns, wanted.names, optional), strict=True):
             if is_uuid(column.type) and is_text(field.type):
@@ -50,8 +50,8 @@ def build_table(plan: ReadPlan, columns: Any, partition: Partition) -> Table:
                 errors.setdefault(row, describe_misfit(field.name, field.type))
         return pa.Table.from_arrays(arrays, schema=wanted)
 
-    def whole(wanted: Any, errors: dict[int, str], nan: bool = False) -> Array:
-        column = fit(wanted, errors).column(0)
+    def cast_to_array(wanted: Any, errors: dict[int, str], nan: bool = False) -> Array:
+        column = cast_role(wanted, errors).column(0)
         values = _as_masked(column, nan)
         for row in np.flatnonzero(np.ma.getmask(values)).tolist():
             errors.setdefault(row, f"column {wanted.names[0]!r} is null. Fill it in.")
@@ -59,20 +59,20 @@ def build_table(plan: ReadPlan, columns: Any, partition: Partition) -> Table:
 
     features = columns.replace_schema_metadata().select([])
     if schema.features is not None:
-        features = fit(
+        features = cast_role(
             schema.features, errors, plan.takes is not None and plan.takes.kind == "dicts"
         )
-    ids = None if schema.id is None else whole(schema.id, errors)
+    ids = None if schema.id is None else cast_to_array(schema.id, errors)
     # A job only compares its answers with the labels, so a bad one costs no row there.
     label_errors = errors if plan.takes is None else {}
-    labels = None if schema.label is None else whole(schema.label, label_errors, nan=True)
-    kept = None if schema.kept is None else fit(schema.kept, errors, optional=True)
+    labels = None if schema.label is None else cast_to_array(schema.label, label_errors, nan=True)
+    kept = None if schema.kept is None else cast_role(schema.kept, errors, optional=True)
     if kept is not None:
         kept = kept.rename_columns([name.removeprefix(KEPT_PREFIX) for name in kept.column_names])
     return Table(features, ids, labels, kept, dict(sorted(errors.items())))
 
 
-def attach(rows: Rows, table: Table) -> Rows:
+def attach_sides(rows: Rows, table: Table) -> Rows:
     """The rows with the table's ids, labels and kept columns. Its first error is raised."""
     for row, cause in table.errors.items():
         raise DataError(cause, record=row)

@@ -16,7 +16,7 @@ from sparsewire.errors import DataError
 from sparsewire.formats.arrow import pa
 from sparsewire.formats.cells import cast_cells, is_binary, is_number, is_text, plain_type
 from sparsewire.formats.chunks import Head, ReadPlan, TableSchema
-from sparsewire.formats.tabular import chosen_columns, side_columns, with_model_columns
+from sparsewire.formats.tabular import chosen_columns, id_and_label, with_model_columns
 
 _ALIASES: dict[ColumnType, str] = {
     "text": "string",
@@ -59,18 +59,21 @@ def settle_schema(plan: ReadPlan, heads: Sequence[Head], *, typed: bool = True) 
 
 
 def plan_request(reading: Reading, takes: Takes, head: Head, *, typed: bool = True) -> ReadPlan:
-    """How to read a body that names its columns. Its features are a Table's, even for a matrix.
-
-    Unless another is named, a column "id" that the model does not use is the id.
-    """
+    """How to read a body that names its columns. Its features are a Table's, even for a matrix."""
     names = head.schema.names
-    if reading.id_column is None and "id" in names and "id" not in (takes.columns or ()):
-        reading = replace(reading, id_column="id")
+    reading = with_default_id(reading, takes, names)
     reading = with_model_columns(reading, takes, names)
     if takes.kind == "matrix":
         numbers: dict[str, ColumnType] = dict.fromkeys(reading.columns or names, "number")
         takes = replace(takes, kind="table", types=numbers | takes.types)
     return settle_schema(ReadPlan("", reading, takes=takes), [head], typed=typed)
+
+
+def with_default_id(reading: Reading, takes: Takes, names: Sequence[str]) -> Reading:
+    """Unless another is named, a request's column "id" is the id, if the model does not use it."""
+    if reading.id_column is None and "id" in names and "id" not in (takes.columns or ()):
+        return replace(reading, id_column="id")
+    return reading
 
 
 def choose_features(plan: ReadPlan, head: Head) -> list[str]:
@@ -79,7 +82,7 @@ def choose_features(plan: ReadPlan, head: Head) -> list[str]:
     if (chosen := chosen_columns(plan.reading)) is not None:
         return list(chosen)
     names = head.schema.names
-    sides = [name for name in side_columns(plan.reading) if has_column(name, names)]
+    sides = [name for name in id_and_label(plan.reading) if has_column(name, names)]
     taken = {*head.spare, *(names[find_columns([name], names)[0]] for name in sides)}
     rest = [name for name in names if name not in taken]
     if takes.kind == "text":

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import io
 from collections.abc import Callable, Iterator
+from functools import partial
 from itertools import accumulate
 from typing import IO
 
@@ -103,6 +104,14 @@ def iter_lines(file: File, encoding: str | None, size: int | None = None) -> Ite
     for text in iter_span(file, encoding, last_end, size):
         has_lf = has_lf or b"\n" in text.data
         yield text if has_lf else text._replace(data=text.data.replace(b"\r", b"\n"))
+
+
+def rows_follow(file: File, padding: bytes) -> bool:
+    """Whether the file goes on after its span, with other bytes than these."""
+    if file.span is None:
+        return False
+    file.stream.seek(file.extent.stop)
+    return any(block.strip(padding) for block in iter(partial(file.stream.read, _LOOK_BYTES), b""))
 
 
 def find_line_ends(data: bytes) -> list[int]:

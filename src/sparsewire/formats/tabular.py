@@ -1,4 +1,4 @@
-"""What CSV and Parquet share: which column is which, and Arrow columns as NumPy arrays."""
+"""For all formats with named columns: which column is which, and Arrow columns as arrays."""
 
 from __future__ import annotations
 
@@ -25,7 +25,7 @@ NUMBERS_REMEDY = (
 class Places(NamedTuple):
     """Positions among a file's columns."""
 
-    matrix: list[int]  # the features in order, or the one column of text or of vectors
+    matrix: list[int]  # the features in order, or the columns of vectors
     id: int | None
     label: int | None
 
@@ -56,14 +56,14 @@ def name_text_column(reading: Reading, takes: Takes) -> str:
     return wanted[0] if len(wanted) == 1 else "text"
 
 
-def side_columns(reading: Reading) -> list[str]:
+def id_and_label(reading: Reading) -> list[str]:
     return [name for name in (reading.id_column, reading.label_column) if name is not None]
 
 
 def find_places(plan: ReadPlan, present: Sequence[str], spare: Collection[int] = ()) -> Places:
     """Match a file's columns by name. Those in `spare` are not features unless they are named."""
     reading = plan.reading
-    chosen, sides = chosen_columns(reading), side_columns(reading)
+    chosen, sides = chosen_columns(reading), id_and_label(reading)
     wanted = list((plan.feature_names if chosen is None else chosen) or ())
     found = find_columns([*wanted, *sides], present)
     matrix = found[: len(wanted)]

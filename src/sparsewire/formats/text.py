@@ -15,11 +15,11 @@ from sparsewire.core.takes import Takes
 from sparsewire.errors import DataError
 from sparsewire.formats.arrow import pa, pc
 from sparsewire.formats.cells import cast_cells
-from sparsewire.formats.chunks import CHUNK_BYTES, Chunk, File, Head, ReadPlan, Records
+from sparsewire.formats.chunks import Chunk, File, Head, ReadPlan, Records
 from sparsewire.formats.lines import ENCODING_REMEDY, Text, stripped_length
 from sparsewire.formats.roles import Partition, build_table
 from sparsewire.formats.schema import plan_request, settle_schema
-from sparsewire.formats.spans import find_line_ends, iter_lines
+from sparsewire.formats.spans import find_line_ends, iter_lines, rows_follow
 from sparsewire.formats.tabular import name_text_column
 
 _CHARSET = re.compile(r';\s*charset="?([\w.:-]{1,40})', re.I)
@@ -68,11 +68,8 @@ def _without_last_blanks(file: File, texts: Iterator[Text]) -> Iterator[Text]:
             blanks = 0
             yield text._replace(data=text.data[:end])
         blanks += text.data.count(b"\n", end)
-    if blanks and file.span is not None:
-        file.stream.seek(file.extent.stop)
-        later = iter(partial(file.stream.read, CHUNK_BYTES >> 6), b"")
-        if any(block.strip(b"\r\n") for block in later):
-            yield from release()
+    if blanks and rows_follow(file, b"\r\n"):
+        yield from release()
 
 
 def _parse(plan: ReadPlan, name: str, partition: Partition, remedy: str, data: bytes) -> Table:

@@ -182,16 +182,10 @@ def _open_source(dataset: Dataset, info: ModelInfo, takes: Takes | None) -> Sour
         if source.format.takes_width and reading.n_features is None and not reading.columns:
             width = replace(source.reading, n_features=info.n_features)
             source = replace(source, plan=replace(source.plan, reading=width))
-        return settle_for_model(source, takes, dataset.root)
+        return settle_for_model(source, takes, dataset.root, info.feature_names)
 
     if takes is not None and reading.features_column is None:
-        try:
-            return open_for(takes)
-        except DataError:
-            if takes.kind == "table" and info.feature_names not in (None, takes.columns):
-                with suppress(DataError):  # rows without names may hold the dropped columns too
-                    return open_for(replace(takes, columns=info.feature_names))
-            raise
+        return open_for(takes)
     if dataset.is_text:
         return open_for(Takes("text"))
     if not info.plain and reading.features_column is None:

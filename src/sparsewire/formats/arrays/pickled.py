@@ -32,7 +32,7 @@ from sparsewire.formats.arrays.inert_pickle import Call, as_array, as_dtype, as_
 from sparsewire.formats.arrays.npy import dense_rows
 from sparsewire.formats.arrays.sparse_parts import ARRAYS, build_csr
 from sparsewire.formats.chunks import Chunk, File, ReadPlan, load_chunks
-from sparsewire.formats.tabular import as_objects, find_places, side_columns
+from sparsewire.formats.tabular import as_objects, find_places, id_and_label
 
 # What taking apart a structure of the wrong form raises. None of it runs the pickle's code.
 _MALFORMED = (
@@ -71,7 +71,7 @@ def read_names(files: Iterator[File], plan: ReadPlan) -> list[str] | None:
         names = read_frame(loaded, file_allowance(file.size) // 8).names
     if not all(isinstance(name, str) for name in names):
         return None
-    sides = set(map(folded, side_columns(plan.reading)))
+    sides = set(map(folded, id_and_label(plan.reading)))
     return [name for name in names if folded(name) not in sides]
 
 
@@ -103,7 +103,7 @@ def load(data: bytes, stored_size: int | None = None, plan: ReadPlan | None = No
         del data  # or it would be a third copy of the matrix
         if _class_name(X) == "DataFrame":
             rows = _frame_rows(read_frame(X, allowance // 8), plan, allowance)
-        elif side_columns(plan.reading):
+        elif id_and_label(plan.reading):
             option = "label_column" if plan.reading.id_column is None else "id_column"
             raise UsageError(
                 f"the pickle holds no DataFrame, so {option} has no meaning. Leave it out."

@@ -29,7 +29,7 @@ from sparsewire.formats.csv.syntax import MISSING, Syntax, bare
 from sparsewire.formats.csv.tables import TableParser, infer_head, name_columns, read_ids
 from sparsewire.formats.lines import Text, iter_text
 from sparsewire.formats.schema import settle_schema
-from sparsewire.formats.spans import iter_span
+from sparsewire.formats.spans import iter_span, rows_follow
 from sparsewire.formats.tabular import NUMBERS_REMEDY, find_places
 
 logger = logging.getLogger(__name__)
@@ -147,7 +147,7 @@ def read_chunks(file: File, plan: ReadPlan) -> Iterator[Chunk]:
     if layout.titles and plan.reading.header is None and not (file.span and file.span.start):
         logger.info("%s: passing over %d line(s) above the header.", file.uri, layout.titles)
     read_sides = sides or partial(read_ids, rule, file.partition)
-    for text in rule.drop_padding(_iter_records(file, rule), partial(_goes_on, file)):
+    for text in rule.drop_padding(_iter_records(file, rule), partial(rows_follow, file)):
         rule.check_quotes(text)
         place = file.uri, text.offset, None, text.line
         yield Records(text.data, parse, rule.record_ends, *place, read_sides)
@@ -188,14 +188,6 @@ def _finish_record(file: File, syntax: Syntax, data: bytes) -> bytes:
     finished = data[:start] + record[: end or None]
     file.extent.stop += len(finished) - len(data)
     return finished
-
-
-def _goes_on(file: File, padding: bytes) -> bool:
-    """Whether more than padding follows the span."""
-    if file.span is None:
-        return False
-    file.stream.seek(file.extent.stop)
-    return any(block.strip(padding) for block in iter(partial(file.stream.read, SAMPLE_BYTES), b""))
 
 
 def _matrix_parser(rule: RowRule, file: File) -> Parser:

@@ -17,7 +17,7 @@ from sparsewire.errors import DataError
 from sparsewire.formats.chunks import ReadPlan, count_lines
 from sparsewire.formats.csv.syntax import BOOLEANS, MISSING, Syntax, bare, is_utf8
 from sparsewire.formats.lines import ENCODING_REMEDY, iter_text
-from sparsewire.formats.tabular import chosen_columns, side_columns
+from sparsewire.formats.tabular import chosen_columns, id_and_label
 
 SAMPLE_BYTES = 64 << 10
 SAMPLE_LINES = 10
@@ -203,7 +203,7 @@ def _refuse_other_delimiters(lines: list[Line]) -> None:
 
 
 def _named(reading: Reading) -> list[str]:
-    return [*(chosen_columns(reading) or ()), *side_columns(reading), *(reading.keep or ())]
+    return [*(chosen_columns(reading) or ()), *id_and_label(reading), *(reading.keep or ())]
 
 
 def _header_names(plan: ReadPlan) -> set[str]:

@@ -40,7 +40,7 @@ from sparsewire.formats.csv.syntax import (
 from sparsewire.formats.csv.tables import TableParser, infer_head, name_columns
 from sparsewire.formats.lines import iter_text
 from sparsewire.formats.records.framing import Buffer
-from sparsewire.formats.schema import plan_request
+from sparsewire.formats.schema import plan_request, with_default_id
 
 _FIRST_LINE = re.compile(rb"\s*+([^\r\n]*+)")
 _HEADER_PRESENT = re.compile(r';\s*header\s*=\s*"?present', re.I)
@@ -117,8 +117,8 @@ def decode_table(body: bytes, content_type: str, reading: Reading, takes: Takes)
     if not has_header:
         _check_positions(layout, takes)
         layout = replace(layout, names=name_columns(layout, plan))
-    if reading.id_column is None and "id" in layout.names and "id" not in (takes.columns or ()):
-        plan = replace(plan, reading=replace(plan.reading, id_column="id"))  # so that it is text
+    # Before the types are inferred, so that the id is text.
+    plan = replace(plan, reading=with_default_id(plan.reading, takes, layout.names))
     rule = RowRule(plan, "the request", layout)
     texts = iter_text(io.BytesIO(body).read, None, layout.syntax.last_end, skip=layout.data_start)
     data = b"".join(text.data for text in rule.drop_padding(texts, lambda _: False))

@@ -21,7 +21,7 @@ from sparsewire.formats.csv.syntax import bare
 from sparsewire.formats.csv.types import TEXT_GAPS, infer_field
 from sparsewire.formats.lines import ENCODING_REMEDY
 from sparsewire.formats.roles import Partition, build_table, find_used
-from sparsewire.formats.tabular import chosen_columns, side_columns
+from sparsewire.formats.tabular import chosen_columns, id_and_label
 
 
 def name_columns(layout: Layout, plan: ReadPlan) -> list[str]:
@@ -30,7 +30,7 @@ def name_columns(layout: Layout, plan: ReadPlan) -> list[str]:
     positional = not layout.header and set(reading.columns or ()) <= set(layout.names)
     if not (positional and takes.kind == "table" and takes.columns):
         return layout.names
-    taken = {"", *side_columns(reading), *(reading.keep or ())}
+    taken = {"", *id_and_label(reading), *(reading.keep or ())}
     wanted = [name for name in takes.columns if name not in plan.partitions]
     free = reading.columns or [name for name in layout.names if name not in taken]
     if len(free) != len(wanted):
@@ -56,7 +56,7 @@ def infer_head(plan: ReadPlan, heads: Iterable[tuple[RowRule, Sequence[set[str]]
                 column = {cell.replace(",", ".") for cell in column}
             cells.setdefault(folded(name), set()).update(column)
     takes, reading = plan.takes or Takes(), plan.reading
-    roles = set(map(folded, side_columns(reading)))
+    roles = set(map(folded, id_and_label(reading)))
     sides = roles | set(map(folded, reading.keep or ()))
     told = {folded(name): kind for name, kind in takes.types.items()}
     texts = {reading.id_column, reading.text_column, reading.text_labels and reading.label_column}

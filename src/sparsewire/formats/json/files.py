@@ -22,10 +22,10 @@ from sparsewire.formats.arrow import pa, pj
 from sparsewire.formats.chunks import Chunk, File, Head, ReadPlan, Records
 from sparsewire.formats.json import objects, tensors
 from sparsewire.formats.matrix import find_matrix, table_as_rows
-from sparsewire.formats.roles import Partition, attach, build_table
+from sparsewire.formats.roles import Partition, attach_sides, build_table
 from sparsewire.formats.schema import settle_schema
 from sparsewire.formats.spans import find_line_ends, iter_lines
-from sparsewire.formats.tabular import side_columns
+from sparsewire.formats.tabular import id_and_label
 
 logger = logging.getLogger(__name__)
 
@@ -83,7 +83,7 @@ def settle(files: Iterator[File], plan: ReadPlan) -> ReadPlan:
         raise DataError(f"its first lines are not JSON. {items[0].cause.capitalize()}")
     if _holds_tensors(items, takes) and not reading.columns and not reading.text_column:
         plan = replace(plan, takes=plan.takes and replace(takes, kind="matrix"))
-        if not (side_columns(reading) or reading.keep):
+        if not (id_and_label(reading) or reading.keep):
             return plan
         head = objects.survey_objects(items, plan.first_uri, reading, takes)
         return objects.with_stored_types(settle_schema(plan, [head]), head)
@@ -150,7 +150,7 @@ class _Parser:
             rows = tensors.decode_lines(data, plan.reading)
             if plan.schema.stored is None:
                 return rows
-            sided = attach(rows, self.parse_table(data))
+            sided = attach_sides(rows, self.parse_table(data))
             return sided if plan.reading.id_column else replace(sided, ids=rows.ids)
         except DataError as error:
             if error.record is None or error.offset is not None:

@@ -22,7 +22,7 @@ from sparsewire.formats.chunks import Head, ReadPlan
 from sparsewire.formats.json.tensors import parse_json
 from sparsewire.formats.roles import Partition, build_table, find_used
 from sparsewire.formats.schema import arrow_type
-from sparsewire.formats.tabular import chosen_columns, name_text_column, side_columns
+from sparsewire.formats.tabular import chosen_columns, id_and_label, name_text_column
 
 _NOT_A_ROW = 'this is not a row. Write an object such as {"column": value}, or a string of text.'
 # The Python types that JSON gives for each type that a model tells, and for each of Arrow's.
@@ -56,7 +56,7 @@ def survey_objects(items: Sequence[Any], uri: str, reading: Reading, takes: Take
     if not values:  # there is no row to lack a column
         named = chosen_columns(reading) or takes.columns or [only]
         values.update(
-            {name: [] for name in [*named, *side_columns(reading), *(reading.keep or ())]}
+            {name: [] for name in [*named, *id_and_label(reading), *(reading.keep or ())]}
         )
     told = {folded(name): kind for name, kind in takes.types.items()}
     fields = []
@@ -171,7 +171,7 @@ def _is_spare_label(key: str, plan: ReadPlan) -> bool:
 def _dump_objects(objects: list[dict[str, Any]], plan: ReadPlan, partition: Partition) -> list[Any]:
     """Each without its id and label, which a hasher would take for features."""
     known = plan.takes.columns if plan.takes else None
-    sides = {folded(name) for name in side_columns(plan.reading) if name not in (known or ())}
+    sides = {folded(name) for name in id_and_label(plan.reading) if name not in (known or ())}
     dropped = {key for key in set().union(*objects) if folded(key) in sides}
     added = {
         name: int(value) if plan.partitions[name] == "integer" else value

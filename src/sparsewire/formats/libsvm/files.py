@@ -99,6 +99,12 @@ def settle(files: Iterator[File], plan: ReadPlan) -> ReadPlan:
                 plan = replace(
                     plan, reading=replace(plan.reading, index_base=base), proven_base=True
                 )
+        if width is None and size < MOST_JOB_SCAN_BYTES <= size + len(text.data):
+            logger.info(
+                "%s: reading all the rows to find their width. To save that, give n_features= "
+                "(--n-features).",
+                plan.first_uri,
+            )
         size += len(text.data)
         if base is not None and not whole:
             return plan

@@ -16,7 +16,7 @@ from sparsewire.formats import matrix
 from sparsewire.formats.chunks import Chunk, File, Head, ReadPlan
 from sparsewire.formats.parquet.batches import iter_batches
 from sparsewire.formats.parquet.footer import Footer, explaining_damage
-from sparsewire.formats.roles import Partition, attach, build_table, find_used
+from sparsewire.formats.roles import Partition, attach_sides, build_table, find_used
 from sparsewire.formats.schema import check_types, settle_schema
 from sparsewire.formats.tabular import as_objects, chosen_columns
 
@@ -105,7 +105,7 @@ class _Batch:
             if plan.is_table:
                 return table
             X = matrix.build_matrix(self.columns, self.numbers, plan.reading, self.partition)
-            return attach(
+            return attach_sides(
                 Rows(X, feature_names=None if names is None else as_objects(names)), table
             )
         except DataError as error:
