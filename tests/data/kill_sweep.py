@@ -14,7 +14,8 @@ from pathlib import Path
 import numpy as np
 
 import sparsewire as sw
-from sparsewire.data import appending, convert
+from sparsewire.data import convert
+from sparsewire.data.convert import appending
 from sparsewire.formats.records import files
 
 CHANGES = {"os.link", "os.rename", "os.remove", "os.rmdir", "os.mkdir", "os.truncate"}
@@ -54,6 +55,7 @@ def main(folder, name, overwrite=False):
     logging.disable()
     os.fsync = lambda _: None  # a kill loses no written data, and syncing is most of the time
     files.CHUNK_BYTES, appending.SECONDS_BETWEEN_SYNCS = 500, 0
+    appending.write.SHARD_BYTES = 500
     sources, out = [f"{folder}/a.rec", f"{folder}/b.rec"], Path(folder, "out")
     write(NEW[:14], sources[0])
     write(NEW[14:], sources[1])

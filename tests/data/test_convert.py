@@ -8,8 +8,7 @@ import scipy.sparse as sp
 
 import sparsewire as sw
 from sparsewire import storage
-from sparsewire.data import appending
-from sparsewire.data.convert import convert
+from sparsewire.data.convert import appending, convert
 from sparsewire.errors import UsageError
 from support.common import assert_same_matrix, random_csr, run_cli
 from support.stores import names
@@ -246,11 +245,25 @@ def write_numbers(root, spoilt=None):
 )
 def test_the_pieces_of_csv_files_become_one_set_of_shards(root, options):
     files = sw.convert(write_numbers(root), f"{root}/out/", id_column="id", **options)
-    assert len(files) == 6
+    assert len(files) > 1
     assert names(f"{root}/out") == [storage.basename(file) for file in files]
     assert sw.read(f"{root}/out").ids.tolist() == [f"r{n}" for n in range(1500)]
     batches = sw.iter_batches(f"{root}/out", 400, shuffle=True, seed=0, dense=True)
     assert sorted(n for batch in batches for n in batch.X[:, 0]) == list(range(1500))
+
+
+def test_many_tiny_files_make_one_shard(root):
+    for number in range(12):
+        storage.write_bytes(f"{root}/in/{number}.csv", b"n,x\n%d,1\n" % number)
+    assert len(sw.convert(f"{root}/in", f"{root}/out/")) == 1
+    assert sw.read(f"{root}/out").X.toarray()[:, 0].tolist() == list(range(12))
+
+
+def test_counted_shards_share_their_types():
+    sw.write(sp.csr_array(np.array([[1, 2]], np.int32)), "in/1.rec", labels=[3])
+    sw.write(sp.csr_array([[0.1, 0]]), "in/2.rec", labels=[0.7])
+    shards = map(sw.read, sw.convert("in", "out@2.rec"))
+    assert {(rows.X.dtype.name, rows.labels.dtype.name) for rows in shards} == {("float64",) * 2}
 
 
 def test_a_folder_that_is_one_lmdb_stays_one():

@@ -11,9 +11,8 @@ import pytest
 
 import sparsewire as sw
 from sparsewire import storage
-from sparsewire.data import appending, conversion
 from sparsewire.data import convert as converting
-from sparsewire.data.convert import convert
+from sparsewire.data.convert import appending, convert, encoding
 from support.common import random_csr, run_cli
 from support.faults import faulty_s3, full_disk, kill_when
 
@@ -44,7 +43,7 @@ def slowly(*arguments, pause=0.1):
     """The command in small pieces, saving and pausing after each, to be caught midway."""
     script = (
         "import time; from sparsewire.cli import main\n"
-        "from sparsewire.data import appending as a, pieces\n"
+        "from sparsewire.data import pieces; from sparsewire.data.convert import appending as a\n"
         "pieces.MAX_PIECE_BYTES, a.SECONDS_BETWEEN_SYNCS, make = 2**22, 0, a.make_receipt\n"
         f"a.make_receipt = lambda *x, **y: time.sleep({pause}) or make(*x, **y); main()"
     )
@@ -69,13 +68,13 @@ def parsed(monkeypatch):
     """The file and the first byte of each small chunk that conversions parse."""
     monkeypatch.setattr("sparsewire.formats.records.files.CHUNK_BYTES", 2000)
     monkeypatch.setattr(appending, "SECONDS_BETWEEN_SYNCS", 0)
-    seen, parse = [], conversion.parse_chunk
+    seen, parse = [], encoding.parse_chunk
 
     def noting(chunk, dtype):
         seen.append((chunk.uri, chunk.offset))
         return parse(chunk, dtype)
 
-    monkeypatch.setattr(conversion, "parse_chunk", noting)
+    monkeypatch.setattr(encoding, "parse_chunk", noting)
     return seen
 
 
@@ -208,7 +207,8 @@ def test_work_is_thrown_away_if_a_finished_file_or_an_option_has_changed(parsed,
 
 @pytest.mark.parametrize("dest", ["out.rec", "out/"])
 def test_a_rerun_parses_only_the_rest_of_one_big_file(big_csv, parsed, monkeypatch, dest):
-    noting = conversion.parse_chunk
+    monkeypatch.setattr("sparsewire.data.write.SHARD_BYTES", 3_000_000)
+    noting = encoding.parse_chunk
 
     def interrupted(chunk, dtype):
         if chunk.offset > 20_000_000:
@@ -216,7 +216,7 @@ def test_a_rerun_parses_only_the_rest_of_one_big_file(big_csv, parsed, monkeypat
         return noting(chunk, dtype)
 
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
-        patch.setattr(conversion, "parse_chunk", interrupted)
+        patch.setattr(encoding, "parse_chunk", interrupted)
         convert(big_csv, dest)
     parsed.clear()
     convert(big_csv, dest)
@@ -228,16 +228,35 @@ def test_a_rerun_parses_only_the_rest_of_one_big_file(big_csv, parsed, monkeypat
 def test_a_file_that_is_cut_while_it_is_read_is_an_error(monkeypatch, dest):
     monkeypatch.setattr("sparsewire.formats.records.files.CHUNK_BYTES", 2000)
     sw.write(np.ones((5000, 9)), "in.rec")
-    half, make = os.path.getsize("in.rec") // 2, conversion.Parsed
+    half, make = os.path.getsize("in.rec") // 2, encoding.Parsed
 
     def cutting(*fields):
         os.truncate("in.rec", half)  # between two records
         return make(*fields)
 
-    monkeypatch.setattr(conversion, "Parsed", cutting)
+    monkeypatch.setattr(encoding, "Parsed", cutting)
     with pytest.raises(OSError, match=r"in\.rec was changed"):
         convert("in.rec", dest, workers=1)
     assert os.listdir() == ["in.rec"]
+
+
+@pytest.mark.parametrize("dest", ["out.lmdb", "out/", "out@2.rec", "out.npz"])
+@pytest.mark.parametrize("at", [1, 2])
+def test_a_file_that_changes_after_it_was_read_is_an_error(monkeypatch, dest, at):
+    write_parts(0, 100)
+    make, passes = appending.make_receipt, []
+
+    def changing(pieces, number, *rest, **outcome):
+        passes.extend([number] * number)
+        if number and len(passes) == (at if "@" in dest else 1):
+            sw.write(random_csr(7), "in/0.rec", ids=np.arange(7), overwrite=True)
+        return make(pieces, number, *rest, **outcome)
+
+    monkeypatch.setattr(appending, "make_receipt", changing)
+    with pytest.raises(OSError, match=r"in/0\.rec was changed"):
+        convert("in", dest, workers=1)
+    with pytest.raises(FileNotFoundError):
+        sw.read(dest)
 
 
 @pytest.mark.parametrize("dest", ["out.rec", "out/", "out@2.rec"])
@@ -284,6 +303,7 @@ def test_a_file_that_appears_during_the_run_is_not_overwritten(monkeypatch):
 
 
 def test_an_upload_that_fails_midway_carries_on_from_that_shard(parsed, aws, bucket, monkeypatch):
+    monkeypatch.setattr("sparsewire.data.convert.shards.SMALL_PART_BYTES", 0)
     write_parts(0, 100, 200)
     for path, again in (("part-00002", {"in/2.rec"}), ("-last", set())):
         with faulty_s3(aws, monkeypatch, attempts=1) as proxy:

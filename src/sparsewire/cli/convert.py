@@ -51,10 +51,10 @@ def command(sources: tuple[str, ...], dest: str, **options: Any) -> None:
     version has changed, it starts again.
 
     Some destinations are written in one go, and start again after a failure: npz, npy, zlib, one
-    remote file, a folder made mostly from one file that cannot be cut, --shards and name@8. The
-    last two read the input twice. A single LMDB is built on this machine, even for a remote DEST;
-    only --shards or --sagemaker makes a set of them. libsvm is scanned on every run
-    unless --index-base and --n-features are both given.
+    remote file, --shards and name@8. So does a folder made mostly from one large file that cannot
+    be cut, if either is remote. --shards and name@8 read the input twice. A single LMDB is built on
+    this machine, even for a remote DEST; only --shards or --sagemaker makes a set of them. libsvm
+    is scanned on every run unless --index-base and --n-features are both given.
     """
     from sparsewire.jobs.convert import run_conversion
 

@@ -15,7 +15,7 @@ from sparsewire.core.agreement import Agreement
 from sparsewire.core.predictions import Predictions
 from sparsewire.core.rows import Array, Rows, concat_arrow, concat_column, concat_rows
 from sparsewire.core.table import Table, concat_tables
-from sparsewire.data.conversion import convert_piece
+from sparsewire.data.convert.shards import convert_piece
 from sparsewire.data.pieces import PieceList, load_list, requested_piece
 from sparsewire.data.piecework import RowError, check_access, do_piece, naming_action
 from sparsewire.data.read import empty_batch

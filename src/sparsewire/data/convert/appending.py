@@ -1,11 +1,12 @@
-"""Pieces done in order, onto the end of one staged file or LMDB, so that no row is written twice.
+"""Pieces done in order, onto the end of staged files or an LMDB, so that no row is written twice.
 
-A piece's part is then a stretch of that file, and its receipt says where the stretch ends.
+A piece's part is then a stretch of those, and its receipt says where the stretch ends.
 """
 
 from __future__ import annotations
 
 import logging
+import math
 import os
 import time
 from collections.abc import Callable, Generator, Iterator, Sequence
@@ -20,14 +21,14 @@ from sparsewire.core.agreement import Agreement
 from sparsewire.core.heap import return_free_memory
 from sparsewire.core.progress import Advance
 from sparsewire.core.threads import map_ahead
-from sparsewire.data import lmdb
-from sparsewire.data.conversion import Parsed, Tally, encode_chunk
+from sparsewire.data import lmdb, write
+from sparsewire.data.convert.encoding import Parsed, Tally, encode_chunk
+from sparsewire.data.destination import Destination
 from sparsewire.data.pieces import PieceList
 from sparsewire.data.piecework import describe_fault, make_receipt, read_piece
 from sparsewire.data.receipts import Receipt, dump_receipt, is_for, load_receipt
 from sparsewire.errors import DataError
 from sparsewire.formats.chunks import Chunk, Extent
-from sparsewire.formats.table import format_named
 
 logger = logging.getLogger(__name__)
 
@@ -88,9 +89,9 @@ def _load_appended(pieces: PieceList, log: Path) -> dict[int, Receipt]:
 
 
 def append_pieces(
-    pieces: PieceList, path: Path, uri: str, threads: int, advance: Advance
-) -> dict[int, Receipt]:
-    """Cut the staged file back to its last receipt that holds, and do the other pieces."""
+    pieces: PieceList, target: Destination, threads: int, advance: Advance
+) -> tuple[dict[int, Receipt], list[Path]]:
+    """Cut the staged files back to the last receipt that holds, and do the other pieces."""
     log = Path(pieces.receipts)  # one file, with a line for each: it is synced far less often
     log.parent.mkdir(exist_ok=True)
     receipts = _load_appended(pieces, log)
@@ -99,7 +100,7 @@ def append_pieces(
         advance(len(receipts))
     unsaved: list[Receipt] = []
     layouts = [receipt.layout or {} for receipt in receipts.values()]
-    kind = _Database if format_named(pieces.part_type).is_database else _File
+    kind: type[_Database | _Files] = _Database if target.format.is_database else _Files
     with log.open("ab") as lines:
         lines.truncate(sum(len(dump_receipt(receipt)) + 1 for receipt in receipts.values()))
         os.fsync(lines.fileno())  # before any rows are dropped
@@ -114,7 +115,7 @@ def append_pieces(
             unsaved.clear()
 
         with (
-            closing(kind(path, uri, layouts[-1]["end"] if layouts else 0)) as out,
+            closing(kind(log.parent, target, *(layouts[-1]["end"] if layouts else ()))) as out,
             closing(encoded),
         ):
             saved = float("-inf")
@@ -132,19 +133,32 @@ def append_pieces(
                     saved = time.monotonic()
             save()
             out.finish(max((each["width"] for each in layouts), default=0), pieces)
-    return receipts
+    return receipts, out.paths
 
 
-class _File:
-    def __init__(self, path: Path, uri: str, end: int) -> None:
-        path.touch()
-        if path.stat().st_size < end:
-            raise DataError("the staged file has lost rows. Remove its folder.", str(path))
-        self._file, self.end = path.open("ab"), end
-        self._file.truncate(end)
+class _Files:
+    """One file, or a folder's shards. Its end is a number of files, and the size of the last."""
+
+    def __init__(self, folder: Path, target: Destination, count: int = 1, size: int = 0) -> None:
+        self.paths = [folder / f"rows-{number}" for number in range(count)]
+        self._limit, self._size = write.SHARD_BYTES if target.is_folder else math.inf, size
+        self.paths[-1].touch()
+        if not all(map(Path.exists, self.paths)) or self.paths[-1].stat().st_size < size:
+            raise DataError("the staged files have lost rows. Remove this folder.", str(folder))
+        self._file = self.paths[-1].open("ab")
+        self._file.truncate(size)
+
+    @property
+    def end(self) -> list[int]:
+        return [len(self.paths), self._size]
 
     def append(self, body: bytes) -> None:
-        self.end += self._file.write(body)
+        if self._size >= self._limit:
+            self.sync()
+            self._file.close()
+            self.paths.append(self.paths[0].with_name(f"rows-{len(self.paths)}"))
+            self._file, self._size = self.paths[-1].open("wb"), 0
+        self._size += self._file.write(body)
 
     def sync(self) -> None:
         self._file.flush()
@@ -161,8 +175,9 @@ class _File:
 class _Database:
     """Its end is a number of runs. A commit waits for the disk, so it has a thread of its own."""
 
-    def __init__(self, path: Path, uri: str, end: int) -> None:
-        self._writer, self.end = lmdb.Writer(path, uri, end), end
+    def __init__(self, folder: Path, target: Destination, runs: int = 0) -> None:
+        self.paths, self.end = [folder / "rows"], [runs]
+        self._writer = lmdb.Writer(self.paths[0], target.uri, runs)
         self._waiting: list[Any] = []
         self._size = 0
         self._committer = ThreadPoolExecutor(1, "commit")
@@ -170,7 +185,7 @@ class _Database:
 
     def append(self, runs: Sequence[Any]) -> None:
         self._waiting += runs
-        self.end += len(runs)
+        self.end = [self.end[0] + len(runs)]
         self._size += sum(len(block) for _, blocks in runs for block in blocks)
         if self._size >= TRANSACTION_BYTES:
             self._start_commit()

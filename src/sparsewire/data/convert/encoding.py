@@ -5,24 +5,19 @@ Parsing and encoding are native code that releases the GIL, so threads do them, 
 
 from __future__ import annotations
 
-import threading
 from collections.abc import Iterable, Iterator
-from concurrent.futures import CancelledError
-from contextlib import closing
 from dataclasses import dataclass, field
 from functools import partial
-from typing import Any, BinaryIO, NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from sparsewire.core.agreement import Agreement
+from sparsewire.core.progress import progress
 from sparsewire.core.rows import Rows, with_dtype
-from sparsewire.core.threads import map_ahead
-from sparsewire.data import lmdb
 from sparsewire.data.destination import Destination
 from sparsewire.data.pieces import PieceList
-from sparsewire.data.piecework import RowError, do_piece
-from sparsewire.data.receipts import Receipt
+from sparsewire.data.piecework import RowError
 from sparsewire.errors import DataError
 from sparsewire.formats.chunks import Chunk, salvage
 from sparsewire.formats.lmdb import layout
@@ -114,26 +109,8 @@ class Tally:
         }
 
 
-def convert_piece(
-    pieces: PieceList, number: int, threads: int = 1, stop: threading.Event | None = None
-) -> Receipt:
-    """Make a piece's part, which is a whole shard."""
-
-    def encode(chunk: Chunk) -> Parsed:
-        if stop and stop.is_set():
-            raise CancelledError
-        return encode_chunk(pieces, chunk)
-
-    def write(chunks: Iterator[Chunk], out: BinaryIO) -> dict[str, Any]:
-        tally = Tally(pieces.origin_of(number))
-        with closing(map_ahead(encode, chunks, threads)) as encoded:
-            if format_named(pieces.part_type).is_database:
-                with lmdb.writing_to(out, pieces.parts[number]) as writer:
-                    for runs in tally.count(encoded):
-                        writer.append(runs)
-                    writer.finish(tally.width, pieces.source.feature_names)
-            else:
-                out.writelines(tally.count(encoded))
-        return tally.outcome()
-
-    return do_piece(pieces, number, write)
+def show_progress(pieces: PieceList) -> Any:
+    """The number of rows is not known ahead, so several pieces make the better measure."""
+    if (count := len(pieces.pieces)) == 1:
+        return progress("Converting", None)
+    return progress("Converting", count, "files" if count == len(pieces.source.files) else "pieces")
