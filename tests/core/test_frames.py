@@ -11,7 +11,7 @@ import pyarrow.parquet as pq
 import pytest
 import scipy.sparse as sp
 
-from sparsewire.core.frames import as_table, is_tabular
+from sparsewire.core.frames import as_indexable, as_table, is_tabular
 from sparsewire.core.reading import Reading
 from sparsewire.core.takes import Takes
 from sparsewire.errors import DataError
@@ -136,3 +136,22 @@ def test_a_damaged_note_is_bad_data(note):
     schema = pa.schema([pa.field("a", pa.int64(), metadata={b"sparsewire.pandas": note})])
     with pytest.raises(DataError, match="noted"):
         build_argument("frame", Usage(TABLE, {}), pa.table({"a": [1]}, schema))
+
+
+def test_generators_and_views_become_lists_unless_they_hold_matrices():
+    assert as_indexable(word for word in ("a", "b")) == ["a", "b"]
+    assert as_indexable({7: {"a": 1}}.values()) == [{"a": 1}]
+    assert as_indexable(iter(())) == []
+    matrices = (sp.eye(2) for _ in range(3))
+    assert as_indexable(matrices) is matrices
+
+
+def test_polars_columns_keep_their_names():
+    class DataFrame:  # all that we ask of Polars, which is not installed for the tests
+        __module__ = "polars.dataframe.frame"
+
+        def to_arrow(self):
+            return pa.table({"b": [2], "a": [1]})
+
+    frame = as_indexable(DataFrame())
+    assert as_table(frame, Takes("matrix", ("a", "b"))).features.to_pydict() == {"a": [1], "b": [2]}

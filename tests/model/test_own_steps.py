@@ -30,6 +30,7 @@ FRAME = pd.DataFrame(
         "code": ["10", "20", "30"] * 4,
         "zip": ["01", "1"] * 6,
         "n": [1, 2, 3, 4] * 3,
+        "share": np.float32([0.1, 0.2, 0.7] * 4),
         "gappy": [1, 2, np.nan] * 4,
     }
 )
@@ -155,6 +156,8 @@ IN_FILES = {
     "passed-unnamed": (["code", "zip", "n"], Own(doubled), hot("code", "zip", "twice")),
     "beside-text": (["code", "body"], lambda f: f.assign(n=f.body.str.len()), hot("code", "n")),
     "records": (["zip", "n"], lambda f: f.to_dict("records"), DictVectorizer()),
+    "records-unnamed": (["zip", "n"], Own(lambda f: f.to_dict("records")), DictVectorizer()),
+    "float32": (["share", "body"], hot()),
     "spelled-gaps": (["gappy", "n"], lambda f: f.astype(str), hot()),
     "filled-gaps": (["gappy", "n"], lambda f: f.astype(object).fillna("none").astype(str), hot()),
 }
@@ -180,8 +183,9 @@ def test_integers_with_nulls_elsewhere_are_floats_in_dicts_too():
 
 def test_a_step_that_reads_the_index_is_refused():
     frame = FRAME.set_index("n")[["gappy"]].fillna(0)
-    with pytest.raises(DataError, match=r"reads the index.*reset_index"):
-        score(fit(frame, lambda f: f.assign(n=f.index)), frame)
+    for steps in ([lambda f: f.assign(n=f.index)], [lambda f: f.reset_index(), hot("n")]):
+        with pytest.raises(DataError, match=r"reads the index.*reset_index"):
+            score(fit(frame, *steps), frame)
     model = fit(frame, lambda f: f.assign(more=f.gappy + 1))
     assert_same_answers(score(model, frame), model.predict(frame))
 
@@ -190,3 +194,12 @@ def test_a_lone_row_survives_squeeze():
     frame = FRAME[["title"]]
     model = fit(frame, lambda f: f.squeeze(), CountVectorizer())
     assert_same_answers(score(model, frame[:1]), model.predict(frame)[:1])
+
+
+def test_one_trial_tells_of_all_columns():
+    calls = []
+    frame = pd.DataFrame({f"c{at}": FRAME.n for at in range(30)})
+    model = fit(frame, lambda f: calls.append(1) or f.astype(str), hot())
+    calls.clear()
+    assert facts_of(model).takes.types == dict.fromkeys(frame, "integer")
+    assert len(calls) == 1

@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence, ValuesView
 from dataclasses import dataclass
+from itertools import islice
+from os import PathLike
 from typing import Any
 
 import numpy as np
@@ -23,6 +25,18 @@ TEXT = "text"  # the name of a column that came without one
 
 def is_arrow(data: Any) -> bool:
     return type(data).__module__.startswith("pyarrow")
+
+
+def as_indexable(data: Any) -> Any:
+    """Polars' data as Arrow, and a generator or a view of strings, dicts or paths as a list."""
+    if type(data).__module__.startswith("polars") and hasattr(data, "to_arrow"):
+        return data.to_arrow()
+    if isinstance(data, Iterator | ValuesView):
+        items = iter(data)
+        first = list(islice(items, 1))
+        if all(isinstance(item, str | Mapping | PathLike) for item in first):
+            return [*first, *items]
+    return data
 
 
 def is_tabular(data: Any, takes: Takes | None) -> bool:

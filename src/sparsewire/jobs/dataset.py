@@ -10,7 +10,7 @@ from typing import Any
 import scipy.sparse as sp
 
 from sparsewire import storage
-from sparsewire.core.frames import is_arrow, is_tabular
+from sparsewire.core.frames import as_indexable, is_arrow, is_tabular
 from sparsewire.core.reading import Reading
 from sparsewire.core.rows import is_frame, is_matrix
 from sparsewire.data.detection import detect_format
@@ -85,6 +85,7 @@ def identify_dataset(
         raise UsageError("ids and id_column each say what the ids are. Give only one.")
     options = {"format": format, **vars(reading)}
     stated = {k: value for k, value in options.items() if value != getattr(Reading, k, None)}
+    data = as_indexable(data)
     in_files = _names_files(data, stated, model, model_options)
     if not wire.framed:  # a model's own input_fn may want lines
         unread = f"wire_format={wire.name!r} sends the lines of files as they are, so"

@@ -173,7 +173,7 @@ def check_arguments(
             replaces = check_destination(
                 destination,
                 [file.uri for file in dataset.files],
-                data if dataset.files else (),
+                dataset.data if dataset.files else (),
                 [model, requirements, *extra_code],
                 overwrite=overwrite,
                 output_format=output_format,

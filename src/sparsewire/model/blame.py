@@ -23,6 +23,12 @@ from sparsewire.model.usage import Usage
 Attempt = Callable[[Any], Predictions | Exception]
 
 WITNESSES = 8
+READS_INDEX = (
+    "a step of the model reads the index, which is not sent to it. Make the index a column with "
+    "reset_index(), and have the step read that."
+)
+# What pandas and scikit-learn raise when a step wants the index, or columns that it made of it.
+_INDEX_SIGNS = ("'RangeIndex'", "not in index", "are in the [columns]", "columns are missing")
 _REJECTS = "the model rejects this row: "
 
 
@@ -53,6 +59,9 @@ class Blame:
         if isinstance(error, KeyError) and not lacking:
             asked = any(f.name == "__getitem__" and f.filename.endswith("frame.py") for f in frames)
             lacking = list(error.args[:1]) if asked else []
+        indexed = note_of(X.features.field(0)).get("index")
+        if indexed and not lacking and any(sign in str(error) for sign in _INDEX_SIGNS):
+            raise DataError(READS_INDEX) from None
         if lacking:
             raise DataError(
                 f"the model needs columns that the input lacks: {listed(lacking)}. "

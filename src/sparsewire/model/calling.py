@@ -20,6 +20,7 @@ from sparsewire.core.statistics import Statistics
 from sparsewire.core.table import Table
 from sparsewire.errors import DataError, ModelError
 from sparsewire.model import coverage, forms, structure
+from sparsewire.model.blame import READS_INDEX
 from sparsewire.model.kernels import Note, accelerate
 from sparsewire.model.reasons import make_features
 from sparsewire.model.rejections import FAULTS
@@ -142,10 +143,7 @@ class Caller:
 
         usual, again, *others = (try_quietly(partial(answer, at)) for at in (0, 0, 1, 1000))
         if usual == again and any(other not in (None, usual) for other in others):
-            raise DataError(
-                "a step of the model reads the index, which is not sent to it. Make the index a "
-                "column with reset_index(), and have the step read that."
-            )
+            raise DataError(READS_INDEX)
         self._ignores_index = len(X) == INDEX_TRIAL_ROWS
 
     def _find_form(self, method: str, X: Table) -> str:

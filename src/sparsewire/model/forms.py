@@ -155,6 +155,8 @@ def _series(features: Any, field: Any, column: Any, told: Column) -> Any:
             return object_series(arrow_to_cells(column, cells))
         return column.to_pandas() if dtype is None else column.to_pandas().astype(dtype)
     series = column.to_pandas()
+    if told.float32 and pa.types.is_floating(kind):
+        return series.astype(np.float32)
     other_null = told.null != "nan" or (has_nulls and series.dtype == object)
     if other_null and is_text(kind) and not pa.types.is_dictionary(kind):
         return object_series(arrow_to_cells(column, cells))

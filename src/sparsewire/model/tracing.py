@@ -20,11 +20,12 @@ from typing import Any, Literal, NamedTuple, get_args
 import numpy as np
 
 from sparsewire.core.series import null_name
-from sparsewire.core.takes import ColumnType
+from sparsewire.core.takes import MISSING_WORDS, ColumnType
 from sparsewire.model import structure
 from sparsewire.model.structure import is_a
 
 EXAMPLES = 400  # of a column's words or categories
+MOST_TRIED_ALONE = 100  # columns of an opaque step, as each trial makes a frame of them all
 BOOSTERS = ("lightgbm", "xgboost")
 _SPELLINGS: dict[ColumnType, str] = {
     "bool": "True|False",
@@ -46,6 +47,7 @@ class Column:
     known : all that an encoder knows, if one reads the column as it is.
     categories : those of the pandas `category` that a booster needs here; empty if it lost them.
     objects : whether an encoder saw Python objects, which it cannot compare with plain numbers.
+    float32 : whether it saw float32, whose 0.1 is not the 0.1 that a file is read as.
     imputed : whether a step fills its nulls, or has a category for them.
     null : the null that the model was fitted with, as `str` writes it.
     center, spread : of its numbers.
@@ -58,6 +60,7 @@ class Column:
     known: Sequence[Any] | None = None
     categories: Sequence[Any] | None = None
     objects: bool = False
+    float32: bool = False
     imputed: bool = False
     null: str = "nan"
     center: float = 0.0
@@ -92,6 +95,11 @@ class _Hidden(NamedTuple):
 
     step: Any
     given: Sequence[Origin | None] | None  # None if its own columns are unknown
+
+    def guess_origins(self, names: Iterable[Any]) -> list[Origin]:
+        """The input may have the columns that the next step reads, under the same names."""
+        own = list(map(str, names))
+        return [Origin(name, (_Passage(self.step, own, at),)) for at, name in enumerate(own)]
 
 
 # Of an opaque step on a column's cells. That of several steps is the first of theirs in this order.
@@ -141,22 +149,26 @@ def _named_by(step: Any, count: int) -> Sequence[str] | None:
     return found[0] if len(found) == 1 else None
 
 
-def _find_effect(passage: _Passage) -> _Effect:
-    """What an opaque step does to some numbers in one column, whatever it wants in the others."""
-    step, names, place = passage
-    cells = [1.5, *map(float, range(-1, 13))]
+def _try_numbers(
+    step: Any, names: Sequence[str | int], places: Sequence[int], other: Any = None
+) -> dict[int, _Effect]:
+    """What an opaque step does to numbers in these columns, with `other` in the rest."""
+    import pandas as pd
 
-    def compare(other: Any) -> _Effect:
-        import pandas as pd
+    cells = {names[place]: [place + 0.5, *map(float, range(-1, 13))] for place in places}
+    given = pd.DataFrame({name: cells.get(name, other) for name in names})
+    output = pd.DataFrame(step.transform(given if isinstance(names[0], str) else given.to_numpy()))
 
-        given = pd.DataFrame({name: cells if name == names[place] else other for name in names})
-        output = step.transform(given if isinstance(names[place], str) else given.to_numpy())
-        output = pd.DataFrame(output)
-        found = (output[names[place]] if names[place] in output else output.iloc[:, place]).tolist()
-        return "keeps" if found == cells else "spells" if found == [*map(str, cells)] else "changes"
+    def compare(place: int) -> _Effect:
+        name = names[place]
+        if name not in output and place >= output.shape[1]:
+            return "unknown"
+        found = (output[name] if name in output else output.iloc[:, place]).tolist()
+        if found == cells[name]:
+            return "keeps"
+        return "spells" if found == list(map(str, cells[name])) else "changes"
 
-    tried = (try_quietly(partial(compare, other)) for other in (20.5, "20", datetime(2020, 1, 1)))
-    return next(filter(None, tried), "unknown")
+    return {place: compare(place) for place in places}
 
 
 def _is_numeral(text: str) -> bool:
@@ -189,6 +201,7 @@ class Tracer:
         self.opaque = False
         self.needed: set[str] = set()  # the columns that some step surely reads
         self.ordered_categories: list[Any] = []
+        self._effects: dict[tuple[int, str | int, int], _Effect] = {}  # by step, name and place
 
     def follow(self, step: Any, flow: _Flow) -> _Flow:
         """Note what the step reads. Returns those of its columns that are still the input's."""
@@ -208,7 +221,7 @@ class Tracer:
         if is_a(step, *structure.VECTORIZERS):
             self._read_text(step, origins or ())
         elif is_a(step, "DictVectorizer"):
-            self._read_dicts(step, origins or ())
+            self._read_dicts(step, flow, origins)
         elif is_opaque(step):
             self.opaque = True
             self._tell(origins, None)
@@ -223,10 +236,7 @@ class Tracer:
         names, width = getattr(step, "feature_names_in_", None), getattr(step, "n_features_in_", 0)
         if flow.given is None:
             names = _named_by(flow.step, width or 1) if names is None else names
-            if names is None:
-                return None
-            names = list(map(str, names))
-            return [Origin(n, (_Passage(flow.step, names, at),)) for at, n in enumerate(names)]
+            return None if names is None else flow.guess_origins(names)
         own = list(getattr(flow.step, "feature_names_in_", range(len(flow.given))))
         behind = [
             origin and Origin(origin.name, (*origin.through, _Passage(flow.step, own, place)))
@@ -254,13 +264,15 @@ class Tracer:
                 self.columns[origin.name].types.add("text")
                 self._tell(origins, "text")
 
-    def _read_dicts(self, step: Any, origins: Sequence[Origin | None]) -> None:
+    def _read_dicts(self, step: Any, flow: _Flow, origins: Sequence[Origin | None] | None) -> None:
         """Dicts that an opaque step made: a frame's records, or such as a text's words."""
         values = defaultdict(list)
         for feature in getattr(step, "feature_names_", ()):
             key, separator, value = str(feature).partition(step.separator)
             if separator:
                 values[key].append(value)
+        if origins is None:
+            origins = flow.guess_origins(values) if isinstance(flow, _Hidden) else []
         keyed = [origin for origin in origins if origin and origin.name in values]
         for origin in keyed:
             self._read_categories(origin, values[origin.name])
@@ -278,8 +290,9 @@ class Tracer:
             for origin, known in zip(origins, step.categories_, strict=True):
                 dates = known.dtype.kind == "M"  # whose nanoseconds would be listed as integers
                 self._read_categories(origin, (known.astype("M8[us]") if dates else known).tolist())
-                if origin and not origin.through and known.dtype == object:
-                    self.columns[origin.name].objects = True
+                if origin and not origin.through:
+                    self.columns[origin.name].objects |= known.dtype == object
+                    self.columns[origin.name].float32 |= known.dtype == np.float32
         elif getattr(step, "_preprocessor", None) is not None:  # HistGradientBoosting's encoder
             pairs = list(zip(origins, step.is_categorical_, strict=True))
             encoder = step._preprocessor.named_transformers_["encoder"]
@@ -354,8 +367,10 @@ class Tracer:
         only numerals tell a type, and only if the steps are not seen to change numbers.
         """
         column = self.columns[origin.name]
-        effect = min(map(_find_effect, origin.through), key=get_args(_Effect).index)
         numerals = list(filter(_is_numeral, values))
+        if not numerals and MISSING_WORDS.isdisjoint(values):
+            return values
+        effect = min(map(self._find_effect, origin.through), key=get_args(_Effect).index)
         spelled = None if effect == "keeps" else _spelled_type(numerals)
         if len(numerals) < len(values) and spelled != "float":  # "1.0" beside a word for nulls
             spelled = None
@@ -369,6 +384,20 @@ class Tracer:
         if effect in ("keeps", "spells"):
             column.known = known
         return values
+
+    def _find_effect(self, passage: _Passage) -> _Effect:
+        """One call tells of all columns, unless the step wants text or dates in some of them."""
+        step, names, place = passage
+        key = (id(step), names[place], place)
+        if key not in self._effects:
+            everywhere = range(len(names))
+            found = try_quietly(partial(_try_numbers, step, names, everywhere))
+            for other in ("20", datetime(2020, 1, 1)) if len(names) <= MOST_TRIED_ALONE else ():
+                found = found or try_quietly(partial(_try_numbers, step, names, [place], other))
+            if not found:
+                found = dict.fromkeys(everywhere if len(names) > MOST_TRIED_ALONE else [place])
+            self._effects |= {(id(step), names[at], at): found[at] or "unknown" for at in found}
+        return self._effects[key]
 
     def _read_booster(self, step: Any, origins: Sequence[Origin | None]) -> None:
         lists, places = _booster_categories(step)
