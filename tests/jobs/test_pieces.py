@@ -178,6 +178,17 @@ def test_an_input_that_changes_while_the_job_runs(toy, tmp_path, suffix):
     assert (tmp_path / "out" / "_UNFINISHED").exists()
 
 
+def test_a_table_with_an_empty_part_can_be_read(toy, tmp_path):
+    (tmp_path / "in").mkdir()
+    for name, rows in (("a", 2), ("c", 3)):
+        write_csv(tmp_path / "in" / f"{name}.csv", rows)
+    header = (tmp_path / "in" / "a.csv").read_text().splitlines(keepends=True)[0]
+    (tmp_path / "in" / "b.csv").write_text(header)
+    sw.transform(toy, tmp_path / "in", tmp_path / "out", output_format="jsonl")
+    assert [bool(path.stat().st_size) for path in sorted(tmp_path.glob("out/part*"))] == [1, 0, 1]
+    assert len(sw.read(tmp_path / "out")) == 5
+
+
 def test_an_input_may_change_once_the_job_has_ended(toy, tmp_path):
     [path] = write_parts(tmp_path / "in", parts=1)
     job = sw.submit(toy, path)

@@ -88,7 +88,9 @@ def split_files(
         Shard(
             f"{request.staging_folder}piece-{number:06d}",
             rows=rows[piece.file] if rows else None,
-            output=storage.shards.part_name(run, number, number == len(pieces) - 1, suffix),
+            output=storage.shards.part_name(
+                run, number, number == len(pieces) - 1, suffix, len(pieces)
+            ),
         )
         for number, piece in enumerate(pieces)
     ]

@@ -60,8 +60,10 @@ def new_run(seed: str | None = None) -> str:
     return "abcdef"[digest[4] % 6] + digest.hex()[:7]
 
 
-def part_name(run: str, number: int, last: bool, suffix: str) -> str:
-    return f"part-{run}-{number:05d}{'-last' if last else ''}{suffix}"
+def part_name(run: str, number: int, last: bool, suffix: str, count: int = 0) -> str:
+    """Given the `count`, names sort in row order even beyond 100,000 of them."""
+    digits = max(5, len(str(count - 1)))
+    return f"part-{run}-{number:0{digits}d}{'-last' if last else ''}{suffix}"
 
 
 def parse_part(uri: str) -> Part | None:
@@ -101,7 +103,8 @@ def check_parts(chosen: Iterable[FileInfo], present: Iterable[FileInfo]) -> None
             runs[parent(file.uri)].add(part.run)
     sets: dict[tuple[str, str], list[Part]] = defaultdict(list)
     for file in present:
-        if file.size and (part := parse_part(file.uri)):  # we write no empty shard
+        # We write no empty shard, but for a job's JSON Lines part of a piece without rows.
+        if (part := parse_part(file.uri)) and (file.size or part.suffix == ".jsonl"):
             sets[parent(file.uri), part.run].append(part)
     for folder, names in runs.items():
         fault = (
