@@ -22,6 +22,7 @@ from sparsewire.core.settings import (
 # of payload, the bodies that wait and the decoded form of one of them.
 WORKER_BYTES = 256 * MB
 WORKER_BYTES_PER_PAYLOAD_BYTE = 12
+CPUS_PER_SPARE_WORKER = 4
 
 THREAD_VARIABLES = (
     "OMP_NUM_THREADS",
@@ -77,6 +78,9 @@ def worker_count(settings: Settings, cpus: int, free_bytes: int) -> int:
 
 
 def _wanted_workers(settings: Settings, cpus: int) -> int:
+    # Nobody knows its next piece, so spare workers use the cores of those that wait for the store.
+    if "://" in (settings.pieces or ""):
+        cpus += -(-cpus // CPUS_PER_SPARE_WORKER)
     # A job never has more requests in flight than its cap has megabytes.
     most = settings.max_concurrent_transforms or (MAX_PAYLOAD_MB if settings.batch else cpus)
     return settings.workers or min(cpus, most)

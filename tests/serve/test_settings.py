@@ -103,6 +103,13 @@ def test_workers_follow_cpus_and_memory(settings, free_mb, workers):
     assert resources.worker_count(settings, 8, free_mb * MB) == workers
 
 
+@pytest.mark.parametrize(("cpus", "workers"), [(2, 3), (16, 20), (96, 100)])
+def test_more_pieces_than_cores_are_in_flight(cpus, workers):
+    settings = Settings(batch=True, pieces="s3://bucket/pieces.json", max_payload_mb=1)
+    assert resources.worker_count(settings, cpus, 4096 * MB * cpus) == workers
+    assert resources.execution_parameters(settings, workers)["MaxConcurrentTransforms"] == workers
+
+
 @pytest.mark.parametrize(("cpus", "workers"), [(16, 16), (96, 96), (192, 100)])
 def test_a_job_has_a_request_in_flight_for_each_worker(cpus, workers):
     settings = Settings(batch=True)

@@ -108,7 +108,7 @@ class JobWorkers:
             "None",
             JSON,
             strategy=runner.strategy,
-            max_payload_mb=runner.choose_payload_mb(0),
+            max_payload_mb=runner.choose_payload_mb(0, pieces=True),
             environment={Settings.variable("pieces"): listed} | runner.worker_environment(),
         )
         return Manifest(

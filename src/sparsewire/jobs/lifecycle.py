@@ -183,7 +183,7 @@ def resume_job(folder: str, runner: Runner, info: ModelInfo | None = None) -> No
             transport=replace(
                 manifest.transport,
                 strategy=runner.strategy,
-                max_payload_mb=runner.choose_payload_mb(largest),
+                max_payload_mb=runner.choose_payload_mb(largest, pieces=bool(manifest.pieces)),
             ),
         )
         if manifest.pieces and runner.obstacle:

@@ -56,10 +56,8 @@ class Plan:
         """The stored form, with what rehearsing and writing the job's files have measured."""
         request, package, runner = self.request, self.package, self.request.runner
         accept = RECORDIO if self.rewrite_as else package.accept
-        needed, chosen = (
-            inventory.largest_record,
-            runner.choose_payload_mb(inventory.largest_record),
-        )
+        needed = inventory.largest_record
+        chosen = runner.choose_payload_mb(needed, pieces=bool(inventory.pieces))
         if chosen is not None and chosen * 10**6 < needed and inventory.rows is not None:
             raise UsageError(
                 f"max_payload_mb is {chosen}, but the largest record needs {-(-needed // 10**6)}."

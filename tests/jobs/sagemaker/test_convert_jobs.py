@@ -47,6 +47,7 @@ def test_local_files_are_copied_for_the_instances(service, bucket, tmp_path):
     write_csv(tmp_path, "a.csv", range(500))
     sw.convert(tmp_path / "in", f"{bucket}/out/", on=service.target(), format="tfrecord")
     assert sw.read(f"{bucket}/out").X.toarray()[:, 0].tolist() == list(range(500))
+    assert service.jobs[0]["MaxPayloadInMB"] == 1
 
 
 @pytest.mark.parametrize(

@@ -109,8 +109,10 @@ class Runner(Protocol):
         """Whether one job can split files that are compressed in these ways."""
         return True
 
-    def choose_payload_mb(self, largest_record: int) -> int | None:
+    def choose_payload_mb(self, largest_record: int, *, pieces: bool = False) -> int | None:
         """The size of a request, or None to leave it to the server. A MB may be 10^6 bytes."""
+        if pieces:  # a request is only a number, and the least size lets the most be in flight
+            return 1
         needed = -(-largest_record // 10**6)
         # The server's choice is smaller if it has many workers.
         return needed if needed > share_payload_mb(self.cpus) else None

@@ -93,9 +93,9 @@ class SageMakerRunner(Runner):
     def splits(self, compressions: Set[str | None]) -> bool:
         return compressions in ({None}, {"gzip"})
 
-    def choose_payload_mb(self, largest_record: int) -> int:
+    def choose_payload_mb(self, largest_record: int, *, pieces: bool = False) -> int:
         # SageMaker holds the payloads in flight to 100 MB, so a large one would idle cores.
-        least = super().choose_payload_mb(largest_record)
+        least = super().choose_payload_mb(largest_record, pieces=pieces)
         return self._target.max_payload_mb or least or share_payload_mb(self.cpus)
 
     def worker_environment(self) -> dict[str, str]:
