@@ -86,7 +86,7 @@ def test_names_that_a_script_will_not_see_get_a_warning(sent, caplog):
     assert "in the input's own order" in caplog.text
 
 
-@pytest.mark.parametrize("data", [None, {"a": [1]}, [X, X], iter(["text"])])
+@pytest.mark.parametrize("data", [None, {"a": [1]}, [X, X], iter([X])])
 def test_what_is_not_data_is_told_so(sent, data):
     with pytest.raises(UsageError, match=f"the data is a {type(data).__name__}, but must be one"):
         sent(ModelInfo(), data)
