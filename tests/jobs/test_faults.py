@@ -18,6 +18,7 @@ from support.jobs import (
     DIE,
     DIE_ONCE,
     KILL_SERVER,
+    ONE_AT_A_TIME,
     WAIT,
     answers,
     assert_answers,
@@ -41,9 +42,8 @@ def test_a_worker_killed_in_a_request_is_made_up_for(toy, tmp_path):
 
 def test_a_row_that_always_kills_its_worker_fails_its_shard(toy, tmp_path):
     shards = write_parts(tmp_path / "in", orders={45: DIE})
-    one_at_a_time = {"SAGEMAKER_MAX_CONCURRENT_TRANSFORMS": "1"}
     with pytest.raises(sw.JobError, match=f"Shard {shards[2]}: the server gave no reply in 4"):
-        sw.transform(toy, shards, tmp_path / "out.csv", environment=one_at_a_time)
+        sw.transform(toy, shards, tmp_path / "out.csv", environment=ONE_AT_A_TIME)
     assert not (tmp_path / "out.csv").exists()
 
 

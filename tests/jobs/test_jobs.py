@@ -16,6 +16,7 @@ from sparsewire.jobs import manifest, manifest_v2
 from sparsewire.jobs.manifest import File, load_manifest, save_manifest
 from support.common import run_cli
 from support.jobs import (
+    ONE_AT_A_TIME,
     WAIT,
     answers,
     assert_answers,
@@ -36,7 +37,7 @@ def stamps(folder):
 def test_stop_from_another_process_and_resume_only_what_is_missing(toy, tmp_path):
     write_parts(tmp_path / "in", orders={45: WAIT})
     out = tmp_path / "out"
-    job = sw.submit(toy, tmp_path / "in", out, name="night")
+    job = sw.submit(toy, tmp_path / "in", out, name="night", environment=ONE_AT_A_TIME)
     eventually(lambda: len(stamps(out)) == 2)
     assert sw.Job.attach("night").status() == job.resume().status() == "InProgress"
     with pytest.raises(sw.JobError, match="job night is writing to"):

@@ -2,6 +2,7 @@
 
 import os
 import time
+from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
@@ -13,6 +14,8 @@ import sparsewire as sw
 WIDTH = 6
 # A row whose last column holds one of these makes the model do something.
 WAIT, DIE_ONCE, DIE, KILL_SERVER = 1, 2, 3, 4
+# Of two requests in flight, the later can reach a worker first, and hold up the other as it waits.
+ONE_AT_A_TIME = {"SAGEMAKER_MAX_CONCURRENT_TRANSFORMS": "1"}
 
 SCRIPT = f"""
 import os, pathlib, signal, time
@@ -102,5 +105,13 @@ def tagged(tag):
 
 
 def survivors(tag):
-    found = psutil.process_iter(["environ"])
-    return [p for p in found if (p.info["environ"] or {}).get("TEST_TAG") == str(tag)]
+    return [process for process in psutil.process_iter() if _tag_of(process) == str(tag)]
+
+
+def _tag_of(process):
+    with suppress(psutil.Error):
+        # In the middle of exec, Linux shows neither variables nor a command. Nor has a kernel
+        # thread any, but it has no memory either.
+        while not process.environ() and not process.cmdline() and process.memory_info().vms:
+            time.sleep(0.001)
+        return process.environ().get("TEST_TAG")
