@@ -1,6 +1,7 @@
 """Text and tables on the local runner: the workers read them, and run the whole pipeline."""
 
 import json
+import time
 from pathlib import Path
 
 import joblib
@@ -11,7 +12,15 @@ import pytest
 import sparsewire as sw
 from sparsewire.errors import UsageError
 from support.common import run_cli
-from support.jobs import WAIT, answers, assert_answers, eventually, numbered, write_parts
+from support.jobs import (
+    ONE_AT_A_TIME,
+    WAIT,
+    answers,
+    assert_answers,
+    eventually,
+    numbered,
+    write_parts,
+)
 from support.reviews import Reviews
 
 ROLES = {"id_column": "review_id", "keep": ["shop", "date"]}
@@ -133,7 +142,7 @@ def test_kept_columns_beside_a_matrix(toy, tmp_path):
 
 def test_out_files_keep_their_names_and_a_job_resumes_by_piece(toy, tmp_path, small_pieces):
     path, out = write_csv(tmp_path / "in.csv", 60, orders={59: WAIT}), tmp_path / "out"
-    job = sw.submit(toy, path, out, name="night")
+    job = sw.submit(toy, path, out, name="night", environment=ONE_AT_A_TIME)
     count = len(job._manifest.shards)
     eventually(lambda: len(list(Path(job.folder).glob("receipts-*/*.json"))) == count - 1 > 2)
     job.stop()
@@ -158,8 +167,8 @@ def test_a_bad_row_in_a_later_piece_is_placed_in_its_file(toy, tmp_path, small_p
     assert list(found.errors) == [47] and found.errors[47].startswith(f"{path}, record 47: ")
 
 
-@pytest.mark.parametrize("suffix", [".rec", ".csv"])
-def test_an_input_that_changes_while_the_job_runs(toy, tmp_path, suffix):
+@pytest.mark.parametrize(("suffix", "again"), [(".rec", False), (".csv", False), (".rec", True)])
+def test_an_input_that_changes_while_the_job_runs(toy, tmp_path, suffix, again):
     folder = tmp_path / "in"
     folder.mkdir()
     for part in range(2):
@@ -168,10 +177,15 @@ def test_an_input_that_changes_while_the_job_runs(toy, tmp_path, suffix):
             write_csv(path, 20, start=20 * part, orders=orders)
         else:
             sw.write(numbered(20, 20 * part, orders), path)
-    job = sw.submit(toy, folder, tmp_path / "out")
+    job = sw.submit(toy, folder, tmp_path / "out", environment=ONE_AT_A_TIME)
     eventually(lambda: (tmp_path / "waiting").exists() and list((tmp_path / "out").glob("*.out")))
-    (folder / f"0{suffix}").write_bytes(path.read_bytes())
+    changed = folder / f"0{suffix}"
+    changed.write_bytes(path.read_bytes())
     (tmp_path / "go").touch()
+    if again:  # a change after the end must not hide the first
+        job._runner.attempt.thread.join()
+        ended = time.time()
+        eventually(lambda: (changed.touch(), changed.stat().st_ctime > ended)[1])
 
     with pytest.raises(sw.JobError, match=rf"0\{suffix} changed while job"):
         job.results()

@@ -13,6 +13,7 @@ from sparsewire import storage
 from sparsewire.core.progress import progress
 from sparsewire.data.receipts import load_receipts, mend_cuts, pending_pieces
 from sparsewire.errors import DataError, JobError
+from sparsewire.jobs.delivery import find_changes
 from sparsewire.jobs.destination import claim_folder, owns_folder, release_folder
 from sparsewire.jobs.manifest import (
     CONVERTS,
@@ -29,7 +30,6 @@ from sparsewire.jobs.runners.protocol import Runner, Status
 from sparsewire.jobs.summary import check_errors
 from sparsewire.jobs.verify import (
     count_shards,
-    find_changes,
     replies_can_count,
     verify_attempt,
     with_counts,

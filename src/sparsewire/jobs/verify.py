@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import logging
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
 
@@ -13,8 +13,8 @@ from sparsewire.data.receipts import check_receipts, load_receipts
 from sparsewire.errors import DataError, JobError
 from sparsewire.formats.chunks import CHUNK_BYTES
 from sparsewire.formats.records import framing
-from sparsewire.jobs.delivery import THREADS
-from sparsewire.jobs.manifest import File, Manifest, Shard
+from sparsewire.jobs.delivery import find_changes
+from sparsewire.jobs.manifest import Manifest, Shard
 from sparsewire.jobs.pieces import load_pieces
 from sparsewire.jobs.runners.protocol import Status
 from sparsewire.replies import RECORDIO
@@ -23,13 +23,6 @@ from sparsewire.replies.recordio import count_requests
 logger = logging.getLogger(__name__)
 
 COUNTERS = 4
-
-
-def find_changes(files: Sequence[File]) -> Iterator[tuple[File, storage.FileInfo | None]]:
-    """Each file that is no longer as it was, with what is there now."""
-    threads = THREADS if any(storage.is_remote(file.uri) for file in files) else 1
-    found = map_ahead(lambda file: (file, storage.stat(file.uri)), files, threads)
-    return ((file, now) for file, now in found if now is None or now.etag != file.etag)
 
 
 def verify_attempt(manifest: Manifest, status: Status) -> Manifest:

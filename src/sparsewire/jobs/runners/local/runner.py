@@ -22,6 +22,7 @@ from typing import Any
 from sparsewire import storage
 from sparsewire.errors import JobError, SparsewireError
 from sparsewire.formats.records import framing
+from sparsewire.jobs.delivery import find_changes
 from sparsewire.jobs.manifest import Manifest, Shard, save_manifest
 from sparsewire.jobs.runners.local import batch
 from sparsewire.jobs.runners.local.server import Server, relay_warnings, serving
@@ -152,6 +153,13 @@ def _sample_layout(manifest: Manifest, url: str) -> dict[str, Any] | None:
     return None
 
 
+def _completed(manifest: Manifest) -> Status:
+    """With no time if the input has changed already, so that no later change can excuse it."""
+    ended_at = time.time()
+    changes = find_changes(manifest.sources if manifest.reads_sources else ())
+    return Status("Completed", ended_at=None if any(now for _, now in changes) else ended_at)
+
+
 class Attempt:
     """One run over a manifest's pending shards."""
 
@@ -185,8 +193,7 @@ class Attempt:
             reason = (
                 f"{len(self.failures):,} of its {len(manifest.shards):,} {manifest.unit} failed"
             )
-            completed = Status("Completed", ended_at=time.time())
-            self.status = Status("Failed", reason) if self.failures else completed
+            self.status = Status("Failed", reason) if self.failures else _completed(manifest)
         except Exception as error:
             self.status = Status("Failed", str(error), error=error)
         if self.stop.is_set():
