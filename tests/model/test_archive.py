@@ -17,7 +17,7 @@ from sparsewire.errors import ModelError, UsageError
 from sparsewire.model.loading import load_model
 from sparsewire.model.package.archive import describe, package, stage
 from sparsewire.model.package.manifest import MANIFEST, ModelInfo, read_manifest, write_manifest
-from sparsewire.model.package.pickles import sklearn_version
+from sparsewire.model.package.pickles import needs_joblib, sklearn_version
 from sparsewire.model.package.tarball import unpack
 from sparsewire.model.package.user_code import names_a_file
 from sparsewire.model.startup import start_scorer
@@ -317,3 +317,20 @@ def test_which_requirements_name_a_file():
     others = ["a", "a[b]>=1; os_name == 'a/b'", "a @ https://example.org/a.whl", "--pre"]
     others += ["git+https://example.org/a", "-e git+https://example.org/a", "a=1.0"]
     assert list(filter(names_a_file, local + others)) == local
+
+
+@pytest.mark.parametrize(
+    ("save", "by_joblib"),
+    [
+        (lambda model, path: path.write_bytes(pickle.dumps(model, 2)), False),
+        (lambda model, path: path.write_bytes(pickle.dumps(model, 5)), False),
+        (lambda model, path: path.write_bytes(pickle.dumps(model, 0)), True),
+        (joblib.dump, True),
+        (lambda model, path: joblib.dump(model, path, protocol=2), True),
+        (lambda model, path: joblib.dump(model, path, compress=3), True),
+    ],
+)
+def test_only_files_that_need_joblib_are_left_to_it(save, by_joblib, tmp_path):
+    save(MODEL, path := tmp_path / "model.joblib")
+    assert needs_joblib(path) == by_joblib
+    assert np.array_equal(load_model(tmp_path).decision_function(X), MODEL.decision_function(X))

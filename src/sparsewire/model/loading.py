@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import logging
 import os
+import pickle
 import sys
 import warnings
 from collections.abc import Iterator
@@ -16,7 +17,13 @@ from typing import Any
 from sparsewire.errors import ModelError
 from sparsewire.model import structure
 from sparsewire.model.package.manifest import MANIFEST, read_manifest
-from sparsewire.model.package.pickles import CODE, choose_pickle, find_pickles, sklearn_version
+from sparsewire.model.package.pickles import (
+    CODE,
+    choose_pickle,
+    find_pickles,
+    needs_joblib,
+    sklearn_version,
+)
 from sparsewire.model.package.user_code import defined_in
 from sparsewire.model.package.versions import BUILD_AN_IMAGE, PYTHON, installed, same_minor
 
@@ -98,7 +105,10 @@ def unpickle(folder: Path, path: Path) -> Any:
     with user_code(folder), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Trying to unpickle estimator")  # we say it once
         try:
-            return joblib.load(path)
+            if needs_joblib(path):
+                return joblib.load(path)
+            with path.open("rb") as file:
+                return pickle.load(file)  # in C, while joblib unpickles in Python
         except ModelError:
             raise
         except Exception as error:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import pickle
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -88,6 +89,14 @@ def traces(path: Path) -> Traces:
 
 def sklearn_version(path: Path) -> str | None:
     return next(filter(None, map(_version_in, _windows(path))), None)
+
+
+def needs_joblib(path: Path) -> bool:
+    """Whether the file is more than an ordinary pickle: compressed, or with joblib's raw arrays."""
+    with path.open("rb") as file:
+        if file.read(1) != pickle.PROTO:
+            return True
+    return any(b"joblib.numpy_pickle" in window for window in _windows(path))
 
 
 def _version_in(window: bytes) -> str | None:
