@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import atexit
+import gc
 import logging
 from importlib import import_module
 from typing import Any
@@ -45,6 +47,7 @@ class Commands(click.Group):
 @click.version_option(__version__, prog_name="sparsewire")
 def main() -> None:
     """Score large sparse matrices with scikit-learn models, here or on SageMaker."""
+    atexit.register(gc.freeze)  # or Python ends by collecting every library's objects, one by one
     logger = logging.getLogger("sparsewire")
     if not logger.handlers:
         logger.addHandler(logging.StreamHandler())

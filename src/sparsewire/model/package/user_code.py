@@ -7,8 +7,6 @@ import re
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
-from packaging.requirements import InvalidRequirement, Requirement
-
 from sparsewire.core.encoding import decode_text
 from sparsewire.errors import ModelError, UsageError
 
@@ -92,6 +90,8 @@ def names_a_file(requirement: str) -> bool:
     if requirement.startswith("-"):
         option = re.match(r"(?:-e|--editable|-c|--constraint)[ =]?(.+)", requirement)
         return option is not None and not _is_remote(option[1])
+    from packaging.requirements import InvalidRequirement, Requirement
+
     try:
         parsed = Requirement(requirement)
     except InvalidRequirement:  # pip also takes a bare path or URL, and judges the rest itself
