@@ -162,6 +162,7 @@ def test_current_model(tmp_path):
         installed = image.shell("pip list --format=freeze").lower().split()
         assert set(info.requirements) <= set(installed)
         assert not [line for line in installed if line.startswith(("sagemaker==", "cython"))]
+        assert not [line for line in installed if line.startswith("pandas==")]
         assert image.shell("for tool in cc gcc java; do command -v $tool; done; true") == ""
         image.shell("python -c \"import ctypes; ctypes.CDLL('libgomp.so.1')\"")
         loading = image.shell("python -v -c 'import sklearn.svm, sparsewire_serve.app' 2>&1")
@@ -169,6 +170,7 @@ def test_current_model(tmp_path):
         assert origins and [line for line in origins if ".pyc" not in line] == []
 
         check_jobs(image, tmp_path / "model.tar.gz", X, model.predict(X), tmp_path)
+        check_pipeline(image, "tfidf", tmp_path)
 
         with started(image.serve(tmp_path / "model")) as offline:
             assert any("0.0.0.0:8080" in line for line in offline.stdout)
@@ -178,22 +180,25 @@ def test_current_model(tmp_path):
         assert "/opt/ml/model" in failed.stderr
 
 
-@pytest.mark.parametrize("name", ["tfidf", "mixed"])
-def test_pipelines_from_text_and_tables(name, tmp_path):
+def check_pipeline(image, name, folder):
     model, expected = fitted(name)
-    info = package(model, tmp_path / "model.tar.gz")
-    unpack(str(tmp_path / "model.tar.gz"), tmp_path / "model")
+    info = package(model, folder / f"{name}.tar.gz")
+    unpack(str(folder / f"{name}.tar.gz"), folder / name)
+    assert set(info.requirements) <= set(image.shell("pip list --format=freeze").lower().split())
     frame = NEW[["body"]] if name in TEXT else NEW
+    with serving(image, folder / name) as url:
+        for kind, encode in BODIES.items():
+            headers = {"Content-Type": kind, "Accept": RECORDIO}
+            with urlopen(Request(f"{url}/invocations", encode(frame), headers)) as reply:
+                found = decode_reply(reply.read(), RECORDIO).values
+            assert found.tolist() == model.classes_[expected.argmax(axis=1)].tolist()
+
+
+def test_a_model_of_tables_gets_pandas(tmp_path):
+    package(fitted("mixed")[0], tmp_path / "model.tar.gz")
     with Image(build(tmp_path / "model.tar.gz")) as image:
-        installed = image.shell("pip list --format=freeze").lower().split()
-        assert set(info.requirements) <= set(installed)
-        assert any(line.startswith("pandas==") for line in installed) == (name not in TEXT)
-        with serving(image, tmp_path / "model") as url:
-            for kind, encode in BODIES.items():
-                headers = {"Content-Type": kind, "Accept": RECORDIO}
-                with urlopen(Request(f"{url}/invocations", encode(frame), headers)) as reply:
-                    found = decode_reply(reply.read(), RECORDIO).values
-                assert found.tolist() == model.classes_[expected.argmax(axis=1)].tolist()
+        assert "pandas==" in image.shell("pip list --format=freeze")
+        check_pipeline(image, "mixed", tmp_path)
 
 
 TRAIN = """
