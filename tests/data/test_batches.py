@@ -130,7 +130,7 @@ def test_a_file_that_changed_after_the_count_never_shifts_the_labels(tmp_path, r
     sw.write(X[:10], tmp_path / "rows.rec")
     batches = sw.iter_batches(tmp_path / "rows.rec", 100, labels=range(10))
     sw.write(X[:rows], tmp_path / "rows.rec", overwrite=True)
-    with pytest.raises(sw.DataError, match=r"rows\.rec: it has changed"):
+    with pytest.raises(sw.SparsewireError, match=r"rows\.rec was changed"):
         next(batches)
 
 

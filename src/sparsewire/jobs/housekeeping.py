@@ -18,9 +18,6 @@ from sparsewire.storage.paths import resolved
 
 logger = logging.getLogger(__name__)
 
-# A conversion has a run for each attempt, and its copies of local files outlast them.
-_CONVERSION_FILES = r"(model|input|pieces|replies)-[0-9a-f]{8}\b.*|copies/[0-9a-f]{16}"
-
 
 def describe_job(manifest: Manifest, status: Status) -> dict[str, Any]:
     """For JSON."""
@@ -56,10 +53,7 @@ def delete_job(manifest: Manifest, runner: Runner) -> None:
         )
     runner.forget(manifest)
     inside = storage.join(manifest.folder, "")
-    own = rf"[a-z]+-{re.escape(manifest.run)}\b.*"
-    if CONVERTS in manifest.fingerprint:
-        own = _CONVERSION_FILES
-    made = re.compile(f"{own}|{runner.own_files}", re.DOTALL)
+    made = re.compile(rf"[a-z]+-{re.escape(manifest.run)}\b.*|{runner.own_files}", re.DOTALL)
     given = [*manifest.sources, *filter(None, [manifest.model_source])]
     written = [manifest.destination, manifest.fingerprint.get(CONVERTS)]
     users = {resolved(uri) for uri in (*(file.uri for file in given), *written) if uri}

@@ -144,7 +144,7 @@ class Upload:
             raise AlreadyExists(f"cannot write {path}: {folder} is a file, not a folder.")
         with explained("write", path):
             os.makedirs(folder, exist_ok=True)
-            remove_abandoned_drafts(folder)
+            remove_abandoned_drafts(folder, NAMES_TO_SEARCH)
             # In a folder of parts, tools expect all else to start with an underscore.
             mark = "_" if os.path.basename(self._target).startswith(("part-", "_")) else "."
             self._draft, self._file = _new_draft(folder, mark)
@@ -152,7 +152,7 @@ class Upload:
     def write(self, data: memoryview) -> None:
         with explained("write", self._path):
             if self._size < LARGE_BYTES <= self._size + len(data):
-                remove_abandoned_drafts(os.path.dirname(self._draft), None)
+                remove_abandoned_drafts(os.path.dirname(self._draft))
             self._size += self._file.write(data)
 
     def seal(self) -> None:
@@ -197,7 +197,7 @@ def _new_draft(folder: str, mark: str) -> tuple[str, io.BufferedWriter]:
                 return draft, open(descriptor, "wb")
 
 
-def remove_abandoned_drafts(folder: str, limit: int | None = NAMES_TO_SEARCH) -> None:
+def remove_abandoned_drafts(folder: str, limit: int | None = None) -> None:
     with suppress(PermissionError, FileNotFoundError), os.scandir(folder) as entries:
         for name in filter(_DRAFT.fullmatch, (entry.name for entry in islice(entries, limit))):
             draft = os.path.join(folder, name)

@@ -38,7 +38,7 @@ def test_the_users_variables_are_kept_for_our_server(service, case):
     own = {"SAGEMAKER_MODEL_SERVER_WORKERS": "3", "TZ": "UTC"}
     variables = container(service, case, image="stock", environment=own)["Environment"]
     assert variables["SAGEMAKER_MODEL_SERVER_WORKERS"] == "1" and variables["TZ"] == "UTC"
-    assert Settings.from_environ(variables) == Settings(workers=3)
+    assert Settings.from_environ(variables) == Settings(workers=3, statistics=True)
 
 
 def test_a_refusal_comes_before_anything_is_written(service, case, monkeypatch):
