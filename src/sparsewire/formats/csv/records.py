@@ -51,8 +51,8 @@ class RowRule:
         if data and self.suits_bulk(data) and (table := parse(data)) is not None:
             columns = [set(column.unique().to_pylist()) for column in table.columns]
             # A line that is no row would leave its trace in every column.
-            traces = {"", *self._header_set}
-            if traces.isdisjoint(map(_fold, min(columns, key=len))):
+            traces, fewest = {"", *self._header_set}, min(columns, key=len)
+            if traces.isdisjoint(map(_fold, fewest)):
                 return columns
         columns = [set() for _ in range(width)]
         with suppress(DataError):

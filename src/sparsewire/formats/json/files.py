@@ -81,7 +81,7 @@ def settle(files: Iterator[File], plan: ReadPlan) -> ReadPlan:
     items, reading, takes = _read_head(files, plan), plan.reading, plan.takes or Takes()
     if items and all(isinstance(item, DataError) for item in items):
         raise DataError(f"its first lines are not JSON. {items[0].cause.capitalize()}")
-    if _holds_tensors(items, takes) and not reading.columns and not reading.text_column:
+    if not (reading.columns or reading.text_column) and _holds_tensors(items, takes):
         plan = replace(plan, takes=plan.takes and replace(takes, kind="matrix"))
         if not (id_and_label(reading) or reading.keep):
             return plan
