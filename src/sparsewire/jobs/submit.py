@@ -15,7 +15,7 @@ from dataclasses import replace
 from functools import partial
 
 from sparsewire import storage
-from sparsewire.errors import JobError
+from sparsewire.errors import JobError, SparsewireError
 from sparsewire.formats.arrow import pa
 from sparsewire.jobs.destination import find_others, is_folder, owns_folder
 from sparsewire.jobs.estimate import estimate_work, warn_if_faster_here
@@ -31,6 +31,8 @@ from sparsewire.jobs.rehearsal import rehearse_plan
 from sparsewire.jobs.request import Request
 from sparsewire.jobs.split import split_input
 from sparsewire.jobs.tables import write_kept
+from sparsewire.model.inputs import check_takes_numbers
+from sparsewire.model.package import archive
 from sparsewire.storage.scratch import Scratch
 
 logger = logging.getLogger(__name__)
@@ -64,8 +66,20 @@ def submit_job(request: Request) -> Job | None:
         # Its first array makes pyarrow import pandas. A core is idle while the server starts.
         pa.array([""])
     job = Job(manifest, runner, request.dataset.index)
-    job._check_input = partial(_check_input, request) if package.deferred else None
+    if package.deferred:
+        job._check_input = partial(_check_input, request)
+    elif package.info.needs_examining and not (request.preflight or package.info.mismatch):
+        job._check_input = partial(_check_matrix_fits, request)
     return job
+
+
+def _check_matrix_fits(request: Request) -> None:
+    """A plain matrix goes to a model unseen, which may turn out to take only text or tables."""
+    try:
+        info = archive.describe(request.model, **request.model_options)
+    except (SparsewireError, OSError):
+        return  # the job's own failure says more
+    check_takes_numbers(info)
 
 
 def _check_input(request: Request) -> None:
