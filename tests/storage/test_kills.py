@@ -73,6 +73,20 @@ def test_killed_at_random_points_then_rerun(root, tmp_path, name):
     assert not list(tmp_path.rglob(".*"))
 
 
+def test_an_overwrite_removes_the_drafts_of_a_killed_one(tmp_path):
+    uri = f"{tmp_path}/[place]/out@3.rec"
+    written = write(uri, 1)
+    dying = """if True:
+        import os, sys, numpy, sparsewire
+        os.fsync = lambda descriptor: os._exit(9)
+        sparsewire.write(numpy.ones((9, 2)), sys.argv[1], overwrite=True)
+    """
+    assert subprocess.run([sys.executable, "-c", dying, uri]).returncode == 9
+    assert list(tmp_path.rglob(".*"))
+    write(uri, 2, overwrite=True)
+    assert sorted(map(str, (tmp_path / "[place]").iterdir())) == written
+
+
 @pytest.mark.parametrize("name", ["out/", "out@3.rec"])
 def test_no_moment_of_an_overwrite_shows_a_mixture(tmp_path, monkeypatch, name):
     uri, seen = f"{tmp_path}/{name}", []

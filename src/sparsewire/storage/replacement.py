@@ -10,6 +10,7 @@
 
 from __future__ import annotations
 
+import glob
 import hashlib
 import os
 import secrets
@@ -21,6 +22,7 @@ from functools import partial
 from sparsewire.core.threads import map_ahead
 from sparsewire.errors import UsageError
 from sparsewire.storage.files import BEFORE_READING, Draft, copy, move, remove, scan, stat
+from sparsewire.storage.local import remove_abandoned_drafts
 from sparsewire.storage.paths import (
     AlreadyExists,
     FileInfo,
@@ -122,6 +124,9 @@ class Replacement(AbstractContextManager["Replacement"]):
         self._hidden = f"{parent(name)}_sparsewire-{digest[:8]}-"
         self._folder = f"{self._hidden}{secrets.token_hex(4)}/" if earlier else parent(name)
         self._abandoned = self._list_waiting()
+        # A killed run's folder may hold only drafts, which no listing shows.
+        local = earlier and not is_remote(name)
+        self._abandoned_folders = glob.glob(f"{glob.escape(self._hidden)}*") if local else []
         self._drafts: list[Draft] = []
         self._own: list[FileInfo] = []
 
@@ -217,7 +222,7 @@ class Replacement(AbstractContextManager["Replacement"]):
             _remove_folders([self._folder])
         with suppress(StorageError):
             remove_all(self._abandoned)
-            _remove_folders({parent(file.uri) for file in self._abandoned})
+            _remove_folders(self._abandoned_folders)
 
 
 def _take_steps(steps: deque[Callable[[], None]]) -> None:
@@ -230,4 +235,5 @@ def _remove_folders(folders: Iterable[str]) -> None:
     for folder in folders:
         if not is_remote(folder):
             with suppress(OSError):  # it is not empty
+                remove_abandoned_drafts(folder, None)
                 os.rmdir(folder)
