@@ -30,7 +30,7 @@ RUN /opt/venv/bin/pip wheel --no-deps --wheel-dir wheels .
 # Where the model needs another version of something pinned above, pip changes it here, within
 # the bounds that our wheel declares. Its extras let a worker write an LMDB, and read from GCS.
 COPY container/model-requirements.txt container/
-RUN /opt/venv/bin/pip install "$(echo wheels/*.whl)[all]" \
+RUN /opt/venv/bin/pip install "$(echo wheels/*.whl)[lmdb,gcs]" \
         --requirement container/model-requirements.txt \
     && /opt/venv/bin/pip check
 
