@@ -89,7 +89,7 @@ def test_memory_does_not_follow_the_number_of_rows(workload, tmp_path):
     sw.write(X, tmp_path / "once.rec")
     (tmp_path / "many").mkdir()
     for copy in range(10):
-        (tmp_path / "many" / f"{copy}.rec").symlink_to(tmp_path / "once.rec")
+        (tmp_path / "many" / f"{copy}.rec").hardlink_to(tmp_path / "once.rec")
 
     _, once = transform(model, tmp_path / "once.rec", tmp_path / "once.csv")
     labels, many = transform(model, tmp_path / "many", tmp_path / "many.csv")
