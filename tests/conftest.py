@@ -5,6 +5,7 @@ from functools import cache
 from pathlib import Path
 from urllib.request import Request, urlopen
 
+import hypothesis
 import pytest
 
 from support import warm
@@ -17,6 +18,9 @@ isolate()  # before anything imports boto3
 os.environ.update(OPENBLAS_THREAD_TIMEOUT="4", OMP_WAIT_POLICY="passive")
 warm.install()
 gc.set_threshold(50_000)  # by default, collecting takes much of the time of imports and of moto
+
+hypothesis.settings.register_profile("seeded", derandomize=True, database=None, deadline=None)
+hypothesis.settings.load_profile("seeded")
 
 pytest_plugins = ["support.gcs", "support.stores"]
 
