@@ -234,7 +234,7 @@ def test_any_text_parses_to_a_valid_matrix_or_is_refused(parts):
     except sw.DataError:
         return
     rows.X.check_format(full_check=True)
-    assert len(rows.labels) == len(rows)
+    assert rows.labels.shape[0] == len(rows)
 
 
 TAGS = np.array([[1, 0, 0], [0, 0, 0], [0, 1, 1], [0, 0, 0], [0, 0, 1]])

@@ -2,6 +2,7 @@
 
 import csv
 import json
+import math
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
@@ -56,7 +57,8 @@ def test_first_job(service, containers, tmp_path):  # noqa: F811
     assert "is native" in log
     assert "proxy_read_timeout 3660s" in log
     with urlopen(f"{container.url}/execution-parameters") as reply:
-        assert json.load(reply)["MaxConcurrentTransforms"] == joblib.cpu_count()
+        # Pieces on S3 get a spare worker for every four cores.
+        assert json.load(reply)["MaxConcurrentTransforms"] == math.ceil(joblib.cpu_count() * 1.25)
     status, body = post(container, sw.encode(random_csr(2, 41)), "application/x-recordio-protobuf")
     assert status == 400 and "41" in json.loads(body)["error"]
 
