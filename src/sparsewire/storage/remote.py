@@ -39,6 +39,13 @@ def allowing(size: int) -> Iterator[None]:
         _allowance.reset(token)
 
 
+def _resolve_seek(info: FileInfo, current: int, offset: int, whence: int) -> int:
+    position = offset + (0, current, info.size)[whence]
+    if position < 0:
+        raise OSError(f"cannot seek before the start of {info.uri}")
+    return position
+
+
 class RemoteReader(io.RawIOBase):
     """Carries on after a dropped connection.
 
@@ -64,9 +71,7 @@ class RemoteReader(io.RawIOBase):
         return True
 
     def seek(self, offset: int, whence: int = os.SEEK_SET) -> int:
-        position = offset + (0, self._position, self._info.size)[whence]
-        if position < 0:
-            raise OSError(f"cannot seek before the start of {self._info.uri}")
+        position = _resolve_seek(self._info, self._position, offset, whence)
         if position != self._position:
             self._close_body()
             self._position = position
@@ -141,11 +146,8 @@ class RangeReader(io.BufferedIOBase):
         return True
 
     def seek(self, offset: int, whence: int = os.SEEK_SET) -> int:
-        position = offset + (0, self._position, self._info.size)[whence]
-        if position < 0:
-            raise OSError(f"cannot seek before the start of {self._info.uri}")
-        self._position = position
-        return position
+        self._position = _resolve_seek(self._info, self._position, offset, whence)
+        return self._position
 
     def peek(self, size: int = 0) -> bytes:
         data = self.read(max(size, 1024))
