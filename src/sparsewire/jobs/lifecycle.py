@@ -118,7 +118,7 @@ def refresh_job(folder: str, runner: Runner) -> tuple[Manifest, Status]:
     if status.state == "Completed" and latest.version > 1 and not latest.verified:
         try:
             ended_at = latest.ended_at or status.ended_at or time.time()
-            checked = replace(verify_attempt(latest, status), ended_at=ended_at)
+            checked = replace(verify_attempt(latest, runner, status), ended_at=ended_at)
             check_errors(checked)
             latest = _remember(checked, runner)
         except (JobError, DataError) as error:

@@ -16,7 +16,7 @@ from sparsewire.formats.records import framing
 from sparsewire.jobs.delivery import find_changes
 from sparsewire.jobs.manifest import Manifest, Shard
 from sparsewire.jobs.pieces import load_pieces
-from sparsewire.jobs.runners.protocol import Status
+from sparsewire.jobs.runners.protocol import Runner, Status
 from sparsewire.replies import RECORDIO
 from sparsewire.replies.recordio import count_requests
 
@@ -25,7 +25,7 @@ logger = logging.getLogger(__name__)
 COUNTERS = 4
 
 
-def verify_attempt(manifest: Manifest, status: Status) -> Manifest:
+def verify_attempt(manifest: Manifest, runner: Runner, status: Status) -> Manifest:
     """Raise unless a completed attempt answered the input as it was submitted."""
     for file, now in find_changes(manifest.sources if manifest.reads_sources else ()):
         # Once the job has ended, the input is the user's again. So is one that is only removed.
@@ -42,7 +42,7 @@ def verify_attempt(manifest: Manifest, status: Status) -> Manifest:
     rows = [0] * len(pieces.source.files)
     for number, piece in enumerate(pieces.pieces):
         rows[piece.file] += receipts[number].rows_out
-    if manifest.runner != "local":  # which passes on its server's warnings as they are
+    if runner.detached:  # otherwise its server's warnings were passed on as they came
         for warning in dict.fromkeys(text for each in receipts.values() for text in each.warnings):
             logger.warning("%s", warning)
     return replace(
