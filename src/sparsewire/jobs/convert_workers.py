@@ -17,7 +17,7 @@ from sparsewire.data.source import Source
 from sparsewire.errors import JobError, UsageError
 from sparsewire.jobs.lifecycle import show_progress, store_attempt
 from sparsewire.jobs.manifest import CONVERTS, File, Manifest, Shard, Transport, load_manifest
-from sparsewire.jobs.pieces import put_copy
+from sparsewire.jobs.pieces import list_uri, put_copy
 from sparsewire.jobs.request import check_name
 from sparsewire.jobs.runners.lookup import choose_runner
 from sparsewire.jobs.runners.protocol import Status
@@ -101,7 +101,7 @@ class JobWorkers:
         options = runner.resolve_options(info)
         runner.equip_model(str(scratch / "model"), info, options)
         pack(scratch / "model", str(scratch / "model.tar.gz"), overwrite=False)
-        listed = storage.join(self._folder, f"pieces-{run}-{attempt}.json")
+        listed = list_uri(self._folder, run, attempt)
         requests = storage.join(self._folder, f"input-{run}-{attempt}")
         transport = Transport(
             PIECE_TYPE,

@@ -96,7 +96,7 @@ def split_files(
     ]
     in_place = not rows and all(runner.reaches(file.uri) for file in source.files)
     copies = [f"{request.copies_folder}{number:05d}" for number in range(len(source.files))]
-    uri = _list_uri(request.folder, run, 1)
+    uri = list_uri(request.folder, run, 1)
     return Pieces(
         PieceList(
             source,
@@ -122,7 +122,7 @@ def split_files(
     )
 
 
-def _list_uri(folder: str, run: str, attempt: int) -> str:
+def list_uri(folder: str, run: str, attempt: int) -> str:
     return storage.join(folder, f"pieces-{run}-{attempt}.json")
 
 
@@ -133,7 +133,7 @@ def load_pieces(manifest: Manifest) -> PieceList:
 
 def replace_pieces(manifest: Manifest, pieces: PieceList) -> Manifest:
     """Store another list for the next attempt. The last attempt's stays as it was."""
-    uri = _list_uri(manifest.folder, manifest.run, manifest.attempt + 1)
+    uri = list_uri(manifest.folder, manifest.run, manifest.attempt + 1)
     storage.write_bytes(uri, dump_list(pieces), overwrite=True, kms_key=pieces.kms_key)
     environment = manifest.transport.environment | {Settings.variable("pieces"): uri}
     transport = replace(manifest.transport, environment=environment)
