@@ -15,8 +15,9 @@ from sparsewire.core.table import concat_tables, has_gaps
 from sparsewire.core.takes import Takes
 from sparsewire.data.read import iter_file, iter_marked, open_source
 from sparsewire.data.source_json import dump_source, load_source
-from sparsewire.formats.chunks import CHUNK_BYTES, Span
+from sparsewire.formats.chunks import CHUNK_BYTES
 from sparsewire.formats.parquet import batches
+from sparsewire.formats.read_plan import Span
 from support.reading import refusal
 from support.tables import TABLE, TEXT, read_in_spans, read_table, written
 

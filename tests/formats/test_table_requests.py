@@ -14,7 +14,7 @@ import sparsewire as sw
 from sparsewire.core.reading import Reading
 from sparsewire.core.table import OBJECTS
 from sparsewire.core.takes import Takes
-from sparsewire.formats.matrix import table_as_rows
+from sparsewire.formats.columns.matrix import table_as_rows
 from sparsewire.formats.table import format_named
 from support.tables import DICTS, TABLE, TEXT
 

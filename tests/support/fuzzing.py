@@ -44,9 +44,10 @@ from sparsewire.core.takes import Takes
 from sparsewire.data.read import iter_marked, open_source
 from sparsewire.formats import libsvm
 from sparsewire.formats.arrays import pickled
-from sparsewire.formats.chunks import File, ReadPlan, Span, salvage
+from sparsewire.formats.chunks import salvage
 from sparsewire.formats.csv.syntax import Syntax
 from sparsewire.formats.lmdb import layout
+from sparsewire.formats.read_plan import File, ReadPlan, Span
 from sparsewire.formats.records import named_features
 from sparsewire.formats.table import FORMATS
 from sparsewire.jobs.manifest import load_manifest, save_manifest

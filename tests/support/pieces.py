@@ -21,7 +21,7 @@ from sparsewire.data.receipts import (
 )
 from sparsewire.data.source import find_spans, open_source
 from sparsewire.errors import DataError, JobError
-from sparsewire.formats.chunks import Span
+from sparsewire.formats.read_plan import Span
 from sparsewire.replies.parts import read_part
 
 

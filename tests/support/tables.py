@@ -7,7 +7,7 @@ from sparsewire.core.table import concat_tables
 from sparsewire.core.takes import Takes
 from sparsewire.data.read import iter_marked
 from sparsewire.data.source import find_spans, open_source
-from sparsewire.formats.chunks import Extent
+from sparsewire.formats.read_plan import Extent
 
 TEXT, TABLE, DICTS = Takes("text"), Takes("table"), Takes("dicts")
 

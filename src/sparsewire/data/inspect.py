@@ -25,9 +25,9 @@ from sparsewire.data.lmdb_store import ForeignStore, audit
 from sparsewire.data.read import iter_marked
 from sparsewire.data.source import Source, iter_chunks, open_source
 from sparsewire.errors import DataError
-from sparsewire.formats import vectors
-from sparsewire.formats.cells import is_number
+from sparsewire.formats.arrow import is_number
 from sparsewire.formats.chunks import place_row
+from sparsewire.formats.columns import vectors
 from sparsewire.formats.libsvm.lines import BASE_REMEDY
 from sparsewire.formats.table import Format, format_named
 from sparsewire.storage import FileInfo

@@ -19,9 +19,10 @@ from sparsewire.data.lmdb_store import DATA_FILE, import_lmdb, open_store, read_
 from sparsewire.data.splitting import NO_ROWS
 from sparsewire.data.staging import clear, publish, staging
 from sparsewire.errors import DataError
-from sparsewire.formats.chunks import CHUNK_BYTES, Chunk, File, Loaded, ReadPlan, fit_columns
+from sparsewire.formats.chunks import CHUNK_BYTES, Chunk, Loaded, fit_columns
 from sparsewire.formats.lmdb import layout
 from sparsewire.formats.lmdb.layout import Run
+from sparsewire.formats.read_plan import File, ReadPlan
 from sparsewire.storage.files import COPY_BYTES, refuse_existing
 from sparsewire.storage.local import explained
 from sparsewire.storage.scratch import Scratch

@@ -18,7 +18,7 @@ from sparsewire.core.stored import read_stored
 from sparsewire.data.source import Source, find_spans
 from sparsewire.data.source_json import dump_source, load_source
 from sparsewire.errors import DataError
-from sparsewire.formats.chunks import Span
+from sparsewire.formats.read_plan import Span
 
 # SageMaker deals objects by key and not evenly, so each worker must have many to even out.
 PIECES_PER_WORKER = 8

@@ -24,7 +24,8 @@ from sparsewire.data.receipts import (
 )
 from sparsewire.data.source import iter_chunks
 from sparsewire.errors import DataError
-from sparsewire.formats.chunks import Chunk, Extent
+from sparsewire.formats.chunks import Chunk
+from sparsewire.formats.read_plan import Extent
 from sparsewire.storage.files import Draft
 from sparsewire.storage.paths import changed, split_bucket
 

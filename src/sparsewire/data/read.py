@@ -22,15 +22,8 @@ from sparsewire.data.source import (
     settle_source,
 )
 from sparsewire.errors import DataError, UsageError
-from sparsewire.formats.chunks import (
-    CHUNK_BYTES,
-    Extent,
-    Span,
-    count_rows,
-    on_line,
-    place_row,
-    salvage,
-)
+from sparsewire.formats.chunks import CHUNK_BYTES, count_rows, on_line, place_row, salvage
+from sparsewire.formats.read_plan import Extent, Span
 
 __all__ = ["Source", "iter_file", "iter_marked", "iter_rows", "locate_row", "open_source", "read"]
 

@@ -21,7 +21,8 @@ from sparsewire.core.stored import read_stored
 from sparsewire.core.threads import map_ahead
 from sparsewire.data.pieces import Piece, PieceList
 from sparsewire.errors import DataError, JobError
-from sparsewire.formats.chunks import CHUNK_BYTES, Span
+from sparsewire.formats.chunks import CHUNK_BYTES
+from sparsewire.formats.read_plan import Span
 from sparsewire.storage.files import scan
 from sparsewire.storage.paths import parent
 

@@ -20,10 +20,11 @@ from sparsewire.data.detection import detect_format
 from sparsewire.data.heads import look_into
 from sparsewire.data.partitions import parse_partition, settle_partitions
 from sparsewire.errors import DataError, UsageError
-from sparsewire.formats.chunks import CHUNK_BYTES, Chunk, Extent, File, Head, ReadPlan, Span
-from sparsewire.formats.spans import cut_evenly
+from sparsewire.formats.chunks import CHUNK_BYTES, Chunk
+from sparsewire.formats.columns.selection import chosen_columns, id_and_label, with_model_columns
+from sparsewire.formats.read_plan import Extent, File, Head, ReadPlan, Span
 from sparsewire.formats.table import COLUMN_OPTIONS, FORMATS, Format, format_named
-from sparsewire.formats.tabular import chosen_columns, id_and_label, with_model_columns
+from sparsewire.formats.text.spans import cut_evenly
 from sparsewire.storage import FileInfo, compression
 from sparsewire.storage.local import explained
 

@@ -11,7 +11,7 @@ import msgspec
 from sparsewire.core.reading import Reading, checked_reading
 from sparsewire.data.source import Source
 from sparsewire.errors import DataError
-from sparsewire.formats.chunks import ReadPlan, TableSchema
+from sparsewire.formats.read_plan import ReadPlan, TableSchema
 from sparsewire.formats.table import format_named
 from sparsewire.storage import FileInfo
 

@@ -17,7 +17,7 @@ from sparsewire.core.takes import Takes
 from sparsewire.engine.batch import Batch, record_number
 from sparsewire.engine.errors import Refusal
 from sparsewire.errors import DataError
-from sparsewire.formats.matrix import table_as_rows
+from sparsewire.formats.columns.matrix import table_as_rows
 from sparsewire.formats.table import CONTENT_TYPES, Format, media_type, refuse_compressed
 
 

@@ -1,9 +1,16 @@
-"""pyarrow's modules, each imported at its first use. A request for a matrix needs none of them."""
+"""pyarrow's modules, tests of its types, and its columns as NumPy arrays.
+
+Each module is imported at its first use. A request for a matrix needs none of them.
+"""
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from importlib import import_module
 from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
 
 from sparsewire.errors import SparsewireError
 
@@ -36,3 +43,44 @@ pc = _OnUse("pyarrow.compute")
 pcsv = _OnUse("pyarrow.csv")
 pj = _OnUse("pyarrow.json")
 pq = _OnUse("pyarrow.parquet")
+
+
+def plain_type(kind: Any) -> Any:
+    """The type of the values, whether or not they are stored as a category."""
+    return kind.value_type if pa.types.is_dictionary(kind) else kind
+
+
+def is_text(kind: Any) -> bool:
+    return str(plain_type(kind)) in ("string", "large_string", "string_view")
+
+
+def is_binary(kind: Any) -> bool:
+    return str(plain_type(kind)) in ("binary", "large_binary", "binary_view")
+
+
+def is_number(kind: Any) -> bool:
+    tests = pa.types.is_integer, pa.types.is_floating, pa.types.is_boolean, pa.types.is_decimal
+    return any(test(plain_type(kind)) for test in tests)
+
+
+def has_type(kind: Any, *tests: str) -> bool:
+    """Whether an Arrow type passes one of these tests of `pyarrow.types`."""
+    return any(getattr(pa.types, test)(kind) for test in tests)
+
+
+def as_matrix(columns: Sequence[Any], missing: float | None) -> NDArray[Any]:
+    """Numeric Arrow arrays side by side, in their common dtype. Nulls become `missing`, or NaN."""
+    return np.ascontiguousarray(np.array([as_numbers(column, missing) for column in columns]).T)
+
+
+def as_numbers(column: Any, missing: float | None = None) -> NDArray[Any]:
+    numbers: NDArray[Any] = column.to_numpy(zero_copy_only=False)
+    if column.null_count:
+        nulls = column.is_null().to_numpy(zero_copy_only=False)
+        numbers = numbers.astype(numbers.dtype if numbers.dtype.kind == "f" else np.float64)
+        numbers[nulls] = np.nan if missing is None else missing
+    return numbers
+
+
+def as_objects(values: Sequence[Any]) -> NDArray[Any]:
+    return np.array(values, dtype=object)

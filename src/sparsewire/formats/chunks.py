@@ -1,4 +1,4 @@
-"""What a format's reader is handed, and the chunks that it cuts a file into.
+"""The chunks that a reader cuts a file into, and how the bad rows in one are found.
 
 A row's "sides" are what lies beside its features: its id, its label and its kept columns.
 """
@@ -6,103 +6,26 @@ A row's "sides" are what lies beside its features: its id, its label and its kep
 from __future__ import annotations
 
 from bisect import bisect
-from collections.abc import Callable, Iterable, Iterator, Mapping
-from contextlib import AbstractContextManager, suppress
-from dataclasses import dataclass, field, replace
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import suppress
+from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import accumulate, pairwise
-from typing import IO, Any, NamedTuple, Protocol
+from typing import Any, Protocol
 
 import numpy as np
 
 from sparsewire._native.records.frames import count_byte
 from sparsewire.core.isolation import isolate
 from sparsewire.core.names import select_columns
-from sparsewire.core.reading import Reading, check_width
+from sparsewire.core.reading import check_width
 from sparsewire.core.rows import Rows
 from sparsewire.core.table import Table
-from sparsewire.core.takes import ColumnType, Takes
 from sparsewire.errors import DataError
+from sparsewire.formats.read_plan import ReadPlan
 
 # Large enough that the cost of a batch in Python vanishes, small enough to keep several in flight.
 CHUNK_BYTES = 4 << 20
-
-
-class Span(NamedTuple):
-    """Bytes [start, stop) of a file. It stands for the lines or row groups that start in them."""
-
-    start: int
-    stop: int
-
-
-@dataclass
-class Extent:
-    """Where the reading of a span really began and ended. Those of a file's spans must tile it."""
-
-    start: int = 0
-    stop: int = 0
-
-
-@dataclass(frozen=True)
-class File:
-    stream: IO[bytes]  # the content, from its start; seekable unless it is compressed
-    uri: str  # for messages
-    size: int  # as stored
-    on_disk: Callable[[], AbstractContextManager[IO[bytes]]]  # the rest, where seeking is cheap
-    partition: Mapping[str, str | None] = field(default_factory=dict)  # the values in its path
-    span: Span | None = None  # the part to read, if not all
-    extent: Extent = field(default_factory=Extent)  # for the reader of a span to fill in
-
-
-class Head(NamedTuple):
-    """What one file's footer or first rows show."""
-
-    uri: str
-    schema: Any  # Arrow's, with `with_gaps` on the fields that have nulls
-    spare: tuple[str, ...] = ()  # columns that are no features unless named, such as an index
-
-
-class TableSchema(NamedTuple):
-    """An Arrow schema for each role that the input has. A matrix has none for its features."""
-
-    features: Any = None
-    id: Any = None
-    label: Any = None
-    kept: Any = None
-    stored: Any = None  # of what to read, for files that do not list their columns
-
-
-@dataclass(frozen=True)
-class ReadPlan:
-    """What holds for every file of an input. It is plain data, and all that a reader may rely on.
-
-    Attributes
-    ----------
-    first_uri : the file that the others must agree with, for messages.
-    reading : the caller's options, with the index base and the width of libsvm filled in.
-    feature_names : the matrix's columns, if the input names them.
-    whole_labels : whether the labels of text, which has no types, are taken for integers.
-    n_labels : how many labels multi-label libsvm has, or 0 if that is not known.
-    proven_base : whether libsvm's index base came from the files, so that none may state another.
-    takes : what the model takes, if the rows are for one. Bad labels then cost no row.
-    partitions : the columns whose values are in the files' paths.
-    schema : the types of the columns, for formats that are read through Arrow.
-    """
-
-    first_uri: str
-    reading: Reading
-    feature_names: tuple[str, ...] | None = None
-    whole_labels: bool = False
-    takes: Takes | None = None
-    partitions: dict[str, ColumnType] = field(default_factory=dict)
-    schema: TableSchema = field(default_factory=TableSchema)
-    n_labels: int | None = None
-    proven_base: bool = False
-
-    @property
-    def is_table(self) -> bool:
-        """Whether chunks parse to a Table, rather than to Rows."""
-        return self.takes is not None and self.takes.kind != "matrix"
 
 
 class BadRow(DataError):

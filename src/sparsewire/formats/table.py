@@ -20,9 +20,9 @@ from sparsewire.core.rows import Array, Rows, with_dtype
 from sparsewire.core.table import Table
 from sparsewire.core.takes import Takes
 from sparsewire.errors import DataError, UsageError
-from sparsewire.formats import libsvm, spans, text
+from sparsewire.formats import libsvm
 from sparsewire.formats.arrays import mtx, npy, npz, pickled
-from sparsewire.formats.chunks import Chunk, File, Head, ReadPlan
+from sparsewire.formats.chunks import Chunk
 from sparsewire.formats.csv import files, requests
 from sparsewire.formats.json import files as json_files
 from sparsewire.formats.json import requests as json_requests
@@ -30,10 +30,12 @@ from sparsewire.formats.json import tensors
 from sparsewire.formats.lmdb.layout import is_lmdb
 from sparsewire.formats.parquet import files as parquet_files
 from sparsewire.formats.parquet import requests as parquet_requests
+from sparsewire.formats.read_plan import File, Head, ReadPlan
 from sparsewire.formats.records import named_features, recordio, tfrecord
 from sparsewire.formats.records.faults import MESSAGES
 from sparsewire.formats.records.files import cut_file, cut_request
 from sparsewire.formats.records.framing import Buffer, frame, is_framed
+from sparsewire.formats.text import plain, spans
 
 # The reading options that name a column. A format refuses those that it cannot look up.
 TABLE_OPTIONS = ("id_column", "label_column", "columns", "text_column", "keep")
@@ -282,11 +284,11 @@ _TABLE = (
         read_suffixes=(".txt",),
         options=TABLE_OPTIONS,
         holds_tables=True,
-        read_names=text.read_names,
-        settle=text.settle,
-        read_chunks=text.read_chunks,
+        read_names=plain.read_names,
+        settle=plain.settle,
+        read_chunks=plain.read_chunks,
         find_cuts=spans.cut_lines,
-        decode_table=text.decode_table,
+        decode_table=plain.decode_table,
     ),
     Format(
         "mtx",

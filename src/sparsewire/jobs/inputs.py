@@ -23,8 +23,7 @@ from sparsewire.core.takes import Takes
 from sparsewire.data.read import Source, iter_file, iter_marked
 from sparsewire.data.source import list_source, settle_for_model
 from sparsewire.errors import DataError, JobError
-from sparsewire.formats.arrow import pa
-from sparsewire.formats.cells import is_text
+from sparsewire.formats.arrow import is_text, pa
 from sparsewire.formats.chunks import slice_rows
 from sparsewire.jobs.dataset import Dataset, select_matrix
 from sparsewire.jobs.package import Package

@@ -14,8 +14,7 @@ from sparsewire.core.predictions import Predictions
 from sparsewire.core.series import note_of
 from sparsewire.core.table import OBJECTS, Table
 from sparsewire.errors import DataError
-from sparsewire.formats.arrow import pa, pc
-from sparsewire.formats.cells import is_text, plain_type
+from sparsewire.formats.arrow import is_text, pa, pc, plain_type
 from sparsewire.model.forms import build_argument, columns_of, find_nulls
 from sparsewire.model.inputs import reads_as_number
 from sparsewire.model.usage import Usage

@@ -22,8 +22,7 @@ from sparsewire.core.series import (
 )
 from sparsewire.core.table import OBJECTS, has_gaps
 from sparsewire.errors import DataError
-from sparsewire.formats.arrow import pa, pc
-from sparsewire.formats.cells import is_text
+from sparsewire.formats.arrow import is_text, pa, pc
 from sparsewire.formats.json.tensors import parse_json
 from sparsewire.model.known_values import parse_as_known
 from sparsewire.model.tracing import Column

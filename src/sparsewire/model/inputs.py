@@ -15,8 +15,7 @@ from sparsewire.core.series import note_of
 from sparsewire.core.table import OBJECTS, Table
 from sparsewire.core.takes import Takes
 from sparsewire.errors import DataError, ModelError, UsageError
-from sparsewire.formats.arrow import pa
-from sparsewire.formats.cells import is_number, is_text, plain_type
+from sparsewire.formats.arrow import is_number, is_text, pa, plain_type
 from sparsewire.model.forms import build_argument, find_nulls
 from sparsewire.model.methods import choose_methods
 from sparsewire.model.package.manifest import ModelInfo

@@ -12,7 +12,7 @@ from typing import Any
 
 from sparsewire.core.series import null_name
 from sparsewire.errors import DataError
-from sparsewire.formats.cells import is_number, is_text
+from sparsewire.formats.arrow import is_number, is_text
 
 
 def comes_as_text(value: Any) -> bool:

@@ -56,7 +56,8 @@ from sparsewire.data.source_json import dump_source
 from sparsewire.data.staging import publish
 from sparsewire.data.write import write_batches
 from sparsewire.errors import UsageError
-from sparsewire.formats.chunks import Chunk, ReadPlan
+from sparsewire.formats.chunks import Chunk
+from sparsewire.formats.read_plan import ReadPlan
 from sparsewire.formats.table import FORMATS
 from sparsewire.storage.listing import NoBytes
 from sparsewire.storage.local import explained

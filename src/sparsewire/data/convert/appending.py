@@ -28,7 +28,8 @@ from sparsewire.data.pieces import PieceList
 from sparsewire.data.piecework import describe_fault, make_receipt, read_piece
 from sparsewire.data.receipts import Receipt, dump_receipt, is_for, load_receipt
 from sparsewire.errors import DataError
-from sparsewire.formats.chunks import Chunk, Extent
+from sparsewire.formats.chunks import Chunk
+from sparsewire.formats.read_plan import Extent
 
 logger = logging.getLogger(__name__)
 

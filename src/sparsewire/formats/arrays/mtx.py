@@ -19,8 +19,9 @@ from sparsewire.errors import DataError
 from sparsewire.formats.arrays.allowance import file_allowance, join_bounded
 from sparsewire.formats.arrays.npy import dense_rows
 from sparsewire.formats.arrays.sparse_parts import check_shape
-from sparsewire.formats.chunks import Chunk, File, ReadPlan, load_chunks
-from sparsewire.formats.lines import iter_text
+from sparsewire.formats.chunks import Chunk, load_chunks
+from sparsewire.formats.read_plan import File, ReadPlan
+from sparsewire.formats.text.lines import iter_text
 
 _HEADER = re.compile(
     rb"\s*+%%MatrixMarket[ \t]++matrix[ \t]++(?P<layout>coordinate|array)[ \t]++"

@@ -15,7 +15,8 @@ from sparsewire.core.limits import MAX_RECORD_BYTES
 from sparsewire.core.reading import Reading
 from sparsewire.core.rows import Rows, as_given, as_rows
 from sparsewire.errors import DataError
-from sparsewire.formats.chunks import CHUNK_BYTES, Chunk, File, ReadPlan, load_chunks
+from sparsewire.formats.chunks import CHUNK_BYTES, Chunk, load_chunks
+from sparsewire.formats.read_plan import File, ReadPlan
 
 MAX_HEADER_BYTES = 10_000  # as in NumPy, where real headers are about 128
 # Of an array in Fortran order. A band costs a read for each column, so it is larger than a chunk.

@@ -30,7 +30,8 @@ from sparsewire.errors import DataError
 from sparsewire.formats.arrays import npy
 from sparsewire.formats.arrays.allowance import file_allowance, read_bounded
 from sparsewire.formats.arrays.sparse_parts import build_csr
-from sparsewire.formats.chunks import Chunk, File, ReadPlan, load_chunks
+from sparsewire.formats.chunks import Chunk, load_chunks
+from sparsewire.formats.read_plan import File, ReadPlan
 
 MAX_MEMBERS = 100
 _CSR = ("data", "indices", "indptr")

@@ -31,8 +31,10 @@ from sparsewire.formats.arrays.inert_frames import FRAME_REMEDY, Frame, read_fra
 from sparsewire.formats.arrays.inert_pickle import Call, as_array, as_dtype, as_number, as_shape
 from sparsewire.formats.arrays.npy import dense_rows
 from sparsewire.formats.arrays.sparse_parts import ARRAYS, build_csr
-from sparsewire.formats.chunks import Chunk, File, ReadPlan, load_chunks
-from sparsewire.formats.tabular import as_objects, find_places, id_and_label
+from sparsewire.formats.arrow import as_objects
+from sparsewire.formats.chunks import Chunk, load_chunks
+from sparsewire.formats.columns.selection import find_places, id_and_label
+from sparsewire.formats.read_plan import File, ReadPlan
 
 # What taking apart a structure of the wrong form raises. None of it runs the pickle's code.
 _MALFORMED = (

@@ -11,11 +11,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from sparsewire._native.text import plain_csv
-from sparsewire.formats.arrow import pa, pcsv
+from sparsewire.formats.arrow import as_matrix, pa, pcsv
 from sparsewire.formats.chunks import count_lines
 from sparsewire.formats.csv.layout import Layout
 from sparsewire.formats.csv.syntax import BOOLEANS, MISSING
-from sparsewire.formats.tabular import as_matrix
 
 # A float64 matrix, and the cells of each text column by its position.
 Cells = tuple[NDArray[Any], dict[int, list[str]]]

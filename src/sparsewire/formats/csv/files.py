@@ -14,7 +14,9 @@ from sparsewire.core.limits import MAX_RECORD_BYTES
 from sparsewire.core.names import has_column, listed
 from sparsewire.core.reading import check_width
 from sparsewire.errors import DataError
-from sparsewire.formats.chunks import CHUNK_BYTES, Chunk, File, ReadPlan, Records
+from sparsewire.formats.chunks import CHUNK_BYTES, Chunk, Records
+from sparsewire.formats.columns.schema import settle_schema
+from sparsewire.formats.columns.selection import NUMBERS_REMEDY, find_places
 from sparsewire.formats.csv.layout import (
     HEADER_REMEDY,
     SAMPLE_BYTES,
@@ -27,10 +29,9 @@ from sparsewire.formats.csv.records import RowRule
 from sparsewire.formats.csv.rows import WHOLE, Parser, is_numeric_label
 from sparsewire.formats.csv.syntax import MISSING, Syntax, bare
 from sparsewire.formats.csv.tables import TableParser, infer_head, name_columns, read_ids
-from sparsewire.formats.lines import Text, iter_text
-from sparsewire.formats.schema import settle_schema
-from sparsewire.formats.spans import iter_span, rows_follow
-from sparsewire.formats.tabular import NUMBERS_REMEDY, find_places
+from sparsewire.formats.read_plan import File, ReadPlan
+from sparsewire.formats.text.lines import Text, iter_text
+from sparsewire.formats.text.spans import iter_span, rows_follow
 
 logger = logging.getLogger(__name__)
 

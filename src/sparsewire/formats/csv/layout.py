@@ -14,10 +14,11 @@ from typing import NamedTuple
 from sparsewire.core.names import folded
 from sparsewire.core.reading import Reading
 from sparsewire.errors import DataError
-from sparsewire.formats.chunks import ReadPlan, count_lines
+from sparsewire.formats.chunks import count_lines
+from sparsewire.formats.columns.selection import chosen_columns, id_and_label
 from sparsewire.formats.csv.syntax import BOOLEANS, MISSING, Syntax, bare, is_utf8
-from sparsewire.formats.lines import ENCODING_REMEDY, iter_text
-from sparsewire.formats.tabular import chosen_columns, id_and_label
+from sparsewire.formats.read_plan import ReadPlan
+from sparsewire.formats.text.lines import ENCODING_REMEDY, iter_text
 
 SAMPLE_BYTES = 64 << 10
 SAMPLE_LINES = 10

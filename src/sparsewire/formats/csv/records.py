@@ -12,11 +12,12 @@ from itertools import chain, repeat
 
 from sparsewire.core.names import folded
 from sparsewire.errors import DataError
-from sparsewire.formats.chunks import ReadPlan, count_lines
+from sparsewire.formats.chunks import count_lines
 from sparsewire.formats.csv.bulk import ArrowParser
 from sparsewire.formats.csv.layout import Layout, is_word
 from sparsewire.formats.csv.syntax import LINE, bare, has_blank_line
-from sparsewire.formats.lines import Text, stripped_length
+from sparsewire.formats.read_plan import ReadPlan
+from sparsewire.formats.text.lines import Text, stripped_length
 
 logger = logging.getLogger(__name__)
 

@@ -24,7 +24,7 @@ from sparsewire.core.rows import Rows
 from sparsewire.core.table import Table
 from sparsewire.core.takes import Takes
 from sparsewire.errors import DataError
-from sparsewire.formats.chunks import ReadPlan
+from sparsewire.formats.columns.schema import plan_request, with_default_id
 from sparsewire.formats.csv.bulk import parse_plain
 from sparsewire.formats.csv.layout import SAMPLE_BYTES, Layout, is_word, read_layout
 from sparsewire.formats.csv.records import RowRule
@@ -38,9 +38,9 @@ from sparsewire.formats.csv.syntax import (
     number,
 )
 from sparsewire.formats.csv.tables import TableParser, infer_head, name_columns
-from sparsewire.formats.lines import iter_text
+from sparsewire.formats.read_plan import ReadPlan
 from sparsewire.formats.records.framing import Buffer
-from sparsewire.formats.schema import plan_request, with_default_id
+from sparsewire.formats.text.lines import iter_text
 
 _FIRST_LINE = re.compile(rb"\s*+([^\r\n]*+)")
 _HEADER_PRESENT = re.compile(r';\s*header\s*=\s*"?present', re.I)

@@ -13,14 +13,15 @@ from numpy.typing import NDArray
 
 from sparsewire.core.rows import Rows
 from sparsewire.errors import DataError
-from sparsewire.formats.chunks import ReadPlan
+from sparsewire.formats.arrow import as_objects
+from sparsewire.formats.columns.selection import NUMBERS_REMEDY, Places
 from sparsewire.formats.csv.bulk import BulkParser
 from sparsewire.formats.csv.layout import HEADER_REMEDY
 from sparsewire.formats.csv.records import RowRule
 from sparsewire.formats.csv.syntax import BOOLEANS, CODE, MISSING, bare, is_utf8, number
 from sparsewire.formats.csv.tables import TableParser
-from sparsewire.formats.lines import ENCODING_REMEDY
-from sparsewire.formats.tabular import NUMBERS_REMEDY, Places, as_objects
+from sparsewire.formats.read_plan import ReadPlan
+from sparsewire.formats.text.lines import ENCODING_REMEDY
 
 WHOLE = re.compile(r"-?(?:0|[1-9][0-9]{0,17})")
 

@@ -13,7 +13,7 @@ from typing import NamedTuple
 
 from sparsewire._native.text import quotes
 from sparsewire.errors import DataError
-from sparsewire.formats.lines import last_line_end
+from sparsewire.formats.text.lines import last_line_end
 
 MISSING = frozenset({"", "NA", "N/A", "n/a", "#N/A", "<NA>", "NULL", "null", "None", "?", r"\N"})
 BOOLEANS = {"true": 1.0, "false": 0.0}

@@ -11,17 +11,17 @@ from sparsewire.core.names import find_columns, folded
 from sparsewire.core.table import Table
 from sparsewire.core.takes import MISSING_WORDS, Takes
 from sparsewire.errors import DataError
-from sparsewire.formats.arrow import pa, pc
-from sparsewire.formats.cells import infer_time_type, is_number, is_text
-from sparsewire.formats.chunks import Head, ReadPlan, TableSchema
+from sparsewire.formats.arrow import is_number, is_text, pa, pc
+from sparsewire.formats.columns.casting import infer_time_type
+from sparsewire.formats.columns.roles import Partition, build_table, find_used
+from sparsewire.formats.columns.selection import chosen_columns, id_and_label
 from sparsewire.formats.csv.bulk import ArrowParser
 from sparsewire.formats.csv.layout import HEADER_REMEDY, Layout, decimal_mark, is_word
 from sparsewire.formats.csv.records import RowRule
 from sparsewire.formats.csv.syntax import bare
 from sparsewire.formats.csv.types import TEXT_GAPS, infer_field
-from sparsewire.formats.lines import ENCODING_REMEDY
-from sparsewire.formats.roles import Partition, build_table, find_used
-from sparsewire.formats.tabular import chosen_columns, id_and_label
+from sparsewire.formats.read_plan import Head, ReadPlan, TableSchema
+from sparsewire.formats.text.lines import ENCODING_REMEDY
 
 
 def name_columns(layout: Layout, plan: ReadPlan) -> list[str]:

@@ -9,7 +9,7 @@ from typing import Any
 from sparsewire.core.table import with_gaps
 from sparsewire.core.takes import MISSING_WORDS
 from sparsewire.formats.arrow import pa
-from sparsewire.formats.cells import infer_integer_type
+from sparsewire.formats.columns.casting import infer_integer_type
 from sparsewire.formats.csv.syntax import BOOLEANS, CODE, bare, number
 
 # What pandas.read_csv takes for a gap, and Hive's \N. In text, "?" is a value.

@@ -19,13 +19,14 @@ from sparsewire.core.table import OBJECTS, Table
 from sparsewire.core.takes import ColumnType, Takes
 from sparsewire.errors import DataError
 from sparsewire.formats.arrow import pa, pj
-from sparsewire.formats.chunks import Chunk, File, Head, ReadPlan, Records
+from sparsewire.formats.chunks import Chunk, Records
+from sparsewire.formats.columns.matrix import find_matrix, table_as_rows
+from sparsewire.formats.columns.roles import Partition, attach_sides, build_table
+from sparsewire.formats.columns.schema import settle_schema
+from sparsewire.formats.columns.selection import id_and_label
 from sparsewire.formats.json import objects, tensors
-from sparsewire.formats.matrix import find_matrix, table_as_rows
-from sparsewire.formats.roles import Partition, attach_sides, build_table
-from sparsewire.formats.schema import settle_schema
-from sparsewire.formats.spans import find_line_ends, iter_lines
-from sparsewire.formats.tabular import id_and_label
+from sparsewire.formats.read_plan import File, Head, ReadPlan
+from sparsewire.formats.text.spans import find_line_ends, iter_lines
 
 logger = logging.getLogger(__name__)
 

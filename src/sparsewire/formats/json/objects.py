@@ -17,12 +17,12 @@ from sparsewire.core.table import OBJECTS, Table, with_gaps
 from sparsewire.core.takes import Takes
 from sparsewire.errors import DataError
 from sparsewire.formats.arrow import pa
-from sparsewire.formats.cells import describe_misfit, infer_integer_type, infer_time_type
-from sparsewire.formats.chunks import Head, ReadPlan
+from sparsewire.formats.columns.casting import describe_misfit, infer_integer_type, infer_time_type
+from sparsewire.formats.columns.roles import Partition, build_table, find_used
+from sparsewire.formats.columns.schema import arrow_type
+from sparsewire.formats.columns.selection import chosen_columns, id_and_label, name_text_column
 from sparsewire.formats.json.tensors import parse_json
-from sparsewire.formats.roles import Partition, build_table, find_used
-from sparsewire.formats.schema import arrow_type
-from sparsewire.formats.tabular import chosen_columns, id_and_label, name_text_column
+from sparsewire.formats.read_plan import Head, ReadPlan
 
 _NOT_A_ROW = 'this is not a row. Write an object such as {"column": value}, or a string of text.'
 # The Python types that JSON gives for each type that a model tells, and for each of Arrow's.

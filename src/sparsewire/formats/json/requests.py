@@ -15,9 +15,9 @@ from sparsewire.core.names import folded, with_spaces
 from sparsewire.core.reading import Reading
 from sparsewire.core.table import Table
 from sparsewire.core.takes import Takes
+from sparsewire.formats.columns.schema import plan_request
 from sparsewire.formats.json import objects
 from sparsewire.formats.json.tensors import is_tensor, parse_json
-from sparsewire.formats.schema import plan_request
 
 _STARTS_WITH_TENSOR = re.compile(
     rb'\s*+(?:\{\s*+"instances"\s*+:\s*+)?(?:\[\s*+)?(?:\{\s*+"(?:data|features)"\s*+:\s*+){0,2}'

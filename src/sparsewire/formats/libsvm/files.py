@@ -18,7 +18,7 @@ from sparsewire.core.limits import MAX_WIDTH
 from sparsewire.core.reading import check_width
 from sparsewire.core.rows import Rows, concat_rows
 from sparsewire.errors import DataError
-from sparsewire.formats.chunks import File, ReadPlan, Records, salvage
+from sparsewire.formats.chunks import Records, salvage
 from sparsewire.formats.label_lists import parse_lists
 from sparsewire.formats.libsvm.lines import (
     BASE_REMEDY,
@@ -27,8 +27,9 @@ from sparsewire.formats.libsvm.lines import (
     parse,
     read_preamble,
 )
-from sparsewire.formats.lines import Text
-from sparsewire.formats.spans import iter_span
+from sparsewire.formats.read_plan import File, ReadPlan
+from sparsewire.formats.text.lines import Text
+from sparsewire.formats.text.spans import iter_span
 
 logger = logging.getLogger(__name__)
 

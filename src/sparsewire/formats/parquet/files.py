@@ -12,13 +12,15 @@ from sparsewire.core.names import find_columns, has_column
 from sparsewire.core.rows import Rows, take_arrow
 from sparsewire.core.table import Table
 from sparsewire.errors import DataError
-from sparsewire.formats import matrix
-from sparsewire.formats.chunks import Chunk, File, Head, ReadPlan
+from sparsewire.formats.arrow import as_objects
+from sparsewire.formats.chunks import Chunk
+from sparsewire.formats.columns import matrix
+from sparsewire.formats.columns.roles import Partition, attach_sides, build_table, find_used
+from sparsewire.formats.columns.schema import check_types, settle_schema
+from sparsewire.formats.columns.selection import chosen_columns
 from sparsewire.formats.parquet.batches import iter_batches
 from sparsewire.formats.parquet.footer import Footer, explaining_damage
-from sparsewire.formats.roles import Partition, attach_sides, build_table, find_used
-from sparsewire.formats.schema import check_types, settle_schema
-from sparsewire.formats.tabular import as_objects, chosen_columns
+from sparsewire.formats.read_plan import File, Head, ReadPlan
 
 
 def read_names(files: Iterator[File], plan: ReadPlan) -> list[str]:

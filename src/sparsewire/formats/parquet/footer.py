@@ -13,7 +13,7 @@ import numpy as np
 from sparsewire.core.table import with_gaps
 from sparsewire.errors import DataError, SparsewireError
 from sparsewire.formats.arrow import pa, pq
-from sparsewire.formats.schema import read_pandas_metadata
+from sparsewire.formats.columns.schema import read_pandas_metadata
 
 TAIL_BYTES = 16 << 10  # holds most footers, so that one request fetches them
 _PACKED = "Parquet compresses itself, and cannot be read in gzip. Unpack it."

@@ -14,12 +14,12 @@ from sparsewire.core.table import ERRORS_KEY, Table, concat_tables
 from sparsewire.core.takes import Takes
 from sparsewire.errors import DataError
 from sparsewire.formats.arrow import pa
-from sparsewire.formats.chunks import Head
+from sparsewire.formats.columns.roles import build_table, find_used
+from sparsewire.formats.columns.schema import plan_request
 from sparsewire.formats.parquet.batches import decoded_bytes, iter_batches
 from sparsewire.formats.parquet.footer import Footer, chunk_bytes, explaining_damage
 from sparsewire.formats.parquet.pages import iter_pages
-from sparsewire.formats.roles import build_table, find_used
-from sparsewire.formats.schema import plan_request
+from sparsewire.formats.read_plan import Head
 
 GROWTH = 4  # of a body that is large already
 PAGE_COST_BYTES = 1 << 10  # so that a body of empty pages is bounded too

@@ -9,7 +9,8 @@ from typing import Any
 
 from sparsewire.core.reading import Reading
 from sparsewire.core.rows import Rows
-from sparsewire.formats.chunks import CHUNK_BYTES, Chunk, File, ReadPlan, Records
+from sparsewire.formats.chunks import CHUNK_BYTES, Chunk, Records
+from sparsewire.formats.read_plan import File, ReadPlan
 from sparsewire.formats.records import framing
 from sparsewire.formats.records.framing import Buffer
 

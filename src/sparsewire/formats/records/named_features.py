@@ -14,7 +14,7 @@ from sparsewire.core.names import find_columns, folded, listed
 from sparsewire.core.reading import Reading, check_width
 from sparsewire.core.rows import Rows
 from sparsewire.errors import DataError
-from sparsewire.formats.chunks import File, ReadPlan
+from sparsewire.formats.read_plan import File, ReadPlan
 from sparsewire.formats.records import framing
 
 

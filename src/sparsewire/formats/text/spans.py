@@ -11,8 +11,8 @@ from typing import IO
 from sparsewire.core.encoding import find_encoding
 from sparsewire.core.limits import MAX_RECORD_BYTES
 from sparsewire.errors import DataError
-from sparsewire.formats.chunks import File, ReadPlan
-from sparsewire.formats.lines import Text, iter_text, last_line_end
+from sparsewire.formats.read_plan import File, ReadPlan
+from sparsewire.formats.text.lines import Text, iter_text, last_line_end
 
 _STEP_BYTES = 1 << 14
 _LOOK_BYTES = 1 << 16

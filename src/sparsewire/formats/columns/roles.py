@@ -13,10 +13,10 @@ from sparsewire.core.names import find_columns, folded, has_column
 from sparsewire.core.rows import Array, Rows
 from sparsewire.core.table import KEPT_PREFIX, Table
 from sparsewire.errors import DataError
-from sparsewire.formats.arrow import pa
-from sparsewire.formats.cells import cast_cells, describe_misfit, is_text
-from sparsewire.formats.chunks import ReadPlan, TableSchema
-from sparsewire.formats.schema import is_filled, is_uuid
+from sparsewire.formats.arrow import is_text, pa
+from sparsewire.formats.columns.casting import cast_cells, describe_misfit
+from sparsewire.formats.columns.schema import is_filled, is_uuid
+from sparsewire.formats.read_plan import ReadPlan, TableSchema
 
 Partition = Mapping[str, str | None]
 

@@ -11,7 +11,7 @@ from sparsewire.core.csr import canonical, csr_from_arrays
 from sparsewire.core.limits import MAX_WIDTH
 from sparsewire.core.reading import Reading, check_width
 from sparsewire.errors import DataError
-from sparsewire.formats.tabular import as_numbers, has_type
+from sparsewire.formats.arrow import as_numbers, has_type
 
 SPARSE, DENSE = 0, 1  # the `type` of Spark's VectorUDT
 

@@ -8,27 +8,9 @@ from typing import Any
 
 from sparsewire.core.isolation import isolate
 from sparsewire.errors import DataError
-from sparsewire.formats.arrow import pa, pc
+from sparsewire.formats.arrow import is_number, is_text, pa, pc, plain_type
 
 _TIME = re.compile(r"[T ][\d:]++(\.\d*+)?(?:(Z)|([-+]\d\d):?(\d\d)?)?$")
-
-
-def plain_type(kind: Any) -> Any:
-    """The type of the values, whether or not they are stored as a category."""
-    return kind.value_type if pa.types.is_dictionary(kind) else kind
-
-
-def is_text(kind: Any) -> bool:
-    return str(plain_type(kind)) in ("string", "large_string", "string_view")
-
-
-def is_binary(kind: Any) -> bool:
-    return str(plain_type(kind)) in ("binary", "large_binary", "binary_view")
-
-
-def is_number(kind: Any) -> bool:
-    tests = pa.types.is_integer, pa.types.is_floating, pa.types.is_boolean, pa.types.is_decimal
-    return any(test(plain_type(kind)) for test in tests)
 
 
 def name_type(kind: Any) -> str:

@@ -13,10 +13,10 @@ from sparsewire.core.reading import Reading
 from sparsewire.core.table import has_gaps, with_gaps
 from sparsewire.core.takes import ColumnType, Takes
 from sparsewire.errors import DataError
-from sparsewire.formats.arrow import pa
-from sparsewire.formats.cells import cast_cells, is_binary, is_number, is_text, plain_type
-from sparsewire.formats.chunks import Head, ReadPlan, TableSchema
-from sparsewire.formats.tabular import chosen_columns, id_and_label, with_model_columns
+from sparsewire.formats.arrow import is_binary, is_number, is_text, pa, plain_type
+from sparsewire.formats.columns.casting import cast_cells
+from sparsewire.formats.columns.selection import chosen_columns, id_and_label, with_model_columns
+from sparsewire.formats.read_plan import Head, ReadPlan, TableSchema
 
 _ALIASES: dict[ColumnType, str] = {
     "text": "string",

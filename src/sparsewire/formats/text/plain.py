@@ -14,13 +14,14 @@ from sparsewire.core.table import Table
 from sparsewire.core.takes import Takes
 from sparsewire.errors import DataError
 from sparsewire.formats.arrow import pa, pc
-from sparsewire.formats.cells import cast_cells
-from sparsewire.formats.chunks import Chunk, File, Head, ReadPlan, Records
-from sparsewire.formats.lines import ENCODING_REMEDY, Text, stripped_length
-from sparsewire.formats.roles import Partition, build_table
-from sparsewire.formats.schema import plan_request, settle_schema
-from sparsewire.formats.spans import find_line_ends, iter_lines, rows_follow
-from sparsewire.formats.tabular import name_text_column
+from sparsewire.formats.chunks import Chunk, Records
+from sparsewire.formats.columns.casting import cast_cells
+from sparsewire.formats.columns.roles import Partition, build_table
+from sparsewire.formats.columns.schema import plan_request, settle_schema
+from sparsewire.formats.columns.selection import name_text_column
+from sparsewire.formats.read_plan import File, Head, ReadPlan
+from sparsewire.formats.text.lines import ENCODING_REMEDY, Text, stripped_length
+from sparsewire.formats.text.spans import find_line_ends, iter_lines, rows_follow
 
 _CHARSET = re.compile(r';\s*charset="?([\w.:-]{1,40})', re.I)
 _MOST_BLANK_ROWS = 1 << 16

@@ -1,20 +1,16 @@
-"""For all formats with named columns: which column is which, and Arrow columns as arrays."""
+"""Which of a file's columns are the features, the id and the label."""
 
 from __future__ import annotations
 
 from collections.abc import Collection, Sequence
 from dataclasses import replace
-from typing import Any, NamedTuple
-
-import numpy as np
-from numpy.typing import NDArray
+from typing import NamedTuple
 
 from sparsewire.core.names import find_columns, folded, has_column, listed, with_spaces
 from sparsewire.core.reading import Reading
 from sparsewire.core.takes import Takes
 from sparsewire.errors import DataError
-from sparsewire.formats.arrow import pa
-from sparsewire.formats.chunks import ReadPlan
+from sparsewire.formats.read_plan import ReadPlan
 
 NUMBERS_REMEDY = (
     "Name an id with id_column= (--id-column) or a label with label_column= (--label-column), "
@@ -86,26 +82,3 @@ def find_places(plan: ReadPlan, present: Sequence[str], spare: Collection[int] =
         None if reading.id_column is None else found[len(wanted)],
         None if reading.label_column is None else found[-1],
     )
-
-
-def has_type(kind: Any, *tests: str) -> bool:
-    """Whether an Arrow type passes one of these tests of `pyarrow.types`."""
-    return any(getattr(pa.types, test)(kind) for test in tests)
-
-
-def as_matrix(columns: Sequence[Any], missing: float | None) -> NDArray[Any]:
-    """Numeric Arrow arrays side by side, in their common dtype. Nulls become `missing`, or NaN."""
-    return np.ascontiguousarray(np.array([as_numbers(column, missing) for column in columns]).T)
-
-
-def as_numbers(column: Any, missing: float | None = None) -> NDArray[Any]:
-    numbers: NDArray[Any] = column.to_numpy(zero_copy_only=False)
-    if column.null_count:
-        nulls = column.is_null().to_numpy(zero_copy_only=False)
-        numbers = numbers.astype(numbers.dtype if numbers.dtype.kind == "f" else np.float64)
-        numbers[nulls] = np.nan if missing is None else missing
-    return numbers
-
-
-def as_objects(values: Sequence[Any]) -> NDArray[Any]:
-    return np.array(values, dtype=object)

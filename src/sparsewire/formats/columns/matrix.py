@@ -15,18 +15,12 @@ from sparsewire.core.reading import Reading, check_width
 from sparsewire.core.rows import Rows
 from sparsewire.core.table import Table
 from sparsewire.errors import DataError
-from sparsewire.formats import vectors
-from sparsewire.formats.arrow import pa
-from sparsewire.formats.cells import cast_cells, is_number, plain_type
-from sparsewire.formats.chunks import Head, ReadPlan
-from sparsewire.formats.roles import Partition, attach_sides, with_partition
-from sparsewire.formats.tabular import (
-    NUMBERS_REMEDY,
-    as_matrix,
-    as_numbers,
-    as_objects,
-    find_places,
-)
+from sparsewire.formats.arrow import as_matrix, as_numbers, as_objects, is_number, pa, plain_type
+from sparsewire.formats.columns import vectors
+from sparsewire.formats.columns.casting import cast_cells
+from sparsewire.formats.columns.roles import Partition, attach_sides, with_partition
+from sparsewire.formats.columns.selection import NUMBERS_REMEDY, find_places
+from sparsewire.formats.read_plan import Head, ReadPlan
 
 
 def find_matrix(plan: ReadPlan, head: Head) -> list[str]:
