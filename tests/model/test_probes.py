@@ -2,9 +2,11 @@ import json
 import os
 import shutil
 import signal
+import time
 
 import joblib
 import numpy as np
+import psutil
 import pytest
 import sklearn
 from sklearn.dummy import DummyClassifier
@@ -129,6 +131,18 @@ class Broken:
 def test_a_model_that_cannot_predict_does_not_start(fault, message):
     with pytest.raises(ModelError, match=message):
         start_scorer(Broken(fault))
+
+
+def test_an_interrupt_ends_a_trial_that_hangs(tmp_path):
+    def hang():
+        (tmp_path / "pid").write_text(str(os.getpid()))
+        time.sleep(0.5)
+        os.kill(os.getppid(), signal.SIGINT)
+        time.sleep(900)
+
+    with pytest.raises(KeyboardInterrupt):
+        start_scorer(Broken(hang))
+    assert not psutil.pid_exists(int((tmp_path / "pid").read_text()))
 
 
 def test_the_starting_process_never_predicts():

@@ -9,6 +9,7 @@ from __future__ import annotations
 import logging
 import os
 import pickle
+import signal
 import sys
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
@@ -104,38 +105,45 @@ def _replay(model: Any, info: ModelInfo, recorded: Probes) -> None:
 
 
 def _run(work: Callable[[], T], in_child: bool) -> T:
-    if in_child:
-        # If a model_fn has predicted, OpenMP would hang a fork of this thread, but not one of a
-        # new thread. Workers score on a new thread for the same reason.
-        with ThreadPoolExecutor(1) as fresh:
-            outcome = fresh.submit(_outcome_in_child, work).result()
-    else:
-        outcome = _outcome(work)
+    outcome = _outcome_in_child(work) if in_child else _outcome(work)
     if isinstance(outcome, ModelError):
         raise outcome
     return outcome
 
 
 def _outcome_in_child(work: Callable[[], T]) -> T | ModelError:
-    sys.stdout.flush()
-    sys.stderr.flush()
     reading, writing = os.pipe()
-    child = os.fork()
-    if not child:
-        try:
-            with open(writing, "wb") as pipe:
-                pickle.dump(_outcome(work), pipe)
-        finally:
-            os._exit(0)
+    # If a model_fn has predicted, OpenMP would hang a fork of this thread, but not one of a new
+    # thread. Workers score on a new thread for the same reason.
+    with ThreadPoolExecutor(1) as fresh:
+        child = fresh.submit(_fork, work, writing).result()
     os.close(writing)
-    with open(reading, "rb") as pipe:
-        report = pipe.read()
-    status = os.waitstatus_to_exitcode(os.waitpid(child, 0)[1])
+    try:
+        with open(reading, "rb") as pipe:
+            report = pipe.read()
+    except BaseException:  # such as Ctrl-C, while a model hangs
+        os.kill(child, signal.SIGKILL)
+        raise
+    finally:
+        status = os.waitstatus_to_exitcode(os.waitpid(child, 0)[1])
     if status or not report:
         how = f"was killed by signal {-status}" if status < 0 else "ended its process"
         raise ModelError(f"the model {how} in a trial prediction. Has it enough memory?")
     outcome: T | ModelError = pickle.loads(report)
     return outcome
+
+
+def _fork(work: Callable[[], object], writing: int) -> int:
+    """Start a child that writes its outcome to this descriptor."""
+    sys.stdout.flush()
+    sys.stderr.flush()
+    if child := os.fork():
+        return child
+    try:
+        with open(writing, "wb") as pipe:
+            pickle.dump(_outcome(work), pipe)
+    finally:
+        os._exit(0)
 
 
 def _outcome(work: Callable[[], T]) -> T | ModelError:

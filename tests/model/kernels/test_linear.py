@@ -1,4 +1,5 @@
 import warnings
+from functools import partial
 
 import numpy as np
 import pytest
@@ -27,6 +28,8 @@ from support.models import CLASSES, FLAGS, NAMES, NUMBERS, TARGETS, X
 
 ROWS = random_csr(60, 12, seed=5, dtype=np.float64)
 METHODS = ("predict", "predict_proba", "predict_log_proba", "decision_function")
+# These tests also run under AddressSanitizer, whose locks a fork can inherit while they are held.
+start_here = partial(start_scorer, in_child=False)
 
 
 def assert_agrees(model):
@@ -148,7 +151,7 @@ def test_probabilities_that_underflow_do_not_switch_the_kernel_off():
 def test_the_server_uses_the_kernel_unless_it_is_switched_off(monkeypatch):
     model = LogisticRegression(max_iter=500).fit(X, NAMES)
     expected = model.predict_proba(X)
-    on, off = (start_scorer(model, method="predict_proba", kernel=k) for k in (True, False))
+    on, off = (start_here(model, method="predict_proba", kernel=k) for k in (True, False))
     assert_same_bits(on.score(as_rows(X)).values, expected)
     monkeypatch.setattr(sp.csr_matrix, "__matmul__", lambda *_: 1 / 0, raising=False)
     with pytest.raises(Exception, match="ZeroDivisionError"):
@@ -173,7 +176,7 @@ def test_a_kernel_that_is_one_bit_off_is_not_used(monkeypatch, caplog):
     monkeypatch.setattr(linear.Product, "__call__", lambda *given: np.nextafter(product(*given), 0))
     model = LinearSVC().fit(X, NAMES)
     with caplog.at_level("INFO"):
-        scorer = start_scorer(model, method="decision_function")
+        scorer = start_here(model, method="decision_function")
     assert (
         "LinearSVC runs as it is: here its kernel does not give the very same answers"
         in caplog.text
