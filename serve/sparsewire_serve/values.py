@@ -15,8 +15,8 @@ from sparsewire.core.table import Table
 from sparsewire.engine.batch import Batch
 from sparsewire.engine.engine import Engine
 from sparsewire.errors import ModelError, UsageError
-from sparsewire.model.forms import build_argument, forms_for
-from sparsewire.model.inputs import check_width, model_features
+from sparsewire.model.inputs.arguments import build_argument, forms_for
+from sparsewire.model.inputs.checks import check_width, model_features
 from sparsewire.model.package.manifest import ModelInfo
 
 

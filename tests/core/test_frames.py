@@ -15,8 +15,8 @@ from sparsewire.core.frames import as_indexable, as_table, is_tabular
 from sparsewire.core.reading import Reading
 from sparsewire.core.takes import Takes
 from sparsewire.errors import DataError
-from sparsewire.model.forms import build_argument, forms_for
-from sparsewire.model.usage import Usage
+from sparsewire.model.inputs.arguments import build_argument, forms_for
+from sparsewire.model.inputs.usage import Usage
 
 DAYS = pd.to_datetime(["2024-02-29 01:02:03", None, "1969-01-01 00:00:00"])
 TEXT, TABLE = Takes("text"), Takes("table")

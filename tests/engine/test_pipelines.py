@@ -16,7 +16,7 @@ from sparsewire.data.read import iter_marked
 from sparsewire.data.source import open_source
 from sparsewire.engine.batch import Batch
 from sparsewire.engine.engine import Engine
-from sparsewire.model import inputs
+from sparsewire.model.inputs.checks import check_table
 from support.models import assert_same_answers
 from support.pipelines import BODIES, BOOSTERS, FILES, NEW, TABLES, TEXT, columns_for, fitted
 
@@ -55,7 +55,7 @@ def test_what_the_user_would_give_the_model(name):
     assert is_tabular(data, engine.takes)
     for takes in (engine.takes, None):  # None: the client cannot load the model
         table = through_parquet(as_table(data, takes))
-        inputs.check_table(engine.scorer.info, table)
+        check_table(engine.scorer.info, table)
         assert_same_answers(score(engine, [table]).values, fitted(name)[1])
     alone = score(engine, [table[row] for row in (4, 5, 0)])
     assert_same_answers(alone.values, fitted(name)[1][[4, 5, 0]])

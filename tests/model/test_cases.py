@@ -23,9 +23,9 @@ import sparsewire as sw
 from sparsewire.core.rows import as_rows
 from sparsewire.errors import UsageError
 from sparsewire.model import structure
-from sparsewire.model.facts import facts_of
-from sparsewire.model.inputs import check_takes_numbers, order_frame
+from sparsewire.model.inputs.checks import check_takes_numbers, order_frame
 from sparsewire.model.package.archive import describe, stage
+from sparsewire.model.package.facts import facts_of
 from sparsewire.model.package.manifest import read_manifest
 from sparsewire.model.startup import start_scorer
 from support.common import run_cli

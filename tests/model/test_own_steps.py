@@ -17,8 +17,8 @@ from sparsewire.core.table import Table, with_gaps
 from sparsewire.data.read import iter_file
 from sparsewire.data.source import open_source
 from sparsewire.errors import DataError, ModelError
-from sparsewire.model.facts import facts_of
 from sparsewire.model.package.archive import stage
+from sparsewire.model.package.facts import facts_of
 from sparsewire.model.package.manifest import read_manifest
 from sparsewire.model.startup import start_scorer
 from support.models import assert_same_answers

@@ -25,10 +25,10 @@ from sklearn.preprocessing import (
 from sparsewire.core.rows import as_rows
 from sparsewire.errors import ModelError
 from sparsewire.model import probes
-from sparsewire.model.calling import Caller
 from sparsewire.model.loading import load_model
 from sparsewire.model.package.archive import stage
 from sparsewire.model.package.manifest import MANIFEST
+from sparsewire.model.scoring.calling import Caller
 from sparsewire.model.startup import start_scorer
 from support.common import random_csr
 from support.models import CLASSES, NAMES, X, assert_same_answers

@@ -17,9 +17,8 @@ from sklearn.svm import SVC, LinearSVC
 
 from sparsewire.core.rows import as_rows
 from sparsewire.errors import DataError, ModelError, UsageError
-from sparsewire.model import calling, scoring
-from sparsewire.model.methods import top
-from sparsewire.model.scoring import Scorer
+from sparsewire.model.scoring.methods import top
+from sparsewire.model.scoring.scorer import SLICE_BYTES, Scorer
 from sparsewire.model.startup import start_scorer
 from support.models import CLASSES, FLAGS, NAMES, NUMBERS, X, assert_same_answers, score
 
@@ -162,7 +161,7 @@ def test_pair_scores_are_not_named_by_class(model):
 
 
 def test_slices_join_to_the_whole(logistic, monkeypatch):
-    monkeypatch.setattr(scoring, "SLICE_ROWS", 7)
+    monkeypatch.setattr("sparsewire.model.scoring.scorer.SLICE_ROWS", 7)
     scorer = start_scorer(logistic, method="predict,predict_proba", kernel=False)
     assert {len(part) for part in scorer.iter_scores(as_rows(X))} == {7, 1}
     assert_same_answers(scorer.score(as_rows(X)).scores, logistic.predict_proba(X))
@@ -180,7 +179,7 @@ def test_many_tiny_rows_and_classes_stay_within_the_bound(kernel):
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert_same_answers(answers.labels, np.arange(40_000) % 5)
-    assert peak < 3 * scoring.SLICE_BYTES  # all the scores at once are ten times SLICE_BYTES
+    assert peak < 3 * SLICE_BYTES  # all the scores at once are ten times SLICE_BYTES
 
 
 def test_a_dense_only_model_gets_bounded_slices_and_one_log_line(monkeypatch, caplog):
@@ -191,7 +190,7 @@ def test_a_dense_only_model_gets_bounded_slices_and_one_log_line(monkeypatch, ca
         sizes.append(rows.nbytes)
         return answers
 
-    monkeypatch.setattr(calling, "DENSE_BYTES", 1000)
+    monkeypatch.setattr("sparsewire.model.scoring.calling.DENSE_BYTES", 1000)
     with caplog.at_level("INFO"):
         scorer = start_scorer(Answers(predict))
         assert_same_answers(scorer.score(as_rows(X)).values, model.predict(X.toarray()))

@@ -25,13 +25,13 @@ from sparsewire.core.table import Table, with_gaps
 from sparsewire.core.takes import Takes
 from sparsewire.errors import DataError, ModelError
 from sparsewire.model import probes
-from sparsewire.model.calling import Caller
-from sparsewire.model.facts import facts_of
-from sparsewire.model.inputs import check_table
+from sparsewire.model.inputs.checks import check_table
 from sparsewire.model.loading import load_model
 from sparsewire.model.package.archive import stage
+from sparsewire.model.package.facts import facts_of
 from sparsewire.model.package.manifest import MANIFEST, read_manifest
-from sparsewire.model.scoring import Scorer
+from sparsewire.model.scoring.calling import Caller
+from sparsewire.model.scoring.scorer import Scorer
 from sparsewire.model.startup import check_probes, start_scorer
 from support.models import assert_same_answers
 from support.pipelines import LABELS, NEW, TABLES, TEXT, TRAIN, fitted, spelled
@@ -235,7 +235,7 @@ def test_what_the_users_own_step_cannot_take_is_no_rows_fault_either():
 
 
 def test_a_dense_encoding_is_made_a_few_rows_at_a_time(monkeypatch):
-    monkeypatch.setattr("sparsewire.model.scoring.ENCODED_BYTES", 1 << 20)
+    monkeypatch.setattr("sparsewire.model.scoring.scorer.ENCODED_BYTES", 1 << 20)
     frame = pd.DataFrame({"code": list(map(str, range(1600)))})
     model = fit(frame[:160], hot(sparse_output=False, categories=[list(frame.code)]))
     scorer = start_scorer(model, in_child=False)

@@ -11,7 +11,7 @@ import numpy as np
 import scipy.sparse as sp
 
 from sparsewire.core.rows import as_rows
-from sparsewire.model.scoring import Scorer
+from sparsewire.model.scoring.scorer import Scorer
 from support.common import command, random_csr
 from support.server import Server, eventually
 

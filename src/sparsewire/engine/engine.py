@@ -24,13 +24,14 @@ from sparsewire.engine.batch import Batch
 from sparsewire.engine.exchange import Exchange, Reply
 from sparsewire.errors import DataError, UsageError
 from sparsewire.formats.table import Format
-from sparsewire.model import inputs, structure
+from sparsewire.model import structure
+from sparsewire.model.inputs.checks import columns_for
+from sparsewire.model.inputs.usage import Usage, usage_of
 from sparsewire.model.loading import load_model, load_skipped_steps
 from sparsewire.model.package.manifest import read_manifest
-from sparsewire.model.reasons import Explainer
-from sparsewire.model.scoring import Scorer
+from sparsewire.model.scoring.reasons import Explainer
+from sparsewire.model.scoring.scorer import Scorer
 from sparsewire.model.startup import check_probes, start_scorer
-from sparsewire.model.usage import Usage, usage_of
 
 
 class Stages(Protocol):
@@ -87,7 +88,7 @@ class Engine:
         self.scorer = start_scorer(
             self.model, folder, kernel=kernel, in_child=in_child, **self._scoring_options()
         )
-        inputs.columns_for(self.scorer.info, self.input_columns)  # a missing one fails now
+        columns_for(self.scorer.info, self.input_columns)  # a missing one fails now
         self.proven = True
 
     @cached_property

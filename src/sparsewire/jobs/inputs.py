@@ -30,7 +30,7 @@ from sparsewire.jobs.package import Package
 from sparsewire.jobs.records import EncodedRecords, FileRecords, RecordStream, is_affordable, peek
 from sparsewire.jobs.request import Request
 from sparsewire.jobs.tables import TableStream
-from sparsewire.model.inputs import (
+from sparsewire.model.inputs.checks import (
     check_layout,
     check_table,
     check_takes_numbers,

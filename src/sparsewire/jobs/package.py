@@ -14,11 +14,11 @@ from sparsewire.jobs.dataset import select_matrix
 from sparsewire.jobs.destination import is_folder
 from sparsewire.jobs.manifest import File, absolute, snapshot
 from sparsewire.jobs.request import Request
-from sparsewire.model.inputs import check_request, dtypes_of
+from sparsewire.model.inputs.checks import check_request, dtypes_of
 from sparsewire.model.package import archive
 from sparsewire.model.package.fetching import is_path
 from sparsewire.model.package.manifest import ModelInfo
-from sparsewire.model.reasons import Explainer, check_method
+from sparsewire.model.scoring.reasons import Explainer, check_method
 from sparsewire.model.structure import is_a
 from sparsewire.replies import JSON, JSONLINES, NPY, RECORDIO, ROW_WISE_TYPES
 

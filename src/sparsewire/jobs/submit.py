@@ -31,7 +31,7 @@ from sparsewire.jobs.rehearsal import rehearse_plan
 from sparsewire.jobs.request import Request
 from sparsewire.jobs.split import split_input
 from sparsewire.jobs.tables import write_kept
-from sparsewire.model.inputs import check_takes_numbers
+from sparsewire.model.inputs.checks import check_takes_numbers
 from sparsewire.model.package import archive
 from sparsewire.storage.scratch import Scratch
 

@@ -14,12 +14,12 @@ import scipy.sparse as sp
 from sparsewire.core import outputs
 from sparsewire.core.table import Table
 from sparsewire.errors import ModelError
-from sparsewire.model.calling import WIDEST_DENSE_ROW, Caller
-from sparsewire.model.examples import dump_table, example_tables, load_table
-from sparsewire.model.inputs import takes_numbers
+from sparsewire.model.inputs.checks import takes_numbers
+from sparsewire.model.inputs.usage import Usage
 from sparsewire.model.package.manifest import ModelInfo, Probes
-from sparsewire.model.rejections import FAULTS
-from sparsewire.model.usage import Usage
+from sparsewire.model.probe_rows import dump_table, example_tables, load_table
+from sparsewire.model.scoring.bad_rows import FAULTS
+from sparsewire.model.scoring.calling import WIDEST_DENSE_ROW, Caller
 
 ROWS = 8
 MOST_ENTRIES = 200

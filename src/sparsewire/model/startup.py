@@ -21,11 +21,11 @@ from typing import Any, TypeVar
 from sparsewire.core.predictions import Predictions
 from sparsewire.errors import ModelError
 from sparsewire.model import probes
-from sparsewire.model.calling import DENSE_BYTES, Caller, Form
 from sparsewire.model.loading import Folder
 from sparsewire.model.package.manifest import MANIFEST, ModelInfo, Probes, read_manifest
 from sparsewire.model.package.versions import BUILD_AN_IMAGE, PYTHON, installed, listing
-from sparsewire.model.scoring import Scorer
+from sparsewire.model.scoring.calling import DENSE_BYTES, Caller, Form
+from sparsewire.model.scoring.scorer import Scorer
 
 logger = logging.getLogger(__name__)
 

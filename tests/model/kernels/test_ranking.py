@@ -6,7 +6,7 @@ from sklearn.svm import LinearSVC
 
 from sparsewire._native.kernels.ranking import best_columns
 from sparsewire.core.rows import as_rows
-from sparsewire.model import scoring
+from sparsewire.model.scoring.scorer import SLICE_BYTES
 from sparsewire.model.startup import start_scorer
 from support.common import random_csr
 
@@ -49,6 +49,6 @@ def test_top_k_of_thousands_of_classes_never_holds_rows_by_classes():
         peak = tracemalloc.get_traced_memory()[1]
     finally:
         tracemalloc.stop()
-    assert peak < 1.5 * scoring.SLICE_BYTES < 5000 * 4000 * 8 / 3
+    assert peak < 1.5 * SLICE_BYTES < 5000 * 4000 * 8 / 3
     expected = np.argsort(-model.decision_function(X[-20:]), axis=1, kind="stable")[:, :5]
     np.testing.assert_array_equal(best.labels[-20:], expected)

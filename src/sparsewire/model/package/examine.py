@@ -17,13 +17,14 @@ from typing import Any
 
 from sparsewire.core.table import Table
 from sparsewire.errors import ModelError, UsageError
-from sparsewire.model import inputs, probes, structure
-from sparsewire.model.calling import Caller
-from sparsewire.model.facts import facts_of
+from sparsewire.model import probes, structure
+from sparsewire.model.inputs import checks
 from sparsewire.model.loading import unpickle
+from sparsewire.model.package.facts import facts_of
 from sparsewire.model.package.manifest import ModelInfo, Probes
 from sparsewire.model.package.pickles import CODE
 from sparsewire.model.package.survey import with_libraries
+from sparsewire.model.scoring.calling import Caller
 from sparsewire.storage.scratch import Scratch
 
 logger = logging.getLogger(__name__)
@@ -83,7 +84,7 @@ def _probe(caller: Caller, info: ModelInfo, warnings: list[str]) -> tuple[ModelI
     X = probes.trial(partial(caller, info.methods[0]), caller.usage, info, warnings.append)
     if probes.NO_WIDTH in warnings:  # the server says so
         warnings.remove(probes.NO_WIDTH)
-    if not inputs.takes_numbers(info):
+    if not checks.takes_numbers(info):
         info = replace(info, layout_matters=False)
     if X is None:
         return info, None
@@ -92,7 +93,7 @@ def _probe(caller: Caller, info: ModelInfo, warnings: list[str]) -> tuple[ModelI
     if not all(probes.is_steady(partial(caller, method), X) for method in methods):
         warnings.append(probes.UNSTEADY)
         return info, None
-    if isinstance(X, Table) and info.n_features and inputs.takes_numbers(info):
+    if isinstance(X, Table) and info.n_features and checks.takes_numbers(info):
         X = probes.synthetic_rows(info.n_features)
     matters = any(probes.layout_matters(caller, method, X) for method in methods[:2])
     return replace(info, layout_matters=matters), recorded

@@ -20,14 +20,15 @@ from sparsewire.core.rows import Rows, as_given
 from sparsewire.core.statistics import Statistics
 from sparsewire.core.table import Table
 from sparsewire.errors import DataError, ModelError
-from sparsewire.model import inputs, structure
-from sparsewire.model.blame import Blame
-from sparsewire.model.calling import FEATURES, Caller
-from sparsewire.model.facts import facts_of
-from sparsewire.model.methods import choose_methods, find_tags, tag_scores, top
-from sparsewire.model.reasons import Explainer, check_method
-from sparsewire.model.rejections import SEARCH_SECONDS, answer_or_locate
-from sparsewire.model.usage import dense_width
+from sparsewire.model import structure
+from sparsewire.model.inputs import checks
+from sparsewire.model.inputs.usage import dense_width
+from sparsewire.model.package.facts import facts_of
+from sparsewire.model.scoring.bad_cells import Blame
+from sparsewire.model.scoring.bad_rows import SEARCH_SECONDS, answer_or_locate
+from sparsewire.model.scoring.calling import FEATURES, Caller
+from sparsewire.model.scoring.methods import choose_methods, find_tags, tag_scores, top
+from sparsewire.model.scoring.reasons import Explainer, check_method
 
 SLICE_ROWS = 8192
 SLICE_BYTES = 32 << 20  # of the scores that one slice may come to
@@ -101,14 +102,14 @@ class Scorer:
         blame, most = None, SLICE_ROWS
         truth = rows.labels
         if isinstance(rows, Table):
-            rows = Table(inputs.model_features(self.info, rows.features))
-            inputs.check_table(self.info, rows, cells=not self._mark)
+            rows = Table(checks.model_features(self.info, rows.features))
+            checks.check_table(self.info, rows, cells=not self._mark)
             blame = Blame(self.caller.usage)
             most = max(1, ENCODED_BYTES // (8 * self._dense_width))
         else:
-            inputs.check_takes_numbers(self.info, DataError)
+            checks.check_takes_numbers(self.info, DataError)
             rows = self.in_model_order(rows)
-            inputs.check_width(self.info, rows.X.shape[1])
+            checks.check_width(self.info, rows.X.shape[1])
         deadline = time.monotonic() + SEARCH_SECONDS
         start = 0
         while start < len(rows):
@@ -184,7 +185,7 @@ class Scorer:
 
     def in_model_order(self, rows: Rows) -> Rows:
         names = self.input_names if rows.feature_names is None else rows.feature_names.tolist()
-        wanted = inputs.columns_for(self.info, names)
+        wanted = checks.columns_for(self.info, names)
         if names is None or wanted is None or wanted == names:
             return rows
         check_width(rows.X.shape[1], len(names))

@@ -24,9 +24,9 @@ from sparsewire.core.table import OBJECTS, has_gaps
 from sparsewire.errors import DataError
 from sparsewire.formats.arrow import is_text, pa, pc
 from sparsewire.formats.json.tensors import parse_json
-from sparsewire.model.known_values import parse_as_known
-from sparsewire.model.tracing import Column
-from sparsewire.model.usage import Usage
+from sparsewire.model.inputs.category_types import parse_as_known
+from sparsewire.model.inputs.tracing import Column
+from sparsewire.model.inputs.usage import Usage
 
 _NULLABLE = ("Int", "UInt", "Float", "boolean")  # pandas' dtypes with pd.NA
 

@@ -8,9 +8,9 @@ from typing import Any
 from sparsewire.core.outputs import readable_label
 from sparsewire.errors import ModelError
 from sparsewire.model import structure
+from sparsewire.model.inputs.usage import Usage, usage_of
 from sparsewire.model.package.manifest import ModelInfo
 from sparsewire.model.package.versions import third_party
-from sparsewire.model.usage import Usage, usage_of
 
 
 def facts_of(

@@ -15,9 +15,9 @@ from sparsewire.core.series import note_of
 from sparsewire.core.table import OBJECTS, Table
 from sparsewire.errors import DataError
 from sparsewire.formats.arrow import is_text, pa, pc, plain_type
-from sparsewire.model.forms import build_argument, columns_of, find_nulls
-from sparsewire.model.inputs import reads_as_number
-from sparsewire.model.usage import Usage
+from sparsewire.model.inputs.arguments import build_argument, columns_of, find_nulls
+from sparsewire.model.inputs.checks import reads_as_number
+from sparsewire.model.inputs.usage import Usage
 
 Attempt = Callable[[Any], Predictions | Exception]
 

@@ -10,9 +10,9 @@ from typing import Any
 
 from sparsewire.core.table import OBJECTS, Table
 from sparsewire.formats.arrow import pa
-from sparsewire.model.known_values import comes_as_text
-from sparsewire.model.tracing import Column
-from sparsewire.model.usage import Usage
+from sparsewire.model.inputs.category_types import comes_as_text
+from sparsewire.model.inputs.tracing import Column
+from sparsewire.model.inputs.usage import Usage
 
 ROWS = 8
 MOST_GUESSES = 16  # of columns whose type is tried on its own

@@ -16,10 +16,10 @@ from sparsewire.core.table import OBJECTS, Table
 from sparsewire.core.takes import Takes
 from sparsewire.errors import DataError, ModelError, UsageError
 from sparsewire.formats.arrow import is_number, is_text, pa, plain_type
-from sparsewire.model.forms import build_argument, find_nulls
-from sparsewire.model.methods import choose_methods
+from sparsewire.model.inputs.arguments import build_argument, find_nulls
+from sparsewire.model.inputs.usage import Usage
 from sparsewire.model.package.manifest import ModelInfo
-from sparsewire.model.usage import Usage
+from sparsewire.model.scoring.methods import choose_methods
 
 
 def check_request(info: ModelInfo, method: str | Sequence[str], top_k: int | None) -> None:

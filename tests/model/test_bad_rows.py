@@ -10,7 +10,6 @@ from sklearn.tree import DecisionTreeClassifier
 
 from sparsewire.core.rows import as_rows
 from sparsewire.errors import DataError, ModelError
-from sparsewire.model import scoring
 from sparsewire.model.startup import start_scorer
 from support.models import NAMES, X, assert_same_answers, score
 
@@ -49,7 +48,7 @@ def assert_marked(answers, rows, expected):
 @pytest.mark.parametrize(("value", "word"), [(np.nan, "NaN"), (-np.inf, "infinity")])
 @pytest.mark.parametrize("kernel", [True, False])
 def test_the_first_rejected_row_is_located_across_slices(value, word, kernel, monkeypatch):
-    monkeypatch.setattr(scoring, "SLICE_ROWS", 50)
+    monkeypatch.setattr("sparsewire.model.scoring.scorer.SLICE_ROWS", 50)
     with pytest.raises(DataError, match=f"record 77: .* holds {word}.*on_error") as caught:
         start_scorer(MODEL, kernel=kernel).score(as_rows(spoiled([77, 78, 110], value)))
     assert caught.value.record == 77
@@ -58,7 +57,7 @@ def test_the_first_rejected_row_is_located_across_slices(value, word, kernel, mo
 @pytest.mark.parametrize("rows", [[0], [119], [3, 50, 51], list(range(50, 100)), list(range(120))])
 @pytest.mark.parametrize("method", ["predict", "predict_proba"])
 def test_marked_rows_keep_their_places(rows, method, monkeypatch):
-    monkeypatch.setattr(scoring, "SLICE_ROWS", 50)
+    monkeypatch.setattr("sparsewire.model.scoring.scorer.SLICE_ROWS", 50)
     scorer = start_scorer(MODEL, method=method, on_error="mark")
     for bad in (spoiled(rows, np.nan), spoiled(rows, np.nan).toarray()):
         assert_marked(scorer.score(as_rows(bad)), rows, getattr(MODEL, method)(X))
@@ -80,7 +79,7 @@ def test_other_rejections_cost_little_more_than_a_call_a_row():
 
 
 def test_the_search_ends_at_its_deadline(monkeypatch):
-    monkeypatch.setattr(scoring, "SEARCH_SECONDS", -1)
+    monkeypatch.setattr("sparsewire.model.scoring.scorer.SEARCH_SECONDS", -1)
     with pytest.raises(DataError, match="rejects so many rows"):
         score(Picky(), -X, on_error="mark")
 
@@ -123,6 +122,6 @@ def test_no_message_holds_a_value_of_the_row():
 
 
 def test_a_fault_of_the_model_is_not_blamed_on_rows():
-    with pytest.raises(ModelError, match=r"failed with TypeError in predict \(test_rej") as caught:
+    with pytest.raises(ModelError, match=r"failed with TypeError in predict \(test_bad") as caught:
         score(Picky(TypeError), spoiled([4], -31337.0), on_error="mark")
     assert "31337" not in str(caught.value)

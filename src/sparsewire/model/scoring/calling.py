@@ -19,13 +19,15 @@ from sparsewire.core.series import note_of
 from sparsewire.core.statistics import Statistics
 from sparsewire.core.table import Table
 from sparsewire.errors import DataError, ModelError
-from sparsewire.model import coverage, forms, structure
-from sparsewire.model.blame import READS_INDEX
+from sparsewire.model import structure
+from sparsewire.model.inputs import arguments
+from sparsewire.model.inputs.tracing import try_quietly
+from sparsewire.model.inputs.usage import Usage, usage_of
 from sparsewire.model.kernels import Note, accelerate
-from sparsewire.model.reasons import make_features
-from sparsewire.model.rejections import FAULTS
-from sparsewire.model.tracing import try_quietly
-from sparsewire.model.usage import Usage, usage_of
+from sparsewire.model.scoring import unseen
+from sparsewire.model.scoring.bad_cells import READS_INDEX
+from sparsewire.model.scoring.bad_rows import FAULTS
+from sparsewire.model.scoring.reasons import make_features
 
 DENSE_BYTES = 32 << 20  # of rows made dense at one time, unless a single row is larger
 WORKING_MEGABYTES = 128  # for tables of distances, where scikit-learn would take 1,024
@@ -79,7 +81,7 @@ class Caller:
 
     @cached_property
     def _watched(self) -> Any:
-        return coverage.watch(self.twin)
+        return unseen.watch(self.twin)
 
     def __call__(self, method: str, X: Any, statistics: Statistics | None = None) -> Any:
         """The method's output for a Table, or for CSR or dense rows, which stay unchanged.
@@ -120,7 +122,7 @@ class Caller:
             return outputs.take(self._ask(method, some[np.zeros(2, int)], form), slice(1))
 
         form = self._find_form(method, X)
-        groups = forms.split_by_nulls(self.usage, X.features) if form == "frame" else []
+        groups = arguments.split_by_nulls(self.usage, X.features) if form == "frame" else []
         if groups:
             answers = outputs.concat([ask_some(X[rows]) for rows in groups])
             return outputs.take(answers, np.argsort(np.concatenate(groups)))
@@ -137,7 +139,7 @@ class Caller:
         finest = next((name for name in methods if name != "predict"), methods[0])
 
         def answer(first_label: int) -> Any:
-            given = forms.build_argument(form, self.usage, X.features)
+            given = arguments.build_argument(form, self.usage, X.features)
             given.index += first_label
             return pickle.dumps(checked(getattr(self.twin, finest)(given), finest, len(X)))
 
@@ -148,12 +150,14 @@ class Caller:
 
     def _find_form(self, method: str, X: Table) -> str:
         """The first form in which the model answers one of these rows."""
-        candidates = tuple(forms.forms_for(self.usage, X.features, reads_arrow=self._reads_arrow))
+        candidates = tuple(
+            arguments.forms_for(self.usage, X.features, reads_arrow=self._reads_arrow)
+        )
         if len(candidates) == 1:
             return candidates[0]
         if candidates in self.form.table_forms:
             return self.form.table_forms[candidates]
-        row = int(np.argmin(sum(map(forms.find_nulls, X.features.columns))))
+        row = int(np.argmin(sum(map(arguments.find_nulls, X.features.columns))))
         # A step that loops over a DataFrame gets its names. More rows than names give that away.
         sample = X[np.full(X.shape[1] + 1, row)]
         errors = []
@@ -202,14 +206,14 @@ class Caller:
         model = self.twin if statistics is None else self._watched
         call = partial(make_features, model) if method == FEATURES else getattr(model, method)
         if self.is_one_kernel and sp.issparse(X):  # which leaves its input unchanged
-            with coverage.counting(X, statistics):
+            with unseen.counting(X, statistics):
                 return checked(call(sp.csr_matrix(X)), method, X.shape[0])
         from sklearn import config_context
 
-        given = forms.build_argument(form, self.usage, X.features) if form else self._copy(X)
+        given = arguments.build_argument(form, self.usage, X.features) if form else self._copy(X)
         with warnings.catch_warnings(), config_context(working_memory=WORKING_MEGABYTES):
             warnings.filterwarnings("ignore", "X does not have valid feature names")
-            with coverage.counting(X, statistics):
+            with unseen.counting(X, statistics):
                 output = call(given)
         squeezed = isinstance(output, np.ndarray | np.generic) and output.shape[:1] != (1,)
         if X.shape[0] == 1 and squeezed:

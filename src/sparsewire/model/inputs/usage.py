@@ -13,8 +13,7 @@ from typing import Any
 
 from sparsewire.core.takes import MISSING_WORDS, Kind, Takes
 from sparsewire.model import structure
-from sparsewire.model.structure import is_a
-from sparsewire.model.tracing import (
+from sparsewire.model.inputs.tracing import (
     BOOSTERS,
     Column,
     Origin,
@@ -25,6 +24,7 @@ from sparsewire.model.tracing import (
     library_of,
     try_quietly,
 )
+from sparsewire.model.structure import is_a
 
 MOST_COLUMNS = 4096  # beyond it, unnamed columns are taken for a matrix, and keys are not listed
 

@@ -16,7 +16,7 @@ import scipy.sparse as sp
 from sparsewire.core.isolation import isolate
 from sparsewire.core.predictions import Predictions, concat_predictions, with_failures
 from sparsewire.errors import DataError, ModelError
-from sparsewire.model.blame import Blame
+from sparsewire.model.scoring.bad_cells import Blame
 
 # These say that the model or the machine is at fault, whatever the row.
 FAULTS = (ModelError, AttributeError, TypeError, NameError, ImportError, OSError, MemoryError)
