@@ -12,7 +12,7 @@ import numpy as np
 import pytest
 
 import sparsewire as sw
-from sparsewire.jobs import manifest, manifest_v2
+from sparsewire.jobs import manifest
 from sparsewire.jobs.manifest import File, load_manifest, save_manifest
 from support.common import run_cli
 from support.jobs import (
@@ -188,7 +188,7 @@ def test_a_newer_or_damaged_manifest_is_refused(tmp_path, old, new, message):
 
 @pytest.mark.parametrize("kind", ["File", "Shard", "Collecting", "Manifest"])
 def test_the_latest_version_stores_every_field(kind):
-    stored = getattr(manifest_v2, kind.replace("Manifest", "Job")).__struct_fields__
+    stored = getattr(manifest.v2, kind.replace("Manifest", "Job")).__struct_fields__
     assert {field.name for field in fields(getattr(manifest, kind))} - set(stored) <= {"folder"}
 
 

@@ -16,8 +16,8 @@ from sparsewire.core.predictions import Predictions, with_failures
 from sparsewire.core.reasons import Reasons
 from sparsewire.core.statistics import Statistics, Worker
 from sparsewire.jobs import report
-from sparsewire.jobs.outcome import Outcome
 from sparsewire.jobs.report.shift import find_shifts
+from sparsewire.jobs.summary_file import Outcome
 
 AWKWARD = ["<img src=x> & </svg>", r"$\frac$ to $5", "{{ 7 * 7 }}", "_日本語\x1b[2J", "long " * 99]
 PROBE = """<script>

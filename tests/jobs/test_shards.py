@@ -13,9 +13,9 @@ import sparsewire as sw
 from sparsewire import storage
 from sparsewire.core.rows import as_rows
 from sparsewire.formats.table import FORMATS
-from sparsewire.jobs.records import EncodedRecords, FileRecords
+from sparsewire.jobs.delivery.as_records import InPlace, split_records
+from sparsewire.jobs.inputs.record_stream import EncodedRecords, FileRecords
 from sparsewire.jobs.runners.lookup import choose_runner
-from sparsewire.jobs.shards import InPlace, split_records
 from support.common import assert_same_matrix
 from support.jobs import numbered
 

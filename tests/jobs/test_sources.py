@@ -10,7 +10,7 @@ import scipy.sparse as sp
 import sparsewire as sw
 from sparsewire import storage
 from sparsewire.errors import UsageError
-from sparsewire.jobs.inputs import open_input
+from sparsewire.jobs.inputs.opening import open_input
 from sparsewire.jobs.package import Package
 from sparsewire.model.package.manifest import ModelInfo
 from support.common import assert_same_matrix

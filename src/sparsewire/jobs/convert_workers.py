@@ -15,9 +15,10 @@ from sparsewire.data.pieces import PieceList, dump_list, piece_request
 from sparsewire.data.receipts import THREADS
 from sparsewire.data.source import Source
 from sparsewire.errors import JobError, UsageError
+from sparsewire.jobs.delivery.as_pieces import put_copy
 from sparsewire.jobs.lifecycle import show_progress, store_attempt
 from sparsewire.jobs.manifest import CONVERTS, File, Manifest, Shard, Transport, load_manifest
-from sparsewire.jobs.pieces import list_uri, put_copy
+from sparsewire.jobs.manifest.piece_list import list_uri
 from sparsewire.jobs.request import check_name
 from sparsewire.jobs.runners.lookup import choose_runner
 from sparsewire.jobs.runners.protocol import Status

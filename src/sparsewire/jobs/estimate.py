@@ -11,10 +11,10 @@ from sparsewire.core.progress import duration
 from sparsewire.data.source import Source, open_files
 from sparsewire.errors import DataError
 from sparsewire.formats.records import framing
+from sparsewire.jobs.inputs.record_stream import is_affordable
+from sparsewire.jobs.inputs.table_stream import TableStream
 from sparsewire.jobs.plan import Plan, Rehearsal
-from sparsewire.jobs.records import is_affordable
 from sparsewire.jobs.runners.local.runner import LocalRunner
-from sparsewire.jobs.tables import TableStream
 from sparsewire.storage import compression
 
 logger = logging.getLogger(__name__)

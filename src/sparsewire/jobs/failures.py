@@ -15,7 +15,7 @@ from sparsewire.errors import DataError, JobError, SparsewireError
 from sparsewire.formats.chunks import CHUNK_BYTES
 from sparsewire.formats.records import framing
 from sparsewire.jobs.manifest import Manifest, Shard
-from sparsewire.jobs.pieces import load_pieces
+from sparsewire.jobs.manifest.piece_list import load_pieces
 from sparsewire.jobs.runners.local.batch import container_environment, run_batch
 from sparsewire.jobs.runners.local.server import serving
 from sparsewire.jobs.runners.protocol import Failure, Runner, Status

@@ -11,12 +11,12 @@ import numpy as np
 from sparsewire.core.columns import as_ids
 from sparsewire.core.rows import is_frame
 from sparsewire.core.settings import Settings
-from sparsewire.jobs.dataset import select_matrix
-from sparsewire.jobs.inputs import Input, open_matrix
+from sparsewire.jobs.inputs.dataset import select_matrix
+from sparsewire.jobs.inputs.opening import Input, open_matrix
+from sparsewire.jobs.inputs.record_stream import InputStream, id_bytes
+from sparsewire.jobs.inputs.table_stream import TableStream
 from sparsewire.jobs.package import Package
-from sparsewire.jobs.records import InputStream, id_bytes
 from sparsewire.jobs.request import Request
-from sparsewire.jobs.tables import TableStream
 from sparsewire.model.package.archive import fingerprint_model
 
 # In the job's copy of the model, as a variable could not hold the names of a wide table.

@@ -13,15 +13,16 @@ from typing import Any, Self
 from sparsewire import storage
 from sparsewire.core.predictions import Predictions, concat_predictions, deferred_predictions
 from sparsewire.errors import JobError
-from sparsewire.jobs.destination import as_destination
 from sparsewire.jobs.failures import diagnose_job
 from sparsewire.jobs.lifecycle import follow_job, refresh_job, resume_job
 from sparsewire.jobs.manifest import Manifest, require_manifest
-from sparsewire.jobs.outcome import Outcome
-from sparsewire.jobs.results import collect_results, read_predictions, require_outputs
+from sparsewire.jobs.outputs.answers import read_predictions, require_outputs
+from sparsewire.jobs.outputs.collect import collect_results
+from sparsewire.jobs.outputs.destination import as_destination
 from sparsewire.jobs.runners.lookup import find_manifest, restore_runner
 from sparsewire.jobs.runners.protocol import Runner, Status
 from sparsewire.jobs.summary import TooManyErrors, announce_outcome, find_outcome
+from sparsewire.jobs.summary_file import Outcome
 
 logger = logging.getLogger(__name__)
 

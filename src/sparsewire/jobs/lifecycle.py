@@ -13,8 +13,7 @@ from sparsewire import storage
 from sparsewire.core.progress import progress
 from sparsewire.data.receipts import load_receipts, mend_cuts, pending_pieces
 from sparsewire.errors import DataError, JobError
-from sparsewire.jobs.delivery import find_changes
-from sparsewire.jobs.destination import claim_folder, owns_folder, release_folder
+from sparsewire.jobs.delivery.inventory import find_changes
 from sparsewire.jobs.manifest import (
     CONVERTS,
     File,
@@ -24,16 +23,13 @@ from sparsewire.jobs.manifest import (
     save_manifest,
     snapshot,
 )
-from sparsewire.jobs.pieces import load_pieces, replace_pieces
-from sparsewire.jobs.results import is_whole
+from sparsewire.jobs.manifest.piece_list import load_pieces, replace_pieces
+from sparsewire.jobs.outputs.answers import is_whole
+from sparsewire.jobs.outputs.destination import claim_folder, owns_folder, release_folder
+from sparsewire.jobs.outputs.row_counts import count_shards, replies_can_count, with_counts
 from sparsewire.jobs.runners.protocol import Runner, Status
 from sparsewire.jobs.summary import check_errors
-from sparsewire.jobs.verify import (
-    count_shards,
-    replies_can_count,
-    verify_attempt,
-    with_counts,
-)
+from sparsewire.jobs.verify import verify_attempt
 from sparsewire.model.package.manifest import ModelInfo
 
 logger = logging.getLogger(__name__)

@@ -14,11 +14,11 @@ from sparsewire import storage
 from sparsewire.core.settings import MB, Settings
 from sparsewire.errors import UsageError
 from sparsewire.formats.table import media_type
-from sparsewire.jobs.delivery import Delivery, Inventory
-from sparsewire.jobs.destination import is_folder
+from sparsewire.jobs.delivery.inventory import Delivery, Inventory
 from sparsewire.jobs.fingerprint import COLUMNS_FILE, fingerprint_job, server_environment
-from sparsewire.jobs.inputs import Input, advise_on_input
+from sparsewire.jobs.inputs.opening import Input, advise_on_input
 from sparsewire.jobs.manifest import Collecting, File, Manifest, Transport
+from sparsewire.jobs.outputs.destination import is_folder
 from sparsewire.jobs.package import Package
 from sparsewire.jobs.request import Request
 from sparsewire.model.package.tarball import pack

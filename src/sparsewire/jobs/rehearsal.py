@@ -15,16 +15,16 @@ from sparsewire.core.statistics import statistics_of
 from sparsewire.core.summary import find_doubts
 from sparsewire.core.table import Table
 from sparsewire.errors import JobError, ModelError
-from sparsewire.jobs.destination import is_folder
+from sparsewire.jobs.delivery.as_parquet import PARQUET, request_environment
 from sparsewire.jobs.failures import Places
+from sparsewire.jobs.inputs.record_stream import Block, peek
+from sparsewire.jobs.inputs.table_stream import TableStream, encode_request
 from sparsewire.jobs.manifest import File, Transport, absolute
+from sparsewire.jobs.outputs.destination import is_folder
 from sparsewire.jobs.plan import Plan, Rehearsal
-from sparsewire.jobs.records import Block, peek
 from sparsewire.jobs.runners.local.batch import container_environment, find_layout, post_records
 from sparsewire.jobs.runners.local.server import relay_warnings, serving
 from sparsewire.jobs.runners.protocol import Failure
-from sparsewire.jobs.table_requests import PARQUET, request_environment
-from sparsewire.jobs.tables import TableStream, encode_request
 from sparsewire.replies import RECORDIO, decode_reply
 from sparsewire.replies.files import check_output
 

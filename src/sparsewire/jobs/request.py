@@ -17,9 +17,14 @@ from sparsewire import storage
 from sparsewire.core.reading import checked_reading
 from sparsewire.core.settings import Settings
 from sparsewire.errors import UsageError
-from sparsewire.jobs.dataset import Dataset, identify_dataset
-from sparsewire.jobs.destination import as_destination, check_destination, is_folder, protect_inputs
+from sparsewire.jobs.inputs.dataset import Dataset, identify_dataset
 from sparsewire.jobs.manifest import Manifest, absolute, load_manifest
+from sparsewire.jobs.outputs.destination import (
+    as_destination,
+    check_destination,
+    is_folder,
+    protect_inputs,
+)
 from sparsewire.jobs.report import check_report
 from sparsewire.jobs.runners.lookup import choose_runner
 from sparsewire.jobs.runners.protocol import Runner

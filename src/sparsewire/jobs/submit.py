@@ -17,20 +17,20 @@ from functools import partial
 from sparsewire import storage
 from sparsewire.errors import JobError, SparsewireError
 from sparsewire.formats.arrow import pa
-from sparsewire.jobs.destination import find_others, is_folder, owns_folder
+from sparsewire.jobs.delivery.split import split_input
 from sparsewire.jobs.estimate import estimate_work, warn_if_faster_here
 from sparsewire.jobs.fingerprint import fingerprint_job
-from sparsewire.jobs.inputs import Input, open_input
+from sparsewire.jobs.inputs.kept_columns import write_kept
+from sparsewire.jobs.inputs.opening import Input, open_input
 from sparsewire.jobs.job import Job
 from sparsewire.jobs.lifecycle import resume_job, store_attempt
 from sparsewire.jobs.manifest import File, Manifest, load_manifest, save_manifest, snapshot
+from sparsewire.jobs.manifest.piece_list import load_pieces, replace_pieces
+from sparsewire.jobs.outputs.destination import find_others, is_folder, owns_folder
 from sparsewire.jobs.package import Package, package_model
-from sparsewire.jobs.pieces import load_pieces, replace_pieces
 from sparsewire.jobs.plan import Plan, Rehearsal, describe_plan, plan_job
 from sparsewire.jobs.rehearsal import rehearse_plan
 from sparsewire.jobs.request import Request
-from sparsewire.jobs.split import split_input
-from sparsewire.jobs.tables import write_kept
 from sparsewire.model.inputs.checks import check_takes_numbers
 from sparsewire.model.package import archive
 from sparsewire.storage.scratch import Scratch

@@ -11,11 +11,11 @@ from sparsewire.core.statistics import Statistics
 from sparsewire.core.summary import Summary, format_summary, share
 from sparsewire.errors import JobError, UsageError
 from sparsewire.jobs.manifest import Manifest, require_manifest, save_manifest
-from sparsewire.jobs.outcome import Outcome, load_outcome, record_outcome
-from sparsewire.jobs.pieces import load_pieces
+from sparsewire.jobs.manifest.piece_list import load_pieces
+from sparsewire.jobs.outputs.answers import count_replies, require_receipts
 from sparsewire.jobs.report import write_report
-from sparsewire.jobs.results import count_replies, require_receipts
 from sparsewire.jobs.runners.protocol import Status
+from sparsewire.jobs.summary_file import Outcome, load_outcome, record_outcome
 
 logger = logging.getLogger(__name__)
 

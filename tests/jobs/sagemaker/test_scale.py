@@ -59,7 +59,7 @@ def traffic(monkeypatch):
 @pytest.fixture
 def uncounted(monkeypatch):
     """Every input counts as too large to read before the launch."""
-    monkeypatch.setattr("sparsewire.jobs.records.AFFORDABLE_BYTES", 0)
+    monkeypatch.setattr("sparsewire.jobs.inputs.record_stream.AFFORDABLE_BYTES", 0)
 
 
 def test_two_servers_turn_a_partitioned_table_into_a_table(service, reviews, bucket, traffic):
@@ -235,11 +235,11 @@ def test_a_first_batch_that_would_take_the_whole_file_is_not_read(
 def test_large_record_files_are_counted_after_the_launch(
     service, case, uncounted, monkeypatch, names, reads
 ):
-    from sparsewire.jobs import verify
+    from sparsewire.jobs.outputs import row_counts
 
-    counted, iter_runs = [], verify.framing.iter_runs
+    counted, iter_runs = [], row_counts.framing.iter_runs
     spy = type("Spy", (), {"iter_runs": lambda *given: counted.append(1) or iter_runs(*given)})
-    monkeypatch.setattr(verify, "framing", spy)
+    monkeypatch.setattr(row_counts, "framing", spy)
     case.upload([f"in/{name}" for name in names])
     job = case.submit(service.target(), "s3://test-bucket/in/")
     assert "2 shards" in repr(job)

@@ -44,13 +44,7 @@ from sparsewire.data.convert.shards import do_here, finish_pieces, group_parts, 
 from sparsewire.data.destination import Destination, destination, find_replaced
 from sparsewire.data.pieces import Encoding, Piece, PieceList, cut_pieces
 from sparsewire.data.read import empty_rows
-from sparsewire.data.receipts import (
-    THREADS,
-    Receipt,
-    Receipts,
-    check_receipts,
-    mend_cuts,
-)
+from sparsewire.data.receipts import THREADS, Receipt, Receipts, check_receipts, mend_cuts
 from sparsewire.data.source import Source, open_source
 from sparsewire.data.source_json import dump_source
 from sparsewire.data.staging import publish

@@ -11,9 +11,7 @@ from sparsewire import storage
 from sparsewire.core.threads import map_ahead
 from sparsewire.data.destination import Destination, check_free
 from sparsewire.data.pieces import PieceList
-from sparsewire.data.receipts import (
-    THREADS,
-)
+from sparsewire.data.receipts import THREADS
 from sparsewire.data.staging import clear, staging
 from sparsewire.errors import DataError
 from sparsewire.storage import sets

@@ -11,8 +11,8 @@ from sparsewire import __version__, storage
 from sparsewire.core.statistics import Statistics
 from sparsewire.core.summary import Summary, counted, headline_metrics, number, printable, share
 from sparsewire.errors import UsageError
-from sparsewire.jobs.outcome import Outcome
 from sparsewire.jobs.report.shift import find_shifts
+from sparsewire.jobs.summary_file import Outcome
 from sparsewire.storage.files import refuse_existing
 
 logger = logging.getLogger(__name__)

@@ -22,7 +22,7 @@ from typing import Any
 from sparsewire import storage
 from sparsewire.errors import JobError, SparsewireError
 from sparsewire.formats.records import framing
-from sparsewire.jobs.delivery import find_changes
+from sparsewire.jobs.delivery.inventory import find_changes
 from sparsewire.jobs.manifest import Manifest, Shard, save_manifest
 from sparsewire.jobs.runners.local import batch
 from sparsewire.jobs.runners.local.server import Server, relay_warnings, serving

@@ -19,9 +19,9 @@ from sparsewire.core.settings import MB, Settings
 from sparsewire.core.threads import map_ahead
 from sparsewire.errors import DataError
 from sparsewire.formats.records import framing
-from sparsewire.jobs.delivery import THREADS, Inventory
+from sparsewire.jobs.delivery.inventory import THREADS, Inventory
+from sparsewire.jobs.inputs.record_stream import Block, FileRecords, RecordStream, id_bytes
 from sparsewire.jobs.manifest import File, Shard, absolute, fit_name
-from sparsewire.jobs.records import Block, FileRecords, RecordStream, id_bytes
 from sparsewire.jobs.request import Request
 from sparsewire.storage.compression import Compression, decompressed, sniff
 from sparsewire.storage.paths import changed

@@ -5,7 +5,7 @@ from __future__ import annotations
 import hashlib
 import io
 import json
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
@@ -19,7 +19,7 @@ from sparsewire.core.takes import Takes
 from sparsewire.data.source import Source, open_source
 from sparsewire.errors import DataError
 from sparsewire.formats.arrow import pa, pq
-from sparsewire.jobs.records import InputStream, id_bytes, peek
+from sparsewire.jobs.inputs.record_stream import InputStream, id_bytes, peek
 
 # Apart from the user's names, since one column may have several roles.
 ID_COLUMN, LABEL_COLUMN = "__id__", "__label__"
@@ -117,30 +117,3 @@ def encode_request(table: Table) -> bytes:
         columns = columns.replace_schema_metadata(notes)
     pq.write_table(columns, out := io.BytesIO())
     return out.getvalue()
-
-
-def write_kept(tables: Iterable[Any], uri: str, kms_key: str | None) -> None:
-    """Store the kept columns for the client itself, which joins them to the answers."""
-    with storage.atomic_write(uri, kms_key=kms_key) as out:
-        writer = None
-        for table in tables:
-            writer = writer or pa.ipc.new_stream(out, table.schema)
-            writer.write_table(table, max_chunksize=2**16)
-        if writer is not None:
-            writer.close()
-
-
-class KeptReader:
-    """The stored kept columns, so many rows at a time."""
-
-    def __init__(self, stream: Any) -> None:
-        self._reader = pa.ipc.open_stream(stream)
-        self._held = self._reader.schema.empty_table()
-
-    def take(self, rows: int) -> Any:
-        parts: Sequence[Any] = [self._held]
-        while sum(map(len, parts)) < rows:
-            parts = [*parts, pa.Table.from_batches([self._reader.read_next_batch()])]
-        joined = pa.concat_tables(parts)
-        self._held = joined.slice(rows)
-        return joined.slice(0, rows)

@@ -6,7 +6,7 @@ from typing import Any, Literal
 
 from msgspec import Struct
 
-from sparsewire.jobs import manifest_v1
+from sparsewire.jobs.manifest import v1
 
 
 class File(Struct):
@@ -21,7 +21,7 @@ class Shard(File):
     ids_digest: str | None = None
 
 
-class Collecting(manifest_v1.Collecting):
+class Collecting(v1.Collecting):
     replaces: dict[str, str] | None = None
     max_errors: int | float | None = None
     advice: str = ""
@@ -39,7 +39,7 @@ class Job(Struct, kw_only=True):
     run: str
     runner: str
     model: File
-    transport: manifest_v1.Transport
+    transport: v1.Transport
     shards: list[Shard]
     output: str
     runner_options: dict[str, Any] = {}

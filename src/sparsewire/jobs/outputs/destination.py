@@ -19,8 +19,8 @@ from contextlib import contextmanager, suppress
 
 from sparsewire import storage
 from sparsewire.errors import JobError, UsageError
-from sparsewire.jobs.answer_files import is_damaged, list_answers
 from sparsewire.jobs.manifest import Collecting, Manifest, absolute, fit_name, load_manifest
+from sparsewire.jobs.outputs.earlier_answers import is_damaged, list_answers
 from sparsewire.jobs.runners.lookup import restore_runner
 from sparsewire.replies import JSONLINES, RECORDIO
 from sparsewire.replies.files import is_gathered

@@ -25,11 +25,17 @@ from sparsewire.data.source import list_source, settle_for_model
 from sparsewire.errors import DataError, JobError
 from sparsewire.formats.arrow import is_text, pa
 from sparsewire.formats.chunks import slice_rows
-from sparsewire.jobs.dataset import Dataset, select_matrix
+from sparsewire.jobs.inputs.dataset import Dataset, select_matrix
+from sparsewire.jobs.inputs.record_stream import (
+    EncodedRecords,
+    FileRecords,
+    RecordStream,
+    is_affordable,
+    peek,
+)
+from sparsewire.jobs.inputs.table_stream import TableStream
 from sparsewire.jobs.package import Package
-from sparsewire.jobs.records import EncodedRecords, FileRecords, RecordStream, is_affordable, peek
 from sparsewire.jobs.request import Request
-from sparsewire.jobs.tables import TableStream
 from sparsewire.model.inputs.checks import (
     check_layout,
     check_table,

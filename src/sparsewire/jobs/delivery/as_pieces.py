@@ -10,17 +10,11 @@ from dataclasses import dataclass, replace
 from sparsewire import storage
 from sparsewire.core.settings import Settings
 from sparsewire.core.threads import map_ahead
-from sparsewire.data.pieces import (
-    PIECE_TYPE,
-    PieceList,
-    cut_pieces,
-    dump_list,
-    load_list,
-    piece_request,
-)
+from sparsewire.data.pieces import PIECE_TYPE, PieceList, cut_pieces, dump_list, piece_request
 from sparsewire.data.source import Source
-from sparsewire.jobs.delivery import THREADS, Inventory
-from sparsewire.jobs.manifest import File, Manifest, Shard, absolute
+from sparsewire.jobs.delivery.inventory import THREADS, Inventory
+from sparsewire.jobs.manifest import File, Shard, absolute
+from sparsewire.jobs.manifest.piece_list import list_uri
 from sparsewire.jobs.package import Package
 from sparsewire.jobs.request import Request
 from sparsewire.replies.parts import PART_TYPES
@@ -120,21 +114,3 @@ def split_files(
         copies=[] if in_place else copies,
         settle_again=info.takes is None and (info.scripted or not info.plain),
     )
-
-
-def list_uri(folder: str, run: str, attempt: int) -> str:
-    return storage.join(folder, f"pieces-{run}-{attempt}.json")
-
-
-def load_pieces(manifest: Manifest) -> PieceList:
-    assert manifest.pieces is not None
-    return load_list(storage.read_bytes(manifest.pieces))
-
-
-def replace_pieces(manifest: Manifest, pieces: PieceList) -> Manifest:
-    """Store another list for the next attempt. The last attempt's stays as it was."""
-    uri = list_uri(manifest.folder, manifest.run, manifest.attempt + 1)
-    storage.write_bytes(uri, dump_list(pieces), overwrite=True, kms_key=pieces.kms_key)
-    environment = manifest.transport.environment | {Settings.variable("pieces"): uri}
-    transport = replace(manifest.transport, environment=environment)
-    return replace(manifest, pieces=uri, transport=transport)

@@ -9,10 +9,10 @@ from sparsewire import storage
 from sparsewire.core.settings import MB, Settings
 from sparsewire.core.table import Table
 from sparsewire.errors import DataError
-from sparsewire.jobs.delivery import Inventory
+from sparsewire.jobs.delivery.inventory import Inventory
+from sparsewire.jobs.inputs.table_stream import ID_COLUMN, LABEL_COLUMN, TableStream, encode_request
 from sparsewire.jobs.manifest import File, Shard, absolute
 from sparsewire.jobs.request import Request
-from sparsewire.jobs.tables import ID_COLUMN, LABEL_COLUMN, TableStream, encode_request
 
 PARQUET = "application/x-parquet"
 LEAST_BYTES = 2**14

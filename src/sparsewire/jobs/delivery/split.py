@@ -1,7 +1,7 @@
 """The split stage: the one place that chooses how the input travels.
 
-Matrices in memory, and record files      records, which the runner splits (shards.py)
-Other files                               pieces, which the workers read (pieces.py)
+Matrices in memory, and record files      records, which the runner splits (as_records.py)
+Other files                               pieces, which the workers read (as_pieces.py)
 Tables in memory, files out of reach      written or copied to the job's folder, then pieces
 Whatever pieces cannot serve              staged: as records, or a table as Parquet requests
 """
@@ -14,15 +14,15 @@ from pathlib import Path
 
 from sparsewire.core.takes import Takes
 from sparsewire.data.source import open_source
-from sparsewire.jobs.delivery import Delivery
-from sparsewire.jobs.inputs import Input
+from sparsewire.jobs.delivery.as_parquet import stage_tables
+from sparsewire.jobs.delivery.as_pieces import split_files
+from sparsewire.jobs.delivery.as_records import split_records, stage_records, use_uncounted
+from sparsewire.jobs.delivery.inventory import Delivery
+from sparsewire.jobs.inputs.opening import Input
+from sparsewire.jobs.inputs.record_stream import EncodedRecords, FileRecords, is_affordable
+from sparsewire.jobs.inputs.table_stream import TableStream, store_table
 from sparsewire.jobs.package import Package
-from sparsewire.jobs.pieces import split_files
-from sparsewire.jobs.records import EncodedRecords, FileRecords, is_affordable
 from sparsewire.jobs.request import Request
-from sparsewire.jobs.shards import split_records, stage_records, use_uncounted
-from sparsewire.jobs.table_requests import stage_tables
-from sparsewire.jobs.tables import TableStream, store_table
 from sparsewire.replies import RECORDIO
 
 logger = logging.getLogger(__name__)

@@ -14,12 +14,12 @@ import msgspec
 from sparsewire import storage
 from sparsewire.core.stored import read_stored
 from sparsewire.errors import JobError
-from sparsewire.jobs import manifest_v1, manifest_v2
+from sparsewire.jobs.manifest import v1, v2
 
 FILE_NAME = "job.json"
 CONVERTS = "converts to"  # all that a conversion has for a fingerprint
 LONGEST_NAME_BYTES = 255
-_READERS: dict[int, type[Any]] = {1: manifest_v1.Job, 2: manifest_v2.Job}
+_READERS: dict[int, type[Any]] = {1: v1.Job, 2: v2.Job}
 
 
 @dataclass(frozen=True)
