@@ -15,6 +15,7 @@ from sparsewire.core.takes import Takes
 from sparsewire.data.read import iter_marked, iter_rows
 from sparsewire.data.source import open_source
 from support.reading import refusal, saved
+from support.tables import read_in_spans
 
 IDS = {"id_column": "id"}
 
@@ -104,6 +105,46 @@ def test_files_joined_by_cat(tmp_path, caplog, mark):
 def test_a_row_may_look_like_the_header(tmp_path):
     assert read_texts(tmp_path, "text\ngoal\ntext\n", header=1) == ["goal", "text"]
     assert len(sw.read(saved(tmp_path, "0,1\n0,1\nTrue,1\n", "x.csv"), header=1)) == 2
+
+
+@pytest.mark.parametrize("takes", [None, Takes("table")])
+def test_a_repeated_header_whose_names_are_numbers(tmp_path, caplog, takes):
+    path = saved(tmp_path, "id,2023,2024\nd1,1.5,2\n" * 2, "x.csv")
+    source = open_source(path, takes=takes, **IDS)
+    (batch,) = iter_marked(source, source.files[0])
+    assert batch.ids.tolist() == ["d1", "d1"] and "repeats the header" in caplog.text
+
+
+def test_a_row_that_equals_a_header_of_only_numbers_is_warned_of(tmp_path, caplog):
+    day = "0,1,2\n10,1,2\n"
+    assert len(sw.read(saved(tmp_path, day, "x.csv"), header=1)) == 1 and not caplog.text
+    assert len(sw.read(saved(tmp_path, day * 2, "x.csv"), header=1)) == 3
+    assert "the same as the header" in caplog.text
+
+
+@pytest.mark.parametrize("last", ["Total,3", '"GRAND TOTAL:",\r\n,\r\n', "Sum,3\n\n"])
+def test_a_last_row_of_totals_stays_a_row_and_is_warned_of(tmp_path, caplog, last):
+    content = "id,text\ntotal,late goal\nTotal recall,a film\n"
+    source = open_source(saved(tmp_path, content, "x.csv"), takes=Takes("text"), **IDS)
+    assert sum(map(len, read_in_spans(source, 10)[0])) == 2 and not caplog.text
+    source = open_source(saved(tmp_path, content + last, "x.csv"), takes=Takes("text"), **IDS)
+    assert sum(map(len, read_in_spans(source, 10)[0])) == 3
+    assert caplog.text.count("totals, and is read as a row") == 1
+    assert len(read_texts(tmp_path, content + last, **IDS)) == 3
+    assert caplog.text.count("totals, and is read as a row") == 2
+
+
+def test_a_cell_of_a_million_digits_and_a_letter(tmp_path):
+    """A pattern that backtracked over the digits would take hours."""
+    cell = "1" * 10**6 + "x"
+    assert "line 1 may be the header" in refusal(saved(tmp_path, f"{cell},2\n1,2\n", "x.csv")).cause
+    for above in ("", "1,2\n"):
+        path = saved(tmp_path, f"a,b\n{above}{cell},2\n", "x.csv")
+        assert f"column 'a': '{cell[:40]}' is not a number" in refusal(path).cause
+    assert sw.read(path, label_column="a").labels.tolist() == ["1", cell]
+    assert read_texts(tmp_path, path.read_text(), "a", keep="b") == ["1", cell]
+    with pytest.raises(sw.DataError, match="column 0 is not a number"):
+        sw.decode(f"{cell},2\n".encode(), "csv")
 
 
 def test_an_empty_label_is_no_class(tmp_path):

@@ -235,6 +235,16 @@ def test_a_request_without_a_header_goes_by_position():
             posted(body, takes, "text/csv")
 
 
+def test_a_request_that_is_part_of_a_file_keeps_its_last_blank_lines():
+    assert posted(b"a\n\nb\n\n", TEXT, "text/csv").features.column(0).to_pylist() == [
+        "a",
+        "",
+        "b",
+        "",
+    ]
+    assert len(posted(b"text\na\n\nb\n\n", TEXT)) == 3
+
+
 def test_a_file_without_a_header_may_hold_the_columns_that_the_model_drops(tmp_path):
     frame = pd.DataFrame(np.random.default_rng(0).random((4, 3)), columns=list("abc"))
     scale = make_column_transformer((StandardScaler(), ["c", "a"]))

@@ -54,6 +54,20 @@ def test_text_has_a_row_on_each_line(tmp_path, save):
     ]
 
 
+def test_lines_of_spaces_are_rows_except_at_the_end(tmp_path):
+    source = open_source(saved(tmp_path, "a\n \n\t\nb \n  \n\n \t", "a.txt"), takes=TEXT)
+    for size in (1, 3, 100):
+        table = concat_tables(read_in_spans(source, size)[0])
+        assert table.features["text"].to_pylist() == ["a", " ", "\t", "b "]
+
+
+def test_endless_blank_lines_are_refused(tmp_path, monkeypatch):
+    monkeypatch.setattr("sparsewire.formats.text.lines.MAX_RECORD_BYTES", 1 << 20)
+    for name in ("a.txt", "a.csv"):
+        with pytest.raises(sw.DataError, match="over 1 MiB of blank lines"):
+            read_table(saved(tmp_path, "text\n" + f"{' ' * 99}\n" * 11_000, name), TEXT)
+
+
 def test_a_lone_cr_among_lfs_makes_no_row(tmp_path):
     path = saved(tmp_path, "a\rb\nc\n", "a.txt")
     assert read_table(path, TEXT).features["text"].to_pylist() == ["a\rb", "c"]

@@ -70,10 +70,10 @@ def salvage(chunks: Iterable[Chunk], done: int | None = 0) -> Iterator[Any]:
             parts = isolate(parse, count) if count > 1 else [(0, count, error)]
         for start, stop, part in parts:
             if isinstance(part, DataError):
-                done = _add(done, 1)
+                done = _add_if_known(done, 1)
                 yield _with_sides(part, chunk.cut(start, stop))
             elif len(part):
-                done = _add(done, len(part))
+                done = _add_if_known(done, len(part))
                 yield part
 
 
@@ -92,7 +92,7 @@ def place_row(chunk: Chunk, row: int, cause: str, rows_before: int | None) -> Da
     if (count := chunk.count_records()) != count_rows([chunk]):  # blank lines are no rows
         record = bisect(range(count), row, key=lambda at: count_rows([chunk.cut(0, at + 1)]))
     error = DataError(cause, None, 0, 0 if isinstance(chunk, Records) else None)
-    return chunk.cut(record, record + 1).place(error, _add(rows_before, row))
+    return chunk.cut(record, record + 1).place(error, _add_if_known(rows_before, row))
 
 
 def count_rows(chunks: Iterable[Chunk]) -> int:
@@ -175,7 +175,10 @@ class Records:
             cause = on_line(self.line + count_lines(self.data[: error.offset]), cause)
         before = rows_before if self.record is None else self.record
         return DataError(
-            cause, self.uri, _add(before, error.record), _add(self.offset, error.offset)
+            cause,
+            self.uri,
+            _add_if_known(before, error.record),
+            _add_if_known(self.offset, error.offset),
         )
 
     def read_sides(self) -> Table | None:
@@ -188,8 +191,8 @@ class Records:
         return replace(
             self,
             data=self.data[self._starts[start] : self._starts[stop]],
-            offset=_add(self.offset, self._starts[start]),
-            record=_add(self.record, start),
+            offset=_add_if_known(self.offset, self._starts[start]),
+            record=_add_if_known(self.record, start),
             line=None if self.line is None else self._lines[start],
         )
 
@@ -210,7 +213,7 @@ def on_line(line: int, cause: str) -> str:
     return f"line {line:,}{', ' if cause.startswith('column ') else ': '}{cause}"
 
 
-def _add(first: int | None, second: int | None) -> int | None:
+def _add_if_known(first: int | None, second: int | None) -> int | None:
     return None if first is None or second is None else first + second
 
 

@@ -23,7 +23,8 @@ from sparsewire.errors import DataError, UsageError
 from sparsewire.formats import libsvm
 from sparsewire.formats.arrays import mtx, npy, npz, pickled
 from sparsewire.formats.chunks import Chunk
-from sparsewire.formats.csv import files, requests
+from sparsewire.formats.csv import files as csv_files
+from sparsewire.formats.csv import requests as csv_requests
 from sparsewire.formats.json import files as json_files
 from sparsewire.formats.json import requests as json_requests
 from sparsewire.formats.json import tensors
@@ -245,12 +246,12 @@ _TABLE = (
         options=TABLE_OPTIONS,
         holds_tables=True,
         find_cuts=spans.cut_lines,
-        decode_table=requests.decode_table,
-        read_names=files.read_names,
-        settle=files.settle,
-        read_chunks=files.read_chunks,
-        check_request=requests.refuse_header,
-        decoder=requests.decode,
+        decode_table=csv_requests.decode_table,
+        read_names=csv_files.read_names,
+        settle=csv_files.settle,
+        read_chunks=csv_files.read_chunks,
+        check_request=csv_requests.refuse_header,
+        decoder=csv_requests.decode,
     ),
     Format(
         "json",

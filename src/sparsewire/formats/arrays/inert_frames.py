@@ -27,24 +27,24 @@ class Frame(NamedTuple):
 def read_frame(frame: Call, most: int) -> Frame:
     """`most` bounds any length that the pickle only states."""
     (names_axis, index), blocks = _open_manager(frame)
-    names = _index_values(names_axis, most).tolist()
+    names = _unpack_index(names_axis, most).tolist()
     placed: dict[int, Callable[[], Array]] = {}
     for values, places in blocks:
         is_slice = isinstance(places, Call) and places.name == "slice"
         positions = range(len(names))[slice(*places.arguments)] if is_slice else as_array(places)
-        unpack = cache(partial(_values, values, most))
+        unpack = cache(partial(_unpack_values, values, most))
         for row, position in enumerate(positions):
             if position in placed:
                 raise ValueError("two blocks hold one column")
             placed[position] = partial(_block_row, unpack, row, len(positions))
     name = index.arguments[1].get("name")
-    named = {name: partial(_index_values, index, most)} if isinstance(name, str) else {}
+    named = {name: partial(_unpack_index, index, most)} if isinstance(name, str) else {}
     return Frame(names, [placed[position] for position in range(len(names))], named)
 
 
 def read_series(series: Call, most: int) -> Array:
     _, ((values, _),) = _open_manager(series)
-    return _values(values, most)
+    return _unpack_values(values, most)
 
 
 def _open_manager(owner: Call) -> tuple[Any, list[tuple[Any, Any]]]:
@@ -62,7 +62,7 @@ def _block_row(unpack: Callable[[], Array], row: int, rows: int) -> Array:
     return column
 
 
-def _index_values(index: Call, most: int) -> Array:
+def _unpack_index(index: Call, most: int) -> Array:
     kind, state = index.arguments
     if kind.name == "RangeIndex":
         numbers = range(*(as_number(state[part]) for part in ("start", "stop", "step")))
@@ -71,10 +71,10 @@ def _index_values(index: Call, most: int) -> Array:
         return np.array(numbers, np.int64)
     if "data" not in state:
         raise DataError(f"the DataFrame has a {kind.name}. {FRAME_REMEDY}")
-    return _values(state["data"], most)
+    return _unpack_values(state["data"], most)
 
 
-def _values(array: Any, most: int) -> Array:
+def _unpack_values(array: Any, most: int) -> Array:
     """Numbers, or objects that are text or None."""
     if isinstance(array, np.ndarray) or array.name in ("_reconstruct", "_frombuffer"):
         found = as_array(array)
@@ -83,13 +83,13 @@ def _values(array: Any, most: int) -> Array:
         data, mask = as_array(array.state["_data"]), as_array(array.state["_mask"])
         return np.where(mask, np.nan, data) if mask.any() else data
     if array.name == "ArrowStringArray":
-        return _arrow_texts(array.state.get("_pa_array") or array.state["_data"])
+        return _unpack_arrow_texts(array.state.get("_pa_array") or array.state["_data"])
     kind = array.arguments[0].name if array.name == "__pyx_unpickle_NDArrayBacked" else array.name
     if kind in ("StringArray", "Categorical") and isinstance(array.state, tuple):
-        dtype, stored = array.state[0], _values(array.state[1], most)
+        dtype, stored = array.state[0], _unpack_values(array.state[1], most)
         if kind == "StringArray":
             return stored
-        categories = _index_values(dtype.state["categories"], most)
+        categories = _unpack_index(dtype.state["categories"], most)
         none: Any = None if categories.dtype == object else np.nan
         return (np.append(categories, none) if (stored < 0).any() else categories)[stored]
     raise DataError(f"it is a pickled {kind}, which is not read. {FRAME_REMEDY}")
@@ -99,7 +99,7 @@ def _as_objects(items: list[Any]) -> Array:
     return np.array([item if isinstance(item, str | int | float) else None for item in items], "O")
 
 
-def _arrow_texts(array: Call) -> Array:
+def _unpack_arrow_texts(array: Call) -> Array:
     ((kind, length, _, start, buffers, *_),) = array.arguments
     valid, offsets, data = (part and bytes(as_bytes(part.arguments[0])) for part in buffers)
     width = {"string": "<i4", "large_string": "<i8"}[kind.arguments[0]]

@@ -49,17 +49,17 @@ def load(stream: IO[bytes], size: int) -> Rows:
 
 
 def read_chunks(file: File, plan: ReadPlan) -> Iterator[Chunk]:
-    return load_chunks(load(_seekable(file), file.size), plan)
+    return load_chunks(load(_make_seekable(file), file.size), plan)
 
 
 def read_names(files: Iterator[File], plan: ReadPlan) -> list[str] | None:
     """The feature names in a file of ours, without loading its matrix."""
     file = next(files)
-    arrays = _read_members(_seekable(file), file_allowance(file.size), only="sparsewire.npy")
-    return _extras(arrays).feature_names if arrays else None
+    arrays = _read_members(_make_seekable(file), file_allowance(file.size), only="sparsewire.npy")
+    return _read_extras(arrays).feature_names if arrays else None
 
 
-def _seekable(file: File) -> IO[bytes]:
+def _make_seekable(file: File) -> IO[bytes]:
     stream = file.stream
     return stream if stream.seekable() else io.BytesIO(read_bounded(stream, file.size))
 
@@ -125,14 +125,14 @@ class _ExtrasV2(_ExtrasV1, frozen=True, kw_only=True):
     label_width: Annotated[int, msgspec.Meta(ge=0, le=MAX_WIDTH)]
 
 
-def _extras(arrays: Arrays) -> _ExtrasV1:
+def _read_extras(arrays: Arrays) -> _ExtrasV1:
     text = arrays["sparsewire"].tobytes()
     readers: dict[int, type[_ExtrasV1]] = {1: _ExtrasV1, 2: _ExtrasV2}
     return read_stored(text, readers, "the npz's sparsewire member", "Save it again.")
 
 
 def _with_extras(X: Any, arrays: Arrays, allowance: int) -> Rows:
-    extras = _extras(arrays)
+    extras = _read_extras(arrays)
     names = extras.feature_names
     if names is not None and len(names) != X.shape[1]:
         raise DataError("the npz's feature names do not fit its columns.")

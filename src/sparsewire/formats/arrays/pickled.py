@@ -7,12 +7,9 @@ class or function is refused by name, as are other containers of matrices and ar
 
 from __future__ import annotations
 
-import bz2
-import io
-import lzma
 import pickle
 import struct
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
 from typing import Any
@@ -49,13 +46,6 @@ _MALFORMED = (
     ValueError,
 )
 
-# The compressors that joblib offers, besides those that storage undoes.
-_JOBLIB_OPENERS: dict[bytes, Callable[[Any], Any]] = {
-    b"BZh": bz2.open,
-    b"\xfd7z": lzma.open,
-    b"]\0\0": lzma.open,
-}
-
 # A DataFrame that comes first in a pickle is named within so many bytes.
 _FRAME_MARK_BYTES = 256
 
@@ -78,22 +68,16 @@ def read_names(files: Iterator[File], plan: ReadPlan) -> list[str] | None:
 
 
 def read_chunks(file: File, plan: ReadPlan) -> Iterator[Chunk]:
-    return load_chunks(load(_unpack(file), file.size, plan), plan)
+    return load_chunks(load(_read_pickle(file), file.size, plan), plan)
 
 
-def _unpack(file: File) -> bytes:
+def _read_pickle(file: File) -> bytes:
     data = read_bounded(file.stream, file.size)
     if data.startswith((b"\x04\x22\x4d\x18", b"ZF0x")):
         raise DataError(
             "it is compressed with lz4, or by a joblib before 0.10. Dump it again with compress=3."
         )
-    if data[:3] not in _JOBLIB_OPENERS:
-        return data
-    try:
-        with _JOBLIB_OPENERS[data[:3]](io.BytesIO(data)) as stream:
-            return read_bounded(stream, file.size)
-    except (OSError, EOFError, lzma.LZMAError):
-        raise DataError("its compressed data is damaged or cut.") from None
+    return data
 
 
 def load(data: bytes, stored_size: int | None = None, plan: ReadPlan | None = None) -> Rows:
@@ -104,17 +88,17 @@ def load(data: bytes, stored_size: int | None = None, plan: ReadPlan | None = No
         X, y = _split_pair(inert_pickle.load(data))
         del data  # or it would be a third copy of the matrix
         if _class_name(X) == "DataFrame":
-            rows = _frame_rows(read_frame(X, allowance // 8), plan, allowance)
+            rows = _frame_as_rows(read_frame(X, allowance // 8), plan, allowance)
         elif id_and_label(plan.reading):
             option = "label_column" if plan.reading.id_column is None else "id_column"
             raise UsageError(
                 f"the pickle holds no DataFrame, so {option} has no meaning. Leave it out."
             )
         else:
-            rows = _rows(X, size, allowance)
+            rows = _build_rows(X, size, allowance)
         if y is None or plan.takes is not None:  # a job can do without them
             return rows
-        return replace(rows, labels=as_labels(_labels(y, size, allowance), len(rows)))
+        return replace(rows, labels=as_labels(_build_labels(y, size, allowance), len(rows)))
 
 
 @contextmanager
@@ -137,20 +121,20 @@ def _class_name(loaded: Any) -> str:
     return str(loaded.arguments[0].name) if name == "_reconstructor" else name  # protocols 0 and 1
 
 
-def _labels(y: Any, size: int, allowance: int) -> Any:
+def _build_labels(y: Any, size: int, allowance: int) -> Any:
     name = _class_name(y)
     if name == "Series":
         return read_series(y, allowance // 8)
     if name == "DataFrame":
-        return _frame_rows(read_frame(y, allowance // 8), ReadPlan("", Reading()), allowance).X
+        return _frame_as_rows(read_frame(y, allowance // 8), ReadPlan("", Reading()), allowance).X
     if name in ("ndarray", "_reconstruct", "_frombuffer"):
         return as_array(y)
     if name == "list" and all(isinstance(label, str | int | float) for label in y):
         return y
-    return _rows(y, size, allowance).X
+    return _build_rows(y, size, allowance).X
 
 
-def _frame_rows(frame: Frame, plan: ReadPlan, allowance: int) -> Rows:
+def _frame_as_rows(frame: Frame, plan: ReadPlan, allowance: int) -> Rows:
     names, columns = (
         [*map(str, frame.names), *frame.named_index],
         [*frame.columns, *frame.named_index.values()],
@@ -190,10 +174,10 @@ def _frame_rows(frame: Frame, plan: ReadPlan, allowance: int) -> Rows:
     )
 
 
-def _rows(loaded: Any, size: int, allowance: int) -> Rows:
+def _build_rows(loaded: Any, size: int, allowance: int) -> Rows:
     name = _class_name(loaded)
     if name in ("ndarray", "_reconstruct", "_frombuffer"):
-        return dense_rows(_numbers(loaded))
+        return dense_rows(_as_numbers(loaded))
     if not name.endswith(("_matrix", "_array")):
         raise DataError(f"the pickle holds a {name}, not a matrix. Save X alone, or (X, y).")
     layout, state = name[:3], loaded.state
@@ -202,14 +186,14 @@ def _rows(loaded: Any, size: int, allowance: int) -> Rows:
     elif layout == "dok":
         layout, parts = "coo", _dok_parts(loaded)
     else:
-        parts = {name: _numbers(state[name]) for name in state.keys() & ARRAYS}
+        parts = {name: _as_numbers(state[name]) for name in state.keys() & ARRAYS}
         if coords := state.get("coords"):
-            parts |= dict(zip(("row", "col"), map(_numbers, coords), strict=False))
+            parts |= dict(zip(("row", "col"), map(_as_numbers, coords), strict=False))
     parts["shape"] = np.array(as_shape(state["_shape" if "_shape" in state else "shape"]))
     return Rows(build_csr(layout, parts, allowance))
 
 
-def _numbers(value: Any) -> Any:
+def _as_numbers(value: Any) -> Any:
     array = as_array(value)
     if isinstance(array, list):
         raise DataError("the pickled array holds Python objects. Save it as numbers.")

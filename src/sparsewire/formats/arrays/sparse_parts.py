@@ -39,7 +39,7 @@ def build_csr(layout: str, parts: Parts, allowance: int) -> Any:
     """A canonical csr_array from `shape` and the arrays that SciPy keeps for this layout."""
     if layout not in _BUILDERS:
         raise DataError(f"the sparse format {layout[:20]!r} is unknown. Save the matrix as CSR.")
-    shape = _integers(parts, "shape").tolist()
+    shape = _get_integers(parts, "shape").tolist()
     if len(shape) != 2:
         raise DataError("expected a 2-D matrix. For a single row, use X.reshape(1, -1).")
     check_shape(shape[0], shape[1], allowance)
@@ -53,7 +53,7 @@ def _damaged(why: str) -> DataError:
     return DataError(f"the matrix is damaged: {why}.")
 
 
-def _integers(parts: Parts, name: str) -> NDArray[Any]:
+def _get_integers(parts: Parts, name: str) -> NDArray[Any]:
     array = parts.get(name)
     if not isinstance(array, np.ndarray) or array.ndim != 1:
         raise _damaged(f"its {name} array is missing, or is not flat")
@@ -62,7 +62,7 @@ def _integers(parts: Parts, name: str) -> NDArray[Any]:
     return array if array.dtype == np.int32 else array.astype(np.int64, copy=False)
 
 
-def _values(parts: Parts, dimensions: int = 1) -> NDArray[Any]:
+def _get_values(parts: Parts, dimensions: int = 1) -> NDArray[Any]:
     data = parts.get("data")
     if not isinstance(data, np.ndarray) or data.ndim != dimensions:
         raise _damaged("its data array is missing, or has the wrong shape")
@@ -71,8 +71,10 @@ def _values(parts: Parts, dimensions: int = 1) -> NDArray[Any]:
     return data.astype(np.float32) if data.dtype == np.float16 else data
 
 
-def _compressed(parts: Parts, data: NDArray[Any], major: int, minor: int) -> tuple[Any, Any, Any]:
-    indices, indptr = _integers(parts, "indices"), _integers(parts, "indptr")
+def _check_compressed_parts(
+    parts: Parts, data: NDArray[Any], major: int, minor: int
+) -> tuple[Any, Any, Any]:
+    indices, indptr = _get_integers(parts, "indices"), _get_integers(parts, "indptr")
     if len(indices) != len(data):
         raise _damaged("its indptr does not fit its shape and entries")
     check_compressed(data, indices, indptr, major, minor)
@@ -80,32 +82,36 @@ def _compressed(parts: Parts, data: NDArray[Any], major: int, minor: int) -> tup
 
 
 def _csr(parts: Parts, rows: int, columns: int) -> Any:
-    return csr_from_arrays(*_compressed(parts, _values(parts), rows, columns), columns)
+    return csr_from_arrays(
+        *_check_compressed_parts(parts, _get_values(parts), rows, columns), columns
+    )
 
 
 def _csc(parts: Parts, rows: int, columns: int) -> Any:
-    return sp.csc_array(_compressed(parts, _values(parts), columns, rows), shape=(rows, columns))
+    return sp.csc_array(
+        _check_compressed_parts(parts, _get_values(parts), columns, rows), shape=(rows, columns)
+    )
 
 
 def _bsr(parts: Parts, rows: int, columns: int) -> Any:
-    data = _values(parts, 3)
+    data = _get_values(parts, 3)
     _, height, width = data.shape
     if not height or not width or rows % height or columns % width:
         raise _damaged("its blocks do not tile it")
-    arrays = _compressed(parts, data, rows // height, columns // width)
+    arrays = _check_compressed_parts(parts, data, rows // height, columns // width)
     return sp.bsr_array(arrays, shape=(rows, columns))
 
 
 def _coo(parts: Parts, rows: int, columns: int) -> Any:
     if np.ndim(parts.get("coords", ())) == 2:  # since SciPy 1.13
         parts = {**parts, **dict(zip(("row", "col"), parts["coords"], strict=False))}
-    data, row, column = _values(parts), _integers(parts, "row"), _integers(parts, "col")
+    data, row, column = _get_values(parts), _get_integers(parts, "row"), _get_integers(parts, "col")
     check_coordinates(data, row, column, rows, columns)
     return sp.coo_array((data, (row, column)), shape=(rows, columns))
 
 
 def _dia(parts: Parts, rows: int, columns: int) -> Any:
-    data, offsets = _values(parts, 2), _integers(parts, "offsets").astype(np.int64)
+    data, offsets = _get_values(parts, 2), _get_integers(parts, "offsets").astype(np.int64)
     if len(offsets) != len(data):
         raise _damaged("its arrays differ in length")
     # By way of COO, as SciPy's own conversion narrows the offsets and may allocate by the width.

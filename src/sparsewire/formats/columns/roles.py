@@ -39,7 +39,9 @@ def build_table(plan: ReadPlan, columns: Any, partition: Partition) -> Table:
 
     def cast_role(wanted: Any, errors: dict[int, str], optional: bool = False) -> Any:
         arrays = []
-        for field, column in zip(wanted, _pick(columns, wanted.names, optional), strict=True):
+        for field, column in zip(
+            wanted, _pick_columns(columns, wanted.names, optional), strict=True
+        ):
             if is_uuid(column.type) and is_text(field.type):
                 column = _spell_uuids(column)
             array, bad = cast_cells(column, field.type)
@@ -72,11 +74,24 @@ def build_table(plan: ReadPlan, columns: Any, partition: Partition) -> Table:
     return Table(features, ids, labels, kept, dict(sorted(errors.items())))
 
 
+def add_errors(table: Table, errors: dict[int, str]) -> Table:
+    """A row that has two keeps the new one."""
+    return replace(table, errors=dict(sorted((table.errors | errors).items())))
+
+
 def attach_sides(rows: Rows, table: Table) -> Rows:
-    """The rows with the table's ids, labels and kept columns. Its first error is raised."""
+    """The rows with the table's kept columns, and its ids and labels where it has them.
+
+    The table's first error is raised.
+    """
     for row, cause in table.errors.items():
         raise DataError(cause, record=row)
-    return replace(rows, ids=table.ids, labels=table.labels, kept=table.kept)
+    return replace(
+        rows,
+        ids=rows.ids if table.ids is None else table.ids,
+        labels=rows.labels if table.labels is None else table.labels,
+        kept=table.kept,
+    )
 
 
 def with_partition(columns: Any, partition: Partition) -> Any:
@@ -89,7 +104,7 @@ def with_partition(columns: Any, partition: Partition) -> Any:
     return columns
 
 
-def _pick(columns: Any, names: Sequence[str], optional: bool) -> list[Any]:
+def _pick_columns(columns: Any, names: Sequence[str], optional: bool) -> list[Any]:
     present = columns.column_names
     absent = [name for name in names if not has_column(name, present)] if optional else []
     arrays = [*columns.columns, *[pa.nulls(columns.num_rows)] * len(absent)]

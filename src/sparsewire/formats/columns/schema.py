@@ -47,7 +47,7 @@ def settle_schema(plan: ReadPlan, heads: Sequence[Head], *, typed: bool = True) 
         fields = settle(names, optional=takes.kind == "dicts")
         fields = [_as_feature(field, at, takes) for at, field in enumerate(fields)]
         fields = [_without_gaps(field, reading.missing) for field in fields]
-        features = pa.schema(fields, _pandas_metadata(heads[0].schema, names))
+        features = pa.schema(fields, _select_pandas_metadata(heads[0].schema, names))
     if reading.id_column is not None:
         ids = pa.schema(map(_as_id, settle([reading.id_column])))
     if reading.label_column is not None:
@@ -86,7 +86,7 @@ def choose_features(plan: ReadPlan, head: Head) -> list[str]:
     taken = {*head.spare, *(names[find_columns([name], names)[0]] for name in sides)}
     rest = [name for name in names if name not in taken]
     if takes.kind == "text":
-        return [_only_text(head.schema, rest, plan.reading.keep or (), takes.any_cell)]
+        return [_choose_text_column(head.schema, rest, plan.reading.keep or (), takes.any_cell)]
     rest += [name for name in plan.partitions if not has_column(name, [*names, *sides])]
     if takes.columns is not None:  # dicts, which need not have every key
         known = set(takes.columns)
@@ -96,7 +96,9 @@ def choose_features(plan: ReadPlan, head: Head) -> list[str]:
     return rest
 
 
-def _only_text(schema: Any, names: Sequence[str], keep: Sequence[str], any_cell: bool) -> str:
+def _choose_text_column(
+    schema: Any, names: Sequence[str], keep: Sequence[str], any_cell: bool
+) -> str:
     kinds = dict(zip(schema.names, schema.types, strict=True))
     texts = [name for name in names if any_cell or is_text(kinds[name]) or is_binary(kinds[name])]
     for candidates in (names, texts, [name for name in texts if name not in keep]):
@@ -108,17 +110,17 @@ def _only_text(schema: Any, names: Sequence[str], keep: Sequence[str], any_cell:
     )
 
 
-class _Found(NamedTuple):
+class _FoundField(NamedTuple):
     field: Any
     typed: bool
 
 
 def _find_fields(
     plan: ReadPlan, head: Head, names: Sequence[str], typed: bool, optional: bool
-) -> list[_Found]:
-    fields = [_Found(field, typed) for field in head.schema]
+) -> list[_FoundField]:
+    fields = [_FoundField(field, typed) for field in head.schema]
     fields += [
-        _Found(pa.field(name, arrow_type(kind)), False)
+        _FoundField(pa.field(name, arrow_type(kind)), False)
         for name, kind in plan.partitions.items()
         if not has_column(name, head.schema.names)
     ]
@@ -126,14 +128,14 @@ def _find_fields(
     for name in names if optional else ():
         if not has_column(name, present):
             present.append(name)
-            fields.append(_Found(with_gaps(pa.field(name, pa.null())), typed))
+            fields.append(_FoundField(with_gaps(pa.field(name, pa.null())), typed))
     try:
         return [fields[at] for at in find_columns(names, present)]
     except DataError as error:
         raise error.within(head.uri or None) from None
 
 
-def _unify(name: str, heads: Sequence[Head], found: Sequence[_Found]) -> _Found:
+def _unify(name: str, heads: Sequence[Head], found: Sequence[_FoundField]) -> _FoundField:
     kind, first = pa.null(), heads[0].uri
     for head, (field, _) in zip(heads, found, strict=True):
         first = head.uri if kind == pa.null() else first
@@ -142,7 +144,7 @@ def _unify(name: str, heads: Sequence[Head], found: Sequence[_Found]) -> _Found:
         kind = common
     field = pa.field(name, kind, metadata=found[0].field.metadata)
     gaps = any(has_gaps(each.field) or each.field.type == pa.null() for each in found)
-    return _Found(with_gaps(field) if gaps else field, all(each.typed for each in found))
+    return _FoundField(with_gaps(field) if gaps else field, all(each.typed for each in found))
 
 
 def check_types(plan: ReadPlan, stored: Any) -> None:
@@ -180,7 +182,7 @@ def common_type(one: Any, other: Any) -> Any:
         return None
 
 
-def _as_feature(found: _Found, position: int, takes: Takes) -> Any:
+def _as_feature(found: _FoundField, position: int, takes: Takes) -> Any:
     field, kind = found.field, found.field.type
     key = str(position) if takes.by_position else field.name
     told = "text" if takes.kind == "text" else takes.types.get(key)
@@ -219,7 +221,7 @@ def is_uuid(kind: Any) -> bool:
     return bool(getattr(kind, "storage_type", kind) == pa.binary(16))
 
 
-def _as_id(found: _Found) -> Any:
+def _as_id(found: _FoundField) -> Any:
     name, kind = found.field.name, plain_type(found.field.type)
     decimal = pa.types.is_decimal(kind)
     if pa.types.is_integer(kind) or (decimal and kind.scale == 0 and kind.precision <= 18):
@@ -232,7 +234,7 @@ def _as_id(found: _Found) -> Any:
     )
 
 
-def _as_labels(found: _Found, strict: bool) -> Any:
+def _as_labels(found: _FoundField, strict: bool) -> Any:
     name, kind = found.field.name, plain_type(found.field.type)
     if is_number(kind):
         return pa.schema([(name, pa.float64() if pa.types.is_decimal(kind) else kind)])
@@ -243,7 +245,7 @@ def _as_labels(found: _Found, strict: bool) -> Any:
     return None
 
 
-def _as_kept(found: _Found) -> Any:
+def _as_kept(found: _FoundField) -> Any:
     unknown = found.field.type == pa.null() and not found.typed
     return pa.field(found.field.name, pa.string() if unknown else found.field.type)
 
@@ -257,7 +259,7 @@ def read_pandas_metadata(schema: Any) -> dict[str, list[Any]]:
         return {"columns": [], "index_columns": []}
 
 
-def _pandas_metadata(schema: Any, names: Sequence[str]) -> dict[bytes, str] | None:
+def _select_pandas_metadata(schema: Any, names: Sequence[str]) -> dict[bytes, str] | None:
     """The notes that bring back dtypes such as Int64, for just these columns and with no index."""
     noted = {
         str(column.get("field_name")): column

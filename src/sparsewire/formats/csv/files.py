@@ -14,21 +14,23 @@ from sparsewire.core.limits import MAX_RECORD_BYTES
 from sparsewire.core.names import has_column, listed
 from sparsewire.core.reading import check_width
 from sparsewire.errors import DataError
-from sparsewire.formats.chunks import CHUNK_BYTES, Chunk, Records
+from sparsewire.formats.chunks import CHUNK_BYTES, Chunk
 from sparsewire.formats.columns.schema import settle_schema
 from sparsewire.formats.columns.selection import NUMBERS_REMEDY, find_places
 from sparsewire.formats.csv.layout import (
     HEADER_REMEDY,
     SAMPLE_BYTES,
     Layout,
-    decimal_mark,
+    find_decimal_mark,
     is_word,
+    name_columns,
     read_layout,
 )
-from sparsewire.formats.csv.records import RowRule
-from sparsewire.formats.csv.rows import WHOLE, Parser, is_numeric_label
-from sparsewire.formats.csv.syntax import MISSING, Syntax, bare
-from sparsewire.formats.csv.tables import TableParser, infer_head, name_columns, read_ids
+from sparsewire.formats.csv.matrices import WHOLE, MatrixParser, is_numeric_label
+from sparsewire.formats.csv.rows import RowRule
+from sparsewire.formats.csv.syntax import MISSING, Syntax, strip_cell
+from sparsewire.formats.csv.tables import TableParser, read_ids
+from sparsewire.formats.csv.types import infer_head
 from sparsewire.formats.read_plan import File, ReadPlan
 from sparsewire.formats.text.lines import Text, iter_text
 from sparsewire.formats.text.spans import iter_span, rows_follow
@@ -55,7 +57,7 @@ def settle(files: Iterator[File], plan: ReadPlan) -> ReadPlan:
     heads: list[tuple[RowRule, list[set[str]]]] = []
     left, with_rows = TYPE_SAMPLE_BYTES, 0
     for file in files:
-        layout, file = _open(file, plan)
+        layout, file = _peek_layout(file, plan)
         if layout is None:
             continue
         if not plan.is_table and not with_rows:
@@ -93,7 +95,7 @@ def _read_first_rows(file: File, rule: RowRule, size: int) -> bytes:
 
 
 def _settle_matrix(plan: ReadPlan, file: File, layout: Layout) -> ReadPlan:
-    parser = _matrix_parser(RowRule(plan, file.uri, layout), file)
+    parser = _make_matrix_parser(RowRule(plan, file.uri, layout), file)
     if layout.header:
         present = [*layout.names, *parser.partition]
         in_file = [present[at] for at in parser.places.matrix]
@@ -102,7 +104,9 @@ def _settle_matrix(plan: ReadPlan, file: File, layout: Layout) -> ReadPlan:
     if parser.places.label is None or plan.reading.text_labels or not layout.sample:
         return plan
     at = parser.places.label - len(layout.names)
-    cells = layout.sampled(parser.places.label) if at < 0 else [[*parser.partition.values()][at]]
+    cells = (
+        layout.sample_column(parser.places.label) if at < 0 else [[*parser.partition.values()][at]]
+    )
     labels = set(cells) - MISSING
     if all(is_numeric_label(label, parser.decimal) for label in labels):
         return replace(plan, whole_labels=all(map(WHOLE.fullmatch, labels)))
@@ -120,7 +124,7 @@ class _Replay(io.RawIOBase):
         return block + self._rest.read(size - len(block))
 
 
-def _open(file: File, plan: ReadPlan) -> tuple[Layout | None, File]:
+def _peek_layout(file: File, plan: ReadPlan) -> tuple[Layout | None, File]:
     """The layout, and the file from its start again."""
     head = []
 
@@ -134,7 +138,7 @@ def _open(file: File, plan: ReadPlan) -> tuple[Layout | None, File]:
 
 
 def read_chunks(file: File, plan: ReadPlan) -> Iterator[Chunk]:
-    layout, file = _open(file, plan)
+    layout, file = _peek_layout(file, plan)
     if layout is None:
         file.extent.start, file.extent.stop = file.span or (0, file.size)
         return
@@ -144,14 +148,18 @@ def read_chunks(file: File, plan: ReadPlan) -> Iterator[Chunk]:
     if _needs_types(plan):
         sides = TableParser(rule, file.partition)
         sides.check()
-    parse = sides if sides and plan.is_table else replace(_matrix_parser(rule, file), sides=sides)
+    parse = (
+        sides if sides and plan.is_table else replace(_make_matrix_parser(rule, file), sides=sides)
+    )
     if layout.titles and plan.reading.header is None and not (file.span and file.span.start):
         logger.info("%s: passing over %d line(s) above the header.", file.uri, layout.titles)
     read_sides = sides or partial(read_ids, rule, file.partition)
+    text = None
     for text in rule.drop_padding(_iter_records(file, rule), partial(rows_follow, file)):
-        rule.check_quotes(text)
-        place = file.uri, text.offset, None, text.line
-        yield Records(text.data, parse, rule.record_ends, *place, read_sides)
+        rule.check_text(text)
+        yield text.as_chunk(file.uri, parse, rule.record_ends, read_sides)
+    if text:
+        rule.check_last_row(text.data, partial(rows_follow, file))
 
 
 def _iter_records(file: File, rule: RowRule) -> Iterator[Text]:
@@ -191,7 +199,7 @@ def _finish_record(file: File, syntax: Syntax, data: bytes) -> bytes:
     return finished
 
 
-def _matrix_parser(rule: RowRule, file: File) -> Parser:
+def _make_matrix_parser(rule: RowRule, file: File) -> MatrixParser:
     plan, layout, reading = rule.plan, rule.layout, rule.plan.reading
     partition = {
         name: value or ""
@@ -199,7 +207,7 @@ def _matrix_parser(rule: RowRule, file: File) -> Parser:
         if not has_column(name, layout.names)
     }
     try:
-        places = find_places(plan, [*layout.names, *partition], layout.spare(reading))
+        places = find_places(plan, [*layout.names, *partition], layout.find_unnamed(reading))
     except DataError as error:
         if layout.header:
             raise
@@ -207,12 +215,12 @@ def _matrix_parser(rule: RowRule, file: File) -> Parser:
     labels = [] if places.label is None or reading.text_labels else [places.label]
     _refuse_text(layout, places.matrix)
     if "" not in (reading.keep or ()):
-        _refuse_unnamed(layout, set(layout.spare(reading)) - set(places.used()))
+        _refuse_unnamed(layout, set(layout.find_unnamed(reading)) - set(places.used()))
     check_width(len(places.matrix), reading.n_features)
     if plan.takes is not None:
         places = places._replace(label=None)  # they are among the sides
-    decimal = reading.decimal or decimal_mark(layout, places.matrix, labels)
-    return Parser(rule, places, decimal, partition)
+    decimal = reading.decimal or find_decimal_mark(layout, places.matrix, labels)
+    return MatrixParser(rule, places, decimal, partition)
 
 
 def _refuse_text(layout: Layout, positions: list[int]) -> None:
@@ -220,13 +228,13 @@ def _refuse_text(layout: Layout, positions: list[int]) -> None:
     worded = [
         at
         for at in positions
-        if all(is_word(cell) or cell in MISSING for cell in layout.sampled(at))
-        and any(map(is_word, layout.sampled(at)))
+        if all(is_word(cell) or cell in MISSING for cell in layout.sample_column(at))
+        and any(map(is_word, layout.sample_column(at)))
     ]
     if worded:
         at = worded[0]
         line = next(
-            one for one in layout.sample if any(map(is_word, map(bare, one.cells[at:][:1])))
+            one for one in layout.sample if any(map(is_word, map(strip_cell, one.cells[at:][:1])))
         )
         raise DataError(
             f"line {line.number:,}, column {layout.names[at]!r}: {line.cells[at][:40]!r} is not a "
@@ -237,7 +245,7 @@ def _refuse_text(layout: Layout, positions: list[int]) -> None:
 
 def _refuse_unnamed(layout: Layout, positions: set[int]) -> None:
     for at in sorted(positions):
-        if any(layout.sampled(at)):
+        if any(layout.sample_column(at)):
             raise DataError(
                 f"column {at + 1:,} has values but no name. If it is a DataFrame's index, give "
                 "id_column='' (--id-column ''), or choose the others with columns= (--columns)."

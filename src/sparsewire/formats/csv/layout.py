@@ -13,10 +13,11 @@ from typing import NamedTuple
 
 from sparsewire.core.names import folded
 from sparsewire.core.reading import Reading
+from sparsewire.core.takes import Takes
 from sparsewire.errors import DataError
 from sparsewire.formats.chunks import count_lines
 from sparsewire.formats.columns.selection import chosen_columns, id_and_label
-from sparsewire.formats.csv.syntax import BOOLEANS, MISSING, Syntax, bare, is_utf8
+from sparsewire.formats.csv.syntax import BOOLEANS, MISSING, Syntax, is_utf8, strip_cell
 from sparsewire.formats.read_plan import ReadPlan
 from sparsewire.formats.text.lines import ENCODING_REMEDY, iter_text
 
@@ -39,7 +40,8 @@ _THOUSANDS = re.compile(r"[-+\u2212]?[1-9]\d{0,2}[.,]\d{3}")
 
 class Line(NamedTuple):
     number: int  # from 1
-    end: int  # in bytes
+    start: int  # this and the next are in bytes
+    end: int
     cells: list[str]
 
 
@@ -47,21 +49,22 @@ class Line(NamedTuple):
 class Layout:
     syntax: Syntax
     names: list[str]  # positions from 0, as text, if there is no header
-    header: list[str]  # its cells as they are written; none if there is no header
-    data_start: int
-    titles: int  # lines with text above the header
     sample: list[Line]  # the first rows
+    header: Sequence[str] = ()  # its cells as they are written
+    header_line: bytes = b""  # without its line end
+    data_start: int = 0
+    titles: int = 0  # lines with text above the header
 
     @cached_property
     def padded(self) -> bool:
         """Whether spaces were put around the cells, and are not part of them."""
         return sum(cell != cell.strip() for cell in self.header) >= max(1, len(self.names) - 1)
 
-    def sampled(self, at: int) -> list[str]:
-        """The bare cells of one column in the first rows."""
-        return [bare(line.cells[at]) for line in self.sample if at < len(line.cells)]
+    def sample_column(self, at: int) -> list[str]:
+        """The stripped cells of one column in the first rows."""
+        return [strip_cell(line.cells[at]) for line in self.sample if at < len(line.cells)]
 
-    def spare(self, reading: Reading) -> list[int]:
+    def find_unnamed(self, reading: Reading) -> list[int]:
         """Columns without a name, unless the options choose the columns and so ignore the rest."""
         chosen = chosen_columns(reading) is not None
         return [] if chosen else [at for at, name in enumerate(self.names) if not name]
@@ -74,29 +77,30 @@ def read_layout(read: Callable[[int], bytes], plan: ReadPlan) -> Layout | None:
     if b"\0" in sample[:4]:
         raise DataError(f"this is not UTF-8 text. If it is UTF-16: {ENCODING_REMEDY}")
     syntax = _find_syntax(sample, plan)
-    lines = _lines(syntax, sample)
+    lines = _split_lines(syntax, sample)
     if not lines:
         for _ in syntax.records(sample):  # raises if it was a stray quote that hid them
             pass
         return None
     if syntax.delimiter == " " and lines[0].cells[0] == "#":  # as numpy.savetxt writes a header
         del lines[0].cells[0]
-    at = _header_at(lines, plan)
+    at = _find_header(lines, plan)
     if syntax.delimiter == " ":
         _refuse_aligned(lines if at is None else lines[at:])
     if at is None:
         names = [str(position) for position in range(len(lines[0].cells))]
-        if reading.missing is None and not any(bare(line.cells[-1]) for line in lines):
+        if reading.missing is None and not any(strip_cell(line.cells[-1]) for line in lines):
             names[-1] = ""  # every line ends with a delimiter
-        return Layout(syntax, names, [], 0, 0, lines)
+        return Layout(syntax, names, lines)
     header = lines[at]
     if not all(map(is_utf8, header.cells)):
         raise DataError(f"line {header.number:,} is not UTF-8. {ENCODING_REMEDY}")
-    return Layout(syntax, _names(header), header.cells, header.end, at, lines[at + 1 :])
+    line = sample[header.start : header.end].rstrip(b"\r\n")
+    return Layout(syntax, _read_names(header), lines[at + 1 :], header.cells, line, header.end, at)
 
 
-def _names(line: Line) -> list[str]:
-    first, *others = map(bare, line.cells)
+def _read_names(line: Line) -> list[str]:
+    first, *others = map(strip_cell, line.cells)
     return [first.removeprefix("# "), *others]  # as numpy.savetxt writes a header
 
 
@@ -125,13 +129,13 @@ def _read_sample(read: Callable[[int], bytes], reading: Reading) -> bytes:
     return sample
 
 
-def _lines(syntax: Syntax, sample: bytes, most: int | None = None) -> list[Line]:
+def _split_lines(syntax: Syntax, sample: bytes, most: int | None = None) -> list[Line]:
     """The records that are not blank."""
     lines, number = [], 1
     with suppress(DataError):  # the sample may end inside a quoted cell
         for start, end, cells in islice(syntax.records(sample), most):
-            if any(map(bare, cells)):
-                lines.append(Line(number, end, cells))
+            if any(map(strip_cell, cells)):
+                lines.append(Line(number, start, end, cells))
             number += len(sample[start:end].replace(b"\r\r\n", b"\n").splitlines())
     return lines
 
@@ -143,11 +147,11 @@ def _find_syntax(sample: bytes, plan: ReadPlan) -> Syntax:
     if reading.delimiter:
         return Syntax(reading.delimiter, quote, escape)
     tried = {
-        mark: _lines(Syntax(mark, quote, escape), sample, 50)
+        mark: _split_lines(Syntax(mark, quote, escape), sample, 50)
         for mark in _DELIMITERS
         if mark not in (quote, escape) and (mark == "," or mark.encode() in sample)
     }
-    return Syntax(_choose_delimiter(tried, _header_names(plan)), quote, escape)
+    return Syntax(_choose_delimiter(tried, _list_header_names(plan)), quote, escape)
 
 
 def _choose_delimiter(tried: dict[str, list[Line]], names: set[str]) -> str:
@@ -159,7 +163,7 @@ def _choose_delimiter(tried: dict[str, list[Line]], names: set[str]) -> str:
         return most / len(widths) if most and most >= widths.count(1) else 0
 
     def has_names(line: Line) -> bool:
-        return bool(names) and names <= set(map(folded, _names(line)))
+        return bool(names) and names <= set(map(folded, _read_names(line)))
 
     commas = tried.get(",", [])
     naming = [
@@ -178,7 +182,9 @@ def _choose_delimiter(tried: dict[str, list[Line]], names: set[str]) -> str:
     first, *others = [mark for mark in naming or tried if share(mark) == best]
     # Text seldom holds a tab, and a comma between digits is a decimal mark.
     rows = [cell for line in tried[first][1:] or tried[first] for cell in line.cells]
-    decimal = others == [","] and not any("," in cell and is_word(bare(cell)) for cell in rows)
+    decimal = others == [","] and not any(
+        "," in cell and is_word(strip_cell(cell)) for cell in rows
+    )
     if others and first != "\t" and not decimal:
         raise DataError(
             f"its cells may be separated by {first!r} or by {others[0]!r}. "
@@ -203,32 +209,32 @@ def _refuse_other_delimiters(lines: list[Line]) -> None:
         )
 
 
-def _named(reading: Reading) -> list[str]:
+def _list_named_columns(reading: Reading) -> list[str]:
     return [*(chosen_columns(reading) or ()), *id_and_label(reading), *(reading.keep or ())]
 
 
-def _header_names(plan: ReadPlan) -> set[str]:
+def _list_header_names(plan: ReadPlan) -> set[str]:
     """The names that a header must hold, folded. A number may be a position, and is left out."""
-    named = _named(plan.reading)
+    named = _list_named_columns(plan.reading)
     if plan.takes and plan.takes.kind != "dicts" and chosen_columns(plan.reading) is None:
         named += plan.takes.columns or ()
     in_paths = set(map(folded, plan.partitions))
     return {folded(name) for name in named if is_word(name)} - in_paths
 
 
-def _trimmed(cells: Sequence[str]) -> list[str]:
-    kept = list(map(bare, cells))
+def _trim_row(cells: Sequence[str]) -> list[str]:
+    kept = list(map(strip_cell, cells))
     while kept and not kept[-1]:
         kept.pop()
     return kept
 
 
 def is_word(cell: str) -> bool:
-    """Whether a bare cell is neither a number, with either decimal mark, nor a sign for none."""
+    """Whether a stripped cell is neither a number, with either decimal mark, nor a gap."""
     return cell not in MISSING and not _NUMERIC.fullmatch(cell)
 
 
-def _header_at(lines: list[Line], plan: ReadPlan) -> int | None:
+def _find_header(lines: list[Line], plan: ReadPlan) -> int | None:
     reading = plan.reading
     if reading.header == 0:
         return None
@@ -237,8 +243,8 @@ def _header_at(lines: list[Line], plan: ReadPlan) -> int | None:
             if line.number == reading.header:
                 return at
         raise DataError(f"line {reading.header:,} cannot be the header: no row starts there.")
-    rows = [_trimmed(line.cells) for line in lines[:50]]
-    words = _header_names(plan)
+    rows = [_trim_row(line.cells) for line in lines[:50]]
+    words = _list_header_names(plan)
     widths = Counter(map(len, rows))
     width = max(widths, key=lambda width: (widths[width], width))
     # A title is narrower than the table, and is not a row of numbers.
@@ -251,7 +257,7 @@ def _header_at(lines: list[Line], plan: ReadPlan) -> int | None:
     models = set(plan.takes.columns or ()) if plan.takes else set()
     if len(models) > 1 and models <= set(rows[at]):
         return at  # the model's columns have numbers for names
-    verdict = _is_header(rows[at], rows[at + 1 :], _named(reading))
+    verdict = _is_header(rows[at], rows[at + 1 :], _list_named_columns(reading))
     if verdict and plan.is_table and not words and not _heads_numbers(rows[at], rows[at + 1 :]):
         # Words above words show nothing, unless they are names that we give to columns ourselves.
         verdict = not _OWN_NAMES.isdisjoint(map(folded, rows[at])) or None
@@ -276,21 +282,21 @@ def _is_header(row: list[str], below: list[list[str]], named: list[str]) -> bool
     return True if 2 * len(words) > sum(map(bool, row)) else None
 
 
-def _columns(row: list[str], below: list[list[str]]) -> list[tuple[str, set[str]]]:
+def _pair_with_values(row: list[str], below: list[list[str]]) -> list[tuple[str, set[str]]]:
     """Each cell of a row that has values below it, and those values."""
     values = ({cells[at] for cells in below if at < len(cells)} - MISSING for at in range(len(row)))
     return [(cell, under) for cell, under in zip(row, values, strict=True) if cell and under]
 
 
 def _heads_numbers(row: list[str], below: list[list[str]]) -> bool:
-    columns = _columns(row, below)
+    columns = _pair_with_values(row, below)
     alone = len(row) > 1 and not below  # a table without rows
     return alone or any(is_word(cell) and not any(map(is_word, under)) for cell, under in columns)
 
 
 def _stands_out(row: list[str], below: list[list[str]]) -> bool:
     """Whether a row of distinct numbers is of another kind than all the rows below it."""
-    columns = [(cell, under) for cell, under in _columns(row, below) if not is_word(cell)]
+    columns = [(cell, under) for cell, under in _pair_with_values(row, below) if not is_word(cell)]
     columns = [(cell, under) for cell, under in columns if cell not in MISSING]
     cells = [cell for cell, _ in columns]
     if not cells or len(set(cells)) < len(cells):
@@ -316,7 +322,25 @@ def _counts_columns(row: list[str], below: list[list[str]]) -> bool:
     return consecutive and (first == 0 or first >= 1000 or fractions)
 
 
-def decimal_mark(layout: Layout, positions: Sequence[int], unsure: Sequence[int] = ()) -> str:
+def name_columns(layout: Layout, plan: ReadPlan) -> list[str]:
+    """Without a header, the chosen columns or else the free ones are the model's, in order."""
+    takes, reading = plan.takes or Takes(), plan.reading
+    positional = not layout.header and set(reading.columns or ()) <= set(layout.names)
+    if not (positional and takes.kind == "table" and takes.columns):
+        return layout.names
+    taken = {"", *id_and_label(reading), *(reading.keep or ())}
+    wanted = [name for name in takes.columns if name not in plan.partitions]
+    free = reading.columns or [name for name in layout.names if name not in taken]
+    if len(free) != len(wanted):
+        raise DataError(
+            f"no header was found, and there are {len(free):,} columns for the {len(wanted):,} "
+            f"that the model uses. {HEADER_REMEDY}"
+        )
+    renamed = dict(zip(free, wanted, strict=True))
+    return [renamed.get(name, name) for name in layout.names]
+
+
+def find_decimal_mark(layout: Layout, positions: Sequence[int], unsure: Sequence[int] = ()) -> str:
     """The mark that these columns prove, or else the one that goes with the delimiter.
 
     Columns that may be text are `unsure`. There "3,10" can be two tags, and proves nothing.
@@ -325,7 +349,7 @@ def decimal_mark(layout: Layout, positions: Sequence[int], unsure: Sequence[int]
     doubt = None
     for line in layout.sample:
         for position in [*positions, *(unsure if usual == "," else ())]:
-            cell = bare(line.cells[position]) if position < len(line.cells) else ""
+            cell = strip_cell(line.cells[position]) if position < len(line.cells) else ""
             if fraction := _FRACTION.fullmatch(cell):
                 if not _THOUSANDS.fullmatch(cell):
                     return fraction[1]

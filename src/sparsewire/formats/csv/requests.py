@@ -26,23 +26,24 @@ from sparsewire.core.takes import Takes
 from sparsewire.errors import DataError
 from sparsewire.formats.columns.schema import plan_request, with_default_id
 from sparsewire.formats.csv.bulk import parse_plain
-from sparsewire.formats.csv.layout import SAMPLE_BYTES, Layout, is_word, read_layout
-from sparsewire.formats.csv.records import RowRule
+from sparsewire.formats.csv.layout import SAMPLE_BYTES, Layout, is_word, name_columns, read_layout
+from sparsewire.formats.csv.rows import RowRule
 from sparsewire.formats.csv.syntax import (
     BOOLEANS,
     LINE,
     MISSING,
-    bare,
     decode_cells,
     has_blank_line,
-    number,
+    parse_number,
+    strip_cell,
 )
-from sparsewire.formats.csv.tables import TableParser, infer_head, name_columns
+from sparsewire.formats.csv.tables import TableParser
+from sparsewire.formats.csv.types import infer_head
 from sparsewire.formats.read_plan import ReadPlan
 from sparsewire.formats.records.framing import Buffer
 from sparsewire.formats.text.lines import iter_text
 
-_FIRST_LINE = re.compile(rb"\s*+([^\r\n]*+)")
+_FIRST_LINE = re.compile(rb"(?:\xef\xbb\xbf)?\s*+([^\r\n]*+)")
 _HEADER_PRESENT = re.compile(r';\s*header\s*=\s*"?present', re.I)
 _HEADER = (
     "the first line is a header, but a request's columns are taken by position, as SageMaker "
@@ -54,15 +55,21 @@ _HEADER = (
 
 def decode(body: Buffer, reading: Reading) -> Rows:
     data = bytes(body).removeprefix(codecs.BOM_UTF8)
-    first = _FIRST_LINE.match(data)
-    assert first is not None, "the pattern matches any text"
-    width = first[1].count(b",") + 1
+    first = _find_first_line(data)
+    width = first.count(b",") + 1
     # With one column, a blank line is an empty cell, and to pass over it would shift the rows.
     gaps = reading.n_features == 1 and has_blank_line(data)
-    plausible = first[1] and reading.n_features in (None, width) and not gaps
+    plausible = first and reading.n_features in (None, width) and not gaps
     if plausible and (parsed := parse_plain(data, ",", width, np.arange(width))):
         return Rows(parsed[0])
     return Rows(_parse_by_cell(data, reading, len(body) - len(data)))
+
+
+def _find_first_line(body: bytes) -> bytes:
+    """The first that is not blank."""
+    first = _FIRST_LINE.match(body)
+    assert first is not None, "the pattern matches any text"
+    return first[1]
 
 
 def _parse_by_cell(data: bytes, reading: Reading, offset: int) -> NDArray[Any]:
@@ -79,8 +86,8 @@ def _parse_by_cell(data: bytes, reading: Reading, offset: int) -> NDArray[Any]:
         if count != width:
             cause = f"the row has {count:,} columns, but {whose} {width:,}."
             raise DataError(f"{cause} Send numbers only, between commas.", None, rows, start)
-        for column, cell in enumerate(map(bare, text.split(","))):
-            value = reading.missing if cell in MISSING else number(cell, ".")
+        for column, cell in enumerate(map(strip_cell, text.split(","))):
+            value = reading.missing if cell in MISSING else parse_number(cell, ".")
             if value is None:
                 fault = "not a number" if cell else "empty"
                 cause = f"column {column:,} is {fault}. Write a number there, or nan."
@@ -95,11 +102,16 @@ def _parse_by_cell(data: bytes, reading: Reading, offset: int) -> NDArray[Any]:
 def refuse_header(body: bytes, reading: Reading) -> None:
     """Refuse a first line of names. It is more than a bad row: the columns may be in any order."""
     line = io.BytesIO(body).readline().removeprefix(codecs.BOM_UTF8)
-    names = [bare(decode_cells(cell)) for cell in line.split(b",", 100)[:100]]
+    names = [strip_cell(decode_cells(cell)) for cell in line.split(b",", 100)[:100]]
     words = [name for name in names if name not in MISSING and name.lower() not in BOOLEANS]
     fills_the_row = line.count(b",") + 1 >= max(2, reading.n_features or 0)
     distinct = len(set(names)) == len(names)
-    if fills_the_row and distinct and words and all(number(word, ".") is None for word in words):
+    if (
+        fills_the_row
+        and distinct
+        and words
+        and all(parse_number(word, ".") is None for word in words)
+    ):
         raise DataError(_HEADER, record=0, offset=0)
 
 
@@ -121,7 +133,9 @@ def decode_table(body: bytes, content_type: str, reading: Reading, takes: Takes)
     plan = replace(plan, reading=with_default_id(plan.reading, takes, layout.names))
     rule = RowRule(plan, "the request", layout)
     texts = iter_text(io.BytesIO(body).read, None, layout.syntax.last_end, skip=layout.data_start)
-    data = b"".join(text.data for text in rule.drop_padding(texts, lambda _: False))
+    if has_header:  # without one it may be part of a file, whose blank lines are not its last
+        texts = rule.drop_padding(texts, lambda _: False)
+    data = b"".join(text.data for text in texts)
     sample = data[: layout.syntax.last_end(data[:SAMPLE_BYTES]) or None]
     head = infer_head(plan, [(rule, rule.sample_columns(sample))])
     plan = plan_request(plan.reading, takes, head._replace(uri=""), typed=False)
@@ -129,12 +143,11 @@ def decode_table(body: bytes, content_type: str, reading: Reading, takes: Takes)
 
 
 def _is_matrix(body: bytes, takes: Takes) -> bool:
-    first = _FIRST_LINE.match(body, 3 * body.startswith(codecs.BOM_UTF8))
-    assert first is not None, "the pattern matches any text"
-    if takes.kind == "matrix" or not first[1]:
+    first = _find_first_line(body)
+    if takes.kind == "matrix" or not first:
         return True
-    cells = decode_cells(first[1]).split(",", 1000)[:1000]
-    if any(is_word(bare(cell)) for cell in cells):
+    cells = decode_cells(first).split(",", 1000)[:1000]
+    if any(is_word(strip_cell(cell)) for cell in cells):
         return False
     if takes.kind == "table":
         return not {"text", "category", "timestamp"} & set(takes.types.values())
@@ -142,7 +155,7 @@ def _is_matrix(body: bytes, takes: Takes) -> bool:
 
 
 def _check_positions(layout: Layout, takes: Takes) -> None:
-    first = {folded(bare(cell)) for cell in layout.sample[0].cells}
+    first = {folded(strip_cell(cell)) for cell in layout.sample[0].cells}
     if takes.columns and set(map(folded, takes.columns)) <= first:
         raise DataError(_HEADER, record=0, offset=0)
     width = 1 if takes.kind == "text" else len(takes.columns or layout.names)

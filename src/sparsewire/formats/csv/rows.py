@@ -1,222 +1,225 @@
-"""Whole CSV records to Rows: in bulk if they are tidy, and else cell by cell."""
+"""Which of a CSV file's records are rows. Whatever else is passed over, the user is told of."""
 
 from __future__ import annotations
 
+import codecs
+import logging
 import re
-from collections.abc import Mapping
-from dataclasses import dataclass, replace
-from functools import cached_property
-from typing import Any
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
+from functools import cached_property, partial
+from itertools import chain, repeat
 
-import numpy as np
-from numpy.typing import NDArray
-
-from sparsewire.core.rows import Rows
+from sparsewire.core.names import folded
 from sparsewire.errors import DataError
-from sparsewire.formats.arrow import as_objects
-from sparsewire.formats.columns.selection import NUMBERS_REMEDY, Places
-from sparsewire.formats.csv.bulk import BulkParser
-from sparsewire.formats.csv.layout import HEADER_REMEDY
-from sparsewire.formats.csv.records import RowRule
-from sparsewire.formats.csv.syntax import BOOLEANS, CODE, MISSING, bare, is_utf8, number
-from sparsewire.formats.csv.tables import TableParser
+from sparsewire.formats.csv.bulk import parse_with_arrow
+from sparsewire.formats.csv.layout import Layout, is_word
+from sparsewire.formats.csv.syntax import LINE, has_blank_line, strip_cell
 from sparsewire.formats.read_plan import ReadPlan
-from sparsewire.formats.text.lines import ENCODING_REMEDY
+from sparsewire.formats.text.lines import (
+    BLANKS,
+    Text,
+    drop_last_blanks,
+    last_line_end,
+    stripped_length,
+)
 
-WHOLE = re.compile(r"-?(?:0|[1-9][0-9]{0,17})")
+logger = logging.getLogger(__name__)
+
+_EMPTY = (
+    "passing over lines whose cells are all empty. If they are rows, give missing= (--missing), "
+    "such as nan."
+)
+_REPEATED = "passing over a line that repeats the header. Were files joined?"
+_LIKE_HEADER = "a line is the same as the header, and is read as a row. Were files joined?"
+_TOTALS = "the last line looks like a spreadsheet's totals, and is read as a row. If so, remove it."
+_HIDDEN = (
+    "a quoted cell spans lines that look like whole rows. If the file's quotes are only text, "
+    "give quote=\"\" (--quote ''). If it is one cell, give quote='\"' (--quote '\"')."
+)
+_TOTAL = re.compile(rb'[ "]*(?:(?:grand )?totals?|sum):?[ "]*', re.I)
 
 
 @dataclass
-class Parser:
-    """Places past the file's own columns are those of `partition`, the values in its path.
+class RowRule:
+    """One file's rows. Each warning is given once."""
 
-    `sides` reads what needs Arrow's types: kept columns, and labels that may be missing.
-    """
+    plan: ReadPlan
+    uri: str
+    layout: Layout
+    warned: set[str] = field(default_factory=set)
 
-    rule: RowRule
-    places: Places
-    decimal: str
-    partition: Mapping[str, str]
-    sides: TableParser | None = None
+    def iter_rows(self, data: bytes) -> Iterator[tuple[int, list[str]]]:
+        """Each row's start and cells."""
+        for start, _, cells in self.layout.syntax.records(data):
+            if self._is_row(cells) and not self._repeats_header(cells, start):
+                yield start, cells or [""]
 
-    def __call__(self, data: bytes) -> Rows:
-        rows = self._parse_in_bulk(data)
-        return self._parse_by_cell(data) if rows is None else rows
+    def sample_columns(self, data: bytes) -> list[set[str]]:
+        """The distinct cells of each column, in the sound rows. Faults are left for the parser."""
+        data, width = data.rstrip(b"\r\n"), len(self.layout.names)
+        types, table = dict.fromkeys(range(width), "string"), None
+        if data and self.suits_bulk(data):
+            table = parse_with_arrow(data, self.layout, types, ".", ())
+        if table is not None:
+            columns = [set(column.unique().to_pylist()) for column in table.columns]
+            # A line that is no row would leave its trace in every column.
+            traces, fewest = {"", *self._header_set}, min(columns, key=len)
+            if traces.isdisjoint(map(_fold, fewest)):
+                return columns
+        columns = [set() for _ in range(width)]
+        with suppress(DataError):
+            for _, cells in replace(self, warned={_EMPTY, _REPEATED}).iter_rows(data):
+                if not self.describe_width(cells):
+                    for column, cell in zip(columns, chain(cells, repeat("")), strict=False):
+                        column.add(cell)
+        return columns
 
-    @property
-    def plan(self) -> ReadPlan:
-        return self.rule.plan
+    def record_ends(self, data: bytes) -> list[int]:
+        """It raises for what spoils more than one row, so that this cannot be marked."""
+        ends = []
+        for start, end, cells in self.layout.syntax.records(data):
+            self._repeats_header(cells, start)
+            ends.append(end)
+        return ends
+
+    def suits_bulk(self, data: bytes) -> bool:
+        """Whether the fast parsers would find the same rows as `iter_rows`."""
+        if len(self.layout.names) == 1 and has_blank_line(data):
+            return False  # they pass over blank lines, which in one column are its empty cells
+        # Signs that files were joined. One byte is found many times faster than three.
+        has_mark = codecs.BOM_UTF8[:1] in data and codecs.BOM_UTF8 in data
+        return not (has_mark or (self._folded_header and self._hides_header(data)))
+
+    def _hides_header(self, data: bytes) -> bool:
+        """Whether the header comes again, and has names such as 2024 that would parse as cells."""
+        line = self.layout.header_line
+        if not (self._has_number_names and line in data):
+            return False
+        return line in data.splitlines()
 
     @cached_property
-    def _width(self) -> int:
-        return len(self.rule.layout.names)
+    def _has_number_names(self) -> bool:
+        return bool(self.layout.header) and not all(map(is_word, filter(None, self.layout.names)))
 
-    @cached_property
-    def _unnamed(self) -> list[int]:
-        """Columns without a name, as a delimiter at the end of every line makes. They are empty."""
-        used = {*self.places.used(), *self._side_places}
-        return [at for at in self.rule.layout.spare(self.plan.reading) if at not in used]
-
-    @cached_property
-    def _side_places(self) -> list[int]:
-        return [] if self.sides is None else list(self.sides.types)
-
-    @cached_property
-    def _bulk(self) -> BulkParser:
-        places, missing = self.places, self.plan.reading.missing
-        numbers = [at for at in places.matrix if at < self._width]
-        texts = {places.id, places.label, *self._unnamed, *self._side_places}
-        positions = sorted(at for at in texts if at is not None and at < self._width)
-        return BulkParser(self.rule.layout, numbers, positions, self.decimal, missing)
-
-    def _parse_in_bulk(self, data: bytes) -> Rows | None:
-        parsed, places = self.rule.suits_bulk(data) and self._bulk(data), self.places
-        if not parsed or any(any(parsed[1][at]) for at in self._unnamed):
+    def describe_width(self, cells: list[str]) -> str | None:
+        """What is wrong with the number of a row's cells."""
+        width = len(self.layout.names)
+        if len(cells) >= self._least_cells and not any(map(strip_cell, cells[width:])):
             return None
-        X, texts = parsed
-        in_path = dict(enumerate(self.partition.values(), self._width))
-        texts |= {at: [cell] * len(X) for at, cell in in_path.items()}
-        labels = None
-        try:
-            for column, at in enumerate(places.matrix if in_path else ()):
-                if at in in_path:
-                    X = np.insert(X, column, self._number(in_path[at]), axis=1)
-            if places.label is not None:
-                cells = texts[places.label]
-                meanings = {cell: self._label(cell) for cell in set(cells)}
-                labels = self._label_array(list(map(meanings.__getitem__, cells)))
-            return self._rows(X, None if places.id is None else texts[places.id], labels, texts)
-        except DataError:
-            return None
-
-    def _rows(
-        self,
-        X: NDArray[Any],
-        ids: list[str] | None,
-        labels: NDArray[Any] | None,
-        texts: dict[int, list[str]],
-    ) -> Rows:
-        names = self.plan.feature_names
-        if ids is not None and self.rule.layout.padded:
-            ids = list(map(bare, ids))
-        rows = Rows(
-            X,
-            None if ids is None else as_objects(ids),
-            labels,
-            None if names is None else as_objects(names),
+        return (
+            f"it has {len(cells):,} cell(s), but there are {width:,} columns. Check its "
+            "quotes, and delimiter= (--delimiter) and header= (--header)."
         )
-        if self.sides is None:
-            return rows
-        table = self.sides.build(texts, len(rows))
-        for row, cause in table.errors.items():
-            raise DataError(cause, record=row)
-        return replace(rows, labels=table.labels if labels is None else labels, kept=table.kept)
 
-    def _parse_by_cell(self, data: bytes) -> Rows:
-        places = self.places
-        matrix: list[list[Any]] = []
-        ids, labels, starts = [], [], []
-        texts: dict[int, list[str]] = {at: [] for at in self._side_places}
-        try:
-            for start, found in self.rule.iter_rows(data):
-                starts.append(start)
-                cells = self._checked(found)
-                row = [self._cell(self._number, cells, at) for at in places.matrix]
-                if places.id is not None:
-                    ids.append(self._cell(self._text, cells, places.id))
-                if places.label is not None:
-                    labels.append(self._cell(self._label, cells, places.label))
-                for at, column in texts.items():
-                    column.append(cells[at])
-                matrix.append(row)
-            return self._rows(
-                np.array(matrix, np.float64).reshape(-1, len(places.matrix)),
-                None if places.id is None else ids,
-                None if places.label is None else self._label_array(labels),
-                texts,
-            )
-        except DataError as error:
-            record = len(matrix) if error.record is None else error.record
-            offset = starts[record] if error.offset is None else error.offset
-            raise DataError(error.cause, None, record, offset) from None
+    @cached_property
+    def _least_cells(self) -> int:
+        return max((at for at, name in enumerate(self.layout.names) if name), default=0) + 1
 
-    def _checked(self, cells: list[str]) -> list[str]:
-        """A cell for every place."""
-        if fault := self.rule.describe_width(cells):
-            raise DataError(fault)
-        cells = [*cells[: self._width], *[""] * (self._width - len(cells))]
-        for at in self._unnamed:
-            if bare(cells[at]):
-                raise DataError(f"column {at + 1:,}: it has a value but no name. {NUMBERS_REMEDY}")
-        return [*cells, *self.partition.values()]
+    def _is_row(self, cells: list[str]) -> bool:
+        reading, width = self.plan.reading, len(self.layout.names)
+        if width == 1 or "".join(cells).strip():
+            return True
+        if len(cells) != width:
+            return False
+        # Text may well be empty. Without ids, to pass over such a row would shift the others.
+        is_text = self.plan.is_table and (any(cells) or reading.id_column is None)
+        if is_text or reading.missing is not None:
+            return True
+        self._warn(_EMPTY)
+        return False
 
-    def _cell(self, convert: Any, cells: list[str], at: int) -> Any:
-        try:
-            return convert(cells[at])
-        except DataError as error:
-            name = [*self.rule.layout.names, *self.partition][at]
-            raise DataError(f"column {name!r}: {error.cause}") from None
-
-    def _text(self, cell: str) -> str:
-        if not is_utf8(cell):
-            raise DataError(f"the text is not UTF-8. {ENCODING_REMEDY}")
-        return cell
-
-    def _number(self, cell: str) -> float:
-        cell, missing = bare(cell), self.plan.reading.missing
-        if (value := number(cell, self.decimal)) is not None:
-            return value
-        if cell in MISSING and missing is not None:
-            return missing
-        raise DataError(self._why_not_a_number(self._text(cell)))
-
-    def _why_not_a_number(self, cell: str) -> str:
-        if cell in MISSING:
-            return (
-                f"{f'{cell!r} is not a number' if cell else 'the cell is empty'}. "
-                "Say what that stands for with missing= (--missing), such as nan or 0."
-            )
-        if number(cell, "." if self.decimal == "," else ",") is not None:
-            remedy = (
-                f"The decimal mark was taken to be {self.decimal!r}; decimal= (--decimal) sets it."
-            )
-        elif re.search(r"\d", cell):
-            remedy = (
-                "Write it like -1234.5, without units or marks for thousands, or leave the column "
-                "out with columns= (--columns)."
-            )
-        else:
-            remedy = f"Correct it, or leave the column out with columns=. {HEADER_REMEDY}"
-        return f"{cell[:40]!r} is not a number. {remedy}"
-
-    def _label(self, cell: str) -> Any:
-        stripped = bare(cell)
-        if self.plan.reading.text_labels:
-            if not stripped:
-                raise DataError("the label is empty. Fill it in, or leave out label_column=.")
-            return self._text(stripped if self.rule.layout.padded else cell)
-        if WHOLE.fullmatch(stripped):
-            return int(stripped)
-        if stripped in MISSING:
-            if self.plan.reading.missing is None:
-                raise DataError(
-                    "the label is empty, or a sign for none. Fill it in, or give missing= "
-                    "(--missing), which makes such a label NaN."
-                )
-            return np.nan  # as any other number, it would pass for a class
-        if not is_numeric_label(stripped, self.decimal):
+    def _repeats_header(self, cells: list[str], start: int) -> bool:
+        """Whether another file begins here, as after `cat`."""
+        header = self._folded_header
+        if len(cells) != len(header) or not header or _fold(cells[-1]) not in self._header_set:
+            return False
+        names = list(map(_fold, cells))
+        if set(names) != self._header_set:
+            return False
+        if names != header:
+            cause = "the header comes again, in another order. Read the joined files apart."
+            raise DataError(cause, offset=start)
+        if len(header) > 1:
+            self._warn(_REPEATED)
+            return True
+        if self.plan.reading.header is None and _strip(cells[0]) == _strip(self.layout.header[0]):
             raise DataError(
-                f"the label {stripped[:40]!r} is not a plain number, as the first labels are. "
-                "To keep them all as text, give text_labels=True (--text-labels)."
+                "it may be the header again, or a row. Remove it, or if it is a row, give the "
+                "header's line with header= (--header).",
+                offset=start,
             )
-        return self._number(stripped)
+        return False
 
-    def _label_array(self, labels: list[Any]) -> NDArray[Any]:
-        if self.plan.reading.text_labels:
-            return as_objects(labels)
-        whole = self.plan.whole_labels and float not in map(type, labels)
-        return np.array(labels, np.int64 if whole else np.float64)
+    @cached_property
+    def _folded_header(self) -> list[str]:
+        """Nothing if it is all numbers, since a row may hold those too."""
+        header = self.layout.header
+        return list(map(_fold, header)) if any(map(is_word, self.layout.names)) else []
+
+    @cached_property
+    def _header_set(self) -> set[str]:
+        return set(self._folded_header)
+
+    def check_text(self, text: Text) -> None:
+        """Tell of what puts the number of rows in doubt, and no parser would stop at."""
+        syntax, width = self.layout.syntax, len(self.layout.names)
+        # Under a header of one or two numbers, such as 0,1, equal rows are too common to tell of.
+        if width > 2 and not self._folded_header and self._hides_header(text.data):
+            self._warn(_LIKE_HEADER)
+        if self.plan.reading.quote is not None or _HIDDEN in self.warned:
+            return
+        if (at := syntax.find_hidden_rows(text.data, width)) is None:
+            return
+        _, cell = text.split(at)
+        line = "" if cell.line is None else f"line {cell.line:,}: "
+        if syntax.delimiter == "\t":  # tabs are rare in text, so here there is little doubt
+            raise DataError(line + _HIDDEN, offset=cell.offset)
+        self._warn(_HIDDEN, line)
+
+    def check_last_row(self, data: bytes, rows_follow: Callable[[bytes], bool]) -> None:
+        """Warn of a row of totals. It may be data, so it stays a row."""
+        delimiter = self.layout.syntax.delimiter.encode()
+        start = last_line_end(data, stripped_length(data, BLANKS + delimiter))
+        first, has_more, _ = data[start : start + 100].lstrip(delimiter).partition(delimiter)
+        if has_more and _TOTAL.fullmatch(first) and not rows_follow(BLANKS + delimiter):
+            self._warn(_TOTALS)
+
+    def drop_padding(
+        self, texts: Iterable[Text], rows_follow: Callable[[bytes], bool]
+    ) -> Iterator[Text]:
+        """Leave out the empty lines that end a file, which further up would be rows.
+
+        `rows_follow` says whether the file goes on after these texts, with other bytes than those.
+        """
+        syntax, reading = self.layout.syntax, self.plan.reading
+        delimiter = syntax.delimiter.encode() if len(self.layout.names) > 1 else b""
+        if delimiter and (reading.missing is not None or reading.id_column is not None):
+            yield from texts
+            return
+
+        def find_rows_end(data: bytes) -> int:
+            last = stripped_length(data, BLANKS + delimiter)
+            end = line.end() if last and (line := LINE.match(data, last)) else 0
+            escaped = 0 < end < len(data) and syntax.last_end(data[:end] + b" ") != end
+            return len(data) if escaped else end
+
+        dropped = yield from drop_last_blanks(
+            texts, find_rows_end, partial(rows_follow, BLANKS + delimiter)
+        )
+        if delimiter and any(delimiter in text.data for text in dropped):
+            self._warn(_EMPTY)
+
+    def _warn(self, warning: str, place: str = "") -> None:
+        if warning not in self.warned:
+            self.warned.add(warning)
+            logger.warning("%s: %s%s", self.uri, place, warning)
 
 
-def is_numeric_label(cell: str, decimal: str) -> bool:
-    return not (CODE.fullmatch(cell) or cell.lower() in BOOLEANS or number(cell, decimal) is None)
+def _strip(cell: str) -> str:
+    return strip_cell(cell.removeprefix("\ufeff"))
+
+
+def _fold(cell: str) -> str:
+    return folded(_strip(cell)) if len(cell) < 1000 else cell

@@ -21,14 +21,14 @@ BOOLEANS = {"true": 1.0, "false": 0.0}
 CODE = re.compile(r"0[0-9]+|-?[0-9]{19,}")
 
 
-def bare(cell: str) -> str:
+def strip_cell(cell: str) -> str:
     """A cell without the spaces around it, or quotes that came after such spaces."""
     cell = cell.strip()
     return cell[1:-1].strip() if len(cell) > 1 and cell[0] == cell[-1] == '"' else cell
 
 
-def number(cell: str, decimal: str) -> float | None:
-    """What a bare cell spells, or None if that is not a number."""
+def parse_number(cell: str, decimal: str) -> float | None:
+    """What a stripped cell spells, or None if that is not a number."""
     text = cell.replace("\N{MINUS SIGN}", "-")
     # float() also takes 1_000 and the digits of other scripts.
     if text.isascii() and "_" not in text and (decimal == "." or "." not in text):

@@ -10,72 +10,18 @@ from typing import Any
 from sparsewire.core.names import find_columns, folded
 from sparsewire.core.table import Table
 from sparsewire.core.takes import MISSING_WORDS, Takes
-from sparsewire.errors import DataError
 from sparsewire.formats.arrow import is_number, is_text, pa, pc
-from sparsewire.formats.columns.casting import infer_time_type
-from sparsewire.formats.columns.roles import Partition, build_table, find_used
-from sparsewire.formats.columns.selection import chosen_columns, id_and_label
-from sparsewire.formats.csv.bulk import ArrowParser
-from sparsewire.formats.csv.layout import HEADER_REMEDY, Layout, decimal_mark, is_word
-from sparsewire.formats.csv.records import RowRule
-from sparsewire.formats.csv.syntax import bare
-from sparsewire.formats.csv.types import TEXT_GAPS, infer_field
-from sparsewire.formats.read_plan import Head, ReadPlan, TableSchema
+from sparsewire.formats.columns.roles import Partition, add_errors, build_table, find_used
+from sparsewire.formats.csv.bulk import parse_with_arrow
+from sparsewire.formats.csv.layout import (
+    find_decimal_mark,
+    name_columns,
+)
+from sparsewire.formats.csv.rows import RowRule
+from sparsewire.formats.csv.syntax import strip_cell
+from sparsewire.formats.csv.types import TEXT_GAPS
+from sparsewire.formats.read_plan import TableSchema
 from sparsewire.formats.text.lines import ENCODING_REMEDY
-
-
-def name_columns(layout: Layout, plan: ReadPlan) -> list[str]:
-    """Without a header, the chosen columns or else the free ones are the model's, in order."""
-    takes, reading = plan.takes or Takes(), plan.reading
-    positional = not layout.header and set(reading.columns or ()) <= set(layout.names)
-    if not (positional and takes.kind == "table" and takes.columns):
-        return layout.names
-    taken = {"", *id_and_label(reading), *(reading.keep or ())}
-    wanted = [name for name in takes.columns if name not in plan.partitions]
-    free = reading.columns or [name for name in layout.names if name not in taken]
-    if len(free) != len(wanted):
-        raise DataError(
-            f"no header was found, and there are {len(free):,} columns for the {len(wanted):,} "
-            f"that the model uses. {HEADER_REMEDY}"
-        )
-    renamed = dict(zip(free, wanted, strict=True))
-    return [renamed.get(name, name) for name in layout.names]
-
-
-def infer_head(plan: ReadPlan, heads: Iterable[tuple[RowRule, Sequence[set[str]]]]) -> Head:
-    """The first file's columns, with the types that the first rows of the first files show."""
-    cells: dict[str, set[str]] = {}
-    for rule, columns in heads:
-        layout, names = rule.layout, name_columns(rule.layout, rule.plan)
-        if not cells:
-            uri, first_names = rule.uri, names
-        unsure = [at for at in range(len(names)) if not any(map(is_word, layout.sampled(at)))]
-        decimal = plan.reading.decimal or _decimal_or_point(layout, unsure)
-        for at, (name, column) in enumerate(zip(names, columns, strict=True)):
-            if decimal == "," and at in unsure:
-                column = {cell.replace(",", ".") for cell in column}
-            cells.setdefault(folded(name), set()).update(column)
-    takes, reading = plan.takes or Takes(), plan.reading
-    roles = set(map(folded, id_and_label(reading)))
-    sides = roles | set(map(folded, reading.keep or ()))
-    told = {folded(name): kind for name, kind in takes.types.items()}
-    texts = {reading.id_column, reading.text_column, reading.text_labels and reading.label_column}
-    told |= {folded(name): "text" for name in texts if isinstance(name, str)}
-    chosen = set(map(folded, chosen_columns(reading) or ()))
-    takes_all = not chosen and takes.kind == "table"
-
-    def infer(name: str) -> Any:
-        key = folded(name)
-        if key not in sides and chosen and (key not in chosen or not plan.is_table):
-            return pa.field(name, pa.null())  # it is never read
-        # To keep a column must not change what the model is given.
-        is_feature = key in chosen or (takes_all and key not in roles)
-        field = infer_field(name, cells[key], codes=key in sides and not is_feature)
-        if told.get(key) == "timestamp":
-            return field.with_type(infer_time_type(map(bare, cells[key])))
-        return field.with_type(pa.string()) if told.get(key) in ("text", "category") else field
-
-    return Head(uri, pa.schema(map(infer, first_names)), spare=("",))
 
 
 def read_ids(rule: RowRule, partition: Partition, data: bytes) -> Table:
@@ -84,13 +30,6 @@ def read_ids(rule: RowRule, partition: Partition, data: bytes) -> Table:
     ids = None if name is None else pa.schema([(name, pa.string())])
     plan = replace(rule.plan, schema=TableSchema(id=ids))
     return TableParser(replace(rule, plan=plan), partition)(data)
-
-
-def _decimal_or_point(layout: Layout, unsure: list[int]) -> str:
-    try:
-        return decimal_mark(layout, [], unsure)
-    except DataError:
-        return ","  # either way they are numbers; the parser asks, if the column is used
 
 
 @dataclass(frozen=True)
@@ -102,7 +41,7 @@ class TableParser:
 
     def __call__(self, data: bytes) -> Table:
         columns = self._parse_in_bulk(data)
-        return self._parse_by_cell(data) if columns is None else self._build(columns)
+        return self._parse_by_cell(data) if columns is None else self._cast_columns(columns)
 
     def check(self) -> None:
         """Refuse a file that lacks a column, before any of its rows."""
@@ -137,23 +76,17 @@ class TableParser:
         told = plan.takes.types if plan.takes else {}
         numbers = [at for at, fields in self._fields.items() if is_number(fields[0].type)]
         sure = [at for at in numbers if self._fields[at][0].name in told]
-        return plan.reading.decimal or decimal_mark(self.rule.layout, sure, numbers)
-
-    @cached_property
-    def _parsers(self) -> list[ArrowParser]:
-        # With no column to convert, pyarrow would convert them all.
-        typed = self.types or {0: pa.string()}
-        tries = [typed, dict.fromkeys(typed, pa.string())]
-        return [
-            ArrowParser(self.rule.layout, types, self._decimal, MISSING_WORDS)
-            for types in (tries[:1] if tries[0] == tries[1] else tries)
-        ]
+        return plan.reading.decimal or find_decimal_mark(self.rule.layout, sure, numbers)
 
     def _parse_in_bulk(self, data: bytes) -> Any:
+        """In the columns' types, or else as text, which is then cast."""
         if not self.rule.suits_bulk(data):
             return None
-        for parse in self._parsers:
-            if (table := parse(data)) is not None:
+        typed = self.types or {0: pa.string()}  # given no column, pyarrow would convert them all
+        texts = dict.fromkeys(typed, pa.string())
+        for types in [typed] if typed == texts else [typed, texts]:
+            table = parse_with_arrow(data, self.rule.layout, types, self._decimal, MISSING_WORDS)
+            if table is not None:
                 return None if self._may_hold_other_lines(table) else table
         return None
 
@@ -163,7 +96,9 @@ class TableParser:
         if layout.header and all(map(is_text, table.schema.types)):
             column = table.column(table.num_columns - 1)
             short = column.filter(pc.less(pc.binary_length(column), self._longest_name))
-            if pc.any(pc.is_in(pc.utf8_lower(_trim(short)), self._header_cells)).as_py():
+            if pc.any(
+                pc.is_in(pc.utf8_lower(pc.ascii_trim_whitespace(short)), self._header_cells)
+            ).as_py():
                 return True
         if self.rule.plan.reading.id_column is None:
             return False
@@ -179,7 +114,7 @@ class TableParser:
 
     @cached_property
     def _header_cells(self) -> Any:
-        names = [bare(cell).lower() for cell in self.rule.layout.header]
+        names = [strip_cell(cell).lower() for cell in self.rule.layout.header]
         return pa.array([name for name in names if name], pa.string())
 
     def _parse_by_cell(self, data: bytes) -> Table:
@@ -190,19 +125,18 @@ class TableParser:
                 errors[count - 1], row = fault, row[:1]  # the others may have shifted
             for at, column in cells.items():
                 column.append(row[at] if at < len(row) else None)
-        table = self.build(cells, count)
-        return replace(table, errors=dict(sorted((table.errors | errors).items())))
+        return add_errors(self.build(cells, count), errors)
 
     def build(self, cells: Mapping[int, Sequence[str | None]], count: int) -> Table:
         columns = {str(at): _as_strings(cells[at]) for at in self.types}
-        table = self._build(pa.table(columns or {"": pa.nulls(count)}))
+        table = self._cast_columns(pa.table(columns or {"": pa.nulls(count)}))
         for row, cause in table.errors.items():
             if "UTF-8" in cause:
                 table.errors[row] = cause.replace("Correct it.", ENCODING_REMEDY)
         return table
 
-    def _build(self, parsed: Any) -> Table:
-        columns = [self._clean(parsed.column(str(at)), at) for at in self.types]
+    def _cast_columns(self, parsed: Any) -> Table:
+        columns = [self._clean_cells(parsed.column(str(at)), at) for at in self.types]
         names = [self._names[at] for at in self.types]
         # The other names are there for messages, and so that the file's own column wins.
         others = [name for at, name in enumerate(self._names) if at not in self.types]
@@ -217,13 +151,13 @@ class TableParser:
         wanted = sum(len(schema or ()) for schema in self.rule.plan.schema)
         return wanted > sum(map(len, self._fields.values()))
 
-    def _clean(self, column: Any, at: int) -> Any:
+    def _clean_cells(self, column: Any, at: int) -> Any:
         """Cells with null for each gap, and spelled as Arrow reads them."""
         if not is_text(column.type):
             return column
         field = self._fields[at][0]
         if not is_text(field.type):
-            column = _bare(column)
+            column = _strip_cells(column)
             if is_number(field.type) and _is_valid(column):
                 column = pc.replace_substring(column, "\N{MINUS SIGN}", "-")
                 column = _with_nulls(column, MISSING_WORDS)
@@ -231,8 +165,12 @@ class TableParser:
                     column = pc.replace_substring(pc.replace_substring(column, ".", "'"), ",", ".")
             return _with_nulls(column, MISSING_WORDS)
         if self._is_padded:
-            column = _bare(column) if self.rule.layout.syntax.quote == '"' else _trim(column)
-        return _with_nulls(column, self._text_gaps(field))
+            column = (
+                _strip_cells(column)
+                if self.rule.layout.syntax.quote == '"'
+                else pc.ascii_trim_whitespace(column)
+            )
+        return _with_nulls(column, self._find_text_gaps(field))
 
     @cached_property
     def _is_padded(self) -> bool:
@@ -240,7 +178,7 @@ class TableParser:
         names = (self.rule.plan.takes or Takes()).columns or ()
         return self.rule.layout.padded and all(name == name.strip() for name in names)
 
-    def _text_gaps(self, field: Any) -> Iterable[str]:
+    def _find_text_gaps(self, field: Any) -> Iterable[str]:
         plan = self.rule.plan
         takes, features = plan.takes or Takes(), plan.schema.features
         if features is not None and (position := features.get_field_index(field.name)) >= 0:
@@ -265,13 +203,9 @@ def _is_valid(column: Any) -> bool:
     return True
 
 
-def _trim(column: Any) -> Any:
-    return pc.ascii_trim_whitespace(column)
-
-
-def _bare(column: Any) -> Any:
-    """As `syntax.bare`. A quote that came after a space did not open a quoted cell."""
-    trimmed = _trim(column)
+def _strip_cells(column: Any) -> Any:
+    """As `syntax.strip_cell`. A quote that came after a space did not open a quoted cell."""
+    trimmed = pc.ascii_trim_whitespace(column)
     late = pc.and_(pc.starts_with(trimmed, '"'), pc.starts_with(column, " "))
     if not pc.any(late).as_py():
         return trimmed

@@ -19,7 +19,7 @@ from sparsewire.core.table import OBJECTS, Table
 from sparsewire.core.takes import ColumnType, Takes
 from sparsewire.errors import DataError
 from sparsewire.formats.arrow import pa, pj
-from sparsewire.formats.chunks import Chunk, Records
+from sparsewire.formats.chunks import Chunk
 from sparsewire.formats.columns.matrix import find_matrix, table_as_rows
 from sparsewire.formats.columns.roles import Partition, attach_sides, build_table
 from sparsewire.formats.columns.schema import settle_schema
@@ -129,9 +129,7 @@ def read_chunks(file: File, plan: ReadPlan) -> Iterator[Chunk]:
     parser = _Parser(plan, file.partition)
     sides = None if plan.schema.stored is None else parser.parse_table
     for text in iter_lines(file, plan.reading.encoding):
-        yield Records(
-            text.data, parser, find_line_ends, file.uri, text.offset, None, text.line, sides
-        )
+        yield text.as_chunk(file.uri, parser, find_line_ends, sides)
 
 
 @dataclass(frozen=True)
@@ -151,8 +149,7 @@ class _Parser:
             rows = tensors.decode_lines(data, plan.reading)
             if plan.schema.stored is None:
                 return rows
-            sided = attach_sides(rows, self.parse_table(data))
-            return sided if plan.reading.id_column else replace(sided, ids=rows.ids)
+            return attach_sides(rows, self.parse_table(data))
         except DataError as error:
             if error.record is None or error.offset is not None:
                 raise

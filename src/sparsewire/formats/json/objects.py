@@ -18,7 +18,7 @@ from sparsewire.core.takes import Takes
 from sparsewire.errors import DataError
 from sparsewire.formats.arrow import pa
 from sparsewire.formats.columns.casting import describe_misfit, infer_integer_type, infer_time_type
-from sparsewire.formats.columns.roles import Partition, build_table, find_used
+from sparsewire.formats.columns.roles import Partition, add_errors, build_table, find_used
 from sparsewire.formats.columns.schema import arrow_type
 from sparsewire.formats.columns.selection import chosen_columns, id_and_label, name_text_column
 from sparsewire.formats.json.tensors import parse_json
@@ -154,8 +154,7 @@ def build_objects(items: Sequence[Any], plan: ReadPlan, partition: Partition) ->
         columns[field.name], bad = _as_array(values, field.type)
         if not _is_spare_label(field.name, plan):
             errors = dict.fromkeys(bad, describe_misfit(field.name, field.type)) | errors
-    table = build_table(plan, pa.table(columns), partition)
-    return replace(table, errors=dict(sorted((table.errors | errors).items())))
+    return add_errors(build_table(plan, pa.table(columns), partition), errors)
 
 
 def _is_spare_label(key: str, plan: ReadPlan) -> bool:

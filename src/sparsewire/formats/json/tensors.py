@@ -37,15 +37,15 @@ def decode(body: Buffer, reading: Reading) -> Rows:
         items = items.get("instances", items)
     if not isinstance(items, list) or (items and not isinstance(items[0], list | dict)):
         items = [items]
-    return _assemble(((item, None) for item in items), reading.n_features)
+    return _build_rows(((item, None) for item in items), reading.n_features)
 
 
 def decode_lines(body: Buffer, reading: Reading) -> Rows:
     """A row on each line. Blank lines are not rows."""
-    return _assemble(_lines(body), reading.n_features)
+    return _build_rows(_iter_lines(body), reading.n_features)
 
 
-def _lines(body: Buffer) -> Iterator[tuple[bytes, int]]:
+def _iter_lines(body: Buffer) -> Iterator[tuple[bytes, int]]:
     offset = 0
     for line in io.BytesIO(body):
         if not line.isspace():
@@ -55,7 +55,7 @@ def _lines(body: Buffer) -> Iterator[tuple[bytes, int]]:
 
 def find_id(line: bytes, reading: Reading) -> Any:
     with suppress(DataError):
-        return _id_of(parse_json(line))
+        return _read_id(parse_json(line))
     return None
 
 
@@ -74,14 +74,14 @@ def parse_json(text: bytes) -> Any:
         raise DataError("this is not valid JSON in UTF-8.") from None
 
 
-def _id_of(item: Any) -> Any:
+def _read_id(item: Any) -> Any:
     """The row's id, if it has one of a type that can travel."""
     found = item.get("id") if isinstance(item, dict) else None
     fits = type(found) is int and -(2**63) <= found < 2**63
     return found if fits or type(found) is str else None
 
 
-def _assemble(items: Iterable[tuple[Any, int | None]], width: int | None) -> Rows:
+def _build_rows(items: Iterable[tuple[Any, int | None]], width: int | None) -> Rows:
     """Rows from each one's JSON value (or its text, as bytes) and the byte at which it starts."""
     whose = "the first row has" if width is None else "the model takes"
     values, indices, indptr, ids = array("d"), array("q"), [0], []
@@ -89,7 +89,7 @@ def _assemble(items: Iterable[tuple[Any, int | None]], width: int | None) -> Row
     for record, (item, offset) in enumerate(items):
         try:
             item = parse_json(item) if isinstance(item, bytes) else item
-            keys, numbers, stated = _tensor(item)
+            keys, numbers, stated = _unwrap_tensor(item)
             width = stated if width is None else width
             if width is None:
                 raise DataError('the row does not state its width. Add "shape": [width].')
@@ -98,7 +98,7 @@ def _assemble(items: Iterable[tuple[Any, int | None]], width: int | None) -> Row
             if keys and not 0 <= min(keys) <= max(keys) < width:
                 column = min(keys) if min(keys) < 0 else max(keys)
                 raise DataError(f"column {column:,} is outside the {width:,} features.")
-            ids.append(_id_of(item))
+            ids.append(_read_id(item))
             if ids[-1] is None and isinstance(item, dict) and "id" in item:
                 raise DataError("the id must be text or a 64-bit integer.")
             first = first or (keys is None, type(ids[0]))
@@ -123,13 +123,13 @@ def _assemble(items: Iterable[tuple[Any, int | None]], width: int | None) -> Row
 
 def is_tensor(item: Any) -> bool:
     try:
-        _tensor(item)
+        _unwrap_tensor(item)
     except DataError:
         return False
     return True
 
 
-def _tensor(item: Any) -> tuple[list[int] | None, list[float], int | None]:
+def _unwrap_tensor(item: Any) -> tuple[list[int] | None, list[float], int | None]:
     """A row's keys (None if it is dense), its values, and its width if it states one."""
     for wrapper in ("data", "features"):
         if isinstance(item, dict) and wrapper in item:

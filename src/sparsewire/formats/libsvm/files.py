@@ -43,7 +43,7 @@ _STARTS_WITH_PAIR = re.compile(rb"(?:\s*?[\r\n]|[ \t]*+#[^\r\n]*+|)*+(?! \d)[ \t
 
 
 @dataclass
-class _Seen:
+class _IndexRange:
     """The range of the indices so far, as written, and the number of labels if there are lists."""
 
     least: int = MAX_WIDTH
@@ -84,7 +84,7 @@ def settle(files: Iterator[File], plan: ReadPlan) -> ReadPlan:
     whole = width is None or (plan.n_labels == 0 and not for_job)
     if base is not None and not whole:
         return plan
-    seen, errors, uris, size = _Seen(), list[DataError](), set(), 0
+    seen, errors, uris, size = _IndexRange(), list[DataError](), set(), 0
     for file, _, text in chain([first] if first else [], texts):
         uris.add(file.uri)
         chunk = _as_chunk(file, text, plan, 0, MAX_WIDTH if width is None else width + 1)
@@ -129,11 +129,7 @@ def _iter_texts(file: File, plan: ReadPlan) -> Iterator[tuple[Preamble, Text]]:
     """Runs of lines. The first comes with what the file states above them."""
     for text in iter_span(file, plan.reading.encoding):
         stated = read_preamble(text.data) if text.line == 1 else Preamble()
-        if stated.end:
-            offset = None if text.offset is None else text.offset + stated.end
-            yield stated, Text(text.data[stated.end :], 2, offset)
-        else:
-            yield stated, text
+        yield stated, text.split(stated.end)[1]._replace(line=2) if stated.end else text
 
 
 def _with_preamble(plan: ReadPlan, stated: Preamble, text: Text) -> ReadPlan:
@@ -165,10 +161,10 @@ def _as_chunk(file: File, text: Text, plan: ReadPlan, base: int, width: int) -> 
         n_labels=plan.n_labels,
         lists=plan.takes is None,
     )
-    return Records(text.data, decode, _line_ends, file.uri, text.offset, line=text.line)
+    return text.as_chunk(file.uri, decode, _find_line_ends)
 
 
-def _line_ends(data: bytes) -> list[int]:
+def _find_line_ends(data: bytes) -> list[int]:
     return list(accumulate(map(len, data.splitlines(keepends=True))))
 
 
@@ -205,7 +201,7 @@ def _parse_as_settled(decode: Any, plan: ReadPlan, data: bytes) -> Rows:
 
 def read_whole(files: Iterator[File], plan: ReadPlan) -> Rows:
     """All the rows in one pass. The plan need be settled only if it has a width."""
-    parts, seen, count = [parse(b"", 0, 0, plan.reading.labelled)], _Seen(), 0
+    parts, seen, count = [parse(b"", 0, 0, plan.reading.labelled)], _IndexRange(), 0
     for file in files:
         count, done, promised = count + 1, 0, None
         for stated, text in _iter_texts(file, plan):

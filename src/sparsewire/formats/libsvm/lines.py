@@ -143,7 +143,9 @@ def parse(
         return _parse_multilabel(text, base, width, None, lists)
     if fault:
         kind, record, line, field = fault
-        raise DataError(_cause(kind, text[field : field + 64], base, width), None, record, line)
+        raise DataError(
+            _describe_fault(kind, text[field : field + 64], base, width), None, record, line
+        )
     if labelled is None and weighted:
         _refuse_indented_pairs(text)
     if labelled is None and 0 < weighted == len(labels) and (labels.max() > 1 or not warned):
@@ -153,7 +155,7 @@ def parse(
     X = csr_from_arrays(values, indices, indptr, width)
     if unsorted:
         X.sum_duplicates()
-    return Rows(X, _ids(text, comments), None if labelled is False else labels)
+    return Rows(X, _read_ids(text, comments), None if labelled is False else labels)
 
 
 def _parse_multilabel(text: Any, base: int, width: int, n_labels: int | None, lists: bool) -> Rows:
@@ -180,7 +182,7 @@ def _parse_multilabel(text: Any, base: int, width: int, n_labels: int | None, li
     return replace(rows, labels=labels)
 
 
-def _cause(kind: str, field: Any, base: int, width: int) -> str:
+def _describe_fault(kind: str, field: Any, base: int, width: int) -> str:
     # Messages reach logs and error replies, so they quote no value from the row.
     if kind == "label":
         return "the line does not start with a numeric label. Is this libsvm?"
@@ -245,7 +247,7 @@ def _refuse_blank_lines(text: Any) -> None:
         record += not line.lstrip().startswith(b"#")
 
 
-def _ids(text: Any, comments: NDArray[Any]) -> NDArray[Any] | None:
+def _read_ids(text: Any, comments: NDArray[Any]) -> NDArray[Any] | None:
     found = [_ID.match(text, offset) for offset in comments[comments >= 0].tolist()]
     written = [match[1] for match in found if match]
     if not written:
@@ -257,8 +259,8 @@ def _ids(text: Any, comments: NDArray[Any]) -> NDArray[Any] | None:
     return as_ids(ids, len(comments))
 
 
-def encode(rows: Rows, index_base: int = 0) -> bytes:
-    """Lines that read back exactly. Rows without labels get the label 0."""
+def encode(rows: Rows) -> bytes:
+    """Lines that read back exactly, with indices from 0. Rows without labels get the label 0."""
     X = canonical(with_csr(rows).X)
     several = sp.issparse(rows.labels)
     labels = np.zeros(len(rows)) if rows.labels is None or several else rows.labels
@@ -267,9 +269,10 @@ def encode(rows: Rows, index_base: int = 0) -> bytes:
             "libsvm takes one number a row as its label, or a sparse matrix of ones. "
             "Use recordio for these."
         )
-    indices = X.indices.astype(np.int64) + index_base
-    indptr = X.indptr.astype(np.int64)
-    text = libsvm.join(*_listed(labels, "labels"), *_listed(X.data, "values"), indices, indptr)
+    indices, indptr = X.indices.astype(np.int64), X.indptr.astype(np.int64)
+    text = libsvm.join(
+        *_spell_numbers(labels, "labels"), *_spell_numbers(X.data, "values"), indices, indptr
+    )
     if rows.ids is not None:
         text = b"".join(
             b"%s %s%s\n" % (line, _ID_MARK, json.dumps(row_id).encode())
@@ -288,7 +291,7 @@ def _with_lists(text: bytes, labels: Any) -> bytes:
     )
 
 
-def _listed(numbers: NDArray[Any], name: str) -> tuple[NDArray[np.float64], bytes]:
+def _spell_numbers(numbers: NDArray[Any], name: str) -> tuple[NDArray[np.float64], bytes]:
     doubles = np.ascontiguousarray(numbers, dtype=np.float64)
     with np.errstate(invalid="ignore"):
         if not np.array_equal(doubles.astype(numbers.dtype), numbers, equal_nan=True):

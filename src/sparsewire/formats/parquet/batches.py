@@ -46,7 +46,7 @@ def iter_batches(
         return
     chunks = footer.column_chunks(group, names)
     leaves = [chunk for each in chunks.values() for chunk in each]
-    source = _Fetched(stream, list(map(chunk_bytes, leaves)))
+    source = _PrefetchedFile(stream, list(map(chunk_bytes, leaves)))
 
     def read(names: Sequence[str], rows: int, **options: Any) -> Iterator[Any]:
         opened = pq.ParquetFile(
@@ -70,7 +70,9 @@ def iter_batches(
             coded = [path for path, chunk in paths if chunk.has_dictionary_page]
             for first in islice(read([name], SAMPLE_ROWS, read_dictionary=coded), 1):
                 values = max(chunk.num_values for chunk in each)
-                longest += sum(map(_longest_value, _leaves(first.column(0)))) * -(-values // count)
+                longest += sum(map(_longest_value, _find_leaves(first.column(0)))) * -(
+                    -values // count
+                )
     size = sum(max(chunk.total_uncompressed_size, 8 * chunk.num_values) for chunk in leaves)
     rows = min(2 * CHUNK_BYTES * count // max(1, size), WORST_BATCH_BYTES // max(1, longest))
     rows = min(max(1, rows), MOST_ROWS)
@@ -79,10 +81,10 @@ def iter_batches(
         for name, each in chunks.items()
     }
     if sum(pages.values()) > MOST_PAGES_BYTES and len(names) > 1:
-        batches = _join_bands(read(band, rows) for band in _bands(pages))
+        batches = _join_bands(read(band, rows) for band in _group_bands(pages))
     else:
         batches = (pa.Table.from_batches([batch]) for batch in read(names, rows))
-    yield from _gather(batches)
+    yield from _join_small_batches(batches)
 
 
 def _may_swell(chunk: Any) -> bool:
@@ -92,10 +94,10 @@ def _may_swell(chunk: Any) -> bool:
     return bool(shared and chunk.physical_type.endswith("BYTE_ARRAY") and worst > CHUNK_BYTES)
 
 
-def _leaves(column: Any) -> list[Any]:
+def _find_leaves(column: Any) -> list[Any]:
     if pa.types.is_struct(column.type):
-        return [leaf for part in column.flatten() for leaf in _leaves(part)]
-    return _leaves(column.values) if pa.types.is_nested(column.type) else [column]
+        return [leaf for part in column.flatten() for leaf in _find_leaves(part)]
+    return _find_leaves(column.values) if pa.types.is_nested(column.type) else [column]
 
 
 def _longest_value(column: Any) -> int:
@@ -107,7 +109,7 @@ def _longest_value(column: Any) -> int:
         return int(column.nbytes // max(1, len(column)))
 
 
-def _gather(batches: Iterable[Any]) -> Iterator[Any]:
+def _join_small_batches(batches: Iterable[Any]) -> Iterator[Any]:
     """Batches that were kept short for the worst case, and turned out small, joined uncopied."""
     held, size, rows = [], 0, 0
     for batch in batches:
@@ -129,12 +131,12 @@ def decoded_bytes(batch: Any) -> int:
 def _measure_repeats(column: Any) -> int:
     return sum(
         len(leaf) * _longest_value(leaf)
-        for leaf in _leaves(column)
+        for leaf in _find_leaves(column)
         if pa.types.is_dictionary(leaf.type)
     )
 
 
-def _bands(pages: dict[str, int]) -> Iterable[list[str]]:
+def _group_bands(pages: dict[str, int]) -> Iterable[list[str]]:
     bands: dict[int, list[str]] = {}
     total = 0
     for name, size in pages.items():
@@ -146,7 +148,7 @@ def _bands(pages: dict[str, int]) -> Iterable[list[str]]:
 def _join_bands(bands: Iterable[Iterator[Any]]) -> Iterator[Any]:
     """Read the bands in turn, and then give their batches side by side."""
     with tempfile.TemporaryFile() as spill:
-        places = [[_put_aside(batch, spill) for batch in band] for band in bands]
+        places = [[_spill_batch(batch, spill) for batch in band] for band in bands]
         for row_of_places in zip(*places, strict=False):
             parts = []
             for start, size in row_of_places:
@@ -158,7 +160,7 @@ def _join_bands(bands: Iterable[Iterator[Any]]) -> Iterator[Any]:
             )
 
 
-def _put_aside(batch: Any, spill: IO[bytes]) -> tuple[int, int]:
+def _spill_batch(batch: Any, spill: IO[bytes]) -> tuple[int, int]:
     sink, batch = pa.BufferOutputStream(), batch.replace_schema_metadata()
     with pa.ipc.new_stream(sink, batch.schema) as writer:
         writer.write_batch(batch)
@@ -171,7 +173,7 @@ def _put_aside(batch: Any, spill: IO[bytes]) -> tuple[int, int]:
         ) from None
 
 
-class _Fetched(io.RawIOBase):
+class _PrefetchedFile(io.RawIOBase):
     """A file of which some ranges were read ahead if they are small, neighbours in one request."""
 
     def __init__(self, stream: IO[bytes], ranges: list[tuple[int, int]]) -> None:

@@ -84,7 +84,7 @@ class Footer:
         # and looks at them all before its first read.
         with suppress(_Stop):
             trial = pq.ParquetFile(
-                _Unread(self._size), metadata=self.metadata, buffer_size=1, pre_buffer=False
+                _UnreadableFile(self._size), metadata=self.metadata, buffer_size=1, pre_buffer=False
             )
             next(trial.iter_batches(1, [group], names, use_threads=False), None)
         row_group = self.metadata.row_group(group)
@@ -136,7 +136,7 @@ class _Stop(Exception):
     pass
 
 
-class _Unread(io.RawIOBase):
+class _UnreadableFile(io.RawIOBase):
     """A file that has a size, and stops whoever reads it."""
 
     def __init__(self, size: int) -> None:

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import io
 from collections.abc import Sequence
-from dataclasses import replace
 
 import msgspec
 
@@ -14,7 +13,7 @@ from sparsewire.core.table import ERRORS_KEY, Table, concat_tables
 from sparsewire.core.takes import Takes
 from sparsewire.errors import DataError
 from sparsewire.formats.arrow import pa
-from sparsewire.formats.columns.roles import build_table, find_used
+from sparsewire.formats.columns.roles import add_errors, build_table, find_used
 from sparsewire.formats.columns.schema import plan_request
 from sparsewire.formats.parquet.batches import decoded_bytes, iter_batches
 from sparsewire.formats.parquet.footer import Footer, chunk_bytes, explaining_damage
@@ -34,10 +33,8 @@ def decode_table(body: bytes, content_type: str, reading: Reading, takes: Takes)
         used = [footer.schema.names[at] for at in find_used(plan, footer.schema.names)]
         stored = [name for name in used if name not in footer.ranges]
         groups = range(footer.metadata.num_row_groups)
-        if (
-            sum(abs(footer.metadata.row_group(at).num_rows) for at in groups)
-            > MAX_TABLE_REQUEST_ROWS
-        ):
+        claimed = sum(abs(footer.metadata.row_group(at).num_rows) for at in groups)
+        if claimed > MAX_TABLE_REQUEST_ROWS:
             raise DataError(
                 f"the body has over {MAX_TABLE_REQUEST_ROWS:,} rows. Send fewer at once."
             )
@@ -62,8 +59,7 @@ def _with_noted_errors(table: Table, note: bytes) -> Table:
         noted = msgspec.json.decode(note, type=dict[int, str])
     except msgspec.DecodeError:
         raise DataError(f"its {ERRORS_KEY.decode()} metadata is damaged.") from None
-    errors = table.errors | {row: cause for row, cause in noted.items() if 0 <= row < len(table)}
-    return replace(table, errors=dict(sorted(errors.items())))
+    return add_errors(table, {row: noted[row] for row in noted if 0 <= row < len(table)})
 
 
 def _check_pages(body: bytes, footer: Footer, names: Sequence[str], limit: int) -> int:

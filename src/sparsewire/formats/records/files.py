@@ -21,19 +21,19 @@ def cut_file(
     def parse(data: Buffer) -> Rows:
         return decode(data, plan.reading)
 
-    find_ends = partial(_verified_ends, split_type=split_type)
+    find_ends = partial(_find_verified_ends, split_type=split_type)
     for run in framing.iter_runs(file.stream, split_type, CHUNK_BYTES):
         yield Records(run.data, parse, find_ends, file.uri, run.offset, run.first_record)
 
 
 def cut_request(body: bytes, split_type: str, parse: Callable[[bytes], Any]) -> list[int]:
     if framing.is_framed(body, split_type):
-        return _verified_ends(body, split_type)
+        return _find_verified_ends(body, split_type)
     # One bare message, unless it is frames with a damaged start, which parse as neither.
     return [len(body)] if parse(body).ListFields() else []
 
 
-def _verified_ends(data: Buffer, split_type: str) -> list[int]:
+def _find_verified_ends(data: Buffer, split_type: str) -> list[int]:
     framing.payloads(data, split_type)  # a wrong checksum is not one bad row: it fails the file
     ends: list[int] = framing.record_ends(data, split_type).tolist()
     return ends

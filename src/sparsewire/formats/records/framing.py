@@ -81,7 +81,7 @@ def iter_runs(stream: Any, split_type: str, max_bytes: int) -> Iterator[RecordRu
     wanted, at_end = max_bytes, False
     while True:
         if len(data) < wanted and not at_end:
-            data = _filled(stream, data, wanted)
+            data = _refill(stream, data, wanted)
             at_end = len(data) < wanted
         if not data:
             return
@@ -114,7 +114,7 @@ def iter_payloads(stream: Any, split_type: str, max_bytes: int) -> Iterator[byte
             raise data_error(fault).within(None, run.first_record, run.offset)
 
 
-def _filled(stream: Any, start: memoryview, size: int) -> memoryview:
+def _refill(stream: Any, start: memoryview, size: int) -> memoryview:
     """A new buffer that begins with `start`, and is shorter than `size` only at the end."""
     buffer = np.empty(size, np.uint8).data
     used = len(start)

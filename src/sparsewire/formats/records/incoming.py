@@ -48,7 +48,7 @@ def decode_records(
         assert fault
         raise data_error(fault, reading)
     try:
-        rows = _rows(Decoded(**fields))
+        rows = _build_rows(Decoded(**fields))
     except DataError as error:
         record = error.record or 0
         offset = int(record_ends(body, split_type)[record - 1]) if record else 0
@@ -71,12 +71,12 @@ def _has_damaged_frame(body: Buffer, fault: Fault, split_type: str) -> bool:
     return len(body) < 12 or bytes(body[4:8]).count(0) >= 3  # the high half of a length
 
 
-def _rows(decoded: Decoded) -> Rows:
+def _build_rows(decoded: Decoded) -> Rows:
     tags = [read_tag(tag) for tag in decoded.tags]
     if decoded.width is None and decoded.rows:
         raise data_error(("no_width", 0, 0, 0, 0))
     shape = (decoded.rows, decoded.width or 0)
-    values = _as_tagged(decoded.values, tags, "dtype")
+    values = _cast_as_tagged(decoded.values, tags, "dtype")
     if decoded.indices is None or (
         decoded.canonical
         and 0 < len(values) == shape[0] * shape[1]
@@ -89,10 +89,10 @@ def _rows(decoded: Decoded) -> Rows:
         X = csr_from_arrays(values, decoded.indices, decoded.indptr, shape[1])
         X.has_canonical_format = decoded.canonical
         X = canonical(X)
-    return Rows(X, _ids(decoded, tags), _labels(decoded, tags))
+    return Rows(X, _build_ids(decoded, tags), _build_labels(decoded, tags))
 
 
-def _as_tagged(array: Array, tags: list[dict[str, Any]], name: str) -> Array:
+def _cast_as_tagged(array: Array, tags: list[dict[str, Any]], name: str) -> Array:
     if not any(name in tag for tag in tags):
         return array
     dtype = np.result_type(*(tag.get(name, array.dtype) for tag in tags))
@@ -105,23 +105,27 @@ def _as_tagged(array: Array, tags: list[dict[str, Any]], name: str) -> Array:
     return cast
 
 
-def _ids(decoded: Decoded, tags: list[dict[str, Any]]) -> Array | None:
+def _build_ids(decoded: Decoded, tags: list[dict[str, Any]]) -> Array | None:
     if not isinstance(decoded.ids, tuple):
         return decoded.ids
     are_integers = {"id" in tag for tag in tags}
     if len(are_integers) > 1:
         raise DataError("some ids are integers and others text. Were two data sets mixed?")
     if True in are_integers:
-        return _whole(as_integers(*decoded.ids), decoded.rows, 1, "the id is not an int64")
-    return _whole(as_texts(*decoded.ids), decoded.rows, 1, "the id is not UTF-8 text")
+        return _check_converted(
+            as_integers(*decoded.ids), decoded.rows, 1, "the id is not an int64"
+        )
+    return _check_converted(as_texts(*decoded.ids), decoded.rows, 1, "the id is not UTF-8 text")
 
 
-def _labels(decoded: Decoded, tags: list[dict[str, Any]]) -> Array | None:
+def _build_labels(decoded: Decoded, tags: list[dict[str, Any]]) -> Array | None:
     labels, per_row = decoded.labels, decoded.labels_per_row
     if labels is None:
         return None
     if isinstance(labels, tuple):
-        labels = _whole(as_texts(*labels), decoded.rows, per_row, "the label is not UTF-8 text")
+        labels = _check_converted(
+            as_texts(*labels), decoded.rows, per_row, "the label is not UTF-8 text"
+        )
         if widths := {tag.get("label_width") for tag in tags} - {None}:
             if len(widths) > 1 or per_row > 1 or not all("label_width" in tag for tag in tags):
                 raise DataError("the labels change in type or shape. Were two data sets mixed?")
@@ -129,12 +133,12 @@ def _labels(decoded: Decoded, tags: list[dict[str, Any]]) -> Array | None:
             return parse_lists(labels.tolist(), widths.pop(), dtype)  # type: ignore[no-any-return]
     else:
         labels = labels.astype(np.int64) if labels.dtype == np.int32 else labels
-        labels = _as_tagged(labels, tags, "label")
+        labels = _cast_as_tagged(labels, tags, "label")
     as_columns = per_row > 1 or all("label_shape" in tag for tag in tags)
     return labels.reshape(-1, per_row) if as_columns else labels
 
 
-def _whole(converted: Array, rows: int, per_row: int, problem: str) -> Array:
+def _check_converted(converted: Array, rows: int, per_row: int, problem: str) -> Array:
     if len(converted) < rows * per_row:
         raise DataError(f"{problem}. Write the data again.", record=len(converted) // per_row)
     return converted

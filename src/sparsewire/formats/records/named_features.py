@@ -55,7 +55,7 @@ def match_columns(body: bytes, reading: Reading, columns: Sequence[str]) -> Read
     if framing.is_framed(body, "TFRecord"):
         ends = framing.record_ends(body, "TFRecord")[:10]  # the very first may be a bad one
         records = framing.payloads(body[: ends[-1]], "TFRecord") if len(ends) else []
-    for present in map(set, map(_names_in, records)):
+    for present in map(set, map(_list_features, records)):
         if reading.indices_feature in present and reading.indices_feature not in columns:
             break
         if not present.isdisjoint(columns):
@@ -65,13 +65,13 @@ def match_columns(body: bytes, reading: Reading, columns: Sequence[str]) -> Read
 
 def _iter_names(files: Iterator[File]) -> Iterator[list[str]]:
     for file in files:
-        yield from map(_names_in, framing.iter_payloads(file.stream, "TFRecord", 1 << 14))
+        yield from map(_list_features, framing.iter_payloads(file.stream, "TFRecord", 1 << 14))
 
 
-def _names_in(payload: bytes) -> list[str]:
+def _list_features(payload: bytes) -> list[str]:
     """A record's features; none if it is not a tf.Example."""
     try:
-        return list(_features(payload))
+        return list(_parse_features(payload))
     except DataError:
         return []
 
@@ -88,10 +88,10 @@ def decode(body: Any, reading: Reading) -> Rows:
     }
     for record, payload in enumerate(payloads):
         try:
-            features = _features(payload)
-            X[record] = [_number(features, name, reading.missing) for name in columns]
+            features = _parse_features(payload)
+            X[record] = [_read_number(features, name, reading.missing) for name in columns]
             for name, values in sides.items():
-                values.append(_id_or_label(features, name))
+                values.append(_read_id_or_label(features, name))
         except DataError as error:
             start = int(framing.record_ends(body, "TFRecord")[record - 1]) if record else 0
             raise DataError(error.cause, None, record, start) from None
@@ -103,7 +103,7 @@ def decode(body: Any, reading: Reading) -> Rows:
     )
 
 
-def _features(payload: bytes) -> Any:
+def _parse_features(payload: bytes) -> Any:
     from sparsewire.formats.records.messages import PARSE_ERRORS, Example
 
     try:
@@ -112,7 +112,7 @@ def _features(payload: bytes) -> Any:
         raise DataError("the record is not a tf.Example.") from None
 
 
-def _values(features: Any, name: str) -> Sequence[Any]:
+def _find_values(features: Any, name: str) -> Sequence[Any]:
     feature = features.get(name)
     if feature is None:
         present = sorted(features)
@@ -130,12 +130,12 @@ def _values(features: Any, name: str) -> Sequence[Any]:
     return values
 
 
-def _number(features: Any, name: str, missing: float | None) -> Any:
-    values = _values(features, name)
+def _read_number(features: Any, name: str, missing: float | None) -> Any:
+    values = _find_values(features, name)
     if not values and missing is None:
         raise DataError(
-            f"{_no_value(features, name)} If it is meant to be absent, say what that stands for "
-            "with missing= (--missing), such as nan or 0."
+            f"{_describe_absence(features, name)} If it is meant to be absent, say what that "
+            "stands for with missing= (--missing), such as nan or 0."
         )
     value = values[0] if values else missing
     if isinstance(value, bytes):
@@ -143,14 +143,14 @@ def _number(features: Any, name: str, missing: float | None) -> Any:
     return value
 
 
-def _id_or_label(features: Any, name: str) -> Any:
-    if not (values := _values(features, name)):
-        raise DataError(_no_value(features, name))
+def _read_id_or_label(features: Any, name: str) -> Any:
+    if not (values := _find_values(features, name)):
+        raise DataError(_describe_absence(features, name))
     try:
         return values[0].decode() if isinstance(values[0], bytes) else values[0]
     except UnicodeDecodeError:
         raise DataError(f"feature {name!r} is not UTF-8 text.") from None
 
 
-def _no_value(features: Any, name: str) -> str:
+def _describe_absence(features: Any, name: str) -> str:
     return f"there is no value for {name!r}. The features are {listed(sorted(features))}."

@@ -57,7 +57,7 @@ def prepare(rows: Rows, wire: Wire) -> Batch:
         X = csr_from_dense(X) if isinstance(X, np.ndarray) else canonical(X)
         values, indices, indptr = X.data, plain(X.indices), X.indptr
 
-    sent = _on_the_wire(values, wire.integer_values, "matrix")
+    sent = _cast_for_wire(values, wire.integer_values, "matrix")
     if sent.dtype.name != values.dtype.name:
         facts["dtype"] = values.dtype.name
 
@@ -67,30 +67,34 @@ def prepare(rows: Rows, wire: Wire) -> Batch:
         if not wire.has_integer_ids:
             facts["id"] = "int64"
     elif rows.ids is not None:
-        ids = _strings(rows.ids, "id")
+        ids = _join_texts(rows.ids, "id")
 
-    labels, per_row = (None, 0) if rows.labels is None else _labels(rows.labels, wire, facts)
+    labels, per_row = (
+        (None, 0) if rows.labels is None else _prepare_labels(rows.labels, wire, facts)
+    )
     indptr = plain(indptr, np.int64)
     return Batch(sent, indices, indptr, width, dense, ids, labels, per_row, write_tag(facts))
 
 
-def _labels(labels: Array, wire: Wire, facts: dict[str, Any]) -> tuple[Array | Strings, int]:
+def _prepare_labels(
+    labels: Array, wire: Wire, facts: dict[str, Any]
+) -> tuple[Array | Strings, int]:
     if sp.issparse(labels):
         facts |= {"label": labels.dtype.name, "label_width": labels.shape[1]}
-        return _strings(format_lists(labels), "label"), 1
+        return _join_texts(format_lists(labels), "label"), 1
     per_row = labels.shape[1] if labels.ndim == 2 else 1
     if labels.shape[1:] == (1,):
         facts["label_shape"] = "column"
     if labels.dtype.kind in "OU":
-        return _strings(labels, "label"), per_row
-    sent = _on_the_wire(labels.reshape(-1), wire.integer_labels, "labels")
+        return _join_texts(labels, "label"), per_row
+    sent = _cast_for_wire(labels.reshape(-1), wire.integer_labels, "labels")
     # Whole labels are read as int64 unless tagged: that is what the SDK's int32 labels were.
     if ("int64" if sent.dtype.kind == "i" else sent.dtype.name) != labels.dtype.name:
         facts["label"] = labels.dtype.name
     return sent, per_row
 
 
-def _on_the_wire(array: Array, integer_types: Sequence[str], what: str) -> Array:
+def _cast_for_wire(array: Array, integer_types: Sequence[str], what: str) -> Array:
     if array.dtype.kind == "f":
         candidates: Sequence[str] = ["float32" if array.dtype.itemsize <= 4 else "float64"]
     else:
@@ -105,7 +109,7 @@ def _on_the_wire(array: Array, integer_types: Sequence[str], what: str) -> Array
     )
 
 
-def _strings(texts: Array, what: str) -> Strings:
+def _join_texts(texts: Array, what: str) -> Strings:
     items = texts.reshape(-1).tolist()
     joined = "".join(items)
     if not joined.isascii():

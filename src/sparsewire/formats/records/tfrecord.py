@@ -73,15 +73,17 @@ def describe(payload: bytes) -> tuple[str, dict[str, Any]]:
 
     # On the wire, a tf.Example is a SequenceExample that has only a context.
     example = SequenceExample.FromString(payload)
-    features = {name: _feature(feature) for name, feature in example.context.feature.items()}
+    features = {
+        name: _describe_feature(feature) for name, feature in example.context.feature.items()
+    }
     for name, steps in example.feature_lists.feature_list.items():
-        lists = [_feature(step) for step in steps.feature]
+        lists = [_describe_feature(step) for step in steps.feature]
         kind = next((f"lists of {kind}" for kind, _ in lists if kind), None)
         features[name] = kind, [values for _, values in lists]
     return "tf.SequenceExample" if example.HasField("feature_lists") else "tf.Example", features
 
 
-def _feature(feature: Any) -> tuple[str | None, Sequence[Any]]:
+def _describe_feature(feature: Any) -> tuple[str | None, Sequence[Any]]:
     kind = feature.WhichOneof("kind")
     if kind is None:
         return None, ()

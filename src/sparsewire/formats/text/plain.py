@@ -1,4 +1,4 @@
-"""Plain text: a row on each line. A blank line is an empty text, except at the end of a file."""
+"""Plain text: each line is a row. So is a blank line, except at the end of a file."""
 
 from __future__ import annotations
 
@@ -14,17 +14,21 @@ from sparsewire.core.table import Table
 from sparsewire.core.takes import Takes
 from sparsewire.errors import DataError
 from sparsewire.formats.arrow import pa, pc
-from sparsewire.formats.chunks import Chunk, Records
+from sparsewire.formats.chunks import Chunk
 from sparsewire.formats.columns.casting import cast_cells
-from sparsewire.formats.columns.roles import Partition, build_table
+from sparsewire.formats.columns.roles import Partition, add_errors, build_table
 from sparsewire.formats.columns.schema import plan_request, settle_schema
 from sparsewire.formats.columns.selection import name_text_column
 from sparsewire.formats.read_plan import File, Head, ReadPlan
-from sparsewire.formats.text.lines import ENCODING_REMEDY, Text, stripped_length
+from sparsewire.formats.text.lines import (
+    BLANKS,
+    ENCODING_REMEDY,
+    drop_last_blanks,
+    stripped_length,
+)
 from sparsewire.formats.text.spans import find_line_ends, iter_lines, rows_follow
 
 _CHARSET = re.compile(r';\s*charset="?([\w.:-]{1,40})', re.I)
-_MOST_BLANK_ROWS = 1 << 16
 
 
 def read_names(files: Iterator[File], plan: ReadPlan) -> list[str]:
@@ -38,39 +42,25 @@ def settle(files: Iterator[File], plan: ReadPlan) -> ReadPlan:
             "numbers, give format= (--format), and for CSV its delimiter= (--delimiter).",
             plan.first_uri,
         )
-    head = _head(plan.first_uri, plan.reading, plan.takes)
+    head = _make_head(plan.first_uri, plan.reading, plan.takes)
     plan = settle_schema(plan, [head])
     return replace(plan, schema=plan.schema._replace(stored=head.schema))
 
 
-def _head(uri: str, reading: Reading, takes: Takes) -> Head:
+def _make_head(uri: str, reading: Reading, takes: Takes) -> Head:
     return Head(uri, pa.schema([(name_text_column(reading, takes), pa.string())]))
 
 
 def read_chunks(file: File, plan: ReadPlan) -> Iterator[Chunk]:
     parse = partial(_parse, plan, plan.schema.stored.names[0], file.partition, ENCODING_REMEDY)
-    for text in _without_last_blanks(file, iter_lines(file, plan.reading.encoding)):
-        yield Records(text.data, parse, find_line_ends, file.uri, text.offset, line=text.line)
+    texts = iter_lines(file, plan.reading.encoding)
+    for text in drop_last_blanks(texts, _find_rows_end, partial(rows_follow, file, BLANKS)):
+        yield text.as_chunk(file.uri, parse, find_line_ends)
 
 
-def _without_last_blanks(file: File, texts: Iterator[Text]) -> Iterator[Text]:
-    """Blank lines are held back, as a count, until text follows them."""
-    blanks = 0
-
-    def release() -> Iterator[Text]:
-        for done in range(0, blanks, _MOST_BLANK_ROWS):
-            yield Text(b"\n" * min(_MOST_BLANK_ROWS, blanks - done), None, None)
-
-    for text in texts:
-        last = stripped_length(text.data, b"\r\n")
-        end = last and (text.data.find(b"\n", last) + 1 or len(text.data))
-        if end:
-            yield from release()
-            blanks = 0
-            yield text._replace(data=text.data[:end])
-        blanks += text.data.count(b"\n", end)
-    if blanks and rows_follow(file, b"\r\n"):
-        yield from release()
+def _find_rows_end(data: bytes) -> int:
+    last = stripped_length(data, BLANKS)
+    return last and (data.find(b"\n", last) + 1 or len(data))
 
 
 def _parse(plan: ReadPlan, name: str, partition: Partition, remedy: str, data: bytes) -> Table:
@@ -79,8 +69,7 @@ def _parse(plan: ReadPlan, name: str, partition: Partition, remedy: str, data: b
     lines = pc.split_pattern(pa.array([data], pa.binary()), b"\n").values
     texts, bad = cast_cells(lines[:-1] if data[-1:] in b"\n" else lines, pa.string())
     table = build_table(plan, pa.table({name: texts}), partition)
-    errors = table.errors | dict.fromkeys(bad, f"the text is not UTF-8. {remedy}")
-    return replace(table, errors=dict(sorted(errors.items())))
+    return add_errors(table, dict.fromkeys(bad, f"the text is not UTF-8. {remedy}"))
 
 
 def decode_table(body: bytes, content_type: str, reading: Reading, takes: Takes) -> Table:
@@ -95,6 +84,6 @@ def decode_table(body: bytes, content_type: str, reading: Reading, takes: Takes)
         raise DataError(f"the body is not {encoding} text. Send it as UTF-8.") from None
     if body.count(b"\n") > MAX_TABLE_REQUEST_ROWS:
         raise DataError(f"the body has over {MAX_TABLE_REQUEST_ROWS:,} lines. Send fewer at once.")
-    head = _head("", reading, takes)
+    head = _make_head("", reading, takes)
     remedy = "Send UTF-8, or name the charset in Content-Type."
     return _parse(plan_request(reading, takes, head), head.schema.names[0], {}, remedy, body)
