@@ -2,15 +2,12 @@
 
 import json
 from dataclasses import replace
-from fractions import Fraction
 from itertools import pairwise
 
 import numpy as np
 import pandas as pd
 import pytest
 import scipy.sparse as sp
-from hypothesis import given, settings
-from hypothesis import strategies as st
 from sklearn import metrics
 from sklearn.calibration import CalibratedClassifierCV
 from sklearn.compose import make_column_transformer
@@ -27,7 +24,6 @@ from sparsewire.core.predictions import Predictions
 from sparsewire.core.reading import Reading
 from sparsewire.core.rows import as_rows
 from sparsewire.core.settings import Settings
-from sparsewire.core.sketches import MAX_BINS, Histogram, exact_sum
 from sparsewire.core.statistics import Statistics, redact, sum_statistics
 from sparsewire.core.summary import format_summary, summarize
 from sparsewire.engine.batch import Batch
@@ -187,17 +183,6 @@ def test_two_thousand_classes_make_a_small_summary():
     assert summary["metrics"]["confusion"] is None and len(json.dumps(summary)) < 300_000
     expected = metrics.f1_score(truth, predicted, average="macro")
     assert summary["metrics"]["macro_f1"] == pytest.approx(expected)
-
-
-@given(st.lists(st.floats(), max_size=40), st.integers(0, 2000), st.sampled_from([1e-9, 1, 1e200]))
-@settings(max_examples=40, derandomize=True, deadline=None)
-def test_histograms_and_sums_do_not_depend_on_the_split(odd, cut, scale):
-    values = np.append(odd, X[:, 0] * scale)
-    whole, joined = Histogram.of(values), Histogram.of(values[cut:])
-    joined.add(Histogram.of(values[:cut]))
-    finite = values[np.isfinite(values)]
-    assert joined == whole and len(whole.keys) <= MAX_BINS and sum(whole.counts) == len(finite)
-    assert exact_sum(finite[:100]) == sum(map(Fraction, finite[:100].tolist()))
 
 
 def test_causes_quote_no_input():

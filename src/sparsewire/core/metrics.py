@@ -12,8 +12,9 @@ import numpy as np
 import scipy.sparse as sp
 from numpy.typing import NDArray
 
+from sparsewire._native.common.totals import exact_sum
 from sparsewire.core.outputs import readable_label
-from sparsewire.core.sketches import exact_squares, exact_sum
+from sparsewire.core.sketches import exact_squares
 
 MAX_UNKNOWN_LABELS = 50
 OTHER_LABELS = "(other labels)"

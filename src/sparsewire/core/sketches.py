@@ -10,25 +10,9 @@ import msgspec
 import numpy as np
 from numpy.typing import NDArray
 
-MAX_BINS = 512
+from sparsewire._native.common.totals import count_bins, exact_sum
+
 _MAGNITUDE = np.int64(2**63 - 1)
-
-
-def exact_sum(values: NDArray[np.float64]) -> Fraction:
-    """The sum of finite floats, with no rounding.
-
-    Each pass rounds the values to a grid so coarse that adding them is exact, and leaves the
-    remainders to the next. Two or three passes use up most data.
-    """
-    total, spare = Fraction(), len(values).bit_length() + 1
-    while len(values) and (largest := max(values.max(), -values.min())):
-        exponent = int(np.frexp(largest)[1]) + spare
-        if exponent > 1023:  # no float is large enough to round with
-            return sum(map(Fraction, values.tolist()), total)
-        rounded = (values + 2.0**exponent) - 2.0**exponent
-        total += Fraction(rounded.sum())
-        values = values - rounded
-    return total
 
 
 def exact_squares(values: NDArray[np.float64]) -> Fraction:
@@ -78,13 +62,12 @@ class Histogram(msgspec.Struct):
 
     @classmethod
     def of(cls, values: NDArray[Any]) -> Self:
-        values = np.sort(values.astype(np.float64, copy=False))
-        values = values[slice(values.searchsorted(-np.inf, "right"), values.searchsorted(np.inf))]
+        values = values.astype(np.float64, copy=False)[np.isfinite(values)]
         if not len(values):
             return cls()
         values += 0.0  # -0.0 becomes 0.0
-        found = cls(total=exact_sum(values), low=float(values[0]), high=float(values[-1]))
-        found._fill(_flip_negatives(values.view(np.int64)), None)
+        found = cls(total=exact_sum(values), low=float(values.min()), high=float(values.max()))
+        found._fill(_flip_negatives(values.view(np.int64)))
         return found
 
     def add(self, other: Histogram) -> None:
@@ -93,24 +76,16 @@ class Histogram(msgspec.Struct):
             return
         shift = max(part.shift for part in parts)
         keys = np.concatenate([np.array(part.keys) >> (shift - part.shift) for part in parts])
-        counts, order = np.concatenate([part.counts for part in parts]), keys.argsort(kind="stable")
         ends = [end for part in parts for end in (part.low, part.high) if end is not None]
         self.shift, self.low, self.high = shift, min(ends), max(ends)
         self.total += other.total
-        self._fill(keys[order], counts[order])
+        self._fill(keys, self.counts + other.counts)
 
-    def _fill(self, keys: NDArray[np.int64], counts: NDArray[np.int64] | None) -> None:
-        # Sorted neighbours share a bin once the shift passes the highest bit in which they differ.
-        gaps = (keys[1:] ^ keys[:-1]).view(np.uint64)
-        extra = 0
-        if len(gaps) >= MAX_BINS:
-            extra = int(np.partition(gaps, -MAX_BINS)[-MAX_BINS]).bit_length()
-        starts = np.append(0, np.flatnonzero(gaps >= np.uint64(1 << extra)) + 1)
-        sizes = (
-            np.diff(starts, append=len(keys)) if counts is None else np.add.reduceat(counts, starts)
-        )
+    def _fill(self, keys: NDArray[np.int64], weights: list[int] | None = None) -> None:
+        extra, keys, counts = count_bins(keys, weights)
+        order = keys.argsort()
         self.shift += extra
-        self.keys, self.counts = (keys[starts] >> extra).tolist(), sizes.tolist()
+        self.keys, self.counts = keys[order].tolist(), counts[order].tolist()
 
     def edges(self) -> tuple[NDArray[np.float64], NDArray[np.float64]]:
         """The least and the greatest value that each bin can hold."""

@@ -100,7 +100,7 @@ class Statistics(msgspec.Struct, omit_defaults=True):
             worker.seconds[stage] = worker.seconds.get(stage, 0) + spent
 
     def count_unseen(self, column: str, counts: dict[str, int], others: int = 0) -> None:
-        self.unseen.setdefault(column, Tally()).add(counts, MAX_UNSEEN_VALUES, others)
+        self.unseen.setdefault(label_name(column), Tally()).add(counts, MAX_UNSEEN_VALUES, others)
 
     def count_rows(self, answers: Predictions) -> None:
         """Count a batch's rows, and those that are marked."""

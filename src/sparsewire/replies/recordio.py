@@ -10,8 +10,10 @@ from __future__ import annotations
 import json
 from collections.abc import Callable, Iterator
 from dataclasses import replace
+from functools import lru_cache
 from typing import Any
 
+import msgspec
 import numpy as np
 import scipy.sparse as sp
 from numpy.typing import NDArray
@@ -78,7 +80,7 @@ def _attachments(predictions: Predictions) -> Iterator[Fragment]:
         packed = kept.pack_table(predictions.kept)
         yield from _entry(KEPT, "bytes", _field(VALUES, [packed]), FEATURES_MAP)
     if predictions.statistics is not None:
-        packed = json.dumps(predictions.statistics.to_json(), separators=(",", ":")).encode()
+        packed = msgspec.json.encode(predictions.statistics.to_json())
         yield from _entry(STATISTICS, "bytes", _field(VALUES, [packed]), FEATURES_MAP)
 
 
@@ -97,12 +99,19 @@ def _varints(numbers: NDArray[Any]) -> Cells:
     return cells.ending_at(*write_varints(numbers))
 
 
+@lru_cache(maxsize=4096)
+def _varint(number: int) -> bytes:
+    return write_varints(np.array([number]))[0]
+
+
 def _field(number: int, body: list[Fragment]) -> list[Fragment]:
     """A length-delimited field around the body."""
-    sizes = np.atleast_1d(_size(body))
+    tag, sizes = bytes([number << 3 | 2]), _size(body)
+    if isinstance(sizes, int):
+        return [tag, _varint(sizes), *body]
     # Most fields are as long in every row, and constant fragments merge into one.
     same = len(sizes) and sizes.min() == sizes.max()
-    return [bytes([number << 3 | 2]), _varints(sizes[:1]).text if same else _varints(sizes), *body]
+    return [tag, _varint(int(sizes[0])) if same else _varints(sizes), *body]
 
 
 def _entry(
@@ -163,7 +172,7 @@ def _sparse_tensor(output: Any) -> tuple[str, list[Fragment]]:
     return stored, [
         *_field(VALUES, [_packed(X.data, stored, X.indptr)]),
         *_field(KEYS, [_varints(X.indices).runs(X.indptr)]),
-        *_field(SHAPE, [_varints(np.array(X.shape[1:])).text]),
+        *_field(SHAPE, [_varint(X.shape[1])]),
     ]
 
 

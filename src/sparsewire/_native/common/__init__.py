@@ -1,1 +1,1 @@
-"""Buffers, faults and sorting, which the other native modules share."""
+"""Buffers and faults, which the other native modules share, and sorting and totals."""

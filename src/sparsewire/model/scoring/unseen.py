@@ -75,8 +75,8 @@ def _has_features(X: Any) -> NDArray[np.bool_] | None:
     X = X.tocsr()
     known: NDArray[np.bool_] = X.indptr[1:] > X.indptr[:-1]
     # Stored zeros are rare, so a row's first value nearly always settles it.
-    doubtful = np.flatnonzero(known)[X.data[X.indptr[:-1][known]] == 0]
-    if len(doubtful):
+    if X.nnz and not (firsts := X.data.take(X.indptr[:-1], mode="clip")).all():
+        doubtful = np.flatnonzero(firsts == 0)
         known[doubtful] = np.diff((X[doubtful] != 0).indptr) > 0
     return known
 
