@@ -66,13 +66,12 @@ class DataError(SparsewireError, ValueError):
         )
 
 
-def import_extra(module: str, extra: str, purpose: str) -> Any:
+def import_extra(module: str, package: str, purpose: str) -> Any:
     """Import an optional dependency, or say how to install it."""
     try:
         imported: ModuleType = import_module(module)
     except ImportError as error:
         raise SparsewireError(
-            f"{purpose} needs {module}, which is not installed. "
-            f"In the sparsewire checkout, run: pip install '.[{extra}]'"
+            f"{purpose} needs {module}, which is not installed. Run: pip install {package}"
         ) from error
     return imported

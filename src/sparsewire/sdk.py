@@ -48,7 +48,7 @@ def TransformStep(name: str, job: Job, **options: Any) -> Any:
 
     steps = sdk_module("sagemaker.mlops.workflow.steps", "sagemaker.workflow.steps")
     if steps is None:
-        raise UsageError("a pipeline needs the SageMaker SDK: pip install 'sparsewire[sagemaker]'")
+        raise UsageError("a pipeline needs the SageMaker SDK. Run: pip install sagemaker")
     if not job._manifest.launched_by_others:
         raise UsageError(f"job {job.name} has been launched already. Make one with sw.prepare.")
     context = sdk_module(

@@ -224,7 +224,7 @@ def test_an_iterator_under_way_goes_on_in_the_parent_and_in_its_children(
 
 @pytest.mark.skipif(find_spec("torch") is not None, reason="PyTorch is installed")
 def test_without_pytorch_it_says_what_to_do():
-    with pytest.raises(sw.SparsewireError, match=r"pip install .*\[torch\]"):
+    with pytest.raises(sw.SparsewireError, match="pip install torch"):
         sw.torch.dataset(X, 8)
 
 

@@ -84,7 +84,7 @@ def test_the_page_is_readable_in_a_browser_and_its_text_stays_text(tmp_path, cou
 def test_without_matplotlib_the_tables_remain(monkeypatch, caplog):
     monkeypatch.setattr(report, "find_spec", lambda name: None)
     page = report.render_report(outcome_of(["ham", "spam"]))
-    assert "<svg" not in page and "<td>spam" in page and "sparsewire[report]" in caplog.text
+    assert "<svg" not in page and "<td>spam" in page and "pip install matplotlib" in caplog.text
 
 
 @pytest.mark.parametrize("scores", [[], [np.nan], [5.0, 5.0], [-1e300, 0, 1e300]], ids=str)

@@ -183,7 +183,7 @@ def test_bad_paths(uri, message):
         storage.read_bytes(uri)
 
 
-def test_local_paths_load_no_cloud_library_and_gcs_names_its_extra(tmp_path):
+def test_local_paths_load_no_cloud_library_and_gcs_names_its_library(tmp_path):
     script = """if True:
         import sys
         from sparsewire import storage
@@ -193,4 +193,4 @@ def test_local_paths_load_no_cloud_library_and_gcs_names_its_extra(tmp_path):
         storage.stat("gs://bucket/a")
     """
     done = subprocess.run([sys.executable, "-c", script], cwd=tmp_path, capture_output=True)
-    assert done.stderr.endswith(b"pip install '.[gcs]'\n")
+    assert done.stderr.endswith(b"pip install google-cloud-storage\n")

@@ -181,7 +181,7 @@ def _inflater(*, gzip: bool) -> Any:
 
 
 def _arrow() -> Any:
-    return import_extra("pyarrow", "tables", "zstd")
+    return import_extra("pyarrow", "pyarrow", "zstd")
 
 
 class _Codec(NamedTuple):

@@ -21,9 +21,9 @@ from sparsewire.storage.paths import (
 )
 from sparsewire.storage.remote import RemoteReader
 
-_google = import_extra("google.cloud.storage", "gcs", "a gs:// path")
-_fileio = import_extra("google.cloud.storage.fileio", "gcs", "a gs:// path")
-_auth = import_extra("google.auth.exceptions", "gcs", "a gs:// path")
+_google = import_extra("google.cloud.storage", "google-cloud-storage", "a gs:// path")
+_fileio = import_extra("google.cloud.storage.fileio", "google-cloud-storage", "a gs:// path")
+_auth = import_extra("google.auth.exceptions", "google-cloud-storage", "a gs:// path")
 
 BLOCK_BYTES = 8 * 2**20
 FIRST_BLOCK_BYTES = 2**18  # telling a file's format needs no more

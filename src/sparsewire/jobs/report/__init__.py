@@ -52,7 +52,7 @@ def render_report(outcome: Outcome, older: Outcome | None = None) -> str:
 
         plots = draw_plots(statistics, before)
     else:
-        logger.warning('The report has no plots. For them, run: pip install "sparsewire[report]"')
+        logger.warning("The report has no plots. For them, run: pip install matplotlib")
     environment = jinja2.Environment(
         autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True, lstrip_blocks=True
     )
