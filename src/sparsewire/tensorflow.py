@@ -10,9 +10,9 @@ import numpy as np
 from sparsewire.core.columns import dense_labels
 from sparsewire.core.csr import canonical
 from sparsewire.core.rows import Array, Rows, with_csr
-from sparsewire.data.batcher import Batcher
 from sparsewire.data.batches import open_rows, with_dense
-from sparsewire.data.sampling import parse_sampling
+from sparsewire.data.batches.batcher import Batcher
+from sparsewire.data.batches.sampling import parse_sampling
 from sparsewire.errors import DataError, SparsewireError
 from sparsewire.ragged.batches import RaggedStream
 from sparsewire.ragged.values import Ragged

@@ -10,10 +10,10 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import sparsewire as sw
-from sparsewire.data.batcher import Batcher
 from sparsewire.data.batches import open_rows
-from sparsewire.data.holdout import PERIOD, Split
-from sparsewire.data.sampling import Share, parse_sampling, plan_steps
+from sparsewire.data.batches.batcher import Batcher
+from sparsewire.data.batches.sampling import Share, parse_sampling, plan_steps
+from sparsewire.data.batches.split import PERIOD, Split
 from sparsewire.formats.records import files
 
 ROWS = 61

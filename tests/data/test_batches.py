@@ -10,7 +10,7 @@ import pytest
 import scipy.sparse as sp
 
 import sparsewire as sw
-from sparsewire.data.shuffling import Permutation
+from sparsewire.data.batches.shuffling import Permutation
 from sparsewire.errors import UsageError
 from support.common import assert_same_matrix, random_csr
 from support.gcs import gcs_bucket, gcs_emulator  # noqa: F401
@@ -38,7 +38,7 @@ def folder(tmp_path_factory):
 def uri(request, folder, monkeypatch):
     monkeypatch.setattr("sparsewire.formats.records.files.CHUNK_BYTES", 5000)
     for module in ("batcher", "shuffling"):
-        monkeypatch.setattr(f"sparsewire.data.{module}.WINDOW_BYTES", 5000)
+        monkeypatch.setattr(f"sparsewire.data.batches.{module}.WINDOW_BYTES", 5000)
     return X if request.param == "matrix" else folder / request.param
 
 

@@ -4,8 +4,8 @@ import os
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from sparsewire.data.epochs import EpochCounter
-from sparsewire.data.sampling import Share
+from sparsewire.data.batches.sampling import Share
+from sparsewire.torch.epochs import EpochCounter
 
 ARRIVALS = st.integers(1, 4).flatmap(lambda workers: st.permutations(range(workers)))
 

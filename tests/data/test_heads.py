@@ -7,9 +7,8 @@ import pytest
 
 from sparsewire import storage
 from sparsewire.core.takes import Takes
-from sparsewire.data import heads
 from sparsewire.data.read import iter_file
-from sparsewire.data.source import find_spans, open_source
+from sparsewire.data.source import find_spans, heads, open_source
 from sparsewire.errors import DataError
 from support.tables import TEXT, written
 

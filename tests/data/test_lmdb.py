@@ -12,7 +12,7 @@ import scipy.sparse as sp
 import sparsewire as sw
 from sparsewire.core.rows import as_rows
 from sparsewire.data.lmdb import Writer, iter_rows, write_rows
-from sparsewire.data.lmdb_store import open_store
+from sparsewire.data.lmdb.store import open_store
 from sparsewire.formats.lmdb import layout
 from support.common import assert_same_matrix, random_csr
 
@@ -262,10 +262,10 @@ def test_threads_and_nested_readers_share_a_store(path, small_blocks):
 
 
 def test_a_store_on_s3_is_downloaded_once_and_again_when_it_changes(bucket, monkeypatch):
-    from sparsewire.data import lmdb_store
+    from sparsewire.data.lmdb import store
 
-    downloads, download = [], lmdb_store._download
-    monkeypatch.setattr(lmdb_store, "_download", lambda uri: downloads.append(uri) or download(uri))
+    downloads, download = [], store._download
+    monkeypatch.setattr(store, "_download", lambda uri: downloads.append(uri) or download(uri))
     uri, X = f"{bucket}/train.lmdb", random_csr()
     sw.write(X, uri)
     assert_same_matrix(sw.read(uri).X, X)

@@ -11,8 +11,7 @@ import sparsewire as sw
 from sparsewire import storage
 from sparsewire.data import pieces as cutting
 from sparsewire.data.pieces import cut_pieces, dump_list, load_list, requested_piece
-from sparsewire.data.piecework import do_piece
-from sparsewire.data.receipts import (
+from sparsewire.data.pieces.receipts import (
     Fault,
     check_receipts,
     count_receipts,
@@ -23,6 +22,7 @@ from sparsewire.data.receipts import (
     raise_fault,
     receipt_uri,
 )
+from sparsewire.data.pieces.work import do_piece
 from sparsewire.data.source import open_source
 from sparsewire.storage import FileInfo
 from support.faults import faulty_s3

@@ -109,7 +109,7 @@ def test_forks_share_the_copies_of_remote_stores(bucket, monkeypatch):
     for name in "ab":
         sw.write(X, f"{bucket}/{name}.lmdb", labels=ALL)
     both = [dataset(f"{bucket}/{name}.lmdb", 50) for name in "ab"]
-    monkeypatch.delattr("sparsewire.data.lmdb_store._download")
+    monkeypatch.delattr("sparsewire.data.lmdb.store._download")
     assert [joined(run(DataLoader(rows, None, num_workers=1))) for rows in both] == [ALL, ALL]
 
 

@@ -19,7 +19,7 @@ import sparsewire as sw
 from sparsewire import storage
 from sparsewire.core.settings import PIECE_TYPE, Settings
 from sparsewire.core.takes import Takes
-from sparsewire.data.receipts import check_receipts, load_receipts, mend_cuts, pending_pieces
+from sparsewire.data.pieces.receipts import check_receipts, load_receipts, mend_cuts, pending_pieces
 from sparsewire.data.source import open_source
 from sparsewire.engine.engine import Engine
 from sparsewire.replies import JSONLINES, RECORDIO

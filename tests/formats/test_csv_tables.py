@@ -19,7 +19,7 @@ from sparsewire.core.table import concat_tables, has_gaps
 from sparsewire.core.takes import Takes
 from sparsewire.data.read import iter_file, iter_marked
 from sparsewire.data.source import find_spans, open_source
-from sparsewire.data.source_json import dump_source, load_source
+from sparsewire.data.source.stored import dump_source, load_source
 from sparsewire.formats.read_plan import Extent, Span
 from sparsewire.formats.table import FORMATS
 from support.reading import saved

@@ -14,7 +14,7 @@ import sparsewire as sw
 from sparsewire.core.table import concat_tables, has_gaps
 from sparsewire.core.takes import Takes
 from sparsewire.data.read import iter_file, iter_marked, open_source
-from sparsewire.data.source_json import dump_source, load_source
+from sparsewire.data.source.stored import dump_source, load_source
 from sparsewire.formats.chunks import CHUNK_BYTES
 from sparsewire.formats.parquet import batches
 from sparsewire.formats.read_plan import Span

@@ -10,7 +10,7 @@ from sparsewire.core.predictions import concat_predictions
 from sparsewire.core.settings import PIECE_TYPE
 from sparsewire.core.takes import Takes
 from sparsewire.data.pieces import Piece, PieceList, dump_list, load_list, piece_request
-from sparsewire.data.receipts import (
+from sparsewire.data.pieces.receipts import (
     Fault,
     Receipt,
     check_receipts,

@@ -17,7 +17,7 @@ from sparsewire.core.rows import Array, Rows, concat_arrow, concat_column, conca
 from sparsewire.core.table import Table, concat_tables
 from sparsewire.data.convert.shards import convert_piece
 from sparsewire.data.pieces import PieceList, load_list, requested_piece
-from sparsewire.data.piecework import RowError, check_access, do_piece, naming_action
+from sparsewire.data.pieces.work import RowError, check_access, do_piece, naming_action
 from sparsewire.data.read import empty_batch
 from sparsewire.data.source import settle_for_model
 from sparsewire.engine.batch import Batch

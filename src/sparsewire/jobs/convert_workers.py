@@ -10,10 +10,10 @@ from pathlib import Path
 from sparsewire import storage
 from sparsewire.core.settings import PIECE_TYPE, Settings
 from sparsewire.core.threads import map_ahead
-from sparsewire.data.destination import Destination
 from sparsewire.data.pieces import PieceList, dump_list, piece_request
-from sparsewire.data.receipts import THREADS
+from sparsewire.data.pieces.receipts import THREADS
 from sparsewire.data.source import Source
+from sparsewire.data.write.destination import Destination
 from sparsewire.errors import JobError, UsageError
 from sparsewire.jobs.delivery.as_pieces import put_copy
 from sparsewire.jobs.lifecycle import show_progress, store_attempt

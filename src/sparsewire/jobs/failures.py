@@ -10,7 +10,7 @@ from itertools import accumulate
 
 from sparsewire import storage
 from sparsewire.data.pieces import PIECE_TYPE
-from sparsewire.data.receipts import load_receipts, pending_pieces, raise_fault
+from sparsewire.data.pieces.receipts import load_receipts, pending_pieces, raise_fault
 from sparsewire.errors import DataError, JobError, SparsewireError
 from sparsewire.formats.chunks import CHUNK_BYTES
 from sparsewire.formats.records import framing

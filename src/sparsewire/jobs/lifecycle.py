@@ -11,7 +11,7 @@ from itertools import chain
 
 from sparsewire import storage
 from sparsewire.core.progress import progress
-from sparsewire.data.receipts import load_receipts, mend_cuts, pending_pieces
+from sparsewire.data.pieces.receipts import load_receipts, mend_cuts, pending_pieces
 from sparsewire.errors import DataError, JobError
 from sparsewire.jobs.delivery.inventory import find_changes
 from sparsewire.jobs.manifest import (

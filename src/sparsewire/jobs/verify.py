@@ -6,7 +6,7 @@ import logging
 from dataclasses import replace
 
 from sparsewire import storage
-from sparsewire.data.receipts import check_receipts, load_receipts
+from sparsewire.data.pieces.receipts import check_receipts, load_receipts
 from sparsewire.errors import JobError
 from sparsewire.jobs.delivery.inventory import find_changes
 from sparsewire.jobs.manifest import Manifest

@@ -12,9 +12,9 @@ import numpy as np
 from sparsewire import storage
 from sparsewire.core.names import listed
 from sparsewire.core.rows import Array
-from sparsewire.data.batcher import Batcher
-from sparsewire.data.sampling import parse_sampling
-from sparsewire.data.stream import Stream
+from sparsewire.data.batches.batcher import Batcher
+from sparsewire.data.batches.sampling import parse_sampling
+from sparsewire.data.batches.stream import Stream
 from sparsewire.errors import DataError, UsageError
 from sparsewire.formats.records import framing
 from sparsewire.ragged.features import Gatherer

@@ -41,14 +41,13 @@ from sparsewire.data.convert.leftovers import (
     say_where_kept,
 )
 from sparsewire.data.convert.shards import do_here, finish_pieces, group_parts, publish_shards
-from sparsewire.data.destination import Destination, destination, find_replaced
 from sparsewire.data.pieces import Encoding, Piece, PieceList, cut_pieces
+from sparsewire.data.pieces.receipts import THREADS, Receipt, Receipts, check_receipts, mend_cuts
 from sparsewire.data.read import empty_rows
-from sparsewire.data.receipts import THREADS, Receipt, Receipts, check_receipts, mend_cuts
 from sparsewire.data.source import Source, open_source
-from sparsewire.data.source_json import dump_source
-from sparsewire.data.staging import publish
+from sparsewire.data.source.stored import dump_source
 from sparsewire.data.write import write_batches
+from sparsewire.data.write.destination import Destination, destination, find_replaced
 from sparsewire.errors import UsageError
 from sparsewire.formats.chunks import Chunk
 from sparsewire.formats.read_plan import ReadPlan
@@ -57,6 +56,7 @@ from sparsewire.storage.listing import NoBytes
 from sparsewire.storage.local import explained
 from sparsewire.storage.paths import changed
 from sparsewire.storage.replacement import refuse_inputs
+from sparsewire.storage.staging import publish
 
 logger = logging.getLogger(__name__)
 

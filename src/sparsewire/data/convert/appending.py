@@ -23,10 +23,10 @@ from sparsewire.core.progress import Advance
 from sparsewire.core.threads import map_ahead
 from sparsewire.data import lmdb, write
 from sparsewire.data.convert.encoding import Parsed, Tally, encode_chunk
-from sparsewire.data.destination import Destination
 from sparsewire.data.pieces import PieceList
-from sparsewire.data.piecework import describe_fault, make_receipt, read_piece
-from sparsewire.data.receipts import Receipt, dump_receipt, is_for, load_receipt
+from sparsewire.data.pieces.receipts import Receipt, dump_receipt, is_for, load_receipt
+from sparsewire.data.pieces.work import describe_fault, make_receipt, read_piece
+from sparsewire.data.write.destination import Destination
 from sparsewire.errors import DataError
 from sparsewire.formats.chunks import Chunk
 from sparsewire.formats.read_plan import Extent

@@ -15,9 +15,9 @@ import numpy as np
 from sparsewire.core.agreement import Agreement
 from sparsewire.core.progress import progress
 from sparsewire.core.rows import Rows, with_dtype
-from sparsewire.data.destination import Destination
 from sparsewire.data.pieces import PieceList
-from sparsewire.data.piecework import RowError
+from sparsewire.data.pieces.work import RowError
+from sparsewire.data.write.destination import Destination
 from sparsewire.errors import DataError
 from sparsewire.formats.chunks import Chunk, salvage
 from sparsewire.formats.lmdb import layout

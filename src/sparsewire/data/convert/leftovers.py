@@ -9,15 +9,14 @@ from pathlib import Path
 
 from sparsewire import storage
 from sparsewire.core.threads import map_ahead
-from sparsewire.data.destination import Destination, check_free
 from sparsewire.data.pieces import PieceList
-from sparsewire.data.receipts import THREADS
-from sparsewire.data.staging import clear, staging
+from sparsewire.data.pieces.receipts import THREADS
 from sparsewire.errors import DataError
 from sparsewire.storage import sets
 from sparsewire.storage.local import explained, remove_abandoned_drafts
 from sparsewire.storage.paths import parent
 from sparsewire.storage.shards import check_parts
+from sparsewire.storage.staging import clear, staging
 
 logger = logging.getLogger(__name__)
 

@@ -15,10 +15,8 @@ from sparsewire import storage
 from sparsewire.core.threads import map_ahead
 from sparsewire.data import lmdb, write
 from sparsewire.data.convert.encoding import Parsed, Tally, encode_chunk, show_progress
-from sparsewire.data.destination import Destination
 from sparsewire.data.pieces import PieceList
-from sparsewire.data.piecework import do_piece
-from sparsewire.data.receipts import (
+from sparsewire.data.pieces.receipts import (
     THREADS,
     Receipt,
     Receipts,
@@ -27,12 +25,14 @@ from sparsewire.data.receipts import (
     pending_pieces,
     raise_fault,
 )
-from sparsewire.data.staging import publish
+from sparsewire.data.pieces.work import do_piece
+from sparsewire.data.write.destination import Destination
 from sparsewire.errors import DataError, JobError
 from sparsewire.formats.chunks import Chunk
 from sparsewire.formats.table import format_named
 from sparsewire.storage import sets
 from sparsewire.storage.shards import part_name
+from sparsewire.storage.staging import publish
 
 logger = logging.getLogger(__name__)
 

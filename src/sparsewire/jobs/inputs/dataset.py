@@ -13,7 +13,7 @@ from sparsewire import storage
 from sparsewire.core.frames import as_indexable, is_arrow, is_tabular
 from sparsewire.core.reading import Reading
 from sparsewire.core.rows import is_frame, is_matrix
-from sparsewire.data.detection import detect_format
+from sparsewire.data.source.detection import detect_format
 from sparsewire.errors import DataError, UsageError
 from sparsewire.formats.table import FORMATS, Format, format_named
 from sparsewire.model.package.archive import describe

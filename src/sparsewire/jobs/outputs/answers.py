@@ -17,7 +17,7 @@ from sparsewire import storage
 from sparsewire.core.predictions import Predictions
 from sparsewire.core.statistics import Statistics, statistics_of
 from sparsewire.data.pieces import PieceList
-from sparsewire.data.receipts import Receipt, check_receipts, load_receipts, pending_pieces
+from sparsewire.data.pieces.receipts import Receipt, check_receipts, load_receipts, pending_pieces
 from sparsewire.errors import DataError, JobError, UsageError
 from sparsewire.jobs.failures import Places
 from sparsewire.jobs.inputs.kept_columns import KeptReader

@@ -7,7 +7,7 @@ from typing import Any
 
 from sparsewire.core.columns import name_type
 from sparsewire.core.table import Table
-from sparsewire.data.inspect_records import FIRST_BYTES, FIRST_ROWS, FIRST_VALUES, plain
+from sparsewire.data.inspect.records import FIRST_BYTES, FIRST_ROWS, FIRST_VALUES, plain
 from sparsewire.formats.arrow import is_text, pa
 
 

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from sparsewire import storage
 from sparsewire.data import lmdb
-from sparsewire.data.lmdb_store import import_lmdb
+from sparsewire.data.lmdb.store import import_lmdb
 from sparsewire.errors import UsageError
 from sparsewire.formats.table import FORMATS, Format, format_by_suffix, format_named
 from sparsewire.storage import sets

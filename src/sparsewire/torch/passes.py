@@ -7,10 +7,10 @@ import os
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
-from sparsewire.data.batcher import NO_BATCH, Batcher
-from sparsewire.data.epochs import EpochCounter
-from sparsewire.data.sampling import Share, check_whole
+from sparsewire.data.batches.batcher import NO_BATCH, Batcher
+from sparsewire.data.batches.sampling import Share, check_whole
 from sparsewire.errors import UsageError
+from sparsewire.torch.epochs import EpochCounter
 
 
 class Caller(NamedTuple):

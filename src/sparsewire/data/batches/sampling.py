@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from sparsewire.data.holdout import Split
+from sparsewire.data.batches.split import Split
 from sparsewire.errors import DataError, UsageError
 
 

@@ -13,7 +13,7 @@ import numpy as np
 from sparsewire.core.agreement import Agreement
 from sparsewire.core.names import select_columns
 from sparsewire.core.rows import Array, Rows, concat_rows
-from sparsewire.data.lmdb_store import Store, open_store
+from sparsewire.data.lmdb.store import Store, open_store
 from sparsewire.data.read import Source, iter_file
 from sparsewire.errors import DataError
 from sparsewire.formats.lmdb.layout import bytes_per_row

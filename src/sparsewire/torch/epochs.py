@@ -18,7 +18,7 @@ from multiprocessing.context import get_spawning_popen
 from multiprocessing.reduction import DupFd
 from typing import Any
 
-from sparsewire.data.sampling import Share
+from sparsewire.data.batches.sampling import Share
 
 
 class EpochCounter:

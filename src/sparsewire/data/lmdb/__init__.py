@@ -15,9 +15,8 @@ import numpy as np
 
 from sparsewire import storage
 from sparsewire.core.rows import Rows, concat_rows
-from sparsewire.data.lmdb_store import DATA_FILE, import_lmdb, open_store, read_runs
-from sparsewire.data.splitting import NO_ROWS
-from sparsewire.data.staging import clear, publish, staging
+from sparsewire.data.lmdb.store import DATA_FILE, import_lmdb, open_store, read_runs
+from sparsewire.data.write.sharding import NO_ROWS
 from sparsewire.errors import DataError
 from sparsewire.formats.chunks import CHUNK_BYTES, Chunk, Loaded, fit_columns
 from sparsewire.formats.lmdb import layout
@@ -26,6 +25,7 @@ from sparsewire.formats.read_plan import File, ReadPlan
 from sparsewire.storage.files import COPY_BYTES, refuse_existing
 from sparsewire.storage.local import explained
 from sparsewire.storage.scratch import Scratch
+from sparsewire.storage.staging import clear, publish, staging
 
 BATCH_BYTES = CHUNK_BYTES
 _SPARE_BYTES = 4 * 2**20  # of map, for the tree's own pages

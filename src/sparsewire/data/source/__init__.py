@@ -16,9 +16,9 @@ from sparsewire import storage
 from sparsewire.core.reading import Reading, checked_reading
 from sparsewire.core.takes import Takes
 from sparsewire.data import lmdb
-from sparsewire.data.detection import detect_format
-from sparsewire.data.heads import look_into
-from sparsewire.data.partitions import parse_partition, settle_partitions
+from sparsewire.data.source.detection import detect_format
+from sparsewire.data.source.heads import look_into
+from sparsewire.data.source.partitions import parse_partition, settle_partitions
 from sparsewire.errors import DataError, UsageError
 from sparsewire.formats.chunks import CHUNK_BYTES, Chunk
 from sparsewire.formats.columns.selection import chosen_columns, id_and_label, with_model_columns

@@ -16,7 +16,7 @@ from sparsewire import storage
 from sparsewire.core.settings import PIECE_TYPE as PIECE_TYPE
 from sparsewire.core.stored import read_stored
 from sparsewire.data.source import Source, find_spans
-from sparsewire.data.source_json import dump_source, load_source
+from sparsewire.data.source.stored import dump_source, load_source
 from sparsewire.errors import DataError
 from sparsewire.formats.read_plan import Span
 

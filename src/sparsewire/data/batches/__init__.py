@@ -15,13 +15,13 @@ from sparsewire.core.columns import as_labels
 from sparsewire.core.names import select_columns
 from sparsewire.core.reading import check_width, checked_reading
 from sparsewire.core.rows import Array, Rows, as_rows, concat_rows, is_matrix, with_csr
-from sparsewire.data.batcher import Batcher
-from sparsewire.data.lmdb_store import open_store
+from sparsewire.data.batches.batcher import Batcher
+from sparsewire.data.batches.row_index import IndexOpener, index_matrix, index_stores
+from sparsewire.data.batches.sampling import parse_sampling
+from sparsewire.data.batches.stream import Stream
+from sparsewire.data.lmdb.store import open_store
 from sparsewire.data.read import iter_rows
-from sparsewire.data.row_index import IndexOpener, index_matrix, index_stores
-from sparsewire.data.sampling import parse_sampling
 from sparsewire.data.source import Source, iter_chunks, open_files, open_source
-from sparsewire.data.stream import Stream
 from sparsewire.errors import UsageError
 from sparsewire.formats.lmdb.layout import bytes_per_row
 

@@ -14,8 +14,8 @@ from sparsewire import storage
 from sparsewire.core.columns import as_ids, as_labels, count_items, name_type
 from sparsewire.core.rows import Rows, as_rows, concat_rows, is_matrix, with_dtype
 from sparsewire.data import lmdb
-from sparsewire.data.destination import Destination, destination
-from sparsewire.data.splitting import NO_ROWS, bound_batches, by_count, by_size
+from sparsewire.data.write.destination import Destination, destination
+from sparsewire.data.write.sharding import NO_ROWS, bound_batches, by_count, by_size
 from sparsewire.errors import DataError, UsageError
 from sparsewire.storage import sets
 from sparsewire.storage.files import Draft, refuse_existing

@@ -18,16 +18,16 @@ import numpy as np
 from sparsewire.core.columns import dense_labels
 from sparsewire.core.csr import canonical
 from sparsewire.core.rows import Array, Rows, concat_rows, with_csr
-from sparsewire.data.batcher import Batcher
 from sparsewire.data.batches import RowStream, open_rows, with_dense
-from sparsewire.data.holdout import Split
-from sparsewire.data.passes import Caller, Passes
-from sparsewire.data.row_index import IndexOpener, RowIndex
-from sparsewire.data.sampling import Sampling, Share, parse_sampling, plan_steps
-from sparsewire.data.stream import Stream
+from sparsewire.data.batches.batcher import Batcher
+from sparsewire.data.batches.row_index import IndexOpener, RowIndex
+from sparsewire.data.batches.sampling import Sampling, Share, parse_sampling, plan_steps
+from sparsewire.data.batches.split import Split
+from sparsewire.data.batches.stream import Stream
 from sparsewire.errors import UsageError, import_extra
 from sparsewire.ragged.batches import RaggedStream
 from sparsewire.ragged.values import Ragged
+from sparsewire.torch.passes import Caller, Passes
 
 try:
     import torch

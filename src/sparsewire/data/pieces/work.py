@@ -14,7 +14,7 @@ from typing import Any, BinaryIO, cast
 from sparsewire import storage
 from sparsewire.core.threads import read_ahead
 from sparsewire.data.pieces import PieceList
-from sparsewire.data.receipts import (
+from sparsewire.data.pieces.receipts import (
     Fault,
     Receipt,
     StoredPart,

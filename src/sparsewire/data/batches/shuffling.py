@@ -8,7 +8,7 @@ from collections.abc import Iterable, Iterator
 import numpy as np
 
 from sparsewire.core.rows import Array
-from sparsewire.data.stream import Part, Stream
+from sparsewire.data.batches.stream import Part, Stream
 
 BUFFER_BYTES = 64 * 2**20
 # Rows are fetched for several batches at once: enough to hide Python's cost, and still in cache.

@@ -16,10 +16,10 @@ import numpy as np
 from numpy.random import Generator, default_rng
 
 from sparsewire.core.rows import Array, Rows
-from sparsewire.data.row_index import IndexOpener, RowIndex
-from sparsewire.data.sampling import Sampling, Share, Steps, plan_steps
-from sparsewire.data.shuffling import WINDOW_BYTES, Permutation, shuffle_stream
-from sparsewire.data.stream import Part, Stream
+from sparsewire.data.batches.row_index import IndexOpener, RowIndex
+from sparsewire.data.batches.sampling import Sampling, Share, Steps, plan_steps
+from sparsewire.data.batches.shuffling import WINDOW_BYTES, Permutation, shuffle_stream
+from sparsewire.data.batches.stream import Part, Stream
 from sparsewire.errors import DataError, UsageError
 
 _NO_ROWS = "there are no rows to train on."

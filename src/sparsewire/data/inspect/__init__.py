@@ -17,13 +17,13 @@ from sparsewire.core.names import listed
 from sparsewire.core.reading import checked_reading
 from sparsewire.core.rows import Rows, concat_rows, with_csr
 from sparsewire.core.takes import Takes
-from sparsewire.data.detection import detect_format
-from sparsewire.data.inspect_records import FIRST_ROWS, FIRST_VALUES, plain, survey_records
-from sparsewire.data.inspect_tables import TableTally
+from sparsewire.data.inspect.records import FIRST_ROWS, FIRST_VALUES, plain, survey_records
+from sparsewire.data.inspect.tables import TableTally
 from sparsewire.data.lmdb import is_lock
-from sparsewire.data.lmdb_store import ForeignStore, audit
+from sparsewire.data.lmdb.store import ForeignStore, audit
 from sparsewire.data.read import iter_marked
 from sparsewire.data.source import Source, iter_chunks, open_source
+from sparsewire.data.source.detection import detect_format
 from sparsewire.errors import DataError
 from sparsewire.formats.arrow import is_number
 from sparsewire.formats.chunks import place_row
