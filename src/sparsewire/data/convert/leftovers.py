@@ -11,6 +11,7 @@ from sparsewire import storage
 from sparsewire.core.threads import map_ahead
 from sparsewire.data.pieces import PieceList
 from sparsewire.data.pieces.receipts import THREADS
+from sparsewire.data.write.destination import Destination, check_free
 from sparsewire.errors import DataError
 from sparsewire.storage import sets
 from sparsewire.storage.local import explained, remove_abandoned_drafts
