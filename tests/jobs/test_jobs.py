@@ -5,7 +5,7 @@ import os
 import shutil
 import subprocess
 import sys
-from dataclasses import fields, replace
+from dataclasses import MISSING, fields, replace
 from pathlib import Path
 
 import numpy as np
@@ -190,6 +190,19 @@ def test_a_newer_or_damaged_manifest_is_refused(tmp_path, old, new, message):
 def test_the_latest_version_stores_every_field(kind):
     stored = getattr(manifest.v2, kind.replace("Manifest", "Job")).__struct_fields__
     assert {field.name for field in fields(getattr(manifest, kind))} - set(stored) <= {"folder"}
+
+
+def test_version_2_keeps_its_stored_form(tmp_path):
+    """No field of the example has its default, so one that is renamed or dropped shows."""
+    example = (STORED.with_name("job-v2") / "job.json").read_text()
+    (tmp_path / "job.json").write_text(example)
+    job = load_manifest(str(tmp_path))
+    for part in (job, job.transport, job.collecting, job.shards[0]):
+        for field in fields(part):
+            default = field.default if field.default_factory is MISSING else field.default_factory()
+            assert getattr(part, field.name) != default or field.name == "version"
+    save_manifest(job, overwrite=True)
+    assert json.loads((tmp_path / "job.json").read_text()) == json.loads(example)
 
 
 def test_a_manifest_holds_a_file_name_that_is_not_utf8(tmp_path):

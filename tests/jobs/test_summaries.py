@@ -13,6 +13,7 @@ from sklearn.tree import DecisionTreeClassifier
 import sparsewire as sw
 from sparsewire.errors import JobError, ModelError, UsageError
 from support.cli import invoke
+from support.jobs import numbered
 from support.reviews import Reviews
 
 
@@ -143,3 +144,17 @@ def test_a_matrix_that_enters_after_the_vectorizer_is_explained_in_words(reviews
     X = reviews.model[0].transform(["bad bad late"])
     found = sw.transform(reviews.model, X, from_step="logisticregression", explain=1)
     assert found.reasons[0][0]["feature"] == "bad"
+
+
+def test_a_job_that_is_collected_late_leaves_a_newer_report(toy, tmp_path, caplog):
+    report = tmp_path / "report.html"
+    report.write_text("last week's")
+    late = sw.submit(toy, numbered(3), name="monday", report=report, overwrite=True).wait()
+    sw.transform(toy, numbered(5), name="tuesday", report=report, overwrite=True)
+    newer = report.read_text()
+    assert "tuesday" in newer
+
+    assert len(late.results()) == 3
+    assert report.read_text() == newer and "written after job monday" in caplog.text
+    sw.transform(toy, numbered(3), name="monday", report=report, overwrite=True)
+    assert "monday" in report.read_text()

@@ -47,23 +47,21 @@ def _write(job: Job, output: str | None = None, **options: bool) -> None:
 
 def finish(job: Job, *, logs: bool, exact_text: bool = False, print_rows: bool = False) -> None:
     """Wait for a job, and write its output if it has one."""
+    from sparsewire.jobs.job import announce_job
+
     job.wait(logs=logs)
     if print_rows:
         _print_rows(job, exact_text)
     elif job.output is not None:
         _write(job)
     else:
-        job._announce()
+        announce_job(job)
 
 
 def print_json(job: Job) -> None:
-    from sparsewire.jobs.housekeeping import describe_job
-    from sparsewire.jobs.summary import find_summary
+    from sparsewire.jobs.job import describe_job
 
-    with job._runner.session():
-        status = job._refresh()
-        summary = find_summary(job._manifest, status)
-    click.echo(json.dumps({**describe_job(job._manifest, status), "summary": summary}, indent=2))
+    click.echo(json.dumps(describe_job(job), indent=2))
 
 
 @click.group("job")
@@ -133,8 +131,10 @@ def stop(name: str) -> None:
 @logs_option
 def resume(name: str, no_wait: bool, logs: bool) -> None:
     """Score the shards that have no whole output, and write the job's output."""
+    from sparsewire.jobs.job import is_detached
+
     job = _attach(name).resume()
-    if not (no_wait and job._runner.detached):  # a local job runs in this command
+    if not (no_wait and is_detached(job)):  # a local job runs in this command
         finish(job, logs=logs)
 
 
@@ -157,10 +157,10 @@ def results(name: str, output: str | None, overwrite: bool, exact_text: bool) ->
 def delete(name: str) -> None:
     """Delete the job's own files, with any answers not yet written out. INPUT and OUTPUT stay."""
     from sparsewire.jobs.housekeeping import delete_job
+    from sparsewire.jobs.runners.lookup import find_manifest
 
-    job = _attach(name)
-    delete_job(job._manifest, job._runner)
-    click.echo(f"Deleted job {job.name}, in {job.folder}", err=True)
+    delete_job(manifest := find_manifest(name))
+    click.echo(f"Deleted job {manifest.name}, in {manifest.folder}", err=True)
 
 
 @command.command()
@@ -170,11 +170,12 @@ def delete(name: str) -> None:
 @overwrite_option
 def report(name: str, output: str | None, compare: str | None, overwrite: bool) -> None:
     """Write the job's summary and plots to OUTPUT, which by default is NAME.html."""
+    from sparsewire.jobs.job import await_outcome
     from sparsewire.jobs.report import check_report, write_report
 
     job = _attach(name)
     path = output or f"{job.name}.html"
     check_report(path, overwrite=overwrite)
-    older = _attach(compare)._find_outcome() if compare else None
-    write_report(job._find_outcome(), path, older, overwrite=overwrite)
+    older = await_outcome(_attach(compare)) if compare else None
+    write_report(await_outcome(job), path, older, overwrite=overwrite)
     click.echo(f"The report is in {path}", err=True)

@@ -11,15 +11,15 @@ from typing import Any
 
 from sparsewire import storage
 from sparsewire.errors import JobError, SparsewireError
-from sparsewire.jobs.manifest import CONVERTS, Manifest, load_manifest
+from sparsewire.jobs.manifest import Manifest, load_manifest
 from sparsewire.jobs.runners.lookup import find_folders, restore_runner
-from sparsewire.jobs.runners.protocol import Runner, Status
+from sparsewire.jobs.runners.protocol import Status
 from sparsewire.storage.paths import resolved
 
 logger = logging.getLogger(__name__)
 
 
-def describe_job(manifest: Manifest, status: Status) -> dict[str, Any]:
+def describe_status(manifest: Manifest, status: Status) -> dict[str, Any]:
     """For JSON."""
     return {
         "name": manifest.name,
@@ -40,13 +40,14 @@ def list_jobs(workspace: str | None) -> Iterator[dict[str, Any]]:
             if manifest := load_manifest(folder):
                 runner = restore_runner(manifest)
                 status = runner.status(manifest) if manifest.pending else Status("Completed")
-                yield describe_job(manifest, status)
+                yield describe_status(manifest, status)
         except SparsewireError as error:
             logger.warning("The job in %s is left out: %s", folder, error)
 
 
-def delete_job(manifest: Manifest, runner: Runner) -> None:
+def delete_job(manifest: Manifest) -> None:
     """Remove the files that the job made for itself. Any other file in its folder stays."""
+    runner = restore_runner(manifest)
     if manifest.pending and not runner.status(manifest).ended:
         raise JobError(
             f"job {manifest.name} is running. Stop it first: sparsewire job stop {manifest.name}"
@@ -55,13 +56,13 @@ def delete_job(manifest: Manifest, runner: Runner) -> None:
     inside = storage.join(manifest.folder, "")
     made = re.compile(rf"[a-z]+-{re.escape(manifest.run)}\b.*|{runner.own_files}", re.DOTALL)
     given = [*manifest.sources, *filter(None, [manifest.model_source])]
-    written = [manifest.destination, manifest.fingerprint.get(CONVERTS)]
+    written = [manifest.destination, manifest.converts_to]
     users = {resolved(uri) for uri in (*(file.uri for file in given), *written) if uri}
     folders = tuple(f"{uri}/" for uri in users if uri != resolved(manifest.folder))
     for file in storage.list_files(manifest.folder):
         place = resolved(file.uri)
         theirs = place in users or place.startswith(folders)
-        linked = not place.startswith(resolved(manifest.folder))
+        linked = not place.startswith(f"{resolved(manifest.folder)}/")
         if made.fullmatch(file.uri.removeprefix(inside)) and not (theirs or linked):
             storage.remove(file.uri)
     storage.remove(manifest.uri)  # last, so that a deletion that was cut short can be repeated

@@ -10,10 +10,10 @@ from contextlib import suppress
 from dataclasses import replace
 from typing import Any, Self
 
-from sparsewire import storage
 from sparsewire.core.predictions import Predictions, concat_predictions, deferred_predictions
 from sparsewire.errors import JobError
 from sparsewire.jobs.failures import diagnose_job
+from sparsewire.jobs.housekeeping import describe_status
 from sparsewire.jobs.lifecycle import follow_job, refresh_job, resume_job
 from sparsewire.jobs.manifest import Manifest, require_manifest
 from sparsewire.jobs.outputs.answers import read_predictions, require_outputs
@@ -21,7 +21,7 @@ from sparsewire.jobs.outputs.collect import collect_results
 from sparsewire.jobs.outputs.destination import as_destination
 from sparsewire.jobs.runners.lookup import find_manifest, restore_runner
 from sparsewire.jobs.runners.protocol import Runner, Status
-from sparsewire.jobs.summary import TooManyErrors, announce_outcome, find_outcome
+from sparsewire.jobs.summary import TooManyErrors, announce_outcome, find_outcome, find_summary
 from sparsewire.jobs.summary_file import Outcome
 
 logger = logging.getLogger(__name__)
@@ -36,14 +36,20 @@ class Job:
     folder : the folder or S3 prefix that holds its manifest and its own files.
     """
 
-    def __init__(self, manifest: Manifest, runner: Runner, index: Any = None) -> None:
+    def __init__(
+        self,
+        manifest: Manifest,
+        runner: Runner,
+        index: Any = None,
+        check_input: Callable[[], None] | None = None,
+    ) -> None:
         self.name = manifest.name
         self.folder = manifest.folder
         self._manifest = manifest
         self._asked = manifest  # another process may submit the job again, with another output
         self._runner = runner
         self._index = index  # that of the DataFrame or Series that is scored
-        self._check_input: Callable[[], None] | None = None  # left until the job has failed
+        self._check_input = check_input  # checks that need the model, left until the job fails
 
     @property
     def output(self) -> str | None:
@@ -74,7 +80,7 @@ class Job:
         JobError
             If there is no such job.
         """
-        manifest = find_manifest(storage.as_uri(name))
+        manifest = find_manifest(name)
         return cls(manifest, restore_runner(manifest))
 
     def status(self) -> str:
@@ -164,14 +170,14 @@ class Job:
         with self._runner.session():
             target = self.output if output is None else as_destination(output)
             if target is None:
-                return replace(self._load(notices=True), summary=self._announce())
+                return replace(self._load(notices=True), summary=announce_job(self))
             kms_key = self._runner.kms_key
             asked = self._asked.collecting if target == self.output else None
             self._manifest = collect_results(
                 self._manifest, target, asked, kms_key, overwrite=overwrite, exact_text=exact_text
             )
         return deferred_predictions(
-            self._load, self._manifest.rows, summary=self._announce(), index=self._index
+            self._load, self._manifest.rows, summary=announce_job(self), index=self._index
         )
 
     def summary(self) -> dict[str, Any]:
@@ -184,17 +190,7 @@ class Job:
         JobError
             If some rows are not done.
         """
-        return self._find_outcome().summarize()
-
-    def _find_outcome(self) -> Outcome:
-        with suppress(TooManyErrors):
-            self.wait()
-        with self._runner.session():
-            return find_outcome(self._manifest)
-
-    def _announce(self) -> dict[str, Any] | None:
-        with self._runner.session():
-            return announce_outcome(self._manifest, self._runner.kms_key)
+        return await_outcome(self).summarize()
 
     def _load(self, *, notices: bool = False) -> Predictions:
         with self._runner.session():
@@ -216,3 +212,32 @@ class Job:
             return
         self._runner.stop(self._manifest)
         logger.warning("%s", diagnose_job(self._manifest, self._runner, self._refresh()))
+
+
+# The command line needs these too. They are not methods, since those of a Job are public.
+
+
+def await_outcome(job: Job) -> Outcome:
+    with suppress(TooManyErrors):
+        job.wait()
+    with job._runner.session():
+        return find_outcome(job._manifest)
+
+
+def announce_job(job: Job) -> dict[str, Any] | None:
+    """Log a finished job's summary, and write its report."""
+    with job._runner.session():
+        return announce_outcome(job._manifest, job._runner.kms_key)
+
+
+def describe_job(job: Job) -> dict[str, Any]:
+    """Its status and summary as they are now, for JSON."""
+    with job._runner.session():
+        status = job._refresh()
+        summary = find_summary(job._manifest, status)
+    return {**describe_status(job._manifest, status), "summary": summary}
+
+
+def is_detached(job: Job) -> bool:
+    """Whether it goes on without this process."""
+    return job._runner.detached

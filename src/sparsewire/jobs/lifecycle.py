@@ -15,7 +15,6 @@ from sparsewire.data.pieces.receipts import load_receipts, mend_cuts, pending_pi
 from sparsewire.errors import DataError, JobError
 from sparsewire.jobs.delivery.inventory import find_changes
 from sparsewire.jobs.manifest import (
-    CONVERTS,
     File,
     Manifest,
     record_written,
@@ -74,19 +73,19 @@ def follow_job(folder: str, runner: Runner) -> tuple[Manifest, Status]:
             break
     if uncounted and status.state == "Completed":
         counts = counts or count_shards(manifest, from_replies=True)
-        manifest = _remember(with_counts(manifest, counts), runner)
+        manifest = _save_if_allowed(with_counts(manifest, counts), runner)
     return manifest, status
 
 
 def _refuse_conversion(manifest: Manifest) -> None:
-    if CONVERTS in manifest.fingerprint:
+    if manifest.converts_to:
         raise JobError(
-            f"job {manifest.name} converts data to {manifest.fingerprint[CONVERTS]}. To follow or "
+            f"job {manifest.name} converts data to {manifest.converts_to}. To follow or "
             f"finish it, run that conversion again with the name {manifest.name}."
         )
 
 
-def _remember(manifest: Manifest, runner: Runner) -> Manifest:
+def _save_if_allowed(manifest: Manifest, runner: Runner) -> Manifest:
     with suppress(storage.Denied):  # whoever may only read the job finds it out each time
         save_manifest(manifest, overwrite=True, kms_key=runner.kms_key)
     return manifest
@@ -111,12 +110,12 @@ def refresh_job(folder: str, runner: Runner) -> tuple[Manifest, Status]:
     refuted = False
     if status.launched_as and status.launched_as != latest.launched_as:
         latest = replace(latest, launched_as=status.launched_as, verified=False)
-    if status.state == "Completed" and latest.version > 1 and not latest.verified:
+    if status.state == "Completed" and latest.needs_verifying:
         try:
             ended_at = latest.ended_at or status.ended_at or time.time()
             checked = replace(verify_attempt(latest, runner, status), ended_at=ended_at)
             check_errors(checked)
-            latest = _remember(checked, runner)
+            latest = _save_if_allowed(checked, runner)
         except (JobError, DataError) as error:
             status, refuted = Status("Failed", str(error), error=error), True
     if marked:

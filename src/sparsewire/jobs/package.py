@@ -43,18 +43,19 @@ class Package:
     deferred: bool = False  # only the server will find out what the model takes
 
 
-def package_model(request: Request, scratch: Path, *, may_defer: bool = True) -> Package:
+def package_model(request: Request, scratch: Path, *, examine: bool = False) -> Package:
+    """To `examine` a model is to load it here. Unless asked, that is done only where it must be."""
     model, dataset = request.model, request.dataset
     source = snapshot(absolute(model)) if is_path(model) else None
     data = select_matrix(dataset, dataset.reading.keep)[0]
     options = {**request.model_options, "column_dtypes": dtypes_of(data) if is_frame(data) else {}}
     # Loading a model here as well as in the server would double the time to start.
-    examine = request.preflight or dataset.needs_width or _doubts_width(request)
-    examine = examine or _may_be_too_wide(request)
+    examine = examine or request.preflight or dataset.needs_width
+    examine = examine or _must_check_width(request) or _may_be_too_wide(request)
     folder = str(scratch / "model")
     info = archive.stage(model, folder, load=examine, **options)
     lacks_facts = info.needs_examining and not (examine or dataset.is_plain_matrix)
-    deferred = lacks_facts and may_defer and _can_defer(request, info)
+    deferred = lacks_facts and _can_defer(request, info)
     if lacks_facts and not deferred:
         folder = str(scratch / "examined")
         info = archive.stage(model, folder, **options)
@@ -120,7 +121,7 @@ def _can_defer(request: Request, info: ModelInfo) -> bool:
 
 
 def _check_extras(request: Request, info: ModelInfo, raw: bool) -> None:
-    if raw and (request.report or request.max_errors is not None):
+    if raw and (request.collecting.report or request.collecting.max_errors is not None):
         raise UsageError(
             "report and max_errors need replies that sparsewire can read. Leave out accept, or "
             "the script's output_fn and transform_fn."
@@ -137,7 +138,7 @@ def _check_extras(request: Request, info: ModelInfo, raw: bool) -> None:
         Explainer(request.model, request.settings.explain)
 
 
-def _doubts_width(request: Request) -> bool:
+def _must_check_width(request: Request) -> bool:
     """Whether to check a matrix's width now. Otherwise the server does, with the first request."""
     data = request.dataset.data
     shape: Sequence[int] = getattr(getattr(data, "X", data), "shape", ())

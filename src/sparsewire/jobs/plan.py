@@ -6,7 +6,7 @@ import json
 import logging
 import time
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -17,7 +17,7 @@ from sparsewire.formats.table import media_type
 from sparsewire.jobs.delivery.inventory import Delivery, Inventory
 from sparsewire.jobs.fingerprint import COLUMNS_FILE, fingerprint_job, server_environment
 from sparsewire.jobs.inputs.opening import Input, advise_on_input
-from sparsewire.jobs.manifest import Collecting, File, Manifest, Transport
+from sparsewire.jobs.manifest import File, Manifest, Transport
 from sparsewire.jobs.outputs.destination import is_folder
 from sparsewire.jobs.package import Package
 from sparsewire.jobs.request import Request
@@ -86,7 +86,7 @@ class Plan:
             ),
             sources=inventory.sources,
             shards=inventory.shards,
-            pending=list(range(len(inventory.shards))),
+            pending=list(inventory.pending or range(len(inventory.shards))),
             pieces=inventory.pieces,
             reads_sources=inventory.reads_sources,
             largest_record=needed,
@@ -96,19 +96,15 @@ class Plan:
             replayable=rehearsal.passed,
             fingerprint=self.fingerprint,
             prepared_at=time.time() if request.prepare else None,
-            collecting=Collecting(
-                marking=request.marking,
-                overwrite=request.overwrite,
-                replaces=request.replaces,
-                exact_text=request.exact_text,
-                max_errors=request.max_errors,
+            converts_to=request.converts_to,
+            attempt=request.attempt,
+            collecting=replace(
+                request.collecting,
                 advice=advise_on_input(self.input),
-                report=request.report,
                 csv_rows=media_type(accept) == CSV and not package.info.custom_output,
                 layout=rehearsal.layout,
                 source_split_type=self.input.source_split_type,
                 unreadable=inventory.unreadable,
-                output_format=request.output_format,
                 rewrite_as=self.rewrite_as,
                 kept=self.kept,
             ),
@@ -134,7 +130,7 @@ def plan_job(request: Request, package: Package, opened: Input, delivery: Delive
     joins = opened.kept is not None and not by_workers
     # Nor do JSON Lines have a place for what a report or metrics need.
     labelled = request.dataset.reading.label_column is not None
-    counts = (request.report or labelled) and not package.raw
+    counts = (request.collecting.report or labelled) and not package.raw
     rewrites = (
         not by_workers
         and is_folder(request.destination)
@@ -142,14 +138,16 @@ def plan_job(request: Request, package: Package, opened: Input, delivery: Delive
     )
     if rewrites and package.obstacle:
         logger.warning("This machine will write the output's parts: %s.", package.obstacle)
+    output = request.own_output if rewrites else request.output_folder
+    again = f"-{request.attempt}" if request.earlier else ""
     plan = Plan(
         request=request,
         package=package,
         input=opened,
         delivery=delivery,
         model=package.folder + suffix,
-        model_uri=storage.join(request.folder, f"model-{request.run}{suffix}"),
-        output=request.own_output if rewrites else request.output_folder,
+        model_uri=storage.join(request.folder, f"model-{request.run}{again}{suffix}"),
+        output=delivery.inventory.parts_folder or output,
         rewrite_as=request.output_format or media_type(package.accept) if rewrites else None,
         kept=f"{request.copies_folder}kept.arrows" if joins else None,
         environment=server_environment(request, package, opened),

@@ -9,7 +9,7 @@ import secrets
 import time
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from numbers import Integral, Real
 from typing import Any
 
@@ -18,10 +18,11 @@ from sparsewire.core.reading import checked_reading
 from sparsewire.core.settings import Settings
 from sparsewire.errors import UsageError
 from sparsewire.jobs.inputs.dataset import Dataset, identify_dataset
-from sparsewire.jobs.manifest import Manifest, absolute, load_manifest
+from sparsewire.jobs.manifest import Collecting, Manifest, absolute, load_manifest
 from sparsewire.jobs.outputs.destination import (
     as_destination,
     check_destination,
+    find_etag,
     is_folder,
     protect_inputs,
 )
@@ -58,21 +59,23 @@ class Request:
     run: str  # a random token that tells this submission's files from any other's
     earlier: Manifest | None  # the job that already has this name
     model: Any
-    model_options: dict[str, Any]  # for packaging
     dataset: Dataset
-    settings: Settings
-    environment: dict[str, str]
-    destination: str | None
-    output_format: str | None
-    accept: str | None
-    overwrite: bool
-    replaces: dict[str, str]  # as in Collecting
-    exact_text: bool
-    max_errors: int | float | None
-    report: str | None
-    rehearse: bool
-    dry_run: bool
+    model_options: dict[str, Any] = field(default_factory=dict)  # for packaging
+    settings: Settings = field(default_factory=Settings)
+    environment: dict[str, str] = field(default_factory=dict)
+    destination: str | None = None
+    output_format: str | None = None
+    accept: str | None = None
+    collecting: Collecting = field(default_factory=Collecting)  # as far as the arguments decide it
+    rehearse: bool = True
+    dry_run: bool = False
     prepare: bool = False  # others are to launch it
+    converts_to: str | None = None  # as in Manifest
+
+    @property
+    def attempt(self) -> int:
+        """Only a conversion is planned again. Any other job is resumed from its manifest."""
+        return self.earlier.attempt + 1 if self.earlier else 1
 
     @property
     def marking(self) -> bool:
@@ -96,7 +99,9 @@ class Request:
     @property
     def direct_output(self) -> str | None:
         """The user's folder, if the job can write straight into it."""
-        folder = self.destination if self.max_errors is None else None  # it may have to stay empty
+        if self.collecting.max_errors is not None:  # it may have to stay empty
+            return None
+        folder = self.destination
         return folder if folder and is_folder(folder) and self.runner.reaches(folder) else None
 
     @property
@@ -106,7 +111,8 @@ class Request:
     @property
     def output_folder(self) -> str:
         """Earlier answers stay until the new ones are whole, so those are made elsewhere."""
-        return self.direct_output if self.direct_output and not self.replaces else self.own_output
+        direct = None if self.collecting.replaces else self.direct_output
+        return direct or self.own_output
 
 
 def check_arguments(
@@ -160,18 +166,18 @@ def check_arguments(
     }
     runner = choose_runner(on, temporary=temporary)
     with runner.session():
-        folder, earlier = runner.folder(name), None
-        with suppress(storage.Denied):  # S3's answer for an absent key, to those who may not list
-            earlier = load_manifest(folder)
+        folder = runner.folder(name)
+        earlier = find_earlier_job(folder)
         if destination and not is_folder(destination):
             extras = options.keep is not None or explain is not None
             check_output(destination, overwrite=True, marking=on_error == "mark", extras=extras)
+        dataset = identify_dataset(data, ids, format, wire_format, options, model, model_options)
+        report_replaces = None
         if report is not None:
             ours = earlier is not None and earlier.collecting.report == report
             check_report(report, overwrite=overwrite or ours)
-        dataset = identify_dataset(data, ids, format, wire_format, options, model, model_options)
-        if report is not None:
             protect_inputs(report, [], [file.uri for file in dataset.files], [model])
+            report_replaces = find_etag(report) if overwrite else None
         replaces = {}
         if destination:
             extra_code = code if isinstance(code, list | tuple) else [code]
@@ -199,14 +205,25 @@ def check_arguments(
         destination=destination,
         output_format=output_format,
         accept=accept,
-        overwrite=overwrite,
-        replaces=replaces,
-        exact_text=exact_text,
-        max_errors=max_errors,
-        report=report,
+        collecting=Collecting(
+            marking=on_error == "mark",
+            overwrite=overwrite,
+            replaces=replaces,
+            exact_text=exact_text,
+            max_errors=max_errors,
+            report=report,
+            report_replaces=report_replaces,
+            output_format=output_format,
+        ),
         rehearse=rehearse,
         dry_run=dry_run,
     )
+
+
+def find_earlier_job(folder: str) -> Manifest | None:
+    with suppress(storage.Denied):  # S3's answer for an absent key, to those who may not list
+        return load_manifest(folder)
+    return None
 
 
 def _check_output_format(

@@ -15,8 +15,7 @@ from dataclasses import replace
 from functools import partial
 
 from sparsewire import storage
-from sparsewire.errors import JobError, SparsewireError
-from sparsewire.formats.arrow import pa
+from sparsewire.errors import JobError, ModelError
 from sparsewire.jobs.delivery.split import split_input
 from sparsewire.jobs.estimate import estimate_work, warn_if_faster_here
 from sparsewire.jobs.fingerprint import fingerprint_job
@@ -31,8 +30,6 @@ from sparsewire.jobs.package import Package, package_model
 from sparsewire.jobs.plan import Plan, Rehearsal, describe_plan, plan_job
 from sparsewire.jobs.rehearsal import rehearse_plan
 from sparsewire.jobs.request import Request
-from sparsewire.model.inputs.checks import check_takes_numbers
-from sparsewire.model.package import archive
 from sparsewire.storage.scratch import Scratch
 
 logger = logging.getLogger(__name__)
@@ -60,32 +57,21 @@ def submit_job(request: Request) -> Job | None:
     if not runner.temporary:
         done = "Prepared" if request.prepare else "Started"
         logger.info("%s job %s, in %s", done, manifest.name, manifest.folder)
-    if runner.detached and request.direct_output and request.replaces:
+    if runner.detached and request.direct_output and request.collecting.replaces:
         logger.info("The answers in %s stay until this job's are collected.", request.destination)
-    if runner.launched_here and (request.destination or "").endswith(".parquet"):
-        # Its first array makes pyarrow import pandas. A core is idle while the server starts.
-        pa.array([""])
-    job = Job(manifest, runner, request.dataset.index)
-    if package.deferred:
-        job._check_input = partial(_check_input, request)
-    elif package.info.needs_examining and not (request.preflight or package.info.mismatch):
-        job._check_input = partial(_check_matrix_fits, request)
-    return job
-
-
-def _check_matrix_fits(request: Request) -> None:
-    """A plain matrix goes to a model unseen, which may turn out to take only text or tables."""
-    try:
-        info = archive.describe(request.model, **request.model_options)
-    except (SparsewireError, OSError):
-        return  # the job's own failure says more
-    check_takes_numbers(info)
+    unexamined = package.info.needs_examining and not request.preflight
+    check_input = partial(_check_input, request) if unexamined else None
+    return Job(manifest, runner, request.dataset.index, check_input)
 
 
 def _check_input(request: Request) -> None:
-    """Raise what the open stage would have raised, had it known the model."""
+    """Raise what the open stage would have raised, had the model been loaded for it."""
     with Scratch() as scratch:
-        open_input(request, package_model(request, scratch.path, may_defer=False))
+        try:
+            package = package_model(request, scratch.path, examine=True)
+        except (ModelError, OSError):
+            return  # the job's own failure says more
+        open_input(request, package)
 
 
 @contextmanager
@@ -97,7 +83,7 @@ def stage_job(plan: Plan, rehearsal: Rehearsal) -> Iterator[Manifest]:
         if os.path.isdir(plan.model):
             shutil.move(plan.model, plan.model_uri)
         else:
-            storage.copy(plan.model, plan.model_uri, kms_key=kms_key)
+            storage.copy(plan.model, plan.model_uri, overwrite=True, kms_key=kms_key)
         inventory = plan.delivery.write(kms_key)
         if plan.kept and plan.input.kept:
             write_kept(plan.input.kept(), plan.kept, kms_key)
@@ -144,18 +130,20 @@ def _resubmit_job(
             f"Job {earlier.name} exists, in {earlier.folder}. It would be attached to or resumed."
         )
         return None
-    same = earlier.destination == request.destination and (
-        is_folder(request.destination) or earlier.collecting.exact_text == request.exact_text
+    asked, before = request.collecting, earlier.collecting
+    same_output = earlier.destination == request.destination and (
+        is_folder(request.destination) or before.exact_text == asked.exact_text
     )
     collecting = replace(
-        earlier.collecting,
-        overwrite=request.overwrite,
-        replaces=request.replaces,
-        exact_text=request.exact_text,
-        written=earlier.collecting.written if same else {},
-        max_errors=request.max_errors,
-        report=request.report,
-        reported=earlier.collecting.reported and earlier.collecting.report == request.report,
+        before,
+        overwrite=asked.overwrite,
+        replaces=asked.replaces,
+        exact_text=asked.exact_text,
+        written=before.written if same_output else {},
+        max_errors=asked.max_errors,
+        report=asked.report,
+        report_replaces=asked.report_replaces,
+        report_written=before.report_written if before.report == asked.report else None,
     )
     # The model is the same, though its file may have been written anew.
     current = replace(
@@ -163,10 +151,10 @@ def _resubmit_job(
         destination=request.destination,
         collecting=collecting,
         model_source=package.source,
-        verified=earlier.verified and earlier.collecting.max_errors == request.max_errors,
+        verified=earlier.verified and before.max_errors == asked.max_errors,
     )
     taken_over = current.writes_to_destination and not owns_folder(current) and find_others(current)
-    if taken_over and request.overwrite:
+    if taken_over and asked.overwrite:
         current = _move_output(current, request.own_output)
     if current != earlier:
         save_manifest(current, overwrite=True, kms_key=request.runner.kms_key)

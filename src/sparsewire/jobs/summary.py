@@ -6,13 +6,13 @@ import logging
 from contextlib import suppress
 from dataclasses import replace
 
-from sparsewire import storage
 from sparsewire.core.statistics import Statistics
 from sparsewire.core.summary import Summary, format_summary, share
 from sparsewire.errors import JobError, UsageError
 from sparsewire.jobs.manifest import Manifest, require_manifest, save_manifest
 from sparsewire.jobs.manifest.piece_list import load_pieces
 from sparsewire.jobs.outputs.answers import count_replies, require_receipts
+from sparsewire.jobs.outputs.destination import find_etag
 from sparsewire.jobs.report import write_report
 from sparsewire.jobs.runners.protocol import Status
 from sparsewire.jobs.summary_file import Outcome, load_outcome, record_outcome
@@ -76,12 +76,26 @@ def announce_outcome(manifest: Manifest, kms_key: str | None) -> Summary | None:
     logger.info("%s", format_summary(summary))
     for warning in summary["warnings"]:
         logger.warning("Warning: %s", warning)
-    asked = manifest.collecting
-    if asked.report and not (asked.reported and storage.stat(asked.report)):
-        write_report(outcome, asked.report, overwrite=asked.overwrite, kms_key=kms_key)
-        latest = require_manifest(manifest.folder)
-        done = replace(latest.collecting, reported=latest.collecting.report == asked.report)
-        save_manifest(replace(latest, collecting=done), overwrite=True, kms_key=kms_key)
-    if asked.report:
-        logger.info("The report is in %s", asked.report)
+    if manifest.collecting.report:
+        _publish_report(manifest, outcome, manifest.collecting.report, kms_key)
     return summary
+
+
+def _publish_report(manifest: Manifest, outcome: Outcome, uri: str, kms_key: str | None) -> None:
+    """Replace no file but the one that `overwrite` was given for."""
+    asked, found = manifest.collecting, find_etag(uri)
+    if found not in (None, asked.report_written, asked.report_replaces):
+        logger.warning(
+            "%s was written after job %s was submitted, so it stays. For the report of a job "
+            "with a name: sparsewire job report %s FILE",
+            uri,
+            *[manifest.name] * 2,
+        )
+        return
+    if found is None or found != asked.report_written:
+        write_report(outcome, uri, overwrite=found is not None, kms_key=kms_key)
+        latest = require_manifest(manifest.folder)
+        if latest.collecting.report == uri:  # or else it was submitted again meanwhile
+            done = replace(latest.collecting, report_written=find_etag(uri))
+            save_manifest(replace(latest, collecting=done), overwrite=True, kms_key=kms_key)
+    logger.info("The report is in %s", uri)

@@ -80,7 +80,7 @@ class Workers(Protocol):
     count: int
     kms_key: str | None
 
-    def check(self, target: Destination) -> None:
+    def check(self, source: Source, target: Destination) -> None:
         """Refuse what they cannot do, and wait for any that are still at work on it."""
 
     def reach(self, source: Source) -> Source:
@@ -154,7 +154,7 @@ def convert(
                 "folder (ending in /) of recordio, tfrecord, libsvm or lmdb, without shards= "
                 "(--shards) or zlib."
             )
-        elsewhere.check(target)
+        elsewhere.check(source, target)
     share_one_heap()
     with hold_destination(target, overwrite) as (folder, overwrite):
         job = _Conversion(source, target, shards, dtype, overwrite, workers or _cores(), folder)

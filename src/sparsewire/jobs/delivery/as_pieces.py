@@ -20,14 +20,14 @@ from sparsewire.jobs.request import Request
 from sparsewire.replies.parts import PART_TYPES
 from sparsewire.storage import FileInfo
 from sparsewire.storage.paths import changed
+from sparsewire.storage.shards import part_name
 
 
 @dataclass(frozen=True)
 class Pieces:
     pieces: PieceList  # over the files where they are now
     inventory: Inventory
-    copies: Sequence[str]  # where each file must be put, if the workers cannot read it there
-    settle_again: bool
+    copies: Sequence[str] = ()  # where each file must be put, if the workers cannot read it there
 
     @property
     def description(self) -> str:
@@ -45,13 +45,13 @@ class Pieces:
             uri = inventory.shards[number].uri
             storage.write_bytes(uri, piece_request(number), overwrite=True, kms_key=kms_key)
 
-        pieces = replace(self.pieces, settle_again=self.settle_again)
+        pieces = self.pieces
         if self.copies:
             copies = list(map_ahead(copy, range(len(self.copies)), min(threads, 4)))
             origins = [file.uri for file in inventory.sources]
             pieces = replace(pieces, source=source.with_copies(copies), origins=origins)
         storage.write_bytes(inventory.pieces, dump_list(pieces), overwrite=True, kms_key=kms_key)
-        list(map_ahead(write_request, range(len(inventory.shards)), threads))
+        list(map_ahead(write_request, inventory.pending or range(len(inventory.shards)), threads))
         return inventory
 
 
@@ -68,49 +68,65 @@ def put_copy(file: FileInfo, uri: str, kms_key: str | None, is_ours: bool) -> Fi
 
 
 def split_files(
-    request: Request, package: Package, source: Source, rows: Sequence[int | None] = ()
+    request: Request,
+    package: Package,
+    source: Source,
+    rows: Sequence[int | None] = (),
+    *,
+    settled: bool = False,
 ) -> Pieces:
-    """Pieces of the user's files; or of temporary ones, with so many `rows` where that is known."""
+    """Pieces of the user's files; or of temporary ones, with so many `rows` where that is known.
+
+    The columns of a `settled` source stay as they are, whatever the server learns of the model.
+    """
     runner, run, info = request.runner, request.run, package.info
     source = source.with_copies([file._replace(uri=absolute(file.uri)) for file in source.files])
-    pieces = cut_pieces(source, runner.instances * runner.cpus)
+    cuts = cut_pieces(source, runner.instances * runner.cpus)
     if request.output_format is None:  # the names are those that staged shards would give
         suffix = f"{request.dataset.wire.suffixes[0]}.out"
     else:
         suffix = PART_TYPES[request.output_format].suffix
+    count = len(cuts)
+    names = [part_name(run, n, n == count - 1, suffix, count) for n in range(count)]
+    pieces = PieceList(
+        source,
+        cuts,
+        parts=[request.output_folder + name for name in names],
+        receipts=storage.join(request.folder, f"receipts-{run}/"),
+        part_type=request.output_format or package.accept,
+        kms_key=runner.kms_key,
+        exact_text=request.collecting.exact_text,
+        settle_again=not settled and info.takes is None and (info.scripted or not info.plain),
+        root=request.dataset.root and absolute(request.dataset.root),
+    )
+    in_place = not rows and all(runner.reaches(file.uri) for file in source.files)
+    inventory = replace(
+        describe_pieces(request, pieces, rows),
+        sources=[] if rows else [File(*file, rows=None) for file in source.files],
+        reads_sources=in_place,
+    )
+    copies = [f"{request.copies_folder}{number:05d}" for number in range(len(source.files))]
+    return Pieces(pieces, inventory, () if in_place else copies)
+
+
+def describe_pieces(
+    request: Request, pieces: PieceList, rows: Sequence[int | None] = ()
+) -> Inventory:
+    """A shard for each piece: a tiny file with its number."""
+    uri = list_uri(request.folder, request.run, request.attempt)
     shards = [
         Shard(
             f"{request.staging_folder}piece-{number:06d}",
             rows=rows[piece.file] if rows else None,
-            output=storage.shards.part_name(
-                run, number, number == len(pieces) - 1, suffix, len(pieces)
-            ),
+            output=storage.basename(pieces.parts[number]),
         )
-        for number, piece in enumerate(pieces)
+        for number, piece in enumerate(pieces.pieces)
     ]
-    in_place = not rows and all(runner.reaches(file.uri) for file in source.files)
-    copies = [f"{request.copies_folder}{number:05d}" for number in range(len(source.files))]
-    uri = list_uri(request.folder, run, 1)
-    return Pieces(
-        PieceList(
-            source,
-            pieces,
-            parts=[request.output_folder + shard.output for shard in shards],
-            receipts=storage.join(request.folder, f"receipts-{run}/"),
-            part_type=request.output_format or package.accept,
-            kms_key=runner.kms_key,
-            exact_text=request.exact_text,
-            root=request.dataset.root and absolute(request.dataset.root),
-        ),
-        Inventory(
-            PIECE_TYPE,
-            environment={Settings.variable("pieces"): uri} | runner.worker_environment(),
-            shards=shards,
-            sources=[] if rows else [File(*file, rows=None) for file in source.files],
-            size=sum(file.size for file in source.files),
-            reads_sources=in_place,
-            pieces=uri,
-        ),
-        copies=[] if in_place else copies,
-        settle_again=info.takes is None and (info.scripted or not info.plain),
+    return Inventory(
+        PIECE_TYPE,
+        environment={Settings.variable("pieces"): uri} | request.runner.worker_environment(),
+        shards=shards,
+        size=sum(file.size for file in pieces.source.files),
+        pieces=uri,
+        parts_folder=pieces.parts[0].removesuffix(shards[0].output),
     )

@@ -30,6 +30,8 @@ class Inventory:
     unreadable: dict[str, str] = field(default_factory=dict)  # row -> why the client marked it
     reads_sources: bool = False  # as in Manifest, like the next
     pieces: str | None = None
+    parts_folder: str | None = None  # where the workers write the pieces' parts
+    pending: Sequence[int] = ()  # the shards to do, if some are done already
 
 
 class Delivery(Protocol):

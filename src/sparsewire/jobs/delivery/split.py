@@ -9,7 +9,6 @@ Whatever pieces cannot serve              staged: as records, or a table as Parq
 from __future__ import annotations
 
 import logging
-from dataclasses import replace
 from pathlib import Path
 
 from sparsewire.core.takes import Takes
@@ -55,6 +54,6 @@ def split_input(request: Request, package: Package, opened: Input, scratch: Path
     if isinstance(opened, TableStream) and opened.table is not None:
         takes = package.info.takes or Takes("table")
         source = store_table(opened.table, f"{scratch}/rows.parquet", takes)
-        return replace(split_files(request, package, source, [None]), settle_again=False)
+        return split_files(request, package, source, [None], settled=True)
     assert opened.source is not None, "only lines that are sent unread have none"
     return split_files(request, package, opened.source)

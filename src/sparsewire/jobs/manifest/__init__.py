@@ -1,4 +1,8 @@
-"""A plan's stored form, `job.json`, from which any process can follow, resume and collect a job."""
+"""A plan's stored form, `job.json`, from which any process can follow, resume and collect a job.
+
+What is stored is defined by v1.py and v2.py, and is matched with these classes by field name. To
+rename a field here, translate it in `save_manifest` and `load_manifest`.
+"""
 
 from __future__ import annotations
 
@@ -17,7 +21,6 @@ from sparsewire.errors import JobError
 from sparsewire.jobs.manifest import v1, v2
 
 FILE_NAME = "job.json"
-CONVERTS = "converts to"  # all that a conversion has for a fingerprint
 LONGEST_NAME_BYTES = 255
 _READERS: dict[int, type[Any]] = {1: v1.Job, 2: v2.Job}
 
@@ -77,7 +80,8 @@ class Collecting:
     max_errors: int | float | None = None
     advice: str = ""  # for a warning: why the model might know nothing in the rows
     report: str | None = None
-    reported: bool = False  # the report has been written
+    report_written: str | None = None  # the ETag of this job's report
+    report_replaces: str | None = None  # that of the file that `overwrite` was given for
     output_format: str | None = None  # the user's folder is one table, of parts in this format
     rewrite_as: str | None = None  # the type of parts that the client must make, as no worker can
     kept: str | None = None  # an Arrow stream of the kept columns, if no worker is to see them
@@ -101,6 +105,7 @@ class Manifest:
     raw : the replies are the user's own format, so they are not decoded.
     replayable : the model has been rehearsed, so a failed shard may be tried on the local runner.
     fingerprint : digests of the model, the input and the settings, to recognise a resubmission.
+    converts_to : the folder of shards, if the job converts its rows and does not score them.
     attempt : 1 for the first launch, and one more for each resumption.
     pending : the positions in `shards` of those that this attempt scores.
     pieces : the stored list of the pieces, if that is what the shards stand for.
@@ -129,6 +134,7 @@ class Manifest:
     replayable: bool = False
     fingerprint: dict[str, str] = field(default_factory=dict)
     collecting: Collecting = field(default_factory=Collecting)
+    converts_to: str | None = None
     attempt: int = 1
     pending: list[int] = field(default_factory=list)
     pieces: str | None = None
@@ -156,6 +162,11 @@ class Manifest:
     @property
     def launched_by_others(self) -> bool:
         return self.prepared_at is not None and self.attempt == 1
+
+    @property
+    def needs_verifying(self) -> bool:
+        """Version 1 has no place to record it, and a conversion checks its own receipts."""
+        return self.version > 1 and not (self.verified or self.converts_to)
 
     @property
     def unit(self) -> str:
@@ -216,7 +227,7 @@ def snapshot(uri: str) -> File | None:
 
 def save_manifest(manifest: Manifest, *, overwrite: bool, kms_key: str | None = None) -> None:
     inside = manifest.folder.rstrip("/") + "/"
-    relative = _with_paths(manifest, lambda uri: uri.removeprefix(inside))
+    relative = _map_paths(manifest, lambda uri: uri.removeprefix(inside))
     stored = msgspec.convert(relative, _READERS[manifest.version], from_attributes=True)
     text = json.dumps(msgspec.to_builtins(stored), indent=1)
     with storage.atomic_write(manifest.uri, overwrite=overwrite, kms_key=kms_key) as stream:
@@ -231,7 +242,7 @@ def load_manifest(folder: str) -> Manifest | None:
     except storage.NotFound:
         return None
 
-    def whole(path: str) -> str:
+    def resolve(path: str) -> str:
         return path if "://" in path or path.startswith("/") else f"{folder.rstrip('/')}/{path}"
 
     remedy = "Submit the job under a new name."
@@ -243,7 +254,7 @@ def load_manifest(folder: str) -> Manifest | None:
         "/" in shard.output for shard in manifest.shards
     ):
         raise JobError(f"the job manifest {uri} is damaged (its shards do not add up). {remedy}")
-    return _with_paths(manifest, whole)
+    return _map_paths(manifest, resolve)
 
 
 def require_manifest(folder: str) -> Manifest:
@@ -260,7 +271,7 @@ def record_written(manifest: Manifest, written: dict[str, str], kms_key: str | N
     return manifest
 
 
-def _with_paths(manifest: Manifest, change: Callable[[str], str]) -> Manifest:
+def _map_paths(manifest: Manifest, change: Callable[[str], str]) -> Manifest:
     origin, kept = manifest.model_source, manifest.collecting.kept
     return replace(
         manifest,

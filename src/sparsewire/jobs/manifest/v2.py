@@ -1,4 +1,4 @@
-"""Version 2 of `job.json`. Until it is released, it may gain fields that have a default."""
+"""Version 2 of `job.json`. It is released, so nothing in these structs may change."""
 
 from __future__ import annotations
 
@@ -26,7 +26,8 @@ class Collecting(v1.Collecting):
     max_errors: int | float | None = None
     advice: str = ""
     report: str | None = None
-    reported: bool = False
+    report_written: str | None = None
+    report_replaces: str | None = None
     output_format: str | None = None
     rewrite_as: str | None = None
     kept: str | None = None
@@ -50,6 +51,7 @@ class Job(Struct, kw_only=True):
     replayable: bool = False
     fingerprint: dict[str, str] = {}
     collecting: Collecting
+    converts_to: str | None = None
     attempt: int = 1
     pending: list[int] = []
     pieces: str | None = None

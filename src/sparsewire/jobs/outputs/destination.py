@@ -82,7 +82,7 @@ def check_destination(
         raise _taken(destination, earlier)
     if earlier and is_folder(destination) and not attaching:
         _refuse_if_in_use(destination, _read_marker(destination))
-    return etags_of(earlier) if overwrite else {}
+    return {storage.basename(file.uri): file.etag for file in earlier} if overwrite else {}
 
 
 def _without(files: list[FileInfo], uris: Sequence[str]) -> list[FileInfo]:
@@ -115,8 +115,9 @@ def find_earlier(
     return [], []
 
 
-def etags_of(files: Sequence[FileInfo]) -> dict[str, str]:
-    return {storage.basename(file.uri): file.etag for file in files}
+def find_etag(uri: str) -> str | None:
+    """That of a file which a job may be about to write."""
+    return next((file.etag for file in find_earlier(uri, None, ())[0]), None)
 
 
 def _taken(destination: str, files: Sequence[FileInfo]) -> Exception:

@@ -31,8 +31,9 @@ def restore_runner(manifest: Manifest) -> Runner:
     return choose_runner(None if manifest.runner == LocalRunner.name else SageMaker(**options))
 
 
-def find_manifest(name: str) -> Manifest:
+def find_manifest(job: storage.Uri) -> Manifest:
     """That of the job in this folder, or with this name: on this machine, or else on SageMaker."""
+    name = storage.as_uri(job)
     if "/" in name:
         return require_manifest(absolute(name).removesuffix(f"/{FILE_NAME}").rstrip("/"))
     if manifest := load_manifest(str(jobs_folder() / name)):
