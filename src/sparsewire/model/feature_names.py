@@ -9,13 +9,13 @@ from typing import Any
 
 import numpy as np
 
-from sparsewire.model.structure import is_a, steps_of
+from sparsewire.model.structure import held_by, is_a, steps_of, unwrap
 
 _JOINT = "\0"  # ends a column's name, to find it again in the names of its categories
 
 
 class Unnamed(list[str]):
-    """In place of the names that this step cannot give."""
+    """An empty list of names, which remembers the step that could not give them."""
 
     def __init__(self, step: Any = None) -> None:
         self.step = step
@@ -47,25 +47,24 @@ def branch_inputs(step: Any, branch: str, names: list[str]) -> list[str]:
 
 
 def _names_out(step: Any, names: list[str]) -> list[str]:
+    step = unwrap(step)
     if isinstance(step, str):  # "passthrough"
         return names
     if inner := steps_of(step):
         return names_after((part for _, part in inner), names)
-    if is_a(step, "FrozenEstimator"):
-        return _names_out(step.estimator, names)
     names = names_into(step, names)
     if is_a(step, "ColumnTransformer"):
         widths = {branch: at.stop - at.start for branch, at in step.output_indices_.items()}
-        return _side_by_side(
+        return _join_branches(
             {
                 branch: _names_out(part, branch_inputs(step, branch, names))
-                for branch, part, _ in step.transformers_
+                for branch, part in held_by(step)
                 if widths[branch]
             }
         )
     if is_a(step, "FeatureUnion"):
-        branches = (pair for pair in step.transformer_list if pair[1] != "drop")
-        return _side_by_side({branch: _names_out(part, names) for branch, part in branches})
+        branches = (pair for pair in held_by(step) if pair[1] != "drop")
+        return _join_branches({branch: _names_out(part, names) for branch, part in branches})
     if is_a(step, "FunctionTransformer") and step.func is None:
         return names
     if is_a(step, "CountVectorizer", "DictVectorizer"):
@@ -87,7 +86,7 @@ def _ask_for_names(step: Any, names: list[str]) -> list[str]:
     return [str(name).replace(f"{_JOINT}_", "=").replace(_JOINT, "") for name in found]
 
 
-def _side_by_side(branches: dict[str, list[str]]) -> list[str]:
+def _join_branches(branches: dict[str, list[str]]) -> list[str]:
     """A branch's name goes before its features only if another branch has one of them too."""
     for names in branches.values():
         if not names:

@@ -11,7 +11,7 @@ from typing import Any
 from sparsewire.core.table import OBJECTS, Table
 from sparsewire.formats.arrow import pa
 from sparsewire.model.inputs.category_types import comes_as_text
-from sparsewire.model.inputs.tracing import Column
+from sparsewire.model.inputs.column import Column
 from sparsewire.model.inputs.usage import Usage
 
 ROWS = 8

@@ -1,8 +1,13 @@
-"""What a fitted estimator's attributes tell about it. Nothing here predicts."""
+"""What a fitted estimator's attributes tell about it. Nothing here predicts.
+
+`held_by` and `with_parts` are the one way into a pipeline, a search or another wrapper.
+"""
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from contextlib import suppress
+from copy import copy
 from itertools import pairwise
 from typing import Any
 
@@ -12,19 +17,32 @@ from sparsewire.errors import UsageError
 
 METHODS = ("predict", "predict_proba", "decision_function", "transform")
 VECTORIZERS = {"CountVectorizer", "HashingVectorizer"}
+BOOSTERS = ("lightgbm", "xgboost")
 
-# Where each wrapper keeps the fitted estimators that it hands its own input to, as it is.
-_WRAPPED = {
+# Where each wrapper keeps its fitted parts: one, a list, or a list of (name, part, ...).
+WRAPPERS = {
+    "Pipeline": "steps",
+    "ColumnTransformer": "transformers_",
     "FeatureUnion": "transformer_list",
+    "BaseSearchCV": "best_estimator_",  # for the searches of other libraries
+    "GridSearchCV": "best_estimator_",
+    "RandomizedSearchCV": "best_estimator_",
+    "HalvingGridSearchCV": "best_estimator_",
+    "HalvingRandomSearchCV": "best_estimator_",
     "CalibratedClassifierCV": "calibrated_classifiers_",
     "_CalibratedClassifier": "estimator",
-    "BaseThresholdClassifier": "estimator_",
+    "FixedThresholdClassifier": "estimator_",
+    "TunedThresholdClassifierCV": "estimator_",
+    "FrozenEstimator": "estimator",
     "SelfTrainingClassifier": "estimator_",
     "TransformedTargetRegressor": "regressor_",
     "OneVsRestClassifier": "estimators_",
-    "_MultiOutputEstimator": "estimators_",
-    "_BaseVoting": "estimators_",
-    "_BaseStacking": "estimators_",
+    "MultiOutputClassifier": "estimators_",
+    "MultiOutputRegressor": "estimators_",
+    "VotingClassifier": "estimators_",
+    "VotingRegressor": "estimators_",
+    "StackingClassifier": "estimators_",
+    "StackingRegressor": "estimators_",
 }
 
 
@@ -39,65 +57,111 @@ def is_a(model: Any, *names: str) -> bool:
     )
 
 
-def _unwrapped(model: Any) -> Any:
+def library_of(step: Any) -> str:
+    return type(step).__module__.partition(".")[0]
+
+
+def is_opaque(step: Any) -> bool:
+    """Whether the step runs the user's own code, so that its attributes tell us nothing."""
+    if is_a(step, "FunctionTransformer"):
+        return step.func is not None
+    return library_of(step) not in ("sklearn", *BOOSTERS)
+
+
+def _find_parts_attribute(model: Any) -> str | None:
+    kinds = (k.__name__ for k in type(model).__mro__ if k.__module__.startswith("sklearn."))
+    return next((WRAPPERS[kind] for kind in kinds if kind in WRAPPERS), None)
+
+
+def held_by(model: Any) -> list[tuple[str, Any]]:
+    """A wrapper's fitted parts, each with its name or "". A part may be None or such as "drop"."""
+    attribute = _find_parts_attribute(model)
+    held = vars(model).get(attribute) if attribute else None
+    if not isinstance(held, list | tuple):
+        return [] if held is None else [("", held)]
+    return [(each[0], each[1]) if isinstance(each, list | tuple) else ("", each) for each in held]
+
+
+def with_parts(wrapper: Any, parts: Sequence[Any]) -> Any:
+    """A shallow copy of the wrapper, with these in place of the parts that `held_by` lists."""
+    attribute, changed = _find_parts_attribute(wrapper), copy(wrapper)
+    held = vars(wrapper)[attribute]
+    if isinstance(held, list | tuple):
+        vars(changed)[attribute] = [
+            (old[0], new, *old[2:]) if isinstance(old, list | tuple) else new
+            for old, new in zip(held, parts, strict=True)
+        ]
+    else:
+        [vars(changed)[attribute]] = parts
+    if "n_jobs" in vars(changed):
+        changed.n_jobs = 1  # what we add to a step does not work in other processes
+    return changed
+
+
+def is_estimator(part: Any) -> bool:
+    return part is not None and not isinstance(part, str)
+
+
+def unwrap(model: Any) -> Any:
     """A search answers with its best estimator, and a frozen estimator with the one it holds."""
-    while is_a(model, "BaseSearchCV", "FrozenEstimator"):
-        inner = getattr(
-            model, "best_estimator_" if is_a(model, "BaseSearchCV") else "estimator", None
-        )
-        if inner is None:
-            break
-        model = inner
+    while is_a(model, "BaseSearchCV", "FrozenEstimator") and (held := held_by(model)):
+        [(_, model)] = held
     return model
 
 
 def steps_of(model: Any) -> list[tuple[str, Any]]:
     """A pipeline's working steps, with nested ones named outer__inner. Otherwise none."""
-    model = _unwrapped(model)
+    model = unwrap(model)
     steps = []
-    for name, step in model.steps if is_a(model, "Pipeline") else ():
+    for name, step in held_by(model) if is_a(model, "Pipeline") else ():
         if inner := steps_of(step):
             steps += [(f"{name}__{inner_name}", part) for inner_name, part in inner]
-        elif step is not None and not isinstance(step, str):
+        elif is_estimator(step):
             steps.append((name, step))
     return steps
 
 
+def branches_of(step: Any) -> list[tuple[str, Any, Sequence[int]]]:
+    """A ColumnTransformer's working branches, and the positions of the columns that each reads."""
+    places = step._transformer_to_input_indices
+    return [
+        (name, branch, places[name])
+        for name, branch in held_by(step)
+        if len(places[name]) and not (isinstance(branch, str) and branch == "drop")
+    ]
+
+
+def _distinct_parts(model: Any) -> list[Any]:
+    """The parts to learn from. Of a copy for each class or output, the first stands for all."""
+    parts = [part for _, part in held_by(model) if not is_a(part, "_ConstantPredictor")]
+    if not parts and hasattr(getattr(model, "estimator", None), "fit"):
+        return [model.estimator]  # as in bagging, or under a threshold that was never fitted
+    return parts[:1] if is_a(model, "OneVsRestClassifier", "_MultiOutputEstimator") else parts
+
+
 def wrapped_by(model: Any) -> list[Any]:
-    """The estimators that a wrapper or a union gives its input to. Otherwise none."""
-    if (inner := _unwrapped(model)) is not model:
-        return [inner]
-    kind = next((kind for kind in _WRAPPED if is_a(model, kind)), None)
-    # A fixed threshold may be put on a fitted estimator without fitting it again.
-    held = kind and getattr(model, _WRAPPED[kind], getattr(model, "estimator", None))
-    parts = held if isinstance(held, list) else [] if held is None else [held]
-    parts = [part[1] if isinstance(part, tuple) else part for part in parts]
-    parts = [part for part in parts if not is_a(part, "_ConstantPredictor")]
-    return parts[:1] if kind in ("OneVsRestClassifier", "_MultiOutputEstimator") else parts
+    """The parts that a wrapper or a union gives its whole input to. Otherwise none."""
+    passes_on = is_a(model, *WRAPPERS) and not is_a(model, "Pipeline", "ColumnTransformer")
+    return _distinct_parts(model) if passes_on else []
 
 
 def entry_steps(model: Any) -> list[Any]:
     """The steps that get the model's input as it is."""
     inner = [step for _, step in steps_of(model)[:1]] or wrapped_by(model)
-    found = [step for part in inner if not isinstance(part, str) for step in entry_steps(part)]
-    return found or [model]
+    return [step for part in filter(is_estimator, inner) for step in entry_steps(part)] or [model]
 
 
 def parts_of(model: Any) -> list[Any]:
     """The model, and every estimator inside it."""
-    inner = [step for _, step in steps_of(model)] or wrapped_by(model)
-    if is_a(model, "ColumnTransformer"):
-        inner = [step for _, step, _ in getattr(model, "transformers_", ())]
-    elif not inner and hasattr(getattr(model, "estimator", None), "fit"):
-        inner = [model.estimator]
-    return [
-        model,
-        *(each for part in inner if not isinstance(part, str) for each in parts_of(part)),
-    ]
+    inner = filter(is_estimator, _distinct_parts(model))
+    return [model, *(each for part in inner for each in parts_of(part))]
 
 
 def opens_files(model: Any) -> bool:
-    """Whether it holds, anywhere, a vectorizer that takes its documents for paths or files."""
+    """Whether it holds a vectorizer that takes its documents for paths or files.
+
+    This looks at every attribute, not just at `parts_of`, as the user's own steps may hold one.
+    """
     waiting, seen = [model], set()
     while waiting:
         part = waiting.pop()
@@ -114,9 +178,9 @@ def opens_files(model: Any) -> bool:
     return False
 
 
-def _ends(model: Any) -> tuple[Any, Any]:
+def _first_and_last(model: Any) -> tuple[Any, Any]:
     steps = steps_of(model)
-    return (steps[0][1], steps[-1][1]) if steps else (_unwrapped(model),) * 2
+    return (steps[0][1], steps[-1][1]) if steps else (unwrap(model),) * 2
 
 
 def step_name(model: Any, from_step: str) -> str:
@@ -128,7 +192,7 @@ def step_name(model: Any, from_step: str) -> str:
         if name == from_step or name.startswith(f"{from_step}__"):
             return name
     with suppress(ValueError, IndexError):
-        return step_name(model, _unwrapped(model).steps[int(from_step)][0])
+        return step_name(model, unwrap(model).steps[int(from_step)][0])
     raise UsageError(f"the pipeline has no step {from_step!r}. Its steps are: {', '.join(names)}.")
 
 
@@ -137,13 +201,14 @@ def split_at(model: Any, from_step: str) -> tuple[list[Any], Any]:
     steps = steps_of(model)
     at = [name for name, _ in steps].index(step_name(model, from_step))
     rest = [(name.replace("__", "."), step) for name, step in steps[at:]]
-    tail = rest[0][1] if len(rest) == 1 else type(_unwrapped(model))(rest)
+    tail = rest[0][1] if len(rest) == 1 else type(unwrap(model))(rest)
     return [step for _, step in steps[:at]], tail
 
 
 def _vectorises(step: Any) -> bool:
-    parts = (*steps_of(step), *getattr(step, "transformer_list", ()))
-    return is_a(step, *VECTORIZERS) or any(_vectorises(part) for _, part in parts)
+    if is_a(step, "Pipeline", "FeatureUnion"):
+        return any(_vectorises(part) for _, part in held_by(step))
+    return is_a(step, *VECTORIZERS)
 
 
 def text_step(model: Any) -> str | None:
@@ -155,13 +220,13 @@ def text_step(model: Any) -> str | None:
 
 def is_unfitted(model: Any) -> bool:
     """Whether it is one of scikit-learn's predictors, with nothing that `fit` leaves behind."""
-    last = _ends(model)[1]
+    last = _first_and_last(model)[1]
     ours = type(last).__module__.startswith("sklearn.") and hasattr(type(last), "predict")
     return ours and not any(name.endswith("_") for name in vars(last))
 
 
 def n_features(model: Any) -> int | None:
-    first, _ = _ends(model)
+    first, _ = _first_and_last(model)
     width = getattr(first, "n_features_in_", None)
     if width is None and is_a(first, "LinearClassifierMixin", "LinearModel"):
         width = np.shape(getattr(first, "coef_", [[]]))[-1]  # its weights were set by hand
@@ -170,7 +235,8 @@ def n_features(model: Any) -> int | None:
 
 def feature_names(model: Any) -> tuple[str, ...] | None:
     told = (
-        getattr(step, "feature_names_in_", None) for step in (_ends(model)[0], *entry_steps(model))
+        getattr(step, "feature_names_in_", None)
+        for step in (_first_and_last(model)[0], *entry_steps(model))
     )
     names = next((each for each in told if each is not None), None)
     # LightGBM makes up names for columns that had none.
@@ -189,7 +255,7 @@ def classes_of(model: Any) -> Any:
 
 def tag_names(model: Any) -> Any:
     """The classes of a MultiLabelBinarizer that the model keeps as an attribute, or None."""
-    holders = (model, _unwrapped(model), _ends(model)[1])
+    holders = (model, unwrap(model), _first_and_last(model)[1])
     held = (value for each in holders for value in getattr(each, "__dict__", {}).values())
     found = (classes_of(value) for value in held if is_a(value, "MultiLabelBinarizer"))
     return next(found, None)
@@ -197,7 +263,7 @@ def tag_names(model: Any) -> Any:
 
 def scores_pairs(model: Any) -> bool:
     """Whether decision_function has a column per pair of classes, which three classes hide."""
-    last = _ends(model)[1]
+    last = _first_and_last(model)[1]
     if getattr(last, "decision_function_shape", None) == "ovo":
         return len(last.classes_) > 2
     inner = (getattr(last, name, None) for name in ("final_estimator_", "estimator_"))

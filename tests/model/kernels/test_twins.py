@@ -7,7 +7,12 @@ import scipy.sparse as sp
 from sklearn import model_selection
 from sklearn.calibration import CalibratedClassifierCV
 from sklearn.compose import ColumnTransformer, TransformedTargetRegressor
-from sklearn.ensemble import StackingClassifier, VotingClassifier
+from sklearn.ensemble import (
+    StackingClassifier,
+    StackingRegressor,
+    VotingClassifier,
+    VotingRegressor,
+)
 from sklearn.experimental import enable_halving_search_cv  # noqa: F401
 from sklearn.feature_extraction.text import (
     CountVectorizer,
@@ -59,6 +64,8 @@ def wrapped():
     yield text_model(MultiOutputRegressor(Ridge())), TAGS
     yield text_model(VotingClassifier(pair, voting="soft")), TOPICS
     yield text_model(StackingClassifier(pair, cv=2)), TOPICS
+    yield VotingRegressor([("a", text_model(Ridge())), ("b", text_model(Ridge(2)))]), SPORT
+    yield text_model(StackingRegressor([("a", Ridge()), ("b", Ridge(2))], cv=2)), SPORT
     yield (
         text_model(TransformedTargetRegressor(Ridge(), func=np.log1p, inverse_func=np.expm1)),
         SPORT,
@@ -66,6 +73,7 @@ def wrapped():
     if "FrozenEstimator" in KINDS:
         yield KINDS["FixedThresholdClassifier"](text_model(LinearSVC()), threshold=0.3), SPORT
         yield KINDS["TunedThresholdClassifierCV"](text_model(), cv=2), SPORT
+        yield text_model(KINDS["SelfTrainingClassifier"](LogisticRegression())), SPORT
         frozen = KINDS["FrozenEstimator"](text_model().fit(DOCUMENTS, TOPICS))
         yield CalibratedClassifierCV(frozen, cv=2), TOPICS
 
@@ -86,8 +94,9 @@ def test_kernels_reach_through_wrappers_and_leave_the_model_unchanged(model, y):
 
 @pytest.mark.skipif("FrozenEstimator" not in KINDS, reason="some of the types came later")
 def test_the_tables_name_real_types():
-    named = {*twins.WRAPPERS, *(name for kernel in twins.KERNELS for name in kernel.step_types)}
+    named = {*structure.WRAPPERS, *(name for kernel in twins.KERNELS for name in kernel.step_types)}
     assert named - KINDS.keys() <= {
+        "BaseSearchCV",
         "_CalibratedClassifier",
         "PassiveAggressiveClassifier",
         "PassiveAggressiveRegressor",

@@ -25,7 +25,7 @@ from sparsewire.errors import DataError
 from sparsewire.formats.arrow import is_text, pa, pc
 from sparsewire.formats.json.tensors import parse_json
 from sparsewire.model.inputs.category_types import parse_as_known
-from sparsewire.model.inputs.tracing import Column
+from sparsewire.model.inputs.column import Column
 from sparsewire.model.inputs.usage import Usage
 
 _NULLABLE = ("Int", "UInt", "Float", "boolean")  # pandas' dtypes with pd.NA

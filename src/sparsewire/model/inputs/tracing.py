@@ -1,96 +1,46 @@
 """Following each of the input's columns through a model's fitted steps, to those that read it.
 
 A step of the user's own is opaque: we see what the steps behind it were fitted on, but not how it
-made that. So it is called on a few made-up cells, to see whether it only passes them on.
+made that. Where that matters, `trials` shows whether it only passes a column on.
 """
 
 from __future__ import annotations
 
 import re
-import warnings
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
-from contextlib import suppress
-from dataclasses import dataclass, field
 from datetime import datetime
-from functools import partial
 from itertools import islice
-from typing import Any, Literal, NamedTuple, get_args
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from sparsewire.core.series import null_name
 from sparsewire.core.takes import MISSING_WORDS, ColumnType
 from sparsewire.model import structure
-from sparsewire.model.structure import is_a
+from sparsewire.model.inputs.boosters import read_categories
+from sparsewire.model.inputs.column import Column
+from sparsewire.model.inputs.trials import NumberTrials, Passage
+from sparsewire.model.structure import BOOSTERS, branches_of, is_a, is_opaque, library_of
 
 EXAMPLES = 400  # of a column's words or categories
-MOST_TRIED_ALONE = 100  # columns of an opaque step, as each trial makes a frame of them all
-BOOSTERS = ("lightgbm", "xgboost")
-_SPELLINGS: dict[ColumnType, str] = {
-    "bool": "True|False",
-    "integer": r"0|-?[1-9]\d{0,17}",
-    "float": r"-?(0|[1-9]\d*)\.\d+(e[-+]\d+)?",
+# For each type: what `str` makes of its values, and the way back.
+_SPELLINGS: dict[ColumnType, tuple[str, Callable[[str], Any]]] = {
+    "bool": ("True|False", "True".__eq__),
+    "integer": (r"0|-?[1-9]\d{0,17}", int),
+    "float": (r"-?(0|[1-9]\d*)\.\d+(e[-+]\d+)?", float),
 }
-
-
-@dataclass
-class Column:
-    """What the steps that read one column tell of it.
-
-    Attributes
-    ----------
-    types : what each of them takes. None stands for one that does not say.
-    spelled : the type whose values a step turns into text, so that 1 is not 1.0.
-    direct : those of `types` that no opaque step stands before.
-    examples : some of its categories, or of the vocabulary's words.
-    known : all that an encoder knows, if one reads the column as it is.
-    categories : those of the pandas `category` that a booster needs here; empty if it lost them.
-    objects : whether an encoder saw Python objects, which it cannot compare with plain numbers.
-    float32 : whether it saw float32, whose 0.1 is not the 0.1 that a file is read as.
-    imputed : whether a step fills its nulls, or has a category for them.
-    null : the null that the model was fitted with, as `str` writes it.
-    center, spread : of its numbers.
-    """
-
-    types: set[ColumnType | None] = field(default_factory=set)
-    spelled: ColumnType | None = None
-    direct: set[ColumnType] = field(default_factory=set)
-    examples: list[Any] = field(default_factory=list)
-    known: Sequence[Any] | None = None
-    categories: Sequence[Any] | None = None
-    objects: bool = False
-    float32: bool = False
-    imputed: bool = False
-    null: str = "nan"
-    center: float = 0.0
-    spread: float = 1.0
-
-    @property
-    def type(self) -> ColumnType | None:
-        """The most particular one. Numbers count only if every step takes just that."""
-        order: list[ColumnType] = ["text", "category", "bool", "integer", "float", "timestamp"]
-        told = next((kind for kind in order if kind in self.types), None)
-        return told or ("number" if self.types == {"number"} else None)
-
-
-class _Passage(NamedTuple):
-    """A column's way through an opaque step: one of its input's names, or else positions."""
-
-    step: Any
-    names: Sequence[str | int]
-    place: int
 
 
 class Origin(NamedTuple):
     """The input's column that a step's column comes from."""
 
     name: str
-    through: tuple[_Passage, ...] = ()
+    through: tuple[Passage, ...] = ()  # the opaque steps on its way
     filling: tuple[Any, ...] = ()  # what an imputer put in for its nulls
 
 
-class _Hidden(NamedTuple):
+class _OpaqueOutput(NamedTuple):
     """An opaque step's output, which only the next step can name."""
 
     step: Any
@@ -99,22 +49,11 @@ class _Hidden(NamedTuple):
     def guess_origins(self, names: Iterable[Any]) -> list[Origin]:
         """The input may have the columns that the next step reads, under the same names."""
         own = list(map(str, names))
-        return [Origin(name, (_Passage(self.step, own, at),)) for at, name in enumerate(own)]
+        return [Origin(name, (Passage(self.step, own, at),)) for at, name in enumerate(own)]
 
 
-# Of an opaque step on a column's cells. That of several steps is the first of theirs in this order.
-_Effect = Literal["changes", "unknown", "spells", "keeps"]
-_Flow = Sequence[Origin | None] | _Hidden | None
-
-
-def library_of(step: Any) -> str:
-    return type(step).__module__.partition(".")[0]
-
-
-def is_opaque(step: Any) -> bool:
-    if is_a(step, "FunctionTransformer"):
-        return step.func is not None
-    return library_of(step) not in ("sklearn", *BOOSTERS)
+# A step's input: the origin of each column, where it has one. None if even its width is unknown.
+_Flow = Sequence[Origin | None] | _OpaqueOutput | None
 
 
 def is_numeric(step: Any) -> bool:
@@ -122,26 +61,11 @@ def is_numeric(step: Any) -> bool:
     others = ("ColumnTransformer", "_BaseEncoder", "SimpleImputer", *structure.VECTORIZERS)
     categorical = getattr(step, "is_categorical_", None) is not None
     if library_of(step) in BOOSTERS:
-        categorical = bool(_booster_categories(step)[0])
+        categorical = bool(read_categories(step)[0])
     return not (is_opaque(step) or is_a(step, *others) or categorical)
 
 
-def branches_of(step: Any) -> Iterable[tuple[str, Any, Sequence[int]]]:
-    """A ColumnTransformer's working steps, and the positions of the columns that each reads."""
-    for name, branch, _ in step.transformers_:
-        places = step._transformer_to_input_indices[name]
-        if len(places) and not (isinstance(branch, str) and branch == "drop"):
-            yield name, branch, places
-
-
-def try_quietly(call: Callable[[], Any]) -> Any:
-    with suppress(Exception), warnings.catch_warnings():
-        warnings.simplefilter("ignore")
-        return call()
-    return None
-
-
-def _named_by(step: Any, count: int) -> Sequence[str] | None:
+def _find_selected_names(step: Any, count: int) -> Sequence[str] | None:
     """The columns that a selector picks, if just one of its attributes could be their names."""
     held = ([each] if isinstance(each, str) else each for each in vars(step).values())
     lists = [each for each in held if isinstance(each, list | tuple) and len(each) == count]
@@ -149,63 +73,23 @@ def _named_by(step: Any, count: int) -> Sequence[str] | None:
     return found[0] if len(found) == 1 else None
 
 
-def _try_numbers(
-    step: Any, names: Sequence[str | int], places: Sequence[int], other: Any = None
-) -> dict[int, _Effect]:
-    """What an opaque step does to numbers in these columns, with `other` in the rest."""
-    import pandas as pd
-
-    cells = {names[place]: [place + 0.5, *map(float, range(-1, 13))] for place in places}
-    given = pd.DataFrame({name: cells.get(name, other) for name in names})
-    output = pd.DataFrame(step.transform(given if isinstance(names[0], str) else given.to_numpy()))
-
-    def compare(place: int) -> _Effect:
-        name = names[place]
-        if name not in output and place >= output.shape[1]:
-            return "unknown"
-        found = (output[name] if name in output else output.iloc[:, place]).tolist()
-        if found == cells[name]:
-            return "keeps"
-        return "spells" if found == list(map(str, cells[name])) else "changes"
-
-    return {place: compare(place) for place in places}
-
-
 def _is_numeral(text: str) -> bool:
     return bool(re.fullmatch(r"[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?|True|False", text))
 
 
-def _booster_categories(step: Any) -> tuple[list[Any], list[int]]:
-    """The categories of each `category` column, or None if unknown, and those columns' places."""
-    with suppress(AttributeError, ValueError):  # it is not fitted, or not a predictor
-        if library_of(step) == "lightgbm":
-            booster = step.booster_
-            places = booster.params.get("categorical_column") or []
-            return list(booster.pandas_categorical or ()), list(places)
-        booster = step.get_booster()
-        places = [at for at, kind in enumerate(booster.feature_types or ()) if kind == "c"]
-        stored = places and try_quietly(lambda: booster.get_categories(True).to_arrow())
-        return [_sound_categories(stored[at][1]) if stored else None for at in places], places
-    return [], []
-
-
-def _sound_categories(stored: Any) -> list[Any] | None:
-    """XGBoost stores them from 3.1 on, but cuts UTF-8 bytes at offsets counted in characters."""
-    known: list[Any] | None = try_quietly(lambda: stored.to_pylist())
-    return known if known and all(str(value).isascii() for value in known) else None
-
-
 class Tracer:
+    """Gathers a `Column` for each of the input's columns, as `follow` passes the steps."""
+
     def __init__(self) -> None:
         self.columns: dict[str, Column] = defaultdict(Column)
-        self.opaque = False
+        self.opaque = False  # whether some step was
         self.needed: set[str] = set()  # the columns that some step surely reads
-        self.ordered_categories: list[Any] = []
-        self._effects: dict[tuple[int, str | int, int], _Effect] = {}  # by step, name and place
+        self.ordered_categories: list[Any] = []  # as in `Usage`
+        self._trials = NumberTrials()
 
     def follow(self, step: Any, flow: _Flow) -> _Flow:
         """Note what the step reads. Returns those of its columns that are still the input's."""
-        if step is None or isinstance(step, str):
+        if not structure.is_estimator(step):
             return [] if step == "drop" else flow
         if steps := structure.steps_of(step):
             for _, part in steps:
@@ -213,33 +97,36 @@ class Tracer:
             return flow
         if inner := structure.wrapped_by(step):
             for output in [self.follow(part, flow) for part in inner]:
-                self._tell(output, None)  # a union's passthrough, to a place that we do not know
+                self._note_type(
+                    output, None
+                )  # a union's passthrough, to a place that we do not know
             return []
         if is_a(step, "FunctionTransformer") and step.func is None:
             return flow
-        origins = self._resolve(step, flow)
+        origins = self._find_origins(step, flow)
         if is_a(step, *structure.VECTORIZERS):
             self._read_text(step, origins or ())
         elif is_a(step, "DictVectorizer"):
             self._read_dicts(step, flow, origins)
         elif is_opaque(step):
             self.opaque = True
-            self._tell(origins, None)
-            return _Hidden(step, origins)
+            self._note_type(origins, None)
+            return _OpaqueOutput(step, origins)
         elif origins is not None and any(origins):
             return self._read_columns(step, origins)
         return []
 
-    def _resolve(self, step: Any, flow: _Flow) -> Sequence[Origin | None] | None:
-        if not isinstance(flow, _Hidden):
+    def _find_origins(self, step: Any, flow: _Flow) -> Sequence[Origin | None] | None:
+        """Behind an opaque step, columns are matched by their names, or else by their number."""
+        if not isinstance(flow, _OpaqueOutput):
             return flow
         names, width = getattr(step, "feature_names_in_", None), getattr(step, "n_features_in_", 0)
         if flow.given is None:
-            names = _named_by(flow.step, width or 1) if names is None else names
+            names = _find_selected_names(flow.step, width or 1) if names is None else names
             return None if names is None else flow.guess_origins(names)
         own = list(getattr(flow.step, "feature_names_in_", range(len(flow.given))))
         behind = [
-            origin and Origin(origin.name, (*origin.through, _Passage(flow.step, own, place)))
+            origin and Origin(origin.name, (*origin.through, Passage(flow.step, own, place)))
             for place, origin in enumerate(flow.given)
         ]
         by_name = dict(zip(own, behind, strict=False))
@@ -247,8 +134,10 @@ class Tracer:
             return [by_name.get(name) for name in names]
         return behind if (width or len(behind)) == len(behind) else []
 
-    def _tell(self, flow: _Flow, kind: ColumnType | None) -> None:
-        for origin in filter(None, flow or ()) if not isinstance(flow, _Hidden) else ():
+    def _note_type(self, flow: _Flow, kind: ColumnType | None) -> None:
+        if flow is None or isinstance(flow, _OpaqueOutput):
+            return
+        for origin in filter(None, flow):
             if kind:
                 self.needed.add(origin.name)
             self.columns[origin.name].types.add(None if origin.through else kind)
@@ -262,7 +151,7 @@ class Tracer:
             self.columns[origin.name].examples += words
             if surely and len(origins) == 1:
                 self.columns[origin.name].types.add("text")
-                self._tell(origins, "text")
+                self._note_type(origins, "text")
 
     def _read_dicts(self, step: Any, flow: _Flow, origins: Sequence[Origin | None] | None) -> None:
         """Dicts that an opaque step made: a frame's records, or such as a text's words."""
@@ -272,7 +161,7 @@ class Tracer:
             if separator:
                 values[key].append(value)
         if origins is None:
-            origins = flow.guess_origins(values) if isinstance(flow, _Hidden) else []
+            origins = flow.guess_origins(values) if isinstance(flow, _OpaqueOutput) else []
         keyed = [origin for origin in origins if origin and origin.name in values]
         for origin in keyed:
             self._read_categories(origin, values[origin.name])
@@ -281,7 +170,7 @@ class Tracer:
 
     def _read_columns(self, step: Any, origins: Sequence[Origin | None]) -> _Flow:
         if len(origins) != getattr(step, "n_features_in_", len(origins)):
-            self._tell(origins, None)
+            self._note_type(origins, None)
         elif is_a(step, "ColumnTransformer"):
             return self._follow_branches(step, origins)
         elif is_a(step, "SimpleImputer") and step.strategy in ("most_frequent", "constant"):
@@ -297,11 +186,11 @@ class Tracer:
             pairs = list(zip(origins, step.is_categorical_, strict=True))
             encoder = step._preprocessor.named_transformers_["encoder"]
             self.follow(encoder, [origin for origin, encoded in pairs if encoded])
-            self._tell([origin for origin, encoded in pairs if not encoded], "number")
+            self._note_type([origin for origin, encoded in pairs if not encoded], "number")
         elif library_of(step) in BOOSTERS:
             self._read_booster(step, origins)
         elif any(not is_numeric(part) for part in structure.parts_of(step)[1:]):
-            self._tell(origins, None)
+            self._note_type(origins, None)
         else:
             self._read_numbers(step, origins)
         return []
@@ -311,7 +200,7 @@ class Tracer:
         for name, branch, places in branches_of(step):
             width = step.output_indices_[name].stop - step.output_indices_[name].start
             passed = self.follow(branch, [origins[place] for place in places])
-            passed = self._resolve(None, passed) or ()
+            passed = self._find_origins(None, passed) or ()
             output += passed if len(passed) == width else [None] * width
         return output
 
@@ -328,7 +217,7 @@ class Tracer:
         return [*output, *[None] * len(flags)]
 
     def _read_numbers(self, step: Any, origins: Sequence[Origin | None]) -> None:
-        self._tell(origins, "number")
+        self._note_type(origins, "number")
         fitted = vars(step)
         centers = fitted.get("mean_", fitted.get("center_", fitted.get("statistics_")))
         for place, origin in enumerate(origins):
@@ -351,14 +240,14 @@ class Tracer:
             column.known = known
         elif kind == "category":
             nulls |= {"nan", "None", "<NA>"}.intersection(values)
-            values = self._read_hidden_text(origin, [v for v in values if v not in nulls], known)
+            values = self._read_opaque_text(origin, [v for v in values if v not in nulls], known)
         column.imputed |= bool(nulls)
         if nulls and "nan" not in nulls:
             column.null = min(map(str, nulls))
         column.examples += values[:: len(values) // EXAMPLES + 1]
-        self._tell([origin], kind)
+        self._note_type([origin], kind)
 
-    def _read_hidden_text(
+    def _read_opaque_text(
         self, origin: Origin, values: list[str], known: Sequence[Any]
     ) -> list[Any]:
         """An encoder's strings behind opaque steps, as the input may have had them.
@@ -370,7 +259,7 @@ class Tracer:
         numerals = list(filter(_is_numeral, values))
         if not numerals and MISSING_WORDS.isdisjoint(values):
             return values
-        effect = min(map(self._find_effect, origin.through), key=get_args(_Effect).index)
+        effect = self._trials.find_effect(origin.through)
         spelled = None if effect == "keeps" else _spelled_type(numerals)
         if len(numerals) < len(values) and spelled != "float":  # "1.0" beside a word for nulls
             spelled = None
@@ -378,48 +267,28 @@ class Tracer:
         if spelled:
             if effect == "spells" and len(numerals) == len(values):
                 column.types.add(spelled)
-            return list(map(_PARSERS[spelled], numerals))
+            _, parse = _SPELLINGS[spelled]
+            return list(map(parse, numerals))
         if numerals and effect != "changes":
             column.types.add("category")
         if effect in ("keeps", "spells"):
             column.known = known
         return values
 
-    def _find_effect(self, passage: _Passage) -> _Effect:
-        """One call tells of all columns, unless the step wants text or dates in some of them."""
-        step, names, place = passage
-        key = (id(step), names[place], place)
-        if key not in self._effects:
-            everywhere = range(len(names))
-            found = try_quietly(partial(_try_numbers, step, names, everywhere))
-            for other in ("20", datetime(2020, 1, 1)) if len(names) <= MOST_TRIED_ALONE else ():
-                found = found or try_quietly(partial(_try_numbers, step, names, [place], other))
-            if not found:
-                found = dict.fromkeys(everywhere if len(names) > MOST_TRIED_ALONE else [place])
-            self._effects |= {(id(step), names[at], at): found[at] or "unknown" for at in found}
-        return self._effects[key]
-
     def _read_booster(self, step: Any, origins: Sequence[Origin | None]) -> None:
-        lists, places = _booster_categories(step)
+        lists, places = read_categories(step)
         if library_of(step) == "lightgbm":
             self.ordered_categories = lists
         if lists and len(lists) != len(places):  # ordered categories are not among the places
-            self._tell(origins, None)
+            self._note_type(origins, None)
             return
         categories = dict(zip(places, lists, strict=False))
-        self._tell([each for at, each in enumerate(origins) if at not in categories], "number")
+        self._note_type([each for at, each in enumerate(origins) if at not in categories], "number")
         for place, known in categories.items():
             if origin := origins[place]:
                 self._read_categories(origin, known or ())
                 if not origin.through:
                     self.columns[origin.name].categories = known or ()
-
-
-_PARSERS: dict[ColumnType, Callable[[str], Any]] = {
-    "bool": "True".__eq__,
-    "integer": int,
-    "float": float,
-}
 
 
 def _number_at(values: Any, place: int, default: float) -> float:
@@ -447,7 +316,7 @@ def _spelled_type(values: Sequence[str]) -> ColumnType | None:
     """The type that `str` makes all of these from."""
     matching = (
         kind
-        for kind, pattern in _SPELLINGS.items()
+        for kind, (pattern, _) in _SPELLINGS.items()
         if values and all(re.fullmatch(pattern, value) for value in values)
     )
     return next(matching, None)

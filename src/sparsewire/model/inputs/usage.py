@@ -3,35 +3,27 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Callable, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import partial
-from importlib import import_module
 from itertools import pairwise
 from typing import Any
 
-from sparsewire.core.takes import MISSING_WORDS, Kind, Takes
+from sparsewire.core.takes import MISSING_WORDS, Takes
 from sparsewire.model import structure
-from sparsewire.model.inputs.tracing import (
-    BOOSTERS,
-    Column,
-    Origin,
-    Tracer,
-    branches_of,
-    is_numeric,
-    is_opaque,
-    library_of,
-    try_quietly,
-)
-from sparsewire.model.structure import is_a
+from sparsewire.model.inputs.column import Column
+from sparsewire.model.inputs.tracing import Origin, Tracer, is_numeric
+from sparsewire.model.inputs.trials import try_documents
+from sparsewire.model.structure import BOOSTERS, branches_of, is_a, is_opaque, library_of
 
 MOST_COLUMNS = 4096  # beyond it, unnamed columns are taken for a matrix, and keys are not listed
 
 
 @dataclass(frozen=True)
 class Usage:
-    """`columns` are by name, or by position from "0". Text is the column "0"."""
+    """`Takes`, and the details that only a loaded model has.
+
+    `columns` are by name, or by position from "0". Text is the column "0".
+    """
 
     takes: Takes
     columns: dict[str, Column]
@@ -53,7 +45,7 @@ class Usage:
 
 def usage_of(model: Any) -> Usage:
     try:
-        return _trace(model)
+        return _find_usage(model)
     except (AttributeError, LookupError, TypeError, ValueError):
         # A step is not fitted, or this version keeps its parts elsewhere: it is all opaque.
         names = structure.feature_names(model)
@@ -63,7 +55,7 @@ def usage_of(model: Any) -> Usage:
         return Usage(Takes("table", names, optional=True), columns, opaque=True)
 
 
-def _trace(model: Any) -> Usage:
+def _find_usage(model: Any) -> Usage:
     names, width = structure.feature_names(model), structure.n_features(model)
     entries = structure.entry_steps(model)
     if not structure.methods_of(model):
@@ -76,7 +68,7 @@ def _trace(model: Any) -> Usage:
     vectorizers = [step for step in entries if is_a(step, *structure.VECTORIZERS)]
     is_text, any_cell = bool(vectorizers), False
     if any(map(_has_own_reader, vectorizers)) or (opaque and not (is_text or names or width)):
-        answered = _try_documents(model)
+        answered = try_documents(model)
         if vectorizers and "text" not in answered:
             return Usage(Takes("table"), {}, opaque=True)
         is_text, any_cell = "text" in answered and "frame" not in answered, "dicts" in answered
@@ -95,13 +87,18 @@ def _trace(model: Any) -> Usage:
     used = names and _used_names(names, entries)
     columns = {name: columns[name] for name in used} if used else columns
     types = {name: column.type for name, column in columns.items() if column.type}
-    words = _missing_words(columns)
-    particular = set(types.values()) - {"number"} or any(c.spelled for c in columns.values())
-    kind: Kind = "table" if names or particular or (opaque and not width) else "matrix"
-    optional = opaque and not tracer.needed.issuperset(used or ())
-    takes = Takes(kind, used, types, underscores, optional, bool(width and not names), words)
-    if kind == "matrix":
+    needs_types = set(types.values()) - {"number"} or any(c.spelled for c in columns.values())
+    if not (names or needs_types or (opaque and not width)):
         return Usage(Takes(), {})
+    takes = Takes(
+        "table",
+        used,
+        types,
+        underscores=underscores,
+        optional=opaque and not tracer.needed.issuperset(used or ()),
+        by_position=bool(width and not names),
+        missing_words=_missing_words(columns),
+    )
     return Usage(takes, columns, tracer.opaque, tracer.ordered_categories if underscores else ())
 
 
@@ -143,35 +140,6 @@ def _missing_words(columns: dict[str, Column]) -> dict[str, tuple[str, ...]]:
 def _has_own_reader(vectorizer: Any) -> bool:
     """Whether a function of the user's own gets each document first, which need not be text."""
     return callable(vectorizer.analyzer) or callable(vectorizer.preprocessor)
-
-
-def _try_documents(model: Any) -> set[str]:
-    """Which of "text", "dicts" and "frame" a model with a vectorizer answers, row for row."""
-    readers = (*structure.VECTORIZERS, "DictVectorizer", "FeatureHasher")
-    if not any(is_a(part, *readers) for part in structure.parts_of(model)):
-        return set()
-    method = getattr(model, structure.methods_of(model)[0])
-    texts = ["A few plain words.", "And some more of them", "Three"]
-    dicts = [{"one": text, "other": text} for text in texts]
-    trials: list[tuple[str, Callable[[], Any]]] = [
-        ("text", lambda: texts),
-        ("text", lambda: import_module("pandas").Series(texts)),
-        ("dicts", lambda: dicts),
-        ("dicts", lambda: import_module("pandas").Series(dicts)),
-        ("frame", lambda: import_module("pandas").DataFrame(dicts)),
-    ]
-
-    def answers(make: Callable[[], Any]) -> bool:
-        output = method(make())
-        return len(texts) == (output.shape[0] if hasattr(output, "shape") else len(output))
-
-    # On a thread that ends, so that OpenMP leaves nothing behind to hang a later fork.
-    with ThreadPoolExecutor(1) as fresh:
-        return {
-            kind
-            for kind, make in trials
-            if fresh.submit(try_quietly, partial(answers, make)).result()
-        }
 
 
 def _dict_usage(entries: Sequence[Any]) -> Usage:

@@ -30,7 +30,9 @@ class Uncovered(Exception):
 def check_type(step: Any, step_types: Collection[str]) -> None:
     """Refuse all but scikit-learn's own classes of these names, with their own methods."""
     kind = type(step)
-    known = [k for k in kind.mro() if k.__name__ in step_types and _is_sklearns(k)]
+    known = [
+        k for k in kind.mro() if k.__name__ in step_types and k.__module__.startswith("sklearn.")
+    ]
     if not known:
         raise Uncovered("there is no kernel for it")
     if known[0] is not kind:
@@ -45,10 +47,6 @@ def is_exactly(step: Any, step_types: Collection[str]) -> bool:
     except Uncovered:
         return False
     return True
-
-
-def _is_sklearns(kind: type) -> bool:
-    return kind.__module__.startswith("sklearn.")
 
 
 def is_plain_csr(X: Any, width: int) -> bool:

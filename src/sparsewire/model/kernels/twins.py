@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 
 from sparsewire.model.kernels import bayes, encoders, linear, one_vs_rest, tfidf, vectorizers
 from sparsewire.model.kernels.contract import Kernel, Methods, Uncovered, check_type, is_exactly
+from sparsewire.model.structure import WRAPPERS, held_by, is_estimator, with_parts
 
 KERNELS = (
     Kernel(vectorizers.TYPES, vectorizers.build, vectorizers.prove),
@@ -21,28 +22,6 @@ KERNELS = (
     Kernel({"OneVsRestClassifier"}, one_vs_rest.build, one_vs_rest.prove),
 )
 _KERNEL_OF = {name: kernel for kernel in KERNELS for name in kernel.step_types}
-
-# Where each wrapper keeps its fitted steps: one, a list, or a list of (name, step, ...).
-WRAPPERS = {
-    "Pipeline": "steps",
-    "ColumnTransformer": "transformers_",
-    "FeatureUnion": "transformer_list",
-    "GridSearchCV": "best_estimator_",
-    "RandomizedSearchCV": "best_estimator_",
-    "HalvingGridSearchCV": "best_estimator_",
-    "HalvingRandomSearchCV": "best_estimator_",
-    "CalibratedClassifierCV": "calibrated_classifiers_",
-    "_CalibratedClassifier": "estimator",
-    "FixedThresholdClassifier": "estimator_",
-    "TunedThresholdClassifierCV": "estimator_",
-    "FrozenEstimator": "estimator",
-    "TransformedTargetRegressor": "regressor_",
-    "OneVsRestClassifier": "estimators_",
-    "MultiOutputClassifier": "estimators_",
-    "MultiOutputRegressor": "estimators_",
-    "VotingClassifier": "estimators_",
-    "StackingClassifier": "estimators_",
-}
 
 
 class Note(NamedTuple):
@@ -63,8 +42,8 @@ def accelerate(model: Any) -> tuple[Any, list[Note]]:
     """A twin that answers any input as the model does, and a note on each step.
 
     The model is left unchanged, and is its own twin if no step is native. The two share their
-    fitted attributes, so the model may not be fitted again. A step of the twin that is, or that is
-    given a new attribute, runs as it is from then on.
+    fitted attributes, so the model may not be fitted again. A step of the twin that is fitted
+    again, or is given a new attribute, loses its kernel.
     """
     notes: list[Note] = []
     with warnings.catch_warnings():
@@ -141,26 +120,11 @@ def _plain_state(twin: Any, methods: Methods) -> dict[str, Any]:
 
 
 def _twin_of_wrapper(wrapper: Any, path: str, notes: list[Note]) -> Any:
-    attribute, before = WRAPPERS[type(wrapper).__name__], len(notes)
-    if attribute not in vars(wrapper):
+    held, before = held_by(wrapper), len(notes)
+    if not held:
         notes.append(Note(path, type(wrapper).__name__, "it holds no fitted step"))
-        return wrapper
-    parts = _twins_of_parts(vars(wrapper)[attribute], path, notes)
-    if not any(note.native for note in notes[before:]):
-        return wrapper
-    twin = copy(wrapper)
-    setattr(twin, attribute, parts)
-    if "n_jobs" in vars(twin):
-        twin.n_jobs = 1  # other processes would get the plain steps
-    return twin
-
-
-def _twins_of_parts(part: Any, path: str, notes: list[Note]) -> Any:
-    if part is None or isinstance(part, str):  # "drop" or "passthrough"
-        return part
-    if not isinstance(part, list | tuple):
-        return _twin_of(part, path, notes)
-    if part and isinstance(part[0], str):
-        name, step, *columns = part
-        return (name, _twins_of_parts(step, f"{path}__{name}" if path else name, notes), *columns)
-    return [_twins_of_parts(each, path, notes) for each in part]
+    parts = [
+        _twin_of(part, "__".join(filter(None, (path, name))), notes) if is_estimator(part) else part
+        for name, part in held
+    ]
+    return with_parts(wrapper, parts) if any(note.native for note in notes[before:]) else wrapper

@@ -21,7 +21,7 @@ from sparsewire.core.table import Table
 from sparsewire.errors import DataError, ModelError
 from sparsewire.model import structure
 from sparsewire.model.inputs import arguments
-from sparsewire.model.inputs.tracing import try_quietly
+from sparsewire.model.inputs.trials import try_quietly
 from sparsewire.model.inputs.usage import Usage, usage_of
 from sparsewire.model.kernels import Note, accelerate
 from sparsewire.model.scoring import unseen

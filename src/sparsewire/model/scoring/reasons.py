@@ -71,7 +71,7 @@ class Explainer:
             classes = np.fromiter(map(self._places.__getitem__, labels), np.intp, len(labels))
         weights = self._weigh(features, classes)
         weights.eliminate_zeros()
-        entries, lengths = _largest(weights, self.k)
+        entries, lengths = _find_largest(weights, self.k)
         names = self._names[weights.indices[entries]]
         return Reasons.of_lengths(names, weights.data[entries], lengths)
 
@@ -83,11 +83,11 @@ def check_method(methods: Sequence[str]) -> None:
 
 def working_steps(model: Any) -> list[Any]:
     """The steps in order, through pipelines, searches and thresholds."""
+    model = structure.unwrap(model)
     if steps := structure.steps_of(model):
         return [step for _, step in steps[:-1]] + working_steps(steps[-1][1])
-    if is_a(model, "BaseSearchCV", "FrozenEstimator", "BaseThresholdClassifier"):
-        for inner in structure.wrapped_by(model):
-            return working_steps(inner)
+    if is_a(model, "BaseThresholdClassifier"):
+        return working_steps(*structure.wrapped_by(model))
     return [model]
 
 
@@ -98,7 +98,7 @@ def make_features(model: Any, X: Any) -> Any:
     return X
 
 
-def _largest(weights: Any, k: int) -> tuple[NDArray[np.intp], NDArray[Any]]:
+def _find_largest(weights: Any, k: int) -> tuple[NDArray[np.intp], NDArray[Any]]:
     """The entries with each row's k largest weights, in that order, and how many a row has."""
     lengths = np.diff(weights.indptr)
     taken = np.minimum(lengths, min(k, weights.shape[1]))
@@ -122,36 +122,36 @@ def _find_weights(model: Any) -> Weigh:
     binarizer = getattr(model, "label_binarizer_", getattr(model, "_label_binarizer", None))
     if getattr(binarizer, "y_type_", "").startswith("multilabel"):
         raise _refusal(f"this {name} has several outputs")
-    if _is_plain(model, "MultinomialNB", "ComplementNB"):
-        return _by_table(_against_others(model.feature_log_prob_))
-    if _is_plain(model, "BernoulliNB"):
+    if _scores_as(model, "MultinomialNB", "ComplementNB"):
+        return _weigh_by_table(_subtract_other_classes(model.feature_log_prob_))
+    if _scores_as(model, "BernoulliNB"):
         odds = model.feature_log_prob_ - np.log1p(-np.exp(model.feature_log_prob_))
-        weigh, threshold = _by_table(_against_others(odds)), model.binarize
+        weigh, threshold = _weigh_by_table(_subtract_other_classes(odds)), model.binarize
         return weigh if threshold is None else lambda X, classes: weigh(threshold < X, classes)
-    if _is_plain(model, "GaussianNB"):
-        return _by_likelihood(model, _gaussian)
-    if _is_plain(model, "CategoricalNB"):
-        return _by_likelihood(model, _categorical)
-    parts = model.estimators_ if _is_plain(model, "OneVsRestClassifier") else [model]
-    table = np.vstack([_coefficients(part, name) for part in parts])
+    if _scores_as(model, "GaussianNB"):
+        return _weigh_by_likelihood(model, _gaussian_likelihoods)
+    if _scores_as(model, "CategoricalNB"):
+        return _weigh_by_likelihood(model, _categorical_likelihoods)
+    parts = model.estimators_ if _scores_as(model, "OneVsRestClassifier") else [model]
+    table = np.vstack([_read_coefficients(part, name) for part in parts])
     count = len(getattr(model, "classes_", [None]))
     if count == 2 and len(table) == 1:
         table = np.vstack([-table, table])
     if len(table) != count or (is_a(model, "BaseSVC") and count > 2):
         raise _refusal(f"this {name} has several outputs, or scores pairs of classes")
-    return _by_table(table)
+    return _weigh_by_table(table)
 
 
-def _is_plain(model: Any, *names: str) -> bool:
-    """A subclass that scores in a way of its own may not use the weights that it holds."""
+def _scores_as(model: Any, *names: str) -> bool:
+    """Like `is_a`, but a subclass with its own scoring is not, as it may ignore the weights."""
     methods = (getattr(type(model), method, None) for method in ("predict", "decision_function"))
     homes = (method.__module__ for method in methods if method is not None)
     return is_a(model, *names) and all(home.startswith("sklearn.") for home in homes)
 
 
-def _coefficients(model: Any, name: str) -> NDArray[Any]:
-    linear = _is_plain(model, *_LINEAR) or (
-        _is_plain(model, "BaseLibSVM") and model.kernel == "linear"
+def _read_coefficients(model: Any, name: str) -> NDArray[Any]:
+    linear = _scores_as(model, *_LINEAR) or (
+        _scores_as(model, "BaseLibSVM") and model.kernel == "linear"
     )
     if not linear or not hasattr(model, "coef_"):
         raise _refusal(f"this model ends in a {name}")
@@ -165,12 +165,13 @@ def _refusal(fault: str) -> ModelError:
     )
 
 
-def _against_others(table: NDArray[Any]) -> NDArray[Any]:
+def _subtract_other_classes(table: NDArray[Any]) -> NDArray[Any]:
+    """Each class's row less the mean of the others'."""
     found: NDArray[Any] = table - (table.sum(axis=0) - table) / max(1, len(table) - 1)
     return found
 
 
-def _by_table(table: NDArray[Any]) -> Weigh:
+def _weigh_by_table(table: NDArray[Any]) -> Weigh:
     def weigh(X: Any, classes: NDArray[np.intp]) -> Any:
         X = canonical(as_csr(X)) if sp.issparse(X) else sp.csr_array(np.asarray(X, np.float64))
         factors = table[np.repeat(classes, np.diff(X.indptr)), X.indices]
@@ -180,7 +181,7 @@ def _by_table(table: NDArray[Any]) -> Weigh:
     return weigh
 
 
-def _by_likelihood(model: Any, log_likelihoods: Callable[[Any, Any, int], Any]) -> Weigh:
+def _weigh_by_likelihood(model: Any, log_likelihoods: Callable[[Any, Any, int], Any]) -> Weigh:
     def weigh(X: Any, classes: NDArray[np.intp]) -> Any:
         X, count = np.asarray(X.toarray() if sp.issparse(X) else X, np.float64), len(model.classes_)
         weights = np.zeros(X.shape)
@@ -192,11 +193,11 @@ def _by_likelihood(model: Any, log_likelihoods: Callable[[Any, Any, int], Any]) 
     return weigh
 
 
-def _gaussian(model: Any, X: Any, place: int) -> Any:
+def _gaussian_likelihoods(model: Any, X: Any, place: int) -> Any:
     variance = model.var_[place]
     return -0.5 * (np.log(2 * np.pi * variance) + (X - model.theta_[place]) ** 2 / variance)
 
 
-def _categorical(model: Any, X: Any, place: int) -> Any:
+def _categorical_likelihoods(model: Any, X: Any, place: int) -> Any:
     columns = zip(model.feature_log_prob_, X.T.astype(np.intp), strict=True)
     return np.column_stack([table[place, codes] for table, codes in columns])

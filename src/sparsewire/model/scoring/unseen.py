@@ -6,7 +6,7 @@ Both are noted as the model answers, by a copy of it in which some steps report 
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
 from copy import copy
@@ -22,8 +22,7 @@ from sparsewire.core.metrics import label_name
 from sparsewire.core.statistics import Statistics
 from sparsewire.model.feature_names import branch_inputs, names_into
 from sparsewire.model.kernels.categories import UNKNOWN, Categories
-from sparsewire.model.kernels.twins import WRAPPERS
-from sparsewire.model.structure import is_a
+from sparsewire.model.structure import held_by, is_a, library_of, with_parts
 
 MISSING = "(missing)"
 NAME_LENGTH = 60
@@ -81,53 +80,46 @@ def _has_features(X: Any) -> NDArray[np.bool_] | None:
     return known
 
 
-def watch(model: Any) -> Any:
-    """A shallow copy of the model that reports to `counting`."""
-    return _watched(model, [], whole=True)
+def watch(step: Any, names: Sequence[str] = (), *, whole: bool = True) -> Any:
+    """A shallow copy of a model or a step that reports to `counting`.
 
-
-def _watched(step: Any, names: list[str], *, whole: bool) -> Any:
-    """`whole` says that all of the model's input passes through this step, not just a branch."""
+    `names` are those of its input's columns, if they are known. `whole` says that all of the
+    model's input passes through it, and not just a branch.
+    """
+    names = list(names)
     if is_a(step, "_BaseEncoder") and hasattr(step, "categories_"):
-        return _tapped(step, _Encoder(step, names_into(step, names)).report)
-    kind = type(step).__name__
-    if kind not in WRAPPERS or not is_a(step, kind) or WRAPPERS[kind] not in vars(step):
+        return _add_report(step, _EncoderWatcher(step, names_into(step, names)).report)
+    held = held_by(step)
+    if not held or library_of(step) != "sklearn":
         return step
     if "predict" in vars(step):  # one kernel answers for all its parts, and a copy would lose it
         return step
-    held, step = vars(step)[WRAPPERS[kind]], copy(step)
-    if kind == "Pipeline":
-        held = [(name, _watched(part, names, whole=whole)) for name, part in held]
+    if is_a(step, "Pipeline"):
+        parts = [watch(part, names, whole=whole) for _, part in held]
         if whole:
-            held[:-1] = [(name, _tapped(part, _report_features)) for name, part in held[:-1]]
-    elif kind == "ColumnTransformer":
+            parts[:-1] = [_add_report(part, _report_features) for part in parts[:-1]]
+    elif is_a(step, "ColumnTransformer"):
         names = names_into(step, names)
-        held = [
-            (name, _watched(part, branch_inputs(step, name, names), whole=False), columns)
-            for name, part, columns in held
-        ]
-    elif kind == "FeatureUnion":
-        held = [(name, _watched(part, names, whole=False)) for name, part in held]
-    elif isinstance(held, list):  # folds or members, which are all given the same rows
-        held = [_watched(part, names, whole=whole) for part in held[:1]] + held[1:]
-    else:
-        held = _watched(held, names, whole=whole)
-    setattr(step, WRAPPERS[kind], held)
-    if kind in ("ColumnTransformer", "FeatureUnion"):
-        step.n_jobs = 1  # other processes could not report
-    return step
+        parts = [watch(part, branch_inputs(step, name, names), whole=False) for name, part in held]
+    elif is_a(step, "FeatureUnion"):
+        parts = [watch(part, names, whole=False) for _, part in held]
+    else:  # folds or members are all given the same rows, which the first one counts
+        parts = [part for _, part in held]
+        parts[0] = watch(parts[0], names, whole=whole)
+    return with_parts(step, parts)
 
 
-def _tapped(step: Any, report: Callable[[_Call, Any, Any], None]) -> Any:
+def _add_report(step: Any, report: Callable[[_Call, Any, Any], None]) -> Any:
+    """A copy of the step whose `transform` passes its input and output to `report`."""
     # A user's own step may not survive being copied.
-    if not type(step).__module__.startswith("sklearn.") or not hasattr(step, "transform"):
+    if library_of(step) != "sklearn" or not hasattr(step, "transform"):
         return step
-    tapped = copy(step)
-    vars(tapped)["transform"] = partial(_transform, step.transform, report)
-    return tapped
+    reporting = copy(step)
+    vars(reporting)["transform"] = partial(_transform_and_report, step.transform, report)
+    return reporting
 
 
-def _transform(transform: Any, report: Any, X: Any, **options: Any) -> Any:
+def _transform_and_report(transform: Any, report: Any, X: Any, **options: Any) -> Any:
     output = transform(X, **options)
     if (call := _CALL.get()) is not None:
         report(call, X, output)
@@ -138,7 +130,9 @@ def _report_features(call: _Call, _: Any, output: Any) -> None:
     call.note_features(output)
 
 
-class _Encoder:
+class _EncoderWatcher:
+    """Counts the cells that are none of an encoder's categories."""
+
     def __init__(self, step: Any, names: list[str]) -> None:
         self.names = names
         self.known = step.categories_
