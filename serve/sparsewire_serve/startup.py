@@ -75,7 +75,7 @@ def _open_engine(settings: Settings, script: Script) -> Engine:
         loading.check_versions(folder, allow_version_mismatch=settings.allow_version_mismatch)
     if "model_fn" not in script:
         return Engine.open(settings, in_child=True, trial=script.passes_rows_on)
-    with loading.user_code(folder):
+    with loading.expose_user_code(folder):
         engine = Engine(script.call("model_fn", context, folder), settings)
     if script.passes_rows_on:
         engine.prove(in_child=True)

@@ -155,3 +155,9 @@ def test_polars_columns_keep_their_names():
 
     frame = as_indexable(DataFrame())
     assert as_table(frame, Takes("matrix", ("a", "b"))).features.to_pydict() == {"a": [1], "b": [2]}
+
+
+@pytest.mark.parametrize("cell", [np.timedelta64(5, "ns"), np.timedelta64(5, "s"), np.complex64(1)])
+def test_a_numpy_scalar_that_is_no_plain_number_is_refused(cell):
+    with pytest.raises(DataError, match=f"holds a {type(cell).__name__}, which cannot be sent"):
+        as_table(["a", cell], None)

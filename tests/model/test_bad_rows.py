@@ -1,3 +1,5 @@
+from types import SimpleNamespace
+
 import numpy as np
 import pytest
 import scipy.sparse as sp
@@ -82,6 +84,15 @@ def test_the_search_ends_at_its_deadline(monkeypatch):
     monkeypatch.setattr("sparsewire.model.scoring.scorer.SEARCH_SECONDS", -1)
     with pytest.raises(DataError, match="rejects so many rows"):
         score(Picky(), -X, on_error="mark")
+
+
+def test_time_spent_on_sound_rows_does_not_count_towards_the_deadline(monkeypatch):
+    model = Picky()
+    clock = SimpleNamespace(monotonic=lambda: 100.0 * min(model.calls, 11))
+    monkeypatch.setattr("sparsewire.model.scoring.scorer.SLICE_ROWS", 10)
+    for module in ("scorer", "bad_rows"):
+        monkeypatch.setattr(f"sparsewire.model.scoring.{module}.time", clock)
+    assert_marked(score(model, spoiled([115], -1), on_error="mark"), [115], MODEL.predict(X))
 
 
 def test_nan_is_marked_only_in_the_columns_where_the_model_refuses_it():

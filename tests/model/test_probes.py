@@ -28,6 +28,7 @@ from sparsewire.model import probes
 from sparsewire.model.loading import load_model
 from sparsewire.model.package.archive import stage
 from sparsewire.model.package.manifest import MANIFEST
+from sparsewire.model.probe_rows import synthetic_rows
 from sparsewire.model.scoring.calling import Caller
 from sparsewire.model.startup import start_scorer
 from support.common import random_csr
@@ -66,7 +67,7 @@ def test_rounding_is_no_difference_but_other_labels_are(staged):
 
 def test_wide_answers_are_stored_small_and_still_compared():
     model = Normalizer().fit(random_csr(2, 100_000))
-    recorded = probes.record(Caller(model), ("transform",), probes.synthetic_rows(100_000))
+    recorded = probes.record(Caller(model), ("transform",), synthetic_rows(100_000))
     assert len(json.dumps(recorded["answers"])) < 4000
     assert probes.replay(Caller(model), json.loads(json.dumps(recorded))) is None
     assert "differs on 8 of 8" in probes.replay(Caller(model.set_params(norm="l1")), recorded)

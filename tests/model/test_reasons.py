@@ -1,5 +1,7 @@
 """A row's weights and the intercept sum to its score, and features have the names people use."""
 
+import tracemalloc
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -164,3 +166,15 @@ def test_other_models_are_refused():
             Engine(model, Settings(explain=1)).prove()
     with pytest.raises(UsageError, match="transform makes none"):
         explained(LinearDiscriminantAnalysis().fit(X, y), X, method=("transform",))
+
+
+def test_wide_sparse_rows_are_made_dense_a_few_at_a_time(monkeypatch):
+    monkeypatch.setattr("sparsewire.model.scoring.scorer.ENCODED_BYTES", 1 << 19)
+    rows = sp.eye(1000, 2000, format="csr")
+    model = make_pipeline(StandardScaler(), linear_model.Ridge()).fit(rows[:9].toarray(), range(9))
+    tracemalloc.start()
+    answers = explained(model, rows, 1)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert names(answers.reasons[8]) == ["x8"]
+    assert peak < 8 << 20, "all at once they are 16 MB"

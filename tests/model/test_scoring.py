@@ -17,7 +17,7 @@ from sklearn.svm import SVC, LinearSVC
 
 from sparsewire.core.rows import as_rows
 from sparsewire.errors import DataError, ModelError, UsageError
-from sparsewire.model.scoring.methods import top
+from sparsewire.model.scoring.methods import rank_classes
 from sparsewire.model.scoring.scorer import SLICE_BYTES, Scorer
 from sparsewire.model.startup import start_scorer
 from support.models import CLASSES, FLAGS, NAMES, NUMBERS, X, assert_same_answers, score
@@ -80,7 +80,7 @@ def test_no_rows_have_the_dtype_and_shape_of_some(logistic):
 def test_top_k_ranks_as_a_stable_sort(k):
     scores = np.random.default_rng(0).integers(4, size=(50, 12)).astype(np.float32)
     classes = np.arange(12) * 10
-    labels, best = top(scores, classes, k)
+    labels, best = rank_classes(scores, classes, k)
     for row, (found, values) in enumerate(zip(labels, best, strict=True)):
         order = sorted(range(12), key=lambda column: -scores[row, column])[:k]
         assert (found.tolist(), values.tolist()) == ([*classes[order]], [*scores[row, order]])
@@ -88,7 +88,7 @@ def test_top_k_ranks_as_a_stable_sort(k):
 
 
 def test_top_k_names_no_class_twice_among_infinite_scores():
-    labels, _ = top(np.array([[-np.inf, 0, -np.inf]]), np.arange(3), 3)
+    labels, _ = rank_classes(np.array([[-np.inf, 0, -np.inf]]), np.arange(3), 3)
     assert labels.tolist() == [[1, 0, 2]]
 
 

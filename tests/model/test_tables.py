@@ -251,7 +251,7 @@ def test_a_dense_encoding_is_made_a_few_rows_at_a_time(monkeypatch):
 def test_probes_are_rows_that_the_model_tells_apart(name):
     caller = Caller(fitted(name)[0])
     info, warnings = facts_of(caller.model), []
-    X = probes.trial(lambda X: caller("predict", X), caller.usage, info, warnings.append)
+    X = probes.run_trial(lambda X: caller("predict", X), caller.usage, info, warnings.append)
     assert not warnings
     recorded = json.loads(json.dumps(probes.record(caller, info.methods, X)))
     assert probes.replay(Caller(caller.model), recorded) is None

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Callable, Iterator, Mapping, Sequence, ValuesView
+from collections.abc import Callable, Container, Iterator, Mapping, Sequence, ValuesView
 from dataclasses import dataclass
 from itertools import islice
 from os import PathLike
@@ -72,7 +72,7 @@ def as_table(
     columns = _open_columns(data, takes)
     sides = [name for name in (reading.id_column, reading.label_column) if name is not None]
     chosen = [reading.text_column] if reading.text_column is not None else reading.columns
-    for name in (*sides, *(chosen or ()), *(reading.keep or ())):
+    for name in (*sides, *(chosen or ())):
         if name not in columns.names:
             raise DataError(f"the {type(data).__name__} has no column {name!r}.")
     if reading.text_column is not None and (takes is None or takes.kind != "table"):
@@ -81,13 +81,13 @@ def as_table(
         features = columns.whole(sides)
     else:
         names = chosen or [name for name in columns.names if name not in sides]
-        _refuse_repeats(names if takes is None else set(takes.columns or names), columns.names)
+        refuse_repeats(names if takes is None else set(takes.columns or names), columns.names)
         if takes is not None and takes.kind == "text" and len(names) > 1:
             if not takes.any_cell:
                 names = [name for name in names if _is_text(columns.values(name))] or names
             if len(names) > 1:
                 names = [name for name in names if name not in (reading.keep or ())] or names
-        features = _joined([columns.convert(name) for name in choose_columns(takes, names)])
+        features = _join_columns([columns.convert(name) for name in choose_columns(takes, names)])
     if reading.id_column is not None:
         ids = _as_cells(columns.values(reading.id_column))
     labels = None if reading.label_column is None else columns.values(reading.label_column)
@@ -106,7 +106,7 @@ def kept_columns(data: Any, keep: Sequence[str] | None) -> Any:
     import pyarrow as pa
 
     columns, kept = _open_columns(data, None), {}
-    _refuse_repeats(keep, columns.names)
+    refuse_repeats(keep, columns.names)
     for name in keep:
         if name not in columns.names:
             raise DataError(f"the {type(data).__name__} has no column {name!r}.")
@@ -142,13 +142,25 @@ def choose_columns(takes: Takes | None, names: Sequence[str]) -> list[str]:
         return found if found == wanted else list(names)  # pandas' numbers for unnamed columns
     if list(names) == [TEXT] and len(wanted) == 1:
         return [TEXT]
-    if len(found) < len(wanted) and not (takes.optional and found):
+    if not (takes.optional and found):
+        require_columns(wanted, present)
+    return found
+
+
+def require_columns(wanted: Sequence[str], present: Container[str]) -> None:
+    if missing := [name for name in wanted if name not in present]:
         raise DataError(
-            "the model needs columns that the input lacks: "
-            f"{listed(name for name in wanted if name not in present)}. "
+            f"the model needs columns that the input lacks: {listed(missing)}. "
             "Add them, or rename the input's columns to the names that the model was fitted with."
         )
-    return found
+
+
+def refuse_repeats(wanted: Container[str], names: Sequence[str]) -> None:
+    counts = Counter(names)
+    if repeated := [name for name in counts if counts[name] > 1 and name in wanted]:
+        raise DataError(
+            f"the input has several columns named {listed(repeated)}. Keep one of each."
+        )
 
 
 @dataclass
@@ -174,7 +186,7 @@ def _open_columns(data: Any, takes: Takes | None) -> _Columns:
     name = getattr(data, "name", None)
     if not isinstance(name, str) or (takes and takes.columns and name not in takes.columns):
         name = TEXT
-    return _Columns([name], lambda _: data, lambda _: _convert(data, name))
+    return _Columns([name], lambda _: data, lambda _: _convert_column(data, name))
 
 
 def _is_list_of_rows(data: Any, takes: Takes | None) -> bool:
@@ -232,7 +244,7 @@ def _dict_columns(rows: Sequence[Mapping[Any, Any]], takes: Takes | None) -> _Co
 
     def convert(name: str) -> tuple[Any, Any]:
         if takes is not None and takes.kind == "text":
-            return _convert(values(name), name)
+            return _convert_column(values(name), name)
         import pandas as pd
 
         column, note = series_to_arrow(pd.Series([row.get(name, np.nan) for row in rows]), name)
@@ -251,7 +263,7 @@ def takes_dicts(takes: Takes) -> bool:
     return takes.kind == "dicts" or takes.any_cell or unknown
 
 
-def _convert(values: Any, name: str) -> tuple[Any, Any]:
+def _convert_column(values: Any, name: str) -> tuple[Any, Any]:
     """One column that is the model's whole input."""
     if is_arrow(values):
         import pyarrow as pa
@@ -266,10 +278,10 @@ def _convert(values: Any, name: str) -> tuple[Any, Any]:
 
 
 def _one_column(values: Any, name: str) -> Any:
-    return _joined([_convert(values, name)])
+    return _join_columns([_convert_column(values, name)])
 
 
-def _joined(columns: Sequence[tuple[Any, Any]]) -> Any:
+def _join_columns(columns: Sequence[tuple[Any, Any]]) -> Any:
     import pyarrow as pa
 
     fields, arrays = zip(*columns, strict=True)
@@ -296,11 +308,3 @@ def _as_labels(values: Any) -> Array | None:
     filled = [known if gap else cell for cell, gap in zip(cells, absent, strict=True)]
     labels = np.array(filled, object if isinstance(known, str) else None)
     return np.ma.array(labels, mask=absent) if any(absent) else labels
-
-
-def _refuse_repeats(wanted: Any, names: Sequence[str]) -> None:
-    counts = Counter(names)
-    if repeated := [name for name in counts if counts[name] > 1 and name in wanted]:
-        raise DataError(
-            f"the input has several columns named {listed(repeated)}. Keep one of each."
-        )

@@ -36,7 +36,7 @@ def noted_field(name: str, column: Any, note: dict[str, Any]) -> Any:
     return pa.field(name, column.type, metadata={_NOTE: json.dumps(note)})
 
 
-def null_named(name: str) -> Any:
+def _parse_null(name: str) -> Any:
     """None, NaN, pd.NA or pd.NaT, from what `str` makes of it."""
     if name in ("None", "nan"):
         return None if name == "None" else np.nan
@@ -44,6 +44,7 @@ def null_named(name: str) -> Any:
 
 
 def null_name(cell: Any) -> str | None:
+    """What `str` makes of a null, or None if the cell is not one."""
     if cell is None or type(cell).__name__ in ("NAType", "NaTType"):
         return str(cell)
     return "nan" if isinstance(cell, float | np.floating) and cell != cell else None
@@ -59,7 +60,7 @@ def series_to_arrow(series: Any, name: str) -> tuple[Any, dict[str, Any]]:
         return _categorical_to_arrow(series.array, name)
     if isinstance(dtype, pd.SparseDtype):
         column, note = series_to_arrow(pd.Series(series).sparse.to_dense(), name)
-        return column, note | {"fill": _tagged(dtype.fill_value, name)}
+        return column, note | {"fill": _tag_cell(dtype.fill_value, name)}
     if isinstance(dtype, np.dtype) and dtype.kind in "OSU":
         return cells_to_arrow(series.tolist(), name)
     try:
@@ -103,7 +104,7 @@ def cells_to_arrow(cells: Sequence[Any], name: str) -> tuple[Any, dict[str, Any]
             pass
         else:
             return column, {"dtype": "object", "null": min(map(str, nulls), default="nan")}
-    packed = [json.dumps(_tagged(cell, name)) for cell in cells]
+    packed = [json.dumps(_tag_cell(cell, name)) for cell in cells]
     return pa.array(packed, pa.large_string()), {"dtype": "object", "packed": True}
 
 
@@ -111,9 +112,9 @@ def arrow_to_cells(column: Any, note: dict[str, Any]) -> list[Any]:
     """The objects that `cells_to_arrow` was given."""
     cells: list[Any] = column.to_pylist()
     if note.get("packed"):
-        decode = json.JSONDecoder(object_hook=_untagged).decode
+        decode = json.JSONDecoder(object_hook=_untag_cell).decode
         return [None if cell is None else decode(cell) for cell in cells]
-    null = null_named(note.get("null", "nan"))
+    null = _parse_null(note.get("null", "nan"))
     return [null if cell is None else cell for cell in cells] if column.null_count else cells
 
 
@@ -171,28 +172,29 @@ _TAGS: dict[str, tuple[Callable[[Any], Any], Callable[[Any], Any]]] = {
     "time": (str, datetime.time.fromisoformat),
     "datetime": (str, datetime.datetime.fromisoformat),
     "Timestamp": (str, lambda text: import_module("pandas").Timestamp(text)),
-    "NAType": (str, null_named),
-    "NaTType": (str, null_named),
+    "NAType": (str, _parse_null),
+    "NaTType": (str, _parse_null),
 }
 
 
-def _tagged(cell: Any, name: str) -> Any:
+def _tag_cell(cell: Any, name: str) -> Any:
+    """The cell as JSON can hold it, with {"$": [type, value]} for each part that it lacks."""
     if cell is None or isinstance(cell, str | int | float):
         return cell
-    if isinstance(cell, np.bool_ | np.number):
+    if isinstance(cell, np.generic) and cell.dtype.kind in "biuf":
         return cell.item()
     if isinstance(cell, list):
-        return [_tagged(item, name) for item in cell]
+        return [_tag_cell(item, name) for item in cell]
     if isinstance(cell, dict) and "$" not in cell and all(isinstance(key, str) for key in cell):
-        return {key: _tagged(value, name) for key, value in cell.items()}
+        return {key: _tag_cell(value, name) for key, value in cell.items()}
     tag = next((kind.__name__ for kind in type(cell).mro() if kind.__name__ in _TAGS), None)
     if tag is None:
         raise DataError(
             f"column {name!r} holds a {type(cell).__name__}, which cannot be sent to a server. "
             "Turn it into text, numbers, dates, lists or dicts first."
         )
-    return {"$": [tag, _tagged(_TAGS[tag][0](cell), name)]}
+    return {"$": [tag, _tag_cell(_TAGS[tag][0](cell), name)]}
 
 
-def _untagged(item: dict[str, Any]) -> Any:
+def _untag_cell(item: dict[str, Any]) -> Any:
     return _TAGS[item["$"][0]][1](item["$"][1]) if "$" in item else item

@@ -25,7 +25,7 @@ from sparsewire.model.package.pickles import (
     sklearn_version,
 )
 from sparsewire.model.package.user_code import defined_in
-from sparsewire.model.package.versions import BUILD_AN_IMAGE, PYTHON, installed, same_minor
+from sparsewire.model.package.versions import BUILD_AN_IMAGE, PYTHON, installed_version, same_minor
 
 logger = logging.getLogger(__name__)
 
@@ -43,7 +43,7 @@ def load_model(folder: Folder, *, allow_version_mismatch: bool = False) -> Any:
             f"the model holds code compiled by Python {info.python}, which Python {PYTHON} "
             f"cannot run. {BUILD_AN_IMAGE}."
         )
-    path = folder / info.model_file if info and info.model_file else _only_pickle(folder)
+    path = folder / info.model_file if info and info.model_file else _find_model_file(folder)
     # Probes are the better judge: they show whether another version changes the answers.
     _check_version(path, allowed=allow_version_mismatch or probes is not None)
     model = unpickle(folder, path)
@@ -59,7 +59,7 @@ def load_skipped_steps(folder: Folder) -> list[Any]:
     return structure.split_at(whole, info.from_step)[0]
 
 
-def _only_pickle(folder: Path) -> Path:
+def _find_model_file(folder: Path) -> Path:
     pickles = find_pickles(folder)
     if not pickles:
         raise ModelError(
@@ -87,7 +87,7 @@ def _check_version(path: Path, *, allowed: bool) -> None:
         raise ModelError(
             f"{MANIFEST} names {path.name}, which is missing. Package the model again."
         )
-    saved, here = sklearn_version(path), installed("scikit-learn")
+    saved, here = sklearn_version(path), installed_version("scikit-learn")
     if saved is None or here is None or same_minor(saved, here):
         return
     difference = f"{path.name} was saved with scikit-learn {saved}, but this is {here}"
@@ -102,7 +102,7 @@ def _check_version(path: Path, *, allowed: bool) -> None:
 def unpickle(folder: Path, path: Path) -> Any:
     import joblib
 
-    with user_code(folder), warnings.catch_warnings():
+    with expose_user_code(folder), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Trying to unpickle estimator")  # we say it once
         try:
             if needs_joblib(path):
@@ -112,10 +112,10 @@ def unpickle(folder: Path, path: Path) -> Any:
         except ModelError:
             raise
         except Exception as error:
-            raise ModelError(f"{path.name} cannot be loaded: {_explain(error)}") from error
+            raise ModelError(f"{path.name} cannot be loaded: {_describe_failure(error)}") from error
 
 
-def _explain(error: Exception) -> str:
+def _describe_failure(error: Exception) -> str:
     if isinstance(error, ModuleNotFoundError) and error.name:
         if error.name.partition(".")[0] in ("sklearn", "numpy", "scipy"):
             return f"it needs {error.name}, which this version lacks. {BUILD_AN_IMAGE}."
@@ -134,7 +134,7 @@ def _explain(error: Exception) -> str:
 
 
 @contextmanager
-def user_code(folder: Folder) -> Iterator[None]:
+def expose_user_code(folder: Folder) -> Iterator[None]:
     """Let pickles find the modules in code/, and there also what they expect in `__main__`."""
     code = Path(folder).resolve() / CODE
     if code.is_dir() and str(code) not in sys.path:

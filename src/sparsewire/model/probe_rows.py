@@ -1,4 +1,7 @@
-"""Made-up text and tables, from a model's own words and categories, so that its steps all count."""
+"""Made-up rows to try a model on. They owe nothing to the data that is scored.
+
+Text and tables are made of the model's own words and categories, so that all its steps count.
+"""
 
 from __future__ import annotations
 
@@ -8,6 +11,9 @@ import random
 from collections.abc import Iterator
 from typing import Any
 
+import numpy as np
+import scipy.sparse as sp
+
 from sparsewire.core.table import OBJECTS, Table
 from sparsewire.formats.arrow import pa
 from sparsewire.model.inputs.category_types import comes_as_text
@@ -15,13 +21,47 @@ from sparsewire.model.inputs.column import Column
 from sparsewire.model.inputs.usage import Usage
 
 ROWS = 8
+MOST_ENTRIES = 200  # of a matrix's row, or keys of a dict
 MOST_GUESSES = 16  # of columns whose type is tried on its own
 _WORDS = ("The", "quick", "brown", "fox,", "and", "2", "dogs:", "it's", "not", "a", "Café")
 _STORABLE = (str, int, float, datetime.datetime)
 _GUESSES = ("number", "text", "timestamp", "date as text")
 
 
-def example_tables(usage: Usage) -> Iterator[Table]:
+def make_candidates(usage: Usage, width: int | None) -> Iterator[Any]:
+    """Rows to try in turn. `width` is None unless the model takes a matrix of a known width."""
+    # A matrix will do for steps that only compute, and the server then needs no pyarrow to start.
+    if width is None or usage.opaque or any(column.examples for column in usage.columns.values()):
+        yield from _make_tables(usage)
+    if width:
+        yield from _make_matrices(width)
+
+
+def synthetic_rows(width: int, count: int = ROWS, *, density: float = 0.6) -> Any:
+    """Positive rows of several magnitudes, exact in float32."""
+    chance = random.Random(0)
+    each = min(MOST_ENTRIES, round(width * density) or 1)
+    indices = [sorted(chance.sample(range(width), each)) for _ in range(count)]
+    data = [
+        [chance.randint(1, 255) * 4.0 ** (row % 4 - 5) for _ in range(each)] for row in range(count)
+    ]
+    indptr = np.arange(count + 1) * each
+    return sp.csr_matrix((np.ravel(data), np.ravel(indices), indptr), shape=(count, width))
+
+
+def _make_matrices(width: int) -> Iterator[Any]:
+    """Rows for ever more particular models: of one dtype, without zeros, with 0 and 1 only."""
+    usual = synthetic_rows(width)
+    yield usual
+    yield usual.astype(np.float32)
+    full = synthetic_rows(width, density=1)
+    yield full
+    yield usual.sign()
+    yield full.sign()
+    yield sp.csr_matrix(usual.shape)
+
+
+def _make_tables(usage: Usage) -> Iterator[Table]:
     """Tables for ever more particular models: with a row of nulls and without, and by guesses."""
     columns = usage.columns
     unknown = [name for name, column in columns.items() if not (column.type or column.examples)]
@@ -29,9 +69,9 @@ def example_tables(usage: Usage) -> Iterator[Table]:
     guesses += [{name: kind} for name in unknown[:MOST_GUESSES] for kind in _GUESSES[1:]]
     for guess in guesses if columns else ():
         chance = random.Random(0)
-        cells = {name: _cells(each, guess.get(name), chance) for name, each in columns.items()}
+        cells = {name: _make_cells(each, guess.get(name), chance) for name, each in columns.items()}
         if usage.takes.kind == "dicts":
-            keys = [chance.sample(list(cells), min(len(cells), 200)) for _ in range(ROWS)]
+            keys = [chance.sample(list(cells), min(len(cells), MOST_ENTRIES)) for _ in range(ROWS)]
             rows = [{key: cells[key][row] for key in keys[row]} for row in range(ROWS)]
             yield Table(pa.table({OBJECTS: list(map(json.dumps, rows))}))
             return
@@ -39,7 +79,7 @@ def example_tables(usage: Usage) -> Iterator[Table]:
         yield Table(pa.table(cells))
 
 
-def _cells(column: Column, guess: str | None, chance: random.Random) -> list[Any]:
+def _make_cells(column: Column, guess: str | None, chance: random.Random) -> list[Any]:
     known = column.examples
     if column.known is not None and known and comes_as_text(known[0]):
         known = list(map(str, known))
@@ -60,14 +100,23 @@ def _cells(column: Column, guess: str | None, chance: random.Random) -> list[Any
     return [column.center + column.spread * chance.randint(1, 255) / 128 for _ in range(ROWS)]
 
 
-def dump_table(table: Table) -> list[dict[str, Any]]:
-    """An example as JSON can hold it."""
+def dump_rows(X: Any) -> dict[str, Any]:
+    """A matrix or a table, as a model's manifest holds it."""
+    if not isinstance(X, Table):
+        arrays = {name: getattr(X, name).tolist() for name in ("data", "indices", "indptr")}
+        return {"rows": {"width": X.shape[1], "dtype": X.dtype.name, **arrays}}
     dumped = []
-    for field, column in zip(table.features.schema, table.features.columns, strict=True):
+    for field, column in zip(X.features.schema, X.features.columns, strict=True):
         values = column.cast(pa.int64()) if pa.types.is_timestamp(field.type) else column
         dumped.append({"name": field.name, "type": str(field.type), "values": values.to_pylist()})
-    return dumped
+    return {"table": dumped}
 
 
-def load_table(columns: list[dict[str, Any]]) -> Table:
-    return Table(pa.table({c["name"]: pa.array(c["values"], c["type"]) for c in columns}))
+def load_rows(dumped: dict[str, Any]) -> Any:
+    if "table" in dumped:
+        return Table(
+            pa.table({c["name"]: pa.array(c["values"], c["type"]) for c in dumped["table"]})
+        )
+    rows = dumped["rows"]
+    arrays = np.array(rows["data"], rows["dtype"]), rows["indices"], rows["indptr"]
+    return sp.csr_matrix(arrays, shape=(len(rows["indptr"]) - 1, rows["width"]))

@@ -2,10 +2,8 @@
 
 from __future__ import annotations
 
-import random
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from contextlib import suppress
-from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -14,15 +12,12 @@ import scipy.sparse as sp
 from sparsewire.core import outputs
 from sparsewire.core.table import Table
 from sparsewire.errors import ModelError
-from sparsewire.model.inputs.checks import takes_numbers
 from sparsewire.model.inputs.usage import Usage
 from sparsewire.model.package.manifest import ModelInfo, Probes
-from sparsewire.model.probe_rows import dump_table, example_tables, load_table
+from sparsewire.model.probe_rows import ROWS, dump_rows, load_rows, make_candidates, synthetic_rows
 from sparsewire.model.scoring.bad_rows import FAULTS
 from sparsewire.model.scoring.calling import WIDEST_DENSE_ROW, Caller
 
-ROWS = 8
-MOST_ENTRIES = 200
 KEPT_COLUMNS = 16  # wider answers are stored as so many weighted sums
 
 # Of the largest answer. Other CPUs add in another order, at times in float32 inside the model.
@@ -42,38 +37,10 @@ NO_WIDTH = (
 Ask = Callable[[Any], Any]
 
 
-def synthetic_rows(width: int, count: int = ROWS, *, density: float = 0.6) -> Any:
-    """Positive rows of several magnitudes, exact in float32. They owe nothing to any user data."""
-    chance = random.Random(0)
-    each = min(MOST_ENTRIES, round(width * density) or 1)
-    indices = [sorted(chance.sample(range(width), each)) for _ in range(count)]
-    data = [
-        [chance.randint(1, 255) * 4.0 ** (row % 4 - 5) for _ in range(each)] for row in range(count)
-    ]
-    indptr = np.arange(count + 1) * each
-    return sp.csr_matrix((np.ravel(data), np.ravel(indices), indptr), shape=(count, width))
-
-
-def _candidates(width: int) -> Iterator[Any]:
-    """Rows for ever more particular models: of one dtype, without zeros, with 0 and 1 only."""
-    usual = synthetic_rows(width)
-    yield usual
-    yield usual.astype(np.float32)
-    full = synthetic_rows(width, density=1)
-    yield full
-    yield usual.sign()
-    yield full.sign()
-    yield sp.csr_matrix(usual.shape)
-
-
-def trial(ask: Ask, usage: Usage, info: ModelInfo, warn: Callable[[str], None]) -> Any:
+def run_trial(ask: Ask, usage: Usage, info: ModelInfo, warn: Callable[[str], None]) -> Any:
     """The first synthetic rows that the model answers, or None if it takes only real ones."""
-    width = info.n_features if takes_numbers(info) else None
-    # A matrix will do for steps that only compute, and the server then needs no pyarrow to start.
-    has_cells = width is None or any(column.examples for column in usage.columns.values())
-    tables = example_tables(usage) if has_cells or usage.opaque else ()
     errors = []
-    for X in chain(tables, _candidates(width) if width else ()):
+    for X in make_candidates(usage, info.n_features if info.takes_numbers else None):
         try:
             ask(X)
         except Exception as error:
@@ -81,7 +48,7 @@ def trial(ask: Ask, usage: Usage, info: ModelInfo, warn: Callable[[str], None]) 
         else:
             return X
     if not errors:
-        warn(NO_WIDTH if takes_numbers(info) else "The model tells too little to make up rows.")
+        warn(NO_WIDTH if info.takes_numbers else "The model tells too little to make up rows.")
         return None
     first = errors[0]
     guessed = any(usage.opaque or column.type is None for column in usage.columns.values())
@@ -121,11 +88,8 @@ def digest(output: Any) -> dict[str, Any]:
 def agreeing_rows(one: dict[str, Any], other: dict[str, Any]) -> Any:
     """For each row, whether two digests are equal but for rounding."""
     kinds = {one["dtype"], other["dtype"]}
-    if (
-        one["columns"] != other["columns"]
-        or not any("float" in kind for kind in kinds)
-        or "text" in kinds
-    ):
+    rounds = "text" not in kinds and any("float" in kind for kind in kinds)
+    if not rounds or one["columns"] != other["columns"]:
         return np.array([a == b for a, b in zip(one["values"], other["values"], strict=True)])
     a, b = np.array(one["values"], float), np.array(other["values"], float)
     rounding = max(ROUNDING.get(kind, USUAL_ROUNDING) for kind in kinds)
@@ -157,7 +121,7 @@ def layout_matters(caller: Caller, method: str, X: Any) -> bool:
     if isinstance(X, Table):
         return False
     width = X.shape[1]
-    if caller.form.dense_only or width > WIDEST_DENSE_ROW:
+    if caller.quirks.dense_only or width > WIDEST_DENSE_ROW:
         return False
     dense = Caller(caller.model, "dense", caller.usage)
     count = max(ROWS, min(256, (1 << 22) // width))  # a tree shows it only in some of its leaves
@@ -178,45 +142,39 @@ def record(caller: Caller, methods: tuple[str, ...], X: Any) -> Probes:
     for method in methods:
         with suppress(Exception):  # some have a method that they cannot serve, and say so if asked
             answers[method] = caller(method, X)
-    if isinstance(X, Table):
-        scores = answers.get("predict_proba", answers.get("decision_function"))
-        if len(firm := _firm_rows(scores, len(X))):
-            X, answers = X[firm], {name: outputs.take(a, firm) for name, a in answers.items()}
-        return {"table": dump_table(X), "answers": {m: digest(a) for m, a in answers.items()}}
+    firm = (
+        _find_clear_leads(answers)
+        if isinstance(X, Table)
+        else _find_firm_labels(caller, answers, X)
+    )
+    if len(firm):
+        X, answers = X[firm], {name: outputs.take(each, firm) for name, each in answers.items()}
+    return {**dump_rows(X), "answers": {name: digest(each) for name, each in answers.items()}}
+
+
+def _find_firm_labels(caller: Caller, answers: dict[str, Any], X: Any) -> Any:
+    """The rows of a matrix whose label survives a nudge. None of them, if it cannot be told."""
     if "predict" in answers and len(answers) > 1:
         with suppress(Exception):
             nudged = X.copy()
             nudged.data *= 1 + 1e-6 * np.cos(np.arange(X.nnz))
-            firm = np.flatnonzero(_agree(answers["predict"], caller("predict", nudged)))
-            if len(firm):
-                X, answers = X[firm], {name: outputs.take(a, firm) for name, a in answers.items()}
-    rows = {name: getattr(X, name).tolist() for name in ("data", "indices", "indptr")}
-    return {
-        "rows": {"width": X.shape[1], "dtype": X.dtype.name, **rows},
-        "answers": {method: digest(answer) for method, answer in answers.items()},
-    }
+            return np.flatnonzero(_agree(answers["predict"], caller("predict", nudged)))
+    return []
 
 
-def _firm_rows(scores: Any, count: int) -> Any:
+def _find_clear_leads(answers: dict[str, Any]) -> Any:
     """The rows whose best class leads by more than rounding. Text cannot be nudged to see."""
+    scores = answers.get("predict_proba", answers.get("decision_function"))
     if not isinstance(scores, np.ndarray):
-        return np.arange(count)
+        return []
     table = outputs.as_table(scores)
     best = np.sort(table if table.shape[1] > 1 else np.hstack([-table, table]), axis=1)[:, -2:]
     return np.flatnonzero(best[:, 1] - best[:, 0] > USUAL_ROUNDING)
 
 
-def recorded_rows(probes: Probes) -> Any:
-    if "table" in probes:
-        return load_table(probes["table"])
-    rows = probes["rows"]
-    arrays = np.array(rows["data"], rows["dtype"]), rows["indices"], rows["indptr"]
-    return sp.csr_matrix(arrays, shape=(len(rows["indptr"]) - 1, rows["width"]))
-
-
 def replay(caller: Caller, probes: Probes) -> str | None:
     """How the model's answers differ from the recorded ones, or None if they do not."""
-    X = recorded_rows(probes)
+    X = load_rows(probes)
     for method, expected in probes["answers"].items():
         try:
             same = agreeing_rows(expected, digest(caller(method, X)))

@@ -23,8 +23,13 @@ from sparsewire.errors import ModelError
 from sparsewire.model import probes
 from sparsewire.model.loading import Folder
 from sparsewire.model.package.manifest import MANIFEST, ModelInfo, Probes, read_manifest
-from sparsewire.model.package.versions import BUILD_AN_IMAGE, PYTHON, installed, listing
-from sparsewire.model.scoring.calling import DENSE_BYTES, Caller, Form
+from sparsewire.model.package.versions import (
+    BUILD_AN_IMAGE,
+    PYTHON,
+    installed_version,
+    list_versions,
+)
+from sparsewire.model.scoring.calling import DENSE_BYTES, Caller, Quirks
 from sparsewire.model.scoring.scorer import Scorer
 
 logger = logging.getLogger(__name__)
@@ -34,7 +39,9 @@ T = TypeVar("T")
 
 @dataclass
 class Findings:
-    form: Form
+    """What a trial showed, which a child passes on to its parent."""
+
+    quirks: Quirks
     blank: Predictions | None = None
     warnings: list[str] = field(default_factory=list)
 
@@ -62,10 +69,10 @@ def start_scorer(
         for note in scorer.caller.use_kernels():  # before any fork, so that the workers share them
             logger.info("%s", note)
     findings = _run(partial(_try_out, scorer), in_child)
-    scorer.caller.form, scorer.blank = findings.form, findings.blank
+    scorer.caller.quirks, scorer.blank = findings.quirks, findings.blank
     for warning in findings.warnings:
         logger.warning("%s", warning)
-    if findings.form.dense_only:
+    if findings.quirks.dense_only:
         logger.info(
             "The model needs dense input: sparse rows are made dense %d MB at a time.",
             DENSE_BYTES >> 20,
@@ -74,8 +81,8 @@ def start_scorer(
 
 
 def _try_out(scorer: Scorer) -> Findings:
-    findings = Findings(scorer.caller.form)
-    X = probes.trial(scorer.answer, scorer.caller.usage, scorer.info, findings.warnings.append)
+    findings = Findings(scorer.caller.quirks)
+    X = probes.run_trial(scorer.answer, scorer.caller.usage, scorer.info, findings.warnings.append)
     if X is None:
         return findings
     findings.blank = scorer.blank
@@ -95,8 +102,8 @@ def _replay(model: Any, info: ModelInfo, recorded: Probes) -> None:
     difference = probes.replay(Caller(model), recorded)
     if difference is None:
         return
-    then = listing(info.python, info.versions)
-    now = listing(PYTHON, {name: installed(name) for name in info.versions})
+    then = list_versions(info.python, info.versions)
+    now = list_versions(PYTHON, {name: installed_version(name) for name in info.versions})
     replaced = f" If the model's files were changed since, package it again without its {MANIFEST}."
     raise ModelError(
         f"the model does not answer as it did when it was packaged: {difference}. It was packaged "
@@ -105,13 +112,13 @@ def _replay(model: Any, info: ModelInfo, recorded: Probes) -> None:
 
 
 def _run(work: Callable[[], T], in_child: bool) -> T:
-    outcome = _outcome_in_child(work) if in_child else _outcome(work)
+    outcome = _run_in_child(work) if in_child else _catch_error(work)
     if isinstance(outcome, ModelError):
         raise outcome
     return outcome
 
 
-def _outcome_in_child(work: Callable[[], T]) -> T | ModelError:
+def _run_in_child(work: Callable[[], T]) -> T | ModelError:
     reading, writing = os.pipe()
     # If a model_fn has predicted, OpenMP would hang a fork of this thread, but not one of a new
     # thread. Workers score on a new thread for the same reason.
@@ -141,12 +148,12 @@ def _fork(work: Callable[[], object], writing: int) -> int:
         return child
     try:
         with open(writing, "wb") as pipe:
-            pickle.dump(_outcome(work), pipe)
+            pickle.dump(_catch_error(work), pipe)
     finally:
         os._exit(0)
 
 
-def _outcome(work: Callable[[], T]) -> T | ModelError:
+def _catch_error(work: Callable[[], T]) -> T | ModelError:
     try:
         return work()
     except ModelError as error:

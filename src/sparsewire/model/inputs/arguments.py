@@ -1,4 +1,4 @@
-"""A Table's features as a model's argument: a DataFrame, a Series, a list or an array.
+"""A Table's features as a model's argument, in some form: a DataFrame, a Series, a list, an array.
 
 Columns from memory come back as the user had them. Those of files are as pandas reads them,
 except where pandas would let one row's null change the other rows' types.
@@ -88,7 +88,7 @@ def split_by_nulls(usage: Usage, features: Any) -> list[Array]:
     """
     nulls = [
         find_nulls(column)
-        for field, column, told in _each(usage, features)
+        for field, column, told in _iter_columns(usage, features)
         if column.null_count
         and (pa.types.is_integer(field.type) or pa.types.is_boolean(field.type))
         and not (note_of(field) or _nullable_dtype(features, field))
@@ -103,7 +103,7 @@ def split_by_nulls(usage: Usage, features: Any) -> list[Array]:
     return np.split(order, np.flatnonzero(np.diff(groups[order])) + 1) if groups.any() else []
 
 
-def _each(usage: Usage, features: Any) -> Iterator[tuple[Any, Any, Column]]:
+def _iter_columns(usage: Usage, features: Any) -> Iterator[tuple[Any, Any, Column]]:
     return zip(features.schema, features.columns, columns_of(usage, features), strict=True)
 
 
@@ -129,7 +129,7 @@ def _foreseen_dtype(field: Any, told: Column) -> Any:
     return np.float64 if spelled_as_float else None
 
 
-def _series(features: Any, field: Any, column: Any, told: Column) -> Any:
+def _convert_to_series(features: Any, field: Any, column: Any, told: Column) -> Any:
     import pandas as pd
 
     note, kind = note_of(field), field.type
@@ -188,10 +188,10 @@ def _find_categories(usage: Usage, features: Any) -> dict[int, Sequence[Any]]:
     return dict(zip(own, lists, strict=True)) if lists and len(own) == len(lists) else told
 
 
-def _frame(usage: Usage, features: Any) -> Any:
+def _build_frame(usage: Usage, features: Any) -> Any:
     import pandas as pd
 
-    columns = [_series(features, *each) for each in _each(usage, features)]
+    columns = [_convert_to_series(features, *each) for each in _iter_columns(usage, features)]
     for place, told in enumerate(columns_of(usage, features)):
         if told.objects and told.type != "category" and columns[place].dtype.kind in "biuf":
             columns[place] = columns[place].astype(object)
@@ -213,8 +213,8 @@ def _frame(usage: Usage, features: Any) -> Any:
     return frame
 
 
-def _cells(field: Any, column: Any, told: Column) -> list[Any]:
-    """Without pandas, which the image of a model for text or dicts need not have."""
+def _convert_to_cells(field: Any, column: Any, told: Column) -> list[Any]:
+    """Python objects. It needs no pandas, which the image of a text or dict model may lack."""
     note = note_of(field)
     if field.name == OBJECTS and not note:
         return [None if text is None else parse_json(text.encode()) for text in column.to_pylist()]
@@ -225,24 +225,24 @@ def _cells(field: Any, column: Any, told: Column) -> list[Any]:
     return parse_as_known(field, column, told.known) or arrow_to_cells(column, {"null": told.null})
 
 
-def _list(usage: Usage, features: Any) -> list[Any]:
-    return _cells(*next(_each(usage, features)))
+def _build_list(usage: Usage, features: Any) -> list[Any]:
+    return _convert_to_cells(*next(_iter_columns(usage, features)))
 
 
-def _one_series(usage: Usage, features: Any) -> Any:
-    field, column, told = next(_each(usage, features))
+def _build_series(usage: Usage, features: Any) -> Any:
+    field, column, told = next(_iter_columns(usage, features))
     if field.name == OBJECTS:
-        return object_series(_list(usage, features))
-    return _series(features, field, column, told).rename(field.name)
+        return object_series(_build_list(usage, features))
+    return _convert_to_series(features, field, column, told).rename(field.name)
 
 
-def _vector(usage: Usage, features: Any) -> Array:
-    cells = _list(usage, features)
+def _build_vector(usage: Usage, features: Any) -> Array:
+    cells = _build_list(usage, features)
     return np.fromiter(cells, object, len(cells))
 
 
-def _array(usage: Usage, features: Any) -> Any:
-    columns = [_cells(*each) for each in _each(usage, features)]
+def _build_array(usage: Usage, features: Any) -> Any:
+    columns = [_convert_to_cells(*each) for each in _iter_columns(usage, features)]
     array = np.column_stack([np.fromiter(cells, object, len(cells)) for cells in columns])
     kinds = set(map(type, array.flat))
     spells = any(told.spelled in ("integer", "bool") for told in columns_of(usage, features))
@@ -250,20 +250,22 @@ def _array(usage: Usage, features: Any) -> Any:
     return np.array(array.tolist()) if is_numeric else array
 
 
-def _dicts(usage: Usage, features: Any) -> list[dict[str, Any]]:
+def _build_dicts(usage: Usage, features: Any) -> list[dict[str, Any]]:
     """A null is NaN, as in a DataFrame's records. DictVectorizer passes over it among strings."""
-    columns = [_cells(*each) for each in _each(usage, features)]
+    columns = [_convert_to_cells(*each) for each in _iter_columns(usage, features)]
     names = features.column_names
     return [dict(zip(names, row, strict=True)) for row in zip(*columns, strict=True)]
 
 
 _BUILDERS: dict[str, Callable[[Usage, Any], Any]] = {
     "arrow": lambda _, features: features.column(0),
-    "list": _list,
-    "series": _one_series,
-    "vector": _vector,
-    "frame": _frame,
-    "array": _array,
-    "dicts": _dicts,
-    "records": lambda usage, features: import_module("pandas").DataFrame(_list(usage, features)),
+    "list": _build_list,
+    "series": _build_series,
+    "vector": _build_vector,
+    "frame": _build_frame,
+    "array": _build_array,
+    "dicts": _build_dicts,
+    "records": lambda usage, features: import_module("pandas").DataFrame(
+        _build_list(usage, features)
+    ),
 }

@@ -2,13 +2,18 @@
 
 from __future__ import annotations
 
-from collections import Counter
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
-from sparsewire.core.frames import as_table, choose_columns, takes_dicts
+from sparsewire.core.frames import (
+    as_table,
+    choose_columns,
+    refuse_repeats,
+    require_columns,
+    takes_dicts,
+)
 from sparsewire.core.names import listed, with_spaces
 from sparsewire.core.rows import Rows
 from sparsewire.core.series import note_of
@@ -28,13 +33,8 @@ def check_request(info: ModelInfo, method: str | Sequence[str], top_k: int | Non
         choose_methods(method, top_k, info.methods, info.estimator or "model")
 
 
-def takes_numbers(info: ModelInfo) -> bool:
-    """Whether a matrix can stand for the model's input."""
-    return not (info.text_columns or (info.takes and info.takes.kind in ("text", "dicts")))
-
-
 def check_takes_numbers(info: ModelInfo, error: type[Exception] = ModelError) -> None:
-    if takes_numbers(info):
+    if info.takes_numbers:
         return
     steps = f" Its steps are: {', '.join(info.steps)}." if info.steps else ""
     step = "from_step="
@@ -136,19 +136,11 @@ def columns_for(info: ModelInfo, names: Sequence[str] | None) -> list[str] | Non
     """Which of the input's columns the model takes, in its order. None if either has no names."""
     if info.feature_names is None or names is None:
         return None
-    counts = Counter(map(str, names))
-    wanted = list(info.feature_names)
+    present, wanted = list(map(str, names)), list(info.feature_names)
     if "lightgbm" in info.libraries:  # which stores "unit price" as "unit_price"
-        wanted = with_spaces(wanted, list(counts))
-    if missing := [name for name in wanted if name not in counts]:
-        raise DataError(
-            f"the model needs columns that the input lacks: {listed(missing)}. "
-            "Add them, or rename the input's columns to the names that the model was fitted with."
-        )
-    if repeated := [name for name in wanted if counts[name] > 1]:
-        raise DataError(
-            f"the input has several columns named {listed(repeated)}. Keep one of each."
-        )
+        wanted = with_spaces(wanted, present)
+    require_columns(wanted, set(present))
+    refuse_repeats(set(wanted), present)
     return wanted
 
 

@@ -75,13 +75,12 @@ def _describe(
     member: re.Pattern[str],
     character: str,
 ) -> tuple[bytes, bytes, int]:
+    """What the character becomes, in UTF-8; each of those bytes' role in a token; its casing."""
     folded, roles = preprocess(character), b""
     for part in folded:
-        role = (
-            (IN_TOKEN if member.match(part) else IN_TOKEN | SPOILS_TOKEN)
-            if inside.match(part)
-            else 0
-        )
+        role = 0
+        if inside.match(part):
+            role = IN_TOKEN if member.match(part) else IN_TOKEN | SPOILS_TOKEN
         roles += bytes([role]) * len(part.encode())
     return folded.encode(), roles, _casing(character)
 

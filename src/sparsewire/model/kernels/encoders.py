@@ -54,7 +54,7 @@ def build(step: Any) -> Methods:
         if one_hot:
             output = _ones_at(output, width, step.dtype)
             output = output if sparse else output.toarray()
-        return output if container == "default" else _frame(step, output, X)
+        return output if container == "default" else _build_frame(step, output, X)
 
     return {"transform": transform}
 
@@ -65,7 +65,7 @@ def _ask_for_codes(step: Any, one_hot: bool) -> tuple[list[NDArray[Any]], int]:
     vars(asked).pop("feature_names_in_", None)
     vars(asked).update(sparse_output=True, _sklearn_output_config={"transform": "default"})
     longest = max(map(len, step.categories_))
-    answer = asked.transform(_cells(step, [np.arange(longest)] * len(step.categories_)))
+    answer = asked.transform(_make_cells(step, [np.arange(longest)] * len(step.categories_)))
     codes = answer
     if one_hot:
         entries = answer.tocoo()
@@ -76,7 +76,7 @@ def _ask_for_codes(step: Any, one_hot: bool) -> tuple[list[NDArray[Any]], int]:
     return [codes[each, at] for at, each in enumerate(rows)], answer.shape[1]
 
 
-def _cells(step: Any, places: list[NDArray[Any]]) -> NDArray[Any]:
+def _make_cells(step: Any, places: list[NDArray[Any]]) -> NDArray[Any]:
     """Rows of the categories at these places, and one of unknown ones if the step allows it."""
     cells = np.full((len(places[0]) + 1, len(places)), _UNSEEN, object)
     for at, known in enumerate(step.categories_):
@@ -117,7 +117,7 @@ def _ones_at(columns: NDArray[Any], width: int, dtype: Any) -> Any:
     return sparse_output((np.ones(len(indices), dtype), indices, indptr), width)
 
 
-def _frame(step: Any, output: NDArray[Any], X: Any) -> Any:
+def _build_frame(step: Any, output: NDArray[Any], X: Any) -> Any:
     import pandas as pd
 
     index = X.index if isinstance(X, pd.DataFrame) else None
@@ -125,14 +125,14 @@ def _frame(step: Any, output: NDArray[Any], X: Any) -> Any:
 
 
 def prove(step: Any, methods: Methods) -> bool:
-    return agree(step, methods, _samples(step))
+    return agree(step, methods, _make_samples(step))
 
 
-def _samples(step: Any) -> Iterator[Any]:
+def _make_samples(step: Any) -> Iterator[Any]:
     random = np.random.default_rng(0)
     # The last category is the missing one, if there is any.
     places = [np.r_[0, len(c) - 1, random.integers(len(c), size=20)] for c in step.categories_]
-    cells = _cells(step, places)
+    cells = _make_cells(step, places)
     for at, known in enumerate(step.categories_):
         if known.dtype.kind not in "OU":
             cells[-1, at] = cells[0, at]

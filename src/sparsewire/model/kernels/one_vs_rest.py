@@ -23,7 +23,7 @@ _METHODS = ("predict", "predict_proba", "decision_function")
 def build(model: Any) -> Methods:
     finisher = copy(model)
     finisher.estimators_ = [copy(part) for part in getattr(model, "estimators_", ())]
-    stacked = _varying(finisher)
+    stacked = _list_varying(finisher)
     if len(stacked) < 2 or not all(is_exactly(part, CLASSIFIERS) for part in stacked):
         raise Uncovered("it does not hold several linear classifiers")
     intercepts: Any = np.concatenate([np.ravel(part.intercept_) for part in stacked])
@@ -44,10 +44,10 @@ def build(model: Any) -> Methods:
     return {name: partial(answer, name) for name in _METHODS if hasattr(stacked[0], name)}
 
 
-def _varying(model: Any) -> list[Any]:
+def _list_varying(model: Any) -> list[Any]:
     """The estimators but those of tags that all training rows had, or none."""
     return [part for part in model.estimators_ if not is_exactly(part, {"_ConstantPredictor"})]
 
 
 def prove(model: Any, methods: Methods) -> bool:
-    return agree(model, methods, sample_rows(_varying(model)[0].coef_.ravel()))
+    return agree(model, methods, sample_rows(_list_varying(model)[0].coef_.ravel()))

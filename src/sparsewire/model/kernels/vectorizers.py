@@ -37,8 +37,8 @@ def build(step: Any) -> Methods:
     if not hashes and step.vocabulary is not None:
         step.get_feature_names_out()  # a given vocabulary is only settled on first use
     width = step.n_features if hashes else len(step.vocabulary_)
-    counter = _counter(step, width, hashes)
-    dtype, finish = _finish(step)
+    counter = _build_counter(step, width, hashes)
+    dtype, finish = _choose_finish(step)
     takes_bytes = codecs.lookup(step.encoding).name == "utf-8"
 
     def transform(documents: Any) -> Any:
@@ -46,13 +46,13 @@ def build(step: Any) -> Methods:
             return None
         column, listed = arrow_behind(documents), None
         if column is None:
-            listed = _listed(documents)
+            listed = _list_documents(documents)
             column = _to_arrow(listed)
         usable = column is not None and not column.null_count
         chunks = chunks_of(column, binary=takes_bytes) if usable else None
         counts = counter.count(chunks, dtype) if chunks else None
         if counts is None:  # an iterator is spent by now, and the step cannot read Arrow
-            return step.transform(_to_list(documents) if listed is None else listed)
+            return step.transform(_from_arrow(documents) if listed is None else listed)
         if step.binary:
             counts[0].fill(1)
         return finish(*counts, width)
@@ -68,7 +68,7 @@ def _check_options(step: Any) -> None:
         raise Uncovered(f"it has input={step.input!r} and analyzer={step.analyzer!r}")
 
 
-def _counter(step: Any, width: int, hashes: bool) -> Counter:
+def _build_counter(step: Any, width: int, hashes: bool) -> Counter:
     words = step.analyzer == "word"
     tokens = parse_token_pattern(step.token_pattern) if words else BETWEEN_SPACES
     stops = step.get_stop_words() if words else None
@@ -86,7 +86,7 @@ def _counter(step: Any, width: int, hashes: bool) -> Counter:
     )
 
 
-def _finish(step: Any) -> tuple[Any, Callable[..., Any]]:
+def _choose_finish(step: Any) -> tuple[Any, Callable[..., Any]]:
     """The dtype to count in, and the function from counts to the step's matrix."""
     name, dtype = type(step).__name__, np.dtype(step.dtype)
 
@@ -109,7 +109,7 @@ def _finish(step: Any) -> tuple[Any, Callable[..., Any]]:
     return dtype, normalize
 
 
-def _listed(documents: Any) -> list[Any]:
+def _list_documents(documents: Any) -> list[Any]:
     is_array = hasattr(documents, "tolist") and getattr(documents, "ndim", None) == 1
     return list(documents.tolist() if is_array else documents)
 
@@ -123,7 +123,7 @@ def _to_arrow(documents: list[Any]) -> Any:
         return None
 
 
-def _to_list(column: Any) -> Any:
+def _from_arrow(column: Any) -> Any:
     return column.to_pylist() if hasattr(column, "to_pylist") else column
 
 

@@ -158,7 +158,7 @@ def _without_entry_facts(info: ModelInfo, from_step: str | None) -> ModelInfo:
 
 def _try_examine(folder: Path, info: ModelInfo) -> tuple[ModelInfo, Probes | None] | None:
     """What loading the model shows, or None where it must not or need not be loaded."""
-    if info.scripted or not info.model_file or info.methods is not None:
+    if info.scripted or not info.model_file:
         return None
     if info.mismatch:
         logger.warning("No probes are recorded, as %s.", info.mismatch)

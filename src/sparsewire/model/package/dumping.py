@@ -24,7 +24,7 @@ import cloudpickle
 import numpy as np
 
 from sparsewire.errors import ModelError
-from sparsewire.model.package.versions import distributions_of, third_party
+from sparsewire.model.package.versions import distributions_of, find_third_party
 
 PROTOCOL = 5  # arrays load without a second copy
 _CLASS_ID = re.compile(r"[0-9a-f]{32}")
@@ -51,7 +51,7 @@ def _is_user_module(package: str) -> bool:
     file = getattr(sys.modules.get(package), "__file__", None)
     if file and Path(file).is_relative_to(sysconfig.get_path("purelib")):
         return False
-    return bool(third_party([package])) and not distributions_of([package])[package]
+    return bool(find_third_party([package])) and not distributions_of([package])[package]
 
 
 class _Pickler(pickle._Pickler):
@@ -92,14 +92,14 @@ class _Pickler(pickle._Pickler):
             return _plain_array(obj).__reduce_ex__(PROTOCOL)
         if kind is CodeType:
             self.bytecode = True
-            self.imported.update(_imports(obj))
+            self.imported.update(_find_imports(obj))
             moved = obj.replace(co_filename="<model>", co_firstlineno=1)
             return self.dispatch_table[CodeType](moved)
         if isinstance(obj, ModuleType):
             self._note_module(obj.__name__)
         elif isinstance(obj, type | FunctionType):
             self._note_module(obj.__module__ or "")
-            return _reproducible(self._by_value.reducer_override(obj))
+            return _make_reproducible(self._by_value.reducer_override(obj))
         return NotImplemented
 
     def _note_module(self, name: str) -> None:
@@ -132,13 +132,13 @@ def _plain_array(array: Any) -> Any:
     return array if array.flags.forc and array.flags.writeable else array.copy(order="K")
 
 
-def _imports(code: CodeType) -> Iterator[str]:
+def _find_imports(code: CodeType) -> Iterator[str]:
     """The installed packages that a function imports when it runs. It may do without others."""
     steps = (step for step in dis.get_instructions(code) if step.opname == "IMPORT_NAME")
-    return filter(find_spec, third_party(step.argval for step in steps))
+    return filter(find_spec, find_third_party(step.argval for step in steps))
 
 
-def _reproducible(reduced: Any) -> Any:
+def _make_reproducible(reduced: Any) -> Any:
     """cloudpickle's recipe for a class or function, less what differs between two runs."""
     if reduced is NotImplemented or len(reduced) < 3:
         return reduced

@@ -18,12 +18,12 @@ from typing import Any
 from sparsewire.core.table import Table
 from sparsewire.errors import ModelError, UsageError
 from sparsewire.model import probes, structure
-from sparsewire.model.inputs import checks
 from sparsewire.model.loading import unpickle
 from sparsewire.model.package.facts import facts_of
 from sparsewire.model.package.manifest import ModelInfo, Probes
 from sparsewire.model.package.pickles import CODE
 from sparsewire.model.package.survey import with_libraries
+from sparsewire.model.probe_rows import synthetic_rows
 from sparsewire.model.scoring.calling import Caller
 from sparsewire.storage.scratch import Scratch
 
@@ -31,7 +31,7 @@ logger = logging.getLogger(__name__)
 
 
 def examine(folder: Path, info: ModelInfo) -> tuple[ModelInfo, Probes | None]:
-    """Complete `info`."""
+    """`info`, completed by what loading the model shows, and its probes."""
     with Scratch() as scratch:
         report = scratch.path / "report"
         done = subprocess.run(
@@ -54,7 +54,7 @@ def examine(folder: Path, info: ModelInfo) -> tuple[ModelInfo, Probes | None]:
     return info, recorded
 
 
-def _examine(folder: Path, info: ModelInfo) -> tuple[Any, ...]:
+def _load_and_probe(folder: Path, info: ModelInfo) -> tuple[Any, ...]:
     assert info.model_file
     modules: set[str] = set()
     sys.addaudithook(
@@ -66,8 +66,8 @@ def _examine(folder: Path, info: ModelInfo) -> tuple[Any, ...]:
     warnings: list[str] = []
     scored = structure.split_at(model, from_step)[1] if from_step else model
     caller = Caller(scored)
-    info, recorded = _probe(caller, info, warnings)
-    if caller.usage.takes.kind == "table" or "series" in caller.form.table_forms.values():
+    info, recorded = _record_probes(caller, info, warnings)
+    if caller.usage.takes.kind == "table" or "series" in caller.quirks.table_forms.values():
         modules.add("pandas")
     loaded = (
         Path(getattr(module, "__file__", None) or "") for module in list(sys.modules.values())
@@ -78,13 +78,15 @@ def _examine(folder: Path, info: ModelInfo) -> tuple[Any, ...]:
     return info, recorded, warnings
 
 
-def _probe(caller: Caller, info: ModelInfo, warnings: list[str]) -> tuple[ModelInfo, Probes | None]:
+def _record_probes(
+    caller: Caller, info: ModelInfo, warnings: list[str]
+) -> tuple[ModelInfo, Probes | None]:
     if not info.methods:
         return info, None
-    X = probes.trial(partial(caller, info.methods[0]), caller.usage, info, warnings.append)
+    X = probes.run_trial(partial(caller, info.methods[0]), caller.usage, info, warnings.append)
     if probes.NO_WIDTH in warnings:  # the server says so
         warnings.remove(probes.NO_WIDTH)
-    if not checks.takes_numbers(info):
+    if not info.takes_numbers:
         info = replace(info, layout_matters=False)
     if X is None:
         return info, None
@@ -93,8 +95,8 @@ def _probe(caller: Caller, info: ModelInfo, warnings: list[str]) -> tuple[ModelI
     if not all(probes.is_steady(partial(caller, method), X) for method in methods):
         warnings.append(probes.UNSTEADY)
         return info, None
-    if isinstance(X, Table) and info.n_features and checks.takes_numbers(info):
-        X = probes.synthetic_rows(info.n_features)
+    if isinstance(X, Table) and info.n_features and info.takes_numbers:
+        X = synthetic_rows(info.n_features)
     matters = any(probes.layout_matters(caller, method, X) for method in methods[:2])
     return replace(info, layout_matters=matters), recorded
 
@@ -102,7 +104,7 @@ def _probe(caller: Caller, info: ModelInfo, warnings: list[str]) -> tuple[ModelI
 def _main(folder: Path, report: Path) -> None:
     found: object
     try:
-        found = _examine(folder, pickle.load(sys.stdin.buffer))
+        found = _load_and_probe(folder, pickle.load(sys.stdin.buffer))
     except (ModelError, UsageError) as error:
         found = error
     report.write_bytes(pickle.dumps(found))

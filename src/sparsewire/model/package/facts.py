@@ -10,7 +10,7 @@ from sparsewire.errors import ModelError
 from sparsewire.model import structure
 from sparsewire.model.inputs.usage import Usage, usage_of
 from sparsewire.model.package.manifest import ModelInfo
-from sparsewire.model.package.versions import third_party
+from sparsewire.model.package.versions import find_third_party
 
 
 def facts_of(
@@ -33,7 +33,9 @@ def facts_of(
     steps = structure.steps_of(model)
     if known is None:
         parts = [model, getattr(model, "best_estimator_", None), *(step for _, step in steps)]
-        known = ModelInfo(libraries=tuple(third_party(type(part).__module__ for part in parts)))
+        known = ModelInfo(
+            libraries=tuple(find_third_party(type(part).__module__ for part in parts))
+        )
     classes, usage = structure.classes_of(scored), usage or usage_of(scored)
     return replace(
         known,
@@ -42,7 +44,7 @@ def facts_of(
         feature_names=structure.feature_names(scored),
         takes=usage.takes,
         text_columns=usage.text_columns if usage.takes.kind == "table" else (),
-        classes=None if classes is None else tuple(map(_plain, classes)),
+        classes=None if classes is None else tuple(map(_as_json, classes)),
         methods=structure.methods_of(scored),
         steps=tuple(name for name, _ in steps),
         from_step=from_step,
@@ -50,9 +52,9 @@ def facts_of(
     )
 
 
-def _plain(value: Any) -> Any:
+def _as_json(value: Any) -> Any:
     """A class, or an array of them, as JSON can hold it."""
     value = value.tolist() if hasattr(value, "tolist") else value
     if isinstance(value, list):
-        return [_plain(item) for item in value]
+        return [_as_json(item) for item in value]
     return value if isinstance(value, str | int | float) else str(readable_label(value))

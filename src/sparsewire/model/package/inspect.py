@@ -9,7 +9,13 @@ from typing import Any
 from sparsewire import storage
 from sparsewire.model.package.fetching import fetch
 from sparsewire.model.package.manifest import MANIFEST, read_manifest
-from sparsewire.model.package.pickles import CODE, SUFFIXES, choose_pickle, find_pickles, traces
+from sparsewire.model.package.pickles import (
+    CODE,
+    SUFFIXES,
+    choose_pickle,
+    find_pickles,
+    read_traces,
+)
 from sparsewire.model.package.tarball import files_in, is_archive
 from sparsewire.model.package.user_code import hooks_in
 
@@ -30,7 +36,7 @@ def inspect_model(uri: str, *, pickled: bool) -> dict[str, Any] | None:
     with TemporaryDirectory(prefix="sparsewire-") as scratch:
         folder = Path(scratch)
         fetch(uri, folder)
-        facts = _recorded(folder) or _traced(folder)
+        facts = _report_manifest(folder) or _report_pickles(folder)
         contents = [name for name, _ in files_in(folder)]
     if not (archive or facts["requirements"] or facts["hooks"]):
         return None
@@ -46,7 +52,7 @@ def inspect_model(uri: str, *, pickled: bool) -> dict[str, Any] | None:
     }
 
 
-def _recorded(folder: Path) -> dict[str, Any] | None:
+def _report_manifest(folder: Path) -> dict[str, Any] | None:
     info, _ = read_manifest(folder)
     if info is None:
         return None
@@ -54,10 +60,10 @@ def _recorded(folder: Path) -> dict[str, Any] | None:
     return {**{name: getattr(info, name) for name in _RECORDED}, "notes": notes}
 
 
-def _traced(folder: Path) -> dict[str, Any]:
+def _report_pickles(folder: Path) -> dict[str, Any]:
     pickles = find_pickles(folder)
     chosen = choose_pickle(pickles)
-    found = [traces(path) for path in pickles]
+    found = [read_traces(path) for path in pickles]
     pins = {f"scikit-learn=={each.sklearn}" for each in found if each.sklearn}
     libraries = {name for each in found for name in each.libraries}
     note = "It has no manifest, and was not loaded. `sparsewire package` records the rest."

@@ -13,7 +13,7 @@ import msgspec
 from sparsewire.core.stored import read_stored
 from sparsewire.core.takes import Takes
 from sparsewire.errors import ModelError
-from sparsewire.model.package.versions import PYTHON, installed, same_minor
+from sparsewire.model.package.versions import PYTHON, installed_version, same_minor
 
 MANIFEST = "sparsewire.json"
 FORMAT_VERSION = 1
@@ -75,6 +75,11 @@ class ModelInfo:
         return (*pins, *self.extra_requirements)
 
     @property
+    def takes_numbers(self) -> bool:
+        """Whether a matrix can stand for the model's input."""
+        return not (self.text_columns or (self.takes and self.takes.kind in ("text", "dicts")))
+
+    @property
     def custom_output(self) -> bool:
         """Whether a user's script shapes the replies, so that we cannot read them."""
         return bool({"output_fn", "transform_fn"} & set(self.hooks))
@@ -97,7 +102,7 @@ class ModelInfo:
     @property
     def mismatch(self) -> str | None:
         """Why this Python must not run the model, or None if it may."""
-        needed, here = self.versions.get("scikit-learn"), installed("scikit-learn")
+        needed, here = self.versions.get("scikit-learn"), installed_version("scikit-learn")
         if needed and here and not same_minor(needed, here):
             return f"the model was saved with scikit-learn {needed}, but this is {here}"
         if self.bytecode and self.python != PYTHON:

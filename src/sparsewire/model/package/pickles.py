@@ -46,6 +46,8 @@ _MARKS = (*_LIBRARIES, *_NUMPY_MAJOR, *_NOT_PLAIN)
 
 @dataclass(frozen=True)
 class Traces:
+    """What a pickle's bytes show. `plain` is as in `ModelInfo`."""
+
     sklearn: str | None
     numpy_major: int | None
     libraries: frozenset[str]
@@ -63,7 +65,8 @@ def _open(path: Path) -> Any:
     return lz4.frame.open(path)
 
 
-def _windows(path: Path) -> Iterator[bytes]:
+def _read_windows(path: Path) -> Iterator[bytes]:
+    """Blocks that overlap, so that a mark lies whole in one of them."""
     tail = b""
     try:
         with _open(path) as stream:
@@ -74,9 +77,9 @@ def _windows(path: Path) -> Iterator[bytes]:
         raise ModelError(f"{path.name} is damaged ({error}). Save the model again.") from error
 
 
-def traces(path: Path) -> Traces:
+def read_traces(path: Path) -> Traces:
     version, seen = None, set[bytes]()
-    for window in _windows(path):
+    for window in _read_windows(path):
         seen.update([mark for mark in _MARKS if mark not in seen and mark in window])
         version = version or _version_in(window)
     return Traces(
@@ -88,7 +91,7 @@ def traces(path: Path) -> Traces:
 
 
 def sklearn_version(path: Path) -> str | None:
-    return next(filter(None, map(_version_in, _windows(path))), None)
+    return next(filter(None, map(_version_in, _read_windows(path))), None)
 
 
 def needs_joblib(path: Path) -> bool:
@@ -96,7 +99,7 @@ def needs_joblib(path: Path) -> bool:
     with path.open("rb") as file:
         if file.read(1) != pickle.PROTO:
             return True
-    return any(b"joblib.numpy_pickle" in window for window in _windows(path))
+    return any(b"joblib.numpy_pickle" in window for window in _read_windows(path))
 
 
 def _version_in(window: bytes) -> str | None:

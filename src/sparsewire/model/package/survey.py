@@ -10,7 +10,7 @@ from pathlib import Path
 
 from sparsewire.model.package import user_code, versions
 from sparsewire.model.package.manifest import ModelInfo
-from sparsewire.model.package.pickles import CODE, choose_pickle, find_pickles, traces
+from sparsewire.model.package.pickles import CODE, choose_pickle, find_pickles, read_traces
 
 logger = logging.getLogger(__name__)
 
@@ -19,7 +19,7 @@ def survey(folder: Path, model_file: str | None) -> ModelInfo:
     """The versions and libraries for the folder. `model_file` is the pickle, if that is known."""
     pickles = [folder / model_file] if model_file else find_pickles(folder)
     chosen = choose_pickle(pickles)
-    found = [traces(path) for path in pickles]
+    found = [read_traces(path) for path in pickles]
     libraries = {name for each in found for name in each.libraries}
     hooks = user_code.hooks_in(folder / CODE)
     info = ModelInfo(
@@ -58,9 +58,11 @@ def with_libraries(
 ) -> ModelInfo:
     """`info` with the libraries that the pickle names and the code imports, pinned as installed."""
     supplied = user_code.modules_in(folder / CODE)
-    needed = {name for name in versions.third_party(modules) - supplied if not name.startswith("_")}
+    needed = {
+        name for name in versions.find_third_party(modules) - supplied if not name.startswith("_")
+    }
     # Code may import what it can do without, so only what is installed counts.
-    imported = versions.third_party(user_code.imported_by(code_files)) - supplied
+    imported = versions.find_third_party(user_code.imported_by(code_files)) - supplied
     providers = versions.distributions_of(needed | set(filter(find_spec, imported)))
     absent = sorted(name for name in needed if find_spec(name) is None)
     loose = sorted(name for name, found in providers.items() if not (found or name in absent))

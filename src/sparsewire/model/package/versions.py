@@ -33,7 +33,7 @@ _LAST_ON_PYTHON_3_11 = (1, 9)
 BUILD_AN_IMAGE = "Build an image that matches the model with `sparsewire image build MODEL`"
 
 
-def installed(distribution: str) -> str | None:
+def installed_version(distribution: str) -> str | None:
     with suppress(metadata.PackageNotFoundError):
         return metadata.version(distribution)
     return None
@@ -50,7 +50,7 @@ def same_minor(one: str, other: str) -> bool:
     return minor_of(one) == minor_of(other)
 
 
-def third_party(modules: Iterable[str]) -> set[str]:
+def find_third_party(modules: Iterable[str]) -> set[str]:
     """The top-level names of those modules that an image has only if it is told to."""
     names = {module.partition(".")[0] for module in modules}
     return names - IN_EVERY_IMAGE - sys.stdlib_module_names - _NOT_PACKAGES
@@ -58,7 +58,7 @@ def third_party(modules: Iterable[str]) -> set[str]:
 
 def distributions_of(libraries: Iterable[str]) -> dict[str, list[str]]:
     """The installed distributions behind each module: xgboost may come from xgboost-cpu."""
-    found = {name: [name] if installed(name) else [] for name in libraries}
+    found = {name: [name] if installed_version(name) else [] for name in libraries}
     if all(found.values()):
         return found
     providers = metadata.packages_distributions()  # slow: it reads every package's file list
@@ -66,7 +66,7 @@ def distributions_of(libraries: Iterable[str]) -> dict[str, list[str]]:
 
 
 def versions_here(distributions: Iterable[str] = ()) -> dict[str, str]:
-    found = {name: installed(name) for name in sorted({*CORE, *distributions})}
+    found = {name: installed_version(name) for name in sorted({*CORE, *distributions})}
     return {name: version for name, version in found.items() if version}
 
 
@@ -80,6 +80,6 @@ def bounds_for_sklearn(sklearn: str, numpy_major: int | None) -> tuple[str, list
     return "3.11" if minor <= _LAST_ON_PYTHON_3_11 else "3.12", bounds
 
 
-def listing(python: str, versions: Mapping[str, str | None]) -> str:
+def list_versions(python: str, versions: Mapping[str, str | None]) -> str:
     named = (f"{name} {version or '(absent)'}" for name, version in sorted(versions.items()))
     return ", ".join([f"Python {python}", *named])

@@ -15,13 +15,16 @@ import scipy.sparse as sp
 
 from sparsewire.core.isolation import isolate
 from sparsewire.core.predictions import Predictions, concat_predictions, with_failures
+from sparsewire.core.table import Table
 from sparsewire.errors import DataError, ModelError
-from sparsewire.model.scoring.bad_cells import Blame
+from sparsewire.model.inputs.usage import Usage
+from sparsewire.model.scoring import bad_cells
+from sparsewire.model.scoring.bad_cells import Attempt
 
 # These say that the model or the machine is at fault, whatever the row.
 FAULTS = (ModelError, AttributeError, TypeError, NameError, ImportError, OSError, MemoryError)
 
-SEARCH_SECONDS = 300.0
+SEARCH_SECONDS = 300.0  # in all, for the slices of one batch that hold bad rows
 WITNESSES = 32
 
 # A model's own message may quote the row, so only what we recognise in it is passed on.
@@ -38,51 +41,58 @@ Answer = Callable[[Any], Predictions]
 
 
 class _Rejected(DataError):
-    pass
+    """The model raised for these rows, as opposed to our refusing a column."""
 
 
-def _origin(error: BaseException) -> str:
+def _describe_origin(error: BaseException) -> str:
     frame = traceback.extract_tb(error.__traceback__)[-1]
     return f"{type(error).__name__} in {frame.name} ({Path(frame.filename).name}:{frame.lineno})"
 
 
-def _reason(error: Exception) -> str | None:
+def _find_reason(error: Exception) -> str | None:
     return next((why for sign, why in _REASONS.items() if re.search(sign, str(error))), None)
 
 
-def _cause(error: Exception) -> str:
-    if reason := _reason(error):
+def _describe_rejection(error: Exception) -> str:
+    if reason := _find_reason(error):
         return f"the model rejects this row: {reason}."
-    return f"the model rejects this row with {_origin(error)}. Give it the row yourself to see why."
+    origin = _describe_origin(error)
+    return f"the model rejects this row with {origin}. Give it the row yourself to see why."
 
 
-def _attempt(answer: Answer, X: Any, blame: Blame | None = None) -> Predictions | Exception:
+def _try_answer(answer: Answer, usage: Usage, X: Any) -> Predictions | Exception:
+    """The answers, or an exception that a row may have caused. Any other is raised."""
     try:
         return answer(X)
     except (ModelError, DataError):
         raise
     except Exception as error:
-        if blame:
-            blame.check_columns(X, error)
-        if not isinstance(error, FAULTS) or (blame and blame.suspects_a_row(X, error)):
+        is_table = isinstance(X, Table)
+        if is_table:
+            bad_cells.check_missing_columns(usage, X, error)
+        if not isinstance(error, FAULTS) or (is_table and bad_cells.may_be_a_cell(X, error)):
             return error
         names_only = isinstance(error, AttributeError | NameError | ImportError | MemoryError)
         detail = f": {error}" if names_only else ""
-        given = blame.describe_columns(X) if blame else ""
-        raise ModelError(f"the model failed with {_origin(error)}{detail}.{given}") from None
+        given = bad_cells.describe_columns(X) if is_table else ""
+        raise ModelError(
+            f"the model failed with {_describe_origin(error)}{detail}.{given}"
+        ) from None
 
 
 def answer_or_locate(
-    answer: Answer, X: Any, *, mark: bool, deadline: float, blame: Blame | None = None
+    answer: Answer, usage: Usage, X: Any, *, mark: bool, deadline: float
 ) -> Predictions:
     """The answers for X. A rejected row is marked, or raised as a DataError with its number."""
-    attempt = partial(_attempt, answer, blame=blame)
+    attempt = partial(_try_answer, answer, usage)
     outcome = attempt(X)
     if isinstance(outcome, Predictions):
         return outcome
     errors: dict[int, str] = {}
-    if mark:
-        errors = blame.plainly_rejected(attempt, X) if blame else _plainly_rejected(answer, X)
+    if mark and isinstance(X, Table):
+        errors = bad_cells.find_rejected_nulls(usage, attempt, X)
+    elif mark:
+        errors = _find_rejected_nans(attempt, X)
     rest = np.setdiff1d(np.arange(X.shape[0]), list(errors))
     if errors and len(rest) and isinstance(outcome := attempt(X[rest]), Predictions):
         return with_failures(outcome, errors)
@@ -90,8 +100,9 @@ def answer_or_locate(
     def answer_some(start: int, stop: int) -> Predictions:
         found = attempt(some := X[rest[start:stop]])
         if isinstance(found, Exception):
-            cause = blame.find_cause(attempt, some, found) if blame and stop - start == 1 else None
-            raise _Rejected(cause or _cause(found))
+            has_cells = isinstance(some, Table) and len(some) == 1
+            cause = bad_cells.find_cause(usage, some, found) if has_cells else None
+            raise _Rejected(cause or _describe_rejection(found))
         return found
 
     answered = []
@@ -115,7 +126,7 @@ def answer_or_locate(
     return with_failures(concat_predictions(answered) if answered else None, errors)
 
 
-def _plainly_rejected(answer: Answer, X: Any) -> dict[int, str]:
+def _find_rejected_nans(attempt: Attempt, X: Any) -> dict[int, str]:
     """The rows with NaN or infinity, if the model refuses that wherever we show it one.
 
     This spares a call for each row in the commonest case of many bad ones. A pipeline may impute
@@ -136,13 +147,13 @@ def _plainly_rejected(answer: Answer, X: Any) -> dict[int, str]:
         witnesses = list(zip(rows[places], columns, strict=True))
         if sp.issparse(X):
             witnesses = witnesses[:: -(-len(witnesses) // WITNESSES)]
-        outcomes = (_attempt(answer, _witness(X, row, column)) for row, column in witnesses)
-        if all(isinstance(o, Exception) and _reason(o) in (_NAN, _INFINITY) for o in outcomes):
+        outcomes = (attempt(_make_witness(X, row, column)) for row, column in witnesses)
+        if all(isinstance(o, Exception) and _find_reason(o) in (_NAN, _INFINITY) for o in outcomes):
             errors.update(dict.fromkeys(rows.tolist(), f"the model rejects this row: {reason}."))
     return errors
 
 
-def _witness(X: Any, row: int, column: int) -> Any:
+def _make_witness(X: Any, row: int, column: int) -> Any:
     """The row, with its bad values mended in all columns but one."""
     alone = X[row : row + 1].copy()
     values, columns = (

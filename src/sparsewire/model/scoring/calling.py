@@ -39,38 +39,48 @@ _SPELLED_DTYPES = {"bool": "bool", "integer": "int64", "float": "float64"}
 
 
 @dataclass
-class Form:
+class Quirks:
     """What trying has shown about a model's input. Its tags can be wrong, so we do not ask them."""
 
     dense_only: bool = False
     floats_only: bool = False  # LightGBM, for sparse rows
-    takes_sparse: set[str] = field(default_factory=set)
+    takes_sparse: set[str] = field(default_factory=set)  # the methods that were seen to
     table_forms: dict[tuple[str, ...], str] = field(default_factory=dict)  # candidates -> the one
 
 
 class Caller:
+    """`column_dtypes` are those of the DataFrame that a matrix was made from."""
+
     def __init__(
-        self, model: Any, input_layout: str | None = None, usage: Usage | None = None
+        self,
+        model: Any,
+        input_layout: str | None = None,
+        usage: Usage | None = None,
+        column_dtypes: Mapping[str, str] | None = None,
     ) -> None:
         self.model = model
         self.usage = usage or usage_of(model)
         self.input_layout = input_layout
-        self.form = Form()
+        self.quirks = Quirks()
         self.twin = model  # what answers: the model, or its faster equal
         self.is_one_kernel = False
         self._reads_arrow = False
         self._ignores_index = False
-        self.names = structure.feature_names(model)
-        self.column_dtypes: Mapping[str, str] = {
+        self._dtypes = {
             name: _SPELLED_DTYPES[column.spelled]
             for name, column in self.usage.columns.items()
             if column.spelled
-        }
-        self._columns = None
-        if self.names is not None and find_spec("pandas"):
+        } | dict(column_dtypes or {})
+        self._columns: Any = None
+        if (names := structure.feature_names(model)) is not None and find_spec("pandas"):
             import pandas as pd
 
-            self._columns = pd.Index(self.names)
+            self._columns = pd.Index(names)
+
+    @property
+    def makes_dense(self) -> bool:
+        """Whether sparse rows are made dense for the model."""
+        return self.quirks.dense_only or self.input_layout == "dense"
 
     def use_kernels(self) -> list[Note]:
         self.twin, notes = accelerate(self.model)
@@ -80,7 +90,7 @@ class Caller:
         return notes
 
     @cached_property
-    def _watched(self) -> Any:
+    def _watched_twin(self) -> Any:
         return unseen.watch(self.twin)
 
     def __call__(self, method: str, X: Any, statistics: Statistics | None = None) -> Any:
@@ -91,23 +101,23 @@ class Caller:
         if isinstance(X, Table):
             return self._call_on_table(method, X, statistics)
         ask = partial(self._ask, method, statistics=statistics)
-        if self.input_layout == "sparse" and not (sp.issparse(X) or self.form.dense_only):
+        if self.input_layout == "sparse" and not (sp.issparse(X) or self.quirks.dense_only):
             X = csr_from_dense(X)
         if not sp.issparse(X):
             return ask(X)
-        if self.form.dense_only or self.input_layout == "dense":
+        if self.makes_dense:
             step = max(1, DENSE_BYTES // (8 * X.shape[1]))
             pieces = (X[start : start + step].toarray() for start in range(0, X.shape[0], step))
             return outputs.concat([ask(piece) for piece in pieces])
-        if self.form.floats_only and X.dtype.kind != "f":
+        if self.quirks.floats_only and X.dtype.kind != "f":
             X = X.astype(np.float64)
         try:
             output = ask(X)
         except Exception:
-            if not self._adapt(method, X):
+            if not self._learn_quirk(method, X):
                 raise
         else:
-            self.form.takes_sparse.add(method)
+            self.quirks.takes_sparse.add(method)
             return output
         return self(method, X, statistics)
 
@@ -119,7 +129,7 @@ class Caller:
                 if len(some) > 1 or not self.usage.opaque:
                     raise
             # A step's squeeze() makes a scalar of a lone row, as the last of a file may be.
-            return outputs.take(self._ask(method, some[np.zeros(2, int)], form), slice(1))
+            return self._ask_as_pair(method, some, form)
 
         form = self._find_form(method, X)
         groups = arguments.split_by_nulls(self.usage, X.features) if form == "frame" else []
@@ -141,7 +151,7 @@ class Caller:
         def answer(first_label: int) -> Any:
             given = arguments.build_argument(form, self.usage, X.features)
             given.index += first_label
-            return pickle.dumps(checked(getattr(self.twin, finest)(given), finest, len(X)))
+            return pickle.dumps(check_output(getattr(self.twin, finest)(given), finest, len(X)))
 
         usual, again, *others = (try_quietly(partial(answer, at)) for at in (0, 0, 1, 1000))
         if usual == again and any(other not in (None, usual) for other in others):
@@ -155,8 +165,8 @@ class Caller:
         )
         if len(candidates) == 1:
             return candidates[0]
-        if candidates in self.form.table_forms:
-            return self.form.table_forms[candidates]
+        if candidates in self.quirks.table_forms:
+            return self.quirks.table_forms[candidates]
         row = int(np.argmin(sum(map(arguments.find_nulls, X.features.columns))))
         # A step that loops over a DataFrame gets its names. More rows than names give that away.
         sample = X[np.full(X.shape[1] + 1, row)]
@@ -167,33 +177,33 @@ class Caller:
             except Exception as error:
                 errors.append(error)
             else:
-                self.form.table_forms[candidates] = form
+                self.quirks.table_forms[candidates] = form
                 return form
         raise errors[0]
 
-    def _adapt(self, method: str, X: Any) -> bool:
+    def _learn_quirk(self, method: str, X: Any) -> bool:
         """After a failure on sparse rows: whether their form was at fault, and is now known."""
         integers = X.dtype.kind != "f"
-        if method in self.form.takes_sparse and not integers:
+        if method in self.quirks.takes_sparse and not integers:
             return False
         row = X[:1].copy()
         row.data[~np.isfinite(row.data)] = 1  # some models take NaN only in dense rows
-        error = self._failure(method, row)
+        error = self._find_error(method, row)
         if error is None:
             return False
-        if integers and self._failure(method, row.astype(np.float64)) is None:
-            self.form.floats_only = True
+        if integers and self._find_error(method, row.astype(np.float64)) is None:
+            self.quirks.floats_only = True
             return True
-        if method in self.form.takes_sparse or X.shape[1] > WIDEST_DENSE_ROW:
+        if method in self.quirks.takes_sparse or X.shape[1] > WIDEST_DENSE_ROW:
             return False
-        dense_error = self._failure(method, row.toarray())
+        dense_error = self._find_error(method, row.toarray())
         got_further = isinstance(error, TypeError) and (
             "dense" in str(error) or not isinstance(dense_error, FAULTS)
         )
-        self.form.dense_only = dense_error is None or got_further
-        return self.form.dense_only
+        self.quirks.dense_only = dense_error is None or got_further
+        return self.quirks.dense_only
 
-    def _failure(self, method: str, X: Any) -> Exception | None:
+    def _find_error(self, method: str, X: Any) -> Exception | None:
         try:
             self._ask(method, X)
         except Exception as error:
@@ -203,14 +213,16 @@ class Caller:
     def _ask(
         self, method: str, X: Any, form: str | None = None, statistics: Statistics | None = None
     ) -> Any:
-        model = self.twin if statistics is None else self._watched
+        model = self.twin if statistics is None else self._watched_twin
         call = partial(make_features, model) if method == FEATURES else getattr(model, method)
         if self.is_one_kernel and sp.issparse(X):  # which leaves its input unchanged
             with unseen.counting(X, statistics):
-                return checked(call(sp.csr_matrix(X)), method, X.shape[0])
+                return check_output(call(sp.csr_matrix(X)), method, X.shape[0])
         from sklearn import config_context
 
-        given = arguments.build_argument(form, self.usage, X.features) if form else self._copy(X)
+        given = (
+            arguments.build_argument(form, self.usage, X.features) if form else self._copy_matrix(X)
+        )
         with warnings.catch_warnings(), config_context(working_memory=WORKING_MEGABYTES):
             warnings.filterwarnings("ignore", "X does not have valid feature names")
             with unseen.counting(X, statistics):
@@ -218,42 +230,46 @@ class Caller:
         squeezed = isinstance(output, np.ndarray | np.generic) and output.shape[:1] != (1,)
         if X.shape[0] == 1 and squeezed:
             # SparsePCA and others drop the axis of a lone row, as the last of a shard may be.
-            first = outputs.take(self._ask(method, X[np.zeros(2, int)], form), slice(1))
+            first = self._ask_as_pair(method, X, form)
             output = first if np.size(first) == output.size else output
-        return checked(output, method, X.shape[0])
+        return check_output(output, method, X.shape[0])
 
-    def _copy(self, X: Any) -> Any:
+    def _ask_as_pair(self, method: str, row: Any, form: str | None) -> Any:
+        """The answer for one row, from a call with two copies of it."""
+        return outputs.take(self._ask(method, row[np.zeros(2, int)], form), slice(1))
+
+    def _copy_matrix(self, X: Any) -> Any:
         """Steps with copy=False change their input, and it may be asked about again."""
         if sp.issparse(X):
             return sp.csr_matrix(X, copy=True)
         if self._columns is not None:
-            return self._frame(X.copy())
-        dtypes = set(self.column_dtypes.values())
-        if len(self.column_dtypes) == X.shape[1] and len(dtypes) == 1 and self.usage.columns:
-            return _exactly(X, *dtypes).copy()
+            return self._build_frame(X.copy())
+        dtypes = set(self._dtypes.values())
+        if len(self._dtypes) == X.shape[1] and len(dtypes) == 1 and self.usage.columns:
+            return _cast_if_exact(X, *dtypes).copy()
         return X.copy()
 
-    def _frame(self, X: Any) -> Any:
+    def _build_frame(self, X: Any) -> Any:
         import pandas as pd
 
         frame = pd.DataFrame(X, columns=self._columns, copy=False)
-        for place, name in enumerate(self.names if self.names and self.column_dtypes else ()):
-            frame[name] = _exactly(X[:, place], self.column_dtypes.get(name, X.dtype))
+        for place, name in enumerate(self._columns if self._dtypes else ()):
+            frame[name] = _cast_if_exact(X[:, place], self._dtypes.get(name, X.dtype))
         return frame
 
 
-def _exactly(values: Any, dtype: Any) -> Any:
+def _cast_if_exact(values: Any, dtype: Any) -> Any:
     """The values in that dtype, unless one of them would change."""
     with np.errstate(invalid="ignore", over="ignore"):
         cast = values.astype(dtype)
     return cast if np.array_equal(cast, values, equal_nan=True) else values
 
 
-def checked(output: Any, method: str, rows: int) -> Any:
+def check_output(output: Any, method: str, rows: int) -> Any:
     """A method's output as an array, CSR or a list of arrays, with one answer for each row."""
     several = isinstance(output, list) and output and all(np.ndim(part) == 2 for part in output)
     if several:
-        return [checked(part, method, rows) for part in output]
+        return [check_output(part, method, rows) for part in output]
     if sp.issparse(output):
         output = output.tocsr()
     else:

@@ -56,7 +56,7 @@ def find_tags(classes: Any, names: Any = None) -> NDArray[Any]:
     return tags
 
 
-def tag_scores(scores: Any, classes: Any) -> Any:
+def join_tag_scores(scores: Any, classes: Any) -> Any:
     """A column for each tag, from a list that has each tag's probabilities of 0 and of 1."""
     if not isinstance(scores, list):
         return scores
@@ -66,7 +66,7 @@ def tag_scores(scores: Any, classes: Any) -> Any:
     return np.column_stack([part[:, known == 1].sum(axis=1) for part, known in pairs])
 
 
-def top(scores: Any, classes: NDArray[Any], k: int) -> tuple[NDArray[Any], NDArray[Any]]:
+def rank_classes(scores: Any, classes: NDArray[Any], k: int) -> tuple[NDArray[Any], NDArray[Any]]:
     """The k best classes of each row and their scores, best first. Ties follow class order."""
     if len(classes) == 2 and scores.shape[1:] in ((), (1,)):
         scores = np.column_stack([-scores, scores])
