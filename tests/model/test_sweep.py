@@ -1,4 +1,8 @@
-"""Every kind of estimator, behind the real server, against its own answers."""
+"""Every kind of estimator, from a saved model and a request's bytes, against its own answers.
+
+A server costs ten times what its engine does. So real ones run the composed models, and one
+estimator of each of scikit-learn's modules.
+"""
 
 import inspect
 import warnings
@@ -23,7 +27,11 @@ from sklearn.utils import all_estimators
 from threadpoolctl import threadpool_limits
 
 import sparsewire as sw
+from sparsewire.core.settings import Settings
+from sparsewire.engine.engine import Engine
+from sparsewire.engine.exchange import Exchange
 from sparsewire.model.structure import methods_of
+from sparsewire.replies import decode_reply
 from support.models import CLASSES, FLAGS, NAMES, NUMBERS, TARGETS, X, assert_same_answers
 from support.server import RECORDIO, TFRECORD, model_folder, running
 
@@ -77,6 +85,7 @@ with warnings.catch_warnings(action="ignore"):
         for name, kind in all_estimators()
         if name not in NOT_FOR_A_MATRIX | BUILT and methods_of(build(kind))
     ]
+SERVED = {kind.__module__.split(".")[1]: kind for kind in KINDS}.values()
 
 COMPOSED = {
     "pipeline": (make_pipeline(SelectKBest(chi2, k=8), TruncatedSVD(4), GaussianNB()), NAMES),
@@ -123,17 +132,27 @@ def direct(model, method):
         return getattr(model, method)(X.toarray())
 
 
-def assert_serves(folder, model):
-    model_folder(folder / "model", model)
+def ask_server(folder, method):
+    with running(folder, SPARSEWIRE_METHOD=method) as server:
+        return server.post(sw.encode(X), accept=RECORDIO).predictions()
+
+
+def ask_engine(folder, method):
+    variables = {"SPARSEWIRE_MODEL_DIR": str(folder), "SPARSEWIRE_METHOD": method}
+    engine = Engine.open(Settings.from_environ(variables), in_child=True)
+    body = engine.answer(Exchange(RECORDIO, RECORDIO, sw.encode(X))).body
+    return decode_reply(body if isinstance(body, bytes) else body.read(), RECORDIO)
+
+
+def assert_serves(folder, model, ask=ask_server):
+    model_folder(folder, model)
     methods = set(methods_of(model))
     first = ["predict"] if "predict" in methods else []
     for asked in [[*first, other] for other in sorted(methods - {"predict"})] or [first]:
-        variables = {"SPARSEWIRE_METHOD": ",".join(asked), "SAGEMAKER_MODEL_SERVER_WORKERS": 1}
-        with running(folder / "model", **variables) as server:
-            found = server.post(sw.encode(X), accept=RECORDIO).predictions()
-            given = [found.values] if len(asked) == 1 else [found.labels, found.scores]
-            for answers, method in zip(given, asked, strict=True):
-                assert_same_answers(answers, direct(model, method))
+        found = ask(folder, ",".join(asked))
+        given = [found.values] if len(asked) == 1 else [found.labels, found.scores]
+        for answers, method in zip(given, asked, strict=True):
+            assert_same_answers(answers, direct(model, method))
 
 
 def test_the_sweep_is_not_empty():
@@ -148,7 +167,7 @@ def test_every_estimator(kind, tmp_path):
     targets = (
         labels if is_classifier(model) else numbers if is_regressor(model) else [CLASSES, TARGETS]
     )
-    assert_serves(tmp_path, fit(model, targets))
+    assert_serves(tmp_path, fit(model, targets), ask_server if kind in SERVED else ask_engine)
 
 
 @pytest.mark.parametrize("name", COMPOSED)
