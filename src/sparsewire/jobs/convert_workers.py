@@ -26,7 +26,7 @@ from sparsewire.jobs.runners.lookup import choose_runner
 from sparsewire.jobs.runners.protocol import Status
 from sparsewire.jobs.runners.sagemaker.target import SageMaker
 from sparsewire.jobs.submit import stage_job
-from sparsewire.storage.paths import resolved
+from sparsewire.storage.paths import resolve_uri
 from sparsewire.storage.scratch import Scratch
 
 
@@ -75,7 +75,7 @@ class JobWorkers:
             if self.runner.reaches(file.uri):
                 return file
             # Named by its version, so that a later attempt finds it, and its receipts hold.
-            version = hashlib.sha256(ascii((resolved(file.uri), file.etag)).encode()).hexdigest()
+            version = hashlib.sha256(ascii((resolve_uri(file.uri), file.etag)).encode()).hexdigest()
             uri = self._request.copies_folder + version[:16]
             return storage.stat(uri) or put_copy(file, uri, self.kms_key, is_ours=False)
 

@@ -87,7 +87,9 @@ def _measure_head(file: storage.FileInfo, split_type: str) -> float:
         head = raw.read(HEAD_BYTES)
     stored = io.BytesIO(head)
     kind = compression.sniff(head)
-    stream = io.BufferedReader(compression.decompressed(stored, kind, file.uri)) if kind else stored
+    stream = (
+        io.BufferedReader(compression.open_decompressed(stored, kind, file.uri)) if kind else stored
+    )
     rows = 0
     with suppress(DataError):  # the head ends within a record
         for run in framing.iter_runs(stream, split_type, 2**14):

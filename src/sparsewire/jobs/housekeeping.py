@@ -14,7 +14,7 @@ from sparsewire.errors import JobError, SparsewireError
 from sparsewire.jobs.manifest import Manifest, load_manifest
 from sparsewire.jobs.runners.lookup import find_folders, restore_runner
 from sparsewire.jobs.runners.protocol import Status
-from sparsewire.storage.paths import resolved
+from sparsewire.storage.paths import resolve_uri
 
 logger = logging.getLogger(__name__)
 
@@ -57,12 +57,12 @@ def delete_job(manifest: Manifest) -> None:
     made = re.compile(rf"[a-z]+-{re.escape(manifest.run)}\b.*|{runner.own_files}", re.DOTALL)
     given = [*manifest.sources, *filter(None, [manifest.model_source])]
     written = [manifest.destination, manifest.converts_to]
-    users = {resolved(uri) for uri in (*(file.uri for file in given), *written) if uri}
-    folders = tuple(f"{uri}/" for uri in users if uri != resolved(manifest.folder))
+    users = {resolve_uri(uri) for uri in (*(file.uri for file in given), *written) if uri}
+    folders = tuple(f"{uri}/" for uri in users if uri != resolve_uri(manifest.folder))
     for file in storage.list_files(manifest.folder):
-        place = resolved(file.uri)
+        place = resolve_uri(file.uri)
         theirs = place in users or place.startswith(folders)
-        linked = not place.startswith(f"{resolved(manifest.folder)}/")
+        linked = not place.startswith(f"{resolve_uri(manifest.folder)}/")
         if made.fullmatch(file.uri.removeprefix(inside)) and not (theirs or linked):
             storage.remove(file.uri)
     storage.remove(manifest.uri)  # last, so that a deletion that was cut short can be repeated

@@ -17,7 +17,7 @@ from sparsewire.core.predictions import Predictions, named_outputs
 from sparsewire.errors import UsageError
 from sparsewire.replies.layout import all_text, as_objects, is_numeric
 from sparsewire.replies.text import check_width
-from sparsewire.storage.local import explained
+from sparsewire.storage.local import explain_errors
 
 logger = logging.getLogger(__name__)
 
@@ -32,7 +32,7 @@ def encode(predictions: Predictions) -> bytes:
 def write_file(out: BinaryIO, batches: Iterable[Predictions]) -> None:
     """The header needs the row count and the longest text, so the rows wait in temporary files."""
     action = "keep the rows of a .npy file in TMPDIR, which is"
-    with explained(action, tempfile.gettempdir()), ExitStack() as stack:
+    with explain_errors(action, tempfile.gettempdir()), ExitStack() as stack:
         spools: list[BinaryIO] = []
         rows = saved = 0
         dtype: np.dtype[Any] | None = None

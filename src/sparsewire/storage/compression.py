@@ -62,7 +62,7 @@ def compressor(kind: Compression) -> Any:
     return _CODECS[kind].compressor()
 
 
-def decompressed(source: IO[bytes], kind: Compression, uri: str) -> io.RawIOBase:
+def open_decompressed(source: IO[bytes], kind: Compression, uri: str) -> io.RawIOBase:
     return _CODECS[kind].reader(source, kind, uri)
 
 

@@ -17,10 +17,10 @@ from sparsewire.storage.compression import (
     Compression,
     compression_named,
     compressor,
-    decompressed,
+    open_decompressed,
     sniff,
 )
-from sparsewire.storage.local import explained
+from sparsewire.storage.local import explain_errors
 from sparsewire.storage.paths import (
     Denied,
     FileInfo,
@@ -34,7 +34,7 @@ from sparsewire.storage.paths import (
     natural_key,
     parent,
     split_bucket,
-    taken,
+    taken_error,
 )
 from sparsewire.storage.remote import RangeReader, RemoteReader
 
@@ -160,7 +160,7 @@ def open_read(file: Uri | FileInfo, compression: str | None = None) -> BinaryIO:
         raise
     if kind is None or not head:
         return stream
-    return io.BufferedReader(decompressed(stream, kind, _uri_of(file)), BUFFER_BYTES)
+    return io.BufferedReader(open_decompressed(stream, kind, _uri_of(file)), BUFFER_BYTES)
 
 
 def compression_of(file: Uri | FileInfo) -> Compression | None:
@@ -172,7 +172,7 @@ def refuse_existing(uri: str) -> None:
     """Fail before the work is done. The commit checks again, and that check is the atomic one."""
     with suppress(Denied):  # S3 hides that a key is absent from those who may not list
         if stat(uri) is not None:
-            raise taken(uri)
+            raise taken_error(uri)
 
 
 class Draft(io.BufferedIOBase):
@@ -299,5 +299,5 @@ def move(source: str, uri: str, *, kms_key: str | None = None) -> None:
         copy(source, uri, overwrite=True, kms_key=kms_key)
         remove(source)
     else:
-        with explained("write", uri):
+        with explain_errors("write", uri):
             os.replace(source, uri)

@@ -15,9 +15,9 @@ from sparsewire.storage.paths import (
     FileInfo,
     NotFound,
     StorageError,
-    changed,
+    changed_error,
     split_bucket,
-    taken,
+    taken_error,
 )
 from sparsewire.storage.remote import RemoteReader
 
@@ -48,13 +48,13 @@ def _status(error: Exception) -> int | None:
 
 
 @contextmanager
-def _explained(action: str, uri: str) -> Iterator[None]:
+def _explain_errors(action: str, uri: str) -> Iterator[None]:
     try:
         yield
     except Exception as error:  # the library's errors share no base class
         failed, status = f"cannot {action} {uri}", _status(error)
         if status == 412:
-            raise taken(uri) from error
+            raise taken_error(uri) from error
         if status == 404:
             raise NotFound(f"{failed}: it was not found. Check the bucket and the name.") from error
         if status in (401, 403) or isinstance(error, _auth.RefreshError):  # expired or revoked
@@ -76,7 +76,7 @@ def _info(blob: Any) -> FileInfo:
 
 
 def stat(uri: str) -> FileInfo:
-    with _explained("open", uri):
+    with _explain_errors("open", uri):
         blob = _blob(uri)
         blob.reload()
     return _info(blob)
@@ -84,7 +84,7 @@ def stat(uri: str) -> FileInfo:
 
 def scan(prefix: str, recursive: bool, hidden: bool) -> Iterator[FileInfo]:
     bucket, name = split_bucket(prefix)
-    with _explained("list", prefix):
+    with _explain_errors("list", prefix):
         blobs = _client().list_blobs(bucket, prefix=name, delimiter=None if recursive else "/")
         yield from map(_info, blobs)
 
@@ -96,19 +96,19 @@ def open_raw(uri: str, listed: FileInfo | None = None) -> RemoteReader:
         end = min(stop, start + (BLOCK_BYTES if start else FIRST_BLOCK_BYTES))
         try:
             # The library retries, and resumes a cut body. Raw, or it would undo gzip encoding.
-            with _explained("read", uri):
+            with _explain_errors("read", uri):
                 block = _blob(uri, int(info.etag)).download_as_bytes(
                     start=start, end=end - 1, raw_download=True, checksum=None
                 )
         except NotFound as error:
-            raise changed(uri) from error
+            raise changed_error(uri) from error
         return io.BytesIO(block)
 
     return RemoteReader(info, fetch)
 
 
 def remove(uri: str) -> None:
-    with suppress(NotFound), _explained("remove", uri):
+    with suppress(NotFound), _explain_errors("remove", uri):
         _blob(uri).delete()
 
 
@@ -123,11 +123,11 @@ class Upload:
     def __init__(self, uri: str, overwrite: bool, kms_key: str | None) -> None:
         self._uri = uri
         condition = {} if overwrite else {"if_generation_match": 0}
-        with _explained("write", uri):
+        with _explain_errors("write", uri):
             self._writer = _Writer(_blob(uri), chunk_size=BLOCK_BYTES, **condition)
 
     def write(self, data: memoryview) -> None:
-        with _explained("write", self._uri):
+        with _explain_errors("write", self._uri):
             for start in range(0, len(data), BLOCK_BYTES):
                 self._writer.write(data[start : start + BLOCK_BYTES])
 
@@ -135,7 +135,7 @@ class Upload:
         """The last block has to wait, as sending it is the commit."""
 
     def commit(self) -> FileInfo:
-        with _explained("write", self._uri):
+        with _explain_errors("write", self._uri):
             self._writer.close()
         return stat(self._uri)
 

@@ -20,9 +20,9 @@ from sparsewire.storage.paths import (
     FileInfo,
     NotFound,
     StorageError,
-    changed,
+    changed_error,
     is_hidden,
-    taken,
+    taken_error,
 )
 
 # A small write must not pay for listing a large folder. A large one can afford to.
@@ -40,7 +40,7 @@ _REMEDIES = {
 
 
 @contextmanager
-def explained(action: str, path: str) -> Iterator[None]:
+def explain_errors(action: str, path: str) -> Iterator[None]:
     """Turn the system's error into one that names the file that the user knows."""
     try:
         yield
@@ -59,7 +59,7 @@ def _info(path: str, status: os.stat_result) -> FileInfo:
 
 
 def stat(path: str) -> FileInfo | None:
-    with explained("open", path):
+    with explain_errors("open", path):
         try:
             status = os.stat(path)
         except (FileNotFoundError, NotADirectoryError):
@@ -74,7 +74,7 @@ def stat(path: str) -> FileInfo | None:
 def scan(prefix: str, recursive: bool, hidden: bool) -> Iterator[FileInfo]:
     folder, slash, start = prefix.rpartition("/")
     folder += slash
-    with explained("list", folder or "."):
+    with explain_errors("list", folder or "."):
         try:
             names = os.listdir(folder or ".")
         except (FileNotFoundError, NotADirectoryError):
@@ -83,7 +83,7 @@ def scan(prefix: str, recursive: bool, hidden: bool) -> Iterator[FileInfo]:
         if not name.startswith(start) or _DRAFT.fullmatch(name) or (is_hidden(name) and not hidden):
             continue
         path = folder + name
-        with explained("open", path):
+        with explain_errors("open", path):
             try:
                 status = os.stat(path)
             except FileNotFoundError:
@@ -98,7 +98,7 @@ def scan(prefix: str, recursive: bool, hidden: bool) -> Iterator[FileInfo]:
 
 
 def open_raw(path: str, listed: FileInfo | None = None) -> io.RawIOBase:
-    with explained("read", path):
+    with explain_errors("read", path):
         return io.FileIO(path) if listed is None else _PinnedFile(listed)
 
 
@@ -121,11 +121,11 @@ class _PinnedFile(io.FileIO):
 
     def _check(self) -> None:
         if _info(self._listed.uri, os.fstat(self.fileno())) != self._listed:
-            raise changed(self._listed.uri)
+            raise changed_error(self._listed.uri)
 
 
 def remove(path: str) -> None:
-    with explained("remove", path), suppress(FileNotFoundError):
+    with explain_errors("remove", path), suppress(FileNotFoundError):
         os.unlink(path)
 
 
@@ -142,7 +142,7 @@ class Upload:
             raise AlreadyExists(f"{path} is a folder. Give the name of a file.")
         if os.path.isfile(folder):
             raise AlreadyExists(f"cannot write {path}: {folder} is a file, not a folder.")
-        with explained("write", path):
+        with explain_errors("write", path):
             os.makedirs(folder, exist_ok=True)
             remove_abandoned_drafts(folder, NAMES_TO_SEARCH)
             # In a folder of parts, tools expect all else to start with an underscore.
@@ -150,19 +150,19 @@ class Upload:
             self._draft, self._file = _new_draft(folder, mark)
 
     def write(self, data: memoryview) -> None:
-        with explained("write", self._path):
+        with explain_errors("write", self._path):
             if self._size < LARGE_BYTES <= self._size + len(data):
                 remove_abandoned_drafts(os.path.dirname(self._draft))
             self._size += self._file.write(data)
 
     def seal(self) -> None:
-        with explained("write", self._path):
+        with explain_errors("write", self._path):
             self._file.flush()
             os.fsync(self._file.fileno())
 
     def commit(self) -> FileInfo:
         self.seal()
-        with explained("write", self._path):
+        with explain_errors("write", self._path):
             if self._overwrite:
                 with suppress(OSError):  # a private file stays private
                     os.chmod(self._draft, os.stat(self._target).st_mode & 0o777)
@@ -178,7 +178,7 @@ class Upload:
             os.link(self._draft, self._target)  # unlike a rename, this fails if the name is taken
         except OSError:
             if os.path.lexists(self._target):
-                raise taken(self._path) from None
+                raise taken_error(self._path) from None
             os.rename(self._draft, self._target)  # the file system has no hard links
 
     def abort(self) -> None:

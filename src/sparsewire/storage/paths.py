@@ -39,14 +39,14 @@ class Changed(StorageError):
     """The file is no longer the one that was listed."""
 
 
-def changed(uri: str) -> Changed:
+def changed_error(uri: str) -> Changed:
     return Changed(
         f"{uri} was changed, replaced or removed while it was being read. Try again when nothing "
         "writes to it."
     )
 
 
-def taken(uri: str) -> AlreadyExists:
+def taken_error(uri: str) -> AlreadyExists:
     return AlreadyExists(
         f"{uri} already exists. Choose another name, or replace it with overwrite=True "
         "(--overwrite)."
@@ -108,7 +108,7 @@ def natural_key(uri: str) -> list[tuple[list[str | int], str]]:
     ]
 
 
-def resolved(uri: Uri) -> str:
+def resolve_uri(uri: Uri) -> str:
     """One spelling for each place, so that two can be compared."""
     uri = as_uri(uri)
     return uri.rstrip("/") if is_remote(uri) else os.path.realpath(uri)

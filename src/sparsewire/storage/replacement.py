@@ -32,7 +32,7 @@ from sparsewire.storage.paths import (
     is_hidden,
     is_remote,
     parent,
-    resolved,
+    resolve_uri,
 )
 
 COPIES_AT_ONCE = 4
@@ -40,7 +40,7 @@ COPIES_AT_ONCE = 4
 
 def _identify(uri: Uri) -> tuple[str, int]:
     """The same for every spelling of a file, on a disk that ignores case too."""
-    place = resolved(uri)
+    place = resolve_uri(uri)
     if not is_remote(place):
         with suppress(OSError):
             return place.casefold(), os.stat(place).st_ino
@@ -65,10 +65,10 @@ def refuse_inputs(
     for uri in files:
         if _identify(uri) in replaced:
             raise _both(uri)
-    output = resolved(destination) + "/"
+    output = resolve_uri(destination) + "/"
     for path in named if isinstance(named, list | tuple) else [named]:
         if isinstance(path, str | os.PathLike):
-            above, folder, below = output.partition(resolved(path) + "/")
+            above, folder, below = output.partition(resolve_uri(path) + "/")
             if folder and not above and not any(map(is_hidden, below.split("/"))):
                 raise UsageError(
                     f"{destination} is inside the input, {path}, which would be both read and "

@@ -26,9 +26,9 @@ from sparsewire.storage.paths import (
     FileInfo,
     NotFound,
     StorageError,
-    changed,
+    changed_error,
     split_bucket,
-    taken,
+    taken_error,
 )
 from sparsewire.storage.remote import RemoteReader
 
@@ -59,7 +59,7 @@ def _status(error: ClientError) -> int:
 
 
 @contextmanager
-def _explained(action: str, uri: str) -> Iterator[None]:
+def _explain_errors(action: str, uri: str) -> Iterator[None]:
     failed = f"cannot {action} {uri}"
     try:
         yield
@@ -91,7 +91,7 @@ def _address(uri: str) -> dict[str, str]:
 
 
 def stat(uri: str) -> FileInfo:
-    with _explained("open", uri):
+    with _explain_errors("open", uri):
         client = aws.client("s3")
         try:
             head = client.head_object(**_address(uri))
@@ -103,14 +103,14 @@ def stat(uri: str) -> FileInfo:
 
 
 def changed_at(uri: str) -> float:
-    with _explained("open", uri):
+    with _explain_errors("open", uri):
         return float(aws.client("s3").head_object(**_address(uri))["LastModified"].timestamp())
 
 
 def scan(prefix: str, recursive: bool, hidden: bool) -> Iterator[FileInfo]:
     bucket, key = split_bucket(prefix)
     options = {} if recursive else {"Delimiter": "/"}
-    with _explained("list", prefix):
+    with _explain_errors("list", prefix):
         paginator = aws.client("s3").get_paginator("list_objects_v2")
         for page in paginator.paginate(Bucket=bucket, Prefix=key, **options):
             for item in page.get("Contents", ()):
@@ -121,25 +121,25 @@ def scan(prefix: str, recursive: bool, hidden: bool) -> Iterator[FileInfo]:
 
 def open_raw(uri: str, listed: FileInfo | None = None) -> RemoteReader:
     info = listed or stat(uri)
-    with _explained("read", uri):
+    with _explain_errors("read", uri):
         client = aws.client("s3")
 
     def fetch(start: int, stop: int) -> Any:
-        with _explained("read", uri):
+        with _explain_errors("read", uri):
             try:
                 return client.get_object(
                     **_address(uri), Range=f"bytes={start}-{stop - 1}", IfMatch=f'"{info.etag}"'
                 )["Body"]
             except ClientError as error:
                 if _status(error) in (404, 412, 416):
-                    raise changed(uri) from error
+                    raise changed_error(uri) from error
                 raise
 
     return RemoteReader(info, fetch, (BotoCoreError, HTTPError, OSError))
 
 
 def remove(uri: str) -> None:
-    with _explained("remove", uri):
+    with _explain_errors("remove", uri):
         aws.client("s3").delete_object(**_address(uri))
 
 
@@ -148,7 +148,7 @@ def copy(source: str, uri: str, kms_key: str | None) -> None:
     from boto3.s3.transfer import TransferConfig
 
     sizes = TransferConfig(multipart_threshold=COPY_BYTES, multipart_chunksize=COPY_BYTES)
-    with _explained(f"copy {source} to", uri):
+    with _explain_errors(f"copy {source} to", uri):
         aws.client("s3").copy(
             _address(source), **_address(uri), ExtraArgs=_encryption(kms_key), Config=sizes
         )
@@ -163,7 +163,7 @@ class Upload:
 
     def __init__(self, uri: str, overwrite: bool, kms_key: str | None) -> None:
         self._uri = uri
-        with _explained("write", uri):
+        with _explain_errors("write", uri):
             self._client = aws.client("s3")
         self._address = _address(uri)
         self._condition = {} if overwrite else {"IfNoneMatch": "*"}
@@ -184,7 +184,7 @@ class Upload:
             room = (PART_BYTES << len(self._parts) // PARTS_PER_DOUBLING) - len(self._buffer)
             self._buffer += data[:room]
             if len(data) >= room:
-                with _explained("write", self._uri):
+                with _explain_errors("write", self._uri):
                     self._send_buffer()
             data = data[room:]
 
@@ -207,7 +207,7 @@ class Upload:
         return {"PartNumber": number, **proofs}
 
     def seal(self) -> None:
-        with _explained("write", self._uri):
+        with _explain_errors("write", self._uri):
             if self._buffer:
                 self._send_buffer()
             for part in self._parts:
@@ -215,7 +215,7 @@ class Upload:
         self._pool.shutdown()
 
     def commit(self) -> FileInfo:
-        with _explained("write", self._uri):
+        with _explain_errors("write", self._uri):
             try:
                 reply = self._finish()
             except ClientError as error:
@@ -223,7 +223,7 @@ class Upload:
                 reply = self._own_object()
                 if reply is None:
                     if _status(error) == 412 or (_status(error) == 409 and self._is_taken()):
-                        raise taken(self._uri) from error
+                        raise taken_error(self._uri) from error
                     raise
         self._pool.shutdown()
         return FileInfo(self._uri, self._size, reply["ETag"].strip('"'))

@@ -25,7 +25,7 @@ from sparsewire.storage.paths import (
     StorageError,
     join,
     parent,
-    taken,
+    taken_error,
 )
 from sparsewire.storage.replacement import Replacement, concurrent_write, protecting, remove_all
 
@@ -46,7 +46,7 @@ def check_folder(folder: str, suffix: str, *, overwrite: bool, run: str = "") ->
             )
     earlier.discard(run)
     if earlier and not overwrite:
-        raise taken(f"a set of shards in {folder}, whole or not,")
+        raise taken_error(f"a set of shards in {folder}, whole or not,")
     return earlier
 
 
@@ -114,7 +114,7 @@ def check_spec(spec: shards.Spec, *, overwrite: bool) -> list[FileInfo]:
     """Refuse a spec that is taken. Returns the earlier files, which the new ones will replace."""
     earlier = spec_files(spec, any_count=True)
     if earlier and not overwrite:
-        raise taken(earlier[0].uri)
+        raise taken_error(earlier[0].uri)
     return earlier
 
 

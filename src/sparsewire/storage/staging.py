@@ -10,9 +10,9 @@ from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
 from sparsewire import storage
-from sparsewire.storage.local import explained
+from sparsewire.storage.local import explain_errors
 from sparsewire.storage.locks import locked
-from sparsewire.storage.paths import taken
+from sparsewire.storage.paths import taken_error
 
 
 def staging_folder(uri: str) -> Path:
@@ -30,11 +30,11 @@ def staging_folder(uri: str) -> Path:
 
 
 @contextmanager
-def staging(uri: str) -> Iterator[Path]:
+def hold_staging(uri: str) -> Iterator[Path]:
     """Hold the folder, with whatever an earlier run left in it. It is removed if it ends empty."""
     folder = staging_folder(uri)
     with ExitStack() as stack:
-        with explained("write", uri):
+        with explain_errors("write", uri):
             if not stack.enter_context(locked(folder, wait=False)):
                 raise storage.AlreadyExists(
                     f"another process is writing {uri}. Wait for it, or choose another name."
@@ -46,7 +46,7 @@ def staging(uri: str) -> Iterator[Path]:
                 folder.rmdir()
 
 
-def clear(folder: Path) -> None:
+def clear_folder(folder: Path) -> None:
     for path in folder.iterdir():
         if path.is_dir():
             shutil.rmtree(path)
@@ -60,7 +60,7 @@ def publish(path: Path, uri: str, *, overwrite: bool) -> None:
         storage.copy(path, uri, overwrite=overwrite)
         return
     target = Path(uri).resolve()
-    with explained("write", uri):
+    with explain_errors("write", uri):
         target.parent.mkdir(parents=True, exist_ok=True)
         link = path.with_name("link") if overwrite else target
         try:
@@ -68,7 +68,7 @@ def publish(path: Path, uri: str, *, overwrite: bool) -> None:
                 link.unlink(missing_ok=True)
             os.link(path, link)
         except FileExistsError:
-            raise taken(uri) from None
+            raise taken_error(uri) from None
         except OSError:  # the file system has no hard links
             storage.copy(path, uri, overwrite=overwrite)
             return

@@ -47,14 +47,14 @@ from sparsewire.data.read import empty_rows
 from sparsewire.data.source import Source, open_source
 from sparsewire.data.source.stored import dump_source
 from sparsewire.data.write import write_batches
-from sparsewire.data.write.destination import Destination, destination, find_replaced
+from sparsewire.data.write.destination import Destination, find_replaced, parse_destination
 from sparsewire.errors import UsageError
 from sparsewire.formats.chunks import Chunk
 from sparsewire.formats.read_plan import ReadPlan
 from sparsewire.formats.table import FORMATS
 from sparsewire.storage.listing import NoBytes
-from sparsewire.storage.local import explained
-from sparsewire.storage.paths import changed
+from sparsewire.storage.local import explain_errors
+from sparsewire.storage.paths import changed_error
 from sparsewire.storage.replacement import refuse_inputs
 from sparsewire.storage.staging import publish
 
@@ -134,7 +134,7 @@ def convert(
     **reading: Any,
 ) -> Converted:
     """Do the work of `sparsewire.convert`, carrying on from an interrupted run if there is one."""
-    target = destination(uri, format, compression, shards, lmdb_shards=lmdb_shards)
+    target = parse_destination(uri, format, compression, shards, lmdb_shards=lmdb_shards)
     for option in ("text_column", "keep"):
         if reading.get(option) is not None:
             raise UsageError(f"{option} is for `transform`. A conversion carries only numbers.")
@@ -199,7 +199,7 @@ def _sum_up(pieces: PieceList, receipts: Receipts) -> Converted:
         files, map_ahead(storage.stat, (f.uri for f in files), threads), strict=True
     ):
         if now and now.etag != file.etag:  # one that is only removed was read whole
-            raise changed(file.uri)
+            raise changed_error(file.uri)
     if not (rows := sum(receipt.rows_out for receipt in receipts.values())):
         raise _NoRows
     width = max(receipt.layout["width"] for receipt in receipts.values() if receipt.layout)
@@ -225,7 +225,7 @@ def _append(job: _Conversion, cuts: Sequence[Piece]) -> Converted:
     target, pieces = job.target, job.list_pieces(cuts, str(job.folder))
     drop_other_work(pieces, str(job.folder))
     while True:
-        with explained("write", target.uri), show_progress(pieces) as advance:
+        with explain_errors("write", target.uri), show_progress(pieces) as advance:
             receipts, staged = append_pieces(pieces, target, job.threads, advance)
         if not (mended := mend_cuts(pieces, receipts)):
             break

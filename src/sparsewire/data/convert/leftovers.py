@@ -14,10 +14,10 @@ from sparsewire.data.pieces.receipts import THREADS
 from sparsewire.data.write.destination import Destination, check_free
 from sparsewire.errors import DataError
 from sparsewire.storage import sets
-from sparsewire.storage.local import explained, remove_abandoned_drafts
+from sparsewire.storage.local import explain_errors, remove_abandoned_drafts
 from sparsewire.storage.paths import parent
 from sparsewire.storage.shards import check_parts
-from sparsewire.storage.staging import clear, staging
+from sparsewire.storage.staging import clear_folder, hold_staging
 
 logger = logging.getLogger(__name__)
 
@@ -27,7 +27,7 @@ BEGUN_FILE, RECEIPTS = "begun", "receipts"
 @contextmanager
 def hold_destination(target: Destination, overwrite: bool) -> Iterator[tuple[Path, bool]]:
     """Hold the destination. Yields its staging folder, and whether what is there may go."""
-    with staging(target.uri) as folder:
+    with hold_staging(target.uri) as folder:
         # A run that died while it put a set in place has left part of one. That is not in the way.
         unfinished = any(folder.iterdir())
         broken = unfinished and _is_broken_set(target)
@@ -37,11 +37,11 @@ def hold_destination(target: Destination, overwrite: bool) -> Iterator[tuple[Pat
         published = any(path.is_file() and path.stat().st_nlink > 1 for path in folder.rglob("*"))
         if (folder / "state.json").exists():
             logger.warning("An older sparsewire left this conversion unfinished. It starts again.")
-            clear(folder)
+            clear_folder(folder)
         elif published or not _has_receipts(folder):
-            clear(folder)
+            clear_folder(folder)
         check_free(target, overwrite=overwrite or broken)
-        with explained("write", target.uri):
+        with explain_errors("write", target.uri):
             (folder / BEGUN_FILE).touch()
         try:
             yield folder, overwrite or broken
@@ -49,11 +49,11 @@ def hold_destination(target: Destination, overwrite: bool) -> Iterator[tuple[Pat
             if _has_receipts(folder):
                 say_where_kept(str(folder))
             elif not broken:
-                clear(folder)
+                clear_folder(folder)
             raise
         for log in folder.glob(f"*/{RECEIPTS}"):  # first, as they speak of the other files
             log.rename(log.with_name("done"))
-        clear(folder)
+        clear_folder(folder)
 
 
 def _sweep_beside(target: Destination) -> None:

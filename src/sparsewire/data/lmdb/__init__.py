@@ -23,9 +23,9 @@ from sparsewire.formats.lmdb import layout
 from sparsewire.formats.lmdb.layout import Run
 from sparsewire.formats.read_plan import File, ReadPlan
 from sparsewire.storage.files import COPY_BYTES, refuse_existing
-from sparsewire.storage.local import explained
+from sparsewire.storage.local import explain_errors
 from sparsewire.storage.scratch import Scratch
-from sparsewire.storage.staging import clear, publish, staging
+from sparsewire.storage.staging import clear_folder, hold_staging, publish
 
 BATCH_BYTES = CHUNK_BYTES
 _SPARE_BYTES = 4 * 2**20  # of map, for the tree's own pages
@@ -79,8 +79,8 @@ def check_destination(uri: str, *, overwrite: bool) -> None:
 def write_rows(batches: Iterable[Rows], uri: str, *, overwrite: bool = False) -> int:
     """Write batches that are alike as an LMDB, whole or not at all. Returns the number of rows."""
     check_destination(uri, overwrite=overwrite)
-    with staging(uri) as folder:
-        clear(folder)
+    with hold_staging(uri) as folder:
+        clear_folder(folder)
         try:
             with closing(Writer(folder / DATA_FILE, uri)) as writer:
                 writer.fill(batches)
@@ -88,7 +88,7 @@ def write_rows(batches: Iterable[Rows], uri: str, *, overwrite: bool = False) ->
                     raise DataError(NO_ROWS)
             publish(folder / DATA_FILE, data_file(uri), overwrite=overwrite)
         finally:
-            clear(folder)
+            clear_folder(folder)
     return writer.rows
 
 
@@ -192,7 +192,7 @@ class Writer:
 
     @contextmanager
     def _errors(self) -> Iterator[None]:
-        with explained("write", self._uri):
+        with explain_errors("write", self._uri):
             try:
                 yield
             except self._lmdb.Error as error:

@@ -27,7 +27,7 @@ from sparsewire.errors import DataError
 from sparsewire.formats.chunks import Chunk
 from sparsewire.formats.read_plan import Extent
 from sparsewire.storage.files import Draft
-from sparsewire.storage.paths import changed, split_bucket
+from sparsewire.storage.paths import changed_error, split_bucket
 
 MOST_WARNINGS = 10
 
@@ -98,7 +98,7 @@ def read_piece(pieces: PieceList, number: int, extent: Extent) -> Generator[Chun
         return
     yield from chunks  # the system reads ahead by itself
     if storage.stat(file.uri) != file:  # reads check this too, but not those of a mapped file
-        raise changed(file.uri)
+        raise changed_error(file.uri)
 
 
 class _Summed(io.BufferedIOBase):

@@ -26,7 +26,7 @@ from sparsewire.formats.read_plan import Extent, File, Head, ReadPlan, Span
 from sparsewire.formats.table import COLUMN_OPTIONS, FORMATS, Format, format_named
 from sparsewire.formats.text.spans import cut_evenly
 from sparsewire.storage import FileInfo, compression
-from sparsewire.storage.local import explained
+from sparsewire.storage.local import explain_errors
 
 
 @dataclass(frozen=True)
@@ -246,7 +246,9 @@ def _on_disk(stream: IO[bytes], uri: str) -> Iterator[IO[bytes]]:
         yield stream
         return
     with ExitStack() as stack:
-        with explained("write", f"a temporary file in {tempfile.gettempdir()} (set by TMPDIR)"):
+        with explain_errors(
+            "write", f"a temporary file in {tempfile.gettempdir()} (set by TMPDIR)"
+        ):
             copy = stack.enter_context(tempfile.TemporaryFile())
             shutil.copyfileobj(stream, copy, CHUNK_BYTES)
             copy.seek(0)

@@ -14,7 +14,7 @@ from sparsewire import storage
 from sparsewire.core.columns import as_ids, as_labels, count_items, name_type
 from sparsewire.core.rows import Rows, as_rows, concat_rows, is_matrix, with_dtype
 from sparsewire.data import lmdb
-from sparsewire.data.write.destination import Destination, destination
+from sparsewire.data.write.destination import Destination, parse_destination
 from sparsewire.data.write.sharding import NO_ROWS, bound_batches, by_count, by_size
 from sparsewire.errors import DataError, UsageError
 from sparsewire.storage import sets
@@ -67,7 +67,7 @@ def write(
     -------
     The files, in row order.
     """
-    target = destination(uri, format, compression, shards)
+    target = parse_destination(uri, format, compression, shards)
     if kms_key and (not target.uri.startswith("s3://") or target.format.is_database):
         raise UsageError("kms_key applies only to s3:// paths, and not to an LMDB.")
     batches: Iterable[Rows]

@@ -40,7 +40,7 @@ class Destination(NamedTuple):
         return self.format.suffixes[0] + (SUFFIXES[self.compression][0] if self.compression else "")
 
 
-def destination(
+def parse_destination(
     uri: storage.Uri,
     format: str | None = None,
     compression: str | None = None,

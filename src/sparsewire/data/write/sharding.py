@@ -12,7 +12,7 @@ from typing import NamedTuple
 from sparsewire.core.rows import Rows
 from sparsewire.errors import DataError
 from sparsewire.formats.chunks import CHUNK_BYTES
-from sparsewire.storage.local import explained
+from sparsewire.storage.local import explain_errors
 from sparsewire.storage.shards import even_sizes
 
 ROW_BYTES = 32  # roughly what a record costs beyond its entries
@@ -106,7 +106,7 @@ class _Spool:
 
     def __enter__(self) -> _Spool:
         self._place = f"a temporary file in {tempfile.gettempdir()} (set by TMPDIR)"
-        with explained("write", self._place):
+        with explain_errors("write", self._place):
             self._file = tempfile.TemporaryFile()
         self._count = 0
         return self
@@ -116,7 +116,7 @@ class _Spool:
             self._file.close()
 
     def add(self, rows: Rows) -> int:
-        with explained("write", self._place):
+        with explain_errors("write", self._place):
             pickle.dump(rows, self._file, protocol=5)
             self._file.flush()
         self._count += 1

@@ -19,7 +19,7 @@ from sparsewire.jobs.package import Package
 from sparsewire.jobs.request import Request
 from sparsewire.replies.parts import PART_TYPES
 from sparsewire.storage import FileInfo
-from sparsewire.storage.paths import changed
+from sparsewire.storage.paths import changed_error
 from sparsewire.storage.shards import part_name
 
 
@@ -63,7 +63,7 @@ def put_copy(file: FileInfo, uri: str, kms_key: str | None, is_ours: bool) -> Fi
         with storage.open_raw(file) as old, storage.atomic_write(uri, kms_key=kms_key) as new:
             shutil.copyfileobj(old, new, storage.files.COPY_BYTES)
     if (copy := storage.stat(uri)) is None:
-        raise changed(uri)
+        raise changed_error(uri)
     return copy
 
 

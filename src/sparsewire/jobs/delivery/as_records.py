@@ -23,8 +23,8 @@ from sparsewire.jobs.delivery.inventory import THREADS, Inventory
 from sparsewire.jobs.inputs.record_stream import Block, FileRecords, RecordStream, id_bytes
 from sparsewire.jobs.manifest import File, Shard, absolute, fit_name
 from sparsewire.jobs.request import Request
-from sparsewire.storage.compression import Compression, decompressed, sniff
-from sparsewire.storage.paths import changed
+from sparsewire.storage.compression import Compression, open_decompressed, sniff
+from sparsewire.storage.paths import changed_error
 
 logger = logging.getLogger(__name__)
 
@@ -53,7 +53,7 @@ class InPlace:
             storage.copy(source.uri, shard.uri, overwrite=True, kms_key=kms_key)
             now, made = storage.stat(source.uri), storage.stat(shard.uri)
             if now is None or made is None or now.etag != source.etag:
-                raise changed(source.uri)
+                raise changed_error(source.uri)
             return replace(shard, etag=made.etag)
 
         if self.inventory.reads_sources:
@@ -177,7 +177,7 @@ def _read_head(records: FileRecords, file: storage.FileInfo) -> Tally:
         head = stream.read(HEAD_BYTES)
     tally, whole = Tally(compression=sniff(head)), len(head) == file.size
     if tally.compression is not None:
-        with decompressed(io.BytesIO(head), tally.compression, file.uri) as inflated:
+        with open_decompressed(io.BytesIO(head), tally.compression, file.uri) as inflated:
             head = b"?"  # unless it is known to be empty
             with suppress(DataError, EOFError):  # it is cut where the head ends
                 head = inflated.read(HEAD_BYTES) or (b"" if whole else head)

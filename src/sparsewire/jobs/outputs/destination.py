@@ -26,7 +26,7 @@ from sparsewire.replies import JSONLINES, RECORDIO
 from sparsewire.replies.files import is_gathered
 from sparsewire.storage import FileInfo
 from sparsewire.storage.locks import locked
-from sparsewire.storage.paths import resolved, taken
+from sparsewire.storage.paths import resolve_uri, taken_error
 from sparsewire.storage.replacement import Replacement, refuse_inputs
 
 _LOG = re.compile(r"nohup\.out|slurm-.*\.out")
@@ -86,8 +86,8 @@ def check_destination(
 
 
 def _without(files: list[FileInfo], uris: Sequence[str]) -> list[FileInfo]:
-    places = set(map(resolved, uris)) if files else ()
-    return [file for file in files if resolved(file.uri) not in places]
+    places = set(map(resolve_uri, uris)) if files else ()
+    return [file for file in files if resolve_uri(file.uri) not in places]
 
 
 def protect_inputs(
@@ -99,8 +99,8 @@ def protect_inputs(
 ) -> None:
     """A new file may be put in a model's folder, but none that was packaged is replaced."""
     paths = [storage.as_uri(path) for path in model if isinstance(path, str | os.PathLike)]
-    folders = tuple(f"{resolved(path)}/" for path in paths if not is_folder(destination))
-    packaged = [file.uri for file in earlier if resolved(file.uri).startswith(folders)]
+    folders = tuple(f"{resolve_uri(path)}/" for path in paths if not is_folder(destination))
+    packaged = [file.uri for file in earlier if resolve_uri(file.uri).startswith(folders)]
     refuse_inputs(destination, [file.uri for file in earlier], [*inputs, *paths, *packaged], data)
 
 
@@ -122,7 +122,7 @@ def find_etag(uri: str) -> str | None:
 
 def _taken(destination: str, files: Sequence[FileInfo]) -> Exception:
     if not is_folder(destination):
-        return taken(destination)
+        return taken_error(destination)
     return storage.AlreadyExists(
         f"{destination} already holds the output of a job, such as "
         f"{storage.basename(files[0].uri)}. Choose another folder, or replace all its answers "
