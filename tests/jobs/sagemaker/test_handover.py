@@ -52,7 +52,6 @@ def test_a_prepared_job_is_collected_under_any_name(service, case):
 
 def test_each_launch_is_verified(service, case):
     uris = case.upload(["in/a.rec", "in/b.rec"])
-    storage.write_bytes("s3://test-bucket/in/_SUCCESS", b"")  # so the inputs must be listed
     job = prepare(service, case, "s3://test-bucket/in/")
     launch(job.requests, "monday")
     case.check(job.results())
@@ -60,6 +59,17 @@ def test_each_launch_is_verified(service, case):
     launch(job.requests, "tuesday", "another")
     with pytest.raises(sw.JobError, match=r"a\.rec changed"):
         job.results()
+
+
+def test_a_later_launch_sees_no_new_files(service, case):
+    uris = case.upload(["in/a.rec", "in/b.rec"])
+    job = prepare(service, case, "s3://test-bucket/in/")
+    requests = job.requests
+    storage.write_bytes("s3://test-bucket/in/c.rec", b"not records")
+    assert job.requests == requests
+    launch(requests, "later")
+    case.check(job.results())
+    assert service.scored == [uris]
 
 
 def test_a_prepared_job_can_be_stopped_and_resumed(service, case):

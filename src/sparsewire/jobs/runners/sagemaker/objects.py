@@ -24,16 +24,23 @@ def data_source(manifest: Manifest) -> dict[str, str]:
     """
     shards = {shard.uri for shard in manifest.pending_shards}
     prefix = next(iter(shards)) if len(shards) == 1 else _input_folder(manifest)
-    try:
-        exact = all(uri in shards for uri, _ in _objects(prefix, manifest))
-    except Refused as error:
-        if not (error.not_found or error.denied):
-            raise
-        exact = error.not_found  # the default bucket, before it is made
-    if exact and not manifest.output.startswith(prefix) and not manifest.uri.startswith(prefix):
+    if _matches_only(prefix, shards, manifest):
         return {"S3DataType": "S3Prefix", "S3Uri": prefix}
     listing = storage.join(manifest.folder, f"inputs-{manifest.attempt}.manifest")
     return {"S3DataType": "ManifestFile", "S3Uri": listing}
+
+
+def _matches_only(prefix: str, shards: set[str], manifest: Manifest) -> bool:
+    if manifest.output.startswith(prefix) or manifest.uri.startswith(prefix):
+        return False
+    if manifest.launched_by_others and not shards.isdisjoint(file.uri for file in manifest.sources):
+        return False  # by the time of a launch, the user's folder may hold more files
+    try:
+        return all(uri in shards for uri, _ in _objects(prefix, manifest))
+    except Refused as error:
+        if not (error.not_found or error.denied):
+            raise
+        return error.not_found  # the default bucket, before it is made
 
 
 def manifest_file(manifest: Manifest) -> bytes:
