@@ -174,7 +174,7 @@ def resume_job(folder: str, runner: Runner, info: ModelInfo | None = None) -> No
             largest = (manifest.transport.max_payload_mb or 0) * 10**6
         manifest = replace(
             manifest,
-            runner_options=runner.resolve_options(info),
+            runner_options=runner.resolve_options(info, manifest),
             transport=replace(
                 manifest.transport,
                 strategy=runner.strategy,

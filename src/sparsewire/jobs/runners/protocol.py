@@ -117,8 +117,8 @@ class Runner(Protocol):
         # The server's choice is smaller if it has many workers.
         return needed if needed > share_payload_mb(self.cpus) else None
 
-    def resolve_options(self, info: ModelInfo) -> dict[str, Any]:
-        """Manifest.runner_options, with the defaults looked up."""
+    def resolve_options(self, info: ModelInfo, earlier: Manifest | None = None) -> dict[str, Any]:
+        """Manifest.runner_options, with the defaults looked up. A resumed job has an `earlier`."""
         return {}
 
     def equip_model(self, folder: str, info: ModelInfo, options: dict[str, Any]) -> None:

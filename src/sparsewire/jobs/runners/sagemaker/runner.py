@@ -101,12 +101,12 @@ class SageMakerRunner(Runner):
     def worker_environment(self) -> dict[str, str]:
         return {"AWS_DEFAULT_REGION": defaults.region()}  # AWS does not say that it is set
 
-    def resolve_options(self, info: ModelInfo) -> dict[str, Any]:
+    def resolve_options(self, info: ModelInfo, earlier: Manifest | None = None) -> dict[str, Any]:
         target = self._target
         return {name: getattr(target, name) for name in _STORED} | {
             "region": defaults.region(),
             "role": defaults.role_arn(target.role, target.session),
-            "image": target.image or _choose_image(info),
+            "image": target.image or _choose_image(info, earlier),
             "tags": dict(target.tags),
             "subnets": list(target.subnets),
             "security_groups": list(target.security_groups),
@@ -323,9 +323,11 @@ def create_model(request: ApiRequest, region: str) -> None:
             raise
 
 
-def _choose_image(info: ModelInfo) -> str:
+def _choose_image(info: ModelInfo, earlier: Manifest | None) -> str:
     if image := pushed_image(info):
         return image
+    if earlier:  # an upgrade of sparsewire changes the tag, but the job's own image still serves
+        return str(earlier.runner_options["image"])
     logger.warning(
         "No image of your own was found for this model, so the job runs on AWS's stock "
         'scikit-learn image. image="stock" (--image stock) asks for that outright.'
