@@ -108,8 +108,10 @@ def test_a_row_may_look_like_the_header(tmp_path):
 
 
 @pytest.mark.parametrize("takes", [None, Takes("table")])
-def test_a_repeated_header_whose_names_are_numbers(tmp_path, caplog, takes):
-    path = saved(tmp_path, "id,2023,2024\nd1,1.5,2\n" * 2, "x.csv")
+@pytest.mark.parametrize("again", ["id", "ID"])
+def test_a_repeated_header_whose_names_are_numbers(tmp_path, caplog, takes, again):
+    day = "id,2023,2024\nd1,1.5,2\n"
+    path = saved(tmp_path, day + day.replace("id", again), "x.csv")
     source = open_source(path, takes=takes, **IDS)
     (batch,) = iter_marked(source, source.files[0])
     assert batch.ids.tolist() == ["d1", "d1"] and "repeats the header" in caplog.text

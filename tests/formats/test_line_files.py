@@ -100,6 +100,13 @@ def test_a_damaged_line_is_one_bad_row(tmp_path, line):
     assert (table.features["t"].to_pylist(), list(table.errors)) == (["x", None, "y"], [1])
 
 
+def test_a_file_that_respells_a_key_need_not_have_it_on_its_first_line(tmp_path, monkeypatch):
+    monkeypatch.setattr("sparsewire.formats.json.files.HEAD_BYTES", 16)
+    saved(tmp_path, lines([{"k": 0, "age": 30, "town": "Rye"}]), "1.jsonl")
+    saved(tmp_path, lines([{"k": 1}, {"k": 2, "Age": 40}]), "2.jsonl")
+    assert read_table(tmp_path).features["age"].to_pylist() == [30, None, 40]
+
+
 def test_dicts_may_each_have_their_own_keys(tmp_path):
     rows = [{"k": n, f"word{n}": 1} for n in range(3)]
     table = read_table(saved(tmp_path, lines(rows)), DICTS, id_column="k")

@@ -63,11 +63,6 @@ def is_number(kind: Any) -> bool:
     return any(test(plain_type(kind)) for test in tests)
 
 
-def has_type(kind: Any, *tests: str) -> bool:
-    """Whether an Arrow type passes one of these tests of `pyarrow.types`."""
-    return any(getattr(pa.types, test)(kind) for test in tests)
-
-
 def as_matrix(columns: Sequence[Any], missing: float | None) -> NDArray[Any]:
     """Numeric Arrow arrays side by side, in their common dtype. Nulls become `missing`, or NaN."""
     return np.ascontiguousarray(np.array([as_numbers(column, missing) for column in columns]).T)

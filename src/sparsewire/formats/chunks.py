@@ -38,10 +38,10 @@ class Chunk(Protocol):
     """Consecutive records of one file, in memory. Any thread may parse them, in any order."""
 
     def __call__(self, rows_before: int | None = None) -> Any:
-        """Parse, to Rows or a Table. Text cannot number its records unless told of earlier ones."""
+        """Parse, to Rows or a Table. In text, an error has a row's number only by `rows_before`."""
 
     def count_records(self) -> int:
-        """Blank lines count. It raises if the damage is not that of single records."""
+        """Blank lines count. Raises if the chunk is too damaged to be cut into records."""
 
     def cut(self, start: int, stop: int) -> Chunk: ...
 

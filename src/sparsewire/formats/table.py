@@ -67,7 +67,7 @@ class Format:
     read_names: Callable[[Iterator[File], ReadPlan], Sequence[str] | None] = lambda *_: None
     # Decides what must hold for all the files. Without it, only their columns' names must.
     settle: Callable[[Iterator[File], ReadPlan], ReadPlan] | None = None
-    # In its place, where every file states its types: they are read side by side, as stored.
+    # In place of `settle`, where every file states its types: the heads are read in parallel.
     read_head: Callable[[File, ReadPlan], Head] | None = None
     settle_heads: Callable[[Sequence[Head], ReadPlan], ReadPlan] | None = None
     # Cuts a file, at the same places every time.

@@ -9,13 +9,14 @@ from uuid import UUID
 
 import numpy as np
 
-from sparsewire.core.names import find_columns, folded, has_column
+from sparsewire.core.names import find_columns, has_column
 from sparsewire.core.rows import Array, Rows
 from sparsewire.core.table import KEPT_PREFIX, Table
 from sparsewire.errors import DataError
 from sparsewire.formats.arrow import is_text, pa
 from sparsewire.formats.columns.casting import cast_cells, describe_misfit
 from sparsewire.formats.columns.schema import is_filled, is_uuid
+from sparsewire.formats.columns.selection import select_present
 from sparsewire.formats.read_plan import ReadPlan, TableSchema
 
 Partition = Mapping[str, str | None]
@@ -23,9 +24,7 @@ Partition = Mapping[str, str | None]
 
 def find_used(plan: ReadPlan, present: Sequence[str]) -> list[int]:
     """Which of a file's columns `build_table` needs."""
-    roles = [schema.names for schema in plan.schema if schema is not None]
-    there = set(map(folded, present))
-    found = ([name for name in names if folded(name) in there] for names in roles)
+    found = (select_present(schema.names, present) for schema in plan.schema if schema is not None)
     return sorted({at for names in found for at in find_columns(names, present)})
 
 
@@ -106,7 +105,7 @@ def with_partition(columns: Any, partition: Partition) -> Any:
 
 def _pick_columns(columns: Any, names: Sequence[str], optional: bool) -> list[Any]:
     present = columns.column_names
-    absent = [name for name in names if not has_column(name, present)] if optional else []
+    absent = list({*names} - {*select_present(names, present)}) if optional else []
     arrays = [*columns.columns, *[pa.nulls(columns.num_rows)] * len(absent)]
     return [arrays[at] for at in find_columns(names, [*present, *absent])]
 

@@ -15,7 +15,12 @@ from sparsewire.core.takes import ColumnType, Takes
 from sparsewire.errors import DataError
 from sparsewire.formats.arrow import is_binary, is_number, is_text, pa, plain_type
 from sparsewire.formats.columns.casting import cast_cells
-from sparsewire.formats.columns.selection import chosen_columns, id_and_label, with_model_columns
+from sparsewire.formats.columns.selection import (
+    chosen_columns,
+    id_and_label,
+    select_present,
+    with_model_columns,
+)
 from sparsewire.formats.read_plan import Head, ReadPlan, TableSchema
 
 _ALIASES: dict[ColumnType, str] = {
@@ -125,10 +130,9 @@ def _find_fields(
         if not has_column(name, head.schema.names)
     ]
     present = [found.field.name for found in fields]
-    for name in names if optional else ():
-        if not has_column(name, present):
-            present.append(name)
-            fields.append(_FoundField(with_gaps(pa.field(name, pa.null())), typed))
+    for name in {*names} - {*select_present(names, present)} if optional else ():
+        present.append(name)
+        fields.append(_FoundField(with_gaps(pa.field(name, pa.null())), typed))
     try:
         return [fields[at] for at in find_columns(names, present)]
     except DataError as error:
@@ -148,7 +152,7 @@ def _unify(name: str, heads: Sequence[Head], found: Sequence[_FoundField]) -> _F
 
 
 def check_types(plan: ReadPlan, stored: Any) -> None:
-    """For a file that may not have been seen in settling. Arrow would cast a date to a number."""
+    """Refuse a file whose types clash with the plan's, as Arrow would cast a date to a number."""
     kinds = {folded(field.name): field.type for field in stored}
     kinds |= dict(zip(stored.names, stored.types, strict=True))
     for field in (*(plan.schema.features or ()), *(plan.schema.kept or ())):

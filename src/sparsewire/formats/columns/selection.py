@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
-from sparsewire.core.names import find_columns, folded, has_column, listed, with_spaces
+from sparsewire.core.names import find_columns, folded, listed, with_spaces
 from sparsewire.core.reading import Reading
 from sparsewire.core.takes import Takes
 from sparsewire.errors import DataError
@@ -36,13 +36,19 @@ def chosen_columns(reading: Reading) -> Sequence[str] | None:
     return reading.features_column or reading.columns
 
 
+def select_present(wanted: Iterable[str], present: Iterable[str]) -> list[str]:
+    """The wanted names that are there, in any letter case and spacing."""
+    there = set(map(folded, present))
+    return [name for name in wanted if folded(name) in there]
+
+
 def with_model_columns(reading: Reading, takes: Takes, names: Sequence[str] | None) -> Reading:
     """The model's columns stand in for `columns`, if the input has `names` for its own."""
     if not takes.columns or names is None or chosen_columns(reading) or takes.kind == "dicts":
         return reading
     columns = with_spaces(takes.columns, names) if takes.underscores else takes.columns
     if takes.optional:
-        columns = [name for name in columns if has_column(name, names)] or columns
+        columns = select_present(columns, names) or columns
     return replace(reading, columns=tuple(map(str, columns)))
 
 

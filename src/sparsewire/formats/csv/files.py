@@ -163,9 +163,10 @@ def read_chunks(file: File, plan: ReadPlan) -> Iterator[Chunk]:
 
 
 def _iter_records(file: File, rule: RowRule) -> Iterator[Text]:
-    """A span starts where a record seems to, and ends where one does.
+    """Runs of whole records, from the file or from its span.
 
-    So no cell was cut if each span began where the one before it ended.
+    A span's start is a guess, but its end is a record's true end. So no cell was cut if each span
+    began where the one before it ended.
     """
     layout, syntax = rule.layout, rule.layout.syntax
     size = min(max(CHUNK_BYTES, BYTES_PER_COLUMN * len(layout.names)), MOST_CHUNK_BYTES)

@@ -105,7 +105,7 @@ def _read_names(line: Line) -> list[str]:
 
 
 def _refuse_aligned(lines: list[Line]) -> None:
-    """With `missing`, each further space between two numbers would become a column."""
+    """Refuse runs of spaces. With `missing`, each space in one would make a column."""
     if "" in lines[0].cells[1:-1] or not lines[0].cells[0]:
         columns = zip(*(line.cells[:-1] for line in lines), strict=False)
         if len({len(line.cells) for line in lines}) > 1 or not all(map(any, columns)):
@@ -194,7 +194,7 @@ def _choose_delimiter(tried: dict[str, list[Line]], names: set[str]) -> str:
 
 
 def _refuse_other_delimiters(lines: list[Line]) -> None:
-    """Taken for one column, the first row of such a file would pass for its header."""
+    """Refuse \\x01 and spaces. Read as one column, the first row would pass for a header."""
     rows = [line.cells[0] for line in lines if len(line.cells) == 1]
     if rows and all("\x01" in row for row in rows):
         raise DataError(
@@ -235,6 +235,7 @@ def is_word(cell: str) -> bool:
 
 
 def _find_header(lines: list[Line], plan: ReadPlan) -> int | None:
+    """Its place among the lines: by the option, else by the names wanted, else by its words."""
     reading = plan.reading
     if reading.header == 0:
         return None
@@ -272,7 +273,7 @@ def _find_header(lines: list[Line], plan: ReadPlan) -> int | None:
 
 
 def _is_header(row: list[str], below: list[list[str]], named: list[str]) -> bool | None:
-    """None if it could be either."""
+    """Whether the row is a header, or None if it could also be data."""
     words = [position for position, cell in enumerate(row) if is_word(cell)]
     if {str(position) for position in words} <= set(named):
         return None if _counts_columns(row, below[:1]) or _stands_out(row, below) else False
@@ -289,6 +290,7 @@ def _pair_with_values(row: list[str], below: list[list[str]]) -> list[tuple[str,
 
 
 def _heads_numbers(row: list[str], below: list[list[str]]) -> bool:
+    """Whether some word in the row has only numbers below it."""
     columns = _pair_with_values(row, below)
     alone = len(row) > 1 and not below  # a table without rows
     return alone or any(is_word(cell) and not any(map(is_word, under)) for cell, under in columns)

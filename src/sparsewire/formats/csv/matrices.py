@@ -163,7 +163,7 @@ class MatrixParser:
             raise DataError(error.cause, None, record, offset) from None
 
     def _fill_cells(self, cells: list[str]) -> list[str]:
-        """A cell for every place."""
+        """The record's cells, padded to the header's width, and then the values in the path."""
         if fault := self.rule.describe_width(cells):
             raise DataError(fault)
         cells = [*cells[: self._width], *[""] * (self._width - len(cells))]

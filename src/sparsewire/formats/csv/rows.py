@@ -1,4 +1,4 @@
-"""Which of a CSV file's records are rows. Whatever else is passed over, the user is told of."""
+"""Which of a CSV file's records are rows. The user is warned of any other that is not blank."""
 
 from __future__ import annotations
 
@@ -77,7 +77,7 @@ class RowRule:
         return columns
 
     def record_ends(self, data: bytes) -> list[int]:
-        """It raises for what spoils more than one row, so that this cannot be marked."""
+        """Raises for a fault that spoils more than one row, which must not be marked as one."""
         ends = []
         for start, end, cells in self.layout.syntax.records(data):
             self._repeats_header(cells, start)
@@ -94,14 +94,16 @@ class RowRule:
 
     def _hides_header(self, data: bytes) -> bool:
         """Whether the header comes again, and has names such as 2024 that would parse as cells."""
-        line = self.layout.header_line
-        if not (self._has_number_names and line in data):
+        if not (self._header_numbers and self._header_numbers in data):
             return False
-        return line in data.splitlines()
+        return self.layout.header_line.lower() in data.lower().splitlines()
 
     @cached_property
-    def _has_number_names(self) -> bool:
-        return bool(self.layout.header) and not all(map(is_word, filter(None, self.layout.names)))
+    def _header_numbers(self) -> bytes:
+        """The header's longest stretch without letters. It is empty if every name is a word."""
+        if all(map(is_word, filter(None, self.layout.names))):
+            return b""
+        return max(re.split(rb"[A-Za-z]+", self.layout.header_line), key=len)
 
     def describe_width(self, cells: list[str]) -> str | None:
         """What is wrong with the number of a row's cells."""
@@ -154,7 +156,7 @@ class RowRule:
 
     @cached_property
     def _folded_header(self) -> list[str]:
-        """Nothing if it is all numbers, since a row may hold those too."""
+        """Empty for a header of only numbers, since a row may hold those too."""
         header = self.layout.header
         return list(map(_fold, header)) if any(map(is_word, self.layout.names)) else []
 
@@ -163,7 +165,7 @@ class RowRule:
         return set(self._folded_header)
 
     def check_text(self, text: Text) -> None:
-        """Tell of what puts the number of rows in doubt, and no parser would stop at."""
+        """Warn of lines that parse well, but put the number of rows in doubt."""
         syntax, width = self.layout.syntax, len(self.layout.names)
         # Under a header of one or two numbers, such as 0,1, equal rows are too common to tell of.
         if width > 2 and not self._folded_header and self._hides_header(text.data):

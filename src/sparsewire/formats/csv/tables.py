@@ -25,7 +25,7 @@ from sparsewire.formats.text.lines import ENCODING_REMEDY
 
 
 def read_ids(rule: RowRule, partition: Partition, data: bytes) -> Table:
-    """For a bad row of a matrix, where nothing else has called for a schema."""
+    """The id of a matrix's bad row, for an input that has no schema of its own."""
     name = rule.plan.reading.id_column
     ids = None if name is None else pa.schema([(name, pa.string())])
     plan = replace(rule.plan, schema=TableSchema(id=ids))
@@ -34,7 +34,7 @@ def read_ids(rule: RowRule, partition: Partition, data: bytes) -> Table:
 
 @dataclass(frozen=True)
 class TableParser:
-    """For a matrix the Table has no features, only what lies beside them."""
+    """Parses one file's records. For a matrix, the Table has only the ids, labels and kept."""
 
     rule: RowRule
     partition: Partition
@@ -174,7 +174,7 @@ class TableParser:
 
     @cached_property
     def _is_padded(self) -> bool:
-        """A model that was fitted on such a file by pandas has the spaces in its names too."""
+        """Whether to strip cells. Not for a model whose names show that it saw the spaces too."""
         names = (self.rule.plan.takes or Takes()).columns or ()
         return self.rule.layout.padded and all(name == name.strip() for name in names)
 

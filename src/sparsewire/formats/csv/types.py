@@ -33,8 +33,9 @@ def infer_head(plan: ReadPlan, heads: Iterable[tuple[RowRule, Sequence[set[str]]
             uri, first_names = rule.uri, names
         unsure = [at for at in range(len(names)) if not any(map(is_word, layout.sample_column(at)))]
         decimal = plan.reading.decimal or _decimal_or_point(layout, unsure)
+        with_commas = set(unsure if decimal == "," else ())
         for at, (name, column) in enumerate(zip(names, columns, strict=True)):
-            if decimal == "," and at in unsure:
+            if at in with_commas:
                 column = {cell.replace(",", ".") for cell in column}
             cells.setdefault(folded(name), set()).update(column)
     takes, reading = plan.takes or Takes(), plan.reading

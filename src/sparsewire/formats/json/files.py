@@ -12,7 +12,6 @@ from typing import Any
 import numpy as np
 
 from sparsewire.core.encoding import decode_text
-from sparsewire.core.names import has_column
 from sparsewire.core.reading import check_width
 from sparsewire.core.rows import Rows
 from sparsewire.core.table import OBJECTS, Table
@@ -23,7 +22,7 @@ from sparsewire.formats.chunks import Chunk
 from sparsewire.formats.columns.matrix import find_matrix, table_as_rows
 from sparsewire.formats.columns.roles import Partition, attach_sides, build_table
 from sparsewire.formats.columns.schema import settle_schema
-from sparsewire.formats.columns.selection import id_and_label
+from sparsewire.formats.columns.selection import id_and_label, select_present
 from sparsewire.formats.json import objects, tensors
 from sparsewire.formats.read_plan import File, Head, ReadPlan
 from sparsewire.formats.text.spans import find_line_ends, iter_lines
@@ -115,7 +114,7 @@ def _warn_of_dates(items: list[Any], plan: ReadPlan) -> None:
 
 
 def _settle_matrix(items: list[Any], plan: ReadPlan, names: list[str]) -> ReadPlan:
-    """It is read as a table of floats, as whole numbers in the head promise nothing."""
+    """A matrix is read as a table of floats, since fractions may follow the first rows."""
     numbers: dict[str, ColumnType] = dict.fromkeys(names, "number")
     takes = Takes("table", types=numbers)
     head = objects.survey_objects(items, plan.first_uri, plan.reading, takes)
@@ -175,9 +174,20 @@ class _Parser:
                 pj.ReadOptions(use_threads=False, block_size=len(data) + 1),
                 pj.ParseOptions(stored, unexpected_field_behavior="ignore"),
             )
-            first = list(tensors.parse_json(data[: data.find(b"\n") + 1 or None]))
-        except (pa.ArrowException, DataError):
+        except pa.ArrowException:
             return None
-        lines = len(later_starts) + 1
-        respelled = any(name not in first and has_column(name, first) for name in stored.names)
-        return columns if len(columns) == lines and not respelled else None
+        whole = len(columns) == len(later_starts) + 1
+        return columns if whole and not _has_respelled_key(data, columns) else None
+
+
+def _has_respelled_key(data: bytes, columns: Any) -> bool:
+    """Arrow matches keys exactly, and makes nulls of a column that this file spells another way."""
+    named = zip(columns.column_names, columns.columns, strict=True)
+    empty = {name for name, column in named if column.null_count == len(column)}
+    # Most writers put every key on every line, so the first is tried alone.
+    for lines in (data[: data.find(b"\n") + 1], data):
+        if not empty:
+            return False
+        keys = set().union(*(item for item in objects.parse_lines(lines) if isinstance(item, dict)))
+        empty -= keys
+    return bool(select_present(empty, keys))

@@ -137,12 +137,13 @@ def build_objects(items: Sequence[Any], plan: ReadPlan, partition: Partition) ->
     if len(stored) * len(items) > MAX_ABSENT_FEATURES + 100 * sum(map(len, objects)):
         raise DataError("the rows have too few keys in common to make a table of.")
     has_features = plan.schema.features is not None
+    row_types = dict if OBJECTS in stored.names else dict | str
     errors = {
         row: item.cause if isinstance(item, DataError) else _NOT_A_ROW
         for row, item in enumerate(items)
-        if has_features and not isinstance(item, dict if OBJECTS in stored.names else dict | str)
+        if has_features and not isinstance(item, row_types)
     }
-    keys = set().union(*objects)
+    keys, needed = set().union(*objects), _find_needed_keys(plan)
     spelled = {folded(key): key for key in sorted(keys - set(stored.names))}
     columns = {"": pa.nulls(len(items))}  # Arrow counts rows only in columns
     for field in stored:
@@ -152,19 +153,16 @@ def build_objects(items: Sequence[Any], plan: ReadPlan, partition: Partition) ->
         else:
             values = [each.get(key) for each in objects]
         columns[field.name], bad = _as_array(values, field.type)
-        if not _is_spare_label(field.name, plan):
+        if bad and folded(field.name) in needed:
             errors = dict.fromkeys(bad, describe_misfit(field.name, field.type)) | errors
     return add_errors(build_table(plan, pa.table(columns), partition), errors)
 
 
-def _is_spare_label(key: str, plan: ReadPlan) -> bool:
-    """Whether it is only the label of a job, which can do without."""
-    others = (
-        schema for schema in (plan.schema.features, plan.schema.id, plan.schema.kept) if schema
-    )
-    return plan.takes is not None and all(
-        folded(key) != folded(name) for schema in others for name in schema.names
-    )
+def _find_needed_keys(plan: ReadPlan) -> set[str]:
+    """Those, folded, whose bad value spoils its row. A job can do without its labels."""
+    schema = plan.schema
+    roles = schema.features, schema.id, schema.kept, None if plan.takes else schema.label
+    return {folded(field.name) for role in roles for field in role or ()}
 
 
 def _dump_objects(objects: list[dict[str, Any]], plan: ReadPlan, partition: Partition) -> list[Any]:

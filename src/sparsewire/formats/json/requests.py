@@ -60,7 +60,7 @@ def _decode_items(items: list[Any], reading: Reading, takes: Takes) -> Table | N
 
 
 def _names_a_column(items: Sequence[Any], takes: Takes) -> bool:
-    """If none does, they are damaged rows of a matrix, and are answered as such."""
+    """Whether some row names a column. If none does, they are taken for a matrix's bad rows."""
     keys = list(set().union(*(item for item in items if isinstance(item, dict))))
     has_text = takes.kind == "table" and any(isinstance(item, str) for item in items)
     if takes.columns is None:

@@ -133,7 +133,7 @@ def _iter_texts(file: File, plan: ReadPlan) -> Iterator[tuple[Preamble, Text]]:
 
 
 def _with_preamble(plan: ReadPlan, stated: Preamble, text: Text) -> ReadPlan:
-    """The caller's own base wins: a model may have been fitted with column 0 left empty."""
+    """The plan with what a file states. The caller's base wins: column 0 may be left empty."""
     reading = plan.reading
     if stated.base is not None and reading.index_base is None:
         plan, reading = replace(plan, proven_base=True), replace(reading, index_base=stated.base)

@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 from itertools import accumulate
 from typing import Any
 
-from sparsewire.core.names import find_columns, has_column
+from sparsewire.core.names import find_columns
 from sparsewire.core.rows import Rows, take_arrow
 from sparsewire.core.table import Table
 from sparsewire.errors import DataError
@@ -17,7 +17,7 @@ from sparsewire.formats.chunks import Chunk
 from sparsewire.formats.columns import matrix
 from sparsewire.formats.columns.roles import Partition, attach_sides, build_table, find_used
 from sparsewire.formats.columns.schema import check_types, settle_schema
-from sparsewire.formats.columns.selection import chosen_columns
+from sparsewire.formats.columns.selection import chosen_columns, select_present
 from sparsewire.formats.parquet.batches import iter_batches
 from sparsewire.formats.parquet.footer import Footer, explaining_damage
 from sparsewire.formats.read_plan import File, Head, ReadPlan
@@ -38,9 +38,7 @@ def read_head(file: File, plan: ReadPlan) -> Head:
     with explaining_damage():
         footer = Footer(file.stream, file.size)
         names = footer.schema.names if plan.is_table else []
-        if chosen := [
-            name for name in chosen_columns(plan.reading) or () if has_column(name, names)
-        ]:
+        if chosen := select_present(chosen_columns(plan.reading) or (), names):
             names = [names[at] for at in find_columns(chosen, names)]
         return Head(file.uri, footer.schema_with_gaps(names), tuple(footer.index))
 
@@ -72,7 +70,7 @@ def read_chunks(file: File, plan: ReadPlan) -> Iterator[Chunk]:
         check_types(plan, footer.schema)
         numbers = [] if plan.is_table else matrix.find_matrix(plan, head)
         used = list(dict.fromkeys([*numbers, *(names[at] for at in find_used(plan, names))]))
-        stored = [name for name in used if name in names and name not in footer.ranges]
+        stored = footer.select_stored(used)
         groups = range(footer.metadata.num_row_groups)
         counts = [footer.metadata.row_group(group).num_rows for group in groups]
         firsts = list(accumulate(counts, initial=0))

@@ -71,6 +71,10 @@ class Footer:
                     return name, (start, step)
         return None
 
+    def select_stored(self, names: Sequence[str]) -> list[str]:
+        """Those that have bytes in the file, as a range or a partition has not."""
+        return [name for name in names if name in self._leaves]
+
     def with_ranges(self, batch: Any, names: Sequence[str], first_row: int) -> Any:
         for name in self.ranges.keys() & names:
             start, step = self.ranges[name]

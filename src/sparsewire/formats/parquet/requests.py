@@ -30,8 +30,9 @@ def decode_table(body: bytes, content_type: str, reading: Reading, takes: Takes)
         stream = io.BytesIO(body)
         footer = Footer(stream, len(body))
         plan = plan_request(reading, takes, Head("", footer.schema, tuple(footer.index)))
-        used = [footer.schema.names[at] for at in find_used(plan, footer.schema.names)]
-        stored = [name for name in used if name not in footer.ranges]
+        names = footer.schema.names
+        used = [names[at] for at in find_used(plan, names)]
+        stored = footer.select_stored(used)
         groups = range(footer.metadata.num_row_groups)
         claimed = sum(abs(footer.metadata.row_group(at).num_rows) for at in groups)
         if claimed > MAX_TABLE_REQUEST_ROWS:
