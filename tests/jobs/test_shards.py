@@ -13,7 +13,7 @@ import sparsewire as sw
 from sparsewire import storage
 from sparsewire.core.rows import as_rows
 from sparsewire.formats.table import FORMATS
-from sparsewire.jobs.delivery.as_records import InPlace, split_records
+from sparsewire.jobs.delivery.as_records import FilesInPlace, split_records
 from sparsewire.jobs.inputs.record_stream import EncodedRecords, FileRecords
 from sparsewire.jobs.runners.lookup import choose_runner
 from support.common import assert_same_matrix
@@ -77,7 +77,7 @@ def test_files_are_used_in_place_only_if_they_suit(tmp_path, files, reaches, in_
 
     delivery, written = staged(records, tmp_path / "job", 2, reaches)
 
-    assert isinstance(delivery, InPlace) == in_place
+    assert isinstance(delivery, FilesInPlace) == in_place
     assert written.compression == ("Gzip" if "a.gz" in files else "None")
     assert [source.rows for source in written.sources] == list(files.values())
     assert_same_matrix(sw.read([shard.uri for shard in written.shards]).X, numbered(220))

@@ -4,8 +4,9 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING, Any
 
+import sparsewire.data.convert
 from sparsewire import storage
-from sparsewire.data import convert as converting
+from sparsewire.data.convert import Converted
 
 if TYPE_CHECKING:
     from sparsewire.jobs.runners.sagemaker.target import SageMaker
@@ -45,11 +46,11 @@ def convert(
 
 def run_conversion(
     source: Any, dest: storage.Uri, *, on: SageMaker | None, name: str | None, **options: Any
-) -> converting.Converted:
+) -> Converted:
     if on is None:
-        return converting.convert(source, dest, **options)
+        return sparsewire.data.convert.convert(source, dest, **options)
     from sparsewire.jobs.convert_workers import JobWorkers
 
     workers = JobWorkers(on, name)
     with workers.runner.session():
-        return converting.convert(source, dest, elsewhere=workers, **options)
+        return sparsewire.data.convert.convert(source, dest, elsewhere=workers, **options)

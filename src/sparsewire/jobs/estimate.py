@@ -8,13 +8,13 @@ from contextlib import suppress
 
 from sparsewire import storage
 from sparsewire.core.progress import duration
+from sparsewire.core.threads import count_cores
 from sparsewire.data.source import Source, open_files
 from sparsewire.errors import DataError
 from sparsewire.formats.records import framing
-from sparsewire.jobs.inputs.record_stream import is_affordable
+from sparsewire.jobs.inputs.record_stream import is_cheap_to_read
 from sparsewire.jobs.inputs.table_stream import TableStream
 from sparsewire.jobs.plan import Plan, Rehearsal
-from sparsewire.jobs.runners.local.runner import LocalRunner
 from sparsewire.storage import compression
 
 logger = logging.getLogger(__name__)
@@ -43,7 +43,7 @@ def warn_if_faster_here(plan: Plan, work: float | None) -> None:
     if work is None or not runner.start_seconds:
         return
     remote = sum(file.size for file in plan.input.files if storage.is_remote(file.uri))
-    here = LOCAL_START_SECONDS + work / LocalRunner.cpus + remote / DOWNLOAD_BYTES_PER_SECOND
+    here = LOCAL_START_SECONDS + work / count_cores() + remote / DOWNLOAD_BYTES_PER_SECOND
     if here < runner.start_seconds:
         logger.warning(
             "This machine would finish this job in about %s, before an instance had started on "
@@ -67,7 +67,7 @@ def _estimate_rows(plan: Plan) -> float | None:
             density = _count_stated_rows(opened.source, file) / file.size
         elif format.split_type != "None":
             density = _measure_head(file, format.split_type)
-        elif is_affordable(opened.files) and not isinstance(opened, TableStream):
+        elif is_cheap_to_read(opened.files) and not isinstance(opened, TableStream):
             return sum(len(block.ends) for block in opened.blocks())
         else:
             return None

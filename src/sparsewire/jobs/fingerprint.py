@@ -48,13 +48,15 @@ def fingerprint_job(request: Request, package: Package, opened: Input) -> dict[s
         "settings": hashlib.sha256(repr(settings).encode()).hexdigest(),
     }
     if request.earlier and request.earlier.version == 1 and isinstance(opened, TableStream):
-        found |= _as_in_version_1(request, package, opened)
+        found |= _fingerprint_as_version_1(request, package, opened)
     else:
         found["input"] = opened.digest().hexdigest()
     return {what: found[what] for what in ("model", "input", "settings")}
 
 
-def _as_in_version_1(request: Request, package: Package, opened: TableStream) -> dict[str, str]:
+def _fingerprint_as_version_1(
+    request: Request, package: Package, opened: TableStream
+) -> dict[str, str]:
     """Version 1 knew no tables: a DataFrame was a matrix, and text entered after its vectorizer."""
     dataset, info = request.dataset, package.info
     is_text = dataset.reading.text_column is not None or not (

@@ -17,7 +17,7 @@ from sparsewire.jobs.housekeeping import describe_status
 from sparsewire.jobs.lifecycle import follow_job, refresh_job, resume_job
 from sparsewire.jobs.manifest import Manifest, require_manifest
 from sparsewire.jobs.outputs.answers import read_predictions, require_outputs
-from sparsewire.jobs.outputs.collect import collect_results
+from sparsewire.jobs.outputs.collect import collect_results, preload_writer
 from sparsewire.jobs.outputs.destination import as_destination
 from sparsewire.jobs.runners.lookup import find_manifest, restore_runner
 from sparsewire.jobs.runners.protocol import Runner, Status
@@ -102,6 +102,7 @@ class Job:
         """
         with self._runner.session():
             try:
+                preload_writer(self.output)
                 if logs:
                     for line in self.logs(follow=True):
                         print(line, file=sys.stderr, flush=True)

@@ -13,15 +13,8 @@ from sparsewire import storage
 from sparsewire.core.progress import progress
 from sparsewire.data.pieces.receipts import load_receipts, mend_cuts, pending_pieces
 from sparsewire.errors import DataError, JobError
-from sparsewire.jobs.delivery.inventory import find_changes
-from sparsewire.jobs.manifest import (
-    File,
-    Manifest,
-    record_written,
-    require_manifest,
-    save_manifest,
-    snapshot,
-)
+from sparsewire.jobs.changes import find_changes, snapshot
+from sparsewire.jobs.manifest import File, Manifest, record_written, require_manifest, save_manifest
 from sparsewire.jobs.manifest.piece_list import load_pieces, replace_pieces
 from sparsewire.jobs.outputs.answers import is_whole
 from sparsewire.jobs.outputs.destination import claim_folder, owns_folder, release_folder

@@ -10,8 +10,9 @@ from sparsewire.core.rows import is_frame
 from sparsewire.core.settings import Settings
 from sparsewire.errors import UsageError
 from sparsewire.formats.table import FORMATS, format_by_suffix, media_type
+from sparsewire.jobs.changes import snapshot
 from sparsewire.jobs.inputs.dataset import select_matrix
-from sparsewire.jobs.manifest import File, absolute, snapshot
+from sparsewire.jobs.manifest import File, absolute
 from sparsewire.jobs.outputs.destination import is_folder
 from sparsewire.jobs.request import Request
 from sparsewire.model.inputs.checks import check_request, dtypes_of

@@ -16,12 +16,12 @@ from sparsewire.core.summary import find_doubts
 from sparsewire.core.table import Table
 from sparsewire.errors import JobError, ModelError
 from sparsewire.jobs.delivery.as_parquet import PARQUET, request_environment
-from sparsewire.jobs.failures import Places
-from sparsewire.jobs.inputs.record_stream import Block, peek
+from sparsewire.jobs.inputs.record_stream import Block, read_first_batch
 from sparsewire.jobs.inputs.table_stream import TableStream, encode_request
 from sparsewire.jobs.manifest import File, Transport, absolute
 from sparsewire.jobs.outputs.destination import is_folder
 from sparsewire.jobs.plan import Plan, Rehearsal
+from sparsewire.jobs.row_origins import RowOrigins
 from sparsewire.jobs.runners.local.batch import container_environment, find_layout, post_records
 from sparsewire.jobs.runners.local.server import relay_warnings, serving
 from sparsewire.jobs.runners.protocol import Failure
@@ -54,9 +54,9 @@ def rehearse_plan(plan: Plan) -> Rehearsal:
     manifest = plan.preview()
     source, sample, transport = _take_sample(plan, manifest.transport)
     files = [File(absolute(file.uri)) for file in plan.input.files[source : source + 1]]
-    places = Places(replace(manifest, sources=files))
+    origins = RowOrigins(replace(manifest, sources=files))
     try:
-        reply, row_seconds, steps = _score_sample(plan, sample, transport, places)
+        reply, row_seconds, steps = _score_sample(plan, sample, transport, origins)
     except ModelError as refusal:
         raise ModelError(
             f"{refusal}\nThat was the rehearsal on this machine, and no job was started. "
@@ -66,7 +66,7 @@ def rehearse_plan(plan: Plan) -> Rehearsal:
         return Rehearsal(passed=bool(sample.rows), row_seconds=row_seconds, steps=steps)
     answers = decode_reply(reply, RECORDIO)
     if len(answers.errors) == REHEARSED_ROWS:
-        error = places.error(0, answers.errors[0])
+        error = origins.error(0, answers.errors[0])
         error.sequel = (
             f"All of the first {REHEARSED_ROWS} rows would be marked, so no job was started. "
             "To start it regardless, use rehearse=False (--no-rehearse)."
@@ -106,7 +106,7 @@ def _take_sample(plan: Plan, transport: Transport) -> tuple[int, Sample, Transpo
                 | request_environment(table.ids is not None, table.labels is not None),
             )
             return source, Sample(len(table), partial(_encode_table, table)), transport
-    elif block := peek(opened.blocks(), opened.source):
+    elif block := read_first_batch(opened.blocks(), opened.source):
         sample, _ = block.split(min(REHEARSED_ROWS, len(block.ends)))
         if plan.delivery.inventory.pieces:  # no record of the job's will have to fit
             transport = replace(transport, max_payload_mb=len(sample.data) // 10**6 + 1)
@@ -124,7 +124,7 @@ def _cut_block(block: Block, rows: int) -> bytes:
 
 
 def _score_sample(
-    plan: Plan, sample: Sample, transport: Transport, places: Places
+    plan: Plan, sample: Sample, transport: Transport, origins: RowOrigins
 ) -> tuple[bytes, float | None, list[str]]:
     """The reply under the job's settings, as RecordIO unless it is raw; a row's seconds; steps."""
     environment = container_environment(transport) | {"SAGEMAKER_MODEL_SERVER_WORKERS": "1"}
@@ -137,7 +137,7 @@ def _score_sample(
             started = time.perf_counter()
             reply = post_records(server.url, body, replace(transport, accept=accept))
             if isinstance(reply, Failure):
-                raise places.find_bad_row(reply, 0) or JobError(
+                raise origins.find_bad_row(reply, 0) or JobError(
                     f"the first rows failed on this machine, so no job was started: {reply.message}"
                 )
             answer, row_seconds = reply, (time.perf_counter() - started) / rows

@@ -16,6 +16,7 @@ from functools import partial
 
 from sparsewire import storage
 from sparsewire.errors import JobError, ModelError
+from sparsewire.jobs.changes import snapshot
 from sparsewire.jobs.delivery.split import split_input
 from sparsewire.jobs.estimate import estimate_work, warn_if_faster_here
 from sparsewire.jobs.fingerprint import fingerprint_job
@@ -23,7 +24,7 @@ from sparsewire.jobs.inputs.kept_columns import write_kept
 from sparsewire.jobs.inputs.opening import Input, open_input
 from sparsewire.jobs.job import Job
 from sparsewire.jobs.lifecycle import resume_job, store_attempt
-from sparsewire.jobs.manifest import File, Manifest, load_manifest, save_manifest, snapshot
+from sparsewire.jobs.manifest import File, Manifest, load_manifest, save_manifest
 from sparsewire.jobs.manifest.piece_list import load_pieces, replace_pieces
 from sparsewire.jobs.outputs.destination import find_others, is_folder, owns_folder
 from sparsewire.jobs.package import Package, package_model

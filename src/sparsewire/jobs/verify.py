@@ -8,7 +8,7 @@ from dataclasses import replace
 from sparsewire import storage
 from sparsewire.data.pieces.receipts import check_receipts, load_receipts
 from sparsewire.errors import JobError
-from sparsewire.jobs.delivery.inventory import find_changes
+from sparsewire.jobs.changes import find_changes
 from sparsewire.jobs.manifest import Manifest
 from sparsewire.jobs.manifest.piece_list import load_pieces
 from sparsewire.jobs.runners.protocol import Runner, Status

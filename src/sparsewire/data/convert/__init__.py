@@ -13,7 +13,6 @@ from __future__ import annotations
 import hashlib
 import json
 import logging
-import os
 from collections.abc import Generator, Iterator, Sequence
 from contextlib import closing
 from dataclasses import dataclass, replace
@@ -23,14 +22,14 @@ from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
+import sparsewire.data.pieces
 from sparsewire import __version__, storage
 from sparsewire.core.agreement import widened
 from sparsewire.core.heap import share_one_heap
 from sparsewire.core.reading import checked_reading
 from sparsewire.core.rows import Rows
-from sparsewire.core.threads import map_ahead
+from sparsewire.core.threads import count_cores, map_ahead
 from sparsewire.data import lmdb
-from sparsewire.data import pieces as cutting
 from sparsewire.data.convert.appending import append_pieces, iter_in_order
 from sparsewire.data.convert.encoding import Parsed, can_append, parse_chunk, show_progress
 from sparsewire.data.convert.leftovers import (
@@ -40,8 +39,13 @@ from sparsewire.data.convert.leftovers import (
     remove_folder,
     say_where_kept,
 )
-from sparsewire.data.convert.shards import do_here, finish_pieces, group_parts, publish_shards
-from sparsewire.data.pieces import Encoding, Piece, PieceList, cut_pieces
+from sparsewire.data.convert.shards import (
+    do_pieces_here,
+    finish_pieces,
+    group_parts,
+    publish_shards,
+)
+from sparsewire.data.pieces import PIECES_PER_WORKER, Encoding, Piece, PieceList, cut_pieces
 from sparsewire.data.pieces.receipts import THREADS, Receipt, Receipts, check_receipts, mend_cuts
 from sparsewire.data.read import empty_rows
 from sparsewire.data.source import Source, open_source
@@ -101,7 +105,7 @@ class _Conversion:
     folder: Path  # the staging folder, whose lock is held
 
     @property
-    def is_counted(self) -> bool:
+    def needs_row_count(self) -> bool:
         """Whether the number of shards is given, so that the number of rows is needed first."""
         return bool(self.target.spec or (self.target.is_folder and self.shards))
 
@@ -157,16 +161,13 @@ def convert(
         elsewhere.check(source, target)
     share_one_heap()
     with hold_destination(target, overwrite) as (folder, overwrite):
-        job = _Conversion(source, target, shards, dtype, overwrite, workers or _cores(), folder)
+        job = _Conversion(
+            source, target, shards, dtype, overwrite, workers or count_cores(), folder
+        )
         try:
             return _convert_rows(job, elsewhere)
         except _NoRows:
             return _write_empty(job, elsewhere.kms_key if elsewhere else None)
-
-
-def _cores() -> int:
-    affinity = getattr(os, "sched_getaffinity", None)
-    return len(affinity(0)) if affinity else os.cpu_count() or 1
 
 
 def _convert_rows(job: _Conversion, elsewhere: Workers | None) -> Converted:
@@ -174,24 +175,29 @@ def _convert_rows(job: _Conversion, elsewhere: Workers | None) -> Converted:
     if not any(file.size for file in source.files):
         raise _NoRows
     if elsewhere:
-        return _make_shards(job, cut_pieces(source, elsewhere.count), elsewhere)
+        return _convert_to_shards(job, cut_pieces(source, elsewhere.count), elsewhere)
     remote_file = storage.is_remote(target.uri) and not target.is_folder
-    if job.is_counted or not can_append(target) or (remote_file and not target.format.is_database):
-        return _stream(job)
+    if (
+        job.needs_row_count
+        or not can_append(target)
+        or (remote_file and not target.format.is_database)
+    ):
+        return _convert_in_one_go(job)
     # Threads share a piece's chunks, so pieces can be as large as shards should be.
-    cuts = cut_pieces(source, 1, cutting.MAX_PIECE_BYTES)
+    largest = sparsewire.data.pieces.MAX_PIECE_BYTES
+    cuts = cut_pieces(source, 1, largest)
     remote = any(map(storage.is_remote, [target.uri, *(file.uri for file in source.files)]))
     if not (target.is_folder and (remote or target.format.is_database)):
-        return _append(job, cuts)
+        return _convert_by_appending(job, cuts)
     # One large file that cannot be cut must still become many shards.
     uncut = max((source.files[cut.file].size for cut in cuts if cut.span is None), default=0)
-    share = sum(file.size for file in source.files) / cutting.PIECES_PER_WORKER
-    if uncut > max(cutting.MAX_PIECE_BYTES, share) and not target.format.is_database:
-        return _stream(job)
-    return _make_shards(job, cuts, None)
+    share = sum(file.size for file in source.files) / PIECES_PER_WORKER
+    if uncut > max(largest, share) and not target.format.is_database:
+        return _convert_in_one_go(job)
+    return _convert_to_shards(job, cuts, None)
 
 
-def _sum_up(pieces: PieceList, receipts: Receipts) -> Converted:
+def _verify_receipts(pieces: PieceList, receipts: Receipts) -> Converted:
     check_receipts(pieces, receipts)
     files = pieces.source.files
     threads = THREADS if storage.is_remote(files[0].uri) else 1
@@ -221,7 +227,7 @@ def _write_empty(job: _Conversion, kms_key: str | None) -> Converted:
     return Converted(0, rows.X.shape[1], target.format.name, files)
 
 
-def _append(job: _Conversion, cuts: Sequence[Piece]) -> Converted:
+def _convert_by_appending(job: _Conversion, cuts: Sequence[Piece]) -> Converted:
     target, pieces = job.target, job.list_pieces(cuts, str(job.folder))
     drop_other_work(pieces, str(job.folder))
     while True:
@@ -230,7 +236,7 @@ def _append(job: _Conversion, cuts: Sequence[Piece]) -> Converted:
         if not (mended := mend_cuts(pieces, receipts)):
             break
         pieces = mended
-    done = _sum_up(pieces, receipts)
+    done = _verify_receipts(pieces, receipts)
     if target.is_folder:
         groups = [[str(path)] for path in staged]
         return done._replace(files=publish_shards(groups, target, job.overwrite, None))
@@ -239,7 +245,7 @@ def _append(job: _Conversion, cuts: Sequence[Piece]) -> Converted:
     return done._replace(files=[target.uri])
 
 
-def _stream(job: _Conversion) -> Converted:
+def _convert_in_one_go(job: _Conversion) -> Converted:
     target, pieces = job.target, job.list_pieces([], str(job.folder))
     drop_other_work(pieces, str(job.folder))
     summed: list[Converted] = []
@@ -264,11 +270,11 @@ def _stream(job: _Conversion) -> Converted:
                 else:
                     yield from held
                     held = [item]
-        summed.append(_sum_up(pieces, receipts))
+        summed.append(_verify_receipts(pieces, receipts))
         yield from held
 
     # Even shards need the count first. Reading twice is the price of keeping nothing on disk.
-    for rows in read_rows() if job.is_counted else ():
+    for rows in read_rows() if job.needs_row_count else ():
         kind = rows.X.dtype, rows.layout, getattr(rows.labels, "dtype", None)
         samples.setdefault(kind, rows[np.arange(1)])
     total, kinds = summed[0].rows if summed else None, list(samples.values())
@@ -278,7 +284,9 @@ def _stream(job: _Conversion) -> Converted:
     return summed[-1]._replace(files=files)
 
 
-def _make_shards(job: _Conversion, cuts: Sequence[Piece], elsewhere: Workers | None) -> Converted:
+def _convert_to_shards(
+    job: _Conversion, cuts: Sequence[Piece], elsewhere: Workers | None
+) -> Converted:
     target, remote = job.target, storage.is_remote(job.target.uri)
     work = storage.join(target.uri, REMOTE_WORK) if remote else str(job.folder)
     pieces = job.list_pieces(cuts, work)
@@ -287,12 +295,12 @@ def _make_shards(job: _Conversion, cuts: Sequence[Piece], elsewhere: Workers | N
         pieces = replace(pieces, source=source, origins=origins, kms_key=elsewhere.kms_key)
     drop_other_work(pieces, work)
     try:
-        do_pieces = elsewhere.do_pieces if elsewhere else partial(do_here, job.threads)
+        do_pieces = elsewhere.do_pieces if elsewhere else partial(do_pieces_here, job.threads)
         pieces, receipts = finish_pieces(pieces, do_pieces)
         if elsewhere or not logger.hasHandlers():  # else they were shown as they arose
             for warning in dict.fromkeys(w for each in receipts.values() for w in each.warnings):
                 logger.warning("%s", warning)
-        done = _sum_up(pieces, receipts)
+        done = _verify_receipts(pieces, receipts)
         groups = group_parts(pieces, receipts, join=not (elsewhere or target.format.is_database))
         files = publish_shards(groups, target, job.overwrite, pieces.kms_key)
     except BaseException as error:

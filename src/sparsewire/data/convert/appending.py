@@ -22,7 +22,7 @@ from sparsewire.core.heap import return_free_memory
 from sparsewire.core.progress import Advance
 from sparsewire.core.threads import map_ahead
 from sparsewire.data import lmdb, write
-from sparsewire.data.convert.encoding import Parsed, Tally, encode_chunk
+from sparsewire.data.convert.encoding import Parsed, PieceTally, encode_chunk
 from sparsewire.data.pieces import PieceList
 from sparsewire.data.pieces.receipts import Receipt, dump_receipt, is_for, load_receipt
 from sparsewire.data.pieces.work import describe_fault, make_receipt, read_piece
@@ -63,7 +63,7 @@ def iter_in_order(
         map_ahead(lambda chunk: None if chunk is None else parse(chunk), chunks(), threads)
     ) as parsed:
         for number, extent in extents.items():
-            tally, shown = Tally(pieces.origin_of(number), agreement), 0
+            tally, shown = PieceTally(pieces.origin_of(number), agreement), 0
             try:
                 for count, body in enumerate(tally.count(iter(lambda: next(parsed), None))):
                     yield body

@@ -51,7 +51,7 @@ def parse_chunk(chunk: Chunk, dtype: str | None) -> Parsed:
             before += len(found)
         raise
     if dtype is not None:
-        rows = _about_a_row(partial(with_dtype, rows, dtype))
+        rows = _call_with_row_errors(partial(with_dtype, rows, dtype))
     return Parsed(len(rows), rows[np.arange(min(1, len(rows)))], rows)
 
 
@@ -62,15 +62,17 @@ def encode_chunk(pieces: PieceList, chunk: Chunk) -> Parsed:
     if not parsed.rows:
         return parsed
     if format.is_database:
-        return parsed._replace(body=_about_a_row(lambda: list(layout.encode_runs(parsed.body))))
-    body = _about_a_row(partial(format.encode, parsed.body))
+        return parsed._replace(
+            body=_call_with_row_errors(lambda: list(layout.encode_runs(parsed.body)))
+        )
+    body = _call_with_row_errors(partial(format.encode, parsed.body))
     if kind := compression_named(pieces.encoding.compression):
         stream = compressor(kind)
         body = stream.compress(body) + stream.flush()
     return parsed._replace(body=body)
 
 
-def _about_a_row(call: Any) -> Any:
+def _call_with_row_errors(call: Any) -> Any:
     try:
         return call()
     except DataError as error:
@@ -80,7 +82,7 @@ def _about_a_row(call: Any) -> Any:
 
 
 @dataclass
-class Tally:
+class PieceTally:
     """The rows of one piece, as they pass in order."""
 
     uri: str

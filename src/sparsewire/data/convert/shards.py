@@ -14,7 +14,7 @@ from typing import Any, BinaryIO
 from sparsewire import storage
 from sparsewire.core.threads import map_ahead
 from sparsewire.data import lmdb, write
-from sparsewire.data.convert.encoding import Parsed, Tally, encode_chunk, show_progress
+from sparsewire.data.convert.encoding import Parsed, PieceTally, encode_chunk, show_progress
 from sparsewire.data.pieces import PieceList
 from sparsewire.data.pieces.receipts import (
     THREADS,
@@ -50,7 +50,7 @@ def convert_piece(
         return encode_chunk(pieces, chunk)
 
     def write_part(chunks: Iterator[Chunk], out: BinaryIO) -> dict[str, Any]:
-        tally = Tally(pieces.origin_of(number))
+        tally = PieceTally(pieces.origin_of(number))
         with closing(map_ahead(encode, chunks, threads)) as encoded:
             if format_named(pieces.part_type).is_database:
                 with lmdb.writing_to(out, pieces.parts[number]) as writer:
@@ -87,7 +87,7 @@ def finish_pieces(
     return pieces, receipts
 
 
-def do_here(threads: int, pieces: PieceList, pending: Sequence[int]) -> None:
+def do_pieces_here(threads: int, pieces: PieceList, pending: Sequence[int]) -> None:
     stop, at_once = threading.Event(), min(threads, len(pending))
     convert = partial(convert_piece, pieces, threads=threads // at_once, stop=stop)
     with (

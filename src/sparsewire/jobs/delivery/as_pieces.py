@@ -11,8 +11,9 @@ from sparsewire import storage
 from sparsewire.core.settings import Settings
 from sparsewire.core.threads import map_ahead
 from sparsewire.data.pieces import PIECE_TYPE, PieceList, cut_pieces, dump_list, piece_request
+from sparsewire.data.pieces.receipts import THREADS
 from sparsewire.data.source import Source
-from sparsewire.jobs.delivery.inventory import THREADS, Inventory
+from sparsewire.jobs.delivery.inventory import Inventory
 from sparsewire.jobs.manifest import File, Shard, absolute
 from sparsewire.jobs.manifest.piece_list import list_uri
 from sparsewire.jobs.package import Package

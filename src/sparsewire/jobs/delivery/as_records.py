@@ -17,11 +17,13 @@ import numpy as np
 from sparsewire import storage
 from sparsewire.core.settings import MB, Settings
 from sparsewire.core.threads import map_ahead
+from sparsewire.data.pieces.receipts import THREADS
 from sparsewire.errors import DataError
 from sparsewire.formats.records import framing
-from sparsewire.jobs.delivery.inventory import THREADS, Inventory
+from sparsewire.jobs.delivery.inventory import Inventory
 from sparsewire.jobs.inputs.record_stream import Block, FileRecords, RecordStream, id_bytes
-from sparsewire.jobs.manifest import File, Shard, absolute, fit_name
+from sparsewire.jobs.manifest import File, Shard, absolute
+from sparsewire.jobs.outputs.destination import fit_name
 from sparsewire.jobs.request import Request
 from sparsewire.storage.compression import Compression, open_decompressed, sniff
 from sparsewire.storage.paths import changed_error
@@ -36,7 +38,7 @@ UNEVENNESS = 1.5
 
 
 @dataclass(frozen=True)
-class InPlace:
+class FilesInPlace:
     """The user's own files are the shards, or copies that the store makes within itself."""
 
     inventory: Inventory
@@ -63,7 +65,7 @@ class InPlace:
 
 
 @dataclass(frozen=True)
-class Staged:
+class StagedRecords:
     """The records are copied into new shards."""
 
     records: RecordStream
@@ -83,7 +85,7 @@ class Staged:
         tallies, shards = _new_tallies(self.records), []
         numbered = _cut_into_shards(self.records.blocks(), size, count, rows)
         for number, group in groupby(numbered, lambda pair: pair[0]):
-            shard, tally = self.name_shard(number, number == count - 1), Tally()
+            shard, tally = self.name_shard(number, number == count - 1), RecordTally()
             with storage.atomic_write(shard.uri, kms_key=kms_key) as stream:
                 for _, block in group:
                     stream.write(block.data)
@@ -102,7 +104,7 @@ class Staged:
         return replace(written, shards=shards)
 
 
-def split_records(request: Request, records: RecordStream) -> InPlace | Staged:
+def split_records(request: Request, records: RecordStream) -> FilesInPlace | StagedRecords:
     """Shards whose rows are counted, and whose ids are noted, before the job starts."""
     if isinstance(records, FileRecords):
         tallies = _survey_files(records)
@@ -111,26 +113,28 @@ def split_records(request: Request, records: RecordStream) -> InPlace | Staged:
         return in_place or stage_records(request, records, request.staging_folder, inventory)
     if request.preflight:
         return stage_records(request, records, request.staging_folder)
-    return Staged(records, request.staging_folder, request.run, _describe_wire(records))
+    return StagedRecords(records, request.staging_folder, request.run, _describe_wire(records))
 
 
 def stage_records(
     request: Request, records: RecordStream, folder: str, inventory: Inventory | None = None
-) -> Staged:
+) -> StagedRecords:
     """Even shards, several for each instance."""
     if inventory is None:
         tallies = _new_tallies(records)
         for block in records.blocks():
             tallies[block.source].add(block)
         inventory = _take_inventory(records, tallies)
-    runner, staged = request.runner, Staged(records, folder, request.run, inventory)
+    runner, staged = request.runner, StagedRecords(records, folder, request.run, inventory)
     each = max(math.ceil(inventory.size / SHARD_BYTES / runner.instances), runner.shards_each)
     count = min(each * runner.instances, inventory.rows or 0)
     shards = [staged.name_shard(number, number == count - 1) for number in range(count)]
     return replace(staged, inventory=replace(inventory, shards=shards))
 
 
-def use_uncounted(request: Request, records: FileRecords, counts_itself: bool) -> InPlace | None:
+def use_files_uncounted(
+    request: Request, records: FileRecords, counts_itself: bool
+) -> FilesInPlace | None:
     """Files that are too large to read first, each a shard, if the runner can split them.
 
     The job `counts_itself` if its replies have room to say what they answer.
@@ -168,14 +172,14 @@ def use_uncounted(request: Request, records: FileRecords, counts_itself: bool) -
         largest_record=2 * max((head.largest for _, head in found), default=0),
         reads_sources=in_place,
     )
-    return InPlace(inventory)
+    return FilesInPlace(inventory)
 
 
-def _read_head(records: FileRecords, file: storage.FileInfo) -> Tally:
+def _read_head(records: FileRecords, file: storage.FileInfo) -> RecordTally:
     """What one request shows of a file. Only a file without rows gives a size of 0."""
     with storage.open_raw(file) as stream:
         head = stream.read(HEAD_BYTES)
-    tally, whole = Tally(compression=sniff(head)), len(head) == file.size
+    tally, whole = RecordTally(compression=sniff(head)), len(head) == file.size
     if tally.compression is not None:
         with open_decompressed(io.BytesIO(head), tally.compression, file.uri) as inflated:
             head = b"?"  # unless it is known to be empty
@@ -194,7 +198,7 @@ def _read_head(records: FileRecords, file: storage.FileInfo) -> Tally:
     return tally
 
 
-class Tally:
+class RecordTally:
     """What a run of records amounts to."""
 
     def __init__(
@@ -224,16 +228,16 @@ class Tally:
         return Shard(absolute(file.uri), file.size, file.etag, self.rows, output, digest)
 
 
-def _new_tallies(records: RecordStream) -> list[Tally]:
+def _new_tallies(records: RecordStream) -> list[RecordTally]:
     """One for each source. Data in memory is a single source."""
-    return [Tally() for _ in range(len(records.files) or 1)]
+    return [RecordTally() for _ in range(len(records.files) or 1)]
 
 
 def _describe_wire(records: RecordStream) -> Inventory:
     return Inventory(records.format.content_types[0], records.format.split_type)
 
 
-def _take_inventory(records: RecordStream, tallies: list[Tally]) -> Inventory:
+def _take_inventory(records: RecordStream, tallies: list[RecordTally]) -> Inventory:
     """From the tally of each source, all but the shards."""
     *starts, rows = accumulate((tally.rows for tally in tallies), initial=0)
     if not (rows or records.files):
@@ -255,9 +259,11 @@ def _take_inventory(records: RecordStream, tallies: list[Tally]) -> Inventory:
     )
 
 
-def _survey_files(records: FileRecords) -> list[Tally]:
-    def survey(source: int) -> Tally:
-        return Tally(records.file_blocks(source), storage.compression_of(records.files[source]))
+def _survey_files(records: FileRecords) -> list[RecordTally]:
+    def survey(source: int) -> RecordTally:
+        return RecordTally(
+            records.file_blocks(source), storage.compression_of(records.files[source])
+        )
 
     # Several at once hide a store's latency. On a disk they would only take more memory.
     threads = 4 if storage.is_remote(records.files[0].uri) else 1
@@ -265,8 +271,8 @@ def _survey_files(records: FileRecords) -> list[Tally]:
 
 
 def _use_in_place(
-    request: Request, records: FileRecords, inventory: Inventory, tallies: list[Tally]
-) -> InPlace | None:
+    request: Request, records: FileRecords, inventory: Inventory, tallies: list[RecordTally]
+) -> FilesInPlace | None:
     runner = request.runner
     kept = [source for source, tally in enumerate(tallies) if tally.rows]
     uris = [inventory.sources[source].uri for source in kept]
@@ -283,7 +289,9 @@ def _use_in_place(
         for source, output in zip(kept, _name_outputs(request, uris), strict=True)
     ]
     compression = "None" if kinds <= {None} else "Gzip"
-    return InPlace(replace(inventory, shards=shards, compression=compression, reads_sources=True))
+    return FilesInPlace(
+        replace(inventory, shards=shards, compression=compression, reads_sources=True)
+    )
 
 
 def _is_even(sizes: Sequence[int], instances: int) -> bool:

@@ -2,16 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Protocol
 
-from sparsewire import storage
-from sparsewire.core.threads import map_ahead
 from sparsewire.jobs.manifest import File, Shard
-
-# Requests to a store that are under way at once.
-THREADS = 16
 
 
 @dataclass(frozen=True)
@@ -46,10 +41,3 @@ class Delivery(Protocol):
         """What the shards are, for a dry run."""
 
     def write(self, kms_key: str | None) -> Inventory: ...
-
-
-def find_changes(files: Sequence[File]) -> Iterator[tuple[File, storage.FileInfo | None]]:
-    """Each file that is no longer as it was, with what is there now."""
-    threads = THREADS if any(storage.is_remote(file.uri) for file in files) else 1
-    found = map_ahead(lambda file: (file, storage.stat(file.uri)), files, threads)
-    return ((file, now) for file, now in found if now is None or now.etag != file.etag)

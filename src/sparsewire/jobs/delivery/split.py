@@ -15,10 +15,10 @@ from sparsewire.core.takes import Takes
 from sparsewire.data.source import open_source
 from sparsewire.jobs.delivery.as_parquet import stage_tables
 from sparsewire.jobs.delivery.as_pieces import split_files
-from sparsewire.jobs.delivery.as_records import split_records, stage_records, use_uncounted
+from sparsewire.jobs.delivery.as_records import split_records, stage_records, use_files_uncounted
 from sparsewire.jobs.delivery.inventory import Delivery
 from sparsewire.jobs.inputs.opening import Input
-from sparsewire.jobs.inputs.record_stream import EncodedRecords, FileRecords, is_affordable
+from sparsewire.jobs.inputs.record_stream import EncodedRecords, FileRecords, is_cheap_to_read
 from sparsewire.jobs.inputs.table_stream import TableStream, store_table
 from sparsewire.jobs.package import Package
 from sparsewire.jobs.request import Request
@@ -32,9 +32,9 @@ def split_input(request: Request, package: Package, opened: Input, scratch: Path
     obstacle = package.obstacle
     wants_parts = request.output_format is not None and obstacle is None
     if isinstance(opened, FileRecords) and not (wants_parts and opened.source):
-        if is_affordable(opened.files):
+        if is_cheap_to_read(opened.files):
             return split_records(request, opened)
-        if in_place := use_uncounted(
+        if in_place := use_files_uncounted(
             request, opened, package.accept == RECORDIO and not package.raw
         ):
             return in_place

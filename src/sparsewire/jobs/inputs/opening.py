@@ -30,8 +30,8 @@ from sparsewire.jobs.inputs.record_stream import (
     EncodedRecords,
     FileRecords,
     RecordStream,
-    is_affordable,
-    peek,
+    is_cheap_to_read,
+    read_first_batch,
 )
 from sparsewire.jobs.inputs.table_stream import TableStream
 from sparsewire.jobs.package import Package
@@ -216,10 +216,10 @@ def _check_matrix(source: Source, info: ModelInfo, marking: bool) -> None:
         except DataError as error:
             raise error.within(source.files[0].uri) from None
     if info.layout_matters and info.input_layout is None:
-        for file in source.files if is_affordable(source.files) else source.files[:1]:
+        for file in source.files if is_cheap_to_read(source.files) else source.files[:1]:
             alone = replace(source, files=[file])
             read = (rows for _, rows in _read_source(alone, info, marking))
-            rows = peek((rows for rows in read if isinstance(rows, Rows)), alone)
+            rows = read_first_batch((rows for rows in read if isinstance(rows, Rows)), alone)
             if rows is not None:
                 check_layout(info, rows)
 

@@ -1,4 +1,4 @@
-"""A job's input once it is open, and numbers as a stream of whole records."""
+"""An opened input, and its numeric kinds: streams of whole records, as stored or newly encoded."""
 
 from __future__ import annotations
 
@@ -63,6 +63,16 @@ class InputStream:
     columns: Sequence[str] | None = None  # their names, if it is left to the server to order them
     source: Source | None = None  # how a worker would read `files`
     kept: Callable[[], Iterable[Any]] | None = None  # the kept columns, as Arrow tables
+    ids: Array | None = None  # the caller's, in place of any that `files` hold
+
+    def take_ids(self, start: int, count: int) -> Array | None:
+        if self.ids is not None and len(self.ids) < start + count:
+            raise DataError(f"there are more rows than the {len(self.ids):,} ids.")
+        return None if self.ids is None else self.ids[start : start + count]
+
+    def check_id_count(self, rows: int) -> None:
+        if self.ids is not None and len(self.ids) != rows:
+            raise DataError(f"there are {rows:,} rows but {len(self.ids):,} ids. Give one per row.")
 
     def digest(self) -> hashlib._Hash:
         """The same for the same input: files count by their ETags, data in memory by content."""
@@ -111,7 +121,6 @@ class EncodedRecords(InputStream):
     """Rows that the client reads and encodes."""
 
     batches: Callable[[], Batches]
-    ids: Array | None = None  # the caller's, in place of those in `batches`
     labelled: bool = True  # whether labels travel, for the metrics
 
     def blocks(self) -> Iterator[Block]:
@@ -120,9 +129,7 @@ class EncodedRecords(InputStream):
             if source != current:
                 current, file_start = source, row
             count = 1 if isinstance(batch, DataError) else len(batch)
-            ids = None if self.ids is None else self.ids[row : row + count]
-            if ids is not None and len(ids) < count:
-                raise DataError(f"there are more rows than the {row + len(ids):,} ids.")
+            ids = self.take_ids(row, count)
             if isinstance(batch, DataError):
                 if (
                     ids is None
@@ -144,8 +151,7 @@ class EncodedRecords(InputStream):
             if count:
                 ends = framing.record_ends(data, self.format.split_type)
                 yield Block(source, memoryview(data), ends, ids, unreadable)
-        if self.ids is not None and len(self.ids) != row:
-            raise DataError(f"there are {row:,} rows but {len(self.ids):,} ids. Give one per row.")
+        self.check_id_count(row)
 
     def digest(self) -> hashlib._Hash:
         digest = super().digest()
@@ -162,15 +168,15 @@ class EncodedRecords(InputStream):
 RecordStream = FileRecords | EncodedRecords
 
 
-def is_affordable(files: Sequence[storage.FileInfo]) -> bool:
+def is_cheap_to_read(files: Sequence[storage.FileInfo]) -> bool:
     """Whether the client may read all of these files before a launch."""
     return sum(file.size for file in files if storage.is_remote(file.uri)) <= AFFORDABLE_BYTES
 
 
-def peek(batches: Iterable[T], source: Source | None) -> T | None:
+def read_first_batch(batches: Iterable[T], source: Source | None) -> T | None:
     """The first batch, unless there is none, or fetching it would take much of the input."""
     is_whole = source and (source.format.loaded_whole or source.format.is_database)
-    if source and is_whole and not is_affordable(source.files[:1]):
+    if source and is_whole and not is_cheap_to_read(source.files[:1]):
         return None
     with suppress(OverAllowance), allowing(SAMPLE_BYTES):
         return next(iter(batches), None)

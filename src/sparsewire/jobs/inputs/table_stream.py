@@ -13,13 +13,11 @@ from typing import Any
 import numpy as np
 
 from sparsewire import storage
-from sparsewire.core.rows import Array
 from sparsewire.core.table import ERRORS_KEY, KEPT_PREFIX, Table
 from sparsewire.core.takes import Takes
 from sparsewire.data.source import Source, open_source
-from sparsewire.errors import DataError
 from sparsewire.formats.arrow import pa, pq
-from sparsewire.jobs.inputs.record_stream import InputStream, id_bytes, peek
+from sparsewire.jobs.inputs.record_stream import InputStream, id_bytes, read_first_batch
 
 # Apart from the user's names, since one column may have several roles.
 ID_COLUMN, LABEL_COLUMN = "__id__", "__label__"
@@ -32,24 +30,20 @@ class TableStream(InputStream):
 
     batches: Callable[[], Iterable[tuple[int, Table]]]  # each with the position of its file
     table: Table | None = None  # all the rows, if they are in memory
-    ids: Array | None = None  # the caller's, for files
 
     def tables(self) -> Iterator[tuple[int, Table]]:
         row = 0
         for source, table in self.batches():
-            if self.ids is not None:
-                if len(self.ids) < row + len(table):
-                    raise DataError(f"there are more rows than the {len(self.ids):,} ids.")
-                table = replace(table, ids=self.ids[row : row + len(table)])
+            if (ids := self.take_ids(row, len(table))) is not None:
+                table = replace(table, ids=ids)
             row += len(table)
             yield source, table
-        if self.ids is not None and len(self.ids) != row:
-            raise DataError(f"there are {row:,} rows but {len(self.ids):,} ids. Give one per row.")
+        self.check_id_count(row)
 
     @cached_property
     def first(self) -> tuple[int, Table] | None:
         """The first batch, which is read once for all the checks."""
-        return peek(self.tables(), self.source)
+        return read_first_batch(self.tables(), self.source)
 
     def digest(self) -> hashlib._Hash:
         digest = super().digest()

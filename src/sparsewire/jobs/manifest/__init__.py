@@ -6,7 +6,6 @@ rename a field here, translate it in `save_manifest` and `load_manifest`.
 
 from __future__ import annotations
 
-import hashlib
 import json
 import os
 from collections.abc import Callable
@@ -21,7 +20,6 @@ from sparsewire.errors import JobError
 from sparsewire.jobs.manifest import v1, v2
 
 FILE_NAME = "job.json"
-LONGEST_NAME_BYTES = 255
 _READERS: dict[int, type[Any]] = {1: v1.Job, 2: v2.Job}
 
 
@@ -204,25 +202,6 @@ def absolute(uri: storage.Uri) -> str:
     """A path that means the same in any working folder. A final slash is kept."""
     uri = storage.as_uri(uri)
     return uri if storage.is_remote(uri) else os.path.join(os.getcwd(), uri).replace("/./", "/")
-
-
-def fit_name(folder: str, name: str) -> str:
-    """The name of an .out file, with a digest in place of what a disk has no room for."""
-    raw = os.fsencode(name)
-    if storage.is_remote(folder) or len(raw) <= LONGEST_NAME_BYTES:
-        return name
-    end = f"-{hashlib.sha256(raw).hexdigest()[:8]}.out"
-    return raw[: LONGEST_NAME_BYTES - len(end)].decode(errors="ignore") + end
-
-
-def snapshot(uri: str) -> File | None:
-    """A file as it is now, or a folder as one file; None if there is nothing there."""
-    if file := storage.stat(uri):
-        return File(uri, file.size, file.etag)
-    files = [file for file in storage.list_files(uri) if "/__pycache__/" not in file.uri]
-    listing = repr([(file.uri.removeprefix(uri), file.etag) for file in files])
-    etag = hashlib.sha256(listing.encode()).hexdigest()
-    return File(uri, sum(file.size for file in files), etag) if files else None
 
 
 def save_manifest(manifest: Manifest, *, overwrite: bool, kms_key: str | None = None) -> None:

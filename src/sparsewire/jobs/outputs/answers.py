@@ -19,12 +19,12 @@ from sparsewire.core.statistics import Statistics, statistics_of
 from sparsewire.data.pieces import PieceList
 from sparsewire.data.pieces.receipts import Receipt, check_receipts, load_receipts, pending_pieces
 from sparsewire.errors import DataError, JobError, UsageError
-from sparsewire.jobs.failures import Places
 from sparsewire.jobs.inputs.kept_columns import KeptReader
 from sparsewire.jobs.inputs.record_stream import id_bytes
 from sparsewire.jobs.manifest import Manifest, Shard
 from sparsewire.jobs.manifest.piece_list import load_pieces
 from sparsewire.jobs.outputs.row_counts import count_shard
+from sparsewire.jobs.row_origins import RowOrigins
 from sparsewire.jobs.summary_file import record_outcome
 from sparsewire.replies import CHUNK_BYTES, iter_replies
 from sparsewire.replies.files.csv import warn_of_apostrophes
@@ -32,7 +32,7 @@ from sparsewire.replies.parts import read_part
 
 logger = logging.getLogger(__name__)
 
-SHOWN = 5  # of the marked rows
+MARKED_ROWS_SHOWN = 5
 
 
 class BadOutput(JobError):
@@ -82,13 +82,17 @@ def verify_outputs(manifest: Manifest, *, summary: bool = True) -> Iterator[Pred
 
     Raw replies are checked as far as they can be, and yield nothing.
     """
-    places, statistics = Places(manifest), Statistics()
+    origins, statistics = RowOrigins(manifest), Statistics()
     start = marked = 0
     shown: list[tuple[int, str]] = []
-    for batch in _read_parts(manifest) if manifest.pieces else _counted(manifest, statistics):
+    for batch in (
+        _read_parts(manifest) if manifest.pieces else _read_and_count(manifest, statistics)
+    ):
         causes = batch.errors
-        shown += islice(((start + row, why) for row, why in causes.items()), SHOWN - len(shown))
-        errors = {row: places.describe(start + row, why) for row, why in causes.items()}
+        shown += islice(
+            ((start + row, why) for row, why in causes.items()), MARKED_ROWS_SHOWN - len(shown)
+        )
+        errors = {row: origins.describe(start + row, why) for row, why in causes.items()}
         start, marked = start + len(batch), marked + len(errors)
         yield replace(batch, errors=errors, statistics=None)
     if summary:
@@ -98,11 +102,11 @@ def verify_outputs(manifest: Manifest, *, summary: bool = True) -> Iterator[Pred
 
 
 def count_replies(manifest: Manifest) -> Statistics:
-    deque(_counted(manifest, statistics := Statistics()), maxlen=0)
+    deque(_read_and_count(manifest, statistics := Statistics()), maxlen=0)
     return statistics
 
 
-def _counted(manifest: Manifest, statistics: Statistics) -> Iterator[Predictions]:
+def _read_and_count(manifest: Manifest, statistics: Statistics) -> Iterator[Predictions]:
     """The replies, counted on their way. Only the client knows why it could not read a row."""
     unreadable = manifest.collecting.unreadable
     for batch in _read_replies(manifest):
@@ -117,10 +121,10 @@ def _give_notices(manifest: Manifest, marked: int, first: Sequence[tuple[int, st
     if not manifest.rows:
         logger.warning("The input holds no rows, so the output is empty.")
     if marked:
-        places = Places(manifest)
+        origins = RowOrigins(manifest)
         shown = [
-            places.describe(row, why) if manifest.sources else f"row {row:,}: {why}"
-            for row, why in first[:SHOWN]
+            origins.describe(row, why) if manifest.sources else f"row {row:,}: {why}"
+            for row, why in first[:MARKED_ROWS_SHOWN]
         ]
         more = [f"and {marked - len(shown):,} more"] if marked > len(shown) else []
         listed = "\n  ".join(shown + more)
@@ -141,7 +145,7 @@ def require_receipts(manifest: Manifest, pieces: PieceList) -> list[Receipt]:
 def _read_parts(manifest: Manifest) -> Iterator[Predictions]:
     pieces = load_pieces(manifest)
     for shard, receipt in zip(manifest.shards, require_receipts(manifest, pieces), strict=True):
-        with _reading(manifest, shard) as stream:
+        with _open_output(manifest, shard) as stream:
             batches = read_part(stream, pieces.part_type, receipt.layout or {})
             yield from _check_batches(manifest, shard, batches)
 
@@ -173,7 +177,7 @@ def check_outputs(manifest: Manifest) -> None:
 
 
 @contextmanager
-def _reading(manifest: Manifest, shard: Shard) -> Iterator[BinaryIO]:
+def _open_output(manifest: Manifest, shard: Shard) -> Iterator[BinaryIO]:
     try:
         with storage.open_read(manifest.output_of(shard)) as stream:
             yield stream
@@ -185,11 +189,11 @@ def _reading(manifest: Manifest, shard: Shard) -> Iterator[BinaryIO]:
 
 def _verify_shard(manifest: Manifest, shard: Shard) -> Iterator[Predictions]:
     if not manifest.raw:
-        with _reading(manifest, shard) as stream:
+        with _open_output(manifest, shard) as stream:
             batches = iter_replies(stream, manifest.transport.accept, manifest.collecting.layout)
             yield from _check_batches(manifest, shard, batches)
     elif manifest.collecting.csv_rows:
-        with _reading(manifest, shard) as stream:
+        with _open_output(manifest, shard) as stream:
             _check_count(manifest, shard, _count_csv_rows(stream))
     # Another job may have been given the user's folder since.
     if manifest.writes_to_destination:

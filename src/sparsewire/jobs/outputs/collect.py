@@ -8,12 +8,14 @@ from typing import BinaryIO, cast
 from sparsewire import storage
 from sparsewire.core.predictions import Predictions, matching_batches
 from sparsewire.core.threads import map_ahead
-from sparsewire.jobs.delivery.inventory import THREADS
-from sparsewire.jobs.manifest import Collecting, Manifest, fit_name, record_written
+from sparsewire.data.pieces.receipts import THREADS
+from sparsewire.formats.arrow import pa
+from sparsewire.jobs.manifest import Collecting, Manifest, record_written
 from sparsewire.jobs.outputs.answers import check_outputs, read_predictions, verify_outputs
 from sparsewire.jobs.outputs.destination import (
     check_replaceable,
     find_earlier,
+    fit_name,
     is_folder,
     protect_inputs,
     replacing_answers,
@@ -23,6 +25,12 @@ from sparsewire.replies.files.csv import warn_of_apostrophes
 from sparsewire.replies.parts import PART_TYPES, write_part
 from sparsewire.storage.replacement import Replacement
 from sparsewire.storage.shards import part_name
+
+
+def preload_writer(output: str | None) -> None:
+    """Spend the wait for a job on the imports that writing its output will need."""
+    if output is not None and output.endswith(".parquet"):
+        pa.array([""])  # its first array makes pyarrow import pandas, which takes 0.3 s
 
 
 def collect_results(

@@ -10,6 +10,7 @@ files that were there when it was given, and no later ones.
 
 from __future__ import annotations
 
+import hashlib
 import json
 import os
 import platform
@@ -19,7 +20,7 @@ from contextlib import contextmanager, suppress
 
 from sparsewire import storage
 from sparsewire.errors import JobError, UsageError
-from sparsewire.jobs.manifest import Collecting, Manifest, absolute, fit_name, load_manifest
+from sparsewire.jobs.manifest import Collecting, Manifest, absolute, load_manifest
 from sparsewire.jobs.outputs.earlier_answers import is_damaged, list_answers
 from sparsewire.jobs.runners.lookup import restore_runner
 from sparsewire.replies import JSONLINES, RECORDIO
@@ -31,6 +32,7 @@ from sparsewire.storage.replacement import Replacement, refuse_inputs
 
 _LOG = re.compile(r"nohup\.out|slurm-.*\.out")
 MARKER = "_UNFINISHED"
+LONGEST_NAME_BYTES = 255
 
 
 def as_destination(output: storage.Uri) -> str:
@@ -73,19 +75,19 @@ def check_destination(
     protect_inputs(destination, earlier, inputs, model, data)
     # Only their names tell answers in a type such as CSV from other files.
     doubtful = [file for file in others if not _LOG.fullmatch(storage.basename(file.uri))]
-    if accept not in (None, JSONLINES, RECORDIO) and (doubtful := _without(doubtful, inputs)):
+    if accept not in (None, JSONLINES, RECORDIO) and (doubtful := _drop_files(doubtful, inputs)):
         raise storage.AlreadyExists(
             f"{doubtful[0].uri} may be an earlier job's answers, or a file of yours. It is neither "
             "replaced nor mixed with the new answers: move it away, or write elsewhere."
         )
     if earlier and not (overwrite or attaching):
-        raise _taken(destination, earlier)
+        raise _make_taken_error(destination, earlier)
     if earlier and is_folder(destination) and not attaching:
         _refuse_if_in_use(destination, _read_marker(destination))
     return {storage.basename(file.uri): file.etag for file in earlier} if overwrite else {}
 
 
-def _without(files: list[FileInfo], uris: Sequence[str]) -> list[FileInfo]:
+def _drop_files(files: list[FileInfo], uris: Sequence[str]) -> list[FileInfo]:
     places = set(map(resolve_uri, uris)) if files else ()
     return [file for file in files if resolve_uri(file.uri) not in places]
 
@@ -120,7 +122,7 @@ def find_etag(uri: str) -> str | None:
     return next((file.etag for file in find_earlier(uri, None, ())[0]), None)
 
 
-def _taken(destination: str, files: Sequence[FileInfo]) -> Exception:
+def _make_taken_error(destination: str, files: Sequence[FileInfo]) -> Exception:
     if not is_folder(destination):
         return taken_error(destination)
     return storage.AlreadyExists(
@@ -149,7 +151,7 @@ def check_replaceable(
             f"job with a name: sparsewire job results {manifest.name} --overwrite"
         )
     if newer:
-        raise _taken(destination, newer)
+        raise _make_taken_error(destination, newer)
 
 
 def _read_marker(folder: str) -> dict[str, str] | None:
@@ -256,3 +258,12 @@ def _refuse_if_in_use(folder: str, owner: dict[str, str] | None) -> None:
 
 def release_folder(folder: str) -> None:
     storage.remove(folder + MARKER)
+
+
+def fit_name(folder: str, name: str) -> str:
+    """The name of an .out file, with a digest in place of what a disk has no room for."""
+    raw = os.fsencode(name)
+    if storage.is_remote(folder) or len(raw) <= LONGEST_NAME_BYTES:
+        return name
+    end = f"-{hashlib.sha256(raw).hexdigest()[:8]}.out"
+    return raw[: LONGEST_NAME_BYTES - len(end)].decode(errors="ignore") + end

@@ -6,7 +6,7 @@ import json
 import shutil
 import threading
 from collections import deque
-from collections.abc import Iterator, Sequence
+from collections.abc import Generator, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import closing
 from dataclasses import dataclass, replace
@@ -145,7 +145,7 @@ def _post_ahead(
     transport: Transport,
     failures: dict[str, Failure],
     ahead: int,
-) -> Any:
+) -> Generator[tuple[str, int, Future[IO[bytes]]], None, None]:
     """(input, records, reply) in order, posting a few requests ahead, across files too."""
     window: deque[tuple[str, int, Future[IO[bytes]]]] = deque()
     for uri in inputs:
@@ -187,10 +187,10 @@ def _split_file(uri: str, transport: Transport) -> Iterator[_Request]:
             if transport.strategy == "MultiRecord":
                 yield _Request(chunk.data, len(chunk.ends), chunk.first_record, chunk.offset)
             else:
-                yield from _one_by_one(chunk, split_type)
+                yield from _split_into_records(chunk, split_type)
 
 
-def _one_by_one(chunk: framing.RecordRun, split_type: str) -> Iterator[_Request]:
+def _split_into_records(chunk: framing.RecordRun, split_type: str) -> Iterator[_Request]:
     """SingleRecord: SageMaker takes the frame off a binary record."""
     ends = chunk.ends.tolist()
     for record, (start, end) in enumerate(zip([0, *ends], ends, strict=False), chunk.first_record):

@@ -31,7 +31,7 @@ class Server:
     process: subprocess.Popen[bytes]
     log: Path
 
-    def ending(self) -> str:
+    def explain_exit(self) -> str:
         """Why a server that no longer answers has ended."""
         log = "\n" + self.log.read_text(errors="replace")
         if "\nError: " in log:
@@ -82,7 +82,12 @@ def serving(
             process = subprocess.Popen(
                 # -P: modules that happen to lie in the working folder are not in the image either.
                 [sys.executable, "-P", "-m", "sparsewire_serve", "serve"],
-                env={**_inherited(), "TMPDIR": str(scratch), **environment, **own.to_environ()},
+                env={
+                    **_inherit_environment(),
+                    "TMPDIR": str(scratch),
+                    **environment,
+                    **own.to_environ(),
+                },
                 pass_fds=(listener.fileno(), lifeline),
                 stdin=subprocess.DEVNULL,
                 stdout=log_file,
@@ -96,7 +101,7 @@ def serving(
         yield server
 
 
-def _inherited() -> dict[str, str]:
+def _inherit_environment() -> dict[str, str]:
     return {
         name: value
         for name, value in os.environ.items()
@@ -118,7 +123,7 @@ def _await_ping(server: Server, port: int, stop: threading.Event) -> None:
             connection.close()
         with suppress(subprocess.TimeoutExpired):
             server.process.wait(0.01)
-            why = server.ending()
+            why = server.explain_exit()
             if "SPARSEWIRE_" in why:
                 why += " (A job takes variables from environment= or --env, not from the shell.)"
             raise ModelError(why)
