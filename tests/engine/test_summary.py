@@ -16,6 +16,7 @@ from sklearn.feature_extraction.text import TfidfVectorizer
 from sklearn.impute import SimpleImputer
 from sklearn.linear_model import LogisticRegression, Ridge
 from sklearn.multiclass import OneVsRestClassifier
+from sklearn.multioutput import MultiOutputClassifier
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import OneHotEncoder, OrdinalEncoder, StandardScaler
 
@@ -128,6 +129,15 @@ def test_multi_label_metrics_are_sklearns():
     assert found["macro_f1"] == pytest.approx(
         metrics.f1_score(y, model.predict(X), average="macro")
     )
+
+
+def test_outputs_of_many_classes_are_not_taken_for_tags():
+    y = np.column_stack([Y, Y[::-1]])
+    model = MultiOutputClassifier(LogisticRegression()).fit(X, y)
+    # The first row is a part of its own, and its answers look like tags.
+    order = np.argsort(model.predict(X).max(axis=1), kind="stable")
+    summary = summary_of(model, X[order], np.minimum(y, 1))
+    assert summary["metrics"] is None and not summary["labels"]
 
 
 @pytest.mark.parametrize("wrap", [lambda model: model, lambda m: CalibratedClassifierCV(m, cv=2)])

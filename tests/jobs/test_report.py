@@ -94,6 +94,11 @@ def test_odd_jobs_have_a_report(scores):
     statistics.count_answers(answers, np.ones(len(scores)))
     outcome = Outcome(job="odd", counts=statistics.to_json())
     assert f"<dd>{len(scores)}</dd>" in report.render_report(outcome, outcome)
+    usual = Statistics()
+    usual.count_rows(answers := Predictions(scores=np.arange(3.0)))
+    usual.count_answers(answers)
+    if not statistics.scores.keys:  # nothing to draw beside a later job's scores
+        assert "<svg" in report.render_report(Outcome(job="usual", counts=usual.to_json()), outcome)
     assert all(shift.psi == 0 for shift in find_shifts(statistics, statistics))
 
 

@@ -43,7 +43,7 @@ def _describe(rows: Rows) -> str:
     return " and ".join(parts)
 
 
-def widened(rows: Rows, samples: Sequence[Rows]) -> Rows:
+def widen_rows(rows: Rows, samples: Sequence[Rows]) -> Rows:
     """The rows in the dtypes and the layout that they would have if joined with these others."""
     if any(sample.layout == "sparse" for sample in samples):
         rows = replace(with_csr(rows), layout="sparse")

@@ -96,7 +96,7 @@ def _check_range(indices: NDArray[Any], size: int) -> None:
         )
 
 
-def plain(array: NDArray[Any], dtype: DTypeLike | None = None) -> NDArray[Any]:
+def as_contiguous(array: NDArray[Any], dtype: DTypeLike | None = None) -> NDArray[Any]:
     """The array as native code needs it: contiguous and aligned."""
     return np.require(array, dtype, ["C_CONTIGUOUS", "ALIGNED"])
 
@@ -106,7 +106,11 @@ def canonical(X: Any) -> Any:
     if X.has_canonical_format:
         return X
     if X.indices.dtype == np.int32 and X.data.itemsize in (4, 8):
-        arrays = (plain(X.data), plain(X.indices), plain(X.indptr, np.int64))
+        arrays = (
+            as_contiguous(X.data),
+            as_contiguous(X.indices),
+            as_contiguous(X.indptr, np.int64),
+        )
         if entries := sorted_rows(*arrays, X.shape[1]):
             X = csr_from_arrays(*entries, X.indptr, X.shape[1])
             X.has_canonical_format = True

@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 
 from sparsewire._native.common.totals import exact_sum
 from sparsewire.core.outputs import readable_label
-from sparsewire.core.sketches import exact_squares
+from sparsewire.core.sketches import add_counts, exact_squares
 
 MAX_UNKNOWN_LABELS = 50
 OTHER_LABELS = "(other labels)"
@@ -78,11 +78,6 @@ def _match_classes(labels: list[Any], classes: list[str]) -> list[str | None]:
     return [name if name in known else by_number.get(_as_number(name)) for name in names]
 
 
-def _add_counts(ours: dict[str, int], theirs: dict[str, int]) -> None:
-    for name, count in theirs.items():
-        ours[name] = ours.get(name, 0) + count
-
-
 class Confusion(msgspec.Struct):
     """Rows by true label, then by predicted class. `unknown` has the labels that are no class."""
 
@@ -104,24 +99,24 @@ class Confusion(msgspec.Struct):
         for pair, count in zip(pairs.tolist(), counts.tolist(), strict=True):
             row, column = divmod(pair, len(answers))
             if (name := matches[row]) is not None:
-                _add_counts(found.known.setdefault(name, {}), {answers[column]: count})
+                add_counts(found.known.setdefault(name, {}), {answers[column]: count})
             elif not _is_missing(label := labels[row]):
                 whole = isinstance(label, float) and label.is_integer()
                 name = label_name(int(label) if whole else label)[:60]
-                _add_counts(found.unknown.setdefault(name, {}), {answers[column]: count})
+                add_counts(found.unknown.setdefault(name, {}), {answers[column]: count})
         found._trim()
         return found
 
     def add(self, other: Confusion) -> None:
         for ours, theirs in ((self.known, other.known), (self.unknown, other.unknown)):
             for label, counts in theirs.items():
-                _add_counts(ours.setdefault(label, {}), counts)
-        _add_counts(self.others, other.others)
+                add_counts(ours.setdefault(label, {}), counts)
+        add_counts(self.others, other.others)
         self._trim()
 
     def _trim(self) -> None:
         for label in sorted(self.unknown)[MAX_UNKNOWN_LABELS:]:
-            _add_counts(self.others, self.unknown.pop(label))
+            add_counts(self.others, self.unknown.pop(label))
 
     def metrics(self) -> dict[str, Any] | None:
         """None if no label is a class, since every answer would count as wrong."""
@@ -130,7 +125,7 @@ class Confusion(msgspec.Struct):
         table = self.known | self.unknown | ({OTHER_LABELS: self.others} if self.others else {})
         predicted: dict[str, int] = {}
         for counts in table.values():
-            _add_counts(predicted, counts)
+            add_counts(predicted, counts)
         support = {label: sum(counts.values()) for label, counts in table.items()}
         right = {label: counts.get(label, 0) for label, counts in self.known.items()}
         rows, names = sum(support.values()), in_class_order({*support, *predicted})
@@ -146,7 +141,7 @@ class Confusion(msgspec.Struct):
         return {
             "rows": rows,
             "accuracy": sum(right.values()) / rows,
-            **_by_class(names, right, predicted, support),
+            **_rate_classes(names, right, predicted, support),
             "confusion": matrix,
             "mistakes": [
                 {"label": label, "predicted": answer, "rows": -count}
@@ -163,7 +158,7 @@ def in_class_order(names: Any) -> list[str]:
     return sorted(numbers, key=lambda name: numbers[name] or 0)
 
 
-def _by_class(
+def _rate_classes(
     names: list[str], right: dict[str, int], predicted: dict[str, int], support: dict[str, int]
 ) -> dict[str, Any]:
     classes = {}
@@ -216,10 +211,12 @@ class TagCounts(msgspec.Struct):
     def add(self, other: TagCounts) -> None:
         self.rows, self.exact = self.rows + other.rows, self.exact + other.exact
         for name in ("predicted", "right", "support"):
-            _add_counts(getattr(self, name), getattr(other, name))
+            add_counts(getattr(self, name), getattr(other, name))
 
     def metrics(self) -> dict[str, Any]:
-        by_tag = _by_class(in_class_order(self.support), self.right, self.predicted, self.support)
+        by_tag = _rate_classes(
+            in_class_order(self.support), self.right, self.predicted, self.support
+        )
         return {"rows": self.rows, "accuracy": self.exact / self.rows, **by_tag}
 
 

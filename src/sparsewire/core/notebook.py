@@ -10,9 +10,11 @@ import numpy as np
 import scipy.sparse as sp
 
 from sparsewire.core.outputs import readable_label
-from sparsewire.core.predictions import ERROR, REASONS, Predictions, column_names, table_columns
+from sparsewire.core.prediction_table import column_names, table_columns
+from sparsewire.core.predictions import ERROR, REASONS, Predictions
 from sparsewire.core.reasons import FEATURE, WEIGHT
-from sparsewire.core.summary import Summary, describe_summary, number, printable
+from sparsewire.core.summary import Summary, describe_summary
+from sparsewire.core.wording import format_name, format_number
 
 ROWS, COLUMNS, REASONS_SHOWN = 5, 8, 3
 _LEFT = 'style="text-align:left"'
@@ -30,10 +32,10 @@ def render_view(title: str, summary: Summary | None, predictions: Predictions | 
         parts.append(f"<table>{''.join(rows)}</table>")
     if predictions is not None and len(predictions):
         columns = _first_columns(predictions[:ROWS])
-        head = "".join(f"<th>{_text(printable(name))}</th>" for name in columns)
+        head = "".join(f"<th>{_text(format_name(name))}</th>" for name in columns)
         cells = zip(*columns.values(), strict=True)
         body = (
-            "".join(f"<td>{_text(printable(c)) if c else ''}</td>" for c in row) for row in cells
+            "".join(f"<td>{_text(format_name(c)) if c else ''}</td>" for c in row) for row in cells
         )
         parts.append(f"<table><tr>{head}</tr><tr>{'</tr><tr>'.join(body)}</tr></table>")
     # These classes keep a notebook from reading text between dollar signs as TeX.
@@ -67,7 +69,7 @@ def _cells(values: Any, missing: Any) -> list[str]:
     for row in np.flatnonzero(missing):
         cells[row] = ""
     return [
-        number(cell)
+        format_number(cell)
         if isinstance(cell, float)
         else ""
         if cell is None

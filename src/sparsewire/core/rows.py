@@ -248,13 +248,13 @@ def with_dtype(rows: Rows, dtype: DTypeLike) -> Rows:
     if target.kind not in "biuf" or target == np.float16:
         raise UsageError(f"dtype must be bool, an integer type, float32 or float64, not {dtype!r}.")
     if isinstance(rows.X, np.ndarray):
-        return replace(rows, X=_converted(rows.X, target))
+        return replace(rows, X=_convert_values(rows.X, target))
     X = canonical(rows.X)
-    data = _converted(X.data, target)
+    data = _convert_values(X.data, target)
     return replace(rows, X=csr_from_arrays(data, X.indices, X.indptr, X.shape[1]))
 
 
-def _converted(values: Array, dtype: np.dtype[Any]) -> Array:
+def _convert_values(values: Array, dtype: np.dtype[Any]) -> Array:
     try:
         with np.errstate(over="raise", under="ignore"):
             cast = (

@@ -23,6 +23,11 @@ def exact_squares(values: NDArray[np.float64]) -> Fraction:
     return exact_sum(high * high) + 2 * exact_sum(high * low) + exact_sum(low * low)
 
 
+def add_counts(ours: dict[str, int], theirs: Mapping[str, int]) -> None:
+    for name, count in theirs.items():
+        ours[name] = ours.get(name, 0) + count
+
+
 class Tally(msgspec.Struct):
     """Exact counts of the names that sort first, and one count for all the others.
 
@@ -33,8 +38,7 @@ class Tally(msgspec.Struct):
     others: int = 0
 
     def add(self, counts: Mapping[str, int], most: int, others: int = 0) -> None:
-        for name, count in counts.items():
-            self.counts[name] = self.counts.get(name, 0) + count
+        add_counts(self.counts, counts)
         dropped = sorted(self.counts)[most:] if len(self.counts) > most else ()
         self.others += others + sum(map(self.counts.pop, dropped))
 
@@ -113,5 +117,5 @@ class Histogram(msgspec.Struct):
 
 
 def _flip_negatives(bits: NDArray[np.int64]) -> NDArray[np.int64]:
-    """Between the bits of floats and integers in the same order, either way."""
+    """Turn the bits of floats into integers that sort as the floats do, or turn those back."""
     return bits ^ ((bits >> 63) & _MAGNITUDE)

@@ -105,56 +105,47 @@ class Statistics(msgspec.Struct, omit_defaults=True):
     def count_rows(self, answers: Predictions) -> None:
         """Count a batch's rows, and those that are marked."""
         for cause, count in Counter(answers.errors.values()).items():
-            self.causes.add({_NUMBER.sub(_without_number, redact(cause)): count}, MAX_CAUSES)
+            self.causes.add({_NUMBER.sub(_blank_number, redact(cause)): count}, MAX_CAUSES)
         for row in nsmallest(MAX_ERRORS_SHOWN - len(self.first_errors), answers.errors):
-            known = answers.ids is not None and answers.ids[row] is not np.ma.masked
-            name = label_name(answers.ids[row]) if answers.ids is not None and known else None
+            found = np.ma.masked if answers.ids is None else answers.ids[row]
+            name = None if found is np.ma.masked else label_name(found)
             self.first_errors.append((self.rows + row, name, redact(answers.errors[row])))
         self.rows += len(answers)
 
     def count_answers(self, answers: Predictions, truth: Any = None, classes: Any = None) -> None:
-        """Count what was predicted. `truth` has each row's label, and `classes` the model's."""
+        """Count what one batch predicted. `truth` has each row's label, `classes` the model's."""
         if len(answers) == len(answers.errors):
             return
         labels, scores = answers.labels, answers.scores
         if answers.errors:
             good = np.delete(np.arange(len(answers)), list(answers.errors))
             labels, scores, truth = (outputs.take(each, good) for each in (labels, scores, truth))
+        by_class = answers.classes is not None  # a score for each class
         classes = answers.classes if classes is None else classes
-        is_ranking = scores is not None and answers.classes is None  # top_k
-        if labels is not None and labels.ndim > 1 and not is_ranking:
+        is_top_k = scores is not None and not by_class
+        if labels is not None and labels.ndim > 1 and not is_top_k:
             self._count_tags(labels, truth, classes)
-        elif not (sp.issparse(scores) or isinstance(scores, list) or isinstance(classes, list)):
-            self._count_dense(labels, scores, truth, classes, answers.classes is not None)
-
-    def _count_tags(self, labels: Any, truth: Any, classes: Any) -> None:
-        if (
-            tags := TagCounts.of(labels, truth, None if isinstance(classes, list) else classes)
-        ) is not None:
-            self.labels.add(tags.predicted, MAX_LABELS)
-            self.tags = tags if tags.rows else None
-
-    def _count_dense(
-        self, labels: Any, scores: Any, truth: Any, classes: Any, by_class: bool
-    ) -> None:
-        labels, scores = (None if each is None else np.asarray(each) for each in (labels, scores))
-        if labels is not None or by_class or (np.shape(classes) == (2,) and scores.ndim == 1):
-            if by_class:
-                best = scores.argmax(axis=1)
-                labels = classes[best] if labels is None else labels
-                scores = scores[np.arange(len(best)), best]
-            elif labels is not None and labels.ndim > 1:  # top_k, best first
-                scores = scores[:, 0]
-            labels = outputs.best_classes(labels, scores, classes)
-        elif scores.ndim == 1 and scores.dtype.kind in "biu":
-            labels, scores = scores, None  # clusters, or inliers and outliers
-        elif truth is not None and classes is None:
-            self.residuals = Residuals.of(scores, truth)
+            return
+        if sp.issparse(scores) or isinstance(scores, list) or isinstance(classes, list):
+            return
+        labels, scores = _pick_best(labels, scores, classes, by_class)
         if scores is not None and scores.dtype.kind in "biuf" and scores.size == len(scores):
             self._count_scores(scores.ravel(), for_class=labels is not None)
         if labels is not None:
             self.labels.add(count_labels(labels), MAX_LABELS)
             self.confusion = None if truth is None else Confusion.of(labels, truth, classes)
+        elif truth is not None and classes is None:
+            self.residuals = Residuals.of(scores, truth)
+
+    def _count_tags(self, labels: Any, truth: Any, classes: Any) -> None:
+        if isinstance(classes, list):  # those of each output
+            # The model decides this: one batch of other classes may happen to hold only 0 and 1.
+            if any(set(each.tolist()) - {0, 1} for each in classes):
+                return
+            classes = None
+        if tags := TagCounts.of(labels, truth, classes):
+            self.labels.add(tags.predicted, MAX_LABELS)
+            self.tags = tags if tags.rows else None
 
     def _count_scores(self, scores: Any, *, for_class: bool) -> None:
         self.scores = found = Histogram.of(scores)
@@ -171,6 +162,21 @@ class Statistics(msgspec.Struct, omit_defaults=True):
             return msgspec.convert(plain, cls, dec_hook=lambda _, text: Fraction(text))
         except (msgspec.ValidationError, ZeroDivisionError) as error:
             raise DataError(f"the statistics are damaged ({error}).") from None
+
+
+def _pick_best(labels: Any, scores: Any, classes: Any, by_class: bool) -> tuple[Any, Any]:
+    """Each row's predicted class and its score. Either is None if the answers have none."""
+    labels, scores = (None if each is None else np.asarray(each) for each in (labels, scores))
+    if by_class:
+        best = scores.argmax(axis=1)
+        return classes[best] if labels is None else labels, scores[np.arange(len(best)), best]
+    if labels is not None:
+        return (labels, scores) if labels.ndim == 1 else (labels[:, 0], scores[:, 0])  # top_k
+    if scores.ndim == 1 and np.shape(classes) == (2,):  # margins
+        return outputs.best_classes(None, scores, classes), scores
+    if scores.ndim == 1 and scores.dtype.kind in "biu":  # clusters, or inliers and outliers
+        return scores, None
+    return None, scores
 
 
 def sum_statistics(parts: Iterable[Statistics]) -> Statistics:
@@ -195,5 +201,6 @@ def redact(cause: str) -> str:
     return _QUOTED.sub(lambda found: found[0] if found[1] else "'...'", cause)
 
 
-def _without_number(found: re.Match[str]) -> str:
+def _blank_number(found: re.Match[str]) -> str:
+    """Causes that differ only in a number count as one. A quoted column name stays whole."""
     return found[0] if found[0].startswith("'") else "N"

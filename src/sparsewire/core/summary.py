@@ -9,6 +9,7 @@ from sparsewire.core.metrics import in_class_order
 from sparsewire.core.names import listed
 from sparsewire.core.sketches import Histogram
 from sparsewire.core.statistics import Statistics
+from sparsewire.core.wording import format_count, format_name, format_number, format_share
 
 Summary = dict[str, Any]
 
@@ -24,18 +25,17 @@ MATRIX_ADVICE = "Was the data made with the vectorizer that the model was traine
 def summarize(statistics: Statistics, advice: str = MATRIX_ADVICE) -> Summary:
     """`advice` names the likely cause of rows that the model knows nothing of."""
     causes = statistics.causes
-    judged = statistics.confusion or statistics.tags or statistics.residuals
+    others = {OTHER_CAUSES: causes.others} if causes.others else {}
+    knows_empty = statistics.inspected or statistics.rows == causes.total
+    against_labels = statistics.confusion or statistics.tags or statistics.residuals
     return {
         "rows": statistics.rows,
         "marked": causes.total,
-        "marked_by_cause": causes.ranked()
-        | ({OTHER_CAUSES: causes.others} if causes.others else {}),
+        "marked_by_cause": causes.ranked() | others,
         "first_marked": [
             {"row": row, "id": name, "cause": cause} for row, name, cause in statistics.first_errors
         ],
-        "empty_rows": statistics.empty
-        if statistics.inspected or statistics.rows == causes.total
-        else None,
+        "empty_rows": statistics.empty if knows_empty else None,
         "unseen": {
             column: {"rows": values.total, "values": values.ranked()}
             for column, values in sorted(
@@ -43,13 +43,13 @@ def summarize(statistics: Statistics, advice: str = MATRIX_ADVICE) -> Summary:
             )
         },
         "labels": statistics.labels.ranked(),
-        "scores": _spread(statistics.scores, statistics.score_kind),
-        "metrics": judged.metrics() if judged else None,
-        "warnings": [*find_doubts(statistics, advice), *_doubt_labels(statistics)],
+        "scores": _describe_scores(statistics.scores, statistics.score_kind),
+        "metrics": against_labels.metrics() if against_labels else None,
+        "warnings": [*find_doubts(statistics, advice), *_find_label_doubts(statistics)],
     }
 
 
-def _spread(scores: Histogram, kind: str) -> Summary | None:
+def _describe_scores(scores: Histogram, kind: str) -> Summary | None:
     if not scores.keys:
         return None
     found = scores.quantiles([share / 100 for share in PERCENTILES]).tolist()
@@ -62,22 +62,11 @@ def _spread(scores: Histogram, kind: str) -> Summary | None:
     }
 
 
-def share(count: float, total: float) -> str:
-    """A percentage that is 0% or 100% only when it is exact."""
-    if count in (0, total):
-        return "100%" if count else "0%"
-    return "<0.1%" if count < total / 1000 else f"{min(count / total, 0.999):.1%}"
-
-
-def counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'s' * (count != 1)}"
-
-
 def find_doubts(statistics: Statistics, advice: str) -> list[str]:
     """What suggests that the input is not what the model expects."""
 
     def some(count: int) -> str:
-        total = counted(statistics.rows, "row")
+        total = format_count(statistics.rows, "row")
         return f"All {total}" if count == statistics.rows else f"{count:,} of {total}"
 
     doubts, marked = [], statistics.causes.total
@@ -109,11 +98,11 @@ def find_doubts(statistics: Statistics, advice: str) -> list[str]:
     return doubts
 
 
-def _doubt_labels(statistics: Statistics) -> list[str]:
+def _find_label_doubts(statistics: Statistics) -> list[str]:
     if statistics.residuals and (count := statistics.residuals.unknown):
         return [
-            f"The metrics leave out {counted(count, 'label')} that the model's numbers cannot be "
-            "compared with. Is label_column (--label-column) the right column?"
+            f"The metrics leave out {format_count(count, 'label')} that the model's numbers "
+            "cannot be compared with. Is label_column (--label-column) the right column?"
         ]
     confusion = statistics.confusion
     if confusion is None or not confusion.unknown:
@@ -122,8 +111,8 @@ def _doubt_labels(statistics: Statistics) -> list[str]:
     found = listed(islice(sorted(confusion.unknown), NAMES_SHOWN))
     if confusion.known:
         return [
-            f"The metrics count {counted(count, 'row')} as wrong for a label that is not one of "
-            f"the model's classes, such as {found}."
+            f"The metrics count {format_count(count, 'row')} as wrong for a label that is not one "
+            f"of the model's classes, such as {found}."
         ]
     classes = listed(in_class_order(statistics.labels.counts), NAMES_SHOWN)
     # So many different labels may be the input's free text, which a summary must not hold.
@@ -146,54 +135,40 @@ def describe_summary(summary: Summary) -> list[tuple[str, str]]:
     rate = (summary.get("time") or {}).get("rows_per_second")
     lines.append(("Rows", f"{rows:,}" + (f", at {rate:,.0f} a second" if rate else "")))
     for cause, count in islice(summary["marked_by_cause"].items(), 3):
-        lines.append(("Marked", f"{count:,} ({share(count, rows)}): {cause}"))
+        lines.append(("Marked", f"{count:,} ({format_share(count, rows)}): {cause}"))
     if labels := summary["labels"]:
         shown = islice(labels.items(), NAMES_SHOWN)
-        shares = [f"{printable(label, 30)} {share(count, answered)}" for label, count in shown]
+        shares = [
+            f"{format_name(label, 30)} {format_share(count, answered)}" for label, count in shown
+        ]
         lines.append(("Classes", first(shares, len(labels))))
     if scores := summary["scores"]:
-        low, median, high = (scores["percentiles"][at] for at in ("5", "50", "95"))
-        spread = f"median {number(median)}, with 90% from {number(low)} to {number(high)}"
+        low, median, high = (format_number(scores["percentiles"][at]) for at in ("5", "50", "95"))
+        spread = f"median {median}, with 90% from {low} to {high}"
         lines.append((scores["kind"].capitalize(), spread))
     if empty := summary["empty_rows"]:
-        lines.append(
-            (
-                "Empty",
-                f"{counted(empty, 'row')} ({share(empty, rows)}) with no known feature",
-            )
-        )
+        how_many = f"{format_count(empty, 'row')} ({format_share(empty, rows)})"
+        lines.append(("Empty", f"{how_many} with no known feature"))
     if unseen := summary["unseen"]:
         shown = islice(unseen.items(), NAMES_SHOWN)
-        columns = [f"{printable(name)} in {counted(found['rows'], 'row')}" for name, found in shown]
+        columns = [
+            f"{format_name(name)} in {format_count(found['rows'], 'row')}" for name, found in shown
+        ]
         lines.append(("Unseen", f"categories of {first(columns, len(unseen))}"))
     if metrics := summary["metrics"]:
         figures = ", ".join(f"{name} {value}" for name, value in headline_metrics(metrics))
-        lines.append(("Metrics", f"{figures}, on {counted(metrics['rows'], 'labelled row')}"))
+        lines.append(("Metrics", f"{figures}, on {format_count(metrics['rows'], 'labelled row')}"))
     return lines
 
 
 def headline_metrics(metrics: Summary) -> list[tuple[str, str]]:
     if "accuracy" in metrics:
         return [
-            ("accuracy", share(metrics["accuracy"], 1)),
+            ("accuracy", format_share(metrics["accuracy"], 1)),
             ("macro F1", f"{metrics['macro_f1']:.3f}"),
         ]
-    errors = [(name.upper(), number(metrics[name])) for name in ("mae", "rmse")]
-    return [*errors, ("R²", number(metrics["r2"]))]
-
-
-def number(value: float, digits: int = 4) -> str:
-    return f"{value:,.0f}" if 10 ** (digits - 1) <= abs(value) < 1e12 else f"{value:.{digits}g}"
-
-
-def printable(name: str, most: int = 60) -> str:
-    """A name of bounded length, with escapes for what could steer a terminal or hide itself."""
-    shown = "".join(mark if mark.isprintable() else repr(mark)[1:-1] for mark in name[: most + 1])
-    half = (most - 1) // 2
-    if len(shown) > most:  # long names often differ only at the end
-        end = "".join(filter(str.isprintable, name[-half:]))
-        return f"{shown[:half]}…{end}"
-    return shown if shown.strip() else repr(name)
+    errors = [(name.upper(), format_number(metrics[name])) for name in ("mae", "rmse")]
+    return [*errors, ("R²", format_number(metrics["r2"]))]
 
 
 def format_summary(summary: Summary) -> str:

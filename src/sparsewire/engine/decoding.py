@@ -119,10 +119,11 @@ def _decode_good_records(
     except DataError as error:  # the records disagree, and none of them is more wrong than another
         place = None if error.record is None else record_number(error.record, errors)
         raise DataError(error.cause, record=place) from None
-    return Batch(rows, _all_ids(rows, bad_ids), errors)
+    return Batch(rows, _merge_ids(rows, bad_ids), errors)
 
 
-def _all_ids(rows: Rows, bad_ids: dict[int, Any]) -> NDArray[Any] | None:
+def _merge_ids(rows: Rows, bad_ids: dict[int, Any]) -> NDArray[Any] | None:
+    """An id for each record, from the good rows' and those that the bad records still gave."""
     known = [found for found in bad_ids.values() if found is not None]
     if rows.ids is None and (len(rows) or not known):
         return None

@@ -46,7 +46,7 @@ def _negotiate(accept: str, default: str, marking: bool) -> str:
     offered = ROW_WISE_TYPES if marking else REPLY_TYPES
     if accept.strip() in ("", "*/*"):
         accept = default
-    entries = sorted(map(_weighted, accept.split(",")), key=lambda e: (-e[1], "*" in e[0]))
+    entries = sorted(map(_parse_weight, accept.split(",")), key=lambda e: (-e[1], "*" in e[0]))
     refused = {kind for kind, weight in entries if not weight > 0}
     for wanted, weight in entries:
         for kind in (media_type(default), *offered):
@@ -59,7 +59,7 @@ def _negotiate(accept: str, default: str, marking: bool) -> str:
     )
 
 
-def _weighted(entry: str) -> tuple[str, float]:
+def _parse_weight(entry: str) -> tuple[str, float]:
     for parameter in entry.lower().replace(" ", "").split(";")[1:]:
         if parameter.startswith("q=") and parameter[2:].replace(".", "", 1).isdecimal():
             return media_type(entry), float(parameter[2:])
@@ -76,7 +76,7 @@ def encode(predictions: Predictions, accept: str) -> bytes:
 def encode_slices(slices: Iterable[Predictions], accept: str) -> bytes | IO[bytes]:
     """One reply from a request's answers. A long one is a file, positioned at its end."""
     if accept not in ROW_WISE_TYPES:
-        return encode(concat_predictions(_bounded(slices, accept)), accept)
+        return encode(concat_predictions(_limit_size(slices, accept)), accept)
     with ExitStack() as unless_sent:
         spool = unless_sent.enter_context(tempfile.SpooledTemporaryFile(SPOOL_BYTES))
         for answers in slices:
@@ -99,7 +99,7 @@ def note_request(reply: Reply, request: Exchange) -> Reply:
     return replace(reply, body=recordio.note_request(reply.body, len(request.body), records))
 
 
-def _bounded(slices: Iterable[Predictions], accept: str) -> Iterator[Predictions]:
+def _limit_size(slices: Iterable[Predictions], accept: str) -> Iterator[Predictions]:
     size = 0
     for answers in slices:
         size += _dense_bytes(answers.labels) + _dense_bytes(answers.scores)

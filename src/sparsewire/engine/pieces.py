@@ -162,19 +162,21 @@ def _join_records(records: list[Any], sample: Rows | Table) -> Batch:
 
 def _stand_in(error: DataError, sample: Rows | Table) -> Rows | Table:
     """A row of nulls, but for the id and the kept columns where they could be read."""
-    ids, kept = _masked(sample.ids), _nulls(sample.kept)
+    ids, kept = _masked_row(sample.ids), _null_row(sample.kept)
     if isinstance(error, BadRow):
         ids, kept = error.sides.ids, error.sides.kept
     if isinstance(sample, Rows):
         return Rows(np.empty((1, 0)), ids, kept=kept)
-    return Table(_nulls(sample.features), ids, _masked(sample.labels), kept, {0: error.cause})
+    return Table(
+        _null_row(sample.features), ids, _masked_row(sample.labels), kept, {0: error.cause}
+    )
 
 
-def _masked(column: Array | None) -> Array | None:
+def _masked_row(column: Array | None) -> Array | None:
     if column is None:
         return None
     return np.ma.array(["" if column.dtype == object else 0], column.dtype, mask=True)
 
 
-def _nulls(table: Any) -> Any:
+def _null_row(table: Any) -> Any:
     return None if table is None else pa.Table.from_pylist([{}], table.schema)

@@ -7,7 +7,8 @@ from contextlib import suppress
 from dataclasses import replace
 
 from sparsewire.core.statistics import Statistics
-from sparsewire.core.summary import Summary, format_summary, share
+from sparsewire.core.summary import Summary, format_summary
+from sparsewire.core.wording import format_share
 from sparsewire.errors import JobError, UsageError
 from sparsewire.jobs.manifest import Manifest, require_manifest, save_manifest
 from sparsewire.jobs.manifest.piece_list import load_pieces
@@ -59,8 +60,8 @@ def check_errors(manifest: Manifest) -> None:
     if marked and (marked / rows if 0 < limit < 1 else marked) > limit:
         causes = list(summary["marked_by_cause"].items())[:3]
         raise TooManyErrors(
-            f"{marked:,} of {rows:,} rows ({share(marked, rows)}) are marked, and max_errors is "
-            f"{limit}, so the job has failed and its output is not written.\n"
+            f"{marked:,} of {rows:,} rows ({format_share(marked, rows)}) are marked, and "
+            f"max_errors is {limit}, so the job has failed and its output is not written.\n"
             + "".join(f"  {count:,} x {cause}\n" for cause, count in causes)
             + f"The first is row {summary['first_marked'][0]['row']:,}, counting from 0. Mend the "
             "input, or raise max_errors (--max-errors)."

@@ -13,7 +13,8 @@ import msgspec
 from sparsewire import storage
 from sparsewire.core.statistics import Statistics
 from sparsewire.core.stored import read_stored
-from sparsewire.core.summary import MATRIX_ADVICE, Summary, counted, summarize
+from sparsewire.core.summary import MATRIX_ADVICE, Summary, summarize
+from sparsewire.core.wording import format_count
 from sparsewire.errors import DataError
 from sparsewire.jobs.manifest import Manifest
 from sparsewire.jobs.runners.lookup import restore_runner
@@ -98,7 +99,7 @@ def _describe_job(manifest: Manifest) -> dict[str, str]:
         about["Input"] = storage.basename(files[0])
     elif files:
         folder = os.path.basename(os.path.commonpath([f"/{uri}" for uri in files]))
-        about["Input"] = f"{counted(len(files), 'file')} in {folder}/"
+        about["Input"] = f"{format_count(len(files), 'file')} in {folder}/"
     if manifest.ended_at:
         about["Finished"] = time.strftime("%Y-%m-%d %H:%M UTC", time.gmtime(manifest.ended_at))
     return about

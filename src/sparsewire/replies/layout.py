@@ -95,6 +95,8 @@ def _has_bytes(output: Any) -> bool:
 
 
 def read_layout(stored: bytes | Layout) -> Layout:
+    """A layout, checked and without its version. One that was read before may be read again."""
+    stored = {"version": 1, **stored} if isinstance(stored, dict) else stored
     readers = dict.fromkeys((1, 2, 3), _StoredLayout)
     return dict(read_stored(stored, readers, "the replies' layout", "Run this input again."))
 
@@ -154,6 +156,12 @@ def as_objects(array: NDArray[Any]) -> list[Any]:
                 "Make it return numbers or text."
             )
     return values
+
+
+def as_texts(array: NDArray[Any]) -> list[str]:
+    """The values in a flat list, with any that is not a string made one."""
+    values = as_objects(array)
+    return values if all_text(values) else list(map(str, values))
 
 
 def all_text(values: list[Any]) -> bool:

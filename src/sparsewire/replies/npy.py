@@ -23,7 +23,7 @@ logger = logging.getLogger(__name__)
 
 
 def encode(predictions: Predictions) -> bytes:
-    arrays = _bare_arrays(predictions)
+    arrays = _list_arrays(predictions)
     file = io.BytesIO()
     np.save(file, np.stack(arrays) if _is_stacked(predictions) else arrays[0], allow_pickle=False)
     return file.getvalue()
@@ -39,7 +39,7 @@ def write_file(out: BinaryIO, batches: Iterable[Predictions]) -> None:
         outer: tuple[int, ...] = ()
         inner: tuple[int, ...] = ()
         for batch in batches:
-            arrays = _bare_arrays(batch)
+            arrays = _list_arrays(batch)
             if not spools:
                 spools = [stack.enter_context(tempfile.TemporaryFile()) for _ in arrays]
                 outer, inner = (len(arrays),) * _is_stacked(batch), arrays[0].shape[1:]
@@ -72,11 +72,11 @@ def _is_stacked(predictions: Predictions) -> bool:
     return predictions.labels is None and isinstance(predictions.scores, list)
 
 
-def _bare_arrays(predictions: Predictions) -> list[NDArray[Any]]:
+def _list_arrays(predictions: Predictions) -> list[NDArray[Any]]:
     """The one array, or those to stack. Two methods' outputs become the fields of one array."""
     if predictions.kept is not None or predictions.reasons is not None:
         raise UsageError("npy has no place for kept columns or reasons. Use CSV or JSON Lines.")
-    named = {name: _plain(output) for name, output in named_outputs(predictions).items()}
+    named = {name: _as_array(output) for name, output in named_outputs(predictions).items()}
     if len(named) < 2:
         array = next(iter(named.values()), np.empty(0))
         return list(array.swapaxes(0, 1)) if _is_stacked(predictions) else [array]
@@ -87,14 +87,14 @@ def _bare_arrays(predictions: Predictions) -> list[NDArray[Any]]:
     return [both]
 
 
-def _plain(output: Any) -> NDArray[Any]:
+def _as_array(output: Any) -> NDArray[Any]:
     if isinstance(output, list):
         if len({part.shape for part in output}) > 1:
             raise UsageError(
                 "the model's outputs have different numbers of classes, so they are not one "
                 "array and npy cannot hold them. Use CSV or JSON Lines."
             )
-        return np.stack([_plain(part) for part in output], axis=1)
+        return np.stack([_as_array(part) for part in output], axis=1)
     check_width(output, "npy", "JSON Lines")
     array = np.asarray(output.toarray() if sp.issparse(output) else output)
     if is_numeric(array) or array.dtype.kind not in "OT":

@@ -9,7 +9,7 @@ from typing import Any, BinaryIO, NamedTuple
 from sparsewire.core.predictions import Predictions
 from sparsewire.core.statistics import Statistics, statistics_of
 from sparsewire.replies import JSONLINES, encode_reply, iter_replies, reporting_damage
-from sparsewire.replies.files import FILE_TYPES, FileOptions, checked_batches
+from sparsewire.replies.files import FILE_TYPES, FileOptions, check_batches
 from sparsewire.replies.layout import Layout, blank_predictions, layout_of, read_layout
 
 
@@ -59,21 +59,17 @@ def write_part(
     part, statistics = Part(), Statistics()
     options = FileOptions(marking, exact_text, portable=True)
 
-    def counted() -> Iterator[Predictions]:
-        for batch in batches:
-            statistics.add(statistics_of(batch))
-            yield replace(batch, statistics=None)
-
-    def described() -> Iterator[Predictions]:
-        for batch in checked_batches(counted(), marking):
+    def count_batches() -> Iterator[Predictions]:
+        for batch in check_batches(batches, marking):
             part.layout = part.layout or layout_of(batch)
             part.rows, part.marked = part.rows + len(batch), part.marked + len(batch.errors)
-            yield batch
+            statistics.add(statistics_of(batch))
+            yield replace(batch, statistics=None)  # they go into the receipt, not the file
 
     if part_type in PART_TYPES:
-        FILE_TYPES[PART_TYPES[part_type].suffix].write(out, described(), options)
+        FILE_TYPES[PART_TYPES[part_type].suffix].write(out, count_batches(), options)
     else:
-        for batch in described():
+        for batch in count_batches():
             out.write(encode_reply(batch, part_type))
     if options.formulas.count:
         part.layout["apostrophes"] = options.formulas.count
@@ -83,11 +79,11 @@ def write_part(
 
 def read_part(stream: Any, part_type: str, layout: Layout) -> Iterator[Predictions]:
     """The answers in a part, in at least one batch. A Parquet stream must be seekable."""
-    layout = read_layout({"version": 1, **layout})
+    layout = read_layout(layout)
     if part_type in PART_TYPES:
         batches = PART_TYPES[part_type].read(stream, layout)
     else:
-        batches = iter_replies(stream, part_type, {"version": 1, **layout})
+        batches = iter_replies(stream, part_type, layout)
     with reporting_damage(f"this is not the {part_type} part that the job wrote"):
         first = next(filter(len, batches), None)
         yield blank_predictions(layout) if first is None else first

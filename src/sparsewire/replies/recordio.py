@@ -58,19 +58,19 @@ def write_records(predictions: Predictions) -> bytes:
     stored = {}
 
     def answers(good: Predictions) -> list[Fragment]:
-        entries = [] if good.reasons is None else _reasons(good.reasons)
+        entries = [] if good.reasons is None else _reason_entries(good.reasons)
         for name, output in named_outputs(good).items():
             stored[name], tensor = (_sparse_tensor if sp.issparse(output) else _tensor)(output)
             entries += _entry(name, stored[name], tensor)
         return entries
 
     fragments = [] if predictions.ids is None else id_fields(predictions.ids, _uid)
-    fragments += with_marked_rows(predictions, answers, _failures)
+    fragments += with_marked_rows(predictions, answers, _error_entry)
     if not stored:  # every row is marked
         answers(predictions[:0])
     about = json.dumps({**layout.layout_of(predictions), "stored": stored}, separators=(",", ":"))
     first = cells.concat([*_field(METADATA, [about.encode()]), *_attachments(predictions)], 1).text
-    return _framed([*fragments, cells.only_where(np.arange(count) == 0, first)], count)
+    return _frame_records([*fragments, cells.only_where(np.arange(count) == 0, first)], count)
 
 
 def _attachments(predictions: Predictions) -> Iterator[Fragment]:
@@ -84,10 +84,10 @@ def _attachments(predictions: Predictions) -> Iterator[Fragment]:
         yield from _entry(STATISTICS, "bytes", _field(VALUES, [packed]), FEATURES_MAP)
 
 
-def _reasons(reasons: Reasons) -> list[Fragment]:
+def _reason_entries(reasons: Reasons) -> list[Fragment]:
     names = cells.from_strings(reasons.features.tolist())
     features = cells.concat(_field(VALUES, [names]), len(names)).runs(reasons.bounds)
-    weights = _field(VALUES, [_packed(reasons.weights, "float64", reasons.bounds)])
+    weights = _field(VALUES, [_pack_numbers(reasons.weights, "float64", reasons.bounds)])
     return _entry(REASONS, "text", [features]) + _entry(REASON_WEIGHTS, "float64", weights)
 
 
@@ -126,11 +126,12 @@ def _uid(ids: NDArray[Any]) -> list[Fragment]:
     return _field(UID, [text])
 
 
-def _failures(errors: NDArray[Any]) -> list[Fragment]:
+def _error_entry(errors: NDArray[Any]) -> list[Fragment]:
     return _entry(ERROR, "text", _field(VALUES, [cells.from_strings(errors.tolist())]))
 
 
-def _exact_tensor(values: NDArray[Any]) -> str | None:
+def _choose_number_type(values: NDArray[Any]) -> str | None:
+    """The tensor type that holds these values exactly, if there is one."""
     if not layout.is_numeric(values):
         return None
     if values.dtype.kind == "f":
@@ -141,7 +142,7 @@ def _exact_tensor(values: NDArray[Any]) -> str | None:
     return "float64" if max(-low, high) <= 2**53 else None
 
 
-def _packed(values: NDArray[Any], stored: str, bounds: NDArray[Any]) -> Cells:
+def _pack_numbers(values: NDArray[Any], stored: str, bounds: NDArray[Any]) -> Cells:
     """The flat values as packed protobuf, a cell for each run between the bounds."""
     if stored == "int32":
         return _varints(values).runs(bounds)
@@ -153,8 +154,8 @@ def _packed(values: NDArray[Any], stored: str, bounds: NDArray[Any]) -> Cells:
 def _tensor(output: Any) -> tuple[str, list[Fragment]]:
     table = as_table(output)
     bounds = np.arange(len(table) + 1) * table.shape[1]
-    if stored := _exact_tensor(table):
-        return stored, _field(VALUES, [_packed(table.ravel(), stored, bounds)])
+    if stored := _choose_number_type(table):
+        return stored, _field(VALUES, [_pack_numbers(table.ravel(), stored, bounds)])
     if table.dtype.kind == "S":
         stored, items = "bytes", cells.from_bytes(table.ravel().tolist())
     else:
@@ -166,17 +167,17 @@ def _tensor(output: Any) -> tuple[str, list[Fragment]]:
 
 def _sparse_tensor(output: Any) -> tuple[str, list[Fragment]]:
     X = output.tocsr()
-    stored = _exact_tensor(X.data)
+    stored = _choose_number_type(X.data)
     if stored is None:
         raise UsageError("a sparse tensor cannot hold integers above 2**53. Use JSON Lines.")
     return stored, [
-        *_field(VALUES, [_packed(X.data, stored, X.indptr)]),
+        *_field(VALUES, [_pack_numbers(X.data, stored, X.indptr)]),
         *_field(KEYS, [_varints(X.indices).runs(X.indptr)]),
         *_field(SHAPE, [_varint(X.shape[1])]),
     ]
 
 
-def _framed(fragments: list[Fragment], count: int) -> bytes:
+def _frame_records(fragments: list[Fragment], count: int) -> bytes:
     sizes = _size(fragments)
     if sizes.max() > MAX_PAYLOAD_BYTES:
         raise UsageError("one row's answer is too large for a RecordIO record. Use JSON Lines.")
@@ -201,7 +202,7 @@ def count_requests(stream: Any) -> tuple[int, int]:
     """The bytes and the records of all the requests that are noted in a file of replies."""
     size = records = 0
     for run in iter_runs(stream, "RecordIO", 2**20):
-        for note in unpack(_fields(_open_frames(run), CONFIGURATION)[1]):
+        for note in unpack(_find_fields(_open_frames(run), CONFIGURATION)[1]):
             size, records = np.add((size, records), list(map(int, note.split()))).tolist()
     return size, records
 
@@ -225,7 +226,7 @@ class RecordReader:
 
     def __call__(self, run: RecordRun) -> Iterator[Predictions]:
         records = _open_frames(run)
-        owners, found = _fields(records, METADATA)
+        owners, found = _find_fields(records, METADATA)
         start = 0
         for index, owner in enumerate(owners.tolist()):
             if found.at(index) != self.metadata:
@@ -238,10 +239,10 @@ class RecordReader:
         if self.metadata is None:
             raise ValueError("the first record has no layout in its metadata")
         about = layout.read_layout(self.metadata)
-        owners, entries = _fields(records, LABEL_MAP)
-        keys, values = _one(entries, ENTRY_KEY), _one(entries, ENTRY_VALUE)
+        owners, entries = _find_fields(records, LABEL_MAP)
+        keys, values = _find_field(entries, ENTRY_KEY), _find_field(entries, ENTRY_VALUE)
         is_error = equal(keys, ERROR.encode())
-        causes = unpack(_one(_one(values[is_error], STORED_IN["text"]), VALUES))
+        causes = unpack(_find_field(_find_field(values[is_error], STORED_IN["text"]), VALUES))
         errors = dict(zip(owners[is_error].tolist(), causes, strict=True))
         good = np.delete(np.arange(len(records)), list(errors))
 
@@ -249,21 +250,25 @@ class RecordReader:
             chosen = equal(keys, name.encode())
             if not np.array_equal(owners[chosen], good):
                 raise ValueError(f"a record has no {name}")
-            return _one(values[chosen], STORED_IN[stored])
+            return _find_field(values[chosen], STORED_IN[stored])
 
         stored = about["stored"].items()
-        found = {name: _output(tensors(name, kind), kind, about[name]) for name, kind in stored}
+        found = {
+            name: _read_output(tensors(name, kind), kind, about[name]) for name, kind in stored
+        }
         if REASONS in about:
             found[REASONS] = _read_reasons(
                 tensors(REASONS, "text"), tensors(REASON_WEIGHTS, "float64")
             )
-        ids = _ids(records, good, about.get(ID))
+        ids = _read_ids(records, good, about.get(ID))
         batch = layout.assemble(found, about, len(records), errors, ids)
-        return self._attach(batch, _fields(records, FEATURES_MAP)[1], KEPT in about)
+        return self._attach(batch, _find_fields(records, FEATURES_MAP)[1], KEPT in about)
 
     def _attach(self, batch: Predictions, entries: Cells, has_kept: bool) -> Predictions:
-        names = unpack(_one(entries, ENTRY_KEY))
-        bodies = _one(_one(_one(entries, ENTRY_VALUE), STORED_IN["bytes"]), VALUES)
+        names = unpack(_find_field(entries, ENTRY_KEY))
+        bodies = _find_field(
+            _find_field(_find_field(entries, ENTRY_VALUE), STORED_IN["bytes"]), VALUES
+        )
 
         def attached(name: str) -> list[bytes]:
             return [bodies.at(place) for place, found in enumerate(names) if found == name]
@@ -287,29 +292,30 @@ class RecordReader:
 
 
 def _read_reasons(names: Cells, numbers: Cells) -> Reasons:
-    owners, features = _fields(names, VALUES)
-    weights, ends = _unpacked(_one(numbers, VALUES), "float64")
+    owners, features = _find_fields(names, VALUES)
+    weights, ends = _unpack_numbers(_find_field(numbers, VALUES), "float64")
     lengths = np.bincount(owners, minlength=len(names))
     if not np.array_equal(lengths.cumsum(), ends):
         raise ValueError("reasons and their weights differ in number")
     return Reasons.of_lengths(unpack(features), weights, lengths)
 
 
-def _fields(messages: Cells, number: int) -> tuple[NDArray[np.int64], Cells]:
+def _find_fields(messages: Cells, number: int) -> tuple[NDArray[np.int64], Cells]:
     """Every field with this number, and the message that each is in."""
     owners, starts, stops = scan.find_fields(messages, number).T
     return owners, Cells(messages.text, starts, stops)
 
 
-def _one(messages: Cells, number: int) -> Cells:
-    owners, found = _fields(messages, number)
+def _find_field(messages: Cells, number: int) -> Cells:
+    """The field with this number, which each message must have once."""
+    owners, found = _find_fields(messages, number)
     if not np.array_equal(owners, np.arange(len(messages))):
         raise ValueError("a field is missing or repeated")
     return found
 
 
-def _ids(records: Cells, good: NDArray[Any], kind: str | None) -> NDArray[Any] | None:
-    owners, uids = _fields(records, UID)
+def _read_ids(records: Cells, good: NDArray[Any], kind: str | None) -> NDArray[Any] | None:
+    owners, uids = _find_fields(records, UID)
     counts = np.bincount(owners, minlength=len(records))
     if counts.max() > (kind is not None) or (kind and not counts[good].all()):
         raise ValueError("an id is missing or repeated")
@@ -318,7 +324,7 @@ def _ids(records: Cells, good: NDArray[Any], kind: str | None) -> NDArray[Any] |
     return layout.spread_ids(np.array(unpack(uids), object), counts > 0)
 
 
-def _unpacked(packed: Cells, stored: str) -> tuple[NDArray[Any], NDArray[Any]]:
+def _unpack_numbers(packed: Cells, stored: str) -> tuple[NDArray[Any], NDArray[Any]]:
     """The values of all the cells, and how many there are up to the end of each."""
     if stored == "int32":
         return scan.read_varints(packed)
@@ -329,16 +335,16 @@ def _unpacked(packed: Cells, stored: str) -> tuple[NDArray[Any], NDArray[Any]]:
     return np.frombuffer(joined.text, stored).copy(), ends
 
 
-def _output(tensors: Cells, stored: str, described: Layout) -> Any:
+def _read_output(tensors: Cells, stored: str, described: Layout) -> Any:
     rows = len(tensors)
     if stored in _PARSERS:
-        owners, items = _fields(tensors, VALUES)
+        owners, items = _find_fields(tensors, VALUES)
         values = np.array(_PARSERS[stored](items), bytes if stored == "bytes" else object)
         ends = np.bincount(owners, minlength=rows).cumsum()
     else:
-        values, ends = _unpacked(_one(tensors, VALUES), stored)
+        values, ends = _unpack_numbers(_find_field(tensors, VALUES), stored)
     if "sparse" in described:
-        keys = scan.read_varints(_one(tensors, KEYS))
+        keys = scan.read_varints(_find_field(tensors, KEYS))
         return layout.sparse_output(values, ends, *keys, described)
     if (np.diff(ends, prepend=0) != layout.width_of(described)).any():
         raise ValueError("the rows differ in length")

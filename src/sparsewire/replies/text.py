@@ -19,20 +19,13 @@ from numpy.typing import NDArray
 
 from sparsewire._native.replies.cells import unpack
 from sparsewire.core import outputs
-from sparsewire.core.predictions import (
-    ERROR,
-    ID,
-    REASONS,
-    Predictions,
-    failed_rows,
-    kept_names,
-    named_outputs,
-)
+from sparsewire.core.prediction_table import kept_names
+from sparsewire.core.predictions import ERROR, ID, REASONS, Predictions, failed_rows, named_outputs
 from sparsewire.core.reasons import Reasons
 from sparsewire.errors import UsageError
 from sparsewire.replies import cells
 from sparsewire.replies.cells import Cells, Fragment
-from sparsewire.replies.layout import all_text, as_objects, is_numeric
+from sparsewire.replies.layout import all_text, as_objects, as_texts, is_numeric
 
 # A sparse output is written out in full, where a format has no other way, up to this width.
 MAX_DENSE_COLUMNS = 4096
@@ -47,7 +40,7 @@ Render = Callable[[NDArray[Any]], list[Fragment]]
 
 
 def json_lines(predictions: Predictions) -> bytes:
-    return _lines([*_json_objects(predictions), b"\n"], len(predictions))
+    return _join_rows([*_json_objects(predictions), b"\n"], len(predictions))
 
 
 def json_document(predictions: Predictions) -> bytes:
@@ -94,7 +87,7 @@ def csv_lines(
     for _, values, present, _ in _kept_columns(predictions):
         row += [*_where_present(present, column(values), b""), b","]
     row += with_marked_rows(predictions, answers, failures)
-    return _lines([*row, b"\n"], len(predictions))
+    return _join_rows([*row, b"\n"], len(predictions))
 
 
 def csv_header(names: list[str]) -> bytes:
@@ -109,7 +102,7 @@ def check_width(output: Any, format_name: str, instead: str) -> None:
         )
 
 
-def _lines(fragments: list[Fragment], count: int) -> bytes:
+def _join_rows(fragments: list[Fragment], count: int) -> bytes:
     return bytes(cells.concat(fragments, count).text)
 
 
@@ -184,7 +177,7 @@ def _json_objects(predictions: Predictions) -> list[Fragment]:
 def _json_reasons(reasons: Reasons) -> list[Fragment]:
     features, weights = _json_items(reasons.features), number_items(reasons.weights)
     entries: list[Fragment] = [b'{"feature":', features, b',"weight":', weights, b"}"]
-    return [b"[", _joined(entries, reasons.bounds), b"]"]
+    return [b"[", _join_runs(entries, reasons.bounds), b"]"]
 
 
 def _json_list(fragments: list[Fragment], count: int) -> bytes:
@@ -202,7 +195,11 @@ def _json_value(output: Any) -> list[Fragment]:
     array = np.asarray(output)
     if array.ndim == 1:
         return [_json_items(array)]
-    return [b"[", _number_rows(array) if is_numeric(array) else _rows(array, _json_items), b"]"]
+    return [
+        b"[",
+        _number_rows(array) if is_numeric(array) else _render_rows(array, _json_items),
+        b"]",
+    ]
 
 
 def _json_items(array: NDArray[Any]) -> Cells:
@@ -227,17 +224,13 @@ def _json_items(array: NDArray[Any]) -> Cells:
 
 def _csv_rows(table: NDArray[Any]) -> Cells:
     if not is_numeric(table):
-        return _rows(table, _csv_items)
+        return _render_rows(table, _csv_items)
     rows = number_items(table[:, 0]) if table.shape[1] == 1 else _number_rows(table)
     return Cells(rows.text.title(), rows.starts, rows.stops) if table.dtype == bool else rows
 
 
 def _csv_items(array: NDArray[Any]) -> Cells:
-    if is_numeric(array):
-        return number_items(array)
-    texts = as_objects(array)
-    if array.dtype.kind == "O" and not all_text(texts):
-        texts = list(map(str, texts))
+    texts = as_texts(array)
     items = cells.from_strings(texts)
     if len(cells.positions(items.text, '"')):
         items = cells.from_strings([text.replace('"', '""') for text in texts])
@@ -253,34 +246,34 @@ def _csv_items(array: NDArray[Any]) -> Cells:
     return cells.concat([quotes, items, quotes], len(items))
 
 
-def _rows(table: NDArray[Any], render: Callable[[NDArray[Any]], Cells]) -> Cells:
+def _render_rows(table: NDArray[Any], render: Callable[[NDArray[Any]], Cells]) -> Cells:
     """The values of each row, with commas between."""
     rows, width = table.shape
     items = render(table.ravel())
     if width == 1:
         return items
-    return _joined([items], np.arange(rows + 1) * width)
+    return _join_runs([items], np.arange(rows + 1) * width)
 
 
-def _joined(items: list[Fragment], bounds: NDArray[Any]) -> Cells:
+def _join_runs(items: list[Fragment], bounds: NDArray[Any]) -> Cells:
     """Each run of items, with commas between."""
     spaced = cells.concat([*items, b","], int(bounds[-1]))
     return Cells(spaced.text, spaced.starts, spaced.stops - 1).runs(bounds)
 
 
 def number_items(array: NDArray[Any]) -> Cells:
-    text = _numbers(array)
+    text = _dump_numbers(array)
     stops = np.append(cells.positions(text, ","), len(text) - 1)[: len(array)]
     return Cells(text, np.append(0, stops)[:-1] + 1, stops)
 
 
 def _number_rows(table: NDArray[Any]) -> Cells:
-    text = _numbers(table)
+    text = _dump_numbers(table)
     stops = cells.positions(text, "]")[: len(table)]
     return Cells(text, np.append(-1, stops)[:-1] + 3, stops)
 
 
-def _numbers(array: NDArray[Any]) -> bytes:
+def _dump_numbers(array: NDArray[Any]) -> bytes:
     """The array as JSON, with NaN and the infinities spelled as Python's `json` spells them."""
     is_float = array.dtype.kind == "f"
     array = np.ascontiguousarray(array, np.float64 if is_float else array.dtype.newbyteorder("="))

@@ -24,7 +24,7 @@ import numpy as np
 
 import sparsewire.data.pieces
 from sparsewire import __version__, storage
-from sparsewire.core.agreement import widened
+from sparsewire.core.agreement import widen_rows
 from sparsewire.core.heap import share_one_heap
 from sparsewire.core.reading import checked_reading
 from sparsewire.core.rows import Rows
@@ -279,7 +279,7 @@ def _convert_in_one_go(job: _Conversion) -> Converted:
         samples.setdefault(kind, rows[np.arange(1)])
     total, kinds = summed[0].rows if summed else None, list(samples.values())
     with closing(read_rows()) as batches:
-        alike = (widened(rows, kinds) if len(kinds) > 1 else rows for rows in batches)
+        alike = (widen_rows(rows, kinds) if len(kinds) > 1 else rows for rows in batches)
         files = write_batches(alike, target, job.shards, overwrite=job.overwrite, total=total)
     return summed[-1]._replace(files=files)
 

@@ -20,7 +20,7 @@ import numpy as np
 
 from sparsewire import storage
 from sparsewire._native.common.blocks import BlockCache
-from sparsewire.core.agreement import widened
+from sparsewire.core.agreement import widen_rows
 from sparsewire.core.rows import Array, Rows, concat_rows
 from sparsewire.core.stored import read_stored
 from sparsewire.errors import DataError, import_extra
@@ -157,7 +157,7 @@ class Store:
             else:  # the dtype or the layout changed while the store was written
                 groups = [np.flatnonzero(self._kind[runs] == k) for k in range(len(self._kinds))]
                 parts = [self._decode(k, blocks[at], places[at]) for k, at in enumerate(groups)]
-                rows = concat_rows([widened(part, parts) for part in parts])
+                rows = concat_rows([widen_rows(part, parts) for part in parts])
                 rows = rows[np.argsort(np.concatenate(groups))]
         return replace(rows, feature_names=self.feature_names)
 

@@ -9,7 +9,7 @@ import numpy as np
 import scipy.sparse as sp
 
 from sparsewire.core.casting import cast_exactly
-from sparsewire.core.csr import canonical, csr_from_dense, plain
+from sparsewire.core.csr import as_contiguous, canonical, csr_from_dense
 from sparsewire.core.limits import MAX_WIDTH
 from sparsewire.core.rows import Array, Rows, as_given
 from sparsewire.errors import DataError
@@ -55,7 +55,7 @@ def prepare(rows: Rows, wire: Wire) -> Batch:
             facts["layout"] = "dense"
     else:
         X = csr_from_dense(X) if isinstance(X, np.ndarray) else canonical(X)
-        values, indices, indptr = X.data, plain(X.indices), X.indptr
+        values, indices, indptr = X.data, as_contiguous(X.indices), X.indptr
 
     sent = _cast_for_wire(values, wire.integer_values, "matrix")
     if sent.dtype.name != values.dtype.name:
@@ -63,7 +63,7 @@ def prepare(rows: Rows, wire: Wire) -> Batch:
 
     ids: Array | Strings | None = None
     if rows.ids is not None and rows.ids.dtype.kind == "i":
-        ids = plain(rows.ids, np.int64)
+        ids = as_contiguous(rows.ids, np.int64)
         if not wire.has_integer_ids:
             facts["id"] = "int64"
     elif rows.ids is not None:
@@ -72,7 +72,7 @@ def prepare(rows: Rows, wire: Wire) -> Batch:
     labels, per_row = (
         (None, 0) if rows.labels is None else _prepare_labels(rows.labels, wire, facts)
     )
-    indptr = plain(indptr, np.int64)
+    indptr = as_contiguous(indptr, np.int64)
     return Batch(sent, indices, indptr, width, dense, ids, labels, per_row, write_tag(facts))
 
 
@@ -102,7 +102,7 @@ def _cast_for_wire(array: Array, integer_types: Sequence[str], what: str) -> Arr
     for dtype in candidates:
         cast = cast_exactly(array, dtype)
         if cast is not None:
-            return plain(cast)
+            return as_contiguous(cast)
     raise DataError(
         f"the {what} cannot be written exactly: there are {array.dtype} values that float64, the "
         "widest type of the format, would round. If rounding is fine, convert them to float64."

@@ -5,13 +5,12 @@ from __future__ import annotations
 import logging
 from importlib.resources import files
 from importlib.util import find_spec
-from typing import Any
 
 from sparsewire import __version__, storage
-from sparsewire.core.statistics import Statistics
-from sparsewire.core.summary import Summary, counted, headline_metrics, number, printable, share
+from sparsewire.core.summary import Summary, headline_metrics
+from sparsewire.core.wording import format_count, format_name, format_number, format_share
 from sparsewire.errors import UsageError
-from sparsewire.jobs.report.shift import find_shifts
+from sparsewire.jobs.report.shift import find_movers, find_shifts
 from sparsewire.jobs.summary_file import Outcome
 from sparsewire.storage.files import refuse_existing
 
@@ -56,8 +55,13 @@ def render_report(outcome: Outcome, older: Outcome | None = None) -> str:
     environment = jinja2.Environment(
         autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True, lstrip_blocks=True
     )
-    environment.filters.update(share=share, number=number, counted=counted, name=printable)
-    environment.filters["count"] = "{:,}".format
+    environment.filters.update(
+        share=format_share,
+        number=format_number,
+        counted=format_count,
+        name=format_name,
+        count="{:,}".format,
+    )
     template = files(__package__).joinpath("page.html").read_text("utf-8")
     return environment.from_string(template).render(
         outcome=outcome,
@@ -68,7 +72,7 @@ def render_report(outcome: Outcome, older: Outcome | None = None) -> str:
         older=older,
         earlier=_find_figures(older.summarize()) if older else {},
         shifts=find_shifts(before, statistics) if before else [],
-        movers=_find_movers(before, statistics) if before else [],
+        movers=find_movers(before, statistics)[:CLASSES_SHOWN] if before else [],
         version=__version__,
     )
 
@@ -76,13 +80,13 @@ def render_report(outcome: Outcome, older: Outcome | None = None) -> str:
 def _find_figures(summary: Summary) -> dict[str, str]:
     """The few numbers at the top of the page."""
     rows, figures = summary["rows"], {"Rows": f"{summary['rows']:,}"}
-    figures["Marked"] = share(summary["marked"], rows)
+    figures["Marked"] = format_share(summary["marked"], rows)
     if summary["empty_rows"] is not None:
-        figures["No known feature"] = share(summary["empty_rows"], rows)
+        figures["No known feature"] = format_share(summary["empty_rows"], rows)
     if summary["metrics"]:
         figures |= {n[0].upper() + n[1:]: v for n, v in headline_metrics(summary["metrics"])}
     if scores := summary["scores"]:
-        figures[f"Median {scores['kind']}"] = number(scores["percentiles"]["50"], 3)
+        figures[f"Median {scores['kind']}"] = format_number(scores["percentiles"]["50"], 3)
     if rate := summary["time"]["rows_per_second"]:
         figures["Rows a second"] = f"{rate:,.0f}"
     return figures
@@ -92,19 +96,3 @@ def _find_weakest(summary: Summary) -> list[tuple[str, Summary]]:
     """The classes with the most rows missed."""
     classes = (summary["metrics"] or {}).get("classes", {}).items()
     return sorted(classes, key=lambda c: c[1]["support"] * (c[1]["recall"] - 1))[:CLASSES_SHOWN]
-
-
-def _find_movers(older: Statistics, newer: Statistics) -> list[tuple[Any, ...]]:
-    """The classes whose share changed most: each one's name, its two shares and the change."""
-    if not (older.labels.total and newer.labels.total):
-        return []
-    totals = older.labels.total, newer.labels.total
-    shares = {
-        name: (
-            older.labels.counts.get(name, 0) / totals[0],
-            newer.labels.counts.get(name, 0) / totals[1],
-        )
-        for name in sorted(older.labels.counts | newer.labels.counts)
-    }
-    moved = sorted(shares.items(), key=lambda item: -abs(item[1][1] - item[1][0]))
-    return [(name, then, now, now - then) for name, (then, now) in moved[:CLASSES_SHOWN]]

@@ -18,7 +18,7 @@ from matplotlib.ticker import PercentFormatter
 from sparsewire.core.metrics import Confusion, in_class_order
 from sparsewire.core.sketches import Histogram
 from sparsewire.core.statistics import Statistics, Worker
-from sparsewire.core.summary import number, printable, share
+from sparsewire.core.wording import format_name, format_number, format_share
 
 INK, FAINT, LINE, BLUE, GREY = "#1d2733", "#5d6b7a", "#dde3ea", "#2f6fb5", "#b4bdc8"
 STAGE_COLOURS = ("#8db6e2", BLUE, "#e3a24a", "#5ba88a", GREY)
@@ -50,20 +50,23 @@ def draw_plots(statistics: Statistics, older: Statistics | None) -> dict[str, Ma
     before = older or Statistics()
     plots = {}
     if statistics.labels.counts:
-        plots["classes"] = _svg(_draw_classes, statistics.labels.ranked(), before.labels.counts)
+        plots["classes"] = _render_svg(
+            _draw_classes, statistics.labels.ranked(), before.labels.counts
+        )
     if len(statistics.labels.counts) > MOST_BARS:
-        plots["ranks"] = _svg(_draw_ranks, statistics.labels.counts, before.labels.counts)
+        plots["ranks"] = _render_svg(_draw_ranks, statistics.labels.counts, before.labels.counts)
     if statistics.scores.keys:
-        alike = before.scores if before.score_kind == statistics.score_kind else None
-        plots["scores"] = _svg(_draw_scores, statistics.scores, alike, statistics.score_kind)
+        comparable = before.scores.keys and before.score_kind == statistics.score_kind
+        alike = before.scores if comparable else None
+        plots["scores"] = _render_svg(_draw_scores, statistics.scores, alike, statistics.score_kind)
     if statistics.confusion and statistics.confusion.known:
-        plots["confusion"] = _svg(_draw_confusion, statistics.confusion)
+        plots["confusion"] = _render_svg(_draw_confusion, statistics.confusion)
     if statistics.workers:
-        plots["workers"] = _svg(_draw_workers, statistics.workers)
+        plots["workers"] = _render_svg(_draw_workers, statistics.workers)
     return plots
 
 
-def _svg(draw: Callable[..., None], *data: Any) -> Markup:
+def _render_svg(draw: Callable[..., None], *data: Any) -> Markup:
     text = io.StringIO()
     with mpl.rc_context(), warnings.catch_warnings():
         mpl.rcdefaults()  # the user's own settings may ask for TeX
@@ -79,10 +82,10 @@ def _svg(draw: Callable[..., None], *data: Any) -> Markup:
 
 
 def _label(name: str) -> str:
-    return printable(name, LABEL_LENGTH)
+    return format_name(name, LABEL_LENGTH)
 
 
-def _legend(figure: Any, columns: int = 2) -> None:
+def _add_legend(figure: Any, columns: int = 2) -> None:
     figure.legend(loc="outside upper right", ncols=columns, handlelength=1, borderaxespad=0)
 
 
@@ -95,14 +98,14 @@ def _draw_classes(figure: Any, axes: Any, counts: dict[str, int], older: dict[st
         total, rows = sum(found.values()), [found.get(name, 0) for name in names]
         places = np.arange(len(names)) + (place - (len(series) - 1) / 2) * height
         bars = axes.barh(places, np.divide(rows, total), height, color=colour, label=title)
-        texts = [f"{share(count, total)}  ({count:,})" for count in rows]
+        texts = [f"{format_share(count, total)}  ({count:,})" for count in rows]
         axes.bar_label(bars, texts, padding=4, fontsize=8, color=FAINT if place else INK)
     axes.set_yticks(range(len(names)), map(_label, names))
     axes.set(xticks=[], xlim=(0, axes.get_xlim()[1] * 1.35), ylim=(len(names) - 0.4, -0.6))
     axes.spines["bottom"].set_visible(False)
     axes.tick_params(length=0)
     if older:
-        _legend(figure)
+        _add_legend(figure)
 
 
 def _draw_ranks(figure: Any, axes: Any, counts: dict[str, int], older: dict[str, int]) -> None:
@@ -115,7 +118,7 @@ def _draw_ranks(figure: Any, axes: Any, counts: dict[str, int], older: dict[str,
     axes.yaxis.set_major_formatter(PercentFormatter(1))
     axes.grid(axis="y")
     if older:
-        _legend(figure)
+        _add_legend(figure)
 
 
 def _draw_scores(
@@ -137,7 +140,7 @@ def _draw_scores(
     axes.bar(edges[:-1] + width / 2, shares(scores), width * 0.88, color=BLUE, label="this job")
     if older:
         axes.stairs(shares(older), edges, color=INK, linewidth=1.1, label="older job")
-        _legend(figure)
+        _add_legend(figure)
     axes.set(xlabel=kind, ylabel="share of rows")
     axes.yaxis.set_major_formatter(PercentFormatter(1))
     axes.grid(axis="y")
@@ -156,7 +159,7 @@ def _draw_confusion(figure: Any, axes: Any, confusion: Confusion) -> None:
     crowded = len(names) > 5
     for (row, column), count in np.ndenumerate(counts):
         if count or not crowded:
-            text = _compact(int(count)) if crowded else f"{count:,}"
+            text = _abbreviate(int(count)) if crowded else f"{count:,}"
             style = {"color": "white" if shares[row, column] > 0.5 else INK, "va": "center"}
             axes.text(
                 column + 0.5, row + 0.5, text, ha="center", size=7 if crowded else 10, **style
@@ -171,7 +174,7 @@ def _draw_confusion(figure: Any, axes: Any, confusion: Confusion) -> None:
     figure.set_figheight(max(2.7, 1 + 0.25 * len(names)) + 0.7 * slanted)
 
 
-def _compact(count: int) -> str:
+def _abbreviate(count: int) -> str:
     for unit, size in (("B", 10**9), ("M", 10**6), ("k", 1000)):
         if count >= size:
             return f"{count / size:.{int(count < 10 * size)}f}{unit}"
@@ -195,11 +198,12 @@ def _draw_workers(figure: Any, axes: Any, workers: Mapping[str, Worker]) -> None
         done = done + seconds
     if named and stages:
         texts = [
-            f"{number(t, 3)} s, {workers[n].rows:,} rows" for n, t in zip(ranked, done, strict=True)
+            f"{format_number(t, 3)} s, {workers[n].rows:,} rows"
+            for n, t in zip(ranked, done, strict=True)
         ]
         axes.bar_label(bars, texts, padding=4, fontsize=8, color=FAINT)
         axes.set_yticks(range(len(ranked)), map(_label, ranked))
         axes.set(xlabel="seconds", xlim=(0, done.max() * 1.25 or 1), ylim=(len(ranked) - 0.4, -0.6))
     else:
         axes.set(xlabel="workers, busiest first", ylabel="seconds", xlim=(0, len(ranked)))
-    _legend(figure, len(stages) or 1)
+    _add_legend(figure, len(stages) or 1)

@@ -33,13 +33,15 @@ def stability_index(older: Any, newer: Any) -> float:
 def find_shifts(older: Statistics, newer: Statistics) -> list[Shift]:
     shifts = []
     if older.labels.total and newer.labels.total:
-        shifts.append(Shift("Classes", _of_classes(older.labels.counts, newer.labels.counts)))
+        shifts.append(Shift("Classes", _compare_classes(older.labels.counts, newer.labels.counts)))
     if older.scores.keys and newer.scores.keys and older.score_kind == newer.score_kind:
-        shifts.append(Shift(newer.score_kind.capitalize(), _of_scores(older.scores, newer.scores)))
+        shifts.append(
+            Shift(newer.score_kind.capitalize(), _compare_scores(older.scores, newer.scores))
+        )
     return shifts
 
 
-def _of_classes(older: dict[str, int], newer: dict[str, int]) -> float:
+def _compare_classes(older: dict[str, int], newer: dict[str, int]) -> float:
     counts = np.array([(older.get(name, 0), newer.get(name, 0)) for name in sorted(older | newer)])
     if len(counts) > MANY_CLASSES:
         rare = counts.sum(axis=1) < RARE_ROWS
@@ -47,10 +49,23 @@ def _of_classes(older: dict[str, int], newer: dict[str, int]) -> float:
     return stability_index(*counts.T)
 
 
-def _of_scores(older: Histogram, newer: Histogram) -> float:
+def _compare_scores(older: Histogram, newer: Histogram) -> float:
     """The bins are the older job's tenths."""
     edges = np.unique(older.quantiles(np.arange(1, 10) / 10))
     if len(edges) < 9:  # a value that many rows share gets a bin of its own
         edges = np.union1d(edges, np.nextafter(edges, -np.inf))
     totals = (np.append(each.count_up_to(edges), sum(each.counts)) for each in (older, newer))
     return stability_index(*(np.diff(total, prepend=0) for total in totals))
+
+
+def find_movers(older: Statistics, newer: Statistics) -> list[tuple[str, float, float]]:
+    """Each class with its share then and now, the largest change first."""
+    then, now = older.labels, newer.labels
+    rows_then, rows_now = then.total, now.total
+    if not (rows_then and rows_now):
+        return []
+    shares = [
+        (name, then.counts.get(name, 0) / rows_then, now.counts.get(name, 0) / rows_now)
+        for name in sorted(then.counts | now.counts)
+    ]
+    return sorted(shares, key=lambda each: -abs(each[2] - each[1]))

@@ -30,7 +30,7 @@ class FileOptions:
 
 def _write_csv(out: BinaryIO, batches: Iterable[Predictions], options: FileOptions) -> None:
     formulas = None if options.exact_text else options.formulas
-    csv.write(out, _sliced(batches), options.marking, options.portable, formulas)
+    csv.write(out, _slice_batches(batches), options.marking, options.portable, formulas)
 
 
 def _write_lines(out: BinaryIO, batches: Iterable[Predictions], _: FileOptions) -> None:
@@ -45,7 +45,7 @@ def _write_parquet(out: BinaryIO, batches: Iterable[Predictions], options: FileO
 
 
 def _write_npy(out: BinaryIO, batches: Iterable[Predictions], _: FileOptions) -> None:
-    npy.write_file(out, _sliced(batches))
+    npy.write_file(out, _slice_batches(batches))
 
 
 class FileType(NamedTuple):
@@ -68,7 +68,7 @@ def is_gathered(uri: storage.Uri) -> bool:
     return storage.as_uri(uri).lower().endswith(tuple(FILE_TYPES))
 
 
-def _file_type(uri: storage.Uri, marking: bool) -> FileType:
+def _find_file_type(uri: storage.Uri, marking: bool) -> FileType:
     suffix = next((end for end in FILE_TYPES if storage.as_uri(uri).lower().endswith(end)), None)
     if suffix is None:
         raise UsageError(f"{uri} must end in one of: {', '.join(FILE_TYPES)}.")
@@ -92,12 +92,12 @@ def check_output(
 
     `extras` says that there will be kept columns or reasons.
     """
-    if extras and not _file_type(uri, marking).is_table:
+    if extras and not _find_file_type(uri, marking).is_table:
         raise UsageError(
             f"{uri} has no place for kept columns or reasons. Write .csv, .jsonl or .parquet."
         )
     trial = [] if sample is None else [replace(sample[:1], ids=None)]
-    _file_type(uri, marking).write(io.BytesIO(), trial, FileOptions(marking, exact_text=True))
+    _find_file_type(uri, marking).write(io.BytesIO(), trial, FileOptions(marking, exact_text=True))
     if not overwrite:
         refuse_existing(storage.as_uri(uri))
 
@@ -116,13 +116,13 @@ def write_predictions(
     `marking` adds the `error` column. `exact_text` leaves text in a CSV file as it is, even if a
     spreadsheet would run it as a formula.
     """
-    kind = _file_type(uri, marking)
+    kind = _find_file_type(uri, marking)
     options = FileOptions(marking, exact_text)
     rows = 0
 
-    def counted() -> Iterator[Predictions]:
+    def count_batches() -> Iterator[Predictions]:
         nonlocal rows
-        for batch in checked_batches(batches, marking):
+        for batch in check_batches(batches, marking):
             rows += len(batch)
             yield batch
 
@@ -130,19 +130,19 @@ def write_predictions(
     with storage.atomic_write(
         uri, overwrite=overwrite, compression=packing, kms_key=kms_key
     ) as out:
-        kind.write(out, counted(), options)
+        kind.write(out, count_batches(), options)
     csv.warn_of_apostrophes(options.formulas.count)
     return rows
 
 
-def checked_batches(batches: Iterable[Predictions], marking: bool) -> Iterator[Predictions]:
+def check_batches(batches: Iterable[Predictions], marking: bool) -> Iterator[Predictions]:
     for batch in matching_batches(batches):
         if batch.errors and not marking:
             raise UsageError('some rows are marked, which only on_error="mark" allows.')
         yield batch
 
 
-def _sliced(batches: Iterable[Predictions]) -> Iterator[Predictions]:
+def _slice_batches(batches: Iterable[Predictions]) -> Iterator[Predictions]:
     """Slices that stay small when their sparse outputs are written out in full."""
     for batch in batches:
         width = sum(out.shape[1] for out in named_outputs(batch).values() if sp.issparse(out))

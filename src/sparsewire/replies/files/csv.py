@@ -10,9 +10,10 @@ from typing import Any, BinaryIO
 import numpy as np
 from numpy.typing import NDArray
 
-from sparsewire.core.predictions import ERROR, SCORE, Predictions, column_names, named_outputs
+from sparsewire.core.prediction_table import column_names
+from sparsewire.core.predictions import ERROR, SCORE, Predictions, named_outputs
 from sparsewire.replies import cells, text
-from sparsewire.replies.layout import all_text, as_objects
+from sparsewire.replies.layout import as_texts
 
 logger = logging.getLogger(__name__)
 
@@ -65,8 +66,8 @@ class Formulas:
     def guard(self, array: NDArray[Any]) -> NDArray[Any]:
         if array.dtype.kind not in "OUTS":
             return array
-        values = as_objects(array)
-        packed = cells.from_strings(values if all_text(values) else list(map(str, values)))
+        values = as_texts(array)
+        packed = cells.from_strings(values)
         used = np.flatnonzero(packed.sizes)
         suspects = used[_MAY_START_FORMULA[packed.text[packed.starts[used]]]]
         if not len(suspects):

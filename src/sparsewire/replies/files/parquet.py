@@ -13,19 +13,12 @@ import scipy.sparse as sp
 from numpy.typing import NDArray
 
 from sparsewire.core import outputs
-from sparsewire.core.predictions import (
-    ERROR,
-    LABEL,
-    Predictions,
-    column_names,
-    concat_predictions,
-    failed_rows,
-    table_columns,
-)
+from sparsewire.core.prediction_table import column_names, table_columns
+from sparsewire.core.predictions import ERROR, LABEL, Predictions, concat_predictions, failed_rows
 from sparsewire.core.reasons import FEATURE, WEIGHT, Reasons
 from sparsewire.errors import DataError, UsageError
 from sparsewire.replies import cells
-from sparsewire.replies.layout import all_text, as_objects
+from sparsewire.replies.layout import as_texts
 
 ROW_GROUP_BYTES = 16 * 2**20
 ROW_GROUP_ROWS = 2**17
@@ -52,7 +45,7 @@ def write(out: BinaryIO, batches: Iterable[Predictions], marking: bool, portable
             kept = table.column_names[first : first + len(getattr(group.kept, "schema", ()))]
             repeating = [name for name in table.column_names if name.startswith((LABEL, ERROR))]
             writer = writer or pq.ParquetWriter(out, table.schema, use_dictionary=kept + repeating)
-            writer.write_table(_in_schema(table, writer.schema))
+            writer.write_table(_cast_to_schema(table, writer.schema))
     except BaseException:
         if writer is not None:
             with suppress(Exception):  # the first failure is the one to report
@@ -62,7 +55,7 @@ def write(out: BinaryIO, batches: Iterable[Predictions], marking: bool, portable
         writer.close()
 
 
-def _in_schema(table: Any, schema: Any) -> Any:
+def _cast_to_schema(table: Any, schema: Any) -> Any:
     if table.schema == schema:
         return table
     # Arrow's own cast would round float64 to float32 without a word.
@@ -96,7 +89,7 @@ def _arrow_table(batch: Predictions, marking: bool, portable: bool) -> Any:
     names, columns = column_names(batch, portable=portable), []
     for name, (values, missing) in zip(names, table_columns(batch), strict=False):
         if isinstance(values, pa.ChunkedArray):
-            columns.append(_portable_kept(name, values) if portable else values)
+            columns.append(_make_portable(name, values) if portable else values)
             continue
         if portable and values.dtype.kind in "fi":  # the model's dtype may follow a file's
             values = values.astype(f"{values.dtype.kind}8", copy=False)
@@ -110,7 +103,7 @@ def _arrow_table(batch: Predictions, marking: bool, portable: bool) -> Any:
     return pa.table(columns, names=names + [ERROR] * marking)
 
 
-def _portable_kept(name: str, column: Any) -> Any:
+def _make_portable(name: str, column: Any) -> Any:
     """Spark refuses a file with nanoseconds, times of day, half floats or an untyped column."""
     kind = column.type
     if pa.types.is_timestamp(kind) and kind.unit == "ns":
@@ -137,10 +130,9 @@ def _arrow_column(values: NDArray[Any], missing: NDArray[np.bool_]) -> Any:
 
 
 def _arrow_strings(values: NDArray[Any]) -> Any:
-    texts = as_objects(values)
-    packed = cells.from_strings(texts if all_text(texts) else list(map(str, texts)))
+    packed = cells.from_strings(as_texts(values))
     buffers = map(pa.py_buffer, (np.append(0, packed.stops), packed.text))
-    return pa.LargeStringArray.from_buffers(len(texts), *buffers).cast(pa.string())
+    return pa.LargeStringArray.from_buffers(len(packed), *buffers).cast(pa.string())
 
 
 def _arrow_reasons(reasons: Reasons, failed: NDArray[np.bool_]) -> Any:

@@ -27,14 +27,13 @@ CSV_BLOCK_BYTES = 16 * 2**20  # which a row must fit in
 def read_parquet(stream: Any, described: Layout) -> Iterator[Predictions]:
     file = pq.ParquetFile(stream)
     for group in range(file.num_row_groups):
-        yield _predictions(file.read_row_group(group), described, kept.restore_type)
+        yield _read_table(file.read_row_group(group), described, kept.restore_type)
 
 
 def read_csv(stream: Any, described: Layout) -> Iterator[Predictions]:
-    width = 2 + sum(
-        layout.width_of(described[name]) for name in (LABEL, SCORE) if name in described
-    )
-    width += 2 + (kept.blank_table(described[KEPT]).num_columns if KEPT in described else 0)
+    # No fewer than the columns. The four are for an id, reasons, an error and an empty score.
+    width = 4 + sum(layout.width_of(described[n]) for n in (LABEL, SCORE) if n in described)
+    width += kept.blank_table(described[KEPT]).num_columns if KEPT in described else 0
     reader = pyarrow.csv.open_csv(
         stream,
         pyarrow.csv.ReadOptions(autogenerate_column_names=True, block_size=CSV_BLOCK_BYTES),
@@ -54,37 +53,37 @@ def read_csv(stream: Any, described: Layout) -> Iterator[Predictions]:
         if described.get("apostrophes"):
             texts = (map(without_apostrophe, column.to_pylist()) for column in columns)
             columns = [pa.array(column, pa.string()) for column in texts]
-        yield _predictions(pa.table(columns, names=names), described, kept.from_text)
+        yield _read_table(pa.table(columns, names=names), described, kept.from_text)
 
 
-def _predictions(table: Any, described: Layout, restore: Callable[[Any, Any], Any]) -> Predictions:
+def _read_table(table: Any, described: Layout, restore: Callable[[Any, Any], Any]) -> Predictions:
     failed, errors = np.zeros(len(table), bool), {}
     if table.column_names[-1] == ERROR:
         failed = table[ERROR].is_valid().to_numpy()
         causes = table[ERROR].drop_null().to_pylist()
         errors = dict(zip(np.flatnonzero(failed).tolist(), causes, strict=True))
     columns = iter(table.columns)
-    ids = _ids(next(columns), described[ID]) if ID in described else None
+    ids = _read_ids(next(columns), described[ID]) if ID in described else None
     carried = None
     if KEPT in described:
         like = kept.blank_table(described[KEPT])
         restored = [restore(next(columns), column) for column in like.columns]
         carried = pa.table(restored, names=like.column_names)
     answered = (column.filter(~failed) if errors else column for column in columns)
-    found = {n: _output(answered, described[n]) for n in (LABEL, SCORE) if n in described}
+    found = {n: _read_output(answered, described[n]) for n in (LABEL, SCORE) if n in described}
     if REASONS in described:
-        found[REASONS] = _reasons(next(answered))
+        found[REASONS] = _read_reasons(next(answered))
     return replace(layout.assemble(found, described, len(table), errors, ids), kept=carried)
 
 
-def _ids(column: Any, kind: str) -> Any:
+def _read_ids(column: Any, kind: str) -> Any:
     values = column.drop_null().cast(pa.int64() if kind == "integer" else pa.string())
     return layout.spread_ids(values.to_numpy().copy(), column.is_valid().to_numpy())
 
 
-def _output(columns: Iterator[Any], described: Layout) -> Any:
+def _read_output(columns: Iterator[Any], described: Layout) -> Any:
     if "parts" in described:
-        return [_output(columns, part) for part in described["parts"]]
+        return [_read_output(columns, part) for part in described["parts"]]
     first = next(columns)
     if pa.types.is_struct(first.type):
         keys, _, values = first.combine_chunks().flatten()
@@ -103,7 +102,7 @@ def _output(columns: Iterator[Any], described: Layout) -> Any:
     return (sp.csr_array if described["sparse"] == "array" else sp.csr_matrix)(output)
 
 
-def _reasons(column: Any) -> Reasons:
+def _read_reasons(column: Any) -> Reasons:
     if not pa.types.is_nested(column.type):
         return Reasons.of_lists(list(map(json.loads, column.to_pylist())))
     features, weights = (part.to_numpy() for part in pc.list_flatten(column).flatten())
