@@ -45,8 +45,10 @@ def overhead(work, model, answer, rounds, method=("predict",)):
     engines = [Engine(model, Settings(statistics=on, method=method)) for on in (True, False)]
     for engine in engines:
         engine.prove()
-    times = [[cpu_seconds(answer, engine) for engine in engines] for _ in range(5 * rounds)]
-    return Result(f"{work}, with a summary", "without", *np.min(times, axis=0), 1 / 1.05)
+    pairs = [[cpu_seconds(answer, engine) for engine in engines] for _ in range(15 * rounds)]
+    # The difference is smaller than the machine's drift, so each run is set against its neighbour.
+    middle = sorted(pairs, key=lambda pair: pair[0] / pair[1])[len(pairs) // 2]
+    return Result(f"{work}, with a summary", "without", *middle, 1 / 1.05)
 
 
 def cpu_seconds(answer, engine):
