@@ -138,6 +138,12 @@ def test_kept_text_and_names_stay_text_in_a_spreadsheet(tmp_path):
     assert cells == [["'=name", "n"], ["'=1+1", "-1"], ["'@x", "2"], ["-5", "3"]]
 
 
+@pytest.mark.parametrize("texts", [["=x", "'=x", "''=x"], ["=x", "'tis", "'-5"]])
+def test_text_with_an_apostrophe_of_its_own_comes_back_as_it_was(texts):
+    kept = pa.table({"text": texts})
+    assert through([answers(kept)], "csv")[2].kept == kept
+
+
 @pytest.mark.parametrize("part_type", READABLE)
 def test_a_kept_name_that_is_taken_gets_a_prefix(part_type):
     names = ["ID", "score", "input_score", "score_spam", "error", "reasons", "score_x"]

@@ -20,7 +20,7 @@ logger = logging.getLogger(__name__)
 # A spreadsheet skips leading blanks, and some take the full-width signs too.
 _FORMULA = re.compile(r"[\t\r]|\s*[=+\-@\uff1d\uff0b\uff0d\uff20]")
 _HARMLESS = re.compile(r"[+-](([0-9]+\.?[0-9]*|\.[0-9]+)([eE][+-]?[0-9]+)?)?")
-_MAY_START_FORMULA = np.isin(np.arange(256), [*range(33), *b"=+-@\xc2\xe1\xe2\xe3\xef"])
+_MAY_START_FORMULA = np.isin(np.arange(256), [*range(33), *b"'=+-@\xc2\xe1\xe2\xe3\xef"])
 
 
 def write(
@@ -50,12 +50,16 @@ def warn_of_apostrophes(count: int) -> None:
         )
 
 
-def _is_formula(value: Any) -> bool:
-    return isinstance(value, str) and bool(_FORMULA.match(value)) and not _HARMLESS.fullmatch(value)
+def _needs_apostrophe(value: Any) -> bool:
+    """A formula that has apostrophes gets one more, or the ids =x and '=x would become the same."""
+    if not isinstance(value, str):
+        return False
+    bare = value.lstrip("'")
+    return bool(_FORMULA.match(bare)) and not _HARMLESS.fullmatch(bare)
 
 
 def without_apostrophe(cell: str | None) -> str | None:
-    return cell[1:] if cell and cell[0] == "'" and _is_formula(cell[1:]) else cell
+    return cell[1:] if cell and cell[0] == "'" and _needs_apostrophe(cell[1:]) else cell
 
 
 class Formulas:
@@ -73,7 +77,7 @@ class Formulas:
         if not len(suspects):
             return array
         for index in suspects.tolist():
-            if _is_formula(values[index]):
+            if _needs_apostrophe(values[index]):
                 values[index] = f"'{values[index]}"
                 self.count += 1
         return np.array(values, object).reshape(array.shape)
