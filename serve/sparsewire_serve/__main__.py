@@ -13,8 +13,8 @@ from pathlib import Path
 
 from sparsewire.core.settings import Settings
 from sparsewire.errors import SparsewireError
-from sparsewire_serve import process, resources
-from sparsewire_serve.script import find_script
+from sparsewire_serve import master, resources
+from sparsewire_serve.script.search import find_script
 
 
 class _Lines(logging.Formatter):
@@ -27,19 +27,20 @@ class _Lines(logging.Formatter):
 
 def serve(settings: Settings, scratch: Path) -> None:
     gc.disable()  # until the fork: loading makes many objects, and next to no garbage
-    process.stop_when_asked(settings)
-    listener = process.bind(settings)
+    master.stop_when_asked(settings)
+    listener = master.bind(settings)
     module = find_script(settings, scratch)
     cpus = resources.share_cpus(settings)
 
     # These import NumPy, so they wait for the script's requirements and the thread counts.
-    from sparsewire_serve import scripted, startup
+    from sparsewire_serve import startup
     from sparsewire_serve.app import create_app
+    from sparsewire_serve.script.stages import warm_up
 
     engine, script, pieces = startup.load(settings, module)
     workers = resources.worker_count(settings, cpus, resources.free_bytes())
     app = create_app(engine, script, resources.execution_parameters(settings, workers), pieces)
-    process.run(app, listener, settings, workers, lambda: scripted.warm_up(engine, script))
+    master.run(app, listener, settings, workers, lambda: warm_up(engine, script))
 
 
 def main() -> None:
@@ -54,14 +55,14 @@ def main() -> None:
         logger.addHandler(handler)
         logger.setLevel(logging.INFO)
         logger.propagate = False  # a script may well configure the root logger
-    master = os.getpid()
+    master_pid = os.getpid()
     scratch = Path(tempfile.gettempdir(), f"sparsewire-code-{os.urandom(8).hex()}")
     try:
         serve(Settings.from_environ(), scratch)
     except (SparsewireError, OSError) as error:
         sys.exit(f"Error: {error}")
     finally:
-        if os.getpid() == master:
+        if os.getpid() == master_pid:
             shutil.rmtree(scratch, ignore_errors=True)
 
 

@@ -27,8 +27,8 @@ from sparsewire.formats.table import media_type
 from sparsewire.replies import JSON
 from sparsewire_serve.body import SMALL_BODY_BYTES, Bodies
 from sparsewire_serve.failures import error_reply
-from sparsewire_serve.script import Script
-from sparsewire_serve.scripted import ScriptStages, execution_parameters
+from sparsewire_serve.script.hooks import Script
+from sparsewire_serve.script.stages import ScriptStages, execution_parameters
 
 logger = logging.getLogger(__name__)
 

@@ -30,7 +30,7 @@ from sparsewire.engine.errors import Refusal
 from sparsewire.engine.exchange import Exchange, Reply
 from sparsewire.errors import DataError
 from sparsewire.formats.table import media_type
-from sparsewire_serve import values
+from sparsewire_serve.script import values
 
 if TYPE_CHECKING:
     from sparsewire.data.pieces import PieceList

@@ -11,8 +11,9 @@ from sparsewire.engine.errors import Refusal
 from sparsewire.errors import ModelError, UsageError
 from sparsewire.model import loading
 from sparsewire.model.package.manifest import read_manifest
-from sparsewire_serve import handler, stock
-from sparsewire_serve.script import REQUEST_HOOKS, Context, Script, import_script
+from sparsewire_serve import handler
+from sparsewire_serve.script import stand_ins
+from sparsewire_serve.script.hooks import REQUEST_HOOKS, Context, Script, import_script
 
 
 def load(settings: Settings, module: str | None) -> tuple[Engine, Script, Stages | None]:
@@ -21,7 +22,7 @@ def load(settings: Settings, module: str | None) -> tuple[Engine, Script, Stages
             f"there is no model folder at {settings.model_dir}. Mount the model there, "
             "or name its folder in SPARSEWIRE_MODEL_DIR."
         )
-    stock.install()
+    stand_ins.install()
     script = import_script(module)
     _check_settings(settings, script)
     listed = handler.open_pieces(settings)  # before the model, which may take minutes to load

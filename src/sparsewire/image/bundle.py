@@ -3,7 +3,7 @@
     sparsewire-stock/code/     what the image installs: the script, our wheel, and setuptools
     sparsewire-stock/wheels/   the libraries that our server, and only it, is to see
 
-The script is a front on `sparsewire_serve.relay`.
+The script is a front on `sparsewire_serve.stock_relay`.
 """
 
 from __future__ import annotations
@@ -32,7 +32,9 @@ _ELF_X86_64 = re.compile(rb"\x7fELF\x02.{13}\x3e\x00", re.DOTALL)
 
 _SCRIPT = f'''"""Made by sparsewire: the stock image's hooks pass each request to its server."""
 
-from sparsewire_serve.relay import execution_parameters_fn, model_fn, start_server, transform_fn
+from sparsewire_serve.stock_relay import (
+    execution_parameters_fn, model_fn, start_server, transform_fn
+)
 
 start_server("{STOCK_FOLDER}/wheels")
 '''

@@ -20,8 +20,8 @@ from sparsewire.engine.engine import Engine
 from sparsewire.engine.exchange import Reply
 from sparsewire.errors import DataError, ModelError
 from sparsewire.formats.table import CONTENT_TYPES, media_type
-from sparsewire_serve import stock, values
-from sparsewire_serve.script import Context, Script
+from sparsewire_serve.script import stand_ins, values
+from sparsewire_serve.script.hooks import Context, Script
 
 STOCK_TYPES = (JSON, CSV, NPY, "application/x-npz")
 
@@ -139,22 +139,22 @@ def _script_body(body: bytes, content_type: str) -> str | bytes:
 def _stock_array(body: bytes, kind: str, takes_text: bool) -> Any:
     """JSON or npy in whatever shape it was sent; or None, for our own decoders to try."""
     if kind == NPY:
-        return stock.npy_to_numpy(body)
+        return stand_ins.npy_to_numpy(body)
     if kind == JSON:
         with suppress(DataError):
-            return stock.json_to_numpy(body, np.float32)
+            return stand_ins.json_to_numpy(body, np.float32)
         with suppress(DataError):  # the toolkit hands on text too
-            array = stock.json_to_numpy(body)
+            array = stand_ins.json_to_numpy(body)
             return array if takes_text and array.dtype.kind == "U" else None
     return None
 
 
 def _default_output(prediction: Any, batch: Batch | None, accept: str) -> Any:
     free_form = not isinstance(prediction, Predictions) and not sp.issparse(prediction)
-    if free_form and accept in stock.ENCODERS and (batch is None or accept == JSON):
+    if free_form and accept in stand_ins.ENCODERS and (batch is None or accept == JSON):
         if batch is not None and not isinstance(prediction, dict):
             batch.check_count(len(prediction))
-        return stock.encode(prediction, accept)
+        return stand_ins.encode(prediction, accept)
     return encoding.encode(values.as_predictions(prediction, batch), accept)
 
 
@@ -170,6 +170,6 @@ def _as_reply(result: Any, accept: str, context: Context) -> Reply:
     elif isinstance(result, bytes | bytearray | memoryview):
         body = bytes(result)
     else:
-        body = (result if isinstance(result, str) else stock.array_to_json(result)).encode()
+        body = (result if isinstance(result, str) else stand_ins.array_to_json(result)).encode()
     headers.pop("Content-Length", None)
     return Reply(body, headers.pop("Content-Type", accept), status, list(headers.items()))
