@@ -117,6 +117,10 @@ class Service:
         if self._errors:
             raise self._errors.pop()
 
+    def await_end(self, seconds):
+        """A client's pause between two polls, cut short when the latest job ends."""
+        self._threads[-1].join(seconds)
+
     def close(self):
         self._closing = True
         self.join()
@@ -269,7 +273,12 @@ def service(bucket, monkeypatch):
     from moto.core.exceptions import JsonRESTError
     from moto.sagemaker.responses import SageMakerResponse
 
+    from sparsewire.jobs.runners.sagemaker.runner import SageMakerRunner
+
     played = Service(bucket)
+    monkeypatch.setattr(
+        SageMakerRunner, "pause", lambda runner: played.await_end(runner.poll_seconds)
+    )
     create_model, create_job = (
         SageMakerResponse.create_model,
         SageMakerResponse.create_transform_job,
