@@ -17,7 +17,7 @@ from sparsewire_serve import master, resources
 from sparsewire_serve.script.search import find_script
 
 
-class _Lines(logging.Formatter):
+class _LogFormat(logging.Formatter):
     """Warnings say so, and take one line: the local runner passes them on to the user."""
 
     def format(self, record: logging.LogRecord) -> str:
@@ -37,7 +37,7 @@ def serve(settings: Settings, scratch: Path) -> None:
     from sparsewire_serve.app import create_app
     from sparsewire_serve.script.stages import warm_up
 
-    engine, script, pieces = startup.load(settings, module)
+    engine, script, pieces = startup.load_stages(settings, module)
     workers = resources.worker_count(settings, cpus, resources.free_bytes())
     app = create_app(engine, script, resources.execution_parameters(settings, workers), pieces)
     master.run(app, listener, settings, workers, lambda: warm_up(engine, script))
@@ -49,7 +49,7 @@ def main() -> None:
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(line_buffering=True)  # what a script prints belongs in the log now
     handler = logging.StreamHandler()
-    handler.setFormatter(_Lines())
+    handler.setFormatter(_LogFormat())
     for name in ("sparsewire", "sparsewire_serve"):
         logger = logging.getLogger(name)
         logger.addHandler(handler)

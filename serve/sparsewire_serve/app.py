@@ -25,17 +25,17 @@ from sparsewire.engine.errors import Refusal
 from sparsewire.engine.exchange import Exchange, Reply
 from sparsewire.formats.table import media_type
 from sparsewire.replies import JSON
-from sparsewire_serve.body import SMALL_BODY_BYTES, Bodies
+from sparsewire_serve.body import SMALL_BODY_BYTES, BodyReceiver
 from sparsewire_serve.failures import error_reply
 from sparsewire_serve.script.hooks import Script
-from sparsewire_serve.script.stages import ScriptStages, execution_parameters
+from sparsewire_serve.script.stages import ScriptStages, ask_execution_parameters
 
 logger = logging.getLogger(__name__)
 
 ROUTES = "GET /ping, GET /execution-parameters and POST /invocations"
 
 
-class Turns:
+class ScoringThread:
     """Runs calls one at a time, on a thread of their own so that we can stop waiting for one."""
 
     def __init__(self, timeout: int) -> None:
@@ -69,32 +69,31 @@ def create_app(
 ) -> flask.Flask:
     app = flask.Flask(__name__, static_folder=None)
     with app.test_request_context("/execution-parameters"):
-        own = execution_parameters(engine, script)
+        own = ask_execution_parameters(engine, script)
     advertised = own or Reply(json.dumps(parameters).encode(), JSON)
     payload_mb = parameters["MaxPayloadInMB"]
     if engine.settings.max_payload_mb is None and isinstance(advertised.body, bytes):
         with suppress(ValueError, LookupError, TypeError):  # a script may advertise more than we do
             payload_mb = int(json.loads(advertised.body)["MaxPayloadInMB"])
-    turns = Turns(engine.settings.request_seconds)
-    bodies = Bodies(payload_mb)
+    scoring = ScoringThread(engine.settings.request_seconds)
+    receiver = BodyReceiver(payload_mb)
 
     @app.get("/ping")
     def ping() -> flask.Response:
-        return _response(Reply(b"", JSON))
+        return _to_response(Reply(b"", JSON))
 
     @app.get("/execution-parameters")
     def advertise() -> flask.Response:
-        return _response(advertised)
+        return _to_response(advertised)
 
     @app.post("/invocations")
     def invocations() -> flask.Response:
         environ = flask.request.environ
         content_type = environ.get("HTTP_CONTENTTYPE") or environ.get("CONTENT_TYPE")
         exchange = Exchange(content_type, environ.get("HTTP_ACCEPT"))
-        headers = flask.request.headers
         stages = pieces if media_type(content_type or "") == PIECE_TYPE else None
         if stages is None and script.hooks:
-            stages = ScriptStages(engine, script, content_type, headers)
+            stages = ScriptStages(engine, script, content_type, flask.request.headers)
         problem = ""
 
         def answer(take_body: Callable[[], bytes]) -> Reply:
@@ -104,44 +103,47 @@ def create_app(
             return engine.answer(exchange, stages) if exchange.body else Reply(b"", JSON)
 
         try:
-            with bodies.receive(environ, content_type) as take_body:
+            with receiver.receive(environ, content_type) as take_body:
                 exchange.lap("read")
-                reply = turns.run(partial(answer, take_body))
-            response = _response(reply)
+                reply = scoring.run(partial(answer, take_body))
+            response = _to_response(reply)
             exchange.lap("encode")
         except Exception as error:
-            status, body = error_reply(error)
-            response = _response(Reply(json.dumps(body).encode(), JSON, status))
-            problem = f" error={json.dumps(body['error'], ensure_ascii=False)}"
+            response = _to_error_response(error)
+            problem = f" error={json.dumps(response.get_json()['error'], ensure_ascii=False)}"
         length = len(exchange.body) or int(environ.get("CONTENT_LENGTH") or 0)
         chunked = "HTTP_TRANSFER_ENCODING" in environ
         if chunked or (length > SMALL_BODY_BYTES and (problem or exchange.marked)):
             # These leave cycles that hold megabytes in too few objects to wake the collector.
             # It is quick, since it passes over all that was frozen before the fork.
             gc.collect()
-        _log(exchange, length, response, problem)
+        _log_request(exchange, length, response, problem)
         return response
 
     @app.errorhandler(HTTPException)
     def no_such_route(error: HTTPException) -> flask.Response:
         flask.request.environ["wsgi.input"].abandon()
-        status, body = error_reply(Refusal(error.code or 500, f"{error.name}. Use {ROUTES}."))
-        return _response(Reply(json.dumps(body).encode(), JSON, status))
+        return _to_error_response(Refusal(error.code or 500, f"{error.name}. Use {ROUTES}."))
 
     return app
 
 
-def _response(reply: Reply) -> flask.Response:
+def _to_error_response(error: Exception) -> flask.Response:
+    status, body = error_reply(error)
+    return _to_response(Reply(json.dumps(body).encode(), JSON, status))
+
+
+def _to_response(reply: Reply) -> flask.Response:
     options: dict[str, Any] = {"status": reply.status, "content_type": reply.content_type}
     if isinstance(reply.body, bytes):
         return flask.Response(reply.body, headers=reply.headers, **options)
     length = {"Content-Length": str(reply.body.tell())}
     reply.body.seek(0)
-    pieces = wrap_file(flask.request.environ, reply.body, MB)
-    return flask.Response(pieces, headers=length, direct_passthrough=True, **options)
+    chunks = wrap_file(flask.request.environ, reply.body, MB)
+    return flask.Response(chunks, headers=length, direct_passthrough=True, **options)
 
 
-def _log(exchange: Exchange, received: int, response: flask.Response, problem: str) -> None:
+def _log_request(exchange: Exchange, received: int, response: flask.Response, problem: str) -> None:
     logger.info(
         "invocation status=%d rows=%s marked=%d bytes_in=%d bytes_out=%s %s%s",
         response.status_code,

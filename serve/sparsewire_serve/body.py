@@ -21,18 +21,18 @@ from sparsewire.engine.errors import Refusal
 # Large bodies that a worker holds in memory: one being scored, and others arriving meanwhile.
 LARGE_BODIES = 3
 SMALL_BODY_BYTES = 64 * 1024
-# How long a further one waits for a place. Then it goes to disk, as slow uploads may hold them all.
+# How long a further one waits for a slot. Then it goes to disk, as slow uploads may hold them all.
 PATIENCE_SECONDS = 1
 
 
-class Bodies:
+class BodyReceiver:
     """Receives a worker's bodies, in memory that does not grow with the number of clients."""
 
     def __init__(self, payload_mb: int) -> None:
         self._payload_mb = payload_mb
         # SageMaker may not count framing as payload, and frames can be a third of tiny records.
         self._limit = min(2 * payload_mb * MB or MAX_REQUEST_BYTES, MAX_REQUEST_BYTES)
-        self._places = threading.Semaphore(LARGE_BODIES)
+        self._memory_slots = threading.Semaphore(LARGE_BODIES)
 
     @contextmanager
     def receive(
@@ -44,8 +44,8 @@ class Bodies:
         with ExitStack() as held:
             spool = None
             if length is None or SMALL_BODY_BYTES < length <= self._limit:
-                if self._places.acquire(timeout=PATIENCE_SECONDS):
-                    held.callback(self._places.release)
+                if self._memory_slots.acquire(timeout=PATIENCE_SECONDS):
+                    held.callback(self._memory_slots.release)
                 else:
                     spool = held.enter_context(tempfile.TemporaryFile())
             try:
@@ -66,7 +66,7 @@ class Bodies:
 
     def _read(self, stream: Any, length: int | None, spool: IO[bytes] | None) -> IO[bytes]:
         if length is not None and length > self._limit:
-            raise self._too_large()
+            raise self._size_refusal()
         store = spool or io.BytesIO()
         try:
             if spool is None and length is not None and length > SMALL_BODY_BYTES:
@@ -78,7 +78,7 @@ class Bodies:
                 400, "the body stopped before its end, or its chunks are malformed. Send it again."
             ) from None
         if store.tell() > self._limit:
-            raise self._too_large()
+            raise self._size_refusal()
         if length is not None and store.tell() < length:
             raise Refusal(
                 400,
@@ -94,7 +94,7 @@ class Bodies:
             return min(max(self._limit, 2 * DEFAULT_PAYLOAD_MB * MB), MAX_INFLATED_REQUEST_BYTES)
         return MAX_INFLATED_REQUEST_BYTES
 
-    def _too_large(self) -> Refusal:
+    def _size_refusal(self) -> Refusal:
         if self._limit == MAX_REQUEST_BYTES:
             setting = f"{self._limit // MB} MB, which no SAGEMAKER_MAX_PAYLOAD_IN_MB can raise"
         else:

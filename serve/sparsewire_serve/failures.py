@@ -31,11 +31,11 @@ def error_reply(error: BaseException) -> tuple[int, dict[str, Any]]:
         status, message = 413, "there is not enough memory for this request. Send fewer rows."
     else:
         log_stack(error)
-        status, message = 500, f"{summary(error)} The server's log shows where."
+        status, message = 500, f"{summarize_error(error)} The server's log shows where."
     return status, {"error": message, "cause": message, "record": None, "offset": None}
 
 
-def summary(error: BaseException) -> str:
+def summarize_error(error: BaseException) -> str:
     """An unforeseen exception's type and first line, less whatever may be the request's data."""
     text = QUOTED.sub("...", str(error).partition("\n")[0][:300]).rstrip(".: ")
     return f"{type(error).__name__}: {text}." if text else f"{type(error).__name__}."

@@ -1,8 +1,9 @@
 """The four hooks, for scripts on any serving stack, and the same as a toolkit handler.
 
-They are the Engine's stages, with what one hook is not told by the next kept in this module. It
-imports neither Flask nor gunicorn, as the stock container may have old ones. The hooks take
-exactly the documented arguments, as the toolkit would fill a further one with its context.
+They call the Engine's stages. What a hook needs and is not given, such as the model in input_fn or
+the ids in output_fn, is kept in this module. It imports neither Flask nor gunicorn, as the stock
+container may have old ones. The hooks take exactly the documented arguments, as the toolkit would
+fill a further one with its context.
 """
 
 from __future__ import annotations
@@ -109,7 +110,7 @@ _state = _State()
 _loaded = _Loaded()
 
 
-def remember(engine: Engine) -> None:
+def remember_model(engine: Engine) -> None:
     """Let input_fn, which is not given the model, read rows for this one."""
     _loaded.model, _loaded.model_dir = engine.model, engine.settings.model_dir
     _loaded.engines.clear()
@@ -124,7 +125,7 @@ def open_pieces(settings: Settings) -> PieceList | None:
     return _loaded.listed if settings.pieces else None
 
 
-def piece_stages(listed: PieceList, engine: Engine) -> PieceStages:
+def make_piece_stages(listed: PieceList, engine: Engine) -> PieceStages:
     from sparsewire.engine.pieces import PieceStages
 
     return PieceStages(listed, engine)
@@ -134,21 +135,22 @@ def _do_piece(request: _PieceRequest, model: Any) -> Reply:
     stages = _loaded.piece_stages
     if stages is None or stages.engine.model is not model:
         # No hook sees these rows, so this engine is as the server's own, kernels and all.
-        settings = Settings.from_environ()
-        engine = Engine(model, replace(settings, model_dir=_loaded.model_dir or settings.model_dir))
+        engine = Engine(model, _read_settings())
         engine.prove()
-        listed = open_pieces(settings)
+        listed = open_pieces(engine.settings)
         assert listed, "input_fn takes a piece's number only for a job that has pieces"
-        stages = _loaded.piece_stages = piece_stages(listed, engine)
+        stages = _loaded.piece_stages = make_piece_stages(listed, engine)
     return stages.engine.answer(Exchange(PIECE_TYPE, None, request.body), stages)
 
 
-def _engine_for(model: Any) -> Engine:
+def _read_settings() -> Settings:
     settings = Settings.from_environ()
+    return replace(settings, model_dir=_loaded.model_dir or settings.model_dir)
+
+
+def _engine_for(model: Any) -> Engine:
     # No kernel: it copies the weights, which the script is free to change between requests.
-    settings = replace(
-        settings, model_dir=_loaded.model_dir or settings.model_dir, linear_kernel=False
-    )
+    settings = replace(_read_settings(), linear_kernel=False)
     for engine in list(_loaded.engines):
         if engine.model is model and repr(engine.settings) == repr(settings):  # as NaN != NaN
             return engine
@@ -167,7 +169,7 @@ def model_fn(model_dir: str) -> Any:
     settings = replace(Settings.from_environ(), model_dir=str(model_dir))
     open_pieces(settings)
     engine = Engine.open(settings, trial=False)
-    remember(engine)
+    remember_model(engine)
     return engine.model
 
 
@@ -196,9 +198,8 @@ def input_fn(input_data: bytes | str, content_type: str) -> Any:
         data = (
             _MarkedRows(batch.errors) if batch.errors else values.script_input(engine, batch.rows)
         )
-    if (
-        isinstance(batch.rows, Rows) and not batch.errors
-    ):  # keep no values, or `data` would seem in use for ever
+    if isinstance(batch.rows, Rows) and not batch.errors:
+        # Keep no values, or the weak reference to `data` would never die.
         batch = replace(batch, rows=replace(batch.rows, X=np.empty((len(batch), 0))))
     _state.request = _Request(body, content_type, batch, weakref.ref(data))
     return data

@@ -78,7 +78,7 @@ def worker_count(settings: Settings, cpus: int, free_bytes: int) -> int:
 
 
 def _wanted_workers(settings: Settings, cpus: int) -> int:
-    # Nobody knows its next piece, so spare workers use the cores of those that wait for the store.
+    # A worker cannot fetch its next piece ahead, so spare ones use the cores while it waits.
     if "://" in (settings.pieces or ""):
         cpus += -(-cpus // CPUS_PER_SPARE_WORKER)
     # A job never has more requests in flight than its cap has megabytes.

@@ -16,7 +16,8 @@ from sparsewire_serve.script import stand_ins
 from sparsewire_serve.script.hooks import REQUEST_HOOKS, Context, Script, import_script
 
 
-def load(settings: Settings, module: str | None) -> tuple[Engine, Script, Stages | None]:
+def load_stages(settings: Settings, module: str | None) -> tuple[Engine, Script, Stages | None]:
+    """The engine, the script's hooks, and the stages that do a piece if the job has pieces."""
     if not Path(settings.model_dir).is_dir():
         raise ModelError(
             f"there is no model folder at {settings.model_dir}. Mount the model there, "
@@ -27,12 +28,12 @@ def load(settings: Settings, module: str | None) -> tuple[Engine, Script, Stages
     _check_settings(settings, script)
     listed = handler.open_pieces(settings)  # before the model, which may take minutes to load
     engine = _open_engine(settings, script)
-    handler.remember(engine)
+    handler.remember_model(engine)
     if not script.passes_rows_on:
         engine.require_model_order()
     if "input_fn" in script and "predict_fn" not in script:
         _ = engine.scorer  # so that a method which the model lacks fails now
-    return engine, script, handler.piece_stages(listed, engine) if listed else None
+    return engine, script, handler.make_piece_stages(listed, engine) if listed else None
 
 
 def _check_settings(settings: Settings, script: Script) -> None:
@@ -69,7 +70,7 @@ def _check_settings(settings: Settings, script: Script) -> None:
 
 
 def _open_engine(settings: Settings, script: Script) -> Engine:
-    context, folder = Context.of(settings), settings.model_dir
+    context, folder = Context(settings), settings.model_dir
     if "pre_model_fn" in script:
         script.call("pre_model_fn", context, folder)
     if "model_fn" in script or not script.passes_rows_on:  # probes may not speak for such a model

@@ -38,16 +38,16 @@ def start_server(wheels: str) -> None:
     environment = dict(os.environ)
     libraries = _install(Path(os.environ.get("SAGEMAKER_BASE_DIR", "/opt/ml"), "model", wheels))
     paths = [libraries, environment.get("PYTHONPATH")]
-    leash, _ = os.pipe()  # its other end closes with this process
+    lifeline, _ = os.pipe()  # its other end closes with this process
     with socket.create_server(("127.0.0.1", 0)) as listener:
         os.environ[_PORT] = str(listener.getsockname()[1])
         environment |= {
             "PYTHONPATH": os.pathsep.join(filter(None, paths)),
             "SPARSEWIRE_SOCKET_FD": str(listener.fileno()),
-            "SPARSEWIRE_PARENT_FD": str(leash),
+            "SPARSEWIRE_PARENT_FD": str(lifeline),
         }
         command = [sys.executable, "-P", "-m", "sparsewire_serve", "serve"]
-        server = subprocess.Popen(command, env=environment, pass_fds=(listener.fileno(), leash))
+        server = subprocess.Popen(command, env=environment, pass_fds=(listener.fileno(), lifeline))
     try:
         _send("GET", "/ping").close()
     except (OSError, HTTPException):
@@ -79,12 +79,12 @@ def transform_fn(model: None, body: object, content_type: str, accept: str) -> f
 def _relay(body: bytes | None) -> flask.Response:
     request = flask.request
     try:
-        reply = _send(request.method, request.path, body, _end_to_end(request.headers))
+        reply = _send(request.method, request.path, body, _filter_headers(request.headers))
     except (OSError, HTTPException) as error:
         said = f"the server gave no reply ({type(error).__name__}). Has the model enough memory?"
         return flask.Response(json.dumps({"error": said}), 502, content_type="application/json")
     chunks = iter(partial(reply.read, _CHUNK_BYTES), b"")
-    response = flask.Response(chunks, reply.status, _end_to_end(reply.headers))
+    response = flask.Response(chunks, reply.status, _filter_headers(reply.headers))
     response.call_on_close(reply.close)
     return response
 
@@ -97,5 +97,5 @@ def _send(
     return connection.getresponse()
 
 
-def _end_to_end(headers: Any) -> dict[str, str]:
+def _filter_headers(headers: Any) -> dict[str, str]:
     return {name: text for name, text in headers.items() if name.lower() not in _CONNECTION_HEADERS}

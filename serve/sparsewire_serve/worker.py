@@ -31,7 +31,7 @@ DEFERENCE_SECONDS = 0.002
 PIECE_DEFERENCE_SECONDS = 0.25
 # How long a client may go on sending a body that has been refused, before it reads the refusal.
 LINGER_SECONDS = 5
-# Between two returns of the heap's holes. Each costs the next requests some page faults.
+# How often free memory goes back to the system. Each time costs the next requests page faults.
 TRIM_SECONDS = 5
 # How long a stopping worker with nothing to do waits for connections that are still open.
 QUIET_SECONDS = 3
@@ -40,7 +40,10 @@ STOP_SIGNALS = {signal.SIGTERM, signal.SIGINT, signal.SIGQUIT}
 
 
 class Worker(ThreadWorker):  # type: ignore[misc]
-    """Without this, clients that connect anew for each request wait a fifth longer."""
+    """Leaves a new connection to an idler worker.
+
+    Without this, clients that connect anew for each request wait a fifth longer.
+    """
 
     slot: int
     loads: memoryview
@@ -77,7 +80,7 @@ class WorkerHooks:
         self.takes_pieces = takes_pieces
         self.warm_up = warm_up
         self.master = os.getpid()
-        self.loads = memoryview(mmap.mmap(-1, 4 * workers)).cast("i")  # invocations in hand
+        self.loads = memoryview(mmap.mmap(-1, 4 * workers)).cast("i")  # each worker's invocations
         self.invocations: set[Any] = set()
         self.last_active = 0.0
         os.register_at_fork(after_in_parent=_unblock_stop_signals)

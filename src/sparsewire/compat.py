@@ -67,11 +67,11 @@ def read_records(file: IO[bytes]) -> list[Any]:
 
 
 def _write(file: IO[bytes], rows: Rows) -> None:
-    for batch in slice_rows(replace(rows, X=_narrowed(rows.X))):
+    for batch in slice_rows(replace(rows, X=_narrow_int64(rows.X))):
         file.write(FORMATS["recordio"].encode(batch))
 
 
-def _narrowed(array: Any) -> Any:
+def _narrow_int64(array: Any) -> Any:
     """v2 writes int64 as int32, where we would also note the wider type in each record."""
     if array.dtype != np.int64:
         return array

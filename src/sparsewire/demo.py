@@ -35,7 +35,6 @@ COMMON_WORDS = "my the order please help today again still is not was thanks"
 ON_SAGEMAKER = """
 To run the same job on SageMaker, with your own model and data:
 
-  sparsewire image push model.joblib
   sparsewire transform model.joblib input.rec predictions.csv \\
       --sagemaker --role arn:aws:iam::ACCOUNT:role/ROLE --instances 4"""
 
@@ -49,7 +48,7 @@ def run_demo(rows: int, say: Callable[[str], None]) -> None:
         f"{sparse_mb:,.0f} MB, or {dense_gb:,.0f} GB if it were dense."
     )
     sample = X[:TRAINING_ROWS]
-    model = _fitted(sample)
+    model = _fit_model(sample)
     expected = model.predict(X)
     say(f"Fitted a LinearSVC on its first {sample.shape[0]:,} rows.")
 
@@ -61,10 +60,10 @@ def run_demo(rows: int, say: Callable[[str], None]) -> None:
             path = Path(folder, name)
             started = time.perf_counter()
             write(X, path)
-            say(f"  Wrote {path.stat().st_size / 1e6:,.0f} MB {_rate(rows, started)}.")
+            say(f"  Wrote {path.stat().st_size / 1e6:,.0f} MB {_tell_rate(rows, started)}.")
             started = time.perf_counter()
             labels = transform(model_file, path).labels
-            say(f"  Started the server and scored the file over HTTP {_rate(rows, started)}.")
+            say(f"  Started the server and scored the file over HTTP {_tell_rate(rows, started)}.")
             if not np.array_equal(labels, expected):
                 raise JobError("the job's answers are not model.predict's. Please report this.")
             say(f"  All {rows:,} predictions equal model.predict(X).")
@@ -107,12 +106,12 @@ def _make_tickets(rows: int) -> tuple[list[str], list[str]]:
     return list(map(" ".join, chosen.tolist())), np.array(list(TOPICS))[topics].tolist()
 
 
-def _fitted(sample: Any) -> Any:
+def _fit_model(sample: Any) -> Any:
     """A model of an arbitrary linear rule, which splits the rows about evenly."""
     rule = sample @ np.random.default_rng(0).normal(size=sample.shape[1])
     return LinearSVC(dual=True, max_iter=5000, random_state=0).fit(sample, rule > np.median(rule))
 
 
-def _rate(rows: int, started: float) -> str:
+def _tell_rate(rows: int, started: float) -> str:
     seconds = time.perf_counter() - started
     return f"in {seconds:.2f} s ({rows / seconds:,.0f} rows/s)"

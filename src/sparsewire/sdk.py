@@ -20,7 +20,7 @@ from contextlib import closing
 from typing import TYPE_CHECKING, Any
 
 from sparsewire import storage
-from sparsewire.aws.defaults import sdk_module
+from sparsewire.aws.defaults import import_sdk_module
 from sparsewire.core.predictions import Predictions
 from sparsewire.errors import UsageError
 from sparsewire.formats.codec import encode
@@ -46,12 +46,12 @@ def TransformStep(name: str, job: Job, **options: Any) -> Any:
     """
     from sparsewire.jobs.runners.sagemaker.runner import create_model
 
-    steps = sdk_module("sagemaker.mlops.workflow.steps", "sagemaker.workflow.steps")
+    steps = import_sdk_module("sagemaker.mlops.workflow.steps", "sagemaker.workflow.steps")
     if steps is None:
         raise UsageError("a pipeline needs the SageMaker SDK. Run: pip install sagemaker")
     if not job._manifest.launched_by_others:
         raise UsageError(f"job {job.name} has been launched already. Make one with sw.prepare.")
-    context = sdk_module(
+    context = import_sdk_module(
         "sagemaker.core.workflow.pipeline_context", "sagemaker.workflow.pipeline_context"
     )
     requests = job.requests
@@ -67,7 +67,8 @@ def TransformStep(name: str, job: Job, **options: Any) -> Any:
 def _record_transform(request: dict[str, Any], session: Any) -> Any:
     given, wanted = request["TransformInput"], request["TransformOutput"]
     source, resources = given["DataSource"]["S3DataSource"], request["TransformResources"]
-    transformer = sdk_module("sagemaker.core.transformer", "sagemaker.transformer").Transformer(
+    sdk = import_sdk_module("sagemaker.core.transformer", "sagemaker.transformer")
+    transformer = sdk.Transformer(
         request["ModelName"],
         resources["InstanceCount"],
         resources["InstanceType"],
@@ -132,7 +133,7 @@ class PredictionsDeserializer:
 
 
 # v3 checks for its own base classes. Registering, unlike inheriting, also works with no SDK.
-if _base := sdk_module("sagemaker.core.serializers.base", "sagemaker.base_serializers"):
+if _base := import_sdk_module("sagemaker.core.serializers.base", "sagemaker.base_serializers"):
     _base.BaseSerializer.register(SparseSerializer)
-if _base := sdk_module("sagemaker.core.deserializers.base", "sagemaker.base_deserializers"):
+if _base := import_sdk_module("sagemaker.core.deserializers.base", "sagemaker.base_deserializers"):
     _base.BaseDeserializer.register(PredictionsDeserializer)

@@ -48,12 +48,12 @@ def test_a_start_up_failure_is_found_behind_empty_pages_and_in_any_stream(stub):
     pings = ["GET /ping 502"] * 40
     failed = [[], [], pings, [], ["Loading", "Error: no memory"]]
     add_log(stub, {"i-0": [["Serving"]], "i-0/data-log": None, "i-1": failed, "i-2": None})
-    assert JobLog("job", "us-east-1").container_tail()[:2] == ["Loading", "Error: no memory"]
+    assert JobLog("job", "us-east-1").read_container_tail()[:2] == ["Loading", "Error: no memory"]
 
 
 def test_without_an_error_of_ours_the_last_container_to_speak_is_shown(stub):
     add_log(stub, {"i-0": [["Serving"]], "i-1": [[], ["Killed"]], "i-2": [[]]})
-    assert JobLog("job", "us-east-1").container_tail() == ["Killed"]
+    assert JobLog("job", "us-east-1").read_container_tail() == ["Killed"]
 
 
 def test_a_mistyped_name_costs_a_few_calls(stub):
@@ -88,7 +88,7 @@ def test_expired_credentials_are_named_at_every_first_call(stub):
     for attempt in (
         lambda: checks.check_bucket("bucket", "us-east-1"),
         lambda: defaults.default_workspace(None),
-        lambda: defaults.role_arn("Scorer", None),
+        lambda: defaults.find_role_arn("Scorer", None),
         lambda: find_folder("scores"),
     ):
         with pytest.raises(sw.JobError, match="credentials have expired"):

@@ -10,7 +10,8 @@ import pytest
 
 from sparsewire import storage
 from sparsewire.aws.calls import Refused
-from sparsewire.image import codebuild, context, default_image
+from sparsewire.image import codebuild, context
+from sparsewire.image.registry import choose_image_uri
 from sparsewire.model.package.archive import describe
 from support.codebuild import ROLE, Builder
 
@@ -44,7 +45,7 @@ def test_a_build_is_started_followed_and_cleaned_up(model, bucket, monkeypatch, 
     builder = Builder(monkeypatch)
     result = builder.run(model, "--workspace", f"{bucket}/work", "--", "--label", "it's $(here)")
     info = describe(model)
-    image = default_image(info)
+    image = choose_image_uri(info)
     assert (result.exit_code, result.stdout) == (0, f"{image}\n")
     assert [line for line in caplog.messages if line.startswith("step")] == ["step 2", "step 3"]
     assert_nothing_is_left(bucket)
@@ -108,6 +109,6 @@ def test_a_log_that_may_not_be_read_does_not_fail_the_build(model, bucket, monke
     def refuse(*arguments):
         raise Refused("GetLogEvents", {"Error": {"Code": "AccessDeniedException"}})
 
-    monkeypatch.setattr(codebuild, "new_events", refuse)
+    monkeypatch.setattr(codebuild, "read_new_events", refuse)
     assert Builder(monkeypatch).run(model, "--workspace", bucket).exit_code == 0
     assert caplog.text.count("its log cannot be shown") == 1

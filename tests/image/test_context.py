@@ -17,7 +17,8 @@ from packaging.utils import canonicalize_name
 from sklearn.svm import LinearSVC
 
 from sparsewire.errors import ModelError
-from sparsewire.image import context, image_tag
+from sparsewire.image import context
+from sparsewire.image.context import image_tag
 from sparsewire.model.package.archive import describe
 from sparsewire.model.package.manifest import ModelInfo
 from sparsewire.model.package.versions import versions_here

@@ -8,7 +8,9 @@ import pytest
 from botocore.loaders import Loader
 
 from sparsewire.aws.calls import Refused
-from sparsewire.image import default_image, engines, image_tag, registry
+from sparsewire.image import engines, registry
+from sparsewire.image.context import image_tag
+from sparsewire.image.registry import choose_image_uri
 from sparsewire.model.package.manifest import ModelInfo
 from sparsewire.model.package.versions import PYTHON, versions_here
 from support.cli import invoke
@@ -126,7 +128,7 @@ def test_push_creates_the_repository_logs_in_and_pushes_once(fake, aws, engine, 
     fake.install(engine, failing=f"{engine}:inspect")
     host = "123456789012.dkr.ecr.us-east-1.amazonaws.com"
     uri = f"{host}/sagemaker-sparsewire:{image_tag(HERE)}"
-    assert image("push").stdout == f"{uri}\n" == f"{default_image(HERE)}\n"
+    assert image("push").stdout == f"{uri}\n" == f"{choose_image_uri(HERE)}\n"
     build, login, tag, push = fake.calls("build", "login", "tag", "push")
     assert login[1:] == ["login", "--username=AWS", "--password-stdin", host]
     assert tag[2:] == [f"sparsewire:{image_tag(HERE)}", uri]
@@ -158,15 +160,15 @@ def test_options_that_do_not_fit_together(fake, arguments):
 
 def test_an_image_in_the_earlier_repository_is_found_and_a_new_push_wins(fake, aws):
     fake.install("docker")
-    assert registry.pushed_image(HERE) is None
-    new = default_image(HERE)
+    assert registry.find_pushed_image(HERE) is None
+    new = choose_image_uri(HERE)
     old = new.replace("/sagemaker-sparsewire:", "/sparsewire:")
     boto3.Session().client("ecr").create_repository(repositoryName="sparsewire")
     put_image(old)
-    assert default_image(HERE) == registry.pushed_image(HERE) == old != new
+    assert choose_image_uri(HERE) == registry.find_pushed_image(HERE) == old != new
     assert (image("push").stdout, fake.calls("push")) == (f"{old}\n", [])
     assert image("push", "--overwrite").stdout == f"{new}\n"
-    assert default_image(HERE) == registry.pushed_image(HERE) == new
+    assert choose_image_uri(HERE) == registry.find_pushed_image(HERE) == new
 
 
 def test_a_policy_that_allows_only_the_earlier_repository_still_pushes(fake, aws, monkeypatch):
@@ -189,6 +191,6 @@ def test_the_registry_has_the_domain_of_its_partition(monkeypatch):
         for region in partition["regions"]:
             monkeypatch.setattr(registry, "region", lambda region=region: region)
             host = f"123456789012.dkr.ecr.{region}.{partition['dnsSuffix']}"
-            assert default_image(HERE) == f"{host}/sagemaker-sparsewire:tag"
+            assert choose_image_uri(HERE) == f"{host}/sagemaker-sparsewire:tag"
             domains.add(partition["dnsSuffix"])
     assert {"amazonaws.com", "amazonaws.com.cn", "c2s.ic.gov", "sc2s.sgov.gov"} <= domains

@@ -6,7 +6,6 @@ import importlib
 import inspect
 import traceback
 from collections.abc import Callable
-from dataclasses import dataclass, field
 from pathlib import Path
 from types import ModuleType
 from typing import Any
@@ -16,7 +15,7 @@ from sagemaker_inference.errors import BaseInferenceToolkitError, UnsupportedFor
 from sparsewire.core.settings import Settings
 from sparsewire.engine.errors import Refusal
 from sparsewire.errors import ModelError, SparsewireError
-from sparsewire_serve.failures import log_stack, summary
+from sparsewire_serve.failures import log_stack, summarize_error
 
 # Each hook, and the number of arguments that it takes besides the context.
 HOOKS = {
@@ -33,20 +32,15 @@ STEP_HOOKS = ("input_fn", "predict_fn", "output_fn")
 REQUEST_HOOKS = (*STEP_HOOKS, "transform_fn")
 
 
-@dataclass
 class Context:
     """What hooks with a context argument get: the parts of multi-model-server's that they use."""
 
-    system_properties: dict[str, Any]
-    headers: Any = field(default_factory=dict)
-    model_name: str = "model"
-    status: int | None = None
-    reply_headers: dict[str, str] = field(default_factory=dict)
-
-    @classmethod
-    def of(cls, settings: Settings, headers: Any = None) -> Context:
-        properties = {"model_dir": settings.model_dir, "gpu_id": None, "batch_size": 1}
-        return cls(properties, {} if headers is None else headers)
+    def __init__(self, settings: Settings, headers: Any = None) -> None:
+        self.system_properties = {"model_dir": settings.model_dir, "gpu_id": None, "batch_size": 1}
+        self.model_name = "model"
+        self.headers = {} if headers is None else headers
+        self.status: int | None = None
+        self.reply_headers: dict[str, str] = {}
 
     @property
     def request_processor(self) -> list[Context]:
@@ -84,7 +78,7 @@ class Script:
         }
         self.calls_ours = module is not None and any(map(_is_ours, vars(module).values()))
         # With hooks of its own it was written for the stock container, unless it takes our input.
-        self.stock = bool(self.hooks) and not _is_ours(found["input_fn"])
+        self.written_for_stock = bool(self.hooks) and not _is_ours(found["input_fn"])
         # Whether the model gets the rows as we decode them, with no hook in between.
         self.passes_rows_on = not self.hooks.keys() & {"input_fn", "predict_fn", "transform_fn"}
         self._with_context = {
@@ -109,7 +103,7 @@ class Script:
             status = 406 if name == "output_fn" else 415
             raise Refusal(status, str(error).partition("\n")[0]) from None
         except (Exception, SystemExit) as error:
-            raise _failure(name, error, private=name in REQUEST_HOOKS) from error
+            raise _wrap_error(name, error, from_request=name in REQUEST_HOOKS) from error
 
 
 def _is_ours(value: Any) -> bool:
@@ -128,16 +122,16 @@ def _wants_context(name: str, hook: Callable[..., Any]) -> bool:
     return extra[0].default is extra[0].empty or extra[0].name.strip("_") in ("context", "ctx")
 
 
-def _failure(what: str, error: BaseException, *, private: bool) -> ModelError:
-    """`private` errors arose from a request, and may quote it."""
+def _wrap_error(what: str, error: BaseException, *, from_request: bool) -> ModelError:
+    """Name the script's line. An error that arose from a request must not quote its data."""
     frames = [
         frame
         for frame in traceback.extract_tb(error.__traceback__)
         if frame.filename not in (__file__, importlib.__file__) and frame.filename[:1] != "<"
     ]
     place = f" ({Path(frames[0].filename).name}, line {frames[0].lineno})" if frames else ""
-    if private:
-        return ModelError(f"the script's {what}{place} raised {summary(error)}")
+    if from_request:
+        return ModelError(f"the script's {what}{place} raised {summarize_error(error)}")
     log_stack(error)
     advice = ""
     if isinstance(error, ModuleNotFoundError):
@@ -154,5 +148,5 @@ def import_script(module: str | None) -> Script:
     try:
         imported = importlib.import_module(module)
     except (Exception, SystemExit) as error:
-        raise _failure("import", error, private=False) from error
+        raise _wrap_error("import", error, from_request=False) from error
     return Script(imported)

@@ -28,19 +28,20 @@ STOCK_TYPES = (JSON, CSV, NPY, "application/x-npz")
 
 def warm_up(engine: Engine, script: Script) -> None:
     if "model_warmup_fn" in script:
-        context = Context.of(engine.settings)
+        context = Context(engine.settings)
         script.call("model_warmup_fn", context, engine.settings.model_dir, engine.model)
 
 
-def execution_parameters(engine: Engine, script: Script) -> Reply | None:
+def ask_execution_parameters(engine: Engine, script: Script) -> Reply | None:
     """The script's own answer to /execution-parameters, if it has one."""
     if "execution_parameters_fn" not in script:
         return None
-    result = script.call("execution_parameters_fn", Context.of(engine.settings))
+    context = Context(engine.settings)
+    result = script.call("execution_parameters_fn", context)
     # On the stock container this is a Flask view, so a tuple's second item may be a status.
     if not isinstance(result, tuple) or not isinstance(result[1], str):
         result = flask.make_response(result)
-    return replace(_as_reply(result, JSON, Context.of(engine.settings)), content_type=JSON)
+    return replace(_as_reply(result, JSON, context), content_type=JSON)
 
 
 class ScriptStages:
@@ -51,14 +52,14 @@ class ScriptStages:
     ) -> None:
         self.engine = engine
         self.script = script
-        self.context = Context.of(engine.settings, headers)
+        self.context = Context(engine.settings, headers)
         self.content_type = content_type or JSON
         self.kind = media_type(self.content_type)
         # Then values are float32, and the default reply is JSON even in a batch job.
-        self.as_stock = script.stock and self.kind in STOCK_TYPES
+        self.as_stock = script.written_for_stock and self.kind in STOCK_TYPES
         self.accept: str = JSON
         self.batch: Batch | None = None  # the request's rows, where we can tell them
-        self.engine_scores = False
+        self.engine_scores = False  # no hook decodes or predicts, so `decode` gave a Batch
 
     def _call(self, hook: str, *arguments: Any) -> Any:
         return self.script.call(hook, self.context, *arguments)
@@ -67,7 +68,7 @@ class ScriptStages:
         settings = self.engine.settings
         if "output_fn" in self.script or "transform_fn" in self.script:
             self.accept = (accept if accept != ANY else None) or settings.default_accept or JSON
-        else:  # a type that only the script knows has always had the stock default
+        else:  # for a type that only the script knows, the default is the stock container's
             format = CONTENT_TYPES.get(self.kind)
             its_own = format is None or (format.decoder is None and "input_fn" in self.script)
             as_stock = self.as_stock or its_own
@@ -78,21 +79,28 @@ class ScriptStages:
         if "transform_fn" in self.script:
             return _script_body(body, self.content_type)
         if "input_fn" in self.script:
-            data = self._call("input_fn", _script_body(body, self.content_type), self.content_type)
-            format = CONTENT_TYPES.get(self.kind)
-            if format and format.framed and "output_fn" not in self.script:
-                with suppress(DataError):  # the script may have a layout of its own
-                    self.batch = self.engine.decode(body, self.kind, any_width=True)
-            return data
+            return self._call_input_fn(body)
+        return self._decode_by_default(body)
+
+    def _call_input_fn(self, body: bytes) -> Any:
+        data = self._call("input_fn", _script_body(body, self.content_type), self.content_type)
+        format = CONTENT_TYPES.get(self.kind)
+        if format and format.framed and "output_fn" not in self.script:
+            # Our reply needs the records' count and ids, but the script may have its own layout.
+            with suppress(DataError):
+                self.batch = self.engine.decode(body, self.kind, any_width=True)
+        return data
+
+    def _decode_by_default(self, body: bytes) -> Any:
         hook_predicts = "predict_fn" in self.script
         as_array = self.as_stock and (hook_predicts or self.engine.usage.takes_numbers)
-        if as_array and (array := _stock_array(body, self.kind, hook_predicts)) is not None:
+        if as_array and (array := _decode_as_stock(body, self.kind, hook_predicts)) is not None:
             return array
         batch = self.engine.decode(body, self.content_type, any_width=hook_predicts)
         rows = batch.rows
         if self.as_stock and isinstance(rows, Rows) and rows.feature_names is None:
             rows = replace(rows, X=rows.X.astype(np.float32)) if self.kind == CSV else rows
-            batch = replace(batch, rows=rows, ids=None)  # its replies have never had any
+            batch = replace(batch, rows=rows, ids=None)  # the stock container's replies have no ids
         self.batch, self.engine_scores = batch, not hook_predicts
         return values.script_input(self.engine, batch.rows) if hook_predicts else batch
 
@@ -123,7 +131,7 @@ class ScriptStages:
         if "output_fn" in self.script:
             result = self._call("output_fn", values.script_answers(result), accept)
         elif "transform_fn" not in self.script:
-            result = _default_output(result, None if self.as_stock else self.batch, accept)
+            result = _encode_by_default(result, None if self.as_stock else self.batch, accept)
         return _as_reply(result, accept, self.context)
 
 
@@ -136,7 +144,7 @@ def _script_body(body: bytes, content_type: str) -> str | bytes:
         raise DataError("the text is not UTF-8. Save it so.", offset=error.start) from None
 
 
-def _stock_array(body: bytes, kind: str, takes_text: bool) -> Any:
+def _decode_as_stock(body: bytes, kind: str, takes_text: bool) -> Any:
     """JSON or npy in whatever shape it was sent; or None, for our own decoders to try."""
     if kind == NPY:
         return stand_ins.npy_to_numpy(body)
@@ -149,7 +157,7 @@ def _stock_array(body: bytes, kind: str, takes_text: bool) -> Any:
     return None
 
 
-def _default_output(prediction: Any, batch: Batch | None, accept: str) -> Any:
+def _encode_by_default(prediction: Any, batch: Batch | None, accept: str) -> Any:
     free_form = not isinstance(prediction, Predictions) and not sp.issparse(prediction)
     if free_form and accept in stand_ins.ENCODERS and (batch is None or accept == JSON):
         if batch is not None and not isinstance(prediction, dict):

@@ -20,23 +20,18 @@ from sparsewire.model.inputs.checks import check_width, model_features
 from sparsewire.model.package.manifest import ModelInfo
 
 
-def script_matrix(rows: Rows) -> Any:
-    """The rows as scripts expect them: an array if they are dense, else a csr_matrix."""
-    X = as_given(rows)
-    return sp.csr_matrix(X) if sp.issparse(X) else X
-
-
-class _Items(list[Any]):
-    """A list that can be referred to weakly."""
+class _WeakableList(list[Any]):
+    """The public hooks keep a weak reference to their data, which a plain list does not allow."""
 
 
 def script_input(engine: Engine, rows: Rows | Table) -> Any:
-    """The rows as scripts expect them: a matrix, a DataFrame, or a list of strings or dicts."""
+    """The rows as scripts expect them: a csr_matrix, an array, a DataFrame, or a list."""
     if isinstance(rows, Rows):
-        return script_matrix(rows)
+        X = as_given(rows)
+        return sp.csr_matrix(X) if sp.issparse(X) else X
     features = model_features(ModelInfo(takes=engine.takes), rows.features)
     data = build_argument(forms_for(engine.usage, features)[0], engine.usage, features)
-    return _Items(data) if isinstance(data, list) else data
+    return _WeakableList(data) if isinstance(data, list) else data
 
 
 def script_answers(prediction: Any) -> Any:

@@ -69,7 +69,7 @@ class Refused(JobError):
 def call(
     service: str, operation: str, region: str | None = None, *, brief: bool = False, **request: Any
 ) -> Any:
-    """Make one call, and outlast minutes of throttling. One that we can do without is `brief`."""
+    """Make one call, and outlast minutes of throttling. A `brief` one gives up in seconds."""
     pause, tries = 1.0, BRIEF_TRIES if brief else THROTTLED_TRIES
     while True:
         tries -= 1
@@ -89,7 +89,7 @@ def call(
         pause = min(2 * pause, LONGEST_PAUSE_SECONDS)
 
 
-def listed(
+def list_items(
     service: str,
     operation: str,
     region: str | None,

@@ -1,4 +1,4 @@
-"""Checks of the image and the buckets. One that the caller may not make is only a warning."""
+"""Checks of the image, buckets and quota. One that the caller may not make is only a warning."""
 
 from __future__ import annotations
 
@@ -24,7 +24,7 @@ or, where there is no Docker (as in SageMaker Studio):
     sparsewire image build MODEL --codebuild --role CODEBUILD_ROLE"""
 
 
-def _parts(image: str) -> re.Match[str]:
+def _parse_image(image: str) -> re.Match[str]:
     parts = _ECR_IMAGE.fullmatch(image)
     if parts is None:
         raise JobError(
@@ -36,7 +36,7 @@ def _parts(image: str) -> re.Match[str]:
 
 def image_address(image: str) -> tuple[dict[str, Any], dict[str, str]]:
     """An image's repository and its id in there, as ECR's requests spell them."""
-    parts = _parts(image)
+    parts = _parse_image(image)
     digest, tag = parts["digest"], parts["tag"] or "latest"
     repository = {"registryId": parts["account"], "repositoryName": parts["repository"]}
     return repository, {"imageDigest": digest} if digest else {"imageTag": tag}
@@ -44,8 +44,8 @@ def image_address(image: str) -> tuple[dict[str, Any], dict[str, str]]:
 
 def check_image(image: str, region: str) -> None:
     """The image is in ECR, in this region, with a manifest that SageMaker accepts."""
-    if (home := _parts(image)["region"]) != region:
-        raise _elsewhere(f"the image {image}", home, region)
+    if (home := _parse_image(image)["region"]) != region:
+        raise _wrong_region_error(f"the image {image}", home, region)
     repository, image_id = image_address(image)
     try:
         found = call("ecr", "describe_images", region, **repository, imageIds=[image_id])
@@ -77,7 +77,7 @@ def check_bucket(bucket: str, region: str, *, may_be_missing: bool = False) -> N
         if found is None:
             return warn_if_denied(error, f"the region of the bucket {bucket}")
     if found not in (None, region):
-        raise _elsewhere(f"the bucket {bucket}", found, region)
+        raise _wrong_region_error(f"the bucket {bucket}", found, region)
 
 
 def check_quota(instance_type: str, instances: int, region: str) -> None:
@@ -95,7 +95,7 @@ def _region_in(response: dict[str, dict[str, dict[str, str]]]) -> str | None:
     return response.get("ResponseMetadata", {}).get("HTTPHeaders", {}).get("x-amz-bucket-region")
 
 
-def _elsewhere(what: str, found: str | None, region: str) -> JobError:
+def _wrong_region_error(what: str, found: str | None, region: str) -> JobError:
     return JobError(
         f"{what} is in {found}, but the job would run in {region}. The image and the buckets "
         f"must be in the job's region: use ones in {region}, or set AWS_DEFAULT_REGION={found}."

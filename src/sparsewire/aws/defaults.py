@@ -21,7 +21,7 @@ _GIVE_A_ROLE = (
 )
 
 
-def sdk_module(v3: str, v2: str) -> Any:
+def import_sdk_module(v3: str, v2: str) -> Any:
     """A module of whichever SageMaker SDK is installed, or None."""
     for name in (v3, v2):
         try:
@@ -40,8 +40,8 @@ def region() -> str:
     return name
 
 
-def role_arn(role: str | None, session: Any) -> str:
-    role = role or _role_of_sdk(session)
+def find_role_arn(role: str | None, session: Any) -> str:
+    role = role or _ask_sdk_for_role(session)
     if role.startswith("arn:"):
         return role
     try:
@@ -100,15 +100,15 @@ def _check_owner(bucket: str, prefix: str, account: str) -> None:
             ) from error
 
 
-def _sdk() -> Any:
-    return sdk_module("sagemaker.core.helper.session_helper", "sagemaker.session")
+def _import_sdk() -> Any:
+    return import_sdk_module("sagemaker.core.helper.session_helper", "sagemaker.session")
 
 
 def _sdk_session(session: Any) -> Any:
     if hasattr(session, "boto_session"):
         return session
     region()  # for our message rather than the SDK's
-    sdk = _sdk()
+    sdk = _import_sdk()
     return sdk and sdk.Session(boto_session=aws.session())
 
 
@@ -130,7 +130,7 @@ class _WithConfiguredSts:
         return self._session.client(service_name, **options)
 
 
-def _role_of_sdk(session: Any) -> str:
+def _ask_sdk_for_role(session: Any) -> str:
     sdk_session = _sdk_session(session)
     if sdk_session is None:
         raise UsageError(
@@ -141,7 +141,9 @@ def _role_of_sdk(session: Any) -> str:
     sdk_session = copy(sdk_session)
     sdk_session.boto_session = _WithConfiguredSts(sdk_session.boto_session)
     try:
-        return str(configured.get("ExecutionRoleArn") or _sdk().get_execution_role(sdk_session))
+        return str(
+            configured.get("ExecutionRoleArn") or _import_sdk().get_execution_role(sdk_session)
+        )
     except (ValueError, BotoCoreError, ClientError) as error:
         raise UsageError(
             f"the SageMaker SDK found no execution role ({error}). {_GIVE_A_ROLE}"

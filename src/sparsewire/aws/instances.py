@@ -11,7 +11,7 @@ import re
 from collections.abc import Iterable
 from typing import Any, NamedTuple
 
-from sparsewire.aws.calls import listed
+from sparsewire.aws.calls import list_items
 from sparsewire.errors import JobError
 
 logger = logging.getLogger(__name__)
@@ -48,7 +48,7 @@ def fetch_price(instance_type: str, region: str) -> Price | None:
     filters = [{"Type": "TERM_MATCH", "Field": name, "Value": terms[name]} for name in terms]
     request: dict[str, Any] = {"ServiceCode": "AmazonSageMaker", "Filters": filters}
     try:
-        return find_price(listed("pricing", "get_products", home, brief=True, **request))
+        return find_price(list_items("pricing", "get_products", home, brief=True, **request))
     except JobError as error:
         logger.debug("The price could not be read: %s", error)
         return None
@@ -70,7 +70,7 @@ def fetch_quota(instance_type: str, region: str) -> int | None:
     """How many such instances the account's transform jobs may have at once."""
     # A quota's code cannot be told from its name, so the list is searched.
     request: dict[str, Any] = {"ServiceCode": "sagemaker", "MaxResults": 100}
-    quotas = listed("service-quotas", "list_service_quotas", region, brief=True, **request)
+    quotas = list_items("service-quotas", "list_service_quotas", region, brief=True, **request)
     name = f"{instance_type} for transform job usage"
     try:
         return next((int(quota["Value"]) for quota in quotas if quota["QuotaName"] == name), None)

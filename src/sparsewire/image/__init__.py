@@ -1,6 +1,5 @@
-"""The inference image: what goes into it, its name, and the ways to build and push it."""
+"""The image that a job runs on.
 
-from sparsewire.image.context import image_tag
-from sparsewire.image.registry import REPOSITORY, default_image
-
-__all__ = ["REPOSITORY", "default_image", "image_tag"]
+Our own      context (its files and tag), built by engines or codebuild, kept in the registry
+AWS's stock  stock (what it has), and the bundle of wheels that a model's archive adds to it
+"""

@@ -21,7 +21,7 @@ from sparsewire import storage
 from sparsewire.aws import defaults
 from sparsewire.aws.calls import Refused, call
 from sparsewire.aws.checks import check_bucket, check_image
-from sparsewire.aws.logs import new_events
+from sparsewire.aws.logs import read_new_events
 from sparsewire.errors import JobError, SparsewireError, UsageError
 from sparsewire.image import context, engines, registry
 from sparsewire.model.package.manifest import ModelInfo
@@ -45,8 +45,8 @@ def build(
     if workspace and not workspace.startswith("s3://"):
         raise UsageError(f"--workspace must be an s3:// prefix, not {workspace!r}.")
     region = defaults.region()
-    role = defaults.role_arn(role, None)
-    image = registry.default_image(info, anew=overwrite)
+    role = defaults.find_role_arn(role, None)
+    image = registry.choose_image_uri(info, overwrite=overwrite)
     if registry.needs_pushing(image, overwrite):
         if workspace is None:
             workspace = defaults.default_workspace(None)
@@ -57,7 +57,7 @@ def build(
         spec = _buildspec(image, region, [*engines.build_options(info, image, base_image), *extra])
         delete = partial(call, "codebuild", "delete_project", name=name)
         with ExitStack() as cleanup:
-            storage.write_bytes(source, _zipped(context.build_context(info)))
+            storage.write_bytes(source, _zip_files(context.build_context(info)))
             cleanup.callback(_try_to, f"remove {source}", lambda: storage.remove(source))
             try:
                 call("codebuild", "create_project", **_project(name, role, source, spec))
@@ -76,7 +76,7 @@ def build(
     return image
 
 
-def _zipped(files: dict[str, bytes]) -> bytes:
+def _zip_files(files: dict[str, bytes]) -> bytes:
     buffer = io.BytesIO()
     with zipfile.ZipFile(buffer, "w", zipfile.ZIP_DEFLATED) as archive:
         for name, content in files.items():
@@ -136,7 +136,7 @@ def _show_log(place: dict[str, Any], region: str, positions: dict[str, str]) -> 
     """False if the log is closed to us. It appears only some time after the start."""
     try:
         if (group := place.get("groupName")) and (stream := place.get("streamName")):
-            for _, message in new_events(group, stream, region, positions):
+            for _, message in read_new_events(group, stream, region, positions):
                 logger.info("%s", message.rstrip())
     except Refused as error:
         if not error.not_found:

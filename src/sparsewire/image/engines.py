@@ -74,13 +74,13 @@ def push(
 ) -> str:
     """Put the model's image in ECR, building it first if need be, and return its URI."""
     engine = find_engine(engine)
-    remote = registry.default_image(info, anew=overwrite)
+    remote = registry.choose_image_uri(info, overwrite=overwrite)
     if registry.needs_pushing(remote, overwrite):
         local = local_image(info)
         is_built = _succeeds(engine, "inspect", "--type=image", local)
         if overwrite or base_image or extra or not is_built:
             build(info, engine, base_image=base_image, extra=extra)
-        user, password = registry.credentials()
+        user, password = registry.fetch_credentials()
         host = registry.registry_of(remote)
         _run(engine, "login", f"--username={user}", "--password-stdin", host, stdin=password)
         _run(engine, "tag", local, remote)

@@ -20,24 +20,24 @@ REPOSITORY = "sagemaker-sparsewire"
 EARLIER_REPOSITORY = "sparsewire"
 
 
-def pushed_image(info: ModelInfo) -> str | None:
+def find_pushed_image(info: ModelInfo) -> str | None:
     """The model's image, if ECR shows one."""
-    return next((image for image in _places(info) if _is_pushed(image)), None)
+    return next((image for image in _list_image_uris(info) if _is_pushed(image)), None)
 
 
-def default_image(info: ModelInfo, *, anew: bool = False) -> str:
-    """Where the model's image is; or, if there is none or it is made `anew`, where a push goes."""
-    places, allowed = _places(info), []
+def choose_image_uri(info: ModelInfo, *, overwrite: bool = False) -> str:
+    """Where the model's image is; or, if there is none or with `overwrite`, where a push goes."""
+    places, allowed = _list_image_uris(info), []
     for image in places:
         found = _is_pushed(image)
-        if found and not anew:
+        if found and not overwrite:
             return image
         if found is not None:
             allowed.append(image)
     return (allowed or places)[0]
 
 
-def _places(info: ModelInfo) -> list[str]:
+def _list_image_uris(info: ModelInfo) -> list[str]:
     account = call("sts", "get_caller_identity")["Account"]
     host, tag = f"{account}.dkr.ecr.{region()}.{dns_suffix(region())}", image_tag(info)
     return [f"{host}/{name}:{tag}" for name in (REPOSITORY, EARLIER_REPOSITORY)]
@@ -84,7 +84,7 @@ def _create_repository(name: str) -> None:
             raise
 
 
-def credentials() -> tuple[str, str]:
+def fetch_credentials() -> tuple[str, str]:
     """A user name and a password for the registry."""
     token = call("ecr", "get_authorization_token")["authorizationData"][0]["authorizationToken"]
     user, _, password = base64.b64decode(token).decode().partition(":")

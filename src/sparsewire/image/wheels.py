@@ -49,18 +49,18 @@ def gather_wheels(lines: Sequence[str], preferred: Mapping[str, str]) -> list[Pa
     Where they leave a choice, the image's own version comes first, and then the `preferred` one.
     """
     options = [line for line in lines if line.startswith(_INDEX_OPTIONS)]
-    roots = [_parse(line) for line in lines if line not in options]
+    roots = [_parse_requirement(line) for line in lines if line not in options]
     wheels: dict[str, Path] = {}
     # Bounds only ever tighten, so this ends.
     bounds: dict[str, SpecifierSet] = defaultdict(SpecifierSet)
     while True:
         needed: set[str] = set()
-        for requirement in _follow(roots, wheels):
+        for requirement in _walk_requirements(roots, wheels):
             needed.add(name := canonicalize_name(requirement.name))
             bounds[name] &= requirement.specifier
         versions = stock.LIBRARIES | {name: str(_version(path)) for name, path in wheels.items()}
         unmet = {
-            name: _prefer(bounds[name], preferred.get(name))
+            name: _pin_if_allowed(bounds[name], preferred.get(name))
             for name in sorted(needed)
             if name not in versions or not bounds[name].contains(versions[name], prereleases=True)
         }
@@ -69,7 +69,7 @@ def gather_wheels(lines: Sequence[str], preferred: Mapping[str, str]) -> list[Pa
         wheels |= fetch_wheels(unmet, options)
 
 
-def _parse(line: str) -> Requirement:
+def _parse_requirement(line: str) -> Requirement:
     try:
         requirement = Requirement(line)
     except InvalidRequirement:
@@ -79,11 +79,13 @@ def _parse(line: str) -> Requirement:
     return requirement
 
 
-def _prefer(bounds: SpecifierSet, version: str | None) -> SpecifierSet:
+def _pin_if_allowed(bounds: SpecifierSet, version: str | None) -> SpecifierSet:
     return SpecifierSet(f"=={version}") if version and version in bounds else bounds
 
 
-def _follow(roots: Iterable[Requirement], wheels: Mapping[str, Path]) -> Iterator[Requirement]:
+def _walk_requirements(
+    roots: Iterable[Requirement], wheels: Mapping[str, Path]
+) -> Iterator[Requirement]:
     """The requirements that hold on the image, with those of the wheels that they lead to."""
     waiting, seen = [(root, "") for root in roots], set()
     if "numpy" in wheels and _version(wheels["numpy"]).major == 1:
@@ -97,14 +99,15 @@ def _follow(roots: Iterable[Requirement], wheels: Mapping[str, Path]) -> Iterato
         for extra in ("", *requirement.extras):
             if name in wheels and (name, extra) not in seen:
                 seen.add((name, extra))
-                waiting += [(_parse(line), extra) for line in _requires(wheels[name])]
+                waiting += [(each, extra) for each in _read_dependencies(wheels[name])]
 
 
-def _requires(wheel: Path) -> list[str]:
+def _read_dependencies(wheel: Path) -> list[Requirement]:
     with zipfile.ZipFile(wheel) as archive:
         names = [name for name in archive.namelist() if name.endswith(".dist-info/METADATA")]
         own = min(names, key=lambda name: name.count("/"))  # the others are of vendored packages
-        return message_from_bytes(archive.read(own)).get_all("Requires-Dist", [])
+        lines = message_from_bytes(archive.read(own)).get_all("Requires-Dist", [])
+    return [_parse_requirement(line) for line in lines]
 
 
 def _version(wheel: Path) -> Version:
@@ -120,7 +123,7 @@ def fetch_wheels(
     home = os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache"
     cache = Path(home, "sparsewire", "wheels", source[:12])
     cache.mkdir(parents=True, exist_ok=True)
-    found = _find(cache, wanted)
+    found = _find_cached(cache, wanted)
     if lacking := {name: bounds for name, bounds in wanted.items() if name not in found}:
         logger.info("Fetching wheels for the stock image: %s.", ", ".join(lacking))
         with TemporaryDirectory(dir=cache) as folder:  # so that the cache has only whole files
@@ -130,7 +133,7 @@ def fetch_wheels(
     return found
 
 
-def _find(cache: Path, wanted: Mapping[str, SpecifierSet]) -> dict[str, Path]:
+def _find_cached(cache: Path, wanted: Mapping[str, SpecifierSet]) -> dict[str, Path]:
     found: dict[str, Path] = {}
     for wheel in sorted(cache.glob("*.whl"), key=_version):
         name, version, _, _ = parse_wheel_filename(wheel.name)

@@ -202,7 +202,7 @@ def test_a_role_by_name_keeps_its_path(service):
 
 
 def test_no_role_and_no_sdk(service, monkeypatch):
-    monkeypatch.setattr(defaults, "sdk_module", lambda v3, v2: None)
+    monkeypatch.setattr(defaults, "import_sdk_module", lambda v3, v2: None)
     with pytest.raises(UsageError, match=r"needs an execution role.*--role"):
         requests_for(service.target(role=None))
 

@@ -13,7 +13,7 @@ from sklearn.naive_bayes import MultinomialNB
 import sparsewire as sw
 from sparsewire import storage
 from sparsewire.aws import calls as aws_calls
-from sparsewire.image import image_tag
+from sparsewire.image.context import image_tag
 from sparsewire.jobs.runners.sagemaker import runner
 from support.common import command, run_cli
 from support.service import ROLE, keys, push_image

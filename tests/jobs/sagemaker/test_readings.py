@@ -8,7 +8,7 @@ import pytest
 
 import sparsewire as sw
 from sparsewire import storage
-from sparsewire.aws.logs import said_by_input
+from sparsewire.aws.logs import parse_failures
 from sparsewire.jobs.runners.local import batch
 from sparsewire.jobs.runners.sagemaker import objects
 from support.service import keys
@@ -129,7 +129,9 @@ def test_retries_and_neighbours_in_the_log():
         'b/in/a.rec2: {"error": "another file"}',
         *["b/in/c.rec: Unable to get response from algorithm"] * 2,
     ]
-    assert said_by_input(f"2026-01-02T03:04:05.678:[sagemaker logs]: {line}" for line in lines) == {
+    assert parse_failures(
+        f"2026-01-02T03:04:05.678:[sagemaker logs]: {line}" for line in lines
+    ) == {
         "s3://b/in/a.rec": reply,
         "s3://b/in/a.rec2": '{"error": "another file"}',
         "s3://b/in/c.rec": "Unable to get response from algorithm",

@@ -13,7 +13,7 @@ import pytest
 
 import sparsewire as sw
 from sparsewire import storage
-from sparsewire.image import image_tag
+from sparsewire.image.context import image_tag
 from sparsewire.jobs.runners.lookup import choose_runner
 from support.jobs import answers, assert_answers, numbered, write_parts
 from support.reviews import Reviews

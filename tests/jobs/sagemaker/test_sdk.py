@@ -48,7 +48,7 @@ def test_the_role_is_the_one_that_the_caller_has_assumed(version, aws, monkeypat
 
     monkeypatch.setattr(Endpoint, "_send", send_only_to_moto)
     with pytest.raises(UsageError, match=r"SDK found no execution role.*--role"):
-        defaults.role_arn(None, None)
+        defaults.find_role_arn(None, None)
 
     iam, sts = boto3.Session().client("iam"), boto3.Session().client("sts")
     made = iam.create_role(RoleName="Studio", Path="/service-role/", AssumeRolePolicyDocument="{}")
@@ -57,10 +57,10 @@ def test_the_role_is_the_one_that_the_caller_has_assumed(version, aws, monkeypat
         secret["AccessKeyId"], secret["SecretAccessKey"], secret["SessionToken"]
     )
     with storage.aws.using(assumed):
-        assert defaults.role_arn(None, None) == made["Role"]["Arn"]
+        assert defaults.find_role_arn(None, None) == made["Role"]["Arn"]
         given = sdk_session(version)
         given.boto_session = assumed
-        assert defaults.role_arn(None, given) == made["Role"]["Arn"]
+        assert defaults.find_role_arn(None, given) == made["Role"]["Arn"]
         assert given.boto_session is assumed
 
 
@@ -86,7 +86,7 @@ def test_the_sdks_configuration_file_is_honoured(version, aws_in_process, tmp_pa
     )
     monkeypatch.setenv("SAGEMAKER_USER_CONFIG_OVERRIDE", str(tmp_path / "config.yaml"))
     assert defaults.default_workspace(None) == "s3://ours/team/a/sparsewire/"
-    assert defaults.role_arn(None, None) == ROLE
+    assert defaults.find_role_arn(None, None) == ROLE
 
 
 @either

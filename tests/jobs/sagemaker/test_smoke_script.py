@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 from sparsewire import storage
-from sparsewire.image import image_tag
+from sparsewire.image.context import image_tag
 from sparsewire.jobs.runners.local import batch
 from sparsewire.model.package.manifest import ModelInfo
 from sparsewire.model.package.versions import versions_here

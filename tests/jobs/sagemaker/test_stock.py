@@ -4,7 +4,8 @@ import pytest
 
 import sparsewire as sw
 from sparsewire.core.settings import Settings
-from sparsewire.image import bundle, image_tag, stock
+from sparsewire.image import bundle, stock
+from sparsewire.image.context import image_tag
 from support.cli import invoke
 from support.common import assert_same_matrix
 from support.service import keys, push_image

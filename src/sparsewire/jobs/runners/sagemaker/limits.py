@@ -77,7 +77,7 @@ def _size_problems(value: Any, shape: Any, path: str) -> Iterator[str]:
 
 def _text_problems(text: str, shape: Any, path: str) -> Iterator[str]:
     if shape.enum and text not in shape.enum:
-        yield f"{path} cannot be {text!r}. The choices are {_choices(text, shape.enum)}."
+        yield f"{path} cannot be {text!r}. The choices are {_list_choices(text, shape.enum)}."
     pattern = shape.metadata.get("pattern")
     if pattern:
         # Python's re lacks the Unicode classes with which tags are described.
@@ -87,7 +87,7 @@ def _text_problems(text: str, shape: Any, path: str) -> Iterator[str]:
             yield f"{path} is {text!r}, which does not match {pattern}"
 
 
-def _choices(text: str, choices: list[str]) -> str:
+def _list_choices(text: str, choices: list[str]) -> str:
     """All of them; but of over a hundred instance types, one family's or else the families."""
     if not choices[0].startswith("ml."):
         return ", ".join(choices)

@@ -10,13 +10,13 @@ from datetime import timedelta
 from typing import Any
 
 from sparsewire import storage
-from sparsewire.aws.calls import Refused, listed
+from sparsewire.aws.calls import Refused, list_items
 from sparsewire.jobs.manifest import Manifest
 
 CLOCK_SLACK = timedelta(minutes=1)
 
 
-def data_source(manifest: Manifest) -> dict[str, str]:
+def choose_data_source(manifest: Manifest) -> dict[str, str]:
     """The S3DataSource that selects the pending shards and nothing else.
 
     A prefix is the better documented way, but SageMaker scores whatever it matches: finished
@@ -36,14 +36,14 @@ def _matches_only(prefix: str, shards: set[str], manifest: Manifest) -> bool:
     if manifest.launched_by_others and not shards.isdisjoint(file.uri for file in manifest.sources):
         return False  # by the time of a launch, the user's folder may hold more files
     try:
-        return all(uri in shards for uri, _ in _objects(prefix, manifest))
+        return all(uri in shards for uri, _ in _list_objects(prefix, manifest))
     except Refused as error:
         if not (error.not_found or error.denied):
             raise
         return error.not_found  # the default bucket, before it is made
 
 
-def manifest_file(manifest: Manifest) -> bytes:
+def encode_listing(manifest: Manifest) -> bytes:
     """The pending shards in SageMaker's ManifestFile format."""
     names = [storage.basename(shard.uri) for shard in manifest.pending_shards]
     return json.dumps([{"prefix": _input_folder(manifest)}, *names]).encode()
@@ -63,7 +63,7 @@ def rename_outputs(manifest: Manifest, job: dict[str, Any]) -> None:
     ended = job.get("TransformEndTime")
     expected = {manifest.output_of(shard) for shard in manifest.shards}
     present, strays = set(), defaultdict(list)
-    for uri, written in _objects(manifest.output, manifest):
+    for uri, written in _list_objects(manifest.output, manifest):
         present.add(uri)
         if uri not in expected and started <= written <= (ended or written) + CLOCK_SLACK:
             strays[storage.basename(uri)].append(uri)
@@ -84,9 +84,9 @@ def _input_folder(manifest: Manifest) -> str:
     return manifest.shards[0].uri.rpartition("/")[0] + "/"
 
 
-def _objects(prefix: str, manifest: Manifest) -> Iterator[tuple[str, Any]]:
+def _list_objects(prefix: str, manifest: Manifest) -> Iterator[tuple[str, Any]]:
     """Each URI and its time. Unlike `storage`'s listings, and like SageMaker, it hides nothing."""
     bucket, key = storage.split_bucket(prefix)
     region = manifest.runner_options["region"]
-    for item in listed("s3", "list_objects_v2", region, Bucket=bucket, Prefix=key):
+    for item in list_items("s3", "list_objects_v2", region, Bucket=bucket, Prefix=key):
         yield f"s3://{bucket}/{item['Key']}", item["LastModified"]

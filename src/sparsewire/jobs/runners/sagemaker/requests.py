@@ -11,7 +11,7 @@ from sparsewire.jobs.runners.sagemaker.limits import ApiRequest
 
 # DescribeTransformJob gives this variable back, which leads from a job's name to its manifest.
 FOLDER_VARIABLE = "SPARSEWIRE_JOB_FOLDER"
-# By this one a prepared job is known, whatever its launcher has named it and its model.
+# This one identifies a prepared job, whatever its launcher has named it and its model.
 RUN_VARIABLE = "SPARSEWIRE_JOB_RUN"
 
 
@@ -86,12 +86,12 @@ def build_requests(manifest: Manifest, source: dict[str, str]) -> dict[str, ApiR
         },
         "Tags": tags,
     }
-    return {"CreateModel": _without_unset(model), "CreateTransformJob": _without_unset(job)}
+    return {"CreateModel": _drop_unset(model), "CreateTransformJob": _drop_unset(job)}
 
 
-def _without_unset(request: dict[str, Any]) -> ApiRequest:
+def _drop_unset(request: dict[str, Any]) -> ApiRequest:
     members = {
-        name: _without_unset(value) if isinstance(value, dict) and name != "Environment" else value
+        name: _drop_unset(value) if isinstance(value, dict) and name != "Environment" else value
         for name, value in request.items()
     }
     return {name: value for name, value in members.items() if value not in (None, [], {})}

@@ -21,15 +21,12 @@ from sparsewire.core.settings import share_payload_mb
 from sparsewire.errors import JobError
 from sparsewire.image import stock
 from sparsewire.image.bundle import add_bundle
-from sparsewire.image.registry import pushed_image
+from sparsewire.image.registry import find_pushed_image
 from sparsewire.jobs.manifest import Manifest, Shard, require_manifest
 from sparsewire.jobs.runners.protocol import Failure, Runner, Status
 from sparsewire.jobs.runners.sagemaker import costs, objects, search
 from sparsewire.jobs.runners.sagemaker.limits import ApiRequest, check_requests
-from sparsewire.jobs.runners.sagemaker.requests import (
-    build_requests,
-    model_name,
-)
+from sparsewire.jobs.runners.sagemaker.requests import build_requests, model_name
 from sparsewire.jobs.runners.sagemaker.target import SageMaker
 
 if TYPE_CHECKING:
@@ -60,12 +57,11 @@ class SageMakerRunner(Runner):
 
     def __init__(self, target: SageMaker) -> None:
         self._target = target
-        self._ended: set[str] = set()  # the attempts whose outputs have their expected names
-        self._deleted: set[str] = set()  # models
-        self._billed: set[str] = set()  # the attempts whose bill has been told, by their models
-        self._bill: str | None = None
-        self._holders: dict[str, search.TransformJob | None] = {}
-        self._attempts = search.Attempts()
+        self._ended: set[str] = set()  # the transform jobs whose end has been dealt with
+        self._deleted_models: set[str] = set()
+        self._bill: str | None = None  # of the attempt that ended last, until `tidy` logs it
+        self._name_holders: dict[str, search.TransformJob | None] = {}
+        self._attempts = search.AttemptFinder()
         self.instances = target.instance_count
         self.strategy = target.strategy
         self.kms_key = target.kms_key
@@ -105,7 +101,7 @@ class SageMakerRunner(Runner):
         target = self._target
         return {name: getattr(target, name) for name in _STORED} | {
             "region": defaults.region(),
-            "role": defaults.role_arn(target.role, target.session),
+            "role": defaults.find_role_arn(target.role, target.session),
             "image": target.image or _choose_image(info, earlier),
             "tags": dict(target.tags),
             "subnets": list(target.subnets),
@@ -145,8 +141,8 @@ class SageMakerRunner(Runner):
             defaults.make_default_bucket(folder)
 
     def requests(self, manifest: Manifest) -> dict[str, ApiRequest]:
-        requests = build_requests(manifest, objects.data_source(manifest))
-        holder = self._find_holder(manifest) if manifest.attempt == 1 else None
+        requests = build_requests(manifest, objects.choose_data_source(manifest))
+        holder = self._find_name_holder(manifest) if manifest.attempt == 1 else None
         if holder and holder["ModelName"] != model_name(manifest):  # a job that has been deleted
             requests["CreateTransformJob"]["TransformJobName"] = model_name(manifest)
         return requests
@@ -190,17 +186,16 @@ class SageMakerRunner(Runner):
             return Status("Stopped", "it is prepared, and nothing has launched it yet")
         if job is None:
             return Status("Stopped", "it was never launched")
-        reason = job.get("FailureReason", "")
         status = Status(
             job["TransformJobStatus"],
-            reason,
+            job.get("FailureReason", ""),
             ended_at=_end_time(job),
             billed_seconds=costs.billed_seconds(job),
             launched_as=job["TransformJobName"] if manifest.launched_by_others else None,
         )
-        if status.ended and status.billed_seconds is not None:
-            self._bill = costs.describe_bill(job, status.billed_seconds)
         if status.ended and job["TransformJobName"] not in self._ended:
+            if status.billed_seconds is not None:
+                self._bill = costs.describe_bill(job, status.billed_seconds)
             if manifest.pieces is None:  # nothing reads the replies to pieces
                 objects.rename_outputs(manifest, job)
             self._ended.add(job["TransformJobName"])
@@ -216,14 +211,14 @@ class SageMakerRunner(Runner):
         deadline = min(time.time(), _end_time(job)) + LOG_DELAY_SECONDS
         try:
             while True:
-                said = log.said_by_input()
+                failures = log.read_failures()
                 for shard in shards:
-                    if shard.uri in said:
-                        return shard, Failure(said[shard.uri])
+                    if shard.uri in failures:
+                        return shard, Failure(failures[shard.uri])
                 if time.time() >= deadline:
                     break
                 time.sleep(1)
-            tail = log.container_tail()
+            tail = log.read_container_tail()
         except Refused as error:
             logger.warning("The job's log could not be read. %s", error)
             return None
@@ -234,12 +229,12 @@ class SageMakerRunner(Runner):
         )
 
     def logs(self, manifest: Manifest, *, follow: bool = False) -> Iterator[str]:
-        log = JobLog(self._name(manifest), manifest.runner_options["region"])
+        log = JobLog(self._find_job_name(manifest), manifest.runner_options["region"])
         try:
             while follow and not self.status(manifest).ended:
-                yield from log.new_lines()
+                yield from log.read_new_lines()
                 time.sleep(self.poll_seconds)
-            yield from log.new_lines()
+            yield from log.read_new_lines()
         except Refused as error:
             if not (follow and error.denied):
                 raise
@@ -250,14 +245,13 @@ class SageMakerRunner(Runner):
         if self.status(manifest).state != "InProgress":
             return
         try:
-            _call(manifest, "stop_transform_job", TransformJobName=self._name(manifest))
+            _call(manifest, "stop_transform_job", TransformJobName=self._find_job_name(manifest))
         except Refused:
             if self.status(manifest).state == "InProgress":  # else it ended meanwhile
                 raise
 
     def tidy(self, manifest: Manifest) -> None:
-        if self._bill and model_name(manifest) not in self._billed:
-            self._billed.add(model_name(manifest))
+        if self._bill:
             which = f"attempt {manifest.attempt} of job" if manifest.attempt > 1 else "job"
             logger.info("SageMaker bills %s %s for %s.", which, manifest.name, self._bill)
         self._bill = None
@@ -269,34 +263,35 @@ class SageMakerRunner(Runner):
             self._delete_model(replace(manifest, attempt=attempt))
 
     def _delete_model(self, manifest: Manifest) -> None:
-        if model_name(manifest) in self._deleted:
+        name = model_name(manifest)
+        if name in self._deleted_models:
             return
-        self._deleted.add(model_name(manifest))
+        self._deleted_models.add(name)
         try:
-            _call(manifest, "delete_model", ModelName=model_name(manifest))
+            _call(manifest, "delete_model", ModelName=name)
         except Refused as error:
             if not error.not_found:
-                logger.warning("The SageMaker model %s remains. %s", model_name(manifest), error)
+                logger.warning("The SageMaker model %s remains. %s", name, error)
 
-    def _name(self, manifest: Manifest) -> str:
+    def _find_job_name(self, manifest: Manifest) -> str:
         """What SageMaker calls the latest attempt."""
         job = self._attempts.describe(manifest)
         return str(job["TransformJobName"]) if job else model_name(manifest)
 
-    def _find_holder(self, manifest: Manifest) -> search.TransformJob | None:
+    def _find_name_holder(self, manifest: Manifest) -> search.TransformJob | None:
         """The transform job that had the job's name when we first asked."""
-        if manifest.name not in self._holders:
-            self._holders[manifest.name] = None
+        if manifest.name not in self._name_holders:
+            self._name_holders[manifest.name] = None
             try:
                 region = manifest.runner_options["region"]
-                self._holders[manifest.name] = search.describe_job(manifest.name, region)
+                self._name_holders[manifest.name] = search.describe_job(manifest.name, region)
             except Refused as error:
                 checks.warn_if_denied(error, f"that the name {manifest.name} is free")
-        return self._holders[manifest.name]
+        return self._name_holders[manifest.name]
 
     def _check_name(self, manifest: Manifest) -> None:
-        """One that a deleted job had is free, since it leads to the same folder."""
-        holder = self._find_holder(manifest)
+        """Refuse a name that is taken, unless by a deleted job that had this same folder."""
+        holder = self._find_name_holder(manifest)
         if holder and search.folder_of(holder) != manifest.folder:
             raise JobError(
                 f"SageMaker already has a job named {manifest.name}, and never frees a name. "
@@ -306,7 +301,7 @@ class SageMakerRunner(Runner):
     def _write_listing(self, manifest: Manifest, requests: dict[str, ApiRequest]) -> None:
         source = requests["CreateTransformJob"]["TransformInput"]["DataSource"]["S3DataSource"]
         if source["S3DataType"] == "ManifestFile":
-            listing = objects.manifest_file(manifest)
+            listing = objects.encode_listing(manifest)
             storage.write_bytes(source["S3Uri"], listing, overwrite=True, kms_key=self.kms_key)
 
     @cached_property
@@ -324,7 +319,7 @@ def create_model(request: ApiRequest, region: str) -> None:
 
 
 def _choose_image(info: ModelInfo, earlier: Manifest | None) -> str:
-    if image := pushed_image(info):
+    if image := find_pushed_image(info):
         return image
     if earlier:  # an upgrade of sparsewire changes the tag, but the job's own image still serves
         return str(earlier.runner_options["image"])
@@ -336,6 +331,7 @@ def _choose_image(info: ModelInfo, earlier: Manifest | None) -> str:
 
 
 def _check_bundled(manifest: Manifest) -> None:
+    """Refuse to resume on the stock image with an archive that lacks its bundle."""
     stored = require_manifest(manifest.folder)
     earlier = stored.runner_options["image"]
     if earlier != stock.STOCK and stored.model.uri == manifest.model.uri:

@@ -14,7 +14,7 @@ from typing import Any
 
 from sparsewire import storage
 from sparsewire.aws import defaults
-from sparsewire.aws.calls import Refused, call, listed
+from sparsewire.aws.calls import Refused, call, list_items
 from sparsewire.errors import SparsewireError
 from sparsewire.jobs.manifest import FILE_NAME, Manifest
 from sparsewire.jobs.runners.sagemaker.requests import (
@@ -45,19 +45,19 @@ def folder_of(job: TransformJob | None) -> str | None:
     return job.get("Environment", {}).get(FOLDER_VARIABLE) if job else None
 
 
-class Attempts:
+class AttemptFinder:
     """Finds the transform job of a manifest's latest attempt, and remembers what it has seen."""
 
     def __init__(self) -> None:
-        self._running: dict[str, str] = {}  # by the attempt's model
-        self._strangers: set[str] = set()
+        self._running: dict[str, str | None] = {}  # an attempt's model -> its job, while that runs
+        self._unrelated: set[tuple[str, str]] = set()  # an attempt's model, and a job not its own
 
     def describe(self, manifest: Manifest) -> TransformJob | None:
-        """None if it was never launched. A stranger's job that took its name is not it."""
+        """None if it was never launched, even if an unrelated job has taken its name."""
         model = model_name(manifest)
         known = self._running.get(model)
         for name in [known] if known else _possible_names(manifest):
-            if (key := f"{model} {name}") in self._strangers:
+            if (model, name) in self._unrelated:
                 continue
             job = describe_job(name, manifest.runner_options["region"])
             if job is None:
@@ -65,9 +65,9 @@ class Attempts:
             run = job.get("Environment", {}).get(RUN_VARIABLE)
             if job["ModelName"] == model or (manifest.launched_by_others and run == manifest.run):
                 running = job["TransformJobStatus"] in ("InProgress", "Stopping")
-                self._running[model] = name if running else ""
+                self._running[model] = name if running else None
                 return job
-            self._strangers.add(key)
+            self._unrelated.add((model, name))
         return None
 
 
@@ -83,14 +83,15 @@ def _possible_names(manifest: Manifest) -> Iterator[str]:
         except Refused as error:
             if not error.denied:
                 raise
-        yield from filter(None, [manifest.launched_as])
+        if manifest.launched_as:
+            yield manifest.launched_as
     yield from dict.fromkeys([job_name(manifest), model_name(manifest)])
 
 
 def _list_names(region: str | None, **request: Any) -> Iterator[str]:
     """The newest first."""
     request = {"MaxResults": 100, "SortBy": "CreationTime", "SortOrder": "Descending", **request}
-    found = listed("sagemaker", "list_transform_jobs", region, **request)
+    found = list_items("sagemaker", "list_transform_jobs", region, **request)
     jobs = sorted(found, key=lambda job: job["CreationTime"], reverse=True)
     return (job["TransformJobName"] for job in jobs)
 
@@ -122,5 +123,5 @@ def list_recent_folders() -> Iterator[str]:
 def list_folders(workspace: str) -> Iterator[str]:
     bucket, prefix = storage.split_bucket(storage.join(workspace, ""))
     request: dict[str, Any] = {"Bucket": bucket, "Prefix": prefix, "Delimiter": "/"}
-    for found in listed("s3", "list_objects_v2", None, items="CommonPrefixes", **request):
+    for found in list_items("s3", "list_objects_v2", None, items="CommonPrefixes", **request):
         yield f"s3://{bucket}/{found['Prefix'].rstrip('/')}"
