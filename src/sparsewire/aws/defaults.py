@@ -137,13 +137,12 @@ def _ask_sdk_for_role(session: Any) -> str:
             f"the job needs an execution role, and no SageMaker SDK is here to find one. "
             f"{_GIVE_A_ROLE}"
         )
-    configured = (sdk_session.sagemaker_config or {}).get("SageMaker", {}).get("Model", {})
+    model_defaults = (sdk_session.sagemaker_config or {}).get("SageMaker", {}).get("Model", {})
+    configured = model_defaults.get("ExecutionRoleArn")
     sdk_session = copy(sdk_session)
     sdk_session.boto_session = _WithConfiguredSts(sdk_session.boto_session)
     try:
-        return str(
-            configured.get("ExecutionRoleArn") or _import_sdk().get_execution_role(sdk_session)
-        )
+        return str(configured or _import_sdk().get_execution_role(sdk_session))
     except (ValueError, BotoCoreError, ClientError) as error:
         raise UsageError(
             f"the SageMaker SDK found no execution role ({error}). {_GIVE_A_ROLE}"

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from sparsewire.cli.package import model_options, option_group
+from sparsewire.cli.options import model_options, option_group
 
 if TYPE_CHECKING:
     from sparsewire.model.package.manifest import ModelInfo

@@ -8,15 +8,8 @@ from typing import Any
 
 import click
 
+from sparsewire.cli.options import PAIRS
 
-def _pairs(_: click.Context, __: click.Parameter, values: tuple[str, ...]) -> dict[str, str]:
-    for value in values:
-        if "=" not in value:
-            raise click.BadParameter(f"{value!r} is not of the form NAME=VALUE.")
-    return dict(value.split("=", 1) for value in values)
-
-
-PAIRS: dict[str, Any] = {"metavar": "NAME=VALUE", "multiple": True, "callback": _pairs}
 _IDS: dict[str, Any] = {"metavar": "ID", "multiple": True}
 
 # SageMaker's argument -> its flags and their settings

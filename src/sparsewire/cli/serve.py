@@ -11,7 +11,7 @@ from typing import Any
 
 import click
 
-from sparsewire.cli.package import model_options
+from sparsewire.cli.options import model_options
 from sparsewire.core.settings import Settings
 
 

@@ -15,9 +15,9 @@ from sparsewire.cli.job import (
     overwrite_option,
     print_json,
 )
-from sparsewire.cli.package import model_options
+from sparsewire.cli.options import PAIRS, model_options
 from sparsewire.cli.reading import keep_option, reading_options
-from sparsewire.cli.sagemaker import PAIRS, sagemaker_options
+from sparsewire.cli.sagemaker import sagemaker_options
 
 
 def _number(text: str) -> float:
