@@ -161,3 +161,10 @@ def test_polars_columns_keep_their_names():
 def test_a_numpy_scalar_that_is_no_plain_number_is_refused(cell):
     with pytest.raises(DataError, match=f"holds a {type(cell).__name__}, which cannot be sent"):
         as_table(["a", cell], None)
+
+
+def test_text_that_starts_with_many_nulls_is_not_passed_over_for_another_column():
+    frame = pd.DataFrame({"body": [None] * 1000 + ["late"], "shop": "a", "blank": None})
+    with pytest.raises(DataError, match=r"text_column=.*'body', 'shop'"):
+        as_table(frame, Takes("text"))
+    assert as_table(frame[["shop", "blank"]], Takes("text")).features.column_names == ["shop"]

@@ -12,13 +12,14 @@ import pandas as pd
 import pyarrow as pa
 import pytest
 from sklearn.compose import make_column_transformer
-from sklearn.ensemble import HistGradientBoostingClassifier
+from sklearn.ensemble import HistGradientBoostingClassifier, StackingClassifier
 from sklearn.feature_extraction import DictVectorizer
 from sklearn.impute import SimpleImputer
 from sklearn.isotonic import IsotonicRegression
 from sklearn.linear_model import LogisticRegression
-from sklearn.pipeline import make_pipeline
+from sklearn.pipeline import make_pipeline, make_union
 from sklearn.preprocessing import FunctionTransformer, OneHotEncoder, StandardScaler
+from sklearn.semi_supervised import SelfTrainingClassifier
 
 from sparsewire.core.frames import as_table, is_tabular
 from sparsewire.core.table import Table, with_gaps
@@ -93,6 +94,32 @@ def test_rows_of_mixed_cells_and_a_series_of_numbers():
     scorer = Scorer(line := IsotonicRegression().fit(TRAIN.visits, TRAIN.visits**2))
     assert is_tabular(NEW.visits, scorer.info.takes)
     assert_same_answers(scorer.score(as_table(NEW.visits, None)).values, line.predict(NEW.visits))
+
+
+def scaled_first():
+    return make_column_transformer((StandardScaler(), [0]))
+
+
+@pytest.mark.filterwarnings("ignore:y contains no unlabeled")
+@pytest.mark.parametrize(
+    "wrap",
+    [
+        lambda part: StackingClassifier([("a", part)], passthrough=True, cv=2),
+        lambda part: make_pipeline(make_union(scaled_first(), "passthrough"), part[-1]),
+        SelfTrainingClassifier,
+    ],
+)
+def test_a_column_that_one_part_drops_still_reaches_a_wrapper_that_reads_it(wrap):
+    frame = TRAIN[["visits", "zone"]] % 7
+    model = wrap(make_pipeline(scaled_first(), LogisticRegression()))
+    model.fit(frame, pd.factorize(LABELS)[0])
+    assert_same_answers(score(model, frame).values, model.predict_proba(frame))
+
+
+def test_a_stack_behind_the_first_step_needs_no_dropped_column():
+    stack = StackingClassifier([("a", LogisticRegression())], passthrough=True, cv=2)
+    model = make_pipeline(scaled_first(), stack).fit(TRAIN[["visits", "zone"]], LABELS)
+    assert facts_of(model).takes.columns == ("visits",)
 
 
 def binned(frame):

@@ -295,7 +295,11 @@ def _as_cells(values: Any) -> list[Any]:
 
 
 def _is_text(values: Any) -> bool:
-    return any(isinstance(cell, str) for cell in _as_cells(values[:1000]))
+    """Its first cells tell, unless they are all null."""
+    cells = _as_cells(values[:1000])
+    if all(map(null_name, cells)):
+        cells = _as_cells(values)
+    return any(isinstance(cell, str) for cell in cells)
 
 
 def _as_labels(values: Any) -> Array | None:

@@ -148,7 +148,9 @@ def wrapped_by(model: Any) -> list[Any]:
 def entry_steps(model: Any) -> list[Any]:
     """The steps that get the model's input as it is."""
     inner = [step for _, step in steps_of(model)[:1]] or wrapped_by(model)
-    return [step for part in filter(is_estimator, inner) for step in entry_steps(part)] or [model]
+    found = [step for part in filter(is_estimator, inner) for step in entry_steps(part)]
+    reads_it_too = is_a(model, "_BaseStacking") and model.passthrough
+    return [*found, model] if reads_it_too or not found else found
 
 
 def parts_of(model: Any) -> list[Any]:

@@ -125,8 +125,8 @@ def _may_take_nulls(model: Any) -> bool:
 
 
 def _used_names(names: Sequence[str], entries: Sequence[Any]) -> tuple[str, ...]:
-    """A ColumnTransformer finds its columns by name, and does not miss those that it drops."""
-    if not all(is_a(step, "ColumnTransformer") for step in entries):
+    """A ColumnTransformer that finds its columns by name does not miss those that it drops."""
+    if not all(is_a(s, "ColumnTransformer") and hasattr(s, "feature_names_in_") for s in entries):
         return tuple(names)
     used = {place for step in entries for *_, places in branches_of(step) for place in places}
     return tuple(name for place, name in enumerate(names) if place in used)
