@@ -103,11 +103,9 @@ def _settle_matrix(plan: ReadPlan, file: File, layout: Layout) -> ReadPlan:
         plan = replace(plan, feature_names=tuple(names))
     if parser.places.label is None or plan.reading.text_labels or not layout.sample:
         return plan
-    at = parser.places.label - len(layout.names)
-    cells = (
-        layout.sample_column(parser.places.label) if at < 0 else [[*parser.partition.values()][at]]
-    )
-    labels = set(cells) - MISSING
+    in_paths = dict(enumerate(parser.partition.values(), len(layout.names)))
+    at = parser.places.label
+    labels = ({in_paths[at]} if at in in_paths else set(layout.sample_column(at))) - MISSING
     if all(is_numeric_label(label, parser.decimal) for label in labels):
         return replace(plan, whole_labels=all(map(WHOLE.fullmatch, labels)))
     return replace(plan, reading=replace(plan.reading, text_labels=True))

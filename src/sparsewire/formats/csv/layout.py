@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
@@ -60,9 +60,9 @@ class Layout:
         """Whether spaces were put around the cells, and are not part of them."""
         return sum(cell != cell.strip() for cell in self.header) >= max(1, len(self.names) - 1)
 
-    def sample_column(self, at: int) -> list[str]:
+    def sample_column(self, at: int) -> Iterator[str]:
         """The stripped cells of one column in the first rows."""
-        return [strip_cell(line.cells[at]) for line in self.sample if at < len(line.cells)]
+        return (strip_cell(line.cells[at]) for line in self.sample if at < len(line.cells))
 
     def find_unnamed(self, reading: Reading) -> list[int]:
         """Columns without a name, unless the options choose the columns and so ignore the rest."""
