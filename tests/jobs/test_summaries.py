@@ -69,6 +69,7 @@ def test_matrices_and_record_files_have_one_too(tmp_path):
     # Plain .out files hold the answers alone.
     plain = sw.transform(model, tmp_path / "x@3.rec", tmp_path / "b").summary
     assert (plain["labels"], plain["empty_rows"]) == (summary["labels"], None)
+    assert plain["time"]["rows_per_second"] > 0
 
 
 def test_the_wrong_column_is_warned_of_before_and_after(reviews, tmp_path):

@@ -174,7 +174,7 @@ class Job:
                 return replace(self._load(notices=True), summary=announce_job(self))
             kms_key = self._runner.kms_key
             asked = self._asked.collecting if target == self.output else None
-            self._manifest = collect_results(
+            collect_results(
                 self._manifest, target, asked, kms_key, overwrite=overwrite, exact_text=exact_text
             )
         return deferred_predictions(

@@ -24,7 +24,7 @@ from sparsewire.jobs.inputs.kept_columns import write_kept
 from sparsewire.jobs.inputs.opening import Input, open_input
 from sparsewire.jobs.job import Job
 from sparsewire.jobs.lifecycle import resume_job, store_attempt
-from sparsewire.jobs.manifest import File, Manifest, load_manifest, save_manifest
+from sparsewire.jobs.manifest import File, Manifest, load_manifest, require_manifest, save_manifest
 from sparsewire.jobs.manifest.piece_list import load_pieces, replace_pieces
 from sparsewire.jobs.outputs.destination import find_others, is_folder, owns_folder
 from sparsewire.jobs.package import Package, package_model
@@ -43,7 +43,7 @@ def submit_job(request: Request) -> Job | None:
         package = package_model(request, scratch.path)
         opened = open_input(request, package)
         if request.earlier is not None:
-            return _resubmit_job(request.earlier, request, package, opened)
+            return _resubmit_job(request, package, opened)
         delivery = split_input(request, package, opened, scratch.path)
         plan = plan_job(request, package, opened, delivery)
         rehearsal = rehearse_plan(plan)
@@ -112,11 +112,10 @@ def _discard_files(plan: Plan) -> None:
             storage.remove(pieces)
 
 
-def _resubmit_job(
-    earlier: Manifest, request: Request, package: Package, opened: Input
-) -> Job | None:
+def _resubmit_job(request: Request, package: Package, opened: Input) -> Job | None:
     """Attach to the job that has this name, and resume it if it needs that."""
     fingerprint = fingerprint_job(request, package, opened)
+    earlier = require_manifest(request.folder)  # it may have moved on since the check stage
     changed = [what for what in fingerprint if earlier.fingerprint.get(what) != fingerprint[what]]
     if changed:
         raise JobError(

@@ -10,7 +10,7 @@ from sparsewire.core.predictions import Predictions, matching_batches
 from sparsewire.core.threads import map_ahead
 from sparsewire.data.pieces.receipts import THREADS
 from sparsewire.formats.arrow import pa
-from sparsewire.jobs.manifest import Collecting, Manifest, record_written
+from sparsewire.jobs.manifest import Collecting, Manifest, record_written, require_manifest
 from sparsewire.jobs.outputs.answers import check_outputs, read_predictions, verify_outputs
 from sparsewire.jobs.outputs.destination import (
     check_replaceable,
@@ -41,14 +41,14 @@ def collect_results(
     *,
     overwrite: bool,
     exact_text: bool,
-) -> Manifest:
+) -> None:
     """Write `output`, as the job was `asked` to if it was. What it wrote before is left alone."""
     settings, own = manifest.collecting, output == manifest.destination
     etags = settings.written if own else {}
     written = bool(etags) and _find_etags(output, list(etags)) == etags
     if output == manifest.output or (written and not exact_text):
         check_outputs(manifest)
-        return manifest
+        return
     exact_text = exact_text or bool(asked and asked.exact_text)
 
     def check(earlier: Sequence[storage.FileInfo]) -> None:
@@ -73,7 +73,9 @@ def collect_results(
             exact_text=exact_text,
             kms_key=kms_key,
         )
-    return record_written(manifest, _find_etags(output, names), kms_key) if own else manifest
+    # Writing takes a while, in which the job may have been submitted again.
+    if own and (latest := require_manifest(manifest.folder)).destination == output:
+        record_written(latest, _find_etags(output, names), kms_key)
 
 
 def _copy_outputs(

@@ -15,7 +15,7 @@ from sparsewire import storage
 from sparsewire.errors import JobError, SparsewireError
 from sparsewire.formats.records import framing
 from sparsewire.jobs.changes import find_changes
-from sparsewire.jobs.manifest import Manifest, save_manifest
+from sparsewire.jobs.manifest import Manifest, require_manifest, save_manifest
 from sparsewire.jobs.runners.local import batch
 from sparsewire.jobs.runners.local.server import Server, relay_warnings, serving
 from sparsewire.jobs.runners.protocol import Failure, Status
@@ -33,8 +33,10 @@ _before_exit = getattr(threading, "_register_atexit", atexit.register)
 def _record_layout(manifest: Manifest, url: str) -> None:
     """Store the dtypes and classes, if the replies will not carry them."""
     if manifest.transport.accept == JSONLINES and not (manifest.raw or manifest.collecting.layout):
-        collecting = replace(manifest.collecting, layout=_sample_layout(manifest, url))
-        save_manifest(replace(manifest, collecting=collecting), overwrite=True)
+        layout = _sample_layout(manifest, url)
+        stored = require_manifest(manifest.folder)  # it has the launch's time, and may have more
+        collecting = replace(stored.collecting, layout=layout)
+        save_manifest(replace(stored, collecting=collecting), overwrite=True)
 
 
 def _sample_layout(manifest: Manifest, url: str) -> dict[str, Any] | None:
