@@ -1,8 +1,13 @@
 """`write` in real processes that are killed, run out of space, or race each other."""
 
+import multiprocessing
 import os
+import random
+import signal
 import subprocess
 import sys
+import time
+from contextlib import suppress
 
 import numpy as np
 import pytest
@@ -12,32 +17,42 @@ from sparsewire import storage
 from sparsewire.storage import local
 from sparsewire.storage.files import Draft
 from support.cli import invoke
-from support.faults import full_disk, kill_when
+from support.faults import full_disk
 from support.stores import names
 
 ROWS = 4000
 DESTINATIONS = ["out.rec", "out/", "out@12.rec"]
-WRITER = """if True:
-    import pathlib, sys, time
-    import numpy as np
-    import sparsewire as sw
-    uri, value, overwrite, ready, *wait_for = sys.argv[1:]
-    X = np.full((4000, 200), float(value))
-    sw.write(X[:1], f"{uri[: uri.rindex('/place/')]}/warm-up-{value}.rec", overwrite=True)
-    pathlib.Path(ready).touch()
-    while not all(pathlib.Path(path).exists() for path in wait_for):
-        time.sleep(0.001)
-    try:
-        sw.write(X, uri, shards=12 if uri.endswith("/") else None, overwrite=overwrite == "True")
-    except sw.SparsewireError as error:
-        sys.exit(str(error))
-"""
+FORK = multiprocessing.get_context("fork")  # a new interpreter would mostly import libraries
 
 local_and_s3 = pytest.mark.parametrize("root", ["local", "s3"], indirect=True)
 
 
-def writer(*arguments):
-    return [sys.executable, "-c", WRITER, *map(str, arguments)]
+class Writer:
+    """Another process. It warms up, waits for the others at `start`, and writes twelve shards."""
+
+    def __init__(self, uri, value, overwrite, start, prepare=lambda: None):
+        self._errors, errors = FORK.Pipe(duplex=False)
+
+        def run():
+            X = np.full((ROWS, 200), float(value))
+            sw.write(X[:1], f"{uri[: uri.rindex('/place/')]}/warm-up-{value}.rec", overwrite=True)
+            prepare()
+            start.wait(120)
+            try:
+                sw.write(X, uri, shards=12 if uri.endswith("/") else None, overwrite=overwrite)
+            except sw.SparsewireError as error:
+                errors.send(str(error))
+
+        self.process = FORK.Process(target=run, daemon=True)
+        self.process.start()
+        errors.close()
+
+    def finish(self):
+        """Its error, or None if it succeeded."""
+        self.process.join()
+        assert self.process.exitcode == 0
+        with suppress(EOFError):
+            return self._errors.recv()
 
 
 def write(uri, value, **options):
@@ -62,9 +77,13 @@ def test_killed_at_random_points_then_rerun(root, tmp_path, name):
     uri, kills = f"{root}/place/{name}", 0
     write(uri, 1)
     for seed in range(3):
-        ready = tmp_path / f"ready-{seed}"
         within = 0.012 * seed * (20 if storage.is_remote(uri) else 1)
-        kills += kill_when(writer(uri, 2, True, ready), ready.exists, within=within, seed=seed)
+        process = Writer(uri, 2, True, start := FORK.Barrier(2)).process
+        start.wait(120)
+        time.sleep(random.Random(seed).uniform(0, within))
+        process.kill()
+        process.join()
+        kills += process.exitcode == -signal.SIGKILL
         assert outcome(uri) in ((1, 2) if name == "out.rec" else (1, 2, None))
         written = write(uri, 1, overwrite=True)
         assert outcome(uri) == 1
@@ -109,10 +128,8 @@ def test_no_moment_of_an_overwrite_shows_a_mixture(tmp_path, monkeypatch, name):
 def test_a_full_disk_keeps_the_old_data(tmp_path, name):
     uri = f"{tmp_path}/place/{name}"
     written = write(uri, 1)
-    command = writer(uri, 2, True, tmp_path / "ready")
-    done = subprocess.run(command, capture_output=True, text=True, **full_disk(100_000))
-    assert done.returncode == 1
-    assert done.stderr.startswith(f"cannot write {tmp_path}/place/out")
+    run = Writer(uri, 2, True, FORK.Barrier(1), full_disk(100_000)["preexec_fn"])
+    assert run.finish().startswith(f"cannot write {tmp_path}/place/out")
     assert sorted(str(path) for path in tmp_path.glob("place/**/*.*")) == written
     assert outcome(uri) == 1
 
@@ -133,18 +150,13 @@ def test_no_space_is_explained(tmp_path, monkeypatch):
 @local_and_s3
 @pytest.mark.parametrize("overwrite", [False, True])
 @pytest.mark.parametrize("name", DESTINATIONS)
-def test_two_processes_at_one_output(root, tmp_path, name, overwrite):
-    uri, ready = f"{root}/place/{name}", [tmp_path / "ready-1", tmp_path / "ready-2"]
-    runs = {
-        value: subprocess.Popen(
-            writer(uri, value, overwrite, ready[value - 1], *ready), stderr=subprocess.PIPE
-        )
-        for value in (1, 2)
-    }
-    errors = {value: run.communicate()[1] for value, run in runs.items()}
-    winners = [value for value, run in runs.items() if run.returncode == 0]
+def test_two_processes_at_one_output(root, name, overwrite):
+    uri, start = f"{root}/place/{name}", FORK.Barrier(2)
+    runs = {value: Writer(uri, value, overwrite, start) for value in (1, 2)}
+    errors = {value: run.finish() for value, run in runs.items()}
+    winners = [value for value, error in errors.items() if error is None]
     for value in runs.keys() - winners:
-        assert b"another run" in errors[value] or b"already exists" in errors[value]
+        assert "another run" in errors[value] or "already exists" in errors[value]
     assert overwrite or len(winners) < 2
     assert outcome(uri) in (winners or [None])
 
