@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+import weakref
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager
 from dataclasses import dataclass, replace
-from functools import partial
+from itertools import islice
 from typing import TypeAlias
 
 import numpy as np
@@ -14,7 +15,8 @@ from sparsewire.core.agreement import Agreement
 from sparsewire.core.names import select_columns
 from sparsewire.core.rows import Array, Rows, concat_rows
 from sparsewire.data.lmdb.store import Store, open_store
-from sparsewire.data.read import Source, iter_file
+from sparsewire.data.read import iter_file
+from sparsewire.data.source import Source
 from sparsewire.errors import DataError
 from sparsewire.formats.lmdb.layout import bytes_per_row
 
@@ -33,6 +35,13 @@ class RowIndex:
 IndexOpener: TypeAlias = Callable[[], AbstractContextManager[RowIndex]]
 
 
+def keep_open(owner: object, open_index: IndexOpener) -> RowIndex:
+    """Open an index for as long as its owner lives."""
+    stack = ExitStack()
+    weakref.finalize(owner, stack.close)
+    return stack.enter_context(open_index())
+
+
 @contextmanager
 def index_matrix(rows: Rows) -> Iterator[RowIndex]:
     yield RowIndex(len(rows), bytes_per_row(rows), rows.__getitem__)
@@ -48,7 +57,8 @@ def index_stores(source: Source, labels: Array | None) -> Iterator[RowIndex]:
             stores.append(stack.enter_context(open_store(file.uri)))
             # The general reader checks the options against the store, and says what is wrong.
             if len(source.files) > 1 or reading.n_features is not None or reading.columns:
-                agreement.check(next(iter_file(source, file)), file.uri)
+                for rows in islice(iter_file(source, file), 1):
+                    agreement.check(rows, file.uri)
         takers = [_choose_taker(store, source.feature_names) for store in stores]
         first_rows = np.cumsum([0, *(store.rows for store in stores)])
         if labels is not None and labels.shape[0] != first_rows[-1]:
@@ -69,11 +79,7 @@ def index_stores(source: Source, labels: Array | None) -> Iterator[RowIndex]:
 def _choose_taker(store: Store, names: tuple[str, ...] | None) -> Callable[[Array], Rows]:
     if names is None or (store.feature_names is not None and names == tuple(store.feature_names)):
         return store.take
-    return partial(_take_columns, store, names)
-
-
-def _take_columns(store: Store, names: tuple[str, ...], numbers: Array) -> Rows:
-    return select_columns(store.take(numbers), names)
+    return lambda numbers: select_columns(store.take(numbers), names)
 
 
 def _gather(takers: list[Callable[[Array], Rows]], first_rows: Array, numbers: Array) -> Rows:
