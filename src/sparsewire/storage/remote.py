@@ -8,6 +8,7 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
+from dataclasses import dataclass
 from typing import IO, Any
 
 from sparsewire.storage.paths import FileInfo, StorageError
@@ -22,19 +23,26 @@ SMALL_READS = 4  # so many in a row are someone streaming, who must not pay a re
 MAX_AHEAD_BYTES = 8 * 2**20
 
 
-_allowance: ContextVar[list[int] | None] = ContextVar("bytes left to fetch", default=None)
+@dataclass
+class Allowance:
+    limit: float
+    fetched: int = 0
+    refused: int = 0  # the size of the range that would have gone beyond the limit
 
 
 class OverAllowance(StorageError):
-    """A range was not fetched, as it would have gone beyond `allowing`."""
+    """A range was not fetched, as it would have gone beyond the allowance."""
+
+
+_allowance: ContextVar[Allowance | None] = ContextVar("allowance", default=None)
 
 
 @contextmanager
-def allowing(size: int) -> Iterator[None]:
+def allowing(size: float) -> Iterator[Allowance]:
     """Fetch no more than so many bytes of listed files within this block."""
-    token = _allowance.set([size])
+    token = _allowance.set(allowance := Allowance(size))
     try:
-        yield
+        yield allowance
     finally:
         _allowance.reset(token)
 
@@ -89,10 +97,11 @@ class RemoteReader(io.RawIOBase):
     def read_range(self, start: int, stop: int) -> bytes:
         """These bytes, by a request for no others."""
         self._position, self._stop = start, min(stop, self._info.size)
-        if (left := _allowance.get()) is not None:
-            left[0] -= self._stop - start
-            if left[0] < 0:
+        if allowance := _allowance.get():
+            if allowance.fetched + (size := self._stop - start) > allowance.limit:
+                allowance.refused = size
                 raise OverAllowance(f"{self._info.uri} takes too many bytes to look into.")
+            allowance.fetched += size
         try:
             return self.readall()
         finally:
