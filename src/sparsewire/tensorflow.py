@@ -13,9 +13,9 @@ from sparsewire.core.rows import Array, Rows, with_csr
 from sparsewire.data.batches import open_rows, with_dense
 from sparsewire.data.batches.batcher import Batcher
 from sparsewire.data.batches.sampling import parse_sampling
-from sparsewire.errors import DataError, SparsewireError
+from sparsewire.errors import DataError
 from sparsewire.ragged.batches import RaggedStream
-from sparsewire.ragged.values import Ragged
+from sparsewire.ragged.values import Ragged, import_tensorflow
 
 __all__ = ["dataset", "ragged_dataset"]
 
@@ -46,7 +46,7 @@ def dataset(
     A `tf.data.Dataset`. With `shuffle`, every pass over it has a new order: that of `epoch`, then
     that of the next epoch, and so on.
     """
-    tf = _import_tensorflow()
+    tf = import_tensorflow()
     sampling, reading = parse_sampling(batch_size, **options)
     batcher = Batcher(open_rows(uri, **reading), sampling)
     sample = batcher.first_row()
@@ -67,8 +67,12 @@ def dataset(
     def generate() -> Iterator[tuple[Any, ...]]:
         for batch in batcher:
             batch = with_dense(batch) if dense else with_csr(batch)
-            arrays = _features(batch, value_type.as_numpy_dtype)
-            yield arrays if sample.labels is None else (*arrays, _labels(batch, sample.labels))
+            arrays = _convert_features(batch, value_type.as_numpy_dtype)
+            yield (
+                arrays
+                if sample.labels is None
+                else (*arrays, _convert_labels(batch, sample.labels))
+            )
 
     def assemble(*tensors: Any) -> Any:
         features = tensors[0]
@@ -79,7 +83,7 @@ def dataset(
 
     batches = tf.data.Dataset.from_generator(generate, output_signature=tuple(specs))
     batches = batches.map(tf.autograph.experimental.do_not_convert(assemble))
-    return _finish(tf, batches, batcher)
+    return _declare_length(tf, batches, batcher)
 
 
 def ragged_dataset(
@@ -89,7 +93,7 @@ def ragged_dataset(
 
     Columns keep their own types. The arguments are those of `sparsewire.ragged.iter_batches`.
     """
-    tf = _import_tensorflow()
+    tf = import_tensorflow()
     sampling, others = parse_sampling(batch_size, **options)
     stream = RaggedStream(uri, columns, **others)
     batcher = Batcher(stream, sampling)
@@ -115,10 +119,10 @@ def ragged_dataset(
     specs = tf.nest.map_structure(describe, flatten(batcher.first_row()))
     batches = tf.data.Dataset.from_generator(lambda: map(flatten, batcher), output_signature=specs)
     batches = batches.map(tf.autograph.experimental.do_not_convert(assemble))
-    return _finish(tf, batches, batcher)
+    return _declare_length(tf, batches, batcher)
 
 
-def _finish(tf: Any, batches: Any, batcher: Batcher) -> Any:
+def _declare_length(tf: Any, batches: Any, batcher: Batcher) -> Any:
     endless = batcher.sampling.epochs is None
     count = tf.data.INFINITE_CARDINALITY if endless else batcher.count_batches()
     if count is not None:
@@ -126,18 +130,7 @@ def _finish(tf: Any, batches: Any, batcher: Batcher) -> Any:
     return batches.prefetch(2)
 
 
-def _import_tensorflow() -> Any:
-    try:
-        import tensorflow
-    except ImportError as error:
-        raise SparsewireError(
-            "sparsewire.tensorflow needs TensorFlow: pip install tensorflow. "
-            "sparsewire.iter_batches works without it."
-        ) from error
-    return tensorflow
-
-
-def _features(batch: Rows, dtype: Any) -> tuple[Any, ...]:
+def _convert_features(batch: Rows, dtype: Any) -> tuple[Any, ...]:
     if isinstance(batch.X, np.ndarray):
         return (batch.X.astype(dtype, copy=False),)
     X = canonical(batch.X)  # TensorFlow's sparse operations assume sorted indices
@@ -147,7 +140,7 @@ def _features(batch: Rows, dtype: Any) -> tuple[Any, ...]:
     return places, X.data.astype(dtype, copy=False), len(batch)
 
 
-def _labels(batch: Rows, first: Array) -> Array:
+def _convert_labels(batch: Rows, first: Array) -> Array:
     """In the type of the first label, which the dataset has declared. Nothing may be rounded."""
     assert batch.labels is not None
     given: Array = dense_labels(batch.labels)

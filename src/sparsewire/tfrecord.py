@@ -65,7 +65,7 @@ class Reader(Iterator[Any], AbstractContextManager["Reader"]):
         self.path = storage.as_uri(path)
         self.proto = Example if proto is None else proto
         self._stream = storage.open_read(self.path, compression_type)
-        self._messages = _messages(self._stream, self.path, self.proto.FromString)
+        self._messages = _parse_messages(self._stream, self.path, self.proto.FromString)
         self._closed = False
 
     def iterate(self) -> Reader:
@@ -85,7 +85,7 @@ class Reader(Iterator[Any], AbstractContextManager["Reader"]):
         self.close()
 
 
-def _messages(stream: BinaryIO, path: str, parse: Callable[[bytes], Any]) -> Iterator[Any]:
+def _parse_messages(stream: BinaryIO, path: str, parse: Callable[[bytes], Any]) -> Iterator[Any]:
     record = offset = 0
     with stream:
         try:
@@ -99,7 +99,7 @@ def _messages(stream: BinaryIO, path: str, parse: Callable[[bytes], Any]) -> Ite
             raise DataError(cause, path, record, offset) from None
 
 
-def _compression(path: str, compression_type: str | None) -> str | None:
+def _choose_compression(path: str, compression_type: str | None) -> str | None:
     return compression_by_suffix(path) if compression_type is None else compression_type
 
 
@@ -139,7 +139,7 @@ class Writer(AbstractContextManager["Writer"]):
 
     def __init__(self, path: storage.Uri, compression_type: str | None = None) -> None:
         self.path = storage.as_uri(path)
-        compression = _compression(self.path, compression_type)
+        compression = _choose_compression(self.path, compression_type)
         self._records = _Records(Draft(self.path, overwrite=True, compression=compression))
         self._unclosed = weakref.finalize(self, _abandon, self._records.draft)
 
@@ -183,12 +183,12 @@ def read_tfrecords(
     """
 
     def chained() -> Generator[Any, None, None]:
-        for file in storage.list_inputs(path, keep_empty=True):
+        for file in storage.list_inputs(path):
             with Reader(file.uri, proto, compression_type) as reader:
                 yield from reader
 
     with closing(chained()) as messages:
-        yield from _at_most(messages, max_records)
+        yield from _limit_count(messages, max_records)
 
 
 def read_shard_sorted_tfrecords(
@@ -205,14 +205,14 @@ def read_shard_sorted_tfrecords(
     """
     with ExitStack() as stack:
         shards = [
-            _keyed(stack.enter_context(Reader(file.uri, proto, compression_type)), key)
-            for file in storage.list_inputs(path, keep_empty=True)
+            _pair_with_keys(stack.enter_context(Reader(file.uri, proto, compression_type)), key)
+            for file in storage.list_inputs(path)
         ]
-        for _, message in _at_most(heapq.merge(*shards, key=itemgetter(0)), max_records):
+        for _, message in _limit_count(heapq.merge(*shards, key=itemgetter(0)), max_records):
             yield message
 
 
-def _keyed(reader: Reader, key: Callable[[Any], Any]) -> Iterator[tuple[Any, Any]]:
+def _pair_with_keys(reader: Reader, key: Callable[[Any], Any]) -> Iterator[tuple[Any, Any]]:
     previous: Any = None
     for record, message in enumerate(reader):
         current = key(message)
@@ -223,7 +223,7 @@ def _keyed(reader: Reader, key: Callable[[Any], Any]) -> Iterator[tuple[Any, Any
         previous = current
 
 
-def _at_most(items: Iterable[Any], max_records: int | None) -> Iterator[Any]:
+def _limit_count(items: Iterable[Any], max_records: int | None) -> Iterator[Any]:
     if max_records is not None and max_records < 0:
         raise UsageError(f"max_records cannot be {max_records}. For no limit, give None.")
     return islice(items, max_records)
@@ -250,7 +250,8 @@ def write_tfrecords(
         return
     with sets.replacing_spec(spec, overwrite=True, any_count=False) as files:
         shards = [
-            _Records(files.open(uri, _compression(uri, compression_type))) for uri in spec.uris()
+            _Records(files.open(uri, _choose_compression(uri, compression_type)))
+            for uri in spec.uris()
         ]
         for proto, shard in zip(protos, cycle(shards)):
             shard.write(proto)

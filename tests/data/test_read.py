@@ -203,3 +203,44 @@ def test_the_flags_become_the_options():
         CliRunner().invoke(command, arguments, catch_exceptions=False)
     given = Reading(columns=("a", "b,c"), labelled=False, delimiter="\t", missing=0)
     assert seen == [Reading(), given]
+
+
+@pytest.mark.parametrize(
+    ("name", "content"),
+    [
+        *((f"a.{end}", b"") for end in ("rec", "csv", "libsvm", "jsonl", "parquet", "npy", "x")),
+        *((f"a{end}.gz", gzip.compress(b"")) for end in (".rec", ".csv", ".libsvm", "")),
+        ("a.csv", b"a,b,c\n"),
+        ("a.libsvm", b"# nothing today\n"),
+    ],
+)
+def test_files_without_rows_give_none_and_a_notice(tmp_path, caplog, name, content):
+    (tmp_path / name).write_bytes(content)
+    assert sw.read(tmp_path, n_features=3).X.shape == (0, 3)
+    assert list(sw.iter_batches(tmp_path, 2, shuffle=True, epochs=2)) == []
+    assert caplog.messages == ["The input holds no rows."] * 2
+    with pytest.raises(FileNotFoundError):
+        sw.read(tmp_path / "b*")
+
+
+def test_no_rows_keep_their_width_ids_and_labels(tmp_path):
+    sp.save_npz(tmp_path / "a.npz", sp.csr_matrix((0, 7)))
+    assert sw.read(tmp_path / "a.npz").X.shape == (0, 7)
+    for content in ("id,a,y\n", ""):
+        (tmp_path / "a.csv").write_text(content)
+        rows = sw.read(tmp_path / "a.csv", id_column="id", label_column="y")
+        assert rows.ids.tolist() == rows.labels.tolist() == []
+
+
+def test_the_format_is_told_by_the_first_file_with_content(tmp_path, caplog):
+    (tmp_path / "part-0.gz").write_bytes(gzip.compress(b""))
+    (tmp_path / "part-1.gz").write_bytes(gzip.compress(b"1,2\n3,4.5\n"))
+    assert sw.read(tmp_path, header=0).X.toarray().tolist() == [[1, 2], [3, 4.5]]
+    assert list(sw.iter_batches(tmp_path, 3, drop_last=True, header=0)) == []
+    assert not caplog.messages
+
+
+def test_an_lmdb_without_rows_takes_options(tmp_path):
+    (tmp_path / "a.csv").write_text("a,b\n")
+    sw.convert(tmp_path / "a.csv", tmp_path / "a.lmdb")
+    assert list(sw.iter_batches(tmp_path / "a.lmdb", 2, n_features=2)) == []

@@ -10,7 +10,8 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import FunctionTransformer, OneHotEncoder
 
 from sparsewire.core.settings import Settings
-from sparsewire.data.read import iter_file, open_source
+from sparsewire.data.read import iter_file
+from sparsewire.data.source import open_source
 from sparsewire.engine.batch import Batch
 from sparsewire.engine.engine import Engine
 from sparsewire.errors import DataError

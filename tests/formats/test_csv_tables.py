@@ -23,6 +23,7 @@ from sparsewire.data.source.stored import dump_source, load_source
 from sparsewire.formats.read_plan import Extent, Span
 from sparsewire.formats.table import FORMATS
 from support.reading import saved
+from support.tables import read_span
 
 TEXT, TABLE = Takes("text"), Takes("table")
 
@@ -154,7 +155,7 @@ def read_spans(source, spans):
     for span in spans:
         extent = Extent()
         try:
-            parts += iter_marked(source, source.files[0], span, extent)
+            parts += read_span(source, span, extent)
         except sw.DataError:
             assert extent.start != end or not tiled
         tiled, end = tiled and extent.start == end, extent.stop
@@ -198,7 +199,7 @@ def test_a_cut_inside_a_long_cell_shows_in_the_extents(tmp_path):
     content = "n,text\n" + "1,a\n" * 20 + f'2,"{long}"\n3,c\n'
     source = opened(tmp_path, content, TEXT, text_column="text")
     extent = Extent()
-    found = concat_tables(list(iter_file(source, source.files[0], Span(0, 200), extent)))
+    found = concat_tables(read_span(source, Span(0, 200), extent))
     assert (found.features["text"][-1].as_py(), extent.stop) == (long, len(content) - 4)
     assert not read_spans(source, [Span(0, 200), Span(200, len(content))])[1]
 

@@ -15,12 +15,13 @@ from sparsewire.core.reading import Reading
 from sparsewire.core.rows import as_rows, concat_rows
 from sparsewire.core.settings import Settings
 from sparsewire.core.takes import Takes
-from sparsewire.data.read import iter_file, iter_rows, open_source
-from sparsewire.data.source import find_spans
+from sparsewire.data.read import iter_rows
+from sparsewire.data.source import find_spans, open_source
 from sparsewire.formats import libsvm
 from sparsewire.formats.table import FORMATS
 from support.common import assert_same_matrix, random_csr
 from support.reading import marked, refusal, saved
+from support.tables import read_span
 
 
 def decode(text, base=0, width=10, **options):
@@ -343,5 +344,5 @@ def test_spans_give_the_rows_of_the_whole(tmp_path):
     source = open_source(path, n_features=3, takes=Takes())
     for size in range(1, 30):
         (spans,) = find_spans(source, size)
-        parts = [rows for span in spans for rows in iter_file(source, source.files[0], span)]
+        parts = [rows for span in spans for rows in read_span(source, span)]
         assert concat_rows(parts).X.toarray().tolist() == [[1, 0, 0], [0] * 3, [0, 2, 0], [0, 0, 3]]

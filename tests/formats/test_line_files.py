@@ -10,7 +10,7 @@ import pytest
 import sparsewire as sw
 from sparsewire.core.table import OBJECTS, concat_tables, has_gaps
 from sparsewire.core.takes import Takes
-from sparsewire.data.read import iter_file, locate_row
+from sparsewire.data.read import iter_file
 from sparsewire.data.source import find_spans, open_source
 from sparsewire.formats import arrow
 from support.reading import refusal, saved
@@ -155,16 +155,13 @@ def test_packed_and_transcoded_text_is_not_cut(tmp_path, save):
     assert find_spans(source, 10) == [[None]]
 
 
-def test_an_error_in_a_span_names_its_line(tmp_path):
+def test_an_error_names_its_line(tmp_path):
     path = saved(tmp_path, '{"t": "a"}\n' * 6 + '\n{"t": "b"}\n{"t": 1}\n')
     source = open_source(path, takes=TEXT)
-    (file,), ((_, span),) = source.files, find_spans(source, 50)
-    for part in (span, None):
-        with pytest.raises(sw.DataError, match="line 9, column 't'") as caught:
-            list(iter_file(source, file, part))
-        assert (caught.value.source, caught.value.offset) == (file.uri, 78)
-    assert caught.value.record == 7
-    assert locate_row(source, file, span, 2, "no.").cause == "line 8: no."
+    (file,) = source.files
+    with pytest.raises(sw.DataError, match="line 9, column 't'") as caught:
+        list(iter_file(source, file))
+    assert (caught.value.source, caught.value.record, caught.value.offset) == (file.uri, 7, 78)
 
 
 def test_numbers_in_quotes_are_numbers_where_the_model_saw_numbers(tmp_path):

@@ -4,7 +4,8 @@ import numpy as np
 import pytest
 
 import sparsewire as sw
-from sparsewire.data.read import iter_rows, open_source
+from sparsewire.data.read import iter_rows
+from sparsewire.data.source import open_source
 from support.reading import marked, refusal, saved
 from support.tables import TEXT, read_table, written
 

@@ -13,9 +13,10 @@ import pytest
 import sparsewire as sw
 from sparsewire.core.table import concat_tables, has_gaps
 from sparsewire.core.takes import Takes
-from sparsewire.data.read import iter_file, iter_marked, open_source
+from sparsewire.data.read import iter_file, iter_marked
+from sparsewire.data.source import iter_chunks, open_source
 from sparsewire.data.source.stored import dump_source, load_source
-from sparsewire.formats.chunks import CHUNK_BYTES
+from sparsewire.formats.chunks import CHUNK_BYTES, place_row
 from sparsewire.formats.parquet import batches
 from sparsewire.formats.read_plan import Span
 from support.reading import refusal
@@ -180,8 +181,9 @@ def test_spans_deal_every_row_group_once(tmp_path, monkeypatch, blind):
 def test_an_error_in_a_span_has_its_record_in_the_file(tmp_path):
     path = written(tmp_path, {"a": [0] * 4, "k": [1, 2, 3, None]}, row_group_size=2)
     source = open_source(path, takes=TABLE, id_column="k")
-    with pytest.raises(sw.DataError, match="record 3: column 'k' is null"):
-        list(iter_file(source, source.files[0], Span(1, source.files[0].size)))
+    *_, chunk = iter_chunks(source, source.files[0], Span(1, source.files[0].size))
+    ((row, cause),) = chunk().errors.items()
+    assert "record 3: column 'k' is null" in str(place_row(chunk, row, cause, None))
 
 
 @pytest.mark.parametrize("coded", [False, True])

@@ -6,7 +6,7 @@ from sklearn.datasets import load_svmlight_file
 
 import sparsewire as sw
 from sparsewire.core.takes import Takes
-from sparsewire.data.read import open_source
+from sparsewire.data.source import open_source
 from support.common import assert_same_matrix
 from support.reading import refusal
 

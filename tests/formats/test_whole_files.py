@@ -7,7 +7,8 @@ import numpy as np
 import pytest
 
 import sparsewire as sw
-from sparsewire.data.read import iter_rows, open_source
+from sparsewire.data.read import iter_rows
+from sparsewire.data.source import open_source
 from support.reading import refusal, saved
 
 

@@ -8,8 +8,10 @@ import tempfile
 
 import joblib
 import numpy as np
+import pandas as pd
 import pytest
 import scipy.sparse as sp
+from sklearn.linear_model import LogisticRegression
 
 import sparsewire as sw
 from sparsewire.errors import UsageError
@@ -211,9 +213,16 @@ def test_a_matrix_of_another_width_is_refused_rather_than_marked(tmp_path):
             sw.submit(given, numbered(3), on_error="mark")
 
 
-def test_no_rows(toy):
-    with pytest.raises(sw.DataError, match="no rows"):
-        sw.submit(toy, sp.csr_matrix((0, 6)))
+def test_no_rows_in_memory_give_an_empty_output(toy, tmp_path, caplog):
+    assert len(sw.transform(toy, sp.csr_matrix((0, 6)))) == 0
+    frame = pd.DataFrame(columns=["id", "day", *"abcdef"])  # untyped, as a query may give it
+    options = {"id_column": "id", "keep": ["day"]}
+    model = LogisticRegression().fit(np.eye(6), [0, 1] * 3)
+    assert len(sw.transform(model, frame, tmp_path / "out.csv", **options)) == 0
+    assert (tmp_path / "out.csv").read_text() == "id,day,predicted_label\n"
+    assert caplog.text.count("holds no rows") == 2
+    with pytest.raises(sw.DataError, match="the list is empty"):
+        sw.submit(toy, [])
 
 
 @pytest.mark.parametrize("output", ["in/out.csv", "in/raw/", "in/"])

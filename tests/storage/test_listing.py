@@ -30,8 +30,7 @@ def test_folders_and_globs(root):
     for name in ("in/top", "out", "in/*.npz", "name@2"):
         with pytest.raises(storage.NotFound):
             listed(root, name)
-    with pytest.raises(DataError, match="it is empty"):
-        listed(root, "in/empty.csv")
+    assert listed(root, "in/empty.csv") == ["in/empty.csv"]
 
 
 def test_relative_paths_and_lists_keep_their_order(tmp_path, monkeypatch):

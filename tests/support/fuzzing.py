@@ -41,7 +41,8 @@ from sparsewire._native.text import plain_csv
 from sparsewire.core.reading import Reading
 from sparsewire.core.table import Table
 from sparsewire.core.takes import Takes
-from sparsewire.data.read import iter_marked, open_source
+from sparsewire.data.read import iter_marked
+from sparsewire.data.source import open_source
 from sparsewire.formats import libsvm
 from sparsewire.formats.arrays import pickled
 from sparsewire.formats.chunks import salvage

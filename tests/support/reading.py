@@ -3,7 +3,8 @@
 import pytest
 
 import sparsewire as sw
-from sparsewire.data.read import iter_marked, open_source
+from sparsewire.data.read import iter_marked
+from sparsewire.data.source import open_source
 
 
 def refusal(path, **options):

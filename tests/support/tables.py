@@ -6,7 +6,8 @@ import pyarrow.parquet as pq
 from sparsewire.core.table import concat_tables
 from sparsewire.core.takes import Takes
 from sparsewire.data.read import iter_marked
-from sparsewire.data.source import find_spans, open_source
+from sparsewire.data.source import find_spans, iter_chunks, open_source
+from sparsewire.formats.chunks import salvage
 from sparsewire.formats.read_plan import Extent
 
 TEXT, TABLE, DICTS = Takes("text"), Takes("table"), Takes("dicts")
@@ -29,8 +30,14 @@ def read_in_spans(source, size):
     (file,), (spans,) = source.files, find_spans(source, size)
     batches, reached = [], 0
     for span in spans:
-        batches += iter_marked(source, file, span, extent := Extent())
+        batches += read_span(source, span, extent := Extent())
         assert extent.start == reached
         reached = extent.stop
     assert reached == file.size
     return batches, len(spans)
+
+
+def read_span(source, span, extent=None):
+    """Part of the first file, with bad rows marked, as a worker reads it."""
+    chunks = iter_chunks(source, source.files[0], span, extent)
+    return list(salvage(chunks, None if span and span.start else 0))

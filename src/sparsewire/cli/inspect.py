@@ -34,18 +34,18 @@ def command(path: str, as_json: bool, **options: Any) -> None:
     or unknown. A problem has a message, and a source, record and offset where they are known.
     Reading stops after ten problems. NaN and infinity are the strings nan, inf and -inf.
     """
-    report = _report(path, options)
+    report = _inspect_path(path, options)
     if as_json:
         click.echo(json.dumps(report, indent=2))
     else:
-        click.echo("\n".join(map(printable, _lines(report))))
+        click.echo("\n".join(map(printable, _format_report(report))))
     if report["problems"]:
         click.echo(f"Error: {printable(report['problems'][0]['message'])}", err=True)
         raise click.exceptions.Exit(1)
 
 
-def _report(path: str, options: dict[str, Any]) -> dict[str, Any]:
-    from sparsewire.data.inspect import inspect, problem_report
+def _inspect_path(path: str, options: dict[str, Any]) -> dict[str, Any]:
+    from sparsewire.data.inspect import describe_problem, inspect
 
     report = inspect(path, **options)
     if report["kind"] != "unknown" or options["format"] is not None:
@@ -57,33 +57,33 @@ def _report(path: str, options: dict[str, Any]) -> dict[str, Any]:
     try:
         return inspect_model(path, pickled=pickled) or report
     except ModelError as error:
-        return report | {"problems": [problem_report(error)]}
+        return report | {"problems": [describe_problem(error)]}
 
 
-def _lines(report: dict[str, Any]) -> Iterator[str]:
+def _format_report(report: dict[str, Any]) -> Iterator[str]:
     for name, value in report.items():
         if value is None or value in ([], (), {}) or name == "kind":
             continue
         if name == "feature_names" and report.get("features"):
             continue
-        lines = _SECTIONS.get(name, _line)(value)
+        lines = _SECTIONS.get(name, _format_value)(value)
         for number, line in enumerate(lines):
             yield f"{'' if number else name.replace('_', ' '):<15}{line}"
 
 
-def _line(value: Any) -> Iterator[str]:
+def _format_value(value: Any) -> Iterator[str]:
     if isinstance(value, list | tuple):
         more = f", and {len(value) - MOST_NAMES:,} more" if value[MOST_NAMES:] else ""
-        yield ", ".join(_cut(str(item)) for item in value[:MOST_NAMES]) + more
+        yield ", ".join(_shorten(str(item)) for item in value[:MOST_NAMES]) + more
     else:
         yield f"{value:,}" if isinstance(value, int) else str(value)
 
 
-def _cut(text: str) -> str:
+def _shorten(text: str) -> str:
     return text if len(text) <= MOST_CHARACTERS else f"{text[:MOST_CHARACTERS]}..."
 
 
-def _row_lengths(lengths: dict[str, Any]) -> Iterator[str]:
+def _format_lengths(lengths: dict[str, Any]) -> Iterator[str]:
     yield f"{lengths['min']:,} to {lengths['max']:,} non-zeros"
     most = max(bucket["rows"] for bucket in lengths["histogram"])
     for bucket in lengths["histogram"]:
@@ -92,37 +92,37 @@ def _row_lengths(lengths: dict[str, Any]) -> Iterator[str]:
         yield f"{span:>15}  {bar:<{BAR_WIDTH}}  {bucket['rows']:,}"
 
 
-def _first_rows(rows: list[dict[str, Any]]) -> Iterator[str]:
+def _format_rows(rows: list[dict[str, Any]]) -> Iterator[str]:
     for row in rows:
         words = [f"{name}={row[name]!r}" for name in ("id", "label") if row[name] is not None]
         words += map("{}:{}".format, row["indices"], row["values"])
         if row["nonzeros"] > len(row["indices"]):
             words.append(f"... ({row['nonzeros']:,} in all)")
-        yield _cut(" ".join(words if row["nonzeros"] else [*words, "(all zero)"]))
+        yield _shorten(" ".join(words if row["nonzeros"] else [*words, "(all zero)"]))
 
 
-def _features(features: dict[str, dict[str, Any]]) -> Iterator[str]:
+def _format_features(features: dict[str, dict[str, Any]]) -> Iterator[str]:
     for name, facts in features.items():
         lengths = " to ".join(f"{end:,}" for end in sorted({facts["min"], facts["max"]}))
         types = " or ".join(facts["types"]) or "no type"
-        yield f"{_cut(name)}: {types}, length {lengths}, in {facts['records']:,} records"
+        yield f"{_shorten(name)}: {types}, length {lengths}, in {facts['records']:,} records"
 
 
-def _columns(columns: dict[str, dict[str, Any]]) -> Iterator[str]:
+def _format_columns(columns: dict[str, dict[str, Any]]) -> Iterator[str]:
     for name, facts in islice(columns.items(), MOST_COLUMNS):
         nulls = f", {facts['nulls']:,} null" if facts["nulls"] else ""
-        yield _cut(f"{name}: {facts['type']}{nulls}")
+        yield _shorten(f"{name}: {facts['type']}{nulls}")
     if len(columns) > MOST_COLUMNS:
         yield f"and {len(columns) - MOST_COLUMNS:,} more"
 
 
 _SECTIONS: dict[str, Callable[[Any], Iterator[str]]] = {
-    "row_lengths": _row_lengths,
-    "first_rows": _first_rows,
-    "features": _features,
-    "columns": _columns,
-    "first_cells": lambda rows: (_cut(repr(row)) for row in rows),
-    "first_records": lambda records: (_cut(repr(record)) for record in records),
+    "row_lengths": _format_lengths,
+    "first_rows": _format_rows,
+    "features": _format_features,
+    "columns": _format_columns,
+    "first_cells": lambda rows: (_shorten(repr(row)) for row in rows),
+    "first_records": lambda records: (_shorten(repr(record)) for record in records),
     "first_entries": lambda entries: (f"{each['key']!r}: {each['value']!r}" for each in entries),
     "notes": iter,
     "problems": lambda problems: (problem["message"] for problem in problems),

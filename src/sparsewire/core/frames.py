@@ -67,7 +67,7 @@ def as_table(
 ) -> Table:
     """The columns that the model uses, and those to which `reading` gives a part."""
     reading = reading or Reading()
-    if not len(data):
+    if isinstance(data, list | tuple) and not data:  # nothing shows what its columns are
         raise DataError("there are no rows to score.")
     columns = _open_columns(data, takes)
     sides = [name for name in (reading.id_column, reading.label_column) if name is not None]

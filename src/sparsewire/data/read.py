@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import logging
 from collections.abc import Iterator
 from dataclasses import replace
+from itertools import islice
 from typing import Any
 
 import numpy as np
@@ -12,20 +14,20 @@ import scipy.sparse as sp
 from sparsewire import storage
 from sparsewire.core.agreement import Agreement
 from sparsewire.core.rows import Rows, concat_rows, with_csr
-from sparsewire.core.table import Table
+from sparsewire.core.table import KEPT_PREFIX, Table
 from sparsewire.data.source import (
     Source,
     iter_chunks,
     list_source,
     open_files,
-    open_source,
     settle_source,
 )
-from sparsewire.errors import DataError, UsageError
-from sparsewire.formats.chunks import CHUNK_BYTES, count_rows, on_line, place_row, salvage
-from sparsewire.formats.read_plan import Extent, Span
+from sparsewire.errors import UsageError
+from sparsewire.formats.chunks import place_row, salvage
 
-__all__ = ["Source", "iter_file", "iter_marked", "iter_rows", "locate_row", "open_source", "read"]
+logger = logging.getLogger(__name__)
+
+NO_ROWS_NOTICE = "The input holds no rows."
 
 
 def read(
@@ -44,7 +46,7 @@ def read(
 
     Returns
     -------
-    Rows, whose `X` is a `csr_array`.
+    Rows, whose `X` is a `csr_array`. Files without rows give none, and a notice.
 
     Raises
     ------
@@ -58,90 +60,67 @@ def read(
         source = settle_source(source)
     if source.format.read_whole:
         with open_files(source) as files:
-            return source.format.read_whole(files, source.plan)
-    parts = [with_csr(rows) for rows in iter_rows(source)]
-    return concat_rows(parts) if parts else empty_rows(source)
+            rows = source.format.read_whole(files, source.plan)
+    elif parts := [with_csr(part) for part in iter_rows(source)]:
+        rows = concat_rows(parts)
+    else:
+        rows = _read_no_rows(source)
+    if not len(rows):
+        logger.warning(NO_ROWS_NOTICE)
+    return rows
+
+
+def _read_no_rows(source: Source) -> Rows:
+    """With the width, the ids and the labels that code written for other days expects."""
+    rows, reading = empty_rows(source), source.reading
+    if not rows.X.shape[1]:
+        for chunk in islice(iter_chunks(source, source.files[0]), 1):  # a matrix states its shape
+            rows = replace(rows, X=sp.csr_array(chunk(0).X.shape))
+    ids = None if reading.id_column is None else np.empty(0, object)
+    return replace(rows, ids=ids, labels=None if reading.label_column is None else np.empty(0))
 
 
 def empty_rows(source: Source) -> Rows:
+    """Rows for an input that has none, with as much as is known of its columns."""
     names = None if source.feature_names is None else np.array(source.feature_names, dtype=object)
     width = (source.reading.n_features or 0) if names is None else len(names)
-    kept = source.plan.schema.kept
-    return Rows(sp.csr_array((0, width)), feature_names=names, kept=kept and kept.empty_table())
+    if kept := source.plan.schema.kept:
+        kept = kept.empty_table().rename_columns([n.removeprefix(KEPT_PREFIX) for n in kept.names])
+    return Rows(sp.csr_array((0, width)), feature_names=names, kept=kept)
 
 
 def empty_batch(source: Source) -> Any:
     """A Table or Rows without a row, and with the ids and columns that were settled."""
-    schema = source.plan.schema
-    features, ids, kept = (
-        None if role is None else role.empty_table()
-        for role in (schema.features, schema.id, schema.kept)
-    )
-    ids = None if ids is None else ids.column(0).to_numpy()
+    schema, rows = source.plan.schema, empty_rows(source)
+    ids = None if schema.id is None else schema.id.empty_table().column(0).to_numpy()
     if ids is None and source.format.name == "csv" and source.reading.id_column is not None:
         ids = np.empty(0, object)  # they are text, so no schema was needed
     if source.plan.is_table:
-        return Table(features, ids, kept=kept)
-    return replace(empty_rows(source), ids=ids, kept=kept)
+        return Table(schema.features.empty_table(), ids, kept=rows.kept)
+    return replace(rows, ids=ids)
 
 
-def iter_file(
-    source: Source, file: storage.FileInfo, span: Span | None = None, extent: Extent | None = None
-) -> Iterator[Any]:
-    """One file, or a span of it, in batches of bounded size, none of them empty.
+def iter_file(source: Source, file: storage.FileInfo) -> Iterator[Any]:
+    """One file in batches of bounded size, none of them empty. The first bad row raises.
 
-    They are Tables if `source.plan.is_table`, and else Rows whose X is CSR or a 2-D array. The
-    first bad row raises. `extent` is filled in by the end.
+    They are Tables if `source.plan.is_table`, and else Rows whose X is CSR or a 2-D array.
     """
-    done = _rows_before(span)
-    try:
-        for chunk in iter_chunks(source, file, span, extent):
-            batch = chunk(done)
-            for row, cause in batch.errors.items() if isinstance(batch, Table) else ():
-                raise place_row(chunk, row, cause, done)
-            if len(batch):
-                done = None if done is None else done + len(batch)
-                yield batch
-    except DataError as error:
-        raise _with_line(error, file, span) from None
+    done = 0
+    for chunk in iter_chunks(source, file):
+        batch = chunk(done)
+        for row, cause in batch.errors.items() if isinstance(batch, Table) else ():
+            raise place_row(chunk, row, cause, done)
+        if len(batch):
+            done += len(batch)
+            yield batch
 
 
-def iter_marked(
-    source: Source, file: storage.FileInfo, span: Span | None = None, extent: Extent | None = None
-) -> Iterator[Any]:
+def iter_marked(source: Source, file: storage.FileInfo) -> Iterator[Any]:
     """As `iter_file`, but a Table holds its bad rows, and among Rows a DataError stands for each.
 
     That is a `BadRow` where the row's id and kept columns could be read.
     """
-    return salvage(iter_chunks(source, file, span, extent), _rows_before(span))
-
-
-def locate_row(
-    source: Source, file: storage.FileInfo, span: Span | None, row: int, cause: str
-) -> DataError:
-    """An error about a row, counted from the span's first, with its place in the file."""
-    done, before = 0, _rows_before(span)
-    for chunk in iter_chunks(source, file, span):
-        if row < done + (count := count_rows([chunk])):
-            error = place_row(chunk, row - done, cause, None if before is None else done)
-            return _with_line(error.within(file.uri), file, span)
-        done += count
-    return DataError(cause, file.uri)
-
-
-def _rows_before(span: Span | None) -> int | None:
-    return None if span and span.start else 0
-
-
-def _with_line(error: DataError, file: storage.FileInfo, span: Span | None) -> DataError:
-    """The lines before a span are counted only once there is an error to place."""
-    if not (span and span.start) or error.offset is None or error.record is not None:
-        return error
-    line, left = 1, error.offset
-    with storage.open_raw(file) as stream:
-        while block := stream.read(min(left, CHUNK_BYTES)):
-            line, left = line + block.count(b"\n"), left - len(block)
-    return DataError(on_line(line, error.cause), file.uri, None, error.offset)
+    return salvage(iter_chunks(source, file))
 
 
 def iter_rows(source: Source) -> Iterator[Rows]:

@@ -59,7 +59,7 @@ class RaggedStream(Stream[Array]):
             raise UsageError(f"ragged batches have no option {listed(unknown)}.")
         if isinstance(columns, str):
             raise UsageError(f"columns must be a list of names, such as [{columns!r}].")
-        super().__init__(storage.list_inputs(uri, keep_empty=True))
+        super().__init__(storage.list_inputs(uri))
         self._chosen = None if columns is None else list(columns)
         self._model, found = self._survey()
         self._names = found if self._chosen is None else self._chosen
@@ -98,8 +98,7 @@ class RaggedStream(Stream[Array]):
         """Read until each wanted column has shown its type, which takes a value."""
         parser, typed = Parser(Gatherer()), set[str]()
         columns: dict[str, Column] = {}
-        parts = (part for number in range(len(self.files)) for _, part in self.read(number))
-        for records in self.cut(parts, repeat(SURVEY_RECORDS), keep_rest=True):
+        for records in self.cut(self.read_all(), repeat(SURVEY_RECORDS), keep_rest=True):
             columns = parser.parse(records.tolist())
             typed |= {name for name, column in columns.items() if _has_values(column)}
             parser = parser.restart()

@@ -51,18 +51,18 @@ def write(
     spec = storage.shards.parse_spec(uri)
     if spec is None:
         with storage.atomic_write(uri, overwrite=overwrite, compression=compression) as stream:
-            stream.writelines(map(_framed, examples))
+            stream.writelines(map(_frame_example, examples))
         return [uri]
     sizes = storage.shards.even_sizes(max(map(len, checked.values())), spec.shards)
     with sets.replacing_spec(spec, overwrite=overwrite) as files:
         for number, (shard, size) in enumerate(zip(spec.uris(), sizes, strict=True), 1):
             draft = files.open(shard, compression)
-            draft.writelines(map(_framed, islice(examples, size)))
+            draft.writelines(map(_frame_example, islice(examples, size)))
             files.finish(draft, last=number == spec.shards)
     return spec.uris()
 
 
-def _framed(example: Any) -> bytes:
+def _frame_example(example: Any) -> bytes:
     return framing.frame([example.SerializeToString(deterministic=True)], "TFRecord")
 
 
@@ -93,7 +93,7 @@ def read(uri: storage.Uri) -> dict[str, Any]:
     ----------
     uri : a file, a folder, a glob or a spec; local, `s3://` or `gs://`.
     """
-    files = storage.list_inputs(uri, keep_empty=True)
+    files = storage.list_inputs(uri)
     parser = Parser(Gatherer())
     starts: list[int] = []
 
@@ -121,7 +121,7 @@ def feature_spec(uri: storage.Uri) -> dict[str, Any]:
     tf = import_tensorflow()
     types = {"float32": tf.float32, "int64": tf.int64, "object": tf.string}
     spec = {}
-    for field in _fields(storage.as_uri(uri)):
+    for field in _read_fields(storage.as_uri(uri)):
         dtype = types[layout.WIRE_TYPES[field.dtype]]
         partitions = [
             *map(tf.io.RaggedFeature.RowLengths, field.length_keys),
@@ -135,7 +135,7 @@ def feature_spec(uri: storage.Uri) -> dict[str, Any]:
     return spec
 
 
-def _fields(uri: str) -> list[layout.Field]:
+def _read_fields(uri: str) -> list[layout.Field]:
     schemas = map(take_schema, tfrecord.read_tfrecords(uri, tfrecord.SequenceExample, 1))
     schema = next(schemas, None)
     try:

@@ -47,14 +47,14 @@ class Field(NamedTuple):
         return [f"{self.name}/float64"] if self.dtype == "float64" else []
 
 
-def _parts(column: Column) -> tuple[Array, Sequence[Array]]:
+def _take_apart(column: Column) -> tuple[Array, Sequence[Array]]:
     if isinstance(column, Ragged):
         return column.flat_values, column.nested_row_splits
     return column, ()
 
 
 def field_of(name: str, column: Column) -> Field:
-    values, splits = _parts(column)
+    values, splits = _take_apart(column)
     dtype = values.dtype.name
     if dtype == "object":
         dtype = "str" if values.size and isinstance(values.flat[0], str) else "bytes"
@@ -105,7 +105,7 @@ def to_examples(columns: Mapping[str, Column]) -> Iterator[Any]:
         raise DataError("there are no rows to write. Give at least one column with a row.")
     described = {field.name: field[1:] for field in fields}
     schema = msgspec.json.encode({"version": VERSION, "columns": described})
-    lists = [entry for field in fields for entry in _lists(field, columns[field.name])]
+    lists = [entry for field in fields for entry in _iter_features(field, columns[field.name])]
 
     def example(row: int) -> Any:
         message = Example()
@@ -124,9 +124,9 @@ def to_examples(columns: Mapping[str, Column]) -> Iterator[Any]:
     return map(example, range(max(counts.values())))
 
 
-def _lists(field: Field, column: Column) -> Iterator[tuple[str, Array, Array]]:
+def _iter_features(field: Field, column: Column) -> Iterator[tuple[str, Array, Array]]:
     """Each feature's name, its values for all the records, and where each record's begin."""
-    values, splits = _parts(column)
+    values, splits = _take_apart(column)
     bounds = splits[0] if splits else np.arange(len(values) + 1)
     for key, level in zip(field.length_keys, splits[1:], strict=True):
         yield key, np.diff(level), bounds
@@ -172,7 +172,7 @@ def take_column(field: Field, features: dict[str, Ragged]) -> Column:
 def _take(features: dict[str, Ragged], key: str, dtype: str) -> Ragged:
     feature = features.pop(key, None)
     if feature is None or feature.ragged_rank != 1 or feature.dtype != dtype:
-        raise _altered(key, 0)
+        raise _edit_error(key, 0)
     return feature
 
 
@@ -199,11 +199,11 @@ def _expect(key: str, sound: Array, bounds: Array | None = None) -> None:
     """`sound` has an entry for each record, or for each item that `bounds` divides among them."""
     if not sound.all():
         first = int(sound.argmin())
-        raise _altered(
+        raise _edit_error(
             key, first if bounds is None else int(bounds.searchsorted(first, "right")) - 1
         )
 
 
-def _altered(key: str, record: int) -> DataError:
+def _edit_error(key: str, record: int) -> DataError:
     cause = f"the feature {key!r} is missing or does not fit the rest of its column. Was it edited?"
     return DataError(cause, record=record)

@@ -65,7 +65,7 @@ class Ragged:
         """
         if ragged_rank is not None and not 0 < ragged_rank < MAX_RAGGED_DIMENSIONS:
             raise UsageError(f"ragged_rank must be from 1 to {MAX_RAGGED_DIMENSIONS - 1}.")
-        values, lengths = _flattened(list(rows))
+        values, lengths = _flatten(list(rows))
         if len(lengths) + values.ndim > MAX_RAGGED_DIMENSIONS:  # before NumPy 1.x can object
             raise DataError(TOO_DEEP)
         while len(lengths) > (ragged_rank or 1) and _is_uniform(lengths[-1]):
@@ -127,7 +127,9 @@ def import_tensorflow() -> Any:
     try:
         return import_module("tensorflow")
     except ImportError as error:
-        raise SparsewireError("this needs TensorFlow. Run: pip install tensorflow") from error
+        raise SparsewireError(
+            "this needs TensorFlow: pip install tensorflow. iter_batches works without it."
+        ) from error
 
 
 def _cast(values: Array, dtype: DTypeLike | None) -> Array:
@@ -196,7 +198,7 @@ def _is_uniform(lengths: Array) -> bool:
     return len(lengths) > 0 and bool(lengths[0] > 0 and (lengths == lengths[0]).all())
 
 
-def _flattened(items: list[Any]) -> tuple[Array, list[Array]]:
+def _flatten(items: list[Any]) -> tuple[Array, list[Array]]:
     """The values, and the row lengths at each level above them."""
     _check_depth(items)
     lengths = []

@@ -128,9 +128,8 @@ class _Inflated(_Content):
                 return data
 
     def _next_member(self) -> bytes:
-        packed: bytes = self._inflater.unused_data.lstrip(
-            b"\0"
-        )  # gzip and xz allow padding with zeros
+        # gzip and xz allow padding with zeros.
+        packed: bytes = self._inflater.unused_data.lstrip(b"\0")
         while len(packed) < HEAD_BYTES and (more := self._source.read(_BLOCK_BYTES)):
             packed = (packed + more).lstrip(b"\0")
         return packed

@@ -34,12 +34,11 @@ class MissingShard(DataError, NotFound):
     """Damage to a set of shards, and also a file that is not there: callers may catch either."""
 
 
-class NoBytes(DataError):
-    """Every file of an input is empty."""
+def list_inputs(uris: Uri | Iterable[Uri]) -> list[FileInfo]:
+    """The data files that one or more paths name, in row order. Partial shard sets are refused.
 
-
-def list_inputs(uris: Uri | Iterable[Uri], *, keep_empty: bool = False) -> list[FileInfo]:
-    """The data files that one or more paths name, in row order. Partial shard sets are refused."""
+    Files of no bytes are left out, unless there are no others.
+    """
     single = isinstance(uris, str | bytes | os.PathLike) or not isinstance(uris, Iterable)
     paths = [as_uri(uri) for uri in ([uris] if single else uris)]  # type: ignore[arg-type,union-attr]
     if not paths:
@@ -48,11 +47,8 @@ def list_inputs(uris: Uri | Iterable[Uri], *, keep_empty: bool = False) -> list[
     # A shell expands `folder/*` before we see it.
     named = [file for file in set(files) if shards.parse_part(file.uri)] if paths[1:] else []
     if named[1:]:
-        shards.check_parts(named, _files_beside(named))
-    files = [file for file in files if file.size or keep_empty]
-    if not files:
-        raise NoBytes("there is no data here: it is empty.", ", ".join(paths[:3]))
-    return files
+        shards.check_parts(named, _list_siblings(named))
+    return [file for file in files if file.size] or files
 
 
 def visible_files(folder: str) -> list[FileInfo]:
@@ -73,21 +69,21 @@ def _expand(uri: str) -> list[FileInfo]:
     if found := [f for f in listed if _matches(f.uri.removeprefix(folder).split("/"), ())]:
         found = choose_data_files(follow_logs(found, folder, listed))
         shards.check_parts(found, found)
-        found = _only_shard_sets(found)
+        found = _keep_shard_sets(found)
         shards.check_counted(found, found)
         return found
     if file is not None:
         return [file]
     if spec := shards.parse_spec(uri):
-        return _spec_files(spec)
+        return _expand_spec(spec)
     if _WILDCARD.search(uri):
-        return _glob_files(uri)
+        return _expand_glob(uri)
     if os.path.isdir(uri):
         raise NotFound(f"{uri} holds no data files. (Names that start with . or _ do not count.)")
     raise failure or NotFound(f"{uri} does not exist, or holds no data files. Check the path.")
 
 
-def _only_shard_sets(files: list[FileInfo]) -> list[FileInfo]:
+def _keep_shard_sets(files: list[FileInfo]) -> list[FileInfo]:
     """A folder of our shards is that set, and nothing else that has been put there."""
     suffixes = {parent(f.uri): part.suffix for f in files if (part := shards.parse_part(f.uri))}
     passed = []
@@ -106,7 +102,7 @@ def _only_shard_sets(files: list[FileInfo]) -> list[FileInfo]:
     return pass_over(files, passed, "not in the folder's set of shards")
 
 
-def _spec_files(spec: shards.Spec) -> list[FileInfo]:
+def _expand_spec(spec: shards.Spec) -> list[FileInfo]:
     present = {file.uri: file for file in scan(f"{spec.base}-", recursive=False)}
     uris = spec.uris()
     missing = [uri for uri in uris if uri not in present]
@@ -121,14 +117,14 @@ def _spec_files(spec: shards.Spec) -> list[FileInfo]:
     return [present[uri] for uri in uris]
 
 
-def _glob_files(pattern: str) -> list[FileInfo]:
+def _expand_glob(pattern: str) -> list[FileInfo]:
     if not is_remote(pattern):
         pattern = re.sub("//+", "/", pattern)
     fixed = _WILDCARD.split(pattern, maxsplit=1)[0]
     start = len(parent(fixed))
     wanted = [name for name in pattern[start:].split("/") if name]
     if not is_remote(pattern):
-        candidates = _local_candidates(pattern)
+        candidates = _glob_local(pattern)
     elif "/" in fixed[5:]:
         candidates = scan(fixed, recursive=True)
     else:
@@ -137,13 +133,13 @@ def _glob_files(pattern: str) -> list[FileInfo]:
     if not found:
         raise NotFound(f"no data file matches {pattern}. Check the pattern.")
     found = choose_data_files(follow_logs(found, pattern[:start], candidates, whole=False))
-    present = _files_beside(f for f in found if shards.parse_part(f.uri) or shards.spec_of(f.uri))
+    present = _list_siblings(f for f in found if shards.parse_part(f.uri) or shards.spec_of(f.uri))
     shards.check_parts(found, present)
     shards.check_counted(found, present)
     return found
 
 
-def _local_candidates(pattern: str) -> list[FileInfo]:
+def _glob_local(pattern: str) -> list[FileInfo]:
     found: set[FileInfo] = set()
     for path in glob.iglob(pattern, recursive=True):
         file = stat(path)
@@ -168,6 +164,6 @@ def _matches(names: Sequence[str], pattern: Sequence[str]) -> bool:
     )
 
 
-def _files_beside(files: Iterable[FileInfo]) -> list[FileInfo]:
+def _list_siblings(files: Iterable[FileInfo]) -> list[FileInfo]:
     folders = {parent(file.uri) for file in files}
     return [file for folder in folders for file in scan(folder, recursive=False)]

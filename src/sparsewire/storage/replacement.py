@@ -47,7 +47,7 @@ def _identify(uri: Uri) -> tuple[str, int]:
     return place, 0
 
 
-def _both(uri: Uri) -> UsageError:
+def _input_error(uri: Uri) -> UsageError:
     return UsageError(
         f"{uri} is an input, and would be both read and written. An input is never replaced: "
         "write elsewhere."
@@ -64,7 +64,7 @@ def refuse_inputs(
     replaced = {_identify(uri) for uri in (destination, *earlier)}
     for uri in files:
         if _identify(uri) in replaced:
-            raise _both(uri)
+            raise _input_error(uri)
     output = resolve_uri(destination) + "/"
     for path in named if isinstance(named, list | tuple) else [named]:
         if isinstance(path, str | os.PathLike):
@@ -83,7 +83,7 @@ def protecting(earlier: Iterable[str]) -> Iterator[None]:
 
     def check(uri: str) -> None:
         if replaced and _identify(uri) in replaced:
-            raise _both(uri)
+            raise _input_error(uri)
 
     token = BEFORE_READING.set(check)
     try:
@@ -92,7 +92,7 @@ def protecting(earlier: Iterable[str]) -> Iterator[None]:
         BEFORE_READING.reset(token)
 
 
-def concurrent_write(name: str) -> AlreadyExists:
+def rival_error(name: str) -> AlreadyExists:
     return AlreadyExists(
         f"another run wrote to {name} at the same time, so this one's shards were removed. "
         "Give each run an output of its own, or try again when the other has ended."
@@ -142,7 +142,7 @@ class Replacement(AbstractContextManager["Replacement"]):
         try:
             self._own.append(draft.commit())
         except AlreadyExists:
-            raise concurrent_write(self._name) from None
+            raise rival_error(self._name) from None
 
     def copy(self, sources: Sequence[str], uris: Sequence[str]) -> None:
         """Add files that are stored elsewhere, a few at a time, and the last one last."""
@@ -169,7 +169,7 @@ class Replacement(AbstractContextManager["Replacement"]):
         else:
             intact = not self._own or set(self._own) <= set(self._find())
         if not intact:
-            raise concurrent_write(self._name)
+            raise rival_error(self._name)
 
     def __exit__(self, kind: object, error: object, trace: object) -> None:
         if isinstance(error, StorageError):  # the user knows the file by its final name

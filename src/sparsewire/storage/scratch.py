@@ -1,4 +1,4 @@
-"""Local folders that belong to a running process, and are known to be free when it has died."""
+"""Temporary files and folders that a killed process does not leave behind for good."""
 
 from __future__ import annotations
 
@@ -7,14 +7,33 @@ import shutil
 import tempfile
 import time
 import weakref
-from contextlib import AbstractContextManager, suppress
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager, suppress
 from pathlib import Path
+from typing import IO
 
+from sparsewire.storage.local import explain_errors
 from sparsewire.storage.locks import lock
 
 SCRATCH_PREFIX = "sparsewire-scratch-"
 # A new folder is unlocked for a moment.
 YOUNG_SECONDS = 5
+
+
+def explain_temporary_errors() -> AbstractContextManager[None]:
+    return explain_errors("write", f"a temporary file in {tempfile.gettempdir()} (set by TMPDIR)")
+
+
+@contextmanager
+def open_temporary() -> Iterator[IO[bytes]]:
+    """A file without a name."""
+    with explain_temporary_errors():
+        file = tempfile.TemporaryFile()  # noqa: SIM115
+    try:
+        yield file
+    finally:
+        with suppress(OSError):  # closing tries a failed write again
+            file.close()
 
 
 class Scratch(AbstractContextManager["Scratch"]):

@@ -27,7 +27,7 @@ from sparsewire.storage.paths import (
     parent,
     taken_error,
 )
-from sparsewire.storage.replacement import Replacement, concurrent_write, protecting, remove_all
+from sparsewire.storage.replacement import Replacement, protecting, remove_all, rival_error
 
 
 def check_folder(folder: str, suffix: str, *, overwrite: bool, run: str = "") -> set[str]:
@@ -56,7 +56,7 @@ def part_files(folder: str) -> list[FileInfo]:
     return [file for file in files if shards.parse_part(file.uri)]
 
 
-def _runs(folder: str) -> dict[str, list[FileInfo]]:
+def _list_runs(folder: str) -> dict[str, list[FileInfo]]:
     runs: dict[str, list[FileInfo]] = {}
     for file in part_files(folder):
         if part := shards.parse_part(file.uri):
@@ -67,12 +67,12 @@ def _runs(folder: str) -> dict[str, list[FileInfo]]:
 def withdraw_run(folder: str, run: str) -> None:
     """Remove a failed run's shards. If that fails too, readers refuse what is left."""
     with suppress(StorageError):
-        remove_all(_runs(folder).get(run, []))
+        remove_all(_list_runs(folder).get(run, []))
 
 
 def finish_run(folder: str, run: str, earlier: Collection[str]) -> None:
     """After the last commit: withdraw if there is a rival, else remove the earlier runs."""
-    runs = _runs(folder)
+    runs = _list_runs(folder)
     own = runs.pop(run, [])
     try:
         shards.check_parts(own, own)
@@ -82,7 +82,7 @@ def finish_run(folder: str, run: str, earlier: Collection[str]) -> None:
         intact = bool(own)
     if not intact or runs.keys() - earlier:
         withdraw_run(folder, run)
-        raise concurrent_write(folder)
+        raise rival_error(folder)
     for files in runs.values():
         remove_all(files)
 

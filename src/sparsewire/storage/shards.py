@@ -110,7 +110,7 @@ def check_parts(chosen: Iterable[FileInfo], present: Iterable[FileInfo]) -> None
         fault = (
             f"it holds the shards of {len(names)} runs ({', '.join(sorted(names))})"
             if len(names) > 1
-            else _fault(sets[folder, min(names)])
+            else _find_fault(sets[folder, min(names)])
         )
         if fault:
             raise DataError(
@@ -121,7 +121,7 @@ def check_parts(chosen: Iterable[FileInfo], present: Iterable[FileInfo]) -> None
             )
 
 
-def _fault(parts: Sequence[Part]) -> str | None:
+def _find_fault(parts: Sequence[Part]) -> str | None:
     numbers = sorted(part.number for part in parts)
     lasts = [part.number for part in parts if part.last]
     for expected, number in enumerate(numbers):

@@ -85,8 +85,8 @@ def _replay_delta(root: str, log: Sequence[FileInfo]) -> set[str]:
         try:
             actions = [json.loads(line) for line in read_bytes(commit).splitlines() if line.strip()]
             for action in actions:
-                if need := _find_need(action):
-                    raise _refusal("Delta Lake", root, f"it uses {need}")
+                if feature := _find_unread_feature(action):
+                    raise _refusal("Delta Lake", root, f"it uses {feature}")
             live -= {unquote(each["remove"]["path"]) for each in actions if "remove" in each}
             live |= {unquote(each["add"]["path"]) for each in actions if "add" in each}
         except DataError:
@@ -96,7 +96,7 @@ def _replay_delta(root: str, log: Sequence[FileInfo]) -> set[str]:
     return {root + path for path in live}
 
 
-def _find_need(action: dict[str, Any]) -> str | None:
+def _find_unread_feature(action: dict[str, Any]) -> str | None:
     """What keeps the table's rows from being simply those of its files."""
     added, features = action.get("add", {}), action.get("protocol", {}).get("readerFeatures")
     settings = action.get("metaData", {}).get("configuration")

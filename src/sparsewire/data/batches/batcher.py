@@ -9,6 +9,7 @@ loader's workers divide its steps.
 from __future__ import annotations
 
 import itertools
+import logging
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
@@ -20,9 +21,11 @@ from sparsewire.data.batches.row_index import IndexOpener, RowIndex
 from sparsewire.data.batches.sampling import Sampling, Share, Steps, plan_steps
 from sparsewire.data.batches.shuffling import WINDOW_BYTES, Permutation, shuffle_stream
 from sparsewire.data.batches.stream import Part, Stream
+from sparsewire.data.read import NO_ROWS_NOTICE
 from sparsewire.errors import DataError, UsageError
 
-_NO_ROWS = "there are no rows to train on."
+logger = logging.getLogger(__name__)
+
 NO_BATCH = "an epoch gave no batch, so epochs=None would wait for ever."
 
 # A file's number, and the positions of some of its rows among all the rows of the split.
@@ -48,15 +51,16 @@ class Batcher:
 
     def first_row(self) -> Any:
         """The source's first row, as a batch that shows what the others will be like."""
+        if (row := self._find_first_row()) is None:
+            uri = self.data.files[0].uri if isinstance(self.data, Stream) else None
+            raise DataError("there are no rows to train on.", uri)
+        return row
+
+    def _find_first_row(self) -> Any:
         if isinstance(self.data, Stream):
-            for number in range(len(self.data.files)):
-                for _, part in self.data.read(number):
-                    return part[:1]
-            raise DataError(_NO_ROWS, self.data.files[0].uri)
+            return next((part[:1] for part in self.data.read_all()), None)
         with self.data() as index:
-            if not index.rows:
-                raise DataError(_NO_ROWS)
-            return index.take(np.arange(1))
+            return index.take(np.arange(1)) if index.rows else None
 
     def count_rows(self, *, by_reading: bool = False) -> int | None:
         """The rows of the split, or None if that would take a pass which is not allowed."""
@@ -103,6 +107,9 @@ class Batcher:
                 yield batch
             if batch is None and epochs is None:
                 raise UsageError(NO_BATCH)
+            if batch is None and self._find_first_row() is None:
+                logger.warning(NO_ROWS_NOTICE)
+                return
 
     def _share_index(self, index: RowIndex, random: Generator) -> Iterator[Rows]:
         sampling = self.sampling

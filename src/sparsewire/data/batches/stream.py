@@ -90,6 +90,9 @@ class Stream(ABC, Generic[Part]):
         if reached != end:
             raise DataError("it has changed since its rows were counted. Start again.", file.uri)
 
+    def read_all(self) -> Iterator[Part]:
+        return (part for number in range(len(self.files)) for _, part in self.read(number))
+
     def _read_chunks(self, file: FileInfo, chunks: int, rows: int) -> Iterator[tuple[int, Part]]:
         """From after so many chunks and rows.
 

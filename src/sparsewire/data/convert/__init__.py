@@ -26,7 +26,6 @@ import sparsewire.data.pieces
 from sparsewire import __version__, storage
 from sparsewire.core.agreement import widen_rows
 from sparsewire.core.heap import share_one_heap
-from sparsewire.core.reading import checked_reading
 from sparsewire.core.rows import Rows
 from sparsewire.core.threads import count_cores, map_ahead
 from sparsewire.data import lmdb
@@ -54,9 +53,6 @@ from sparsewire.data.write import write_batches
 from sparsewire.data.write.destination import Destination, find_replaced, parse_destination
 from sparsewire.errors import UsageError
 from sparsewire.formats.chunks import Chunk
-from sparsewire.formats.read_plan import ReadPlan
-from sparsewire.formats.table import FORMATS
-from sparsewire.storage.listing import NoBytes
 from sparsewire.storage.local import explain_errors
 from sparsewire.storage.paths import changed_error
 from sparsewire.storage.replacement import refuse_inputs
@@ -143,13 +139,7 @@ def convert(
         if reading.get(option) is not None:
             raise UsageError(f"{option} is for `transform`. A conversion carries only numbers.")
     sources = list(sources) if isinstance(sources, Iterator) else sources
-    try:
-        source = open_source(sources, input_format, **reading)
-    except NoBytes:  # they tell no format, and any reader finds no rows in them
-        files = storage.list_inputs(sources, keep_empty=True)
-        source = Source(
-            files, FORMATS["recordio"], ReadPlan(files[0].uri, checked_reading(**reading))
-        )
+    source = open_source(sources, input_format, **reading)
     refuse_inputs(target.uri, find_replaced(target), [file.uri for file in source.files], sources)
     if elsewhere:
         if shards or not (target.is_folder and can_append(target)):

@@ -2,23 +2,19 @@
 
 from __future__ import annotations
 
-from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
 from itertools import islice
 from typing import Any
 
-import numpy as np
-import scipy.sparse as sp
-
 from sparsewire import storage
 from sparsewire.core.agreement import Agreement
-from sparsewire.core.columns import name_type
 from sparsewire.core.names import listed
 from sparsewire.core.reading import checked_reading
-from sparsewire.core.rows import Rows, concat_rows, with_csr
 from sparsewire.core.takes import Takes
-from sparsewire.data.inspect.records import FIRST_ROWS, FIRST_VALUES, plain, survey_records
+from sparsewire.data.inspect.matrices import MatrixTally
+from sparsewire.data.inspect.records import survey_records
 from sparsewire.data.inspect.tables import TableTally
+from sparsewire.data.inspect.values import show_value
 from sparsewire.data.lmdb import is_lock
 from sparsewire.data.lmdb.store import ForeignStore, audit
 from sparsewire.data.read import iter_marked
@@ -44,9 +40,9 @@ def inspect(uri: str, format: str | None = None, **reading: Any) -> Report:
     problems: list[DataError] = []
     notes: list[str] = []
     try:
-        files = _listed(uri, report)
+        files = _list_files(uri, report)
         named = (
-            detect_format(files[0], checked_reading(**reading))
+            detect_format(files, checked_reading(**reading))
             if format is None
             else format_named(format)
         )
@@ -56,14 +52,16 @@ def inspect(uri: str, format: str | None = None, **reading: Any) -> Report:
             _count_files(files, report)
             for file in files:
                 audit(file.uri)
-        source = _opened(uri, named, reading, notes)
+        source = _open_leniently(uri, named, reading, notes)
         report |= (_survey_table if source.plan.is_table else _survey_rows)(source, problems)
         if "index_base" in named.options:
             report["index_base"] = source.reading.index_base
         if named.framed and not report.get("rows"):
-            report |= _instead_of_rows(source, problems, notes)
+            report |= _survey_other_records(source, problems, notes)
     except ForeignStore as foreign:
-        first = [{"key": plain(key), "value": plain(value)} for key, value in foreign.first]
+        first = [
+            {"key": show_value(key), "value": show_value(value)} for key, value in foreign.first
+        ]
         report |= {"kind": "entries", "entries": foreign.entries, "first_entries": first}
         notes.append(foreign.cause)
     except DataError as error:
@@ -72,22 +70,24 @@ def inspect(uri: str, format: str | None = None, **reading: Any) -> Report:
         notes.append(f"Reading stopped after {MOST_PROBLEMS} problems.")
     if problems and report.get("rows"):
         notes.append("The figures count only the rows that were read.")
-    return report | {"notes": notes, "problems": [problem_report(error) for error in problems]}
+    return report | {"notes": notes, "problems": [describe_problem(error) for error in problems]}
 
 
-def problem_report(error: Exception) -> Report:
+def describe_problem(error: Exception) -> Report:
     place = {name: getattr(error, name, None) for name in ("source", "record", "offset")}
     return {"message": str(error), **place}
 
 
-def _listed(uri: str, report: Report) -> list[FileInfo]:
+def _list_files(uri: str, report: Report) -> list[FileInfo]:
     try:
         files = storage.list_inputs(uri)
-    except DataError:  # an empty file, or a set of shards that is not whole
+    except DataError:  # a set of shards that is not whole
         if files := visible_files(uri):
             _count_files(files, report)
         raise
     _count_files(files, report)
+    if not files[0].size:  # readers take it for no rows, but it may as well be a failed copy
+        raise DataError("there is no data here: it is empty.", uri)
     kinds = {storage.compression_of(file.uri) for file in files}
     report["compression"] = kinds.pop() if len(kinds) == 1 else "mixed"
     return files
@@ -97,11 +97,11 @@ def _count_files(files: Sequence[FileInfo], report: Report) -> None:
     report |= {"files": len(files), "bytes": sum(file.size for file in files)}
 
 
-def _opened(uri: str, format: Format, reading: dict[str, Any], notes: list[str]) -> Source:
+def _open_leniently(uri: str, format: Format, reading: dict[str, Any], notes: list[str]) -> Source:
     try:
         return open_source(uri, format.name, **reading)
     except DataError as error:
-        if table := _as_table(uri, format, reading, notes):
+        if table := _open_as_table(uri, format, reading, notes):
             return table
         if "index_base" not in format.options or reading.get("index_base") is not None:
             raise
@@ -111,7 +111,9 @@ def _opened(uri: str, format: Format, reading: dict[str, Any], notes: list[str])
         return open_source(uri, format.name, **from_zero)
 
 
-def _as_table(uri: str, format: Format, reading: dict[str, Any], notes: list[str]) -> Source | None:
+def _open_as_table(
+    uri: str, format: Format, reading: dict[str, Any], notes: list[str]
+) -> Source | None:
     """What is no matrix may be a sound table. One of numbers alone was meant as a matrix."""
     if not format.holds_tables or reading.get("features_column") or reading.get("n_features"):
         return None
@@ -127,44 +129,46 @@ def _as_table(uri: str, format: Format, reading: dict[str, Any], notes: list[str
 
 def _survey_table(source: Source, problems: list[DataError]) -> Report:
     tally = TableTally(source.plan.schema.features)
-    for file in source.files:
+
+    def read_file(file: FileInfo) -> Iterator[DataError]:
         done = 0
-        try:
-            for chunk in iter_chunks(source, file):
-                table = chunk(done)
-                for row, cause in islice(table.errors.items(), MOST_PROBLEMS - len(problems)):
-                    problems.append(place_row(chunk, row, cause, done))
-                tally.add(table.without_errors())
-                done += len(table)
-                if len(problems) >= MOST_PROBLEMS:
-                    break
-        except DataError as error:
-            problems.append(error.within(file.uri))
-        if len(problems) >= MOST_PROBLEMS:
-            break
+        for chunk in iter_chunks(source, file):
+            table = chunk(done)
+            tally.add(table.without_errors())
+            yield from (place_row(chunk, row, cause, done) for row, cause in table.errors.items())
+            done += len(table)
+
+    problems += islice(_find_problems(source, read_file), MOST_PROBLEMS)
     return tally.report()
 
 
 def _survey_rows(source: Source, problems: list[DataError]) -> Report:
-    tally, agreement = _Tally(), Agreement()
-    for file in source.files:
-        try:
-            for part in iter_marked(source, file):
-                if isinstance(part, DataError):
-                    problems.append(part)
-                else:
-                    agreement.check(part, file.uri)
-                    tally.add(part)
-                if len(problems) >= MOST_PROBLEMS:
-                    break
-        except DataError as error:
-            problems.append(error)
-        if len(problems) >= MOST_PROBLEMS:
-            break
+    tally, agreement = MatrixTally(), Agreement()
+
+    def read_file(file: FileInfo) -> Iterator[DataError]:
+        for part in iter_marked(source, file):
+            if isinstance(part, DataError):
+                yield part
+            else:
+                agreement.check(part, file.uri)
+                tally.add(part)
+
+    problems += islice(_find_problems(source, read_file), MOST_PROBLEMS)
     return tally.report() if tally.rows or not problems else {}
 
 
-def _instead_of_rows(source: Source, problems: list[DataError], notes: list[str]) -> Report:
+def _find_problems(
+    source: Source, read_file: Callable[[FileInfo], Iterator[DataError]]
+) -> Iterator[DataError]:
+    """The bad rows of each file, and any damage that ends it."""
+    for file in source.files:
+        try:
+            yield from read_file(file)
+        except DataError as error:
+            yield error.within(file.uri)
+
+
+def _survey_other_records(source: Source, problems: list[DataError], notes: list[str]) -> Report:
     """Records that are not rows of a matrix may be perfectly sound."""
     broken: list[DataError] = []
     report = survey_records(source.files, source.format, broken)
@@ -176,63 +180,3 @@ def _instead_of_rows(source: Source, problems: list[DataError], notes: list[str]
         if report["message"] == "tf.Example":
             notes.append("To read single numbers as a matrix, name them with --columns.")
     return report
-
-
-class _Tally:
-    def __init__(self) -> None:
-        self.rows = self._entries = self._longest = 0
-        self._shortest = 2**63
-        self._bit_lengths: Counter[int] = Counter()
-        self._samples: dict[object, Rows] = {}  # a row of each dtype and layout
-        self._first: list[Report] = []
-
-    def add(self, rows: Rows) -> None:
-        X = rows.X
-        lengths = np.count_nonzero(X, axis=1) if isinstance(X, np.ndarray) else np.diff(X.indptr)
-        self.rows += len(rows)
-        self._entries += int(lengths.sum())
-        self._shortest = min(self._shortest, int(lengths.min()))
-        self._longest = max(self._longest, int(lengths.max()))
-        self._bit_lengths.update(dict(enumerate(np.bincount(np.frexp(lengths)[1]).tolist())))
-        kind = (X.dtype, rows.layout, getattr(rows.labels, "dtype", None))
-        self._samples[kind] = rows[np.arange(1)]
-        wanted = min(len(rows), FIRST_ROWS - len(self._first))
-        self._first += [_shown(rows[number : number + 1]) for number in range(wanted)]
-
-    def report(self) -> Report:
-        if not self.rows:
-            return {"kind": "rows", "rows": 0}
-        joined = concat_rows(list(self._samples.values()))
-        names = joined.feature_names
-        histogram = [
-            {"from": 2**bits // 2, "to": 2**bits - 1, "rows": self._bit_lengths[bits]}
-            for bits in range(self._shortest.bit_length(), self._longest.bit_length() + 1)
-        ]
-        return {
-            "kind": "rows",
-            "rows": self.rows,
-            "width": int(joined.X.shape[1]),
-            "nonzeros": self._entries,
-            "dtype": joined.X.dtype.name,
-            "layout": joined.layout,
-            "ids": name_type(joined.ids),
-            "labels": name_type(joined.labels),
-            "feature_names": None if names is None else names.tolist(),
-            "row_lengths": {"min": self._shortest, "max": self._longest, "histogram": histogram},
-            "first_rows": self._first,
-        }
-
-
-def _shown_label(labels: Any) -> Any:
-    return labels.indices[:FIRST_VALUES].tolist() if sp.issparse(labels) else plain(labels[0])
-
-
-def _shown(row: Rows) -> Report:
-    X = with_csr(row).X
-    return {
-        "id": None if row.ids is None else plain(row.ids[0]),
-        "label": None if row.labels is None else _shown_label(row.labels),
-        "nonzeros": int(X.nnz),
-        "indices": X.indices[:FIRST_VALUES].tolist(),
-        "values": plain(X.data),
-    }

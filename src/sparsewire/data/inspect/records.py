@@ -2,39 +2,19 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
 
 from sparsewire import storage
+from sparsewire.data.inspect.values import FIRST_ROWS, FIRST_VALUES, show_value
 from sparsewire.errors import DataError
 from sparsewire.formats.chunks import CHUNK_BYTES
 from sparsewire.formats.records import framing
 from sparsewire.formats.records.messages import PARSE_ERRORS
 from sparsewire.formats.table import Format
 from sparsewire.storage import FileInfo
-
-FIRST_ROWS = 5
-FIRST_VALUES = 8
-FIRST_BYTES = 60
-
-
-def plain(value: Any) -> Any:
-    """The start of a value, as strict JSON can hold it."""
-    if isinstance(value, np.float32 | np.float16):
-        value = float(str(value))  # 0.1, not 0.10000000149
-    elif isinstance(value, np.generic):
-        value = value.item()
-    if isinstance(value, bytes):
-        more = "..." if len(value) > FIRST_BYTES else ""
-        return value[:FIRST_BYTES].decode("utf-8", "backslashreplace") + more
-    if isinstance(value, float) and not math.isfinite(value):
-        return str(value)
-    if isinstance(value, str | int | float):
-        return value
-    return [plain(item) for item in value[:FIRST_VALUES]]
 
 
 def survey_records(
@@ -45,7 +25,7 @@ def survey_records(
     count, messages = 0, set()
     tally: dict[str, dict[str, Any]] = {}
     first: list[Any] = []
-    for payload in _payloads(files, format.split_type, problems):
+    for payload in _iter_payloads(files, format.split_type, problems):
         try:
             message, features = format.describe(payload)
         except PARSE_ERRORS:
@@ -54,10 +34,10 @@ def survey_records(
             message = "unknown"
         messages.add(message)
         for name, (kind, values) in features.items():
-            _tally(tally, name, kind, len(values))
+            _tally_feature(tally, name, kind, len(values))
         if count < FIRST_ROWS:
-            shown = {name: _shown(*features[name]) for name in sorted(features)}
-            first.append(shown or plain(payload))
+            shown = {name: _show_feature(*features[name]) for name in sorted(features)}
+            first.append(shown or show_value(payload))
         count += 1
     return {
         "kind": "records",
@@ -69,11 +49,13 @@ def survey_records(
     }
 
 
-def _shown(kind: str | None, values: Sequence[Any]) -> Any:
-    return plain(np.array(values[:FIRST_VALUES], np.float32) if kind == "float32" else values)
+def _show_feature(kind: str | None, values: Sequence[Any]) -> Any:
+    return show_value(np.array(values[:FIRST_VALUES], np.float32) if kind == "float32" else values)
 
 
-def _tally(tally: dict[str, dict[str, Any]], name: str, kind: str | None, length: int) -> None:
+def _tally_feature(
+    tally: dict[str, dict[str, Any]], name: str, kind: str | None, length: int
+) -> None:
     entry = tally.setdefault(name, {"types": [], "records": 0, "min": length, "max": length})
     entry["records"] += 1
     entry["min"], entry["max"] = min(entry["min"], length), max(entry["max"], length)
@@ -81,7 +63,7 @@ def _tally(tally: dict[str, dict[str, Any]], name: str, kind: str | None, length
         entry["types"].append(kind)
 
 
-def _payloads(
+def _iter_payloads(
     files: Sequence[FileInfo], split_type: str, problems: list[DataError]
 ) -> Iterator[bytes]:
     for file in files:

@@ -7,7 +7,7 @@ from typing import Any
 
 from sparsewire.core.columns import name_type
 from sparsewire.core.table import Table
-from sparsewire.data.inspect.records import FIRST_BYTES, FIRST_ROWS, FIRST_VALUES, plain
+from sparsewire.data.inspect.values import FIRST_BYTES, FIRST_ROWS, FIRST_VALUES, show_value
 from sparsewire.formats.arrow import is_text, pa
 
 
@@ -25,7 +25,7 @@ class TableTally:
         self._nulls.update({name: features[name].null_count for name in features.column_names})
         self._sides = {"ids": name_type(table.ids), "labels": name_type(table.labels)}
         first = features.slice(0, FIRST_ROWS - len(self._first))
-        cells = {name: _shown_cells(first[name]) for name in first.column_names}
+        cells = {name: _show_cells(first[name]) for name in first.column_names}
         self._first += [{name: cells[name][row] for name in cells} for row in range(len(first))]
 
     def report(self) -> dict[str, Any]:
@@ -48,21 +48,21 @@ def _name_arrow_type(kind: Any) -> str:
     return "text" if is_text(kind) else str(kind).replace("double", "float64")
 
 
-def _shown_cells(column: Any) -> list[Any]:
+def _show_cells(column: Any) -> list[Any]:
     try:
         if pa.types.is_temporal(column.type):
             column = column.cast(pa.string())
-        return list(map(_shown, column.to_pylist()))
+        return list(map(_show_cell, column.to_pylist()))
     except (ValueError, OverflowError, pa.ArrowException):  # a year 20,000 within a list, say
         return ["?"] * len(column)
 
 
-def _shown(value: Any) -> Any:
+def _show_cell(value: Any) -> Any:
     if isinstance(value, dict):
-        return {str(key): _shown(item) for key, item in list(value.items())[:FIRST_VALUES]}
+        return {str(key): _show_cell(item) for key, item in list(value.items())[:FIRST_VALUES]}
     if isinstance(value, list | tuple):
-        return list(map(_shown, value[:FIRST_VALUES]))
+        return list(map(_show_cell, value[:FIRST_VALUES]))
     if value is None or isinstance(value, bytes | int | float):
-        return None if value is None else plain(value)
+        return None if value is None else show_value(value)
     text = str(value)
     return text if len(text) <= FIRST_BYTES else f"{text[:FIRST_BYTES]}..."

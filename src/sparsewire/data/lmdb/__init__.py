@@ -102,7 +102,7 @@ def writing_to(out: BinaryIO, uri: str) -> Iterator[Writer]:
             shutil.copyfileobj(built, out, COPY_BYTES)
 
 
-def _regrouped(batches: Iterable[Rows]) -> Iterator[Rows]:
+def _join_small(batches: Iterable[Rows]) -> Iterator[Rows]:
     """Small batches joined, as each run costs a transaction and a place in every reader's table."""
     waiting: list[Rows] = []
     size = 0
@@ -123,7 +123,7 @@ class Writer:
 
     def __init__(self, path: Path, uri: str, keep: int = 0) -> None:
         self._lmdb, self._path, self._uri = import_lmdb(), path, uri
-        with self._errors():
+        with self._explain_errors():
             # No writable map: a full disk must be an error, not a signal. The caller has the lock.
             self._env = self._lmdb.open(str(path), subdir=False, lock=False, mode=0o777)
             with self._env.begin() as transaction:
@@ -140,7 +140,7 @@ class Writer:
                 transaction.delete(layout.key(layout.RUN_PREFIX, number))
             for number in range(self._blocks, sum(run.blocks for run in runs)):
                 transaction.delete(layout.key(layout.BLOCK_PREFIX, number))
-            _put(transaction, layout.META_KEY, _meta(finished=False))
+            _put(transaction, layout.META_KEY, _dump_meta(finished=False))
 
     def append(self, runs: Sequence[tuple[Run, list[bytes]]]) -> None:
         size = sum(len(block) for _, blocks in runs for block in blocks)
@@ -157,7 +157,7 @@ class Writer:
     def fill(self, batches: Iterable[Rows]) -> None:
         """Append all the rows, and finish."""
         width, names = 0, None
-        for rows in _regrouped(batches):
+        for rows in _join_small(batches):
             if len(rows) or not self.rows:
                 width, names = rows.X.shape[1], rows.feature_names
             for run in layout.encode_runs(rows):
@@ -166,32 +166,32 @@ class Writer:
 
     def finish(self, width: int, feature_names: Any) -> None:
         names = None if feature_names is None else [str(name) for name in feature_names]
-        meta = _meta(
+        meta = _dump_meta(
             self._version, finished=True, rows=self.rows, width=int(width), feature_names=names
         )
         with self._transaction(len(meta)) as transaction:
             _put(transaction, layout.META_KEY, meta)
-        with self._errors():
+        with self._explain_errors():
             # LMDB never writes pages that were free at once, and readers check the file's size.
-            os.truncate(self._path, max(self._used(), self._path.stat().st_size))
+            os.truncate(self._path, max(self._count_used_bytes(), self._path.stat().st_size))
 
     def close(self) -> None:
         self._env.close()
 
-    def _used(self) -> int:
+    def _count_used_bytes(self) -> int:
         return int((self._env.info()["last_pgno"] + 1) * self._env.stat()["psize"])
 
     @contextmanager
     def _transaction(self, size: int) -> Iterator[Any]:
         """Grow the map to fit first. That also unmaps the pages that were counted as ours."""
-        with self._errors():
-            used = self._used()
+        with self._explain_errors():
+            used = self._count_used_bytes()
             self._env.set_mapsize((used + used // 8 + 4 * size + _SPARE_BYTES) >> 16 << 16)
             with self._env.begin(write=True) as transaction:
                 yield transaction
 
     @contextmanager
-    def _errors(self) -> Iterator[None]:
+    def _explain_errors(self) -> Iterator[None]:
         with explain_errors("write", self._uri):
             try:
                 yield
@@ -205,5 +205,5 @@ def _put(transaction: Any, key: bytes, content: bytes) -> None:
     transaction.put(key, layout.seal(key, content))
 
 
-def _meta(version: int = 1, **facts: Any) -> bytes:
+def _dump_meta(version: int = 1, **facts: Any) -> bytes:
     return json.dumps({"version": version, **facts}).encode()

@@ -88,7 +88,7 @@ class Store:
         self._size = os.path.getsize(path)
         self._cache = BlockCache()
         self._transaction: Any = None
-        with self._errors(), open(path, "rb") as file:
+        with self._explain_errors(), open(path, "rb") as file:
             if not is_lmdb(file.read(32)):
                 raise DataError("this is not an LMDB. Leave out the format, or correct it.")
             # A finished store is never written again, so it needs no lock file. That makes it
@@ -106,7 +106,7 @@ class Store:
             raise damaged(f"it is cut short, at {self._size:,} of {needed:,} bytes")
         with self._env.begin() as transaction:
             if (meta := _get(transaction, layout.META_KEY)) is None:
-                raise self._foreign(transaction)
+                raise self._foreign_error(transaction)
             self._load_meta(meta)
             runs = read_runs(transaction)
         if sum(run.rows for run in runs) != self.rows:
@@ -121,7 +121,7 @@ class Store:
         self._rows_per_block = np.array([run.rows_per_block for run in runs], dtype=np.int64)
         self.bytes_per_row = max(1, self._size // max(1, self.rows))
 
-    def _foreign(self, transaction: Any) -> ForeignStore:
+    def _foreign_error(self, transaction: Any) -> ForeignStore:
         entries = self._env.stat()["entries"]
         error = ForeignStore(
             f"this LMDB ({entries:,} entries) was not written by sparsewire, and LMDB does not say "
@@ -151,7 +151,7 @@ class Store:
         runs = np.searchsorted(self._first_row, numbers, side="right") - 1
         blocks, places = np.divmod(numbers - self._first_row[runs], self._rows_per_block[runs])
         blocks += self._first_block[runs]
-        with self.lock, self._errors():
+        with self.lock, self._explain_errors():
             if len(self._kinds) == 1:
                 rows = self._decode(0, blocks, places)
             else:  # the dtype or the layout changed while the store was written
@@ -175,7 +175,7 @@ class Store:
         out = np.empty(total, np.uint8)
         failed = self._cache.gather(self._fetch, blocks, starts, sizes, out)
         if failed >= 0:
-            raise self._damaged_block(blocks[failed], "is too short for its rows")
+            raise self._block_error(blocks[failed], "is too short for its rows")
         return out
 
     def _fetch(self, number: int) -> memoryview:
@@ -184,13 +184,13 @@ class Store:
         key = layout.key(layout.BLOCK_PREFIX, number)
         value = self._transaction.get(key)
         if value is None:
-            raise self._damaged_block(number, "is missing")
+            raise self._block_error(number, "is missing")
         block = layout.unseal(key, value)
         if block is None:
-            raise self._damaged_block(number, "does not match its checksum")
+            raise self._block_error(number, "does not match its checksum")
         return block
 
-    def _damaged_block(self, number: int, fault: str) -> DataError:
+    def _block_error(self, number: int, fault: str) -> DataError:
         run = np.searchsorted(self._first_block, number, side="right") - 1
         first = self._first_row[run] + (number - self._first_block[run]) * self._rows_per_block[run]
         return damaged(f"the block that starts with this record {fault}", int(first))
@@ -213,7 +213,7 @@ class Store:
             self._transaction = None
 
     @contextmanager
-    def _errors(self) -> Iterator[None]:
+    def _explain_errors(self) -> Iterator[None]:
         try:
             yield
         except DataError as error:

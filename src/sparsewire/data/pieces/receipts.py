@@ -136,7 +136,7 @@ def pending_pieces(pieces: PieceList, receipts: Receipts) -> list[int]:
     return [n for n in range(len(pieces.pieces)) if n not in receipts or receipts[n].fault]
 
 
-def _by_file(pieces: PieceList) -> Iterator[list[int]]:
+def _group_by_file(pieces: PieceList) -> Iterator[list[int]]:
     """For each file, the numbers of the pieces that have bytes of it."""
     numbers: dict[int, list[int]] = {}
     for number, piece in enumerate(pieces.pieces):
@@ -145,7 +145,7 @@ def _by_file(pieces: PieceList) -> Iterator[list[int]]:
     return iter(numbers.values())
 
 
-def _miss_each_other(before: Receipt | None, after: Receipt | None) -> bool:
+def _disagree_on_cut(before: Receipt | None, after: Receipt | None) -> bool:
     """Whether two neighbours are known to disagree on where the row between them starts."""
     if before is None or after is None or before.fault:
         return False
@@ -159,10 +159,10 @@ def mend_cuts(pieces: PieceList, receipts: Receipts) -> PieceList | None:
     The piece before such a cut takes over the one behind it, so that numbers and parts stay.
     """
     mended = list(pieces.pieces)
-    for numbers in _by_file(pieces):
+    for numbers in _group_by_file(pieces):
         for before, after in reversed(list(pairwise(numbers))):
             first, second = mended[before].span, mended[after].span
-            if first and second and _miss_each_other(receipts.get(before), receipts.get(after)):
+            if first and second and _disagree_on_cut(receipts.get(before), receipts.get(after)):
                 mended[before] = mended[before]._replace(span=Span(first.start, second.stop))
                 mended[after] = mended[after]._replace(span=Span(second.stop, second.stop))
     return None if mended == list(pieces.pieces) else replace(pieces, pieces=mended)
@@ -179,10 +179,10 @@ def find_row(pieces: PieceList, receipts: Receipts, number: int, row: int) -> tu
 
 def raise_fault(pieces: PieceList, receipts: Receipts) -> None:
     """Raise the first bad data that can be believed: the pieces before it tile its file so far."""
-    for numbers in _by_file(pieces):
+    for numbers in _group_by_file(pieces):
         before = None
         for number in numbers:
-            if (receipt := receipts.get(number)) is None or _miss_each_other(before, receipt):
+            if (receipt := receipts.get(number)) is None or _disagree_on_cut(before, receipt):
                 break
             if fault := receipt.fault:
                 uri, record = find_row(pieces, receipts, number, fault.row or 0)
@@ -211,7 +211,7 @@ def check_receipts(pieces: PieceList, receipts: Receipts) -> None:
             raise refuse(number, f"gave {receipt.rows_out:,} rows for {expected:,}")
         if receipt.kind is not None:
             agreement.check_kind(receipt.kind, pieces.origin_of(number))
-    for numbers in _by_file(pieces):
+    for numbers in _group_by_file(pieces):
         at = 0
         for number in numbers:
             if not at == receipts[number].start <= receipts[number].stop:

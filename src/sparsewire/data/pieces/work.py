@@ -60,7 +60,7 @@ def do_piece(pieces: PieceList, number: int, write: WritePart) -> Receipt:
             closing(read_piece(pieces, number, extent)) as chunks,
             Draft(pieces.parts[number], overwrite=True, kms_key=pieces.kms_key) as draft,
         ):
-            out = _Summed(draft)
+            out = _ChecksumWriter(draft)
             outcome = write(chunks, cast(BinaryIO, out))
             stored = draft.commit()
     except DataError as error:
@@ -101,7 +101,7 @@ def read_piece(pieces: PieceList, number: int, extent: Extent) -> Generator[Chun
         raise changed_error(file.uri)
 
 
-class _Summed(io.BufferedIOBase):
+class _ChecksumWriter(io.BufferedIOBase):
     """Passes bytes on to a draft, and keeps their CRC."""
 
     def __init__(self, draft: Draft) -> None:

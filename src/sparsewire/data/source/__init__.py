@@ -4,9 +4,8 @@ from __future__ import annotations
 
 import os
 import shutil
-import tempfile
 from collections.abc import Generator, Iterator, Sequence
-from contextlib import ExitStack, closing, contextmanager, suppress
+from contextlib import closing, contextmanager, suppress
 from dataclasses import dataclass, field, replace
 from functools import partial
 from itertools import pairwise
@@ -16,7 +15,7 @@ from sparsewire import storage
 from sparsewire.core.reading import Reading, checked_reading
 from sparsewire.core.takes import Takes
 from sparsewire.data import lmdb
-from sparsewire.data.source.detection import detect_format
+from sparsewire.data.source.detection import EMPTY_FORMAT, detect_format
 from sparsewire.data.source.heads import look_into
 from sparsewire.data.source.partitions import parse_partition, settle_partitions
 from sparsewire.errors import DataError, UsageError
@@ -26,7 +25,7 @@ from sparsewire.formats.read_plan import Extent, File, Head, ReadPlan, Span
 from sparsewire.formats.table import COLUMN_OPTIONS, FORMATS, Format, format_named
 from sparsewire.formats.text.spans import cut_evenly
 from sparsewire.storage import FileInfo, compression
-from sparsewire.storage.local import explain_errors
+from sparsewire.storage.scratch import explain_temporary_errors, open_temporary
 
 
 @dataclass(frozen=True)
@@ -112,7 +111,10 @@ def list_source(
     files = [file for file in listed or storage.list_inputs(uri) if not lmdb.is_lock(file.uri)]
     if not files:
         raise DataError("there is only an LMDB lock file here, and no data.", str(uri))
-    found = named or detect_format(files[0], reading, takes)
+    plan = ReadPlan(files[0].uri, reading)
+    if not any(file.size for file in files):
+        return Source(files, EMPTY_FORMAT, plan)
+    found = named or detect_format(files, reading, takes)
     readable = [name for name, each in FORMATS.items() if _with_reader(each).read_chunks]
     if found.name not in readable:
         raise UsageError(f"{found.name} is for requests. Files may be: {', '.join(readable)}.")
@@ -121,7 +123,7 @@ def list_source(
             raise UsageError(
                 f"{files[0].uri} is {found.name}, where {option} has no meaning. Leave it out."
             )
-    return Source(files, found, ReadPlan(files[0].uri, reading))
+    return Source(files, found, plan)
 
 
 def settle_source(source: Source, root: str = "") -> Source:
@@ -225,7 +227,7 @@ def open_files(source: Source, files: Sequence[FileInfo] = ()) -> Iterator[Itera
     files = files or source.files
     uri = files[0].uri
 
-    def opened() -> Generator[File, None, None]:
+    def open_each() -> Generator[File, None, None]:
         nonlocal uri
         for file in files:
             uri = file.uri
@@ -234,7 +236,7 @@ def open_files(source: Source, files: Sequence[FileInfo] = ()) -> Iterator[Itera
                 yield File(stream, uri, file.size, partial(_on_disk, stream, uri), partition)
 
     try:
-        with closing(opened()) as each:
+        with closing(open_each()) as each:
             yield each
     except DataError as error:
         raise (error if error.source else error.within(uri)) from None
@@ -245,11 +247,8 @@ def _on_disk(stream: IO[bytes], uri: str) -> Iterator[IO[bytes]]:
     if stream.seekable() and not storage.is_remote(uri):
         yield stream
         return
-    with ExitStack() as stack:
-        with explain_errors(
-            "write", f"a temporary file in {tempfile.gettempdir()} (set by TMPDIR)"
-        ):
-            copy = stack.enter_context(tempfile.TemporaryFile())
+    with open_temporary() as copy:
+        with explain_temporary_errors():
             shutil.copyfileobj(stream, copy, CHUNK_BYTES)
             copy.seek(0)
         yield copy

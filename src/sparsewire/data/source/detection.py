@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Sequence
 
 from sparsewire import storage
 from sparsewire.core.encoding import decode_text
@@ -15,6 +16,7 @@ from sparsewire.formats.table import FORMATS, Format, format_by_suffix
 from sparsewire.storage import FileInfo
 
 HEAD_BYTES = 1 << 16
+EMPTY_FORMAT = FORMATS["recordio"]  # for files without content: its reader finds no rows in them
 
 _DELIMITER = re.compile(r"[,;\t|\x01]")
 _NUMBERS = re.compile(r"(?:#[^\n]*+|[-+.\d\s]++|[eE]|nan?|inf?)++")
@@ -36,12 +38,19 @@ _UNREAD = [
 
 
 def detect_format(
-    file: str | FileInfo, reading: Reading | None = None, takes: Takes | None = None
+    files: Sequence[FileInfo], reading: Reading, takes: Takes | None = None
 ) -> Format:
+    """That of the first file that has any content, or a name that tells it."""
+    for file in files:
+        with storage.open_read(file) as stream:
+            head = stream.read(HEAD_BYTES)
+        if head or format_by_suffix(file.uri, reading=True):
+            return _detect_from_head(head, file.uri, reading, takes)
+    return EMPTY_FORMAT
+
+
+def _detect_from_head(head: bytes, uri: str, reading: Reading, takes: Takes | None) -> Format:
     """A .txt file may hold anything, so there the options and the model have a say."""
-    uri = file.uri if isinstance(file, FileInfo) else file
-    with storage.open_read(file) as stream:
-        head = stream.read(HEAD_BYTES)
     named, text = format_by_suffix(uri, reading=True), decode_text(head)
     signed = next(
         (each for each in FORMATS.values() if each.signature and each.signature(head)), None
@@ -50,14 +59,14 @@ def detect_format(
         _refuse_unread(head, uri)
     is_txt = named is FORMATS["text"]
     if is_txt and takes and takes.kind == "text" and "\0" not in text:
-        return FORMATS["csv"] if _names_columns(text, reading or Reading()) else FORMATS["text"]
+        return FORMATS["csv"] if _names_columns(text, reading) else FORMATS["text"]
     if found := signed or (None if is_txt else named):
         return found
     if is_json(head):
         return FORMATS["jsonlines"]
     if "\0" not in text and not text.lstrip().startswith(("{", "[")):
         delimited = [line for line in text.splitlines()[:20] if _DELIMITER.search(line)]
-        if any(map(str.isdigit, "".join(delimited))) or (reading and reading.delimiter):
+        if any(map(str.isdigit, "".join(delimited))) or reading.delimiter:
             return FORMATS["csv"]
     if is_txt:  # numbers between spaces, as numpy.savetxt writes them, are a matrix
         return FORMATS["csv" if " " in text and _NUMBERS.fullmatch(text) else "text"]

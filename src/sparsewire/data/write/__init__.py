@@ -15,7 +15,7 @@ from sparsewire.core.columns import as_ids, as_labels, count_items, name_type
 from sparsewire.core.rows import Rows, as_rows, concat_rows, is_matrix, with_dtype
 from sparsewire.data import lmdb
 from sparsewire.data.write.destination import Destination, parse_destination
-from sparsewire.data.write.sharding import NO_ROWS, bound_batches, by_count, by_size
+from sparsewire.data.write.sharding import NO_ROWS, bound_batches, shard_by_count, shard_by_size
 from sparsewire.errors import DataError, UsageError
 from sparsewire.storage import sets
 from sparsewire.storage.files import Draft, refuse_existing
@@ -79,7 +79,7 @@ def write(
             "The call is write(X, uri)."
         )
     else:
-        batches = _checked(X, ids, labels, same_dtype=dtype is None)
+        batches = _check_batches(X, ids, labels, same_dtype=dtype is None)
         # What is in memory already can be counted, and so needs no temporary file.
         batches = list(batches) if isinstance(X, list | tuple) else batches
 
@@ -108,15 +108,15 @@ def write_batches(
     """
     writer = _Writer(target, dtype, kms_key, total)
     if target.spec:
-        return writer.spec(batches, target.spec, overwrite)
+        return writer.write_spec(batches, target.spec, overwrite)
     if target.is_folder:
-        return writer.folder(batches, shards, overwrite)
+        return writer.write_folder(batches, shards, overwrite)
     uri = lmdb.data_file(target.uri) if target.format.is_database else target.uri
-    writer.file(batches, uri, overwrite)
+    writer.write_file(batches, uri, overwrite)
     return [target.uri]
 
 
-def _checked(items: Iterable[Any], ids: Any, labels: Any, same_dtype: bool) -> Iterator[Rows]:
+def _check_batches(items: Iterable[Any], ids: Any, labels: Any, same_dtype: bool) -> Iterator[Rows]:
     """A caller's batches, each like the first, with their share of the ids and labels."""
     columns: dict[str, Any] = {
         name: check(values, count_items(values))
@@ -132,11 +132,11 @@ def _checked(items: Iterable[Any], ids: Any, labels: Any, same_dtype: bool) -> I
         stop = start + len(rows)
         for name, column in columns.items():
             if count_items(column) < stop:
-                raise _miscounted(f"at least {stop:,}", column, name)
+                raise _count_error(f"at least {stop:,}", column, name)
             rows = replace(rows, **{name: column[start:stop]})
         if len(rows):  # an empty batch may not know its types
-            first = first or _traits(rows)
-            for trait, value in _traits(rows).items():
+            first = first or _list_traits(rows)
+            for trait, value in _list_traits(rows).items():
                 if value != first[trait] and (same_dtype or trait != "dtype"):
                     raise DataError(
                         f"its {trait} is {value!s:.200}, but it was {first[trait]!s:.200} before. "
@@ -147,14 +147,14 @@ def _checked(items: Iterable[Any], ids: Any, labels: Any, same_dtype: bool) -> I
         start = stop
     for name, column in columns.items():
         if count_items(column) > start:
-            raise _miscounted(f"{start:,}", column, name)
+            raise _count_error(f"{start:,}", column, name)
 
 
-def _miscounted(rows: str, column: Any, name: str) -> DataError:
+def _count_error(rows: str, column: Any, name: str) -> DataError:
     return DataError(f"there are {rows} rows but {count_items(column):,} {name}. Give one per row.")
 
 
-def _traits(rows: Rows) -> dict[str, object]:
+def _list_traits(rows: Rows) -> dict[str, object]:
     return {
         "width": rows.X.shape[1],
         "dtype": rows.X.dtype.name,
@@ -177,7 +177,7 @@ class _Writer:
         self._kms_key = kms_key
         self._rows = 0
 
-    def file(self, batches: Iterable[Rows], uri: str, overwrite: bool) -> str:
+    def write_file(self, batches: Iterable[Rows], uri: str, overwrite: bool) -> str:
         if not overwrite:
             refuse_existing(uri)
         compression = self._target.compression
@@ -187,18 +187,26 @@ class _Writer:
             draft.commit()
         return uri
 
-    def folder(self, batches: Iterable[Rows], shards: int | None, overwrite: bool) -> list[str]:
+    def write_folder(
+        self, batches: Iterable[Rows], shards: int | None, overwrite: bool
+    ) -> list[str]:
         folder, suffix, written = self._target.uri, self._target.suffix, []
-        groups = by_count(batches, shards, self._total) if shards else by_size(batches, SHARD_BYTES)
+        groups = (
+            shard_by_count(batches, shards, self._total)
+            if shards
+            else shard_by_size(batches, SHARD_BYTES)
+        )
         with sets.writing_run(folder, suffix, overwrite=overwrite) as run, closing(groups):
             for number, group in enumerate(groups):
                 uri = storage.join(folder, part_name(run, number, group.last, suffix))
-                written.append(self.file(group.batches, uri, overwrite=True))  # the name is new
+                written.append(
+                    self.write_file(group.batches, uri, overwrite=True)
+                )  # the name is new
         return written
 
-    def spec(self, batches: Iterable[Rows], spec: Spec, overwrite: bool) -> list[str]:
+    def write_spec(self, batches: Iterable[Rows], spec: Spec, overwrite: bool) -> list[str]:
         replacing = sets.replacing_spec(spec, overwrite=overwrite, kms_key=self._kms_key)
-        groups = by_count(batches, spec.shards, self._total, allow_empty=True)
+        groups = shard_by_count(batches, spec.shards, self._total, allow_empty=True)
         with replacing as files, closing(groups):
             for group, uri in zip(groups, spec.uris(), strict=True):
                 draft = files.open(uri, self._target.compression)
@@ -212,7 +220,9 @@ class _Writer:
             with lmdb.writing_to(cast(BinaryIO, draft), self._target.uri) as writer:
                 writer.fill(batches)
             return
-        for rows in _joined(batches) if format.split_type == "None" else bound_batches(batches):
+        for rows in (
+            _join_batches(batches) if format.split_type == "None" else bound_batches(batches)
+        ):
             try:
                 body = format.encode(rows, self._dtype)
             except DataError as error:
@@ -223,7 +233,7 @@ class _Writer:
             raise DataError(NO_ROWS)
 
 
-def _joined(batches: Iterable[Rows]) -> list[Rows]:
+def _join_batches(batches: Iterable[Rows]) -> list[Rows]:
     """For a format without records. Copied, as a stream may refill its arrays for each batch."""
     parts = batches if isinstance(batches, list) else [deepcopy(rows) for rows in batches]
     return [concat_rows(parts)] if parts else []

@@ -4,15 +4,13 @@ from __future__ import annotations
 
 import math
 import pickle
-import tempfile
 from collections.abc import Generator, Iterable, Iterator, Sequence
-from contextlib import suppress
-from typing import NamedTuple
+from typing import IO, NamedTuple
 
 from sparsewire.core.rows import Rows
 from sparsewire.errors import DataError
 from sparsewire.formats.chunks import CHUNK_BYTES
-from sparsewire.storage.local import explain_errors
+from sparsewire.storage.scratch import explain_temporary_errors, open_temporary
 from sparsewire.storage.shards import even_sizes
 
 ROW_BYTES = 32  # roughly what a record costs beyond its entries
@@ -27,7 +25,7 @@ class Group(NamedTuple):
     last: bool
 
 
-def size_of(rows: Rows) -> int:
+def estimate_size(rows: Rows) -> int:
     """About as many bytes as the rows take in a binary format."""
     X = rows.X
     if rows.layout == "dense":  # written dense, even where it is held as CSR
@@ -40,7 +38,7 @@ def size_of(rows: Rows) -> int:
 def bound_batches(batches: Iterable[Rows], max_bytes: int = CHUNK_BYTES) -> Iterator[Rows]:
     """The same rows, as views that are small enough to encode at once."""
     for rows in batches:
-        if len(rows) > 1 and (size := size_of(rows)) > max_bytes:
+        if len(rows) > 1 and (size := estimate_size(rows)) > max_bytes:
             step = math.ceil(len(rows) / math.ceil(size / max_bytes))
             yield from bound_batches(
                 (rows[at : at + step] for at in range(0, len(rows), step)), max_bytes
@@ -49,24 +47,25 @@ def bound_batches(batches: Iterable[Rows], max_bytes: int = CHUNK_BYTES) -> Iter
             yield rows
 
 
-def by_count(
+def shard_by_count(
     batches: Iterable[Rows], shards: int, total: int | None = None, *, allow_empty: bool = False
 ) -> Generator[Group, None, None]:
     """Shards that differ by at most a row. A stream waits on disk until it has been counted."""
-    with _Spool() as spool:
+    with open_temporary() as file:
         if total is None:
             if isinstance(batches, Sequence):
                 total = sum(map(len, batches))
             else:
+                spool = _Spool(file)
                 total = sum(map(spool.add, bound_batches(batches)))
                 batches = spool.drain()
             if not total:
                 raise DataError(NO_ROWS)
         sizes = even_sizes(total, shards if allow_empty else min(shards, total or 1))
-        yield from _dealt(iter(batches), sizes)
+        yield from _cut_groups(iter(batches), sizes)
 
 
-def _dealt(batches: Iterator[Rows], sizes: list[int]) -> Iterator[Group]:
+def _cut_groups(batches: Iterator[Rows], sizes: list[int]) -> Iterator[Group]:
     rest = next(batches)
 
     def take(count: int) -> Iterator[Rows]:
@@ -82,41 +81,33 @@ def _dealt(batches: Iterator[Rows], sizes: list[int]) -> Iterator[Group]:
         yield Group(take(size), number == len(sizes))
 
 
-def by_size(batches: Iterable[Rows], shard_bytes: int) -> Generator[Group, None, None]:
+def shard_by_size(batches: Iterable[Rows], shard_bytes: int) -> Generator[Group, None, None]:
     """Shards of about this size. Each waits on disk until it is known whether it is the last."""
     if isinstance(batches, Sequence):
-        shards = math.ceil(sum(map(size_of, batches)) / shard_bytes)
-        yield from by_count(batches, shards)
+        shards = math.ceil(sum(map(estimate_size, batches)) / shard_bytes)
+        yield from shard_by_count(batches, shards)
         return
-    with _Spool() as spool:
-        size = 0
+    with open_temporary() as file:
+        spool, size = _Spool(file), 0
         for rows in filter(len, bound_batches(batches, min(CHUNK_BYTES, shard_bytes // 4))):
             if size >= shard_bytes:
                 yield Group(spool.drain(), False)
                 size = 0
             spool.add(rows)
-            size += size_of(rows)
+            size += estimate_size(rows)
         if not size:
             raise DataError(NO_ROWS)
         yield Group(spool.drain(), True)
 
 
 class _Spool:
-    """Batches in a temporary file without a name, which no kill can leave behind."""
+    """Batches that wait in a temporary file."""
 
-    def __enter__(self) -> _Spool:
-        self._place = f"a temporary file in {tempfile.gettempdir()} (set by TMPDIR)"
-        with explain_errors("write", self._place):
-            self._file = tempfile.TemporaryFile()
-        self._count = 0
-        return self
-
-    def __exit__(self, *error: object) -> None:
-        with suppress(OSError):
-            self._file.close()
+    def __init__(self, file: IO[bytes]) -> None:
+        self._file, self._count = file, 0
 
     def add(self, rows: Rows) -> int:
-        with explain_errors("write", self._place):
+        with explain_temporary_errors():
             pickle.dump(rows, self._file, protocol=5)
             self._file.flush()
         self._count += 1

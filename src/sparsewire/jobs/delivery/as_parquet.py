@@ -8,7 +8,6 @@ from dataclasses import dataclass, replace
 from sparsewire import storage
 from sparsewire.core.settings import MB, Settings
 from sparsewire.core.table import Table
-from sparsewire.errors import DataError
 from sparsewire.jobs.delivery.inventory import Inventory
 from sparsewire.jobs.inputs.table_stream import ID_COLUMN, LABEL_COLUMN, TableStream, encode_request
 from sparsewire.jobs.manifest import File, Shard, absolute
@@ -47,8 +46,6 @@ class StagedTables:
                 held, largest = (count, body), max(largest, len(body))
         if held:
             store(*held, True)
-        elif not files:
-            raise DataError("there are no rows to score.")
         return replace(
             self.inventory,
             shards=shards,

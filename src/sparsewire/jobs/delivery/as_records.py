@@ -240,8 +240,6 @@ def _describe_wire(records: RecordStream) -> Inventory:
 def _take_inventory(records: RecordStream, tallies: list[RecordTally]) -> Inventory:
     """From the tally of each source, all but the shards."""
     *starts, rows = accumulate((tally.rows for tally in tallies), initial=0)
-    if not (rows or records.files):
-        raise DataError("there are no rows to score.")
     return replace(
         _describe_wire(records),
         sources=[

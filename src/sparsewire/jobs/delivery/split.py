@@ -42,6 +42,8 @@ def split_input(request: Request, package: Package, opened: Input, scratch: Path
         if not wants_parts or opened.kept or opened.columns:
             return split_records(request, opened)
         staged = stage_records(request, opened, f"{scratch}/rows/").write(None)
+        if not staged.shards:  # there are no rows
+            return split_records(request, opened)
         source = open_source([shard.uri for shard in staged.shards], takes=Takes())
         return split_files(request, package, source, [shard.rows for shard in staged.shards])
     if obstacle is not None:

@@ -98,10 +98,10 @@ def identify_dataset(
             raise UsageError(f"{unread} {min(unused)} cannot apply. Leave one of them out.")
         format = wire.name
     if in_files:
-        listed = storage.list_inputs(data, keep_empty=True)
-        if not (files := [file for file in listed if file.size]):
-            return Dataset(data, ids, wire, reading, stated, None, listed)
-        found = format_named(format) if format else detect_format(files[0], reading)
+        files = storage.list_inputs(data)
+        if not files[0].size:
+            return Dataset(data, ids, wire, reading, stated, None, files)
+        found = format_named(format) if format else detect_format(files, reading)
         return Dataset(data, ids, wire, reading, stated, found, files)
     dicts = isinstance(data, list | tuple) and data and isinstance(data[0], Mapping)
     named = is_frame(data) or is_arrow(data) or dicts
@@ -125,7 +125,10 @@ def _is_table(data: Any) -> bool:
     """Whether NumPy may make a matrix of it, as it does of a list of rows."""
     if isinstance(data, list | tuple):
         if not data:
-            raise DataError("there are no rows to score.")
+            raise DataError(
+                "the list is empty, as if a search for files had found none. To score no rows, "
+                "give an empty DataFrame, Series or matrix."
+            )
         return not sp.issparse(data[0])
     return hasattr(data, "__array__")
 

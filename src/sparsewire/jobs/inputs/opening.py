@@ -20,8 +20,8 @@ from sparsewire.core.rows import Rows, as_rows, is_frame
 from sparsewire.core.summary import MATRIX_ADVICE
 from sparsewire.core.table import Table
 from sparsewire.core.takes import Takes
-from sparsewire.data.read import Source, iter_file, iter_marked
-from sparsewire.data.source import list_source, settle_for_model
+from sparsewire.data.read import iter_file, iter_marked
+from sparsewire.data.source import Source, list_source, settle_for_model
 from sparsewire.errors import DataError, JobError
 from sparsewire.formats.arrow import is_text, pa
 from sparsewire.formats.chunks import slice_rows
@@ -72,8 +72,11 @@ def open_input(request: Request, package: Package) -> Input:
     opened: Input
     if dataset.files:
         opened = _open_files(request, info, takes)
-    elif dataset.is_text or is_tabular(select_matrix(dataset, info.feature_names)[0], takes):
+    elif _is_table(dataset, info, takes):
         table = as_table(dataset.data, takes, dataset.reading, ids=dataset.ids)
+        if not len(table) and takes and takes.kind == "matrix":
+            numbers = pa.schema([(name, pa.float64()) for name in table.features.column_names])
+            table = replace(table, features=numbers.empty_table())
         kept = None if table.kept is None else lambda: [table.kept]
         opened = TableStream(dataset.wire, kept=kept, batches=lambda: [(0, table)], table=table)
         check_table(info, table[:TRIED_ROWS])
@@ -85,6 +88,12 @@ def open_input(request: Request, package: Package) -> Input:
             "one with: sparsewire image build MODEL && sparsewire image push MODEL"
         )
     return opened
+
+
+def _is_table(dataset: Dataset, info: ModelInfo, takes: Takes | None) -> bool:
+    if takes is not None and is_frame(dataset.data) and not len(dataset.data):
+        return True  # its columns may have no types yet, and still give the output its own
+    return dataset.is_text or is_tabular(select_matrix(dataset, info.feature_names)[0], takes)
 
 
 def advise_on_input(opened: Input) -> str:
