@@ -5,6 +5,9 @@ from pathlib import Path
 
 import pytest
 import scipy.sparse as sp
+from sklearn.feature_extraction.text import CountVectorizer
+from sklearn.naive_bayes import MultinomialNB
+from sklearn.pipeline import make_pipeline
 
 import sparsewire as sw
 from sparsewire import storage
@@ -40,3 +43,13 @@ def test_it_is_followed_resumed_and_collected(service, bucket, resume):
     assert service.scored[1] == service.scored[0][3:]
     assert service.models[1]["PrimaryContainer"]["Image"] == image
     assert sagemaker.list_models()["Models"] == []
+
+
+def test_text_for_its_image_is_compared_with_it_and_not_refused(service):
+    """The release vectorised text itself, so such a job's shards suit the release's image."""
+    manifest = "nightly/job.json"
+    storage.copy(str(STORED / "bucket" / "work" / manifest), f"{service.workspace}/{manifest}")
+    model = make_pipeline(CountVectorizer(), MultinomialNB()).fit(["good", "bad"], [1, 0])
+    on = service.target(image=push_image("py3.11-sklearn1.9.1-3fbc2dda4fa0"))
+    with pytest.raises(sw.JobError, match=r"already a job named nightly.*not the same"):
+        sw.submit(model, ["good"], name="nightly", on=on)

@@ -82,7 +82,8 @@ def open_input(request: Request, package: Package) -> Input:
         check_table(info, table[:TRIED_ROWS])
     else:
         opened = open_matrix(dataset, info)
-    if old_server and isinstance(opened, TableStream):
+    staged_as_records = request.earlier is not None and request.earlier.version == 1
+    if old_server and isinstance(opened, TableStream) and not staged_as_records:
         raise JobError(
             f"{old_server}, so it cannot take text or tables. Leave image= out, and make a new "
             "one with: sparsewire image build MODEL && sparsewire image push MODEL"
