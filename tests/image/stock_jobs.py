@@ -17,7 +17,7 @@ from sklearn.linear_model import LogisticRegression
 
 import sparsewire as sw
 from sparsewire import storage
-from sparsewire.data.pieces import PIECE_TYPE
+from sparsewire.core.settings import PIECE_TYPE
 from support.common import random_csr, run_cli
 from support.service import ROLE, service  # noqa: F401
 from support.stock import containers  # noqa: F401

@@ -6,7 +6,7 @@ import logging
 from contextlib import suppress
 from dataclasses import replace
 
-from sparsewire.data.pieces import PIECE_TYPE
+from sparsewire.core.settings import PIECE_TYPE
 from sparsewire.data.pieces.receipts import load_receipts, pending_pieces, raise_fault
 from sparsewire.errors import DataError, JobError, SparsewireError
 from sparsewire.jobs.manifest import Manifest, Shard

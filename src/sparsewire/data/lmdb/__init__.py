@@ -1,4 +1,4 @@
-"""Rows in an LMDB: writing one, and reading one from start to end."""
+"""The files of an LMDB, and writing one."""
 
 from __future__ import annotations
 
@@ -15,13 +15,12 @@ import numpy as np
 
 from sparsewire import storage
 from sparsewire.core.rows import Rows, concat_rows
-from sparsewire.data.lmdb.store import DATA_FILE, import_lmdb, open_store, read_runs
+from sparsewire.data.lmdb.store import DATA_FILE, import_lmdb, read_runs
 from sparsewire.data.write.sharding import NO_ROWS
 from sparsewire.errors import DataError
-from sparsewire.formats.chunks import CHUNK_BYTES, Chunk, Loaded, fit_columns
+from sparsewire.formats.chunks import CHUNK_BYTES
 from sparsewire.formats.lmdb import layout
 from sparsewire.formats.lmdb.layout import Run
-from sparsewire.formats.read_plan import File, ReadPlan
 from sparsewire.storage.files import COPY_BYTES, refuse_existing
 from sparsewire.storage.local import explain_errors
 from sparsewire.storage.scratch import Scratch
@@ -29,26 +28,6 @@ from sparsewire.storage.staging import clear_folder, hold_staging, publish
 
 BATCH_BYTES = CHUNK_BYTES
 _SPARE_BYTES = 4 * 2**20  # of map, for the tree's own pages
-
-
-def iter_rows(uri: str) -> Iterator[Rows]:
-    """The rows in order, in batches of bounded size. Dense rows come as arrays."""
-    with open_store(uri) as store:
-        step = max(1, BATCH_BYTES // store.bytes_per_row)
-        for start in range(0, store.rows, step):
-            rows = store.take(np.arange(start, min(start + step, store.rows)))
-            store.unmap()
-            yield rows
-
-
-def read_names(files: Iterator[File], plan: ReadPlan) -> Sequence[str] | None:
-    with open_store(plan.first_uri) as store:
-        return None if store.feature_names is None else tuple(store.feature_names)
-
-
-def read_chunks(file: File, plan: ReadPlan) -> Iterator[Chunk]:
-    for rows in iter_rows(file.uri):
-        yield Loaded(fit_columns(rows, plan))
 
 
 def is_lock(uri: str) -> bool:

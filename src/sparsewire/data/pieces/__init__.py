@@ -13,7 +13,6 @@ from typing import Annotated, Any, NamedTuple
 import msgspec
 
 from sparsewire import storage
-from sparsewire.core.settings import PIECE_TYPE as PIECE_TYPE
 from sparsewire.core.stored import read_stored
 from sparsewire.data.source import Source, find_spans
 from sparsewire.data.source.stored import dump_source, load_source

@@ -15,6 +15,7 @@ from sparsewire import storage
 from sparsewire.core.reading import Reading, checked_reading
 from sparsewire.core.takes import Takes
 from sparsewire.data import lmdb
+from sparsewire.data.lmdb import chunks
 from sparsewire.data.source.detection import EMPTY_FORMAT, detect_format
 from sparsewire.data.source.heads import look_into
 from sparsewire.data.source.partitions import parse_partition, settle_partitions
@@ -217,7 +218,7 @@ def _read_names(source: Source) -> Sequence[str] | None:
 
 def _with_reader(format: Format) -> Format:
     if format.is_database:
-        return replace(format, read_names=lmdb.read_names, read_chunks=lmdb.read_chunks)
+        return replace(format, read_names=chunks.read_names, read_chunks=chunks.read_chunks)
     return format
 
 

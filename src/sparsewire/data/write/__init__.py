@@ -18,7 +18,6 @@ from sparsewire.data.write.destination import Destination, parse_destination
 from sparsewire.data.write.sharding import NO_ROWS, bound_batches, shard_by_count, shard_by_size
 from sparsewire.errors import DataError, UsageError
 from sparsewire.storage import sets
-from sparsewire.storage.files import Draft, refuse_existing
 from sparsewire.storage.shards import Spec, part_name
 
 SHARD_BYTES = 64 * 2**20
@@ -178,13 +177,10 @@ class _Writer:
         self._rows = 0
 
     def write_file(self, batches: Iterable[Rows], uri: str, overwrite: bool) -> str:
-        if not overwrite:
-            refuse_existing(uri)
-        compression = self._target.compression
-        draft = Draft(uri, overwrite=overwrite, compression=compression, kms_key=self._kms_key)
-        with draft:
-            self._fill(draft, batches)
-            draft.commit()
+        with storage.atomic_write(
+            uri, overwrite=overwrite, compression=self._target.compression, kms_key=self._kms_key
+        ) as out:
+            self._fill(out, batches)
         return uri
 
     def write_folder(
@@ -210,14 +206,14 @@ class _Writer:
         with replacing as files, closing(groups):
             for group, uri in zip(groups, spec.uris(), strict=True):
                 draft = files.open(uri, self._target.compression)
-                self._fill(draft, group.batches)
+                self._fill(cast(BinaryIO, draft), group.batches)
                 files.finish(draft, last=group.last)
         return spec.uris()
 
-    def _fill(self, draft: Draft, batches: Iterable[Rows]) -> None:
+    def _fill(self, out: BinaryIO, batches: Iterable[Rows]) -> None:
         format = self._target.format
         if format.is_database:
-            with lmdb.writing_to(cast(BinaryIO, draft), self._target.uri) as writer:
+            with lmdb.writing_to(out, self._target.uri) as writer:
                 writer.fill(batches)
             return
         for rows in (
@@ -227,7 +223,7 @@ class _Writer:
                 body = format.encode(rows, self._dtype)
             except DataError as error:
                 raise error.within(records=self._rows) from None
-            draft.write(body)
+            out.write(body)
             self._rows += len(rows)
         if not self._rows and self._total is None:
             raise DataError(NO_ROWS)

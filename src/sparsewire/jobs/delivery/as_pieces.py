@@ -8,9 +8,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from sparsewire import storage
-from sparsewire.core.settings import Settings
+from sparsewire.core.settings import PIECE_TYPE, Settings
 from sparsewire.core.threads import map_ahead
-from sparsewire.data.pieces import PIECE_TYPE, PieceList, cut_pieces, dump_list, piece_request
+from sparsewire.data.pieces import PieceList, cut_pieces, dump_list, piece_request
 from sparsewire.data.pieces.receipts import THREADS
 from sparsewire.data.source import Source
 from sparsewire.jobs.delivery.inventory import Inventory
