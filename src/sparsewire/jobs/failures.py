@@ -11,7 +11,7 @@ from sparsewire.data.pieces.receipts import load_receipts, pending_pieces, raise
 from sparsewire.errors import DataError, JobError, SparsewireError
 from sparsewire.jobs.manifest import Manifest, Shard
 from sparsewire.jobs.manifest.piece_list import load_pieces
-from sparsewire.jobs.row_origins import BadRow, RowOrigins
+from sparsewire.jobs.row_origins import RowFailure, RowOrigins
 from sparsewire.jobs.runners.local.batch import container_environment, run_batch
 from sparsewire.jobs.runners.local.server import serving
 from sparsewire.jobs.runners.protocol import Failure, Runner, Status
@@ -33,7 +33,7 @@ def diagnose_job(manifest: Manifest, runner: Runner, status: Status) -> Exceptio
     headline = f"the job {verb}." if runner.temporary else f"job {manifest.name} {verb}{reason}."
     diagnose = _diagnose_pieces if manifest.pieces else _diagnose_shards
     unfinished, found = diagnose(manifest, runner, status.state == "Failed")
-    if isinstance(found, BadRow):
+    if isinstance(found, RowFailure):
         found.sequel = "" if runner.temporary else f"So {headline}{found.sequel}"
         return found
     count = len(manifest.shards)
@@ -44,7 +44,9 @@ def diagnose_job(manifest: Manifest, runner: Runner, status: Status) -> Exceptio
     return JobError("\n".join(filter(None, [headline, found, "" if runner.temporary else remedy])))
 
 
-def _diagnose_pieces(manifest: Manifest, runner: Runner, failed: bool) -> tuple[int, BadRow | str]:
+def _diagnose_pieces(
+    manifest: Manifest, runner: Runner, failed: bool
+) -> tuple[int, RowFailure | str]:
     """How many pieces are not done, and why the first of them is not."""
     pieces = load_pieces(manifest)
     receipts = load_receipts(pieces)
@@ -55,12 +57,12 @@ def _diagnose_pieces(manifest: Manifest, runner: Runner, failed: bool) -> tuple[
         raise_fault(pieces, receipts)
     except DataError as error:
         if manifest.sources:
-            return len(pending), BadRow(error.cause, error.source, error.record, error.offset)
+            return len(pending), RowFailure(error.cause, error.source, error.record, error.offset)
         # The data was in memory, so the files are our own and mean nothing to the user.
         first = next(n for n in range(len(pieces.pieces)) if pieces.origin_of(n) == error.source)
         before = sum(shard.rows or 0 for shard in manifest.shards[:first])
         row = None if error.record is None else before + error.record
-        return len(pending), BadRow(error.cause, None, row)
+        return len(pending), RowFailure(error.cause, None, row)
     shards = [manifest.shards[number] for number in pending]
     shard, failure = runner.first_failure(manifest, shards) or (
         shards[0],
@@ -76,7 +78,9 @@ def _diagnose_pieces(manifest: Manifest, runner: Runner, failed: bool) -> tuple[
     return len(pending), said
 
 
-def _diagnose_shards(manifest: Manifest, runner: Runner, failed: bool) -> tuple[int, BadRow | str]:
+def _diagnose_shards(
+    manifest: Manifest, runner: Runner, failed: bool
+) -> tuple[int, RowFailure | str]:
     present = manifest.list_outputs()
     unfinished = [shard for shard in manifest.shards if shard.output not in present]
     if not (failed and unfinished):

@@ -14,7 +14,7 @@ from sparsewire.jobs.manifest import Manifest
 from sparsewire.jobs.runners.protocol import Failure
 
 
-class BadRow(DataError, JobError):
+class RowFailure(DataError, JobError):
     """A job failed on a row. It is caught as either kind of error."""
 
     sequel = ""  # what became of the job
@@ -44,15 +44,15 @@ class RowOrigins:
         source, record = self._find(row)
         return str(DataError(cause, source, record)) if source else cause
 
-    def error(self, row: int, cause: str) -> BadRow:
+    def error(self, row: int, cause: str) -> RowFailure:
         source, record = self._find(row)
         offset = None
         if source and self._split_type:
             with suppress(SparsewireError, OSError):  # the file may be on another machine
                 offset = _find_offset(record, source, self._split_type)
-        return BadRow(cause, source, record, offset)
+        return RowFailure(cause, source, record, offset)
 
-    def find_bad_row(self, failure: Failure, first_row: int) -> BadRow | None:
+    def find_bad_row(self, failure: Failure, first_row: int) -> RowFailure | None:
         """The error for a failure of the shard that starts at `first_row`, if its row is known."""
         if failure.first_record is None or failure.record is None:
             return None
