@@ -21,6 +21,7 @@ from sparsewire.jobs.delivery.split import split_input
 from sparsewire.jobs.estimate import estimate_work, warn_if_faster_here
 from sparsewire.jobs.fingerprint import fingerprint_job
 from sparsewire.jobs.inputs.kept_columns import write_kept
+from sparsewire.jobs.inputs.old_image import suit_old_image
 from sparsewire.jobs.inputs.opening import Input, open_input
 from sparsewire.jobs.job import Job
 from sparsewire.jobs.lifecycle import resume_job, store_attempt
@@ -42,6 +43,7 @@ def submit_job(request: Request) -> Job | None:
     with runner.session(), Scratch() as scratch:
         package = package_model(request, scratch.path)
         opened = open_input(request, package)
+        package, opened = suit_old_image(request, package, opened, scratch.path)
         if request.earlier is not None:
             return _resubmit_job(request, package, opened)
         delivery = split_input(request, package, opened, scratch.path)

@@ -10,6 +10,9 @@ import numpy as np
 import pandas as pd
 import pyarrow.parquet as pq
 import pytest
+from sklearn.linear_model import LogisticRegression
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import OneHotEncoder
 
 import sparsewire as sw
 from sparsewire import storage
@@ -166,10 +169,30 @@ def test_a_row_that_the_client_cannot_read_is_marked_in_a_staged_table(service, 
     assert found.values.compressed().tolist() == reviews.model.predict(["good", "bad"]).tolist()
 
 
-def test_an_image_of_the_first_release_gets_only_records(service, case, reviews, tmp_path):
+@pytest.mark.parametrize("in_file", [False, True])
+def test_text_is_vectorised_for_an_image_of_the_first_release(service, reviews, tmp_path, in_file):
     on = service.target(image=push_image("py3.12-sklearn1.9.1-3f2a9c01b7de"))
+    texts, ids = ["good", None, "bad", "bad good bad"], list("abcd")
+    pd.DataFrame({"id": ids, "text": texts}).to_parquet(path := tmp_path / "in.parquet")
+    data = path if in_file else texts
+    options = {"text_column": "text", "id_column": "id"} if in_file else {"ids": ids}
+    with pytest.raises(sw.DataError, match=r"record 1.*the text is missing"):
+        sw.submit(reviews.archive, data, on=on, **options)
+    found = sw.transform(
+        reviews.archive, data, method="decision_function", on_error="mark", on=on, **options
+    )
+    assert service.jobs[0]["TransformInput"]["SplitType"] == "RecordIO"
+    assert found.ids.tolist() == ids and list(found.errors) == [1]
+    expected = reviews.model.decision_function([text for text in texts if text])
+    assert found.values.compressed().tolist() == expected.ravel().tolist()
+
+
+def test_an_image_of_the_first_release_gets_only_records(service, case, tmp_path):
+    on = service.target(image=push_image("py3.12-sklearn1.9.1-3f2a9c01b7de"))
+    frame = pd.DataFrame({"shop": ["north", "south"]})
+    model = make_pipeline(OneHotEncoder(), LogisticRegression()).fit(frame, [0, 1])
     with pytest.raises(sw.JobError, match=r"earlier sparsewire.*image push"):
-        sw.submit(reviews.archive, reviews.frame.text, on=on)
+        sw.submit(model, frame, on=on)
     assert service.jobs == []
     assert choose_runner(service.target(image=f"any:{image_tag(case.info)}")).obstacle is None
     pd.DataFrame(case.X.toarray()).add_prefix("x").to_parquet(tmp_path / "in.parquet")

@@ -22,7 +22,7 @@ from sparsewire.core.table import Table
 from sparsewire.core.takes import Takes
 from sparsewire.data.read import iter_file, iter_marked
 from sparsewire.data.source import Source, list_source, settle_for_model
-from sparsewire.errors import DataError, JobError
+from sparsewire.errors import DataError
 from sparsewire.formats.arrow import is_text, pa
 from sparsewire.formats.chunks import slice_rows
 from sparsewire.jobs.inputs.dataset import Dataset, select_matrix
@@ -67,8 +67,7 @@ def open_input(request: Request, package: Package) -> Input:
         )
         return TableStream(dataset.wire, listed.files, source=listed, batches=list)
     # A server that reads only records gets numbers even where the model would take a table.
-    old_server = request.runner.reads_only_records
-    takes = None if old_server else info.takes
+    takes = None if request.runner.reads_only_records else info.takes
     opened: Input
     if dataset.files:
         opened = _open_files(request, info, takes)
@@ -82,12 +81,6 @@ def open_input(request: Request, package: Package) -> Input:
         check_table(info, table[:TRIED_ROWS])
     else:
         opened = open_matrix(dataset, info)
-    staged_as_records = request.earlier is not None and request.earlier.version == 1
-    if old_server and isinstance(opened, TableStream) and not staged_as_records:
-        raise JobError(
-            f"{old_server}, so it cannot take text or tables. Leave image= out, and make a new "
-            "one with: sparsewire image build MODEL && sparsewire image push MODEL"
-        )
     return opened
 
 
