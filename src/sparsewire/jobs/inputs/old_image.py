@@ -27,12 +27,10 @@ def suit_old_image(
     request: Request, package: Package, opened: Input, scratch: Path
 ) -> tuple[Package, Input]:
     """If the image needs it: the model from after its vectorizer, and the rows that enter there."""
-    already_staged = request.earlier is not None and request.earlier.version == 1
-    if (
-        not (request.runner.reads_only_records and isinstance(opened, TableStream))
-        or already_staged
-    ):
+    if not (request.runner.reads_only_records and isinstance(opened, TableStream)):
         return package, opened
+    if request.earlier is not None and request.earlier.version == 1:
+        return package, opened  # its rows are staged, and are only to be recognised
     from_step = package.from_step or package.info.text_step
     if not (request.dataset.is_text and from_step):
         raise JobError(
