@@ -92,3 +92,12 @@ def test_requests(name, kind):
         found = concat_predictions(engine.score(batch))
         assert_same_answers(found.values, fitted(name)[1][rows])
         np.testing.assert_array_equal(found.ids.astype(int), NEW.key[rows])
+
+
+@pytest.mark.parametrize("name", ["own-selectors", "mixed"])
+def test_a_parquet_column_of_nothing_but_nulls(name):
+    engine, kind = engine_for(name), "application/x-parquet"
+    body = BODIES[kind](columns_for(name)[5:6].astype({"plan": object}))
+    assert pq.read_schema(io.BytesIO(body)).field("plan").type == pa.null()
+    found = concat_predictions(engine.score(engine.decode(body, kind)))
+    assert_same_answers(found.values, fitted(name)[1][5:6])

@@ -143,8 +143,8 @@ def _convert_to_series(features: Any, field: Any, column: Any, told: Column) -> 
     has_nulls, cells = column.null_count > 0, {"null": told.null}
     if not pa.types.is_dictionary(kind) and (dtype := _nullable_dtype(features, field)) is not None:
         return pd.Series(pd.array(column.to_pylist(), dtype))
-    if pa.types.is_null(kind):
-        return pd.Series(np.full(len(column), np.nan))
+    if pa.types.is_null(kind):  # how pandas stores a column of objects that are all missing
+        return object_series(arrow_to_cells(column, cells))
     if pa.types.is_integer(kind) or pa.types.is_boolean(kind):
         dtype = _foreseen_dtype(field, told)
         # Objects that are all there would only be slower, and spell the same.
