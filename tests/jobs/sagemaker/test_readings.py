@@ -64,8 +64,8 @@ def test_gzip_input_may_give_gzip_output(service, case):
 
 
 def test_single_records_may_keep_their_frames(service, case, monkeypatch):
-    one_by_one = batch._one_by_one
-    monkeypatch.setattr(batch, "_one_by_one", lambda chunk, split_type: one_by_one(chunk, "Line"))
+    split = batch._split_into_records
+    monkeypatch.setattr(batch, "_split_into_records", lambda chunk, _: split(chunk, "Line"))
     case.check(case.submit(service.target(strategy="SingleRecord")).results())
 
 

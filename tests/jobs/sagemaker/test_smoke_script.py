@@ -48,8 +48,8 @@ def test_one_reading(service, tmp_path):
 
 
 def test_another_reading(service, tmp_path, monkeypatch):
-    one_by_one = batch._one_by_one
-    monkeypatch.setattr(batch, "_one_by_one", lambda chunk, split_type: one_by_one(chunk, "Line"))
+    split = batch._split_into_records
+    monkeypatch.setattr(batch, "_split_into_records", lambda chunk, _: split(chunk, "Line"))
     monkeypatch.setattr(batch, "MB", 10**6)
     service.output_name = lambda relative, key: f"{storage.basename(key)}.out"
     service.fail = lambda uri: "zero-bytes" in uri and "empty"
