@@ -258,6 +258,14 @@ def test_a_row_without_a_label_does_not_lose_its_first_entry(tmp_path, read):
     assert "line 2: the line is indented" in refusal(saved(tmp_path, "1 0:1\n  1:2\n")).cause
 
 
+@pytest.mark.parametrize("end", ["\n", "\r\n", "\r"])
+def test_lists_of_labels_and_indents_are_seen_after_any_line_end(end):
+    assert decode(f"1 0:1{end}0,2 1:1{end}").labels.toarray().tolist() == [[0, 1, 0], [1, 0, 1]]
+    with pytest.raises(sw.DataError, match="indented") as caught:
+        decode(f"1 0:1{end}  1:2{end}")
+    assert (caught.value.record, caught.value.offset) == (1, 5 + len(end))
+
+
 @pytest.mark.parametrize("read", [sw.read, streamed])
 def test_the_sizes_line_of_extreme_classification(tmp_path, read, caplog):
     rows = read(saved(tmp_path, "2 5 9\n3 1:1\n7 2:1\n"))

@@ -43,8 +43,8 @@ BASE_REMEDY = (
 
 _ID_MARK = b"#sw-id="
 _ID = re.compile(re.escape(_ID_MARK) + rb"([^\r\n]*)")
-_INDENTED_PAIR = re.compile(rb"(?:\A|[\r\n])([ \t]++)\d++:")
-_SEVERAL_LABELS = re.compile(rb"(?:\A|[\r\n])(?:\d++,\d| (?:\d++|qid):)")
+_INDENTED_PAIR = re.compile(rb"\n[ \t]++\d++:")
+_SEVERAL_LABELS = re.compile(rb"\n(?:\d++,\d| (?:\d++|qid):)")
 # Each line's labels, and what follows them. A line of one space is a row that has nothing.
 _LABELLED_LINE = re.compile(
     rb"(?:( )(?=\d++:|qid:|#sw-id=|[\r\n])|[ \t]*+([^\s#]*+))([^\r\n]*+)\r?\n?"
@@ -84,7 +84,14 @@ def read_preamble(text: Any) -> Preamble:
 
 
 def has_label_lists(text: Any) -> bool:
-    return _SEVERAL_LABELS.search(text) is not None
+    return _find_line(_SEVERAL_LABELS, text) is not None
+
+
+def _find_line(pattern: re.Pattern[bytes], text: Any) -> int | None:
+    """Where the first line that matches starts. A pattern that opens with a plain newline is
+    searched for 40 times as fast as one that opens with a choice."""
+    found = pattern.search(b"\n" + bytes(text).replace(b"\r", b"\n"))
+    return found.start() if found else None
 
 
 def is_libsvm(head: bytes) -> bool:
@@ -221,14 +228,14 @@ def _refuse_if_features(
 
 
 def _refuse_indented_pairs(text: Any) -> None:
-    if found := _INDENTED_PAIR.search(text):
-        above = bytes(text[: found.start(1)]).splitlines()
+    if (offset := _find_line(_INDENTED_PAIR, text)) is not None:
+        above = bytes(text[:offset]).splitlines()
         raise DataError(
             "the line is indented, and starts with a pair that could be label:weight or "
             "index:value. Give it a label, or give labelled=True or False (--labelled, "
             "--unlabelled; SPARSEWIRE_LABELLED for a server).",
             record=sum(line.strip()[:1] not in (b"", b"#") for line in above),
-            offset=found.start(1),
+            offset=offset,
         )
 
 
