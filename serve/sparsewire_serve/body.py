@@ -70,7 +70,8 @@ class BodyReceiver:
         store = spool or io.BytesIO()
         try:
             if spool is None and length is not None and length > SMALL_BODY_BYTES:
-                _read_from_socket(stream.reader, length, store)
+                store = io.BytesIO(io.BufferedReader(_SocketBody(stream.reader)).read(length))
+                store.seek(0, io.SEEK_END)
             else:
                 _copy_up_to(self._limit, stream, store)
         except (OSError, ParseException):
@@ -109,17 +110,26 @@ class BodyReceiver:
         )
 
 
-def _read_from_socket(reader: Any, length: int, store: Any) -> None:
-    """Fill a BytesIO in place. gunicorn's own copies would add a tenth to a request's CPU time."""
-    store.seek(length - 1)
-    store.write(b"\0")
-    with store.getbuffer() as view:
-        ahead = reader.read(len(reader.unreader.buf.getvalue()))
-        view[: len(ahead)] = ahead
-        receive = reader.unreader.sock.recv_into
-        while reader.length and (count := receive(view[-reader.length :], 0, socket.MSG_WAITALL)):
+class _SocketBody(io.RawIOBase):
+    """A body of known length. gunicorn's own copies would add a tenth to a request's CPU time.
+
+    A BufferedReader over this fills its `bytes` in place, without clearing them first.
+    """
+
+    def __init__(self, reader: Any) -> None:
+        self._reader = reader
+        self._ahead = io.BytesIO(reader.read(len(reader.unreader.buf.getvalue())))
+
+    def readable(self) -> bool:
+        return True
+
+    def readinto(self, buffer: Any) -> int:
+        reader = self._reader
+        count = self._ahead.readinto(buffer)
+        if not count and reader.length:
+            count = reader.unreader.sock.recv_into(buffer[: reader.length], 0, socket.MSG_WAITALL)
             reader.length -= count
-    store.seek(length - reader.length)
+        return count
 
 
 def _copy_up_to(limit: int, stream: Any, store: IO[bytes]) -> None:
