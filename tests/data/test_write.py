@@ -216,3 +216,13 @@ def test_frames_with_their_columns_in_another_order(tmp_path):
     frame = pd.DataFrame({"a": [1.0], "b": [2.0]})
     with pytest.raises(sw.DataError, match="list of columns"):
         sw.write([frame, frame[["b", "a"]]], tmp_path / "a")
+
+
+@pytest.mark.parametrize("name", ["a.jsonl", "a.NDJSON.gz", "a.txt"])
+def test_records_under_the_name_of_a_text_format_are_warned_of(tmp_path, caplog, name):
+    sw.write(np.eye(2), tmp_path / name, format="recordio")
+    sw.write(np.eye(2), tmp_path / "a.bin")
+    assert caplog.text == ""
+    sw.write(np.eye(2), tmp_path / name, overwrite=True)
+    assert "will hold RecordIO" in caplog.text
+    assert sw.read(tmp_path / name).X.toarray().tolist() == [[1, 0], [0, 1]]

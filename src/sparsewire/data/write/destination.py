@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import logging
 import os
 from contextlib import suppress
 from numbers import Integral
@@ -21,6 +22,8 @@ from sparsewire.storage.compression import (
 )
 from sparsewire.storage.files import names_folder, refuse_existing
 from sparsewire.storage.shards import MAX_SHARDS, Spec, parse_spec
+
+logger = logging.getLogger(__name__)
 
 
 class Destination(NamedTuple):
@@ -68,6 +71,12 @@ def parse_destination(
     if not chosen.writable:
         names = [name for name, each in FORMATS.items() if each.writable]
         raise UsageError(f"{chosen.name} cannot be written. Use one of: {', '.join(names)}.")
+    if format is None and named is None and (meant := format_by_suffix(name, reading=True)):
+        logger.warning(
+            "%s is named like %s, which cannot be written, and will hold RecordIO. Name it .rec.",
+            uri,
+            meant.name,
+        )
     packing = compression_by_suffix(name) if compression is None else compression_named(compression)
 
     if chosen.is_database:
