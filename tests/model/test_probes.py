@@ -3,6 +3,7 @@ import os
 import shutil
 import signal
 import time
+import tracemalloc
 
 import joblib
 import numpy as np
@@ -151,3 +152,14 @@ def test_the_starting_process_never_predicts():
     model.predict = lambda rows: calls.append(1) or np.zeros(rows.shape[0])
     assert start_scorer(model).blank is not None
     assert calls == []
+
+
+def test_layouts_are_compared_on_few_rows_where_the_classes_are_many():
+    model = LogisticRegression()
+    model.classes_, model.intercept_ = np.arange(40_000), np.zeros(40_000)
+    model.coef_, model.n_features_in_ = np.random.default_rng(0).normal(size=(40_000, 4)), 4
+    tracemalloc.start()
+    matters = probes.layout_matters(Caller(model), "decision_function", synthetic_rows(4))
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert not matters and peak < 50e6  # the scores of 256 rows alone are 82 MB

@@ -12,6 +12,7 @@ import scipy.sparse as sp
 from sparsewire.core import outputs
 from sparsewire.core.table import Table
 from sparsewire.errors import ModelError
+from sparsewire.model import structure
 from sparsewire.model.inputs.usage import Usage
 from sparsewire.model.package.manifest import ModelInfo, Probes
 from sparsewire.model.probe_rows import ROWS, dump_rows, load_rows, make_candidates, synthetic_rows
@@ -124,7 +125,10 @@ def layout_matters(caller: Caller, method: str, X: Any) -> bool:
     if caller.quirks.dense_only or width > WIDEST_DENSE_ROW:
         return False
     dense = Caller(caller.model, "dense", caller.usage)
-    count = max(ROWS, min(256, (1 << 22) // width))  # a tree shows it only in some of its leaves
+    # A tree shows it only in some of its leaves, so take as many rows as are cheap to compare.
+    classes = structure.classes_of(caller.model)
+    row_cost = width + KEPT_COLUMNS * (0 if classes is None else len(classes))
+    count = max(ROWS, min(256, (1 << 22) // row_cost))
     for rows in (
         X,
         *(synthetic_rows(width, count, density=d).astype(X.dtype) for d in (0.15, 0.6)),
