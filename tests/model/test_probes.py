@@ -163,3 +163,11 @@ def test_layouts_are_compared_on_few_rows_where_the_classes_are_many():
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert not matters and peak < 50e6  # the scores of 256 rows alone are 82 MB
+
+
+def test_many_tags_agree_across_a_last_bit_of_their_weights_but_not_across_one_tag():
+    tags = np.random.default_rng(0).integers(0, 2, (2, 50_000))
+    recorded = probes.digest(tags)
+    recorded["values"] = np.nextafter(recorded["values"], np.inf).tolist()
+    tags[1, 7] ^= 1
+    assert probes.agreeing_rows(recorded, probes.digest(tags)).tolist() == [True, False]

@@ -24,6 +24,7 @@ KEPT_COLUMNS = 16  # wider answers are stored as so many weighted sums
 # Of the largest answer. Other CPUs add in another order, at times in float32 inside the model.
 ROUNDING = {"float32": 1e-4, "float16": 1e-2}
 USUAL_ROUNDING = 1e-5
+SUM_ROUNDING = 1e-12  # of weighted sums of whole numbers, as another machine's cosine may differ
 
 UNSTEADY = (
     "The model's answers depend on chance or on the other rows of a batch. They cannot be "
@@ -89,11 +90,12 @@ def digest(output: Any) -> dict[str, Any]:
 def agreeing_rows(one: dict[str, Any], other: dict[str, Any]) -> Any:
     """For each row, whether two digests are equal but for rounding."""
     kinds = {one["dtype"], other["dtype"]}
-    rounds = "text" not in kinds and any("float" in kind for kind in kinds)
+    floats = any("float" in kind for kind in kinds)
+    rounds = "text" not in kinds and (floats or one["columns"] > KEPT_COLUMNS)
     if not rounds or one["columns"] != other["columns"]:
         return np.array([a == b for a, b in zip(one["values"], other["values"], strict=True)])
     a, b = np.array(one["values"], float), np.array(other["values"], float)
-    rounding = max(ROUNDING.get(kind, USUAL_ROUNDING) for kind in kinds)
+    rounding = max(ROUNDING.get(kind, USUAL_ROUNDING if floats else SUM_ROUNDING) for kind in kinds)
     scale = np.nan_to_num(np.abs(a)).max(initial=0)
     return np.isclose(a, b, rtol=0, atol=rounding * scale + 1e-12, equal_nan=True).all(axis=1)
 
