@@ -32,7 +32,7 @@ def refusal(call, *arguments, **options):
     return "accepted"
 
 found = {}
-for path in pathlib.Path(sys.argv[1]).iterdir():
+for path in sorted(pathlib.Path(sys.argv[1]).iterdir()):
     format, _, name = path.name.partition(" ")
     found[path.name] = [refusal(sw.read, path, format=format)]
     if not name.endswith(".gz") and format != "pickle":
@@ -141,7 +141,7 @@ def hostile():
         "pickle tall.gz": (gzip.compress(pickle.dumps(tall)), "claims 1,000,000,000 rows"),
         "mtx tall": (banner + b"1000000000 2 0\n", "claims 1,000,000,000 rows"),
         "mtx entries": (banner + b"2 2 1000000000\n", "claims 1,000,000,000 entries"),
-        "mtx inflated.gz": (bomb(banner, b" " * 1023 + b"\n"), "decompresses to"),
+        "mtx inflated.gz": (bomb(banner, b" " * (2**16 - 1) + b"\n"), "decompresses to"),
     }
 
 
