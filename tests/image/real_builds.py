@@ -3,6 +3,7 @@
 import io
 import json
 import os
+import shutil
 import socket
 import subprocess
 import sys
@@ -218,8 +219,28 @@ def train(python, folder, imports, model):
     return sp.load_npz(folder / "X.npz"), np.load(folder / "expected.npy")
 
 
+@pytest.fixture
+def old_base(old_python, tmp_path):
+    """Options for a base with the old model's Python. Debian's 3.11 is too old, so it gets ours."""
+    if not BASE:
+        yield []
+        return
+    home, copy = Path(old_python).resolve().parents[1], tmp_path / "python"
+    if home == Path("/usr"):
+        pytest.skip("the system's own Python cannot be copied into an image")
+    shutil.copytree(home, copy, True, shutil.ignore_patterns("site-packages", "test"))
+    container, name = output_of("buildah", "from", "--pull-never", BASE[1]), f"{BASE[1]}-old"
+    output_of("buildah", "add", container, copy, home)
+    path = f"--env=PATH={home}/bin:/usr/sbin:/usr/bin"
+    certificates = "--env=PIP_CERT=/etc/ssl/certs/ca-certificates.crt"  # its pip has its own
+    output_of("buildah", "config", path, certificates, container)
+    output_of("buildah", "commit", "--rm", "--format=docker", container, name)
+    yield ["--base-image", name]
+    output_of("buildah", "rmi", name)
+
+
 def test_old_artifact_from_the_context_uploaded_for_codebuild(
-    old_python, bucket, monkeypatch, tmp_path
+    old_python, old_base, bucket, monkeypatch, tmp_path
 ):
     imports = "from sklearn import pipeline, svm; from sklearn.feature_extraction import text"
     model = "pipeline.make_pipeline(text.TfidfTransformer(), svm.LinearSVC())"
@@ -228,7 +249,7 @@ def test_old_artifact_from_the_context_uploaded_for_codebuild(
     output_of("tar", "-czf", archive, "-C", tmp_path, "model.joblib")
 
     builder = Builder(monkeypatch)
-    result = builder.run(archive, "--workspace", bucket, *BASE)
+    result = builder.run(archive, "--workspace", bucket, *old_base)
     assert result.exit_code == 0, result.output
     zipfile.ZipFile(io.BytesIO(builder.source)).extractall(tmp_path / "context")
     options = builder.commands[1][2:-1]
