@@ -87,7 +87,7 @@ def test_a_client_killed_at_random_points_and_run_again(toy, tmp_path, output):
     arguments = ("transform", toy, tmp_path / "in", f"{tmp_path}/{output}", "--name", "job")
 
     def done():
-        return len(list(tmp_path.rglob("*.out")))
+        return sum(name.endswith(".out") for _, _, files in os.walk(tmp_path) for name in files)
 
     def whole():
         if output == "out.csv":
@@ -135,7 +135,11 @@ def test_a_killed_text_job_leaves_nothing_that_the_next_does_not_remove(tmp_path
     flags = ("--text-column", "text", "--overwrite")
     arguments = command("transform", reviews.archive, "in", "out.csv", *flags)
     options = {"cwd": tmp_path, "env": tagged(tmp_path) | {"TMPDIR": str(temporary)}}
-    assert kill_when(arguments, lambda: any(temporary.rglob("server.log")), within=0, **options)
+
+    def is_serving():  # unlike rglob, walk passes over a folder that vanishes meanwhile
+        return any("server.log" in files for _, _, files in os.walk(temporary))
+
+    assert kill_when(arguments, is_serving, within=0, **options)
     eventually(lambda: not survivors(tmp_path))
     assert any(temporary.rglob("model.joblib"))
     for folder in temporary.iterdir():
