@@ -92,6 +92,20 @@ def test_killed_at_random_points_then_rerun(root, tmp_path, name):
     assert not list(tmp_path.rglob(".*"))
 
 
+@local_and_s3
+def test_an_overwrite_clears_up_after_one_that_had_only_removed_the_old_shards(root, monkeypatch):
+    def fail(*_, **__):
+        raise storage.StorageError("it failed.")
+
+    uri = f"{root}/place/out@2.rec"
+    sw.write(np.eye(2), uri)
+    with monkeypatch.context() as patch, pytest.raises(storage.StorageError, match="still in"):
+        patch.setattr("sparsewire.storage.replacement.move", fail)
+        sw.write(np.eye(2), uri, overwrite=True)
+    written = sw.write(np.eye(2), uri, overwrite=True)
+    assert [file.uri for file in storage.list_files(f"{root}/place")] == written
+
+
 def test_an_overwrite_removes_the_drafts_of_a_killed_one(tmp_path):
     uri = f"{tmp_path}/[place]/out@3.rec"
     written = write(uri, 1)

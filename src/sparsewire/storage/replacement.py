@@ -110,6 +110,7 @@ class Replacement(AbstractContextManager["Replacement"]):
     Such names do not tell one run from another. So if there are earlier files, the new ones wait
     in a hidden folder until all are whole, and a kill at any moment leaves one set or the other.
     A run that finds a rival's files at its end withdraws. `find` lists what is in place now.
+    With `overwrite`, a killed run's hidden files go even if it had removed all the earlier ones.
     """
 
     def __init__(
@@ -118,14 +119,17 @@ class Replacement(AbstractContextManager["Replacement"]):
         earlier: Sequence[FileInfo],
         find: Callable[[], list[FileInfo]],
         kms_key: str | None = None,
+        *,
+        overwrite: bool = False,
     ) -> None:
         self._name, self._earlier, self._find, self._kms_key = name, earlier, find, kms_key
         digest = hashlib.sha256(os.fsencode(name.removeprefix(parent(name)))).hexdigest()
         self._hidden = f"{parent(name)}_sparsewire-{digest[:8]}-"
         self._folder = f"{self._hidden}{secrets.token_hex(4)}/" if earlier else parent(name)
-        self._abandoned = self._list_waiting()
+        sweeps = overwrite or bool(earlier)
+        self._abandoned = self._list_waiting() if sweeps else []
         # A killed run's folder may hold only drafts, which no listing shows.
-        local = earlier and not is_remote(name)
+        local = sweeps and not is_remote(name)
         self._abandoned_folders = glob.glob(f"{glob.escape(self._hidden)}*") if local else []
         self._drafts: list[Draft] = []
         self._own: list[FileInfo] = []
@@ -160,7 +164,7 @@ class Replacement(AbstractContextManager["Replacement"]):
             self._own += filter(None, map(added.get, sorted(added)))
 
     def _list_waiting(self) -> list[FileInfo]:
-        return scan(self._hidden, recursive=True) if self._earlier else []
+        return scan(self._hidden, recursive=True)
 
     def _check(self) -> None:
         if self._earlier:
@@ -184,6 +188,10 @@ class Replacement(AbstractContextManager["Replacement"]):
                 self._withdraw()
         if whole and self._earlier:
             self._swap()
+        if whole:
+            with suppress(StorageError):
+                remove_all(self._abandoned)
+                _remove_folders(self._abandoned_folders)
 
     def _withdraw(self) -> None:
         for draft in self._drafts:
@@ -220,9 +228,6 @@ class Replacement(AbstractContextManager["Replacement"]):
                 raise
         finally:
             _remove_folders([self._folder])
-        with suppress(StorageError):
-            remove_all(self._abandoned)
-            _remove_folders(self._abandoned_folders)
 
 
 def _take_steps(steps: deque[Callable[[], None]]) -> None:

@@ -126,7 +126,9 @@ def replacing_spec(
     find = partial(spec_files, spec, any_count=any_count)
     earlier = check_spec(spec, overwrite=overwrite) if any_count else find()
     with (
-        Replacement(spec.base + spec.suffix, earlier, find, kms_key) as replacement,
+        Replacement(
+            spec.base + spec.suffix, earlier, find, kms_key, overwrite=overwrite
+        ) as replacement,
         protecting(file.uri for file in earlier if shards.spec_of(file.uri) != spec),
     ):
         yield replacement

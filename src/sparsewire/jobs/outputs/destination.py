@@ -220,7 +220,8 @@ def replacing_answers(
             check(earlier)
             _mark_folder(manifest, folder, bool(owner), kms_key)
         try:
-            with Replacement(folder + "answers", earlier, find, kms_key) as replacement:
+            name = folder + "answers"
+            with Replacement(name, earlier, find, kms_key, overwrite=bool(owner)) as replacement:
                 yield replacement
         except BaseException:
             with suppress(OSError):
