@@ -25,6 +25,10 @@ DIRECTIVES = {
     "cdivision": True,
     "initializedcheck": False,
 }
+# A job takes these modules to the stock image, so they must not need this machine's CPU or glibc.
+# The flags follow CFLAGS and LDFLAGS, and so win. Vector instructions are chosen at run time.
+BASELINE_CFLAGS = ["-march=x86-64", "-mno-sse3"]
+BASELINE_LDFLAGS = ["-Wl,-z,nopack-relative-relocs"]
 
 # With the packages' own sources, these make the image's build context (image/context.py).
 CONTEXT_FILES = ["Dockerfile", "LICENSE", "README.md", "pyproject.toml", "setup.py", "container/*"]
@@ -43,6 +47,7 @@ def included_by(module: Path) -> list[Path]:
 
 
 def extension(path: Path) -> Extension:
+    baseline = get_platform() == "linux-x86_64"
     return Extension(
         ".".join(path.relative_to(SOURCE).with_suffix("").parts),
         [str(path)],
@@ -51,7 +56,13 @@ def extension(path: Path) -> Extension:
         define_macros=[("Py_LIMITED_API", "0x030B0000")],
         py_limited_api=True,
         # A fused multiply-add would round differently from SciPy.
-        extra_compile_args=["-O3", "-g0", "-ffp-contract=off"],
+        extra_compile_args=[
+            "-O3",
+            "-g0",
+            "-ffp-contract=off",
+            *(BASELINE_CFLAGS if baseline else []),
+        ],
+        extra_link_args=BASELINE_LDFLAGS if baseline else [],
     )
 
 

@@ -26,7 +26,7 @@ from benchmarks.matrices import fitted
 from benchmarks.texts import make_documents
 from benchmarks.timing import Result, assert_equal, compare, seconds
 from sparsewire import storage
-from sparsewire.model.package.archive import package
+from sparsewire.model.archive import package
 from sparsewire.workload import COLUMNS, ROWS
 from support.common import command
 from support.service import ROLE, push_image

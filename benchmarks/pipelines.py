@@ -19,7 +19,7 @@ import sparsewire as sw
 from benchmarks.matrices import fitted
 from benchmarks.texts import make_categories, make_documents, make_table
 from benchmarks.timing import compare
-from sparsewire.core.rows import as_rows
+from sparsewire.batch.rows import as_rows
 from sparsewire.model.startup import start_scorer
 from sparsewire.workload import COLUMNS
 from support.kernels import assert_same_bits

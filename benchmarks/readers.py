@@ -8,9 +8,9 @@ import pyarrow.json
 
 from benchmarks.texts import make_categories, make_documents, make_table
 from benchmarks.timing import compare
-from sparsewire.core.takes import Takes
+from sparsewire.batch.signature import Signature
 from sparsewire.data.read import iter_file
-from sparsewire.data.source import open_source
+from sparsewire.data.source.source import open_source
 
 
 def make_frames(rows):
@@ -24,7 +24,7 @@ def make_frames(rows):
 
 def read_ours(path):
     """It includes finding the file's layout and settling its types."""
-    source = open_source(path, takes=Takes("table"))
+    source = open_source(path, signature=Signature("table"))
     return pa.concat_tables(table.features for table in iter_file(source, source.files[0]))
 
 

@@ -1,7 +1,6 @@
 """Scoring over HTTP: 6 MB requests to two workers, from a client on the same machine."""
 
 import io
-import json
 import os
 import socket
 import subprocess
@@ -16,7 +15,8 @@ import sparsewire as sw
 from benchmarks.matrices import fitted, text_ids, variations
 from benchmarks.timing import assert_equal, compare
 from sparsewire.formats.records.framing import iter_runs
-from sparsewire.replies import CSV, JSONLINES, RECORDIO, decode_reply
+from sparsewire.results.replies import CSV, JSONLINES, RECORDIO
+from sparsewire.sdk import PredictionsDeserializer
 from support.peers import sdk_encode
 from support.server import Server, eventually, model_folder, running
 
@@ -140,9 +140,8 @@ def replies(X, folder, rounds):
 
 
 def one_reply(name, server, bodies, ids, method, direct, rounds):
-    field = "predicted_label" if method == "predict" else "score"
-
-    def check(found, expected):
+    def check(body, accept, expected):
+        found = PredictionsDeserializer().deserialize(io.BytesIO(body), accept)
         assert found.ids.tolist() == ids
         values = found.labels if method == "predict" else found.scores
         np.testing.assert_array_equal(values.astype(expected.dtype), expected)
@@ -153,15 +152,6 @@ def one_reply(name, server, bodies, ids, method, direct, rounds):
             lambda accept=accept: post_all(server, bodies, accept),
             f"model.{method} in memory",
             direct,
-            check=lambda body, expected, accept=accept: check(decode_reply(body, accept), expected),
+            check=lambda body, expected, accept=accept: check(body, accept, expected),
             rounds=rounds,
         )
-    lines = post_all(server, bodies, JSONLINES)
-    yield compare(
-        f"Read {name} with ids from JSON Lines",
-        lambda: decode_reply(lines, JSONLINES),
-        "json.loads per line",
-        lambda: np.array([json.loads(line)[field] for line in lines.splitlines()]),
-        check=check,
-        rounds=rounds,
-    )

@@ -11,12 +11,11 @@ import sparsewire as sw
 from benchmarks.matrices import fitted
 from benchmarks.texts import make_documents
 from benchmarks.timing import Result
-from sparsewire.core.settings import Settings
-from sparsewire.core.table import Table
-from sparsewire.engine.batch import Batch
-from sparsewire.engine.engine import Engine
-from sparsewire.engine.exchange import Exchange
-from sparsewire.replies import RECORDIO
+from sparsewire.batch.table import Table
+from sparsewire.results.replies import RECORDIO
+from sparsewire.worker.engine import Engine
+from sparsewire.worker.exchange import Exchange
+from sparsewire.worker.settings import Settings
 from sparsewire.workload import COLUMNS
 
 
@@ -27,7 +26,7 @@ def run(X, folder, rounds):
     table = Table(pa.table({"text": texts}), ids=np.arange(len(texts)))
 
     def score_text(engine):
-        engine.encode(engine.score(Batch.of(table)), RECORDIO)
+        engine.encode(engine.score(table), RECORDIO)
 
     yield overhead("Text into 20 classes", model, score_text, rounds)
     bodies = [sw.encode(X[at : at + 8000], "recordio") for at in range(0, X.shape[0], 8000)]

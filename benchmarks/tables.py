@@ -10,7 +10,7 @@ import pyarrow.csv
 
 import sparsewire as sw
 from benchmarks.timing import compare
-from sparsewire.data.convert import convert
+from sparsewire import convert
 
 FILES, COLUMNS, BATCH = 20, 50, 256
 

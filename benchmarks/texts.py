@@ -36,6 +36,15 @@ def make_documents(count, seed):
     return [" ".join(part) + "." for part in np.split(drawn, sizes.cumsum()[:-1])]
 
 
+def make_names(count, seed):
+    """Of firms: two or three words, and mostly a legal form."""
+    random, words = np.random.default_rng(seed), spell_words()
+    forms = random.choice(["", "Ltd", "Inc", "GmbH", "LLC", "Group", "Holdings"], count)
+    drawn = words[draw_ranks(random, WORDS, 3 * count)].reshape(count, 3)
+    named = zip(drawn, random.integers(2, 4, count), forms, strict=True)
+    return [" ".join([*parts[:size], form]).strip() for parts, size, form in named]
+
+
 def make_categories():
     return {
         f"column{at}": np.array(sorted(f"c{at}-{n * 7919:x}" for n in range(kinds)), object)

@@ -1,7 +1,8 @@
-"""Programs written against a release must keep working, so every public name is pinned here.
+"""What the user docs show, pinned in stored/public-surface.txt.
 
-Adding to the surface means adding a line to stored/public-surface.txt. No line may be removed, and
-a signature may only gain keyword arguments that have defaults.
+A program that follows the user docs keeps working, unless users gain by the break. So a line may be
+removed or changed only with its upgrade step in CHANGELOG.md, and a new name adds a line. Stored
+data always opens (test_stored.py and test_stored_jobs.py). All else is free to change.
 """
 
 import dataclasses
@@ -14,35 +15,44 @@ from pathlib import Path
 
 import click
 
+from sparsewire.batch.reading import Reading
 from sparsewire.cli import main
-from sparsewire.core.reading import Reading
-from sparsewire.core.settings import Settings
-from sparsewire.formats.table import CONTENT_TYPES, FORMATS
+from sparsewire.formats.registry import CONTENT_TYPES, FORMATS
+from sparsewire.worker.settings import Settings
 
 PINNED = Path(__file__).parent / "stored" / "public-surface.txt"
 SUBMODULES = ("compat", "ragged", "sdk", "tensorflow", "tfrecord", "torch")
 MODULES = ["sparsewire", *(f"sparsewire.{name}" for name in SUBMODULES), "sparsewire_serve"]
+# Members of public classes that only sparsewire itself uses.
+INTERNAL = {
+    "sparsewire.DataError": {"within"},
+    "sparsewire.Job": {"__init__"},
+    "sparsewire.Predictions": {"__init__", "further", "statistics"},
+    "sparsewire.Rows": {"errors"},
+    "sparsewire.SageMaker": {"boto_session"},
+}
 
 
-def signature(function):
-    found = inspect.signature(function)
-    bare = [each.replace(annotation=each.empty) for each in found.parameters.values()]
+def signature(function, internal=()):
+    found = inspect.signature(function).parameters.values()
+    bare = [each.replace(annotation=each.empty) for each in found if each.name not in internal]
     return str(inspect.Signature(bare))
 
 
 def members(name, cls):
     yield f"class {name}"
+    internal = INTERNAL.get(name, ())
     if dataclasses.is_dataclass(cls):
-        yield from (f"{name}.{field.name}" for field in dataclasses.fields(cls))
+        yield from (f"{name}.{f.name}" for f in dataclasses.fields(cls) if f.name not in internal)
     for member, value in inspect.getmembers(cls):
         if member.startswith("_") and member not in ("__init__", "__len__", "__getitem__"):
             continue
-        if f"{name}.{member}" == "sparsewire.Job.__init__":  # submit and attach make a Job
+        if member in internal:
             continue
         if isinstance(value, property):
             yield f"{name}.{member}"
         elif inspect.isroutine(value) and "sparsewire" in str(getattr(value, "__module__", "")):
-            yield f"{name}.{member}{signature(value)}"
+            yield f"{name}.{member}{signature(value, internal)}"
 
 
 def commands(path, command):
@@ -53,6 +63,14 @@ def commands(path, command):
     for option in command.params:
         names = [*option.opts, *option.secondary_opts]
         yield from (f"{path} {name if name[0] == '-' else name.upper()}" for name in names)
+
+
+def variables():
+    """Those that the docs list, but for the ones that sparsewire sets for its own server."""
+    rows = (PINNED.parents[2] / "docs" / "server.md").read_text().splitlines()
+    shown = "\n".join(row for row in rows if not re.search(r"\| Set by (?!SageMaker)", row))
+    names = (Settings.variable(field.name) for field in dataclasses.fields(Settings))
+    return [f"${name}" for name in names if re.search(rf"^\|.*`{name}`", shown, re.MULTILINE)]
 
 
 def routes():
@@ -67,7 +85,7 @@ def surface():
             value, full = getattr(module, name), f"{module.__name__}.{name}"
             yield from members(full, value) if inspect.isclass(value) else [full + signature(value)]
     yield from commands("$ sparsewire", main)
-    yield from (f"${Settings.variable(field.name)}" for field in dataclasses.fields(Settings))
+    yield from variables()
     yield from (f"reading {field.name}={field.default!r}" for field in dataclasses.fields(Reading))
     yield from (f"format {name}" for name in FORMATS)
     yield from (f"request {content_type}" for content_type in CONTENT_TYPES)

@@ -3,6 +3,7 @@
 import hashlib
 import json
 import pickle
+import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -36,18 +37,15 @@ def test_pickled_messages():
     assert unpickled("record") == sw.compat.Record(uid="a")
 
 
-def test_pickled_target_serializer_and_error():
-    assert unpickled("sagemaker") == sw.SageMaker("role", instance_count=2, tags={"team": "search"})
-    serializer, error = unpickled("serializer"), unpickled("error")
-    assert serializer.CONTENT_TYPE == "application/x-tfrecord"
-    assert serializer.serialize([[1.0]]) == sw.encode([[1.0]], "tfrecord")
+def test_pickled_error():
+    error = unpickled("error")
     assert (type(error), error.source, error.record, error.offset) == (sw.DataError, "a.rec", 3, 40)
 
 
 def test_a_pickle_opens_where_sparsewire_was_not_imported():
-    script = "import pickle, sys; print(pickle.load(open(sys.argv[1], 'rb')).instance_count)"
-    command = [sys.executable, "-c", script, STORED / "pickles-v1" / "sagemaker.pkl"]
-    assert subprocess.run(command, capture_output=True, text=True).stdout == "2\n"
+    script = "import pickle, sys; print(pickle.load(open(sys.argv[1], 'rb')).ids)"
+    command = [sys.executable, "-c", script, STORED / "pickles-v1" / "rows.pkl"]
+    assert subprocess.run(command, capture_output=True, text=True).stdout == "[7 8]\n"
 
 
 MATRIX = sp.csr_matrix([[0, 1.5, 0], [2, 0, 3]])
@@ -119,7 +117,7 @@ def test_a_named_job_is_known_again(name, tmp_path, monkeypatch, capsys):
     stored = json.loads((STORED / "job-v1" / "job.json").read_text())
     stored |= {"name": name, "fingerprint": {"model": model, "input": given, "settings": settings}}
     folder = tmp_path / "sparsewire" / "jobs" / name
-    folder.mkdir(parents=True)
+    shutil.copytree(STORED / "job-v1", folder)
     (folder / "job.json").write_text(json.dumps(stored))
     monkeypatch.setenv("XDG_STATE_HOME", str(tmp_path))
 

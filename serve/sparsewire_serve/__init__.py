@@ -1,6 +1,7 @@
 """The serving stack. Its public part is four hooks, and a handler for sagemaker-inference.
 
 Our server    __main__ > startup > master > worker; a request is app > body > Engine.answer
+supervisor    in a transform job, outlives a server that fails, and tells SageMaker why
 script/       a user's hooks, in place of some stages of that same Engine.answer
 stock_relay   on AWS's stock image, starts our server and passes each request to it
 handler       the public hooks, by which someone else's server calls the Engine's stages

@@ -19,12 +19,13 @@ import flask
 from werkzeug.exceptions import HTTPException
 from werkzeug.wsgi import wrap_file
 
-from sparsewire.core.settings import MB, PIECE_TYPE
-from sparsewire.engine.engine import Engine, Stages
-from sparsewire.engine.errors import Refusal
-from sparsewire.engine.exchange import Exchange, Reply
-from sparsewire.formats.table import media_type
-from sparsewire.replies import JSON
+from sparsewire.formats.registry import media_type
+from sparsewire.results.replies import JSON
+from sparsewire.results.statistics import redact
+from sparsewire.worker.engine import Engine, Stages
+from sparsewire.worker.errors import Refusal
+from sparsewire.worker.exchange import Exchange, Reply
+from sparsewire.worker.settings import MB, TASK_TYPE
 from sparsewire_serve.body import SMALL_BODY_BYTES, BodyReceiver
 from sparsewire_serve.failures import error_reply
 from sparsewire_serve.script.hooks import Script
@@ -54,7 +55,7 @@ class ScoringThread:
             except TimeoutError:
                 if running.done():
                     return running.result()
-            # A thread cannot be stopped, so this worker leaves, and the master forks another.
+            # A thread cannot be stopped, so this worker exits, and the master forks another.
             self._stuck = True
             os.kill(os.getpid(), signal.SIGTERM)
             raise Refusal(
@@ -65,7 +66,7 @@ class ScoringThread:
 
 
 def create_app(
-    engine: Engine, script: Script, parameters: dict[str, Any], pieces: Stages | None = None
+    engine: Engine, script: Script, parameters: dict[str, Any], tasks: Stages | None = None
 ) -> flask.Flask:
     app = flask.Flask(__name__, static_folder=None)
     with app.test_request_context("/execution-parameters"):
@@ -91,7 +92,7 @@ def create_app(
         environ = flask.request.environ
         content_type = environ.get("HTTP_CONTENTTYPE") or environ.get("CONTENT_TYPE")
         exchange = Exchange(content_type, environ.get("HTTP_ACCEPT"))
-        stages = pieces if media_type(content_type or "") == PIECE_TYPE else None
+        stages = tasks if media_type(content_type or "") == TASK_TYPE else None
         if stages is None and script.hooks:
             stages = ScriptStages(engine, script, content_type, flask.request.headers)
         problem = ""
@@ -110,12 +111,13 @@ def create_app(
             exchange.lap("encode")
         except Exception as error:
             response = _to_error_response(error)
-            problem = f" error={json.dumps(response.get_json()['error'], ensure_ascii=False)}"
+            said = redact(response.get_json()["error"])
+            problem = f" error={json.dumps(said, ensure_ascii=False)}"
         length = len(exchange.body) or int(environ.get("CONTENT_LENGTH") or 0)
         chunked = "HTTP_TRANSFER_ENCODING" in environ
         if chunked or (length > SMALL_BODY_BYTES and (problem or exchange.marked)):
-            # These leave cycles that hold megabytes in too few objects to wake the collector.
-            # It is quick, since it passes over all that was frozen before the fork.
+            # These leave cycles that hold megabytes in too few objects to start the collector.
+            # It is quick, since it skips all that was frozen before the fork.
             gc.collect()
         _log_request(exchange, length, response, problem)
         return response

@@ -14,15 +14,15 @@ from typing import IO, Any
 
 from gunicorn.http.errors import ParseException
 
-from sparsewire.core.limits import MAX_INFLATED_REQUEST_BYTES, MAX_REQUEST_BYTES
-from sparsewire.core.settings import DEFAULT_PAYLOAD_MB, MB
-from sparsewire.engine.errors import Refusal
+from sparsewire.batch.limits import MAX_INFLATED_REQUEST_BYTES, MAX_REQUEST_BYTES
+from sparsewire.worker.errors import Refusal
+from sparsewire.worker.settings import DEFAULT_PAYLOAD_MB, MB
 
 # Large bodies that a worker holds in memory: one being scored, and others arriving meanwhile.
 LARGE_BODIES = 3
 SMALL_BODY_BYTES = 64 * 1024
 # How long a further one waits for a slot. Then it goes to disk, as slow uploads may hold them all.
-PATIENCE_SECONDS = 1
+SLOT_WAIT_SECONDS = 1
 
 
 class BodyReceiver:
@@ -38,13 +38,13 @@ class BodyReceiver:
     def receive(
         self, environ: dict[str, Any], content_type: str | None
     ) -> Iterator[Callable[[], bytes]]:
-        """Wait for a whole body. Yields what loads and decompresses it, once its turn has come."""
+        """Wait for a whole body. Yields a function that loads and decompresses it when called."""
         chunked = "HTTP_TRANSFER_ENCODING" in environ
         length = None if chunked else int(environ.get("CONTENT_LENGTH") or 0)
         with ExitStack() as held:
             spool = None
             if length is None or SMALL_BODY_BYTES < length <= self._limit:
-                if self._memory_slots.acquire(timeout=PATIENCE_SECONDS):
+                if self._memory_slots.acquire(timeout=SLOT_WAIT_SECONDS):
                     held.callback(self._memory_slots.release)
                 else:
                     spool = held.enter_context(tempfile.TemporaryFile())
@@ -111,7 +111,7 @@ class BodyReceiver:
 
 
 class _SocketBody(io.RawIOBase):
-    """A body of known length. gunicorn's own copies would add a tenth to a request's CPU time.
+    """A body of known length. gunicorn's copying would add a tenth to a request's CPU time.
 
     A BufferedReader over this fills its `bytes` in place, without clearing them first.
     """

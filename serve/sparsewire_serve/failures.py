@@ -9,8 +9,8 @@ from typing import Any
 
 from sagemaker_inference.errors import BaseInferenceToolkitError
 
-from sparsewire.engine.errors import Refusal
 from sparsewire.errors import DataError, SparsewireError
+from sparsewire.worker.errors import Refusal
 
 logger = logging.getLogger(__name__)
 
@@ -44,3 +44,9 @@ def summarize_error(error: BaseException) -> str:
 def log_stack(error: BaseException) -> None:
     stack = "".join(traceback.format_tb(error.__traceback__))
     logger.error("%s was raised here:\n%s", type(error).__name__, stack.rstrip())
+
+
+def log_warning(message: Any, category: type[Warning], file: str, line: int, *_: Any) -> None:
+    """As `warnings.showwarning`. A model's warning may quote the rows too."""
+    text = QUOTED.sub("...", str(message).partition("\n")[0])
+    logger.info("%s:%d: %s: %s", file, line, category.__name__, text)

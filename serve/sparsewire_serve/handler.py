@@ -20,22 +20,22 @@ import numpy as np
 from sagemaker_inference.default_inference_handler import DefaultInferenceHandler
 from sagemaker_inference.errors import BaseInferenceToolkitError
 
-from sparsewire.core.frames import as_table
-from sparsewire.core.predictions import Predictions, concat_predictions
-from sparsewire.core.rows import Rows, as_rows
-from sparsewire.core.settings import PIECE_TYPE, Settings
-from sparsewire.engine import encoding
-from sparsewire.engine.batch import Batch
-from sparsewire.engine.engine import Engine
-from sparsewire.engine.errors import Refusal
-from sparsewire.engine.exchange import Exchange, Reply
+from sparsewire.batch.batch import Batch
+from sparsewire.batch.frames import as_table
+from sparsewire.batch.rows import Rows, as_rows
 from sparsewire.errors import DataError
-from sparsewire.formats.table import media_type
+from sparsewire.formats.registry import media_type
+from sparsewire.results.predictions import Predictions, concat_predictions
+from sparsewire.worker import decoding, encoding
+from sparsewire.worker.engine import Engine
+from sparsewire.worker.errors import Refusal
+from sparsewire.worker.exchange import Exchange, Reply
+from sparsewire.worker.settings import TASK_TYPE, Settings
 from sparsewire_serve.script import values
 
 if TYPE_CHECKING:
-    from sparsewire.data.pieces import PieceList
-    from sparsewire.engine.pieces import PieceStages
+    from sparsewire.worker.stages import TaskStages
+    from sparsewire.worker.tasks import TaskList
 
 
 class _ToolkitRefusal(Refusal, BaseInferenceToolkitError):  # type: ignore[misc]
@@ -62,11 +62,11 @@ def _toolkit_statuses() -> Iterator[None]:
         raise _ToolkitRefusal(error.status_code, error.message) from None
 
 
-class _MarkedRows:
-    """Stands for a matrix that lacks some rows. Scored by anyone else, its answers would shift."""
+class _UnusableInput:
+    """What input_fn returns if some rows are bad, so that a script cannot score their blanks."""
 
-    def __init__(self, errors: dict[int, str]) -> None:
-        self._first = min(errors.items())
+    def __init__(self, batch: Batch) -> None:
+        self._first = min(batch.errors.items())
 
     def __array__(self, *_: Any, **__: Any) -> NoReturn:
         record, cause = self._first
@@ -76,7 +76,7 @@ class _MarkedRows:
 
 @dataclass
 class _Request:
-    """What input_fn knows and the others need. It holds only while its data is still in use."""
+    """What input_fn leaves for the later hooks. It is valid only while `data` is alive."""
 
     body: bytes
     content_type: str
@@ -96,12 +96,12 @@ class _Loaded:
     model: Any = None
     model_dir: str | None = None
     engines: deque[Engine] = field(default_factory=lambda: deque(maxlen=4))
-    listed: PieceList | None = None  # the pieces of the job, if it has any
-    piece_stages: PieceStages | None = None
+    listed: TaskList | None = None  # the tasks of the job, if it has any
+    task_stages: TaskStages | None = None
 
 
-class _PieceRequest(NamedTuple):
-    """What input_fn makes of a piece's number. Only our predict_fn can do the piece."""
+class _TaskRequest(NamedTuple):
+    """What input_fn makes of a task's number. Only our predict_fn can do the task."""
 
     body: bytes
 
@@ -116,31 +116,31 @@ def remember_model(engine: Engine) -> None:
     _loaded.engines.clear()
 
 
-def open_pieces(settings: Settings) -> PieceList | None:
-    """The job's list, with all access checked, once. Only then is the code for files imported."""
-    if settings.pieces and _loaded.listed is None:
-        from sparsewire.engine import pieces
+def open_tasks(settings: Settings) -> TaskList | None:
+    """The job's tasks, loaded once. A server without tasks never imports the file readers."""
+    if settings.tasks and _loaded.listed is None:
+        from sparsewire.worker import stages
 
-        _loaded.listed = pieces.open_pieces(settings.pieces)
-    return _loaded.listed if settings.pieces else None
-
-
-def make_piece_stages(listed: PieceList, engine: Engine) -> PieceStages:
-    from sparsewire.engine.pieces import PieceStages
-
-    return PieceStages(listed, engine)
+        _loaded.listed = stages.open_tasks(settings.tasks)
+    return _loaded.listed if settings.tasks else None
 
 
-def _do_piece(request: _PieceRequest, model: Any) -> Reply:
-    stages = _loaded.piece_stages
+def make_task_stages(listed: TaskList, engine: Engine) -> TaskStages:
+    from sparsewire.worker.stages import TaskStages
+
+    return TaskStages(listed, engine)
+
+
+def _do_task(request: _TaskRequest, model: Any) -> Reply:
+    stages = _loaded.task_stages
     if stages is None or stages.engine.model is not model:
-        # No hook sees these rows, so this engine is as the server's own, kernels and all.
+        # No hook sees these rows, so this engine may use kernels, as the server's own does.
         engine = Engine(model, _read_settings())
         engine.prove()
-        listed = open_pieces(engine.settings)
-        assert listed, "input_fn takes a piece's number only for a job that has pieces"
-        stages = _loaded.piece_stages = make_piece_stages(listed, engine)
-    return stages.engine.answer(Exchange(PIECE_TYPE, None, request.body), stages)
+        listed = open_tasks(engine.settings)
+        assert listed, "input_fn takes a task's number only for a job that has tasks"
+        stages = _loaded.task_stages = make_task_stages(listed, engine)
+    return stages.engine.answer(Exchange(TASK_TYPE, None, request.body), stages)
 
 
 def _read_settings() -> Settings:
@@ -167,7 +167,7 @@ def model_fn(model_dir: str) -> Any:
         If it cannot be loaded, or does not answer as it did when it was packaged.
     """
     settings = replace(Settings.from_environ(), model_dir=str(model_dir))
-    open_pieces(settings)
+    open_tasks(settings)
     engine = Engine.open(settings, trial=False)
     remember_model(engine)
     return engine.model
@@ -178,7 +178,7 @@ def input_fn(input_data: bytes | str, content_type: str) -> Any:
 
     For a model that takes more than numbers, it gives a DataFrame, or a list of strings or dicts.
 
-    If SPARSEWIRE_ON_ERROR=mark sets records aside, the result is for our `predict_fn` only.
+    If SPARSEWIRE_ON_ERROR=mark finds bad records, the result is for our `predict_fn` only.
 
     Raises
     ------
@@ -188,19 +188,17 @@ def input_fn(input_data: bytes | str, content_type: str) -> Any:
     _state.request = None
     body = input_data.encode() if isinstance(input_data, str) else bytes(input_data)
     engine = _engine_for(_loaded.model)
-    if engine.settings.pieces and media_type(content_type or "") == PIECE_TYPE:
-        return _PieceRequest(body)
+    if engine.settings.tasks and media_type(content_type or "") == TASK_TYPE:
+        return _TaskRequest(body)
     with _toolkit_statuses():
         batch = engine.decode(body, content_type, any_width=True)
         # The script may predict by itself.
-        if engine.reorders_columns and isinstance(batch.rows, Rows) and len(batch.rows):
-            batch = replace(batch, rows=engine.scorer.in_model_order(batch.rows))
-        data = (
-            _MarkedRows(batch.errors) if batch.errors else values.script_input(engine, batch.rows)
-        )
-    if isinstance(batch.rows, Rows) and not batch.errors:
+        if engine.reorders_columns and isinstance(batch, Rows) and len(batch) > len(batch.errors):
+            batch = engine.scorer.in_model_order(batch)
+        data = _UnusableInput(batch) if batch.errors else values.script_input(engine, batch)
+    if isinstance(batch, Rows) and not batch.errors:
         # Keep no values, or the weak reference to `data` would never die.
-        batch = replace(batch, rows=replace(batch.rows, X=np.empty((len(batch), 0))))
+        batch = replace(batch, X=np.empty((len(batch), 0)))
     _state.request = _Request(body, content_type, batch, weakref.ref(data))
     return data
 
@@ -212,12 +210,14 @@ def predict_fn(data: Any, model: Any) -> Any:
     """
     engine, request = _engine_for(model), _state.request
     with _toolkit_statuses():
-        if isinstance(data, _PieceRequest):
-            return _do_piece(data, model)
+        if isinstance(data, _TaskRequest):
+            return _do_task(data, model)
         if request and request.data() is data:
             if not engine.proven:  # only now is it known that the model is given our rows
                 engine.prove()
-            prediction = concat_predictions(engine.score(_batch_to_score(engine, request, data)))
+            batch = _batch_to_score(engine, request, data)
+            with decoding.adding_offsets(request.body, request.content_type):
+                prediction = concat_predictions(engine.score(batch))
         else:
             prediction = values.predict(engine, data)
     if request and isinstance(prediction, Predictions):
@@ -227,17 +227,17 @@ def predict_fn(data: Any, model: Any) -> Any:
 
 def _batch_to_score(engine: Engine, request: _Request, data: Any) -> Batch:
     batch = request.batch
-    if isinstance(batch.rows, Rows) and not engine.usage.takes_numbers:
+    if isinstance(batch, Rows) and not engine.usage.takes_numbers:
         return engine.decode(request.body, request.content_type)  # text that reads as numbers
     if batch.errors or not len(batch):
         return batch
-    if not isinstance(batch.rows, Rows):
-        return replace(batch, rows=as_table(data, engine.takes))
-    names = batch.rows.feature_names
+    if not isinstance(batch, Rows):
+        return replace(as_table(data, engine.signature), ids=batch.ids, kept=batch.kept)
+    names = batch.feature_names
     if names is None and engine.reading.n_features not in (None, data.shape[1]):
         return engine.decode(request.body, request.content_type)  # no hook has reshaped them
     # From `data`, which the script may have changed in place.
-    return replace(batch, rows=replace(as_rows(data), feature_names=names))
+    return replace(as_rows(data), ids=batch.ids, feature_names=names, kept=batch.kept)
 
 
 def output_fn(prediction: Any, accept: str) -> tuple[bytes, str]:
@@ -245,14 +245,14 @@ def output_fn(prediction: Any, accept: str) -> tuple[bytes, str]:
 
     If `input_fn` decoded this request, the answers are counted and get the rows' ids.
     """
-    if isinstance(prediction, Reply) and isinstance(prediction.body, bytes):  # a piece is done
+    if isinstance(prediction, Reply) and isinstance(prediction.body, bytes):  # a task is done
         return prediction.body, prediction.content_type
     request, _state.request = _state.request, None
     if request and request.data() is None:  # from an earlier request, which failed halfway
         request = None
     known = request.predictions if request else None
     if known is not None and values.script_answers(known) is prediction:
-        prediction = known  # which knows labels from scores
+        prediction = known  # a bare array does not say whether it is labels or scores
     predictions = values.as_predictions(prediction, request.batch if request else None)
     with _toolkit_statuses():
         reply_type = encoding.reply_type(accept, Settings.from_environ())

@@ -16,9 +16,9 @@ from typing import Any
 
 from gunicorn.app.base import BaseApplication
 
-from sparsewire.core.heap import keep_freed_memory, share_one_heap
-from sparsewire.core.settings import Settings
+from sparsewire.common.malloc import keep_freed_memory, share_one_heap
 from sparsewire.errors import UsageError
+from sparsewire.worker.settings import Settings
 from sparsewire_serve.worker import Worker, WorkerHooks
 
 logger = logging.getLogger(__name__)
@@ -62,13 +62,19 @@ def bind(settings: Settings) -> socket.socket:
     return listener
 
 
+def _describe_address(listener: socket.socket) -> str:
+    if listener.family == socket.AF_UNIX:
+        return f"unix:{listener.getsockname()}"
+    host, port = listener.getsockname()[:2]
+    return f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}"
+
+
 def run(
     app: Any, listener: socket.socket, settings: Settings, workers: int, warm_up: Callable[[], None]
 ) -> None:
     """Fork the workers and serve until told to stop. Each runs `warm_up` before it accepts."""
     timeout = settings.request_seconds
-    host, port = listener.getsockname()[:2]
-    url = f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}"
+    url = _describe_address(listener)
     if not settings.batch:  # a job may be paused in mid-request, and does not retry a 400
         # Every connection inherits this, while gunicorn would undo a settimeout().
         stall = struct.pack("ll", STALL_SECONDS, 0)
@@ -81,13 +87,13 @@ def run(
         "worker_connections": 2 * THREADS,
         # The app times requests itself. This catches a model that never lets go of the GIL.
         "timeout": timeout and timeout + GRACE_SECONDS,
-        # Whoever sends SIGTERM decides how long to wait, and SageMaker when a connection ends.
+        # Long, so that the sender of SIGTERM and SageMaker apply their own time limits.
         "graceful_timeout": AN_HOUR,
         "keepalive": AN_HOUR,
         "control_socket_disable": True,
         "loglevel": "warning",
         "when_ready": lambda _: logger.info("Serving on %s, workers: %d", url, workers),
-        **WorkerHooks(workers, warm_up, bool(settings.pieces)).by_name(),
+        **WorkerHooks(workers, warm_up, bool(settings.tasks)).by_name(),
     }
 
     class Application(BaseApplication):  # type: ignore[misc]

@@ -10,7 +10,7 @@ import resource
 import sys
 from pathlib import Path
 
-from sparsewire.core.settings import (
+from sparsewire.worker.settings import (
     DEFAULT_PAYLOAD_MB,
     MAX_PAYLOAD_MB,
     MB,
@@ -78,10 +78,10 @@ def worker_count(settings: Settings, cpus: int, free_bytes: int) -> int:
 
 
 def _wanted_workers(settings: Settings, cpus: int) -> int:
-    # A worker cannot fetch its next piece ahead, so spare ones use the cores while it waits.
-    if "://" in (settings.pieces or ""):
+    # A worker cannot fetch its next task ahead, so spare ones use the cores while it waits.
+    if "://" in (settings.tasks or ""):
         cpus += -(-cpus // CPUS_PER_SPARE_WORKER)
-    # A job never has more requests in flight than its cap has megabytes.
+    # SageMaker allows 100 MB in flight, and the smallest payload is 1 MB.
     most = settings.max_concurrent_transforms or (MAX_PAYLOAD_MB if settings.batch else cpus)
     return settings.workers or min(cpus, most)
 

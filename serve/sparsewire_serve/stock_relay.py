@@ -4,7 +4,7 @@ That image's gevent workers would each load the model, take requests unevenly, a
 they predict. So its master starts our server, once, and a job behaves as it does on our image.
 The model's libraries are installed apart, since the image's server needs its own versions.
 
-This runs before those libraries are there, so it imports nothing else of ours.
+This runs before those libraries are there, so it imports nothing of ours that needs them.
 """
 
 from __future__ import annotations
@@ -17,32 +17,77 @@ import sys
 import tempfile
 from functools import partial
 from http.client import HTTPConnection, HTTPException
+from importlib import metadata
 from pathlib import Path
 from typing import Any
 
 import flask
 
+from sparsewire_serve.start_failure import IMAGE_CHANGES, in_transform_job, reply_to
+
 # Set once the server runs. The image imports the script again, and so does its worker.
-_PORT = "SPARSEWIRE_RELAY_PORT"
+_SOCKET = "SPARSEWIRE_RELAY_SOCKET"
+_FAILURE = "SPARSEWIRE_RELAY_FAILURE"  # why there is no server
 _CONNECTION_HEADERS = {"connection", "keep-alive", "transfer-encoding", "host", "date", "server"}
 _CHUNK_BYTES = 1 << 20
 
 
-def start_server(wheels: str) -> None:
+def start_server(wheels: str, expected: dict[str, str]) -> None:
     """Install the wheels in this folder of the model's, and return once our server answers.
 
-    If it cannot, end the container, which ends the billing.
+    `expected` has the versions that the image had when the job was made.
     """
-    if _PORT in os.environ:
+    if _SOCKET in os.environ:
         return
-    environment = dict(os.environ)
-    libraries = _install(Path(os.environ.get("SAGEMAKER_BASE_DIR", "/opt/ml"), "model", wheels))
-    paths = [libraries, environment.get("PYTHONPATH")]
+    address = os.environ[_SOCKET] = os.path.join(tempfile.mkdtemp(prefix="sparsewire-"), "socket")
+    if changes := _find_changes(expected):
+        os.environ[IMAGE_CHANGES] = said = (
+            f"AWS has changed the stock image: it has {', '.join(changes)}. If the job fails, "
+            "upgrade sparsewire, or use an image of your own."
+        )
+        print(f"Warning: {said}", file=sys.stderr)
+    folder = Path(os.environ.get("SAGEMAKER_BASE_DIR", "/opt/ml"), "model", wheels)
+    try:
+        _launch(address, _install(folder))
+    except OSError as error:
+        if not in_transform_job():
+            sys.exit(f"Error: {error}")
+        print(f"Error: {error}", file=sys.stderr)
+        os.environ[_FAILURE] = str(error)
+
+
+def _find_changes(expected: dict[str, str]) -> list[str]:
+    found = {"Python": f"{sys.version_info.major}.{sys.version_info.minor}"}
+    for name in expected.keys() - found.keys():
+        try:
+            found[name] = metadata.version(name)
+        except metadata.PackageNotFoundError:
+            found[name] = "(absent)"
+    return [
+        f"{name} {found[name]} instead of {old}"
+        for name, old in expected.items()
+        if found[name] != old
+    ]
+
+
+def _install(wheels: Path) -> str:
+    folder = tempfile.mkdtemp(prefix="sparsewire-libraries-")
+    pip = [sys.executable, "-m", "pip", "install", "--quiet", "--disable-pip-version-check"]
+    pip += ["--no-index", "--no-deps", "--no-compile", "--target", folder]
+    pip += map(str, wheels.glob("*.whl"))
+    done = subprocess.run(pip, capture_output=True, text=True, errors="replace", check=False)
+    if done.returncode:
+        raise OSError(f"pip could not install the archive's wheels: {done.stderr.strip()[-500:]}")
+    return folder
+
+
+def _launch(address: str, libraries: str) -> None:
     lifeline, _ = os.pipe()  # its other end closes with this process
-    with socket.create_server(("127.0.0.1", 0)) as listener:
-        os.environ[_PORT] = str(listener.getsockname()[1])
-        environment |= {
-            "PYTHONPATH": os.pathsep.join(filter(None, paths)),
+    bound = f"{address}-bound"
+    with socket.create_server(bound, family=socket.AF_UNIX, backlog=socket.SOMAXCONN) as listener:
+        os.link(bound, address)  # a failing gunicorn removes the first name, and its parent goes on
+        environment = os.environ | {
+            "PYTHONPATH": os.pathsep.join(filter(None, [libraries, os.environ.get("PYTHONPATH")])),
             "SPARSEWIRE_SOCKET_FD": str(listener.fileno()),
             "SPARSEWIRE_PARENT_FD": str(lifeline),
         }
@@ -51,16 +96,7 @@ def start_server(wheels: str) -> None:
     try:
         _send("GET", "/ping").close()
     except (OSError, HTTPException):
-        sys.exit(server.wait() or 1)  # it has said why, and a traceback would bury that
-
-
-def _install(wheels: Path) -> str:
-    folder = tempfile.mkdtemp(prefix="sparsewire-libraries-")
-    pip = [sys.executable, "-m", "pip", "install", "--quiet", "--disable-pip-version-check"]
-    options = ["--no-index", "--no-deps", "--no-compile", "--target", folder]
-    if subprocess.run([*pip, *options, *wheels.glob("*.whl")], check=False).returncode:
-        sys.exit("Error: pip could not install the archive's wheels; its reasons are above.")
-    return folder
+        raise OSError(f"the server exited with code {server.wait()}. Its log says why.") from None
 
 
 def model_fn(model_dir: str) -> None:
@@ -78,6 +114,9 @@ def transform_fn(model: None, body: object, content_type: str, accept: str) -> f
 
 def _relay(body: bytes | None) -> flask.Response:
     request = flask.request
+    if cause := os.environ.get(_FAILURE):
+        status, refusal = reply_to(request.path, cause)
+        return flask.Response(refusal, status, content_type="application/json")
     try:
         reply = _send(request.method, request.path, body, _filter_headers(request.headers))
     except (OSError, HTTPException) as error:
@@ -92,7 +131,9 @@ def _relay(body: bytes | None) -> flask.Response:
 def _send(
     method: str, path: str, body: bytes | None = None, headers: dict[str, str] | None = None
 ) -> Any:
-    connection = HTTPConnection("127.0.0.1", int(os.environ[_PORT]))
+    connection = HTTPConnection("localhost")
+    connection.sock = socket.socket(socket.AF_UNIX)
+    connection.sock.connect(os.environ[_SOCKET])
     connection.request(method, path, body, {**(headers or {}), "Connection": "close"})
     return connection.getresponse()
 

@@ -20,15 +20,15 @@ from typing import Any, NoReturn
 
 from gunicorn.workers.gthread import ThreadWorker
 
-from sparsewire.core.heap import return_free_memory
+from sparsewire.common.malloc import return_free_memory
 from sparsewire.errors import SparsewireError
 
 logger = logging.getLogger(__name__)
 
 # How long a busy worker leaves a new connection to an idler one.
-DEFERENCE_SECONDS = 0.002
-# Longer for pieces: one that waits behind another leaves a core idle for as long as that takes.
-PIECE_DEFERENCE_SECONDS = 0.25
+ACCEPT_DELAY_SECONDS = 0.002
+# Longer for tasks: a task that queues behind another leaves a core idle for minutes.
+TASK_ACCEPT_DELAY_SECONDS = 0.25
 # How long a client may go on sending a body that has been refused, before it reads the refusal.
 LINGER_SECONDS = 5
 # How often free memory goes back to the system. Each time costs the next requests page faults.
@@ -47,37 +47,37 @@ class Worker(ThreadWorker):  # type: ignore[misc]
 
     slot: int
     loads: memoryview
-    takes_pieces = False
+    takes_tasks = False
 
     def accept(self, listener: Any) -> None:
-        if self.takes_pieces:
+        if self.takes_tasks:
             self._accept_when_idle(listener)
             return
         if self.loads[self.slot] > min(self.loads):
-            time.sleep(DEFERENCE_SECONDS)
+            time.sleep(ACCEPT_DELAY_SECONDS)
         super().accept(listener)
 
     def _accept_when_idle(self, listener: Any) -> None:
-        deadline = time.monotonic() + PIECE_DEFERENCE_SECONDS
+        deadline = time.monotonic() + TASK_ACCEPT_DELAY_SECONDS
         while self.loads[self.slot] and time.monotonic() < deadline:
-            time.sleep(DEFERENCE_SECONDS)
+            time.sleep(ACCEPT_DELAY_SECONDS)
             if not select.select([listener], [], [], 0)[0]:
                 return
         connections = self.nr_conns
         super().accept(listener)
         # All connect at once when a job starts, and a request counts only once it has been read.
-        deadline = time.monotonic() + PIECE_DEFERENCE_SECONDS / 10
+        deadline = time.monotonic() + TASK_ACCEPT_DELAY_SECONDS / 10
         while self.nr_conns > connections and not self.loads[self.slot]:
             if time.monotonic() > deadline:
                 return
-            time.sleep(DEFERENCE_SECONDS / 2)
+            time.sleep(ACCEPT_DELAY_SECONDS / 2)
 
 
 class WorkerHooks:
-    """Made in the master. Each worker goes on with its own copy, but for the shared `loads`."""
+    """Made in the master. Each worker gets its own copy, and only `loads` is shared."""
 
-    def __init__(self, workers: int, warm_up: Callable[[], None], takes_pieces: bool) -> None:
-        self.takes_pieces = takes_pieces
+    def __init__(self, workers: int, warm_up: Callable[[], None], takes_tasks: bool) -> None:
+        self.takes_tasks = takes_tasks
         self.warm_up = warm_up
         self.master = os.getpid()
         self.loads = memoryview(mmap.mmap(-1, 4 * workers)).cast("i")  # each worker's invocations
@@ -99,7 +99,7 @@ class WorkerHooks:
     def pre_fork(self, master: Any, worker: Worker) -> None:
         taken = {sibling.slot for sibling in master.WORKERS.values()}
         worker.slot = min(set(range(len(self.loads))) - taken, default=0)
-        worker.loads, worker.takes_pieces = self.loads, self.takes_pieces
+        worker.loads, worker.takes_tasks = self.loads, self.takes_tasks
         self.loads[worker.slot] = 0
         # A new worker has the master's handlers at first, and they would swallow a signal.
         signal.pthread_sigmask(signal.SIG_BLOCK, STOP_SIGNALS)

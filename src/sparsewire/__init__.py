@@ -3,23 +3,23 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from sparsewire import _moved
 from sparsewire.errors import DataError, JobError, ModelError, SparsewireError
+from sparsewire.stored import pickles as _pickles
 
 if TYPE_CHECKING:
-    from sparsewire.core.predictions import Predictions
-    from sparsewire.core.rows import Rows
-    from sparsewire.data.batches import iter_batches
+    from sparsewire.batch.rows import Rows
     from sparsewire.data.read import read
-    from sparsewire.data.write import write
+    from sparsewire.data.write.writer import write
     from sparsewire.formats.codec import decode, encode
     from sparsewire.jobs.api import prepare, submit, transform
     from sparsewire.jobs.convert import convert
     from sparsewire.jobs.job import Job
-    from sparsewire.jobs.runners.sagemaker.target import SageMaker
+    from sparsewire.jobs.sagemaker.target import SageMaker
     from sparsewire.model.loaded import load
+    from sparsewire.results.predictions import Predictions
+    from sparsewire.training.batches import iter_batches
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 __all__ = [
     "DataError",
@@ -45,23 +45,27 @@ __all__ = [
 # Loaded on first use, so that nobody pays for boto3, scikit-learn or pyarrow before needing them.
 _HOMES = {
     "Job": "jobs.job",
-    "Predictions": "core.predictions",
-    "Rows": "core.rows",
-    "SageMaker": "jobs.runners.sagemaker.target",
+    "Predictions": "results.predictions",
+    "Rows": "batch.rows",
+    "SageMaker": "jobs.sagemaker.target",
     "convert": "jobs.convert",
     "decode": "formats.codec",
     "encode": "formats.codec",
-    "iter_batches": "data.batches",
+    "iter_batches": "training.batches",
     "load": "model.loaded",
     "prepare": "jobs.api",
     "read": "data.read",
     "submit": "jobs.api",
     "transform": "jobs.api",
-    "write": "data.write",
+    "write": "data.write.writer",
+    # Users get these but never make them. Pickles look for them here.
+    "Column": "results.predictions",
+    "LoadedModel": "model.loaded",
+    "Reasons": "results.reasons",
 }
 _SUBMODULES = ("compat", "ragged", "sdk", "tensorflow", "tfrecord", "torch")
 
-_moved.register()
+_pickles.install()
 
 
 def __getattr__(name: str) -> Any:

@@ -16,12 +16,20 @@ from typing import IO, Any
 import numpy as np
 import scipy.sparse as sp
 
-from sparsewire.core.rows import Rows, as_rows
+from sparsewire.batch.rows import Rows, as_rows
 from sparsewire.errors import DataError
 from sparsewire.formats.chunks import slice_rows
 from sparsewire.formats.records import framing
-from sparsewire.formats.records.messages import PARSE_ERRORS, Record
-from sparsewire.formats.table import FORMATS
+from sparsewire.formats.records.messages import (  # noqa: F401 (pickles look for them here)
+    PARSE_ERRORS,
+    Bytes,
+    Float32Tensor,
+    Float64Tensor,
+    Int32Tensor,
+    Record,
+    Value,
+)
+from sparsewire.formats.registry import FORMATS
 
 __all__ = [
     "Record",
@@ -67,7 +75,7 @@ def read_records(file: IO[bytes]) -> list[Any]:
 
 
 def _write(file: IO[bytes], rows: Rows) -> None:
-    for batch in slice_rows(replace(rows, X=_narrow_int64(rows.X))):
+    for batch in slice_rows(replace(rows, X=_narrow_int64(rows.X), feature_names=None)):
         file.write(FORMATS["recordio"].encode(batch))
 
 

@@ -16,7 +16,7 @@ from sklearn.naive_bayes import MultinomialNB
 from sklearn.pipeline import make_pipeline
 from sklearn.svm import LinearSVC
 
-from sparsewire.data.write import write
+from sparsewire.data.write.writer import write
 from sparsewire.errors import JobError
 from sparsewire.jobs.api import transform
 from sparsewire.workload import bag_of_words
@@ -60,10 +60,10 @@ def run_demo(rows: int, say: Callable[[str], None]) -> None:
             path = Path(folder, name)
             started = time.perf_counter()
             write(X, path)
-            say(f"  Wrote {path.stat().st_size / 1e6:,.0f} MB {_tell_rate(rows, started)}.")
+            say(f"  Wrote {path.stat().st_size / 1e6:,.0f} MB {_as_rate(rows, started)}.")
             started = time.perf_counter()
             labels = transform(model_file, path).labels
-            say(f"  Started the server and scored the file over HTTP {_tell_rate(rows, started)}.")
+            say(f"  Started the server and scored the file over HTTP {_as_rate(rows, started)}.")
             if not np.array_equal(labels, expected):
                 raise JobError("the job's answers are not model.predict's. Please report this.")
             say(f"  All {rows:,} predictions equal model.predict(X).")
@@ -112,6 +112,6 @@ def _fit_model(sample: Any) -> Any:
     return LinearSVC(dual=True, max_iter=5000, random_state=0).fit(sample, rule > np.median(rule))
 
 
-def _tell_rate(rows: int, started: float) -> str:
+def _as_rate(rows: int, started: float) -> str:
     seconds = time.perf_counter() - started
     return f"in {seconds:.2f} s ({rows / seconds:,.0f} rows/s)"

@@ -16,16 +16,18 @@ The last two send a sparse matrix, or `Rows` with ids, to an endpoint, and read 
 
 from __future__ import annotations
 
+import io
 from contextlib import closing
 from typing import TYPE_CHECKING, Any
 
 from sparsewire import storage
 from sparsewire.aws.defaults import import_sdk_module
-from sparsewire.core.predictions import Predictions
 from sparsewire.errors import UsageError
 from sparsewire.formats.codec import encode
-from sparsewire.formats.table import format_named, media_type
-from sparsewire.replies import JSONLINES, RECORDIO, decode_reply
+from sparsewire.formats.registry import format_named, media_type
+from sparsewire.results.predictions import Predictions, concat_predictions
+from sparsewire.results.replies import JSONLINES, RECORDIO
+from sparsewire.stored.replies import read_answers
 
 if TYPE_CHECKING:
     from sparsewire.jobs.job import Job
@@ -37,14 +39,15 @@ def TransformStep(name: str, job: Job, **options: Any) -> Any:
     """The SDK's own `TransformStep`, which launches a job from `sw.prepare`.
 
     This creates the job's SageMaker model, which stays until `sparsewire job delete`. Every run of
-    the pipeline scores the input files that the job was prepared with.
+    the pipeline scores the input files that the job was prepared with. The step does not write the
+    job's output: call `Job.results` after it, or in a later step.
 
     Parameters
     ----------
     name : the step's.
     **options : for the SDK's class, such as `depends_on` and `retry_policies`.
     """
-    from sparsewire.jobs.runners.sagemaker.runner import create_model
+    from sparsewire.jobs.sagemaker.runner import create_model
 
     steps = import_sdk_module("sagemaker.mlops.workflow.steps", "sagemaker.workflow.steps")
     if steps is None:
@@ -56,7 +59,7 @@ def TransformStep(name: str, job: Job, **options: Any) -> Any:
     )
     requests = job.requests
     with job._runner.session():
-        create_model(requests["Model"], job._manifest.runner_options["region"])
+        create_model(requests["Model"], job._manifest.state.options["region"])
         # Without a bucket, the SDK would create its default one.
         bucket, _ = storage.split_bucket(job.folder)
         session = context.PipelineSession(storage.aws.session(), default_bucket=bucket)
@@ -108,6 +111,9 @@ class SparseSerializer:
         if not self._format.framed:
             raise UsageError(f"format is {format!r}, but must be 'recordio' or 'tfrecord'.")
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        return type(self), (self._format.name,)
+
     @property
     def CONTENT_TYPE(self) -> str:
         return self._format.content_types[0]
@@ -129,7 +135,8 @@ class PredictionsDeserializer:
                     f"the endpoint answered in {content_type}. Ask for {RECORDIO}: "
                     "SDK v3 needs accept=deserializer.ACCEPT[0] in each call of invoke."
                 )
-            return decode_reply(stream.read(), media_type(content_type))
+            body = io.BytesIO(stream.read())
+        return concat_predictions(read_answers(body, media_type(content_type), None))
 
 
 # v3 checks for its own base classes. Registering, unlike inheriting, also works with no SDK.

@@ -28,7 +28,18 @@ from typing import Any, BinaryIO
 from sparsewire import storage
 from sparsewire.errors import DataError, UsageError
 from sparsewire.formats.records import framing
-from sparsewire.formats.records.messages import PARSE_ERRORS, Example, SequenceExample
+from sparsewire.formats.records.messages import (  # noqa: F401 (pickles look for them here)
+    PARSE_ERRORS,
+    BytesList,
+    Example,
+    Feature,
+    FeatureList,
+    FeatureLists,
+    Features,
+    FloatList,
+    Int64List,
+    SequenceExample,
+)
 from sparsewire.storage import sets
 from sparsewire.storage.compression import compression_by_suffix
 from sparsewire.storage.files import Draft
@@ -256,4 +267,4 @@ def write_tfrecords(
         for proto, shard in zip(protos, cycle(shards)):
             shard.write(proto)
         for draft in [shard.flush() for shard in shards]:
-            files.finish(draft, last=draft is shards[-1].draft)
+            files.finish(draft)

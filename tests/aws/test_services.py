@@ -2,23 +2,25 @@
 
 import json
 from contextlib import ExitStack
+from types import SimpleNamespace
 
 import pytest
+from botocore.exceptions import EndpointConnectionError
 from botocore.stub import ANY, Stubber
 
 import sparsewire as sw
 from sparsewire import storage
 from sparsewire.aws import calls, checks, defaults, instances
 from sparsewire.aws.logs import JobLog
-from sparsewire.jobs.runners.sagemaker.search import find_folder
+from sparsewire.jobs.sagemaker.search import find_folder
+from support.faults import faulty_proxy
 
 pytestmark = pytest.mark.usefixtures("aws")
 
 
 @pytest.fixture
-def stub(monkeypatch):
+def stub():
     """Gives a service's stubber, which checks requests and replies against the API's model."""
-    monkeypatch.setattr(calls.time, "sleep", lambda seconds: None)
     stubbers = []
     with ExitStack() as stack:
 
@@ -70,12 +72,46 @@ def test_a_mistyped_name_costs_a_few_calls(stub):
     assert find_folder("no_such_name") is None
 
 
-def test_throttling_has_an_end(stub):
-    sagemaker = stub("sagemaker")
-    for _ in range(calls.THROTTLED_TRIES):
-        sagemaker.add_client_error("delete_model", "ThrottlingException", "Rate exceeded")
-    with pytest.raises(sw.JobError, match=r"Rate exceeded.*Try again later"):
-        calls.call("sagemaker", "delete_model", ModelName="model")
+@pytest.fixture
+def pauses(monkeypatch):
+    """The seconds that botocore would have slept."""
+    taken = []
+    monkeypatch.setattr("botocore.endpoint.time", SimpleNamespace(sleep=taken.append))
+    return taken
+
+
+@pytest.fixture
+def iam(aws, monkeypatch):
+    with faulty_proxy(aws) as proxy:
+        monkeypatch.setenv("AWS_ENDPOINT_URL_IAM", proxy.url)
+        yield proxy
+
+
+def test_throttling_is_outlasted_again_and_again(iam, pauses):
+    for _ in range(2):
+        iam.inject((400, "Throttling"), times=30)
+        assert calls.call("iam", "list_roles")["Roles"] == []
+        iam.inject((400, "Throttling"), times=30)
+        assert list(calls.list_items("iam", "list_roles", None)) == []
+    assert len(pauses) == 120
+
+
+@pytest.mark.parametrize(("brief", "least", "most"), [(False, 180, 440), (True, 3, 7)])
+def test_throttling_has_an_end(iam, pauses, brief, least, most):
+    iam.inject((400, "Throttling"), times=None)
+    with pytest.raises(sw.JobError, match=r"Injected.*Try again later"):
+        calls.call("iam", "list_roles", brief=brief)
+    assert least <= sum(pauses) <= most
+
+
+def test_no_network_is_not_waited_for_as_long(pauses, monkeypatch):
+    def offline(_, request):
+        raise EndpointConnectionError(endpoint_url=request.url)
+
+    monkeypatch.setattr("botocore.httpsession.URLLib3Session.send", offline)
+    with pytest.raises(sw.JobError, match="could not be called"):
+        calls.call("iam", "list_roles")
+    assert len(pauses) == storage.aws.ATTEMPTS - 1
 
 
 def test_expired_credentials_are_named_at_every_first_call(stub):

@@ -14,9 +14,10 @@ from pathlib import Path
 import numpy as np
 
 import sparsewire as sw
-from sparsewire.data import convert
-from sparsewire.data.convert import appending
-from sparsewire.formats.records import files
+from sparsewire.data.write import writer as writing
+from sparsewire.formats.records import reader as files
+from sparsewire.jobs import convert
+from sparsewire.worker import cutting
 
 CHANGES = {"os.link", "os.rename", "os.remove", "os.rmdir", "os.mkdir", "os.truncate"}
 NEW, OLD = list(range(24)), [-1, -2, -3]
@@ -34,7 +35,7 @@ def killed_before(step, sources, dest, overwrite):
             os.kill(os.getpid(), signal.SIGKILL)
 
     sys.addaudithook(hook)
-    convert.convert(sources, dest, overwrite=overwrite)
+    convert.convert(sources, dest, overwrite=overwrite, workers=1)
     os._exit(0)
 
 
@@ -54,8 +55,7 @@ def write(ids, uri):
 def main(folder, name, overwrite=False):
     logging.disable()
     os.fsync = lambda _: None  # a kill loses no written data, and syncing is most of the time
-    files.CHUNK_BYTES, appending.SECONDS_BETWEEN_SYNCS = 500, 0
-    appending.write.SHARD_BYTES = 500
+    files.CHUNK_BYTES = writing.SHARD_BYTES = cutting.MAX_TASK_BYTES = 500
     sources, out = [f"{folder}/a.rec", f"{folder}/b.rec"], Path(folder, "out")
     write(NEW[:14], sources[0])
     write(NEW[14:], sources[1])

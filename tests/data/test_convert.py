@@ -1,5 +1,7 @@
 import gzip
 import os
+import subprocess
+import sys
 import threading
 
 import numpy as np
@@ -8,8 +10,9 @@ import scipy.sparse as sp
 
 import sparsewire as sw
 from sparsewire import storage
-from sparsewire.data.convert import appending, convert
 from sparsewire.errors import UsageError
+from sparsewire.jobs.convert import run_conversion as convert
+from sparsewire.worker import converting
 from support.common import assert_same_matrix, random_csr, run_cli
 from support.stores import names
 
@@ -17,10 +20,11 @@ TEXTS = ["007", 'a,"b"', "line\nbreak", "=1+1", "naïve 日本 🙂", " padded "
 
 
 @pytest.fixture(autouse=True)
-def small_pieces(monkeypatch, tmp_path):
-    monkeypatch.setattr("sparsewire.formats.records.files.CHUNK_BYTES", 2000)
-    monkeypatch.setattr("sparsewire.data.write.SHARD_BYTES", 5000)
-    monkeypatch.setattr("sparsewire.data.pieces.MAX_PIECE_BYTES", 5000)
+def small_tasks(monkeypatch, tmp_path):
+    monkeypatch.setattr("sparsewire.formats.records.reader.CHUNK_BYTES", 2000)
+    monkeypatch.setattr("sparsewire.data.write.writer.SHARD_BYTES", 5000)
+    monkeypatch.setattr("sparsewire.worker.cutting.MAX_TASK_BYTES", 5000)
+    monkeypatch.setattr("sparsewire.jobs.convert.TASKS_PER_SHARD", 1)
     monkeypatch.chdir(tmp_path)
 
 
@@ -36,7 +40,7 @@ def test_csv_files_become_an_lmdb_in_natural_order_with_columns_matched_by_name(
     write_text("data/part-3.csv", "y,a,b\n")
     done = run_cli("convert", "data/*.csv", "train.lmdb", "--label-column", "y")
     assert done.stdout == "Wrote 3 rows of 2 columns to train.lmdb as lmdb.\n"
-    assert "3 of 3 files" in done.stderr
+    assert "Converting: 3 rows" in done.stderr
     rows = sw.read("train.lmdb")
     assert rows.X.toarray().tolist() == [[1, 2], [3, 4], [5, 6]]
     assert (rows.labels.tolist(), rows.feature_names.tolist()) == ([0, 1, 1], ["a", "b"])
@@ -53,6 +57,8 @@ def test_csv_files_become_an_lmdb_in_natural_order_with_columns_matched_by_name(
         ("out.npz", {}, 1),
         ("out.lmdb", {}, 1),
         ("out/", {}, None),
+        ("out/", {"format": "lmdb"}, None),
+        ("out/", {"compression": "zlib"}, None),
         ("out/", {"format": "tfrecord", "shards": 4, "compression": "gzip"}, 4),
         ("out@3.tfrecord", {}, 3),
     ],
@@ -105,9 +111,11 @@ def test_a_later_file_may_need_wider_types(dest):
 def test_npy_takes_plain_dense_rows_and_refuses_others_at_once():
     write_text("in.csv", "a,b\n1,0\n3,4\n")
     with pytest.raises(sw.DataError, match="without ids or labels"):
-        convert("in.csv", "out.npy", label_column="a")
+        convert("in.csv", "out.npy", label_column="a", columns=["b"])
+    with pytest.raises(ValueError, match=r"names.*columns=.*'a', 'b'"):
+        convert("in.csv", "out.npy")
     assert os.listdir() == ["in.csv"]
-    convert("in.csv", "out.npy")
+    convert("in.csv", "out.npy", columns=["a", "b"])
     assert np.load("out.npy").tolist() == [[1, 0], [3, 4]]
 
 
@@ -119,18 +127,18 @@ def test_dtype_converts_the_values():
 
 def test_one_input_is_parsed_on_several_threads_and_keeps_its_order(monkeypatch):
     sw.write(random_csr(300), "in.rec", ids=np.arange(300))
-    work, third_is_done, started = appending.encode_chunk, threading.Event(), []
+    work, third_is_done, started = converting.read_batch, threading.Event(), []
 
-    def first_piece_last(pieces, piece):
-        started.append(piece)
-        if piece.record == 0:
+    def first_chunk_last(chunk, *rest, **options):
+        started.append(chunk)
+        if chunk.record == 0:
             assert third_is_done.wait(60)
-        batch = work(pieces, piece)
+        batch = work(chunk, *rest, **options)
         if len(started) >= 3:
             third_is_done.set()
         return batch
 
-    monkeypatch.setattr(appending, "encode_chunk", first_piece_last)
+    monkeypatch.setattr(converting, "read_batch", first_chunk_last)
     convert("in.rec", "out.rec", workers=3)
     assert sw.read("out.rec").ids.tolist() == list(range(300))
 
@@ -155,9 +163,9 @@ def test_the_input_is_never_the_destination():
 
 
 def test_a_bad_row_is_located_in_its_own_file_and_nothing_is_left(monkeypatch):
-    monkeypatch.setattr("sparsewire.formats.csv.files.CHUNK_BYTES", 100)
-    monkeypatch.setattr("sparsewire.formats.csv.files.BYTES_PER_COLUMN", 1)
-    monkeypatch.setattr("sparsewire.data.pieces.MAX_PIECE_BYTES", 2**20)
+    monkeypatch.setattr("sparsewire.formats.csv.reader.CHUNK_BYTES", 100)
+    monkeypatch.setattr("sparsewire.formats.csv.reader.BYTES_PER_COLUMN", 1)
+    monkeypatch.setattr("sparsewire.worker.cutting.MAX_TASK_BYTES", 2**20)
     write_text("in.csv", "a,b\n" + "1,2\n" * 50_000 + "3,\n" + "1,x\n" * 100)
     with pytest.raises(sw.DataError, match="line 50,002, column 'b': the cell is empty") as caught:
         convert("in.csv", "out.lmdb")
@@ -176,7 +184,8 @@ def test_rows_that_do_not_belong_together_are_refused():
 @pytest.mark.parametrize(
     ("dest", "options"),
     [
-        *((f"out.{end}", {}) for end in ("rec", "tfrecord.gz", "libsvm", "lmdb", "npz", "npy")),
+        *((f"out.{end}", {}) for end in ("rec", "tfrecord.gz", "libsvm", "lmdb", "npz")),
+        ("out.npy", {"columns": ["a", "b"]}),
         ("out@2.rec", {}),
         ("out/", {}),
         ("out/", {"shards": 3}),
@@ -205,14 +214,22 @@ def test_an_empty_output_replaces_a_remote_set(bucket):
     assert (names(f"{bucket}/out"), len(sw.read(f"{bucket}/out"))) == ([storage.basename(file)], 0)
 
 
-def test_the_command_makes_a_set_of_lmdbs_only_when_asked():
+@pytest.mark.parametrize("way", ["command", "convert", "write"])
+def test_a_slash_or_shards_make_a_set_of_lmdbs(way):
     import lmdb
 
     source = write_numbers(".")
-    for dest, *more in (["one/"], ["same/", "--shards=1"], ["set/", "--shards=3"]):
-        run_cli("convert", source, dest, "--format=lmdb", "--id-column=id", *more)
+    for dest, shards in {"one": None, "named.lmdb/": None, "slash/": None, "set/": 3}.items():
+        if way == "command":
+            more = [f"--shards={shards}"] if shards else []
+            run_cli("convert", source, dest, "--format=lmdb", "--id-column=id", *more)
+        elif way == "convert":
+            sw.convert(source, dest, format="lmdb", id_column="id", shards=shards)
+        else:
+            sw.write(sw.read(source, id_column="id"), dest, format="lmdb", shards=shards)
         assert sw.read(dest).ids.tolist() == [f"r{n}" for n in range(1500)]
-    assert os.listdir("one") == os.listdir("same") == ["data.mdb"]
+    assert os.listdir("one") == os.listdir("named.lmdb") == ["data.mdb"]
+    assert names("slash")[-1].endswith("-last.mdb")
     with lmdb.open("one", readonly=True) as opened:
         assert opened.stat()["entries"]
     shards = [sw.read(f"set/{name}") for name in names("set")]
@@ -231,7 +248,7 @@ def test_remote_sources_and_destinations(request, store, dest):
 
 
 def write_numbers(root, spoilt=None):
-    """Three CSV files of 1,500 rows in all. The second has none, and the others several pieces."""
+    """Three CSV files of 1,500 rows in all. The second has none, and the others several tasks."""
     for name, numbers in (("a", range(1000)), ("b", ()), ("c", range(1000, 1500))):
         lines = [(spoilt or {}).get(n, f"r{n},{n},0.12345") for n in numbers]
         storage.write_bytes(f"{root}/in/{name}.csv", "\n".join(["id,n,x", *lines, ""]).encode())
@@ -243,7 +260,7 @@ def write_numbers(root, spoilt=None):
     [{}, {"format": "tfrecord", "compression": "zstd"}, {"format": "lmdb"}],
     ids=lambda options: options.get("format"),
 )
-def test_the_pieces_of_csv_files_become_one_set_of_shards(root, options):
+def test_the_tasks_of_csv_files_become_one_set_of_shards(root, options):
     files = sw.convert(write_numbers(root), f"{root}/out/", id_column="id", **options)
     assert len(files) > 1
     assert names(f"{root}/out") == [storage.basename(file) for file in files]
@@ -259,6 +276,31 @@ def test_many_tiny_files_make_one_shard(root):
     assert sw.read(f"{root}/out").X.toarray()[:, 0].tolist() == list(range(12))
 
 
+def test_one_file_that_cannot_be_cut_becomes_many_shards(root):
+    sw.write(random_csr(300), f"{root}/in.rec", ids=np.arange(300))
+    files = sw.convert(f"{root}/in.rec", f"{root}/out/", format="lmdb")
+    assert len(files) > 2
+    assert sw.read(f"{root}/out").ids.tolist() == list(range(300))
+
+
+def test_a_conversion_here_does_not_import_scikit_learn():
+    script = "import sys, sparsewire as sw; sw.convert('in', 'out.lmdb', id_column='id')\n"
+    write_numbers(".")
+    subprocess.run(
+        [sys.executable, "-c", f"{script}assert 'sklearn' not in sys.modules"], check=True
+    )
+
+
+def test_column_names_and_sparse_labels_survive_being_read_again():
+    write_text("in.csv", "a,b\n1,0\n3,4\n")
+    files = sw.convert("in.csv", "set/", format="lmdb", shards=2)
+    assert [sw.read(file).feature_names.tolist() for file in files] == [["a", "b"]] * 2
+    labels = sp.csr_array(np.eye(3, 5, dtype=np.float32))
+    sw.write(random_csr(3), "in.rec", labels=labels)
+    sw.convert("in.rec", "out@2.rec")
+    assert_same_matrix(sw.read("out@2.rec").labels, sw.read("in.rec").labels)
+
+
 def test_counted_shards_share_their_types():
     sw.write(sp.csr_array(np.array([[1, 2]], np.int32)), "in/1.rec", labels=[3])
     sw.write(sp.csr_array([[0.1, 0]]), "in/2.rec", labels=[0.7])
@@ -266,15 +308,22 @@ def test_counted_shards_share_their_types():
     assert {(rows.X.dtype.name, rows.labels.dtype.name) for rows in shards} == {("float64",) * 2}
 
 
+def test_a_written_set_of_lmdbs_has_the_dtype_asked_for_and_needs_rows():
+    sw.write(np.ones((2, 2)), "out/", format="lmdb", dtype="float32")
+    assert sw.read("out").X.dtype == np.float32
+    with pytest.raises(sw.DataError, match="no rows"):
+        sw.write(np.ones((0, 2)), "none/", format="lmdb")
+
+
 def test_a_folder_that_is_one_lmdb_stays_one():
     source = write_numbers(".")
-    sw.write(np.ones((2, 2)), "out/", format="lmdb")
+    sw.write(np.ones((2, 2)), "out", format="lmdb")
     sw.convert(source, "out/", format="lmdb", id_column="id", overwrite=True)
     assert (os.listdir("out"), len(sw.read("out"))) == (["data.mdb"], 1500)
 
 
 @pytest.mark.parametrize("dest", ["out/", "out.rec", "out.npz"])
-def test_a_bad_row_in_a_later_piece_is_named_and_the_old_data_stays(dest):
+def test_a_bad_row_in_a_later_task_is_named_and_the_old_data_stays(dest):
     sw.write(np.ones((2, 2)), dest)
     source = write_numbers(".", {1400: "r1400,1400,x"})
     with pytest.raises(sw.DataError, match=r"in/c\.csv, record 400 .*column 'x'"):
@@ -284,7 +333,7 @@ def test_a_bad_row_in_a_later_piece_is_named_and_the_old_data_stays(dest):
 
 @pytest.mark.parametrize("dest", ["out/", "out.rec", "out.lmdb"])
 def test_a_cut_inside_a_long_quoted_cell_costs_no_row(monkeypatch, dest):
-    monkeypatch.setattr("sparsewire.data.pieces.MAX_PIECE_BYTES", 50_000)
+    monkeypatch.setattr("sparsewire.worker.cutting.MAX_TASK_BYTES", 50_000)
     ids = [*(f"r{n}" for n in range(20_000)), "r,7\n" * 60_000, "last"]
     write_text("in.csv", "id,n\n" + "".join(f'"{id}",{n}\n' for n, id in enumerate(ids)))
     sw.convert("in.csv", dest, id_column="id")

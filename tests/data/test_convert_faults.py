@@ -1,3 +1,4 @@
+import glob
 import json
 import os
 import signal
@@ -11,8 +12,8 @@ import pytest
 
 import sparsewire as sw
 from sparsewire import storage
-from sparsewire.data import convert as converting
-from sparsewire.data.convert import appending, convert, encoding
+from sparsewire.jobs.convert import run_conversion as convert
+from sparsewire.worker import converting, work
 from support.common import random_csr, run_cli
 from support.faults import faulty_s3, full_disk, kill_when
 
@@ -26,7 +27,7 @@ def in_a_new_folder(monkeypatch, tmp_path):
 
 @pytest.fixture(scope="module")
 def big_csv(tmp_path_factory):
-    """One file of about eight pieces. Its first column numbers the rows."""
+    """One file of about eight tasks. Its first column numbers the rows."""
     path = tmp_path_factory.mktemp("csv") / "big.csv"
     header, tail = "n" + "".join(f",c{at}" for at in range(50)), ",0.12345678" * 50
     path.write_text("\n".join([header, *(f"{n}{tail}" for n in range(ROWS))]))
@@ -40,41 +41,44 @@ def assert_whole(dest):
 
 
 def slowly(*arguments, pause=0.1):
-    """The command in small pieces, saving and pausing after each, to be caught midway."""
+    """The command in small tasks, pausing after each, to be caught midway."""
     script = (
         "import time; from sparsewire.cli import main\n"
-        "from sparsewire.data import pieces; from sparsewire.data.convert import appending as a\n"
-        "pieces.MAX_PIECE_BYTES, a.SECONDS_BETWEEN_SYNCS, make = 2**22, 0, a.make_receipt\n"
-        f"a.make_receipt = lambda *x, **y: time.sleep({pause}) or make(*x, **y); main()"
+        "from sparsewire.worker import cutting, work\n"
+        "from sparsewire.jobs import convert; convert.TASKS_PER_SHARD = 1\n"
+        "cutting.MAX_TASK_BYTES, save = 2**22, work.save_receipt\n"
+        f"work.save_receipt = lambda *given: time.sleep({pause}) or save(*given); main()"
     )
-    return [sys.executable, "-c", script, "convert", *map(str, arguments)]
+    return [sys.executable, "-c", script, "convert", "--workers=1", *map(str, arguments)]
 
 
 def saved(dest):
     """The receipts of a conversion to one file."""
-    try:
-        return b"".join(log.read_bytes() for log in Path(f".{dest}.staging").glob("*/receipts"))
-    except FileNotFoundError:
-        return b""
+    return glob.glob(f".{dest}.staging/*/receipt-*")
 
 
 @pytest.fixture(autouse=True)
-def small_pieces(monkeypatch):
-    monkeypatch.setattr("sparsewire.data.pieces.MAX_PIECE_BYTES", 2**22)
+def small_tasks(monkeypatch):
+    monkeypatch.setattr("sparsewire.worker.cutting.MAX_TASK_BYTES", 2**22)
+    monkeypatch.setattr("sparsewire.jobs.convert.TASKS_PER_SHARD", 1)
+
+
+@pytest.fixture
+def task_per_file(monkeypatch, small_tasks):
+    monkeypatch.setattr("sparsewire.worker.cutting.MAX_TASK_BYTES", 100)
 
 
 @pytest.fixture
 def parsed(monkeypatch):
     """The file and the first byte of each small chunk that conversions parse."""
-    monkeypatch.setattr("sparsewire.formats.records.files.CHUNK_BYTES", 2000)
-    monkeypatch.setattr(appending, "SECONDS_BETWEEN_SYNCS", 0)
-    seen, parse = [], encoding.parse_chunk
+    monkeypatch.setattr("sparsewire.formats.records.reader.CHUNK_BYTES", 2000)
+    seen, parse = [], converting.read_batch
 
-    def noting(chunk, dtype):
+    def noting(chunk, *rest, **options):
         seen.append((chunk.uri, chunk.offset))
-        return parse(chunk, dtype)
+        return parse(chunk, *rest, **options)
 
-    monkeypatch.setattr(encoding, "parse_chunk", noting)
+    monkeypatch.setattr(converting, "read_batch", noting)
     return seen
 
 
@@ -135,7 +139,7 @@ def test_a_second_run_is_refused_and_the_first_has_no_children_to_orphan(big_csv
         finally:
             first.kill()
     convert(big_csv, "out.lmdb")
-    assert "Carrying on after row" in caplog.text
+    assert "Carrying on after" in caplog.text
     assert_whole("out.lmdb")
 
 
@@ -159,7 +163,7 @@ def test_a_full_disk_is_a_clear_failure_and_the_rerun_carries_on(big_csv, dest, 
     assert (done.returncode, os.path.exists(dest)) == (1, False)
     assert f"cannot write {dest}" in done.stderr
     convert(big_csv, dest)
-    assert ("Carrying on after row" in caplog.text) == (dest != "out.npz")  # that is made in memory
+    assert "Carrying on after" in caplog.text
     assert_whole(dest)
 
 
@@ -183,8 +187,8 @@ def fail_in_the_last_file(dest):
         convert("in", dest)
 
 
-@pytest.mark.parametrize("dest", ["out.lmdb", "out.rec", "out/"])
-def test_after_a_bad_file_is_mended_only_that_file_is_read_again(parsed, dest):
+@pytest.mark.parametrize("dest", ["out.lmdb", "out.rec", "out/", "out.npz", "out@2.rec"])
+def test_after_a_bad_file_is_mended_only_that_file_is_read_again(task_per_file, parsed, dest):
     fail_in_the_last_file(dest)
     sw.write(random_csr(50), "in/2.rec", ids=np.arange(200, 250), overwrite=True)
     parsed.clear()
@@ -193,7 +197,18 @@ def test_after_a_bad_file_is_mended_only_that_file_is_read_again(parsed, dest):
     assert sw.read(dest).ids.tolist() == list(range(250))
 
 
-def test_work_is_thrown_away_if_a_finished_file_or_an_option_has_changed(parsed, caplog):
+def test_a_part_whose_bytes_a_power_cut_lost_is_made_again(task_per_file):
+    fail_in_the_last_file("out.rec")
+    [part] = Path(".out.rec.staging").glob("*/part-0-00000")
+    before = part.stat()
+    part.write_bytes(bytes(before.st_size))
+    os.utime(part, ns=(before.st_atime_ns, before.st_mtime_ns))
+    os.remove("in/2.rec")
+    convert("in", "out.rec")
+    assert sw.read("out.rec").ids.tolist() == list(range(200))
+
+
+def test_work_is_thrown_away_if_a_finished_file_or_an_option_has_changed(task_per_file, caplog):
     fail_in_the_last_file("out.lmdb")
     write_parts(500, 600, 700)
     convert("in", "out.lmdb")
@@ -202,21 +217,21 @@ def test_work_is_thrown_away_if_a_finished_file_or_an_option_has_changed(parsed,
     os.remove("in/2.rec")
     convert("in", "other.lmdb", dtype="float64")
     assert {batch.X.dtype.name for batch in sw.iter_batches("other.lmdb", 50)} == {"float64"}
-    assert caplog.text.count("starts from the beginning") == 1
+    assert caplog.text.count("starts again") == 1
 
 
 @pytest.mark.parametrize("dest", ["out.rec", "out/"])
 def test_a_rerun_parses_only_the_rest_of_one_big_file(big_csv, parsed, monkeypatch, dest):
-    monkeypatch.setattr("sparsewire.data.write.SHARD_BYTES", 3_000_000)
-    noting = encoding.parse_chunk
+    monkeypatch.setattr("sparsewire.data.write.writer.SHARD_BYTES", 3_000_000)
+    noting = converting.read_batch
 
-    def interrupted(chunk, dtype):
+    def interrupted(chunk, *rest, **options):
         if chunk.offset > 20_000_000:
             raise KeyboardInterrupt
-        return noting(chunk, dtype)
+        return noting(chunk, *rest, **options)
 
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
-        patch.setattr(encoding, "parse_chunk", interrupted)
+        patch.setattr(converting, "read_batch", interrupted)
         convert(big_csv, dest)
     parsed.clear()
     convert(big_csv, dest)
@@ -226,33 +241,31 @@ def test_a_rerun_parses_only_the_rest_of_one_big_file(big_csv, parsed, monkeypat
 
 @pytest.mark.parametrize("dest", ["out.lmdb", "out/", "out@2.rec"])
 def test_a_file_that_is_cut_while_it_is_read_is_an_error(monkeypatch, dest):
-    monkeypatch.setattr("sparsewire.formats.records.files.CHUNK_BYTES", 2000)
+    monkeypatch.setattr("sparsewire.formats.records.reader.CHUNK_BYTES", 2000)
     sw.write(np.ones((5000, 9)), "in.rec")
-    half, make = os.path.getsize("in.rec") // 2, encoding.Parsed
+    half, make = os.path.getsize("in.rec") // 2, converting._Encoded
 
     def cutting(*fields):
         os.truncate("in.rec", half)  # between two records
         return make(*fields)
 
-    monkeypatch.setattr(encoding, "Parsed", cutting)
+    monkeypatch.setattr(converting, "_Encoded", cutting)
     with pytest.raises(OSError, match=r"in\.rec was changed"):
         convert("in.rec", dest, workers=1)
     assert os.listdir() == ["in.rec"]
 
 
 @pytest.mark.parametrize("dest", ["out.lmdb", "out/", "out@2.rec", "out.npz"])
-@pytest.mark.parametrize("at", [1, 2])
-def test_a_file_that_changes_after_it_was_read_is_an_error(monkeypatch, dest, at):
+def test_a_file_that_changes_after_it_was_read_is_an_error(task_per_file, monkeypatch, dest):
     write_parts(0, 100)
-    make, passes = appending.make_receipt, []
+    save = work.save_receipt
 
-    def changing(pieces, number, *rest, **outcome):
-        passes.extend([number] * number)
-        if number and len(passes) == (at if "@" in dest else 1):
+    def changing(tasks, number, receipt):
+        if number:
             sw.write(random_csr(7), "in/0.rec", ids=np.arange(7), overwrite=True)
-        return make(pieces, number, *rest, **outcome)
+        save(tasks, number, receipt)
 
-    monkeypatch.setattr(appending, "make_receipt", changing)
+    monkeypatch.setattr(work, "save_receipt", changing)
     with pytest.raises(OSError, match=r"in/0\.rec was changed"):
         convert("in", dest, workers=1)
     with pytest.raises(FileNotFoundError):
@@ -289,23 +302,25 @@ def test_a_dead_run_gives_no_right_to_replace_a_whole_set():
 
 def test_a_file_that_appears_during_the_run_is_not_overwritten(monkeypatch):
     write_parts(0)
-    publish = converting.publish
+    save = work.save_receipt
 
-    def late(*arguments, **options):
+    def late(*arguments):
         Path("out.rec").write_text("mine")
-        publish(*arguments, **options)
+        save(*arguments)
 
-    monkeypatch.setattr(converting, "publish", late)
+    monkeypatch.setattr(work, "save_receipt", late)
     for _ in range(2):
         with pytest.raises(FileExistsError):
             convert("in", "out.rec")
     assert Path("out.rec").read_text() == "mine"
 
 
-def test_an_upload_that_fails_midway_carries_on_from_that_shard(parsed, aws, bucket, monkeypatch):
-    monkeypatch.setattr("sparsewire.data.convert.shards.SMALL_PART_BYTES", 0)
+def test_an_upload_that_fails_midway_carries_on_from_that_shard(
+    task_per_file, parsed, aws, bucket, monkeypatch
+):
+    monkeypatch.setattr("sparsewire.jobs.conversion.commit.SMALL_PART_BYTES", 0)
     write_parts(0, 100, 200)
-    for path, again in (("part-00002", {"in/2.rec"}), ("-last", set())):
+    for path, again in (("part-0-00002", {"in/2.rec"}), ("-last", set())):
         with faulty_s3(aws, monkeypatch, attempts=1) as proxy:
             proxy.inject(503, "PUT", path, times=None)
             with pytest.raises(OSError, match="00002"):
@@ -333,9 +348,9 @@ def test_ten_times_the_rows_take_no_more_memory_into_or_out_of_an_lmdb():
         status = subprocess.check_output([sys.executable, "-c", script, "convert", *arguments])
         return int(status.split(b"VmHWM:")[1].split()[0])
 
-    sw.write(np.ones((80_000, 100)), "in.rec")
+    sw.write(np.ones((25_000, 100)), "in.rec")
     into, out_of = [], []
-    for copies in (1, 10):
+    for copies in (4, 40):  # enough for the writer and the tasks to be at work together
         into.append(peak(*["in.rec"] * copies, "out.lmdb", "--overwrite", "--workers=2"))
         out_of.append(peak("out.lmdb", "out.rec", "--overwrite", "--workers=2"))
     os.remove("out.rec")

@@ -6,9 +6,10 @@ import numpy as np
 import pytest
 
 from sparsewire import storage
-from sparsewire.core.takes import Takes
+from sparsewire.batch.signature import Signature
 from sparsewire.data.read import iter_file
-from sparsewire.data.source import find_spans, heads, open_source
+from sparsewire.data.source import heads
+from sparsewire.data.source.source import find_spans, open_source
 from sparsewire.errors import DataError
 from support.tables import TEXT, written
 
@@ -40,7 +41,9 @@ def test_only_footers_and_the_used_columns_are_fetched(bucket, tmp_path, fetched
     noise = np.random.default_rng(0).random((10, 10_000))
     columns = {f"c{at}": column for at, column in enumerate(noise)}
     content = written(tmp_path, columns, row_group_size=5000, use_dictionary=False).read_bytes()
-    source = open_source(upload(bucket, [content] * 3), takes=Takes("table", ("c3",)), keep="c7")
+    source = open_source(
+        upload(bucket, [content] * 3), signature=Signature("table", ("c3",)), keep="c7"
+    )
     assert [len(spans) for spans in find_spans(source, 300_000)] == [2, 2, 2]
     later = [(key, size) for key, size in fetched if key != "in/0"]
     assert max(Counter(key for key, _ in later).values()) <= 3
@@ -57,7 +60,7 @@ def test_large_footers_are_read_only_as_far_as_the_budget_goes(
     monkeypatch.setattr(heads, "SHARED_BYTES", 100_000)
     small = written(tmp_path, {"a": [1]}).read_bytes()
     large = written(tmp_path, {"a": range(1000)}, row_group_size=1).read_bytes()
-    source = open_source(upload(bucket, [small, *[large] * 6]), takes=Takes("table"))
+    source = open_source(upload(bucket, [small, *[large] * 6]), signature=Signature("table"))
     assert sum(size for _, size in fetched) < 100_000 + 7 * heads.BYTES_PER_FILE
     assert sum(map(len, iter_file(source, source.files[-1]))) == 1000
 
@@ -65,9 +68,14 @@ def test_large_footers_are_read_only_as_far_as_the_budget_goes(
 @pytest.mark.parametrize(
     ("header", "line", "options", "most"),
     [
-        (b"", b'{"text": "%s"}\n', {"takes": TEXT}, 2.4e6),
-        (b"n,text\n", b'1,"%s"\n', {"takes": TEXT}, 2.4e6),
-        (b"", b"1 0:1 # %s\n", {"takes": Takes(), "n_features": 9, "format": "libsvm"}, 4.5e6),
+        (b"", b'{"text": "%s"}\n', {"signature": TEXT}, 2.4e6),
+        (b"n,text\n", b'1,"%s"\n', {"signature": TEXT}, 2.4e6),
+        (
+            b"",
+            b"1 0:1 # %s\n",
+            {"signature": Signature(), "n_features": 9, "format": "libsvm"},
+            4.5e6,
+        ),
     ],
 )
 def test_lines_are_planned_from_their_start(bucket, fetched, header, line, options, most):
@@ -75,8 +83,7 @@ def test_lines_are_planned_from_their_start(bucket, fetched, header, line, optio
     source = open_source(upload(bucket, [content] * 2), **options)
     assert [len(spans) for spans in find_spans(source, 1 << 20)] == [6, 6]
     assert sum(size for key, size in fetched if key == "in/0") < most
-    (later,) = (size for key, size in fetched if key == "in/1")
-    assert later < 4096
+    assert sum(size for key, size in fetched if key == "in/1") < heads.BYTES_PER_FILE
 
 
 def test_a_file_beyond_the_budget_is_held_to_the_same_types(bucket, tmp_path, monkeypatch):
@@ -84,7 +91,7 @@ def test_a_file_beyond_the_budget_is_held_to_the_same_types(bucket, tmp_path, mo
     monkeypatch.setattr(heads, "BYTES_PER_FILE", 0)
     columns = [[1], np.array([1], np.int8), np.array([1], "M8[ms]")]
     files = [written(tmp_path, {"a": column}).read_bytes() for column in columns]
-    source = open_source(upload(bucket, files), takes=Takes("table"))
+    source = open_source(upload(bucket, files), signature=Signature("table"))
     assert next(iter_file(source, source.files[1])).features["a"].to_pylist() == [1]
     with pytest.raises(DataError, match=r"holds timestamp.*but int64"):
         list(iter_file(source, source.files[2]))

@@ -127,7 +127,7 @@ def test_the_samples_are_what_their_readme_says(samples):
     for name, facts in SAMPLES.items():
         assert report_of(samples / name).items() >= facts.items(), name
     for path in samples.glob("*/**/*.*"):
-        report = report_of(path)
+        report = report_of(path, *["--labelled"] * (path.suffix == ".weights"))
         assert report["format"] == path.relative_to(samples).parts[0], path
         assert bool(report["problems"]) == ("invalid" in path.name), path
     assert "may count from 0 or from 1" in report_of(samples / "libsvm/unsorted.txt")["notes"][0]
@@ -151,7 +151,7 @@ def model():
 
 
 def test_a_packaged_model(model):
-    from sparsewire.model.package.archive import package
+    from sparsewire.model.archive import package
 
     package(model, "model.tar.gz")
     report = report_of("model.tar.gz")

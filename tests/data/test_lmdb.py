@@ -10,10 +10,9 @@ import pytest
 import scipy.sparse as sp
 
 import sparsewire as sw
-from sparsewire.core.rows import as_rows
-from sparsewire.data.lmdb import Writer, write_rows
-from sparsewire.data.lmdb.chunks import iter_rows
-from sparsewire.data.lmdb.store import open_store
+from sparsewire.batch.rows import as_rows
+from sparsewire.data.lmdb.database import Writer, write_rows
+from sparsewire.data.lmdb.store import iter_rows, open_store
 from sparsewire.formats.lmdb import layout
 from support.common import assert_same_matrix, random_csr
 
@@ -126,8 +125,8 @@ def test_the_map_grows_from_batches_that_reuse_one_array(path):
 
 
 def test_a_dtype_that_widens_midway_gives_every_batch_the_wider_one(path, monkeypatch):
-    monkeypatch.setattr("sparsewire.data.lmdb.BATCH_BYTES", 1)
-    monkeypatch.setattr("sparsewire.data.lmdb.chunks.CHUNK_BYTES", 1)
+    monkeypatch.setattr("sparsewire.data.lmdb.database.BATCH_BYTES", 1)
+    monkeypatch.setattr("sparsewire.data.lmdb.store.CHUNK_BYTES", 1)
     first = sw.Rows(np.array([[1, 2]], np.int32), labels=np.array([1]))
     second = sw.Rows(sp.csr_array([[0.5, 0]]), labels=np.array([2.5]))
     write_rows([first, second, first], path)

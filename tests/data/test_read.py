@@ -15,12 +15,12 @@ from click.testing import CliRunner
 
 import sparsewire as sw
 from sparsewire import storage
+from sparsewire.batch.names import select_columns
+from sparsewire.batch.reading import Reading, checked_reading
+from sparsewire.batch.rows import concat_rows
+from sparsewire.batch.signature import Signature
 from sparsewire.cli.reading import reading_options
-from sparsewire.core.names import select_columns
-from sparsewire.core.reading import Reading, checked_reading
-from sparsewire.core.rows import concat_rows
-from sparsewire.core.takes import Takes
-from sparsewire.data.source import iter_chunks, open_source
+from sparsewire.data.source.source import iter_chunks, open_source
 from sparsewire.errors import UsageError
 from sparsewire.formats.records import framing
 from sparsewire.formats.records.messages import Example
@@ -155,7 +155,7 @@ def test_a_bad_record_is_marked_but_a_bad_checksum_is_not(tmp_path):
 
 def test_sparse_records_ignore_a_models_columns(tmp_path):
     path = saved(tmp_path, content_in("tfrecord"))
-    assert open_source(path, takes=Takes(columns=tuple("abcdef"))).feature_names is None
+    assert open_source(path, signature=Signature(columns=tuple("abcdef"))).feature_names is None
 
 
 @pytest.mark.parametrize("matrix", [X, X.toarray()])

@@ -10,7 +10,7 @@ import scipy.sparse as sp
 
 import sparsewire as sw
 from sparsewire import storage
-from sparsewire.core.rows import as_rows
+from sparsewire.batch.rows import as_rows
 from support.common import assert_same_matrix, random_csr
 from support.stores import names
 
@@ -93,7 +93,7 @@ def test_more_shards_than_rows(tmp_path):
 
 @pytest.mark.parametrize("kind", [list, iter])
 def test_shards_by_size(tmp_path, monkeypatch, kind):
-    monkeypatch.setattr("sparsewire.data.write.SHARD_BYTES", 300)
+    monkeypatch.setattr("sparsewire.data.write.writer.SHARD_BYTES", 300)
     written = sw.write(kind([X]), tmp_path, ids=IDS, labels=LABELS)
     assert 3 <= len(written) <= 5
     assert written == [file.uri for file in storage.list_inputs(tmp_path)]
@@ -198,7 +198,7 @@ def test_a_failure_in_the_last_row_keeps_the_old_data(root, name, shards):
         (X, {"shards": 0}, "shards must be"),
         (X, {"shards": 2.0}, "shards must be"),
         (X, {"format": "csv"}, "csv cannot be written"),
-        (X, {"format": "lmdb", "shards": 2}, "neither compressed nor sharded"),
+        (X, {"format": "lmdb", "compression": "gzip"}, "neither compressed nor"),
         (X, {"compression": "lz4"}, "unknown compression"),
         (X, {"kms_key": "key"}, "only to s3://"),
     ],
@@ -218,11 +218,12 @@ def test_frames_with_their_columns_in_another_order(tmp_path):
         sw.write([frame, frame[["b", "a"]]], tmp_path / "a")
 
 
-@pytest.mark.parametrize("name", ["a.jsonl", "a.NDJSON.gz", "a.txt"])
-def test_records_under_the_name_of_a_text_format_are_warned_of(tmp_path, caplog, name):
+@pytest.mark.parametrize("name", ["a.jsonl", "a.NDJSON.gz", "a.txt", "a.xlsx", "a.json.gz"])
+def test_records_under_the_name_of_another_format_must_be_asked_for(tmp_path, name):
     sw.write(np.eye(2), tmp_path / name, format="recordio")
     sw.write(np.eye(2), tmp_path / "a.bin")
-    assert caplog.text == ""
-    sw.write(np.eye(2), tmp_path / name, overwrite=True)
-    assert "will hold RecordIO" in caplog.text
+    with pytest.raises(ValueError, match="named like a format that cannot be written"):
+        sw.write(np.eye(2), tmp_path / name, overwrite=True)
+    with pytest.raises(ValueError, match="named like a format that cannot be written"):
+        sw.convert(tmp_path / "a.bin", tmp_path / name, overwrite=True)
     assert sw.read(tmp_path / name).X.toarray().tolist() == [[1, 0], [0, 1]]

@@ -8,9 +8,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import sparsewire as sw
-from sparsewire.core.takes import Takes
+from sparsewire.batch.signature import Signature
 from sparsewire.data.read import iter_file, iter_rows
-from sparsewire.data.source import iter_chunks, open_source
+from sparsewire.data.source.source import iter_chunks, open_source
 from sparsewire.formats.csv.syntax import Syntax
 from support.reading import marked, refusal, saved
 
@@ -79,6 +79,10 @@ def test_text_as_people_save_it(tmp_path, form):
         ("Title\n7,5\n4,6\n", "line 1 may be the header", {"header": 2}, [[4, 6]]),
         ("u,v\na,b\n1,2\n", "line 2, column 'u'.*header=", {"header": 2}, [[1, 2]]),
         (",a\n0,5\n1,6\n", "no name.*id_column=''", {"id_column": ""}, [[5], [6]]),
+        ('a,b\n"1,234.50",2\n', "line 2.*thousands=", {"thousands": ","}, [[1234.5, 2]]),
+        ("a;b\n1.234,5;2\n", "line 2.*thousands=", {"thousands": "."}, [[1234.5, 2]]),
+        ("a;b\n1 234,5;2\n", "", {"thousands": "space"}, [[1234.5, 2]]),
+        ("a\n9007199254740993\n", "line 2.*2\\^53", {"footer": 1}, []),
         ("a b\n1 2\n", "by spaces.*delimiter=", {"delimiter": " "}, [[1, 2]]),
         (b"\xe9,b\n1,2\n", "line 1 is not UTF-8.*encoding=", {"encoding": "cp1252"}, [[1, 2]]),
         ("a\n1".encode("utf-16-le"), "encoding=", {"encoding": "utf-16-le"}, [[1]]),
@@ -119,9 +123,9 @@ def test_without_a_header_columns_go_by_position(tmp_path):
     assert read(tmp_path, "u1,2,3\nu2,5,6\n", id_column="0").ids.tolist() == ["u1", "u2"]
 
 
-def test_rows_of_only_gaps_are_kept_once_gaps_have_a_meaning(tmp_path, caplog):
-    assert len(read(tmp_path, "a,b\n1,2\n,\n3,4\n")) == 2
-    assert "missing=" in caplog.text
+def test_rows_of_only_gaps_are_kept_once_gaps_have_a_meaning(tmp_path):
+    with pytest.raises(sw.DataError, match=r"line 3.*missing="):
+        read(tmp_path, "a,b\n1,2\n,\n3,4\n")
     assert dense(read(tmp_path, "a,b\n1,2\n,\n3,4\n", missing=9)) == [[1, 2], [9, 9], [3, 4]]
 
 
@@ -147,11 +151,14 @@ def test_files_with_and_without_headers_are_not_mixed(tmp_path):
 
 
 def test_a_models_columns_are_picked_only_from_named_input(tmp_path):
-    source = open_source(saved(tmp_path, "note,B,a\nx,1,2\n"), takes=Takes(columns=("a", "b")))
+    source = open_source(
+        saved(tmp_path, "note,B,a\nx,1,2\n"), signature=Signature(columns=("a", "b"))
+    )
     (rows,) = iter_rows(source)
     assert (rows.X.tolist(), rows.feature_names.tolist()) == ([[2, 1]], ["a", "b"])
     assert (
-        open_source(saved(tmp_path, "7,2\n"), takes=Takes(columns=("a", "b"))).feature_names is None
+        open_source(saved(tmp_path, "7,2\n"), signature=Signature(columns=("a", "b"))).feature_names
+        is None
     )
 
 
@@ -171,7 +178,7 @@ def test_a_late_label_is_never_stripped_of_its_zeros(tmp_path):
     assert read(tmp_path, content, label_column="y", text_labels=True).labels[-1] == "007"
 
 
-@pytest.mark.parametrize("way", ["plain", "quoted", "by cell"])
+@pytest.mark.parametrize("way", ["plain", "quoted", "untidy"])
 def test_each_parser_gives_what_pandas_wrote(tmp_path, way):
     import pandas as pd
 
@@ -180,7 +187,7 @@ def test_each_parser_gives_what_pandas_wrote(tmp_path, way):
     frame = frame.add_prefix("c").assign(id=[f"{n:04}" for n in range(200)], y=rng.random(200))
     frame.iloc[0, :2] = np.inf, -np.inf
     text = frame.to_csv(index=False, quoting=csv.QUOTE_ALL if way == "quoted" else 0)
-    rows = read(tmp_path, text + " \n" * (way == "by cell"), **NAMED)
+    rows = read(tmp_path, text + " \n" * (way == "untidy"), **NAMED)
     np.testing.assert_array_equal(rows.X.toarray(), frame.iloc[:, :5])
     assert (rows.ids.tolist(), rows.labels.tolist()) == (list(frame.id), list(frame.y))
 
@@ -199,7 +206,8 @@ def test_ids_and_texts_survive_exactly(tmp_path_factory, pairs):
     buffer = io.StringIO()
     csv.writer(buffer).writerows([("id", "text"), *pairs])
     path = saved(tmp_path_factory.getbasetemp(), buffer.getvalue(), "texts.csv")
-    source = open_source(path, takes=Takes("text"), id_column="id", text_column="text")
+    options = {"id_column": "id", "text_column": "text", "quote": '"'}
+    source = open_source(path, signature=Signature("text"), **options)
     (table,) = iter_file(source, source.files[0])
     assert list(zip(table.ids, table.features["text"].to_pylist(), strict=True)) == pairs
 
@@ -217,31 +225,45 @@ def test_a_cut_anywhere_falls_back_to_the_end_of_a_record(pairs):
         assert Syntax(",").last_end(buffer.getvalue()[:cut]) == max(e for e in ends if e <= cut)
 
 
-CELLS = st.sampled_from(
-    ["1", "-2.5e3", "nan", "", " 4", "x", "1e", "NA", '"7"', '"', "true", "1,2"]
-)
+@settings(max_examples=200, deadline=None)
+@given(st.lists(st.lists(st.text('ab,"\n\r', max_size=20), max_size=6), max_size=4))
+def test_the_scan_finds_the_records_that_were_written(records):
+    lines = []
+    for cells in records:
+        csv.writer(line := io.StringIO()).writerow(cells)
+        lines.append(line.getvalue().encode())
+    index = Syntax(",").scan(b"".join(lines))
+    assert np.diff(index.bounds).tolist() == list(map(len, lines))
+    assert index.widths.tolist() == list(map(len, records))
+    assert list(map(Syntax(",").split, lines)) == records
 
 
-@settings(max_examples=300, deadline=None)
+NUMBERS = {"1": 1, "-2.5e3": -2500, "inf": np.inf, " 4": 4, '"7"': 7, "true": 1, "\u22121": -1}
+CELLS = st.sampled_from([*NUMBERS, "", "NA", "x", "1e", "1,2"])
+
+
+@settings(max_examples=200, deadline=None)
 @given(
-    st.lists(st.tuples(CELLS, CELLS, CELLS, st.sampled_from(["\n", "\r\n", "\r", "\n\n"]))),
+    st.lists(st.tuples(CELLS, CELLS, st.sampled_from(["\n", "\r\n", "\r", "\n\n"])), max_size=4),
     st.sampled_from([None, 9]),
 )
-def test_the_bulk_parsers_agree_with_the_one_that_goes_by_cell(tmp_path_factory, lines, missing):
-    path = saved(tmp_path_factory.getbasetemp(), "a,id,b\n1,x,2\n", "agree.csv")
-    source = open_source(path, id_column="id", missing=missing)
-    (piece,) = iter_chunks(source, source.files[0])
-    for count in range(1, 4):
-        text = "".join(",".join(line[:3]) + line[3] for line in lines[:count]).encode()
-        if (bulk := piece.decode._parse_in_bulk(text)) is not None:
-            by_cell = piece.decode._parse_by_cell(text)
-            np.testing.assert_array_equal(bulk.X, by_cell.X, strict=True)
-            assert bulk.ids.tolist() == by_cell.ids.tolist()
+def test_a_row_is_read_the_same_whatever_its_neighbours(tmp_path_factory, lines, missing):
+    """They decide which parser reads it."""
+    content = "id,a,b\nfirst,1,2\n" + "".join(f"r,{a},{b}{end}" for a, b, end in lines)
+    path = saved(tmp_path_factory.getbasetemp(), content, "agree.csv")
+    values = NUMBERS | ({} if missing is None else {"": missing, "NA": missing})
+    expected = [
+        [1, 2] if (a, b) == ("1,2", "") else [values.get(a), values.get(b)] for a, b, _ in lines
+    ]
+    found = marked(path, id_column="id", missing=missing)[1:]
+    assert [None if isinstance(row, sw.DataError) else row for row in found] == [
+        None if None in row else row for row in expected
+    ]
 
 
 def test_one_column_of_text(tmp_path):
     path = saved(tmp_path, 'text\na; b\n""\n"c, d"\n12\n', "x.csv")
-    source = open_source(path, takes=Takes("text"), text_column="text")
+    source = open_source(path, signature=Signature("text"), text_column="text")
     (table,) = iter_file(source, source.files[0])
     assert (table.features["text"].to_pylist(), table.ids) == (["a; b", "", "c, d", "12"], None)
 
@@ -262,6 +284,22 @@ def test_bad_rows_are_marked_in_place(tmp_path):
         (1, "line 4"),
         (2, "line 5"),
     ]
+
+
+def test_bad_rows_of_a_matrix_are_marked_in_one_parse(tmp_path):
+    kinds = ["{},1.5,2,1", "{},x,2,1", "{},1,,1", "{},1", "{},1,2,", "{},1,2,1,9"]
+    content = "id,a,b,y\n" + "".join(kinds[n % 6].format(n) + "\n" for n in range(6000))
+    source = open_source(saved(tmp_path, content, "x.csv"), **NAMED)
+    (chunk,) = iter_chunks(source, source.files[0])
+    rows = chunk()
+    assert list(rows.errors) == [n for n in range(6000) if n % 6]
+    assert rows.ids.tolist() == list(map(str, range(6000)))
+    assert rows.X.tolist() == [[1.5, 2], *[[0, 0]] * 5] * 1000
+    assert rows.labels.tolist() == [1, *[None] * 5] * 1000
+    causes = [", column 'a'", ", column 'b'", ": it has 2", ", column 'y'", ": it has 5"]
+    for row, cause in rows.errors.items():
+        assert cause.startswith(f"line {row + 2:,}{causes[row % 6 - 1]}")
+    assert refusal(tmp_path / "x.csv", **NAMED).cause.startswith("line 3, column 'a'")
 
 
 def test_a_header_alone_is_no_rows(tmp_path):

@@ -10,12 +10,12 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import sparsewire as sw
-from sparsewire.core.table import concat_tables
-from sparsewire.core.takes import Takes
-from sparsewire.data.read import iter_marked, iter_rows
-from sparsewire.data.source import open_source
+from sparsewire.batch.signature import Signature
+from sparsewire.batch.table import concat_tables
+from sparsewire.data.read import iter_rows
+from sparsewire.data.source.source import open_source
 from support.reading import refusal, saved
-from support.tables import read_in_spans
+from support.tables import iter_marked, read_in_spans, read_table
 
 IDS = {"id_column": "id"}
 
@@ -23,7 +23,7 @@ IDS = {"id_column": "id"}
 def read_texts(folder, content, text_column="text", **options):
     """(id, text) pairs, or texts. Bad rows are marked, so what raises concerns the whole file."""
     path = saved(folder, content, "x.csv")
-    source = open_source(path, takes=Takes("text"), text_column=text_column, **options)
+    source = open_source(path, signature=Signature("text"), text_column=text_column, **options)
     table = concat_tables(list(iter_marked(source, source.files[0])))
     assert not table.errors
     texts = table.features.column(0).to_pylist()
@@ -49,7 +49,7 @@ def test_a_header_of_numbers(tmp_path, content):
 
 def test_the_models_names_settle_a_header_of_numbers(tmp_path):
     path = saved(tmp_path, "10,20\n3,4\n", "x.csv")
-    (rows,) = iter_rows(open_source(path, takes=Takes(columns=("20", "10"))))
+    (rows,) = iter_rows(open_source(path, signature=Signature(columns=("20", "10"))))
     assert rows.X.tolist() == [[4, 3]]
 
 
@@ -69,8 +69,14 @@ def test_stray_quotes(tmp_path, caplog):
     rows = read_texts(tmp_path, content, quote="", **IDS)
     assert (len(rows), rows[0], rows[2]) == (4, ("d1", '"great screen'), ("d3", 'it is 15"'))
     assert len(read_texts(tmp_path, content, quote='"', **IDS)) == 2 and not caplog.text
-    assert len(read_texts(tmp_path, content.replace("\t", ","), **IDS)) == 2
-    assert "look like whole rows" in caplog.text
+
+
+@pytest.mark.parametrize("more", ["", '5,"two\nlines"\n'])
+def test_stray_quotes_among_commas(tmp_path, more):
+    content = 'id,text\n1,"good tv\n2,bad tv\n3,a tv of 32"\n4,good\n' + more
+    with pytest.raises(sw.DataError, match=r'line 2: .*look like whole rows.*quote=""'):
+        read_texts(tmp_path, content)
+    assert read_texts(tmp_path, 'id,text\n1,"Hello\nthanks, Bob"\n') == ["Hello\nthanks, Bob"]
 
 
 def test_a_delimiter_inside_the_text(tmp_path):
@@ -102,17 +108,22 @@ def test_files_joined_by_cat(tmp_path, caplog, mark):
         read_texts(tmp_path, f"{mark}text\ngoal\n" * 2)
 
 
+def test_a_row_with_the_headers_letters_is_a_row(tmp_path):
+    content = 'id,text\ndi,txet\nid,next\n"ID", Text\nidte,xt\n'
+    assert read_texts(tmp_path, content, **IDS) == [("di", "txet"), ("id", "next"), ("idte", "xt")]
+
+
 def test_a_row_may_look_like_the_header(tmp_path):
     assert read_texts(tmp_path, "text\ngoal\ntext\n", header=1) == ["goal", "text"]
     assert len(sw.read(saved(tmp_path, "0,1\n0,1\nTrue,1\n", "x.csv"), header=1)) == 2
 
 
-@pytest.mark.parametrize("takes", [None, Takes("table")])
+@pytest.mark.parametrize("signature", [None, Signature("table")])
 @pytest.mark.parametrize("again", ["id", "ID"])
-def test_a_repeated_header_whose_names_are_numbers(tmp_path, caplog, takes, again):
+def test_a_repeated_header_whose_names_are_numbers(tmp_path, caplog, signature, again):
     day = "id,2023,2024\nd1,1.5,2\n"
     path = saved(tmp_path, day + day.replace("id", again), "x.csv")
-    source = open_source(path, takes=takes, **IDS)
+    source = open_source(path, signature=signature, **IDS)
     (batch,) = iter_marked(source, source.files[0])
     assert batch.ids.tolist() == ["d1", "d1"] and "repeats the header" in caplog.text
 
@@ -124,16 +135,73 @@ def test_a_row_that_equals_a_header_of_only_numbers_is_warned_of(tmp_path, caplo
     assert "the same as the header" in caplog.text
 
 
-@pytest.mark.parametrize("last", ["Total,3", '"GRAND TOTAL:",\r\n,\r\n', "Sum,3\n\n"])
-def test_a_last_row_of_totals_stays_a_row_and_is_warned_of(tmp_path, caplog, last):
-    content = "id,text\ntotal,late goal\nTotal recall,a film\n"
-    source = open_source(saved(tmp_path, content, "x.csv"), takes=Takes("text"), **IDS)
-    assert sum(map(len, read_in_spans(source, 10)[0])) == 2 and not caplog.text
-    source = open_source(saved(tmp_path, content + last, "x.csv"), takes=Takes("text"), **IDS)
-    assert sum(map(len, read_in_spans(source, 10)[0])) == 3
-    assert caplog.text.count("totals, and is read as a row") == 1
-    assert len(read_texts(tmp_path, content + last, **IDS)) == 3
-    assert caplog.text.count("totals, and is read as a row") == 2
+@pytest.mark.parametrize(
+    "last",
+    ["Total,3", "Total (2 rows),3\n", '"GRAND TOTAL:",\r\n,\r\n', "Sum,3\n\nSource: us\n"],
+)
+def test_a_last_row_of_totals_needs_footer(tmp_path, last):
+    rows = [("total", "late goal"), *[("Total recall", "a film" * 50)] * 60]
+    content, footer = "id,text\n" + "".join(f"{a},{b}\n" for a, b in rows), len(last.splitlines())
+    assert read_texts(tmp_path, content, **IDS) == rows
+    with pytest.raises(sw.DataError, match=f"totals.*footer={footer} "):
+        read_texts(tmp_path, content + last, **IDS)
+    assert read_texts(tmp_path, content + last, footer=footer, **IDS) == rows
+    options = {"signature": Signature("text"), **IDS}
+    with pytest.raises(sw.DataError, match="totals"):
+        read_in_spans(open_source(tmp_path / "x.csv", **options), 3000)
+    batches, spans = read_in_spans(open_source(tmp_path / "x.csv", footer=footer, **options), 3000)
+    assert sum(map(len, batches)) == len(rows) and spans > 2
+
+
+def test_a_footer_has_no_say_in_the_types_and_may_be_no_lines(tmp_path):
+    path = saved(tmp_path, 'a,b\n1,2\n3,4\nall,"of it\n', "x.csv")
+    found = read_table(path, footer=1).features.to_pydict()
+    assert found == {"a": [1, 3], "b": [2, 4]}
+    assert len(read_texts(tmp_path, "id,text\na,b\nTotal,c\n", footer=0, **IDS)) == 2
+    lines = read_table(saved(tmp_path, "a\nb\nend\n", "x.txt"), Signature("text"), footer=1)
+    assert lines.features["text"].to_pylist() == ["a", "b"]
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        '"a"\t"b"\n"1"\t1\t40\n',
+        '"a" "b"\n"1" 1 40\n"2" 2 10\n',
+        '"a","b"\n"Fiat 128",1,40\n"Volvo",2,10\n',
+        "a\tb\nTP53\t1\t40\nEGFR\t2\t10\n",
+    ],
+)
+def test_the_row_names_of_r(tmp_path, content):
+    path = saved(tmp_path, content, "x.csv")
+    expected = pd.read_csv(path, sep=content.lstrip('"a')[0])
+    assert sw.read(path).X.toarray().tolist() == expected.to_numpy().tolist()
+    assert sw.read(path, id_column="").ids.tolist() == list(map(str, expected.index))
+    found = read_table(path, Signature("table", ("b", "a"))).features
+    assert found.to_pydict() == expected.to_dict("list")
+
+
+def test_a_comma_in_every_text_makes_no_row_names(tmp_path):
+    path = saved(tmp_path, "id,text\n1,good, really\n2,bad, sadly\n", "x.csv")
+    assert len(read_table(path, Signature("text"), text_column="text").errors) == 2
+
+
+@pytest.mark.parametrize("mark", "\t,")
+def test_a_table_in_a_txt_file(tmp_path, mark):
+    def read(content, **options):
+        path = saved(tmp_path, content.replace("\t", mark), "d.txt")
+        return read_table(path, Signature("text"), **options).features.column(0).to_pylist()
+
+    assert read("id\ttext\n1\tgood tv\n2\tbad tv\n") == ["good tv", "bad tv"]
+    for content in ("n\treview\n1\tgood tv\n2\tbad tv\n", "text\ngood\nbad\n"):
+        with pytest.raises(sw.DataError, match="format='text'"):
+            read(content)
+        assert len(read(content, format="text")) == 3
+    assert read("good, really\nbad, sadly\n") == ["good, really", "bad, sadly"]
+
+
+@pytest.mark.parametrize("cell", ["9007199254740992", "9007199254740993.0", "1e30", "inf"])
+def test_large_numbers_that_lose_nothing(tmp_path, cell):
+    assert sw.read(saved(tmp_path, f"a\n{cell}\n", "x.csv")).X[0, 0] == float(cell)
 
 
 def test_a_cell_of_a_million_digits_and_a_letter(tmp_path):

@@ -6,8 +6,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import sparsewire as sw
-from sparsewire.core.reading import Reading
-from sparsewire.formats.table import FORMATS
+from sparsewire.batch.reading import Reading
+from sparsewire.formats.registry import FORMATS
 
 CSV = FORMATS["csv"]
 
@@ -69,9 +69,9 @@ def test_a_line_of_empty_cells_is_never_passed_over(lines, end):
 @pytest.mark.parametrize("first", ["a,b", ",a", "true,a", '"a","b"'])
 def test_a_header_is_refused(first):
     with pytest.raises(sw.DataError, match="is a header"):
-        CSV.settle_request(f"{first}\n1,2\n".encode(), Reading())
+        CSV.infer_request(f"{first}\n1,2\n".encode(), Reading())
 
 
 @pytest.mark.parametrize("first", ["true,false", "NA,", "1,a"])
 def test_a_first_row_is_not_taken_for_a_header(first):
-    assert CSV.settle_request(f"{first}\n1,2\n".encode(), Reading()) == Reading()
+    assert CSV.infer_request(f"{first}\n1,2\n".encode(), Reading()) == Reading()

@@ -11,14 +11,14 @@ from hypothesis import strategies as st
 from sklearn.datasets import dump_svmlight_file, load_svmlight_file
 
 import sparsewire as sw
-from sparsewire.core.reading import Reading
-from sparsewire.core.rows import as_rows, concat_rows
-from sparsewire.core.settings import Settings
-from sparsewire.core.takes import Takes
+from sparsewire.batch.reading import Reading
+from sparsewire.batch.rows import as_rows, concat_rows
+from sparsewire.batch.signature import Signature
 from sparsewire.data.read import iter_rows
-from sparsewire.data.source import find_spans, open_source
+from sparsewire.data.source.source import find_spans, open_source
 from sparsewire.formats import libsvm
-from sparsewire.formats.table import FORMATS
+from sparsewire.formats.registry import FORMATS
+from sparsewire.worker.settings import Settings
 from support.common import assert_same_matrix, random_csr
 from support.reading import marked, refusal, saved
 from support.tables import read_span
@@ -152,6 +152,22 @@ def test_rows_without_labels_do_not_lose_their_first_entry(tmp_path):
     assert sw.read(path, labelled=True, index_base=0).labels.tolist() == [3, 0]
 
 
+@pytest.mark.parametrize("text", ["0:5 1:1\n1:7 2:1\n", "5:1 2:1\n"])
+@pytest.mark.parametrize("options", [{}, {"n_features": 9}])
+def test_a_first_pair_that_could_be_a_feature_is_asked_about(tmp_path, text, options):
+    error = refusal(saved(tmp_path, text), index_base=0, **options)
+    assert "label:weight or index:value" in error.cause
+
+
+@pytest.mark.parametrize("text", ["1:2.5 qid:7 0:1\n", "1 0:1\n1 qid:7 0:1\n", "-1:2 0:1\n"])
+@pytest.mark.parametrize("name", ["out.libsvm", "out.rec"])
+def test_a_conversion_drops_no_weight_or_qid(tmp_path, text, name):
+    with pytest.raises(sw.DataError, match="weights or a qid"):
+        sw.convert(saved(tmp_path, text), tmp_path / name)
+    sw.write(sw.read(saved(tmp_path, text)), tmp_path / name)
+    assert sw.read(tmp_path / name).X.sum() == text.count("0:1")
+
+
 def test_a_request_that_may_have_no_labels_is_never_guessed():
     body = b"1:0.5 2:1\n1:3 2:4\n"
     with pytest.raises(sw.DataError, match="SPARSEWIRE_LABELLED"):
@@ -274,7 +290,10 @@ def test_the_sizes_line_of_extreme_classification(tmp_path, read, caplog):
     error = refusal(saved(tmp_path, "2 5 9\n3 1:1\n1,9 2:1\n"))
     assert (error.record, error.cause[:26]) == (1, "line 3: label 9 is outside")
     assert "5 columns, but 6" in refusal(tmp_path / "data", n_features=6).cause
-    assert len(sw.read(saved(tmp_path, "2 5 9\n3 1:1\n"))) == 1 and "has 2 rows" in caplog.text
+    with pytest.raises(sw.DataError, match="has 4 rows, but it has 2"):
+        read(saved(tmp_path, "4 5 9\n3 1:1\n7 2:1\n"))
+    source = open_source(tmp_path / "data", signature=Signature())
+    assert find_spans(source, 4) == [[None]]
 
 
 def test_lists_of_labels_that_start_late(tmp_path):
@@ -284,7 +303,7 @@ def test_lists_of_labels_that_start_late(tmp_path):
         assert read(tmp_path).labels.toarray().tolist() == [[0, 0, 0, 0, 1], [1, 0, 1, 0, 0]]
     with pytest.raises(sw.DataError, match=r"several labels.*n_features"):
         streamed(tmp_path, n_features=2)
-    assert streamed(tmp_path, n_features=2, takes=Takes()).labels.tolist() == [4, None]
+    assert streamed(tmp_path, n_features=2, signature=Signature()).labels.tolist() == [4, None]
 
 
 def test_scoring_needs_no_sound_lists():
@@ -336,20 +355,20 @@ def test_a_file_that_may_be_cut_is_warned_of(tmp_path, read, caplog):
 
 
 def test_a_job_looks_for_the_base_only_at_the_start(tmp_path, monkeypatch):
-    monkeypatch.setattr(libsvm.files, "MOST_JOB_SCAN_BYTES", 5)
+    monkeypatch.setattr(libsvm.reader, "MOST_JOB_SCAN_BYTES", 5)
     saved(tmp_path, "1 1:1\n", "1")
     saved(tmp_path, "1 0:1\n", "2")
     with pytest.raises(sw.DataError, match=r"first rows have no index 0.*index_base"):
-        open_source(tmp_path, n_features=3, takes=Takes())
+        open_source(tmp_path, n_features=3, signature=Signature())
     saved(tmp_path, "1 3:1\n", "1")
-    source = open_source(tmp_path, n_features=3, takes=Takes())
+    source = open_source(tmp_path, n_features=3, signature=Signature())
     with pytest.raises(sw.DataError, match="cannot count from 1"):
         list(iter_rows(source))
 
 
 def test_spans_give_the_rows_of_the_whole(tmp_path):
-    path = saved(tmp_path, "4 3 9\n1,2 0:1\n \n 1:2\r\n# c\n3 2:3\n")
-    source = open_source(path, n_features=3, takes=Takes())
+    path = saved(tmp_path, "#sw-labels=9\n1,2 0:1\n \n 1:2\r\n# c\n3 2:3\n")
+    source = open_source(path, n_features=3, signature=Signature())
     for size in range(1, 30):
         (spans,) = find_spans(source, size)
         parts = [rows for span in spans for rows in read_span(source, span)]

@@ -45,7 +45,7 @@ WIDE = """
 import pickle
 import numpy as np, scipy.io, scipy.sparse as sp
 import sparsewire as sw
-from sparsewire.data.convert import convert
+from sparsewire import convert
 from sparsewire.data.inspect import inspect
 
 columns = np.arange(10) * 111_111_111

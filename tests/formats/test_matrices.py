@@ -11,9 +11,9 @@ import scipy.io
 import scipy.sparse as sp
 
 import sparsewire as sw
-from sparsewire.core.rows import Rows, as_rows
+from sparsewire.batch.rows import Rows, as_rows
 from sparsewire.data.read import iter_rows
-from sparsewire.data.source import open_source
+from sparsewire.data.source.source import open_source
 from sparsewire.formats.arrays import npy, npz
 from support.common import assert_same_matrix, random_csr
 from support.reading import refusal, saved

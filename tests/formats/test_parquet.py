@@ -5,7 +5,7 @@ import pytest
 
 import sparsewire as sw
 from sparsewire.data.read import iter_rows
-from sparsewire.data.source import open_source
+from sparsewire.data.source.source import open_source
 from support.reading import marked, refusal, saved
 from support.tables import TEXT, read_table, written
 
@@ -110,7 +110,7 @@ def test_text(tmp_path):
     assert "these are not: 't'" in refusal(path).cause
     assert "'f' holds double, not text or" in refusal(path, columns=["k"], id_column="f").cause
     with pytest.raises(sw.DataError, match="'k' holds int64, not text"):
-        open_source(path, takes=TEXT, text_column="k")
+        open_source(path, signature=TEXT, text_column="k")
     with pytest.raises(sw.DataError, match="takes numbers, not text"):
         open_source(path, text_column="t")
 

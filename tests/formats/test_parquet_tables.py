@@ -11,16 +11,17 @@ import pyarrow as pa
 import pytest
 
 import sparsewire as sw
-from sparsewire.core.table import concat_tables, has_gaps
-from sparsewire.core.takes import Takes
-from sparsewire.data.read import iter_file, iter_marked
-from sparsewire.data.source import iter_chunks, open_source
+from sparsewire import storage
+from sparsewire.batch.signature import Signature
+from sparsewire.batch.table import concat_tables, has_gaps
+from sparsewire.data.read import iter_file
+from sparsewire.data.source.source import iter_chunks, open_source
 from sparsewire.data.source.stored import dump_source, load_source
 from sparsewire.formats.chunks import CHUNK_BYTES, place_row
 from sparsewire.formats.parquet import batches
 from sparsewire.formats.read_plan import Span
 from support.reading import refusal
-from support.tables import TABLE, TEXT, read_in_spans, read_table, written
+from support.tables import TABLE, TEXT, as_frame, iter_marked, read_in_spans, read_table, written
 
 FRAME = pd.DataFrame(
     {
@@ -43,8 +44,8 @@ def test_a_frame_comes_back_as_pandas_reads_it(tmp_path):
 def test_a_source_survives_json(tmp_path):
     (tmp_path / "shop=a").mkdir()
     FRAME.to_parquet(tmp_path / "shop=a" / "0")
-    takes = Takes("table", ("size", "n"), {"n": "number"})
-    source = open_source(tmp_path, takes=takes, keep=["at", "shop"], missing=np.nan)
+    signature = Signature("table", ("size", "n"), {"n": "number"})
+    source = open_source(tmp_path, signature=signature, keep=["at", "shop"], missing=np.nan)
     loaded = load_source(json.loads(json.dumps(dump_source(source), allow_nan=False)))
     assert repr(loaded) == repr(source)
     (table,) = iter_file(loaded, loaded.files[0])
@@ -87,7 +88,7 @@ def test_partition_values_are_columns(tmp_path):
         "shop": ["007", "a/b c", "b"],
         "n": [1, 20, None],
     }
-    as_text = Takes("table", ("n",), {"n": "category"})
+    as_text = Signature("table", ("n",), {"n": "category"})
     table = read_table(root, as_text, id_column="shop", keep=["run", "n"])
     assert (table.features["n"].to_pylist(), table.ids[0]) == (["1", "20", None], "007")
     assert table.kept.to_pydict() == {"run": [1] * 3, "n": [1, 20, None]}
@@ -135,16 +136,16 @@ def test_which_text_is_meant_is_not_guessed(tmp_path):
 def test_a_bad_row_of_a_matrix_keeps_its_id_and_kept_columns(tmp_path):
     path = written(tmp_path, {"v": [[1.0], None, [3.0]], "k": [5, 6, 7], "day": FRAME["day"]})
     source = open_source(path, features_column="v", id_column="k", keep="day")
-    before, bad, _ = iter_marked(source, source.files[0])
-    assert (bad.record, bad.sides.ids.tolist()) == (1, [6])
-    assert before.kept["day"].to_pylist() + bad.sides.kept["day"].to_pylist() == list(FRAME.day[:2])
+    (rows,) = iter_marked(source, source.files[0])
+    assert (list(rows.errors), rows.ids.tolist()) == ([1], [5, 6, 7])
+    assert rows.kept["day"].to_pylist() == list(FRAME.day)
 
 
 def test_a_job_does_without_its_labels(tmp_path):
     path = written(tmp_path, {"a": [1, 2], "y": ["spam", None], "z": [[1], [2]]})
     assert "'y' is null" in refusal(path, columns=["a"], label_column="y").cause
     for label, expected in (("y", ["spam", None]), ("z", None)):
-        source = open_source(path, takes=Takes(columns=("a",)), label_column=label)
+        source = open_source(path, signature=Signature(columns=("a",)), label_column=label)
         (rows,) = iter_file(source, source.files[0])
         assert (len(rows), rows.labels if expected is None else rows.labels.tolist()) == (
             2,
@@ -154,13 +155,13 @@ def test_a_job_does_without_its_labels(tmp_path):
 
 def test_names_in_which_the_model_wrote_underscores(tmp_path):
     path = written(tmp_path, {"bill": [1], "body mass": [2]})
-    takes = Takes(columns=("body_mass", "bill"), underscores=True)
-    assert open_source(path, takes=takes).feature_names == ("body mass", "bill")
+    signature = Signature(columns=("body_mass", "bill"), underscores=True)
+    assert open_source(path, signature=signature).feature_names == ("body mass", "bill")
 
 
 def test_columns_and_no_rows(tmp_path):
     FRAME[:0].to_parquet(tmp_path / "a")
-    source = open_source(tmp_path, takes=TABLE)
+    source = open_source(tmp_path, signature=TABLE)
     assert source.plan.schema.features.names == list(FRAME)
     assert list(iter_file(source, source.files[0])) == []
     rows = sw.read(tmp_path, columns=["n"], keep="at")
@@ -170,9 +171,9 @@ def test_columns_and_no_rows(tmp_path):
 @pytest.mark.parametrize("blind", [False, True])
 def test_spans_deal_every_row_group_once(tmp_path, monkeypatch, blind):
     path = written(tmp_path, {"a": np.arange(100)}, row_group_size=7)
-    source = open_source(path, takes=TABLE)
+    source = open_source(path, signature=TABLE)
     if blind:  # as when the budget for footers is spent
-        monkeypatch.setattr("sparsewire.data.source.look_into", lambda *_: [None])
+        monkeypatch.setattr("sparsewire.data.source.source.look_into", lambda *_: [None])
     for size in (50, 400, 1500):
         found, spans = read_in_spans(source, size)
         assert spans > 1 and concat_tables(found).features["a"].to_pylist() == list(range(100))
@@ -180,7 +181,7 @@ def test_spans_deal_every_row_group_once(tmp_path, monkeypatch, blind):
 
 def test_an_error_in_a_span_has_its_record_in_the_file(tmp_path):
     path = written(tmp_path, {"a": [0] * 4, "k": [1, 2, 3, None]}, row_group_size=2)
-    source = open_source(path, takes=TABLE, id_column="k")
+    source = open_source(path, signature=TABLE, id_column="k")
     *_, chunk = iter_chunks(source, source.files[0], Span(1, source.files[0].size))
     ((row, cause),) = chunk().errors.items()
     assert "record 3: column 'k' is null" in str(place_row(chunk, row, cause, None))
@@ -189,7 +190,7 @@ def test_an_error_in_a_span_has_its_record_in_the_file(tmp_path):
 @pytest.mark.parametrize("coded", [False, True])
 def test_batches_are_sized_by_their_decoded_bytes(tmp_path, coded):
     repeats = pa.DictionaryArray.from_arrays(pa.repeat(0, 6000), ["word " * 1920])
-    source = open_source(written(tmp_path, {"t": repeats}, store_schema=coded), takes=TEXT)
+    source = open_source(written(tmp_path, {"t": repeats}, store_schema=coded), signature=TEXT)
     sizes = [table.features.nbytes for table in iter_file(source, source.files[0])]
     assert sum(sizes) > 6000 * 9600 and max(sizes) < 5 * CHUNK_BYTES
 
@@ -201,3 +202,63 @@ def test_a_wide_row_group_is_read_in_bands(tmp_path, monkeypatch):
     FRAME.to_parquet(tmp_path / "a")
     found = read_table(tmp_path).features.to_pandas()
     pd.testing.assert_frame_equal(found, pd.read_parquet(tmp_path / "a"))
+
+
+@pytest.mark.parametrize(
+    ("narrow", "wide", "value"),
+    [("Float32", "Float64", 0.1), ("Int64", "Float64", 0.5), ("Int8", "Int64", 2**40)],
+)
+def test_the_model_gets_the_wider_type_whichever_file_has_it(tmp_path, narrow, wide, value):
+    for first, second in ("ab", "ba"):
+        pd.DataFrame({"x": pd.array([1], narrow)}).to_parquet(tmp_path / first)
+        pd.DataFrame({"x": pd.array([value], wide)}).to_parquet(tmp_path / second)
+        column = as_frame(read_table(tmp_path))["x"]
+        assert (column.dtype, set(column)) == (wide, {1, value})
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_a_row_is_the_same_in_any_file(tmp_path, seed):
+    rng = np.random.default_rng(seed)
+    rows = [{"id": at, "x": at, "k": at} for at in range(6)]
+    for row in rng.choice(rows, 2, replace=False):
+        row[rng.choice(["x", "k"])] = [0.1, 2**40, None][rng.integers(3)]
+    for moved in rows:
+        for name, part in (("1", [row for row in rows if row is not moved]), ("2", [moved])):
+            frame = pd.DataFrame(part).convert_dtypes()
+            frame.apply(pd.to_numeric, downcast="integer").to_parquet(tmp_path / name)
+        table = read_table(tmp_path, columns=["x"], id_column="id", keep="k")
+        cells = [None if pd.isna(cell) else cell for cell in as_frame(table)["x"]]
+        found = zip(table.ids.tolist(), cells, table.kept["k"].to_pylist(), strict=True)
+        assert sorted(found) == [tuple(row.values()) for row in rows]
+
+
+def test_nothing_is_rounded_to_fit_another_file(tmp_path):
+    written(tmp_path, {"x": pa.array([1], pa.float32()), "k": [0.5]}, "1")
+    source = open_source(tmp_path, signature=TABLE)
+    written(tmp_path, {"x": [0.1], "k": [2**53 + 1]}, "2")
+    with pytest.raises(sw.DataError, match="'x' holds double, but float"):
+        list(iter_file(source, storage.stat(tmp_path / "2")))  # as if its footer were unseen
+    assert list(read_table(tmp_path, columns=["x"], keep="k").errors) == [1]
+
+
+def test_int96_times_do_not_wrap_around(tmp_path):
+    times = [datetime.datetime(2024, 5, 1, 0, 0, 0, 7), datetime.datetime(9999, 12, 31)]
+    path = written(tmp_path, {"x": [1, 2], "t": times}, use_deprecated_int96_timestamps=True)
+    assert sw.read(path, keep="t").kept["t"].to_pylist() == times
+    table = read_table(path)
+    assert (table.features["t"].type, list(table.errors)) == (pa.timestamp("ns"), [1])
+
+
+def test_the_file_whose_ids_are_floats_is_named(tmp_path):
+    written(tmp_path, {"id": [1], "x": [1]}, "1")
+    second = written(tmp_path, {"id": [2.0], "x": [1]}, "2")
+    assert refusal(tmp_path, id_column="id").source == str(second)
+
+
+def test_a_damaged_statistic_is_an_error(tmp_path):
+    data = (path := written(tmp_path, {"a": [0x1111111111111111, None]})).read_bytes()
+    start = len(data) - 8 - int.from_bytes(data[-8:-4], "little")
+    footer = data[start:-8].replace(b"\x08" + b"\x11" * 8, b"\x03" + b"\x11" * 3)
+    path.write_bytes(data[:start] + footer + len(footer).to_bytes(4, "little") + b"PAR1")
+    with pytest.raises(sw.DataError, match=f"{path}: the statistics"):
+        read_table(path)

@@ -5,8 +5,8 @@ import pytest
 from sklearn.datasets import load_svmlight_file
 
 import sparsewire as sw
-from sparsewire.core.takes import Takes
-from sparsewire.data.source import open_source
+from sparsewire.batch.signature import Signature
+from sparsewire.data.source.source import open_source
 from support.common import assert_same_matrix
 from support.reading import refusal
 
@@ -38,11 +38,10 @@ def test_invalid_libsvm(samples):
     assert "line 1" in refusal(samples / "libsvm" / "svmlight_invalid.txt", index_base=0).cause
 
 
-def test_weights(samples, caplog):
-    rows = sw.read(samples / "libsvm" / "train.libsvm.weights", index_base=0)
+def test_weights(samples):
+    rows = sw.read(samples / "libsvm" / "train.libsvm.weights", index_base=0, labelled=True)
     assert (rows.X.shape, rows.X.indices.tolist()) == ((5, 5), [2, 2, 2, 2, 4])
     assert rows.labels.tolist() == [1, 1, 1, 1, 0]
-    assert "label:weight" in caplog.text
 
 
 def test_unsorted(samples):
@@ -63,7 +62,9 @@ def test_penguins(samples):
     rows = sw.read(folder, columns=PENGUIN, label_column="species")
     assert (rows.X.shape, rows.feature_names.tolist()) == ((100, 4), PENGUIN)
     assert set(rows.labels) <= {0, 1, 2} and rows.layout == "dense"
-    assert open_source(folder, takes=Takes(columns=tuple(PENGUIN))).feature_names == tuple(PENGUIN)
+    assert open_source(folder, signature=Signature(columns=tuple(PENGUIN))).feature_names == tuple(
+        PENGUIN
+    )
     assert "columns" in refusal(folder).cause
 
 

@@ -11,20 +11,20 @@ import pyarrow.parquet as pq
 import pytest
 
 import sparsewire as sw
-from sparsewire.core.reading import Reading
-from sparsewire.core.table import OBJECTS
-from sparsewire.core.takes import Takes
+from sparsewire.batch.reading import Reading
+from sparsewire.batch.signature import Signature
+from sparsewire.batch.table import OBJECTS
 from sparsewire.formats.columns.matrix import table_as_rows
-from sparsewire.formats.table import format_named
+from sparsewire.formats.registry import format_named
 from support.tables import DICTS, TABLE, TEXT
 
 JSON, LINES, PARQUET = "application/json", "application/jsonlines", "application/x-parquet"
-SHOP = Takes("table", ("plan", "age"), {"plan": "category", "age": "number"})
+SHOP = Signature("table", ("plan", "age"), {"plan": "category", "age": "number"})
 
 
-def decoded(body, kind, takes, **reading):
+def decoded(body, kind, signature, **reading):
     body = body.encode() if isinstance(body, str) else body
-    return format_named(kind).decode_table(body, kind, Reading(**reading), takes)
+    return format_named(kind).decode_table(body, kind, Reading(**reading), signature)
 
 
 def parquet(columns, **options):
@@ -92,11 +92,11 @@ def test_types_do_not_depend_on_the_request():
     ],
 )
 def test_a_matrix_stays_one_whatever_the_model_calls_its_columns(body, kind):
-    assert decoded(body, LINES, Takes(kind, ("features", "id"))) is None
+    assert decoded(body, LINES, Signature(kind, ("features", "id"))) is None
 
 
 def test_columns_named_features_and_id_can_be_keys():
-    table = decoded('{"id": 7, "features": 0.5}', JSON, Takes("matrix", ("features", "id")))
+    table = decoded('{"id": 7, "features": 0.5}', JSON, Signature("matrix", ("features", "id")))
     rows = table_as_rows(table, Reading())
     assert (rows.X.tolist(), rows.ids) == ([[0.5, 7]], None)
 
@@ -104,12 +104,12 @@ def test_columns_named_features_and_id_can_be_keys():
 def test_telling_a_matrix_needs_no_pyarrow():
     code = """
 import sys
-from sparsewire.core.reading import Reading
-from sparsewire.core.takes import Takes
-from sparsewire.formats.table import FORMATS
+from sparsewire.batch.reading import Reading
+from sparsewire.batch.signature import Signature
+from sparsewire.formats.registry import FORMATS
 for name in ("json", "jsonlines"):
     for body in (b"[1]", b'{"id": 1, "features": [1]}', b"[true]"):
-        assert not FORMATS[name].decode_table(body, "", Reading(), Takes(columns=("a",)))
+        assert not FORMATS[name].decode_table(body, "", Reading(), Signature(columns=("a",)))
 assert "pyarrow" not in sys.modules
 """
     subprocess.run([sys.executable, "-c", code], check=True)
@@ -132,7 +132,10 @@ def test_parquet_gives_back_the_frame():
         {"n": pd.array([1, None]), "c": pd.Categorical(["b", "b"], ["c", "b"]), "w": [["a"], []]}
     )
     table = decoded(
-        frame.assign(k=[0.5, 1]).to_parquet(), PARQUET, Takes("table", ("n", "c", "w")), keep=("k",)
+        frame.assign(k=[0.5, 1]).to_parquet(),
+        PARQUET,
+        Signature("table", ("n", "c", "w")),
+        keep=("k",),
     )
     pd.testing.assert_frame_equal(table.features.to_pandas(), frame)
     assert table.kept.to_pydict() == {"k": [0.5, 1]}

@@ -8,7 +8,7 @@ import pytest
 
 import sparsewire as sw
 from sparsewire.data.read import iter_rows
-from sparsewire.data.source import open_source
+from sparsewire.data.source.source import open_source
 from support.reading import refusal, saved
 
 

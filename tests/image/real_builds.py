@@ -21,14 +21,15 @@ import scipy.sparse as sp
 from sklearn.svm import LinearSVC
 
 import sparsewire as sw
-from sparsewire.core.predictions import concat_predictions
-from sparsewire.formats.table import FORMATS
+from sparsewire.formats.registry import FORMATS
+from sparsewire.jobs.local.batch import run_batch
 from sparsewire.jobs.manifest import Transport
-from sparsewire.jobs.runners.local.batch import run_batch
-from sparsewire.model.package.archive import package
+from sparsewire.model.archive import package
 from sparsewire.model.package.tarball import unpack
-from sparsewire.replies import RECORDIO, decode_reply
+from sparsewire.results.predictions import concat_predictions
+from sparsewire.results.replies import RECORDIO
 from sparsewire.workload import bag_of_words
+from support.answers import read_back
 from support.codebuild import Builder
 from support.pipelines import BODIES, NEW, TEXT, fitted
 
@@ -79,9 +80,9 @@ class Image:
             return output_of("docker", "run", "--rm", "--entrypoint=sh", self.name, "-c", script)
         return output_of("buildah", "run", self.container, "--", "sh", "-c", script)
 
-    def serve(self, folder, port=None):
+    def serve(self, folder, port=None, batch="true"):
         """The command that starts the server. With no port, it has no network at all."""
-        options = [f"--volume={folder}:/opt/ml/model:ro", "--env=SAGEMAKER_BATCH=true"]
+        options = [f"--volume={folder}:/opt/ml/model:ro", f"--env=SAGEMAKER_BATCH={batch}"]
         if ENGINE == "docker":
             network = f"--publish=127.0.0.1:{port}:8080" if port else "--network=none"
             return ["docker", "run", "--rm", *options, network, self.name, "serve"]
@@ -146,7 +147,7 @@ def check_jobs(image, archive, X, expected, tmp_path):
             )
             assert run_batch(url, [(shard, f"{shard}.out") for shard in shards], transport) == {}
             bodies = [Path(f"{shard}.out").read_bytes() for shard in shards]
-            found = concat_predictions(decode_reply(body, RECORDIO) for body in bodies)
+            found = concat_predictions(read_back(body, RECORDIO) for body in bodies)
             assert found.ids.tolist() == ids
             np.testing.assert_array_equal(found.values, expected, strict=True)
 
@@ -176,7 +177,8 @@ def test_current_model(tmp_path):
         with started(image.serve(tmp_path / "model")) as offline:
             assert any("0.0.0.0:8080" in line for line in offline.stdout)
         (tmp_path / "empty").mkdir()
-        failed = subprocess.run(image.serve(tmp_path / "empty"), capture_output=True, text=True)
+        endpoint = image.serve(tmp_path / "empty", batch="")
+        failed = subprocess.run(endpoint, capture_output=True, text=True)
         assert failed.returncode != 0
         assert "/opt/ml/model" in failed.stderr
 
@@ -191,7 +193,7 @@ def check_pipeline(image, name, folder):
         for kind, encode in BODIES.items():
             headers = {"Content-Type": kind, "Accept": RECORDIO}
             with urlopen(Request(f"{url}/invocations", encode(frame), headers)) as reply:
-                found = decode_reply(reply.read(), RECORDIO).values
+                found = read_back(reply.read(), RECORDIO).values
             assert found.tolist() == model.classes_[expected.argmax(axis=1)].tolist()
 
 

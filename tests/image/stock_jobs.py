@@ -17,7 +17,7 @@ from sklearn.linear_model import LogisticRegression
 
 import sparsewire as sw
 from sparsewire import storage
-from sparsewire.core.settings import PIECE_TYPE
+from sparsewire.worker.settings import TASK_TYPE
 from support.common import random_csr, run_cli
 from support.service import ROLE, service  # noqa: F401
 from support.stock import containers  # noqa: F401
@@ -51,13 +51,13 @@ def test_first_job(service, containers, tmp_path):  # noqa: F811
     with (tmp_path / "out.csv").open() as out:
         assert [row["predicted_label"] for row in csv.DictReader(out)] == list(MODEL.predict(X))
 
-    assert service.jobs[0]["TransformInput"]["ContentType"] == PIECE_TYPE
+    assert service.jobs[0]["TransformInput"]["ContentType"] == TASK_TYPE
     [container] = containers.started
     log = container.log.read_text()
-    assert "is native" in log
+    assert "is native" in log and "AWS has changed" not in log
     assert "proxy_read_timeout 3660s" in log
     with urlopen(f"{container.url}/execution-parameters") as reply:
-        # Pieces on S3 get a spare worker for every four cores.
+        # Tasks on S3 get a spare worker for every four cores.
         assert json.load(reply)["MaxConcurrentTransforms"] == math.ceil(joblib.cpu_count() * 1.25)
     status, body = post(container, sw.encode(random_csr(2, 41)), "application/x-recordio-protobuf")
     assert status == 400 and "41" in json.loads(body)["error"]
@@ -89,6 +89,23 @@ def test_a_table_with_text_and_kept_columns(service):  # noqa: F811
     assert answers.kept["shop"].to_pylist() == list(frame["shop"])
 
 
+def test_a_model_saved_in_parts(service, tmp_path):  # noqa: F811
+    from sklearn.feature_extraction.text import TfidfVectorizer
+    from sklearn.preprocessing import LabelEncoder
+
+    texts = [f"{word[::-1]} and more" for word in LABELS]
+    cleaned = [text[::-1] for text in texts]
+    vectorizer, encoder = TfidfVectorizer().fit(cleaned), LabelEncoder().fit(LABELS)
+    model = LogisticRegression().fit(vectorizer.transform(cleaned), encoder.transform(LABELS))
+    joblib.dump({"model": model, "vectorizer": vectorizer}, bundle := tmp_path / "bundle.pkl")
+    (tmp_path / "cleaning.py").write_text("def clean(text):\n    return text[::-1]\n")
+    before = [f"{tmp_path}/cleaning.py:clean", f"{bundle}:vectorizer"]
+    on = service.target(image="stock")
+    answers = sw.transform(f"{bundle}:model", texts, on=on, before=before, class_names=encoder)
+    expected = encoder.inverse_transform(model.predict(vectorizer.transform(cleaned)))
+    assert list(answers.labels) == list(expected)
+
+
 TRAIN = """
 import joblib, numpy, scipy.sparse, sklearn.ensemble
 X, y = scipy.sparse.load_npz("X.npz"), numpy.load("y.npy")
@@ -117,14 +134,35 @@ def test_another_scikit_learn(service, libraries, tmp_path):  # noqa: F811
     np.testing.assert_array_equal(answers.values, np.load(tmp_path / "expected.npy"))
 
 
-def test_failed_probes_end_the_container_with_the_reason(service, containers, tmp_path):  # noqa: F811
-    from sparsewire.model.package.archive import stage
+TRAIN_BOOSTER = """
+import numpy, scipy.sparse, xgboost
+X, y = scipy.sparse.load_npz("X.npz"), numpy.arange(300) % 3
+model = xgboost.XGBClassifier(n_estimators=5).fit(X, y)
+model.save_model("model.ubj")
+numpy.save("expected.npy", model.predict_proba(X))
+"""
 
-    stage(MODEL, tmp_path)
+
+def test_a_boosters_own_file(service, tmp_path):  # noqa: F811
+    import scipy.sparse as sp
+
+    sp.save_npz(tmp_path / "X.npz", X)
+    run = [ROOT / "scripts/uv", "run", "--quiet", "--no-project", "--isolated"]
+    run += ["--with=xgboost-cpu", "--with=scikit-learn"]
+    subprocess.run([*run, "python", "-c", TRAIN_BOOSTER], cwd=tmp_path, check=True)
+    on = service.target(image="stock")
+    answers = sw.transform(tmp_path / "model.ubj", X, on=on, method="predict_proba")
+    np.testing.assert_array_equal(answers.values, np.load(tmp_path / "expected.npy"))
+
+
+def test_failed_probes_end_the_job_with_the_reason(service, containers, tmp_path):  # noqa: F811
+    from sparsewire.model.archive import lay_out
+
+    lay_out(MODEL, tmp_path)
     joblib.dump(LogisticRegression().fit(X, np.roll(LABELS, 1)), tmp_path / "model.joblib")
     with pytest.raises(sw.JobError, match="does not answer as it did when it was packaged"):
         sw.transform(tmp_path, X, on=service.target(image="stock"), rehearse=False)
-    assert containers.started[0].process.returncode == 1
+    assert containers.started[0].process.poll() is None  # the job did not depend on an exit
 
 
 SCRIPT = """
@@ -160,7 +198,7 @@ def test_the_users_own_script_and_variables(service, containers, tmp_path):  # n
         environment=environment,
         wire_format="csv",
         rehearse=False,
-    ).wait()
+    ).results()
     outputs = storage.list_files("s3://test-bucket/out/")
     assert b"".join(storage.read_bytes(file.uri) for file in outputs) == b"1,2\n3,4\n"
 

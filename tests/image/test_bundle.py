@@ -1,13 +1,18 @@
 """The stock image's bundle, with pip fetching made-up wheels from a folder."""
 
 import os
+import re
 import shutil
+import subprocess
 import zipfile
+from ast import literal_eval
 from dataclasses import replace
+from sysconfig import get_platform
 
 import pytest
 
 from sparsewire.image import bundle, stock, wheels
+from sparsewire.image.context import read_project_file
 from sparsewire.model.package.manifest import ModelInfo
 
 
@@ -52,6 +57,28 @@ def test_only_what_the_image_lacks_is_fetched_and_only_once(index):
     assert gather() == expected
 
 
+@pytest.mark.parametrize(("version", "name"), [("3.2.0", "xgboost_cpu"), ("2.1.0", "xgboost")])
+def test_xgboost_comes_without_nvidias_libraries(index, version, name):
+    index("xgboost", version, "numpy", 'nvidia-nccl-cu12; platform_system == "Linux"')
+    index("xgboost_cpu", "3.2.0", "numpy")
+    index("nvidia_nccl_cu12", "2.0")
+    found = wheels.gather_wheels([f"xgboost=={version}"], {})
+    assert [wheel.name for wheel in found] == [f"{name}-{version}-py3-none-any.whl"]
+
+
+@pytest.mark.skipif(get_platform() != "linux-x86_64", reason="only those modules are bundled")
+def test_our_compiler_flags_undo_the_users(tmp_path):
+    setup = read_project_file("setup.py").decode()
+    flags = [f for each in re.findall(r"BASELINE_\w+ = (.*)", setup) for f in literal_eval(each)]
+    (tmp_path / "a.c").write_text(
+        "#include <stdio.h>\n#if __SSE3__ || __AVX__ || __BMI__ || __POPCNT__\n#error\n#endif\n"
+        'const char *words[] = {"a", "b"}; int say(int n) { return puts(words[n]); }'
+    )
+    users = ["-march=native", "-Wl,-z,pack-relative-relocs"]
+    subprocess.run(["cc", "-shared", "-fPIC", *users, "a.c", *flags], cwd=tmp_path, check=True)
+    bundle._check_native({"a.so": (tmp_path / "a.out").read_bytes()})
+
+
 def test_a_library_without_a_wheel(index):
     index("boost", "1.0", tag="cp311-cp311-manylinux_2_17_x86_64")
     with pytest.raises(stock.Unsuited, match=r"(?s)Python 3.12.*boost==1.0.*image push"):
@@ -82,6 +109,7 @@ ELF = b"\x7fELF\x02\x01\x01" + bytes(9) + b"\x03\x00"
         (b"\xcf\xfa\xed\xfe" + bytes(40), "not compiled for Linux x86-64"),  # macOS
         (ELF + b"\xb7\x00", "not compiled for Linux x86-64"),  # ARM
         (ELF + b"\x3e\x00\0GLIBC_2.2.5\0GLIBC_2.38\0", "another C library"),
+        (ELF + b"\x3e\x00\0GLIBC_2.2.5\0GLIBC_ABI_DT_RELR\0", "another C library"),
         (ELF + b"\x3e\x00\0libc.musl-x86_64.so.1\0", "another C library"),
     ],
 )

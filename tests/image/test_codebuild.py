@@ -11,8 +11,8 @@ import pytest
 from sparsewire import storage
 from sparsewire.aws.calls import Refused
 from sparsewire.image import codebuild, context
-from sparsewire.image.registry import choose_image_uri
-from sparsewire.model.package.archive import describe
+from sparsewire.image.registry import image_uri
+from sparsewire.model.archive import describe
 from support.codebuild import ROLE, Builder
 
 
@@ -45,7 +45,7 @@ def test_a_build_is_started_followed_and_cleaned_up(model, bucket, monkeypatch, 
     builder = Builder(monkeypatch)
     result = builder.run(model, "--workspace", f"{bucket}/work", "--", "--label", "it's $(here)")
     info = describe(model)
-    image = choose_image_uri(info)
+    image = image_uri(info)
     assert (result.exit_code, result.stdout) == (0, f"{image}\n")
     assert [line for line in caplog.messages if line.startswith("step")] == ["step 2", "step 3"]
     assert_nothing_is_left(bucket)

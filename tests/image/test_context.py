@@ -19,7 +19,7 @@ from sklearn.svm import LinearSVC
 from sparsewire.errors import ModelError
 from sparsewire.image import context
 from sparsewire.image.context import image_tag
-from sparsewire.model.package.archive import describe
+from sparsewire.model.archive import describe
 from sparsewire.model.package.manifest import ModelInfo
 from sparsewire.model.package.versions import versions_here
 from support.common import random_csr
@@ -61,7 +61,7 @@ def test_the_pins_cover_and_satisfy_what_we_declare():
 
 
 def test_the_tag_follows_the_needs_and_nothing_else():
-    assert re.fullmatch(r"py3\.12-sklearn1\.5\.2-[0-9a-f]{12}", image_tag(INFO))
+    assert re.fullmatch(r"py3\.12-sklearn1\.5\.2-[0-9a-f]{16}", image_tag(INFO))
     assert image_tag(replace(INFO, n_features=7, fingerprint="other")) == image_tag(INFO)
     others = [
         replace(INFO, python="3.11"),

@@ -10,7 +10,7 @@ from botocore.loaders import Loader
 from sparsewire.aws.calls import Refused
 from sparsewire.image import engines, registry
 from sparsewire.image.context import image_tag
-from sparsewire.image.registry import choose_image_uri
+from sparsewire.image.registry import image_uri
 from sparsewire.model.package.manifest import ModelInfo
 from sparsewire.model.package.versions import PYTHON, versions_here
 from support.cli import invoke
@@ -128,7 +128,7 @@ def test_push_creates_the_repository_logs_in_and_pushes_once(fake, aws, engine, 
     fake.install(engine, failing=f"{engine}:inspect")
     host = "123456789012.dkr.ecr.us-east-1.amazonaws.com"
     uri = f"{host}/sagemaker-sparsewire:{image_tag(HERE)}"
-    assert image("push").stdout == f"{uri}\n" == f"{choose_image_uri(HERE)}\n"
+    assert image("push").stdout == f"{uri}\n" == f"{image_uri(HERE)}\n"
     build, login, tag, push = fake.calls("build", "login", "tag", "push")
     assert login[1:] == ["login", "--username=AWS", "--password-stdin", host]
     assert tag[2:] == [f"sparsewire:{image_tag(HERE)}", uri]
@@ -158,28 +158,17 @@ def test_options_that_do_not_fit_together(fake, arguments):
     assert image("build", *arguments).exit_code == 2
 
 
-def test_an_image_in_the_earlier_repository_is_found_and_a_new_push_wins(fake, aws):
+def test_a_pushed_image_is_found_unless_the_caller_may_not_look(fake, aws, monkeypatch):
+    def call(service, operation, real=registry.call, **request):
+        if service == "ecr":
+            raise Refused(operation, {"Error": {"Code": "AccessDeniedException"}})
+        return real(service, operation, **request)
+
     fake.install("docker")
     assert registry.find_pushed_image(HERE) is None
-    new = choose_image_uri(HERE)
-    old = new.replace("/sagemaker-sparsewire:", "/sparsewire:")
-    boto3.Session().client("ecr").create_repository(repositoryName="sparsewire")
-    put_image(old)
-    assert choose_image_uri(HERE) == registry.find_pushed_image(HERE) == old != new
-    assert (image("push").stdout, fake.calls("push")) == (f"{old}\n", [])
-    assert image("push", "--overwrite").stdout == f"{new}\n"
-    assert choose_image_uri(HERE) == registry.find_pushed_image(HERE) == new
-
-
-def test_a_policy_that_allows_only_the_earlier_repository_still_pushes(fake, aws, monkeypatch):
-    def call(*operation, real=registry.call, **request):
-        if request.get("repositoryName", "sparsewire") != "sparsewire":
-            raise Refused(operation[1], {"Error": {"Code": "AccessDeniedException"}})
-        return real(*operation, **request)
-
+    assert image("push").stdout == f"{registry.find_pushed_image(HERE)}\n"
     monkeypatch.setattr(registry, "call", call)
-    fake.install("docker")
-    assert image("push").stdout.endswith(f".com/sparsewire:{image_tag(HERE)}\n")
+    assert registry.find_pushed_image(HERE) is None
 
 
 def test_the_registry_has_the_domain_of_its_partition(monkeypatch):
@@ -191,6 +180,6 @@ def test_the_registry_has_the_domain_of_its_partition(monkeypatch):
         for region in partition["regions"]:
             monkeypatch.setattr(registry, "region", lambda region=region: region)
             host = f"123456789012.dkr.ecr.{region}.{partition['dnsSuffix']}"
-            assert choose_image_uri(HERE) == f"{host}/sagemaker-sparsewire:tag"
+            assert image_uri(HERE) == f"{host}/sagemaker-sparsewire:tag"
             domains.add(partition["dnsSuffix"])
     assert {"amazonaws.com", "amazonaws.com.cn", "c2s.ic.gov", "sc2s.sgov.gov"} <= domains

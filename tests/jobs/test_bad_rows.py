@@ -61,7 +61,7 @@ def test_a_row_that_the_model_rejects_in_a_file_that_was_encoded_anew(toy, tmp_p
 
 
 def test_a_row_of_a_matrix(toy, monkeypatch):
-    monkeypatch.setattr("sparsewire.jobs.delivery.as_records.SHARD_BYTES", 1000)
+    monkeypatch.setattr("sparsewire.jobs.delivery.staging.TASK_BYTES", 1000)
     with pytest.raises(sw.DataError, match=r"^row 1,204: .*NaN") as caught:
         sw.transform(toy, numbered(1300, orders={1204: np.nan}))
     assert place(caught.value) == (None, 1204, None)

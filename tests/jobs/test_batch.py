@@ -9,8 +9,8 @@ from pathlib import Path
 import pytest
 
 from sparsewire.formats.records.framing import frame
+from sparsewire.jobs.local.batch import container_environment, run_batch
 from sparsewire.jobs.manifest import Transport
-from sparsewire.jobs.runners.local.batch import container_environment, run_batch
 
 MB = 2**20
 

@@ -40,11 +40,14 @@ def test_a_worker_killed_in_a_request_is_made_up_for(toy, tmp_path):
     assert (tmp_path / "go").exists()
 
 
-def test_a_row_that_always_kills_its_worker_fails_its_shard(toy, tmp_path):
+def test_a_row_that_always_kills_its_worker_is_named_or_marked(toy, tmp_path):
     shards = write_parts(tmp_path / "in", orders={45: DIE})
-    with pytest.raises(sw.JobError, match=f"Shard {shards[2]}: the server gave no reply in 4"):
+    with pytest.raises(sw.JobError, match=f"{shards[2]}, record 5.*the model crashes on this row"):
         sw.transform(toy, shards, tmp_path / "out.csv", environment=ONE_AT_A_TIME)
     assert not (tmp_path / "out.csv").exists()
+    found = sw.transform(toy, shards, on_error="mark")
+    assert list(found.errors) == [45]
+    np.testing.assert_array_equal(found.values.compressed(), np.delete(answers(60), 45))
 
 
 def test_the_server_killed(toy, tmp_path):
@@ -87,25 +90,26 @@ def test_a_client_killed_at_random_points_and_run_again(toy, tmp_path, output):
     arguments = ("transform", toy, tmp_path / "in", f"{tmp_path}/{output}", "--name", "job")
 
     def done():
-        return sum(name.endswith(".out") for _, _, files in os.walk(tmp_path) for name in files)
+        return sum(name.startswith("reply-") for _, _, files in os.walk(tmp_path) for name in files)
 
     def whole():
         if output == "out.csv":
             return csv_answers(out).tolist() == answers(80_000).tolist()
-        return done() == 40
+        return len(list(out.glob("*.out"))) == 40
 
     moments = [
         jobs.exists,
         (jobs / "job" / "server.log").exists,
         lambda: done() >= 5,
         lambda: done() >= 25,
-        lambda: done() == 40,
+        lambda: done() >= 40,
+        out.exists,
     ]
     kills = 0
     for seed, moment in enumerate(moments):
         options = {"env": tagged(tmp_path), "stderr": subprocess.DEVNULL}
         kills += kill_when(command(*arguments), moment, within=0.02, seed=seed, **options)
-        looks_whole = out.is_file() or (done() and out.is_dir() and not any(out.glob("_*")))
+        looks_whole = out.is_file() or (any(out.glob("*.out")) and not any(out.glob("_*")))
         assert not looks_whole or whole()
     assert kills >= 3
 
@@ -179,9 +183,8 @@ def test_s3_faults_that_pass_are_survived(toy, aws, bucket, monkeypatch):
         proxy.inject("cut", "GET", "rows-0.rec", times=3)
         proxy.inject(503, "PUT", "rows-1.rec.out")
         proxy.inject("lost", "PUT", "rows-2.rec.out")
-        proxy.inject("cut", "GET", "rows-2.rec.out")
         assert_answers(sw.transform(toy, f"{bucket}/in", f"{bucket}/out/"), 9_000)
-        assert len(proxy.injected) == 7
+        assert len(proxy.injected) == 6
 
 
 def test_s3_faults_that_last_fail_the_job_until_it_is_resumed(toy, aws, bucket, monkeypatch):
@@ -191,7 +194,7 @@ def test_s3_faults_that_last_fail_the_job_until_it_is_resumed(toy, aws, bucket, 
         job = sw.submit(toy, f"{bucket}/in", f"{bucket}/out/")
         with pytest.raises(sw.SparsewireError, match=r"rows-1\.rec\.out"):
             job.results()
-        assert storage.stat(f"{bucket}/out/_UNFINISHED")
+        assert not storage.list_files(f"{bucket}/out/")
         proxy.heal()
         assert_answers(job.resume().results(), 60)
     assert len(storage.list_files(f"{bucket}/out/")) == 3
@@ -206,6 +209,7 @@ def test_two_runs_at_one_output(tmp_path, output, flags):
         subprocess.Popen(
             command("transform", toy_model(tmp_path, offset=offset), "in", output, *flags),
             cwd=tmp_path,
+            env={**os.environ, "TMPDIR": str(tmp_path)},
             stderr=subprocess.PIPE,
             text=True,
         )
@@ -213,8 +217,7 @@ def test_two_runs_at_one_output(tmp_path, output, flags):
     ]
     try:
         eventually((tmp_path / "waiting").exists)
-        if output == "out/":  # the second is turned away while the first still runs
-            eventually(lambda: any(run.poll() is not None for run in runs))
+        eventually(lambda: sum("server.log" in files for _, _, files in os.walk(tmp_path)) == 2)
     finally:
         (tmp_path / "go").touch()
     said = [run.communicate()[1] for run in runs]

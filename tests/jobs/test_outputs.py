@@ -10,7 +10,7 @@ import pytest
 import sparsewire as sw
 from sparsewire import storage
 from sparsewire.errors import UsageError
-from sparsewire.replies.files import write_predictions
+from support.answers import write_predictions
 from support.common import run_cli
 from support.jobs import WAIT, answers, csv_answers, eventually, numbered, toy_model, write_parts
 
@@ -101,10 +101,9 @@ def test_resuming_an_old_job_leaves_a_newer_folder(toy, tmp_path, suffix):
     data, out = write_parts(tmp_path / "in", suffix=suffix), tmp_path / "out"
     sw.transform(toy, data, out, name="mon", overwrite=True)
     sw.transform(toy_model(tmp_path, offset=1), data, out, name="tue", overwrite=True)
-    for follow in (sw.Job.results, sw.Job.resume):
-        with pytest.raises(sw.SparsewireError):
-            follow(sw.Job.attach("mon"))
-        assert labels(out) == answers(60, 1).tolist()
+    with pytest.raises(sw.SparsewireError):
+        sw.Job.attach("mon").resume().results()
+    assert labels(out) == answers(60, 1).tolist()
     sw.transform(toy, data, out, name="mon", overwrite=True)
     assert labels(out) == answers(60).tolist()
     assert all(path.suffix == ".out" for path in out.iterdir())
@@ -125,7 +124,7 @@ def test_one_job_asked_for_two_outputs_writes_both(toy, tmp_path):
 def test_too_many_classes_for_parquet_are_refused_before_the_work(tmp_path, monkeypatch):
     from sklearn.linear_model import LogisticRegression
 
-    monkeypatch.setattr("sparsewire.replies.files.parquet.MAX_COLUMNS", 3)
+    monkeypatch.setattr("sparsewire.results.parquet.MAX_COLUMNS", 3)
     model, out = LogisticRegression().fit(np.eye(4), range(4)), tmp_path / "p.parquet"
     with pytest.raises(UsageError, match=r"4 columns.*top_k"):
         sw.submit(model, np.eye(4), out, method="predict_proba")

@@ -1,4 +1,4 @@
-"""Whole jobs of pipelines from text and tables. tests/engine has every pair of model and form."""
+"""Whole jobs of pipelines from text and tables. tests/worker has every pair of model and form."""
 
 import tarfile
 from pathlib import Path

@@ -10,7 +10,7 @@ import scipy.sparse as sp
 import sparsewire as sw
 from sparsewire import storage
 from sparsewire.errors import UsageError
-from sparsewire.jobs.inputs.opening import open_input
+from sparsewire.jobs.opening import open_input
 from sparsewire.jobs.package import Package
 from sparsewire.model.package.manifest import ModelInfo
 from support.common import assert_same_matrix
@@ -50,7 +50,7 @@ def sent(monkeypatch):
     """What a job would send to a model of this description, without starting one."""
 
     def submit_job(request):
-        records = open_input(request, Package("", request.model, None, "", raw=False))
+        records = open_input(request, Package("", request.model.model, None, "", raw=False))
         return sw.decode(b"".join(block.data for block in records.blocks()), records.format.name)
 
     monkeypatch.setattr("sparsewire.jobs.api.submit_job", submit_job)
@@ -76,14 +76,6 @@ def test_named_columns_take_the_models_order(sent, tmp_path):
             rows = sent(model, data, id_column="key", columns=columns)
             assert_same_matrix(rows.X.astype(np.float32), X)
             assert rows.ids.tolist() == list(shuffled["key"])
-
-
-def test_names_that_a_script_will_not_see_get_a_warning(sent, caplog):
-    scripted = ModelInfo(plain=False, hooks=("predict_fn",))
-    sent(scripted, frame(), columns=NAMES)
-    assert not caplog.text
-    sent(scripted, frame())
-    assert "in the input's own order" in caplog.text
 
 
 @pytest.mark.parametrize("data", [None, {"a": [1]}, [X, X], iter([X])])

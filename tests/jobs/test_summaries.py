@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 import scipy.sparse as sp
 from sklearn.linear_model import LogisticRegression
-from sklearn.tree import DecisionTreeClassifier
+from sklearn.svm import SVC
 
 import sparsewire as sw
 from sparsewire.errors import JobError, ModelError, UsageError
@@ -41,7 +41,7 @@ def test_a_text_job_is_summed_up_alike_however_it_travels(reviews, tmp_path, mon
     said_no = whole.to_pandas().query("predicted_label_0 == 'no'")
     assert {row[0]["feature"] for row in said_no.reasons} == {"bad"}
 
-    monkeypatch.setattr("sparsewire.data.pieces.MIN_PIECE_BYTES", 200)
+    monkeypatch.setattr("sparsewire.worker.cutting.MIN_TASK_BYTES", 200)
     data, folder = tmp_path / "in.parquet", tmp_path / "out"
     job = sw.submit(reviews.archive, data, folder, output_format="parquet", name="cut", **options)
     assert job.results().reasons == whole.reasons and len(list(folder.glob("part-*"))) > 1
@@ -49,7 +49,7 @@ def test_a_text_job_is_summed_up_alike_however_it_travels(reviews, tmp_path, mon
     max(Path(job.folder).glob("output-*/part-*")).unlink()
     assert timeless(job.resume().summary()) == timeless(whole.summary)
 
-    monkeypatch.setattr("sparsewire.jobs.runners.local.runner.LocalRunner.obstacle", "it is apart")
+    monkeypatch.setattr("sparsewire.jobs.package._find_obstacle", lambda *_: "it is apart")
     staged = sw.transform(reviews.archive, data, **options)
     assert timeless(staged.summary) == timeless(whole.summary) and staged.reasons == whole.reasons
 
@@ -66,9 +66,8 @@ def test_matrices_and_record_files_have_one_too(tmp_path):
     found = sw.transform(model, tmp_path / "x@3.rec", tmp_path / "a", report=report, explain=2)
     assert timeless(found.summary) == timeless(summary) and "Precision" in report.read_text()
     assert found.reasons[int(y.argmax())][0]["feature"] == "x0"
-    # Plain .out files hold the answers alone.
     plain = sw.transform(model, tmp_path / "x@3.rec", tmp_path / "b").summary
-    assert (plain["labels"], plain["empty_rows"]) == (summary["labels"], None)
+    assert (plain["labels"], plain["empty_rows"]) == (summary["labels"], summary["empty_rows"])
     assert plain["time"]["rows_per_second"] > 0
 
 
@@ -119,10 +118,10 @@ def test_max_errors_holds_for_records(toy, tmp_path):
 
 def test_what_cannot_work_is_refused_before_the_job(tmp_path):
     X, y = np.eye(4), [0, 1, 0, 1]
-    model, tree = LogisticRegression().fit(X, y), DecisionTreeClassifier().fit(X, y)
-    joblib.dump(tree, tmp_path / "tree.joblib")
-    for given in (tree, tmp_path / "tree.joblib"):
-        with pytest.raises(ModelError, match="explain is for linear and naive Bayes"):
+    model, curved = LogisticRegression().fit(X, y), SVC().fit(X, y)
+    joblib.dump(curved, tmp_path / "curved.joblib")
+    for given in (curved, tmp_path / "curved.joblib"):
+        with pytest.raises(ModelError, match="explain is for linear, naive Bayes and tree"):
             sw.submit(given, X, explain=1, name="never")
     for options, fault in [
         ({"explain": 0}, "1 or more"),
@@ -130,11 +129,8 @@ def test_what_cannot_work_is_refused_before_the_job(tmp_path):
         ({"max_errors": 5}, "on_error"),
         ({"max_errors": 1.0, "on_error": "mark"}, "fraction below 1"),
         ({"max_errors": -1, "on_error": "mark"}, "fraction below 1"),
-        ({"report": tmp_path / "tree.joblib"}, "must end in .html"),
-        (
-            {"report": tmp_path / "r.html", "output": tmp_path / "o", "accept": "text/csv"},
-            "can read",
-        ),
+        ({"report": tmp_path / "curved.joblib"}, "must end in .html"),
+        ({"output": tmp_path / "o", "accept": "text/html"}, "must be one of"),
     ]:
         with pytest.raises(UsageError, match=fault):
             sw.submit(model, X, name="never", **options)

@@ -77,7 +77,8 @@ def test_text_stays_text_and_the_folder_gives_the_models_own_types(tmp_path):
 def test_formulas_are_inert_unless_the_exact_text_is_asked_for(toy, tmp_path):
     sw.write(numbered(2), tmp_path / "in.tfrecord", ids=["=1+1", "$(touch x)"])
 
-    done = run_cli("transform", toy, tmp_path / "in.tfrecord", "--name", "text", cwd=tmp_path)
+    flags = ("--name", "text", "--no-exact-text")
+    done = run_cli("transform", toy, tmp_path / "in.tfrecord", *flags, cwd=tmp_path)
     exact = run_cli("job", "results", "text", "--exact-text")
 
     assert list(csv.reader(done.stdout.splitlines()[1:])) == [["'=1+1", "0"], ["$(touch x)", "2"]]
@@ -185,7 +186,7 @@ def test_a_dry_run_rehearses_and_creates_nothing(toy, tmp_path, capsys):
         ({"output": "out", "accept": "application/json", "on_error": "mark"}, "no place for a"),
         ({"on_error": "skip"}, "'fail' or 'mark'"),
         ({"top_k": 0}, "top_k is 0"),
-        ({"method": None}, "method is None"),
+        ({"method": 3}, "method is 3"),
         ({"name": "../up"}, "letters, digits"),
         ({"on": "sagemaker"}, "sw.SageMaker"),
         ({"wire_format": "npz"}, "wire_format"),

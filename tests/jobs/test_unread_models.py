@@ -1,12 +1,14 @@
 """Models that only the server can load, and replies that the client does not decode."""
 
+from pathlib import Path
+
 import joblib
 import numpy as np
 import pytest
 
 import sparsewire as sw
 from sparsewire.errors import UsageError
-from sparsewire.model.package.archive import describe
+from sparsewire.model.archive import describe
 from support.jobs import numbered, toy_model
 from support.service import service  # noqa: F401
 
@@ -91,6 +93,14 @@ def test_a_predict_fn_is_not_given_columns_in_another_order(frame, ridge, tmp_pa
     np.testing.assert_allclose(found.values, ridge.predict(frame))
 
 
+@pytest.mark.slow
+def test_a_predict_fn_of_a_model_that_hides_its_names_needs_their_order(frame, ridge, tmp_path):
+    script = PREDICT_FN.replace("model.predict", "model['ridge'].predict")
+    model = scripted(tmp_path, {"ridge": ridge}, script)
+    with pytest.raises(sw.ModelError, match=r"does not state the order.*columns="):
+        sw.transform(model, frame[["rooms", "age"]])
+
+
 def test_a_layout_that_a_predict_fn_would_ignore_is_refused(tmp_path):
     with pytest.raises(sw.ModelError, match=r"input_layout .* cannot apply"):
         sw.transform(toy_model(tmp_path, extra=PREDICT_FN), numbered(3), input_layout="dense")
@@ -102,15 +112,16 @@ def test_a_booster_behind_a_model_fn_needs_the_layout_of_a_sparse_file(tmp_path)
         sw.transform(scripted(tmp_path, "xgboost.sklearn"), tmp_path / "in.rec")
 
 
-def test_the_rows_of_raw_csv_are_counted(toy, tmp_path):
-    job = sw.submit(
-        toy, numbered(3), ids=['"', "a\nb", "c"], output=tmp_path / "out", accept="text/csv"
-    )
+@pytest.mark.parametrize("script", ["", "def predict_fn(X, model): return model.predict(X)"])
+def test_the_rows_of_csv_replies_are_counted(tmp_path, script):
+    toy, ids = toy_model(tmp_path, extra=script), ['"', "a\nb", "c"]
+    job = sw.submit(toy, numbered(3), ids=ids, output=tmp_path / "out", accept="text/csv")
     job.results()
     [raw] = (tmp_path / "out").iterdir()
     assert raw.read_bytes() == b'"""",0\n"a\nb",2\nc,4\n'
-    raw.write_bytes(raw.read_bytes()[:-1])
-    with pytest.raises(sw.JobError, match="has 2 answers for 3 rows"):
+    [replies] = Path(job.folder).glob("output-*/replies-1/*")
+    replies.write_bytes(replies.read_bytes()[:-1])
+    with pytest.raises(sw.JobError, match="has 2 answers for 3 rows" if script else "is damaged"):
         job.results()
 
 

@@ -2,22 +2,27 @@ import json
 import os
 import pickle
 import shutil
+import subprocess
+import sys
 import tarfile
+import tempfile
 from pathlib import Path
 
 import joblib
 import numpy as np
 import pytest
 import sklearn
+from sklearn.preprocessing import MaxAbsScaler
 from sklearn.svm import LinearSVC
 
 from sparsewire import storage
-from sparsewire.core.rows import as_rows
+from sparsewire.batch.rows import as_rows
 from sparsewire.errors import ModelError, UsageError
+from sparsewire.model.archive import describe, lay_out, package
+from sparsewire.model.forms.pickles import needs_joblib
+from sparsewire.model.forms.registry import read_traces
 from sparsewire.model.loading import load_model
-from sparsewire.model.package.archive import describe, package, stage
 from sparsewire.model.package.manifest import MANIFEST, ModelInfo, read_manifest, write_manifest
-from sparsewire.model.package.pickles import needs_joblib, sklearn_version
 from sparsewire.model.package.tarball import unpack
 from sparsewire.model.package.user_code import names_a_file
 from sparsewire.model.startup import start_scorer
@@ -52,7 +57,7 @@ TRAINING = """
             return X.power(Power.SQUARE.value)
 
     if __name__ == "__main__":
-        from sparsewire.model.package.archive import package
+        from sparsewire.model.archive import package
         texts = [f"w{n % 11} w{n % 7 + 9} w{n % 5 + 20}" for n in range(60)]
         model = make_pipeline(
             TfidfVectorizer(analyzer=words), Raise(), FunctionTransformer(squash),
@@ -65,7 +70,7 @@ TRAINING = """
 """
 SCORING = """
     import sys, joblib, numpy as np
-    from sparsewire.core.rows import as_rows
+    from sparsewire.batch.rows import as_rows
     from sparsewire.model.loading import load_model
     from sparsewire.model.startup import start_scorer
 
@@ -175,21 +180,22 @@ def test_a_folder_with_its_own_script_is_kept_and_never_loaded(tmp_path):
     (folder / "code" / "requirements.txt").write_text("nltk==3.9  # stems\n./wheels/own.whl\n")
     (folder / "weights.bin").write_bytes(b"raw")
     (folder / ".env").write_text("SECRET=1")
-    info = stage(folder, tmp_path / "staged")
+    info = lay_out(folder, tmp_path / "laid-out")
     assert (info.model_file, info.hooks) == (None, ("model_fn", "output_fn"))
     assert info.custom_output and info.mismatch is None
     assert {"nltk==3.9", f"pytest=={pytest.__version__}"} <= set(info.requirements)
     assert not any("own.whl" in line for line in info.requirements)
-    assert {p.name for p in (tmp_path / "staged").iterdir()} == {"code", "weights.bin", MANIFEST}
+    assert {p.name for p in (tmp_path / "laid-out").iterdir()} == {"code", "weights.bin", MANIFEST}
 
 
 @pytest.mark.slow
-def test_a_pickle_that_only_another_script_understands_is_kept(tmp_path, caplog):
+def test_a_pickle_that_only_another_script_understands_is_kept(tmp_path):
     folder = model_folder(tmp_path, {"model": MODEL})
-    (folder / "inference.py").write_text("def model_fn(folder): ...")
-    with pytest.raises(ModelError, match="is a dict"):
+    with pytest.raises(ModelError, match=r"(?s)is a dict.*model\.joblib:model INPUT"):
         describe(folder)
-    assert "not in its code/ folder" in caplog.text
+    (folder / "inference.py").write_text("def model_fn(folder): ...")
+    with pytest.raises(ModelError, match="not in its code/ folder"):
+        describe(folder)
     (folder / "serve.py").write_text("def model_fn(folder): ...")
     assert describe(folder, code=folder / "serve.py").methods is None
 
@@ -249,7 +255,8 @@ def test_what_is_no_model_is_refused(tmp_path):
 @pytest.mark.parametrize("compress", [0, "zlib", "gzip", "bz2", "lzma", "xz"])
 def test_the_version_is_read_from_any_pickle(compress, protocol, tmp_path):
     joblib.dump(MODEL, tmp_path / "model", compress=compress, protocol=protocol)
-    assert sklearn_version(tmp_path / "model") == sklearn.__version__
+    assert read_traces(tmp_path / "model").versions == {"scikit-learn": sklearn.__version__}
+    assert read_traces(tmp_path / "model").kind in ("LinearSVC", *[None] * (protocol < 2))
 
 
 class Tripwire:
@@ -285,7 +292,7 @@ def test_the_stored_manifest_opens_and_its_probes_replay(tmp_path):
 
 @pytest.mark.parametrize(
     ("text", "message"),
-    [('{"format_version": 2}', "format version 2.*Upgrade"), ('{"format_vers', "is damaged")],
+    [('{"format_version": 3}', "format version 3.*Upgrade"), ('{"format_vers', "is damaged")],
 )
 def test_a_newer_or_damaged_manifest_is_refused(text, message, tmp_path):
     (model_folder(tmp_path, MODEL) / MANIFEST).write_text(text)
@@ -334,3 +341,89 @@ def test_only_files_that_need_joblib_are_left_to_it(save, by_joblib, tmp_path):
     save(MODEL, path := tmp_path / "model.joblib")
     assert needs_joblib(path) == by_joblib
     assert np.array_equal(load_model(tmp_path).decision_function(X), MODEL.decision_function(X))
+
+
+def contents_of(archive):
+    with tarfile.open(archive) as members:
+        return {member.name: members.extractfile(member).read() for member in members}
+
+
+def test_a_folder_with_a_fitted_step_beside_the_model_asks(tmp_path):
+    joblib.dump(MODEL, tmp_path / "model.joblib")
+    joblib.dump(MaxAbsScaler().fit(X), tmp_path / "scaler.joblib")
+    command = f"transform {tmp_path}/model.joblib INPUT OUTPUT --before {tmp_path}/scaler.joblib\n"
+    for opener in (describe, load_model):
+        with pytest.raises(ModelError, match=r"scaler.joblib \(MaxAbsScaler\)") as refusal:
+            opener(tmp_path)
+        assert command in str(refusal.value)
+
+
+def test_only_what_the_model_may_need_is_packaged(tmp_path, caplog):
+    caplog.set_level("INFO", "sparsewire")
+    folder, archive = model_folder(tmp_path / "given", MODEL), tmp_path / "model.tar.gz"
+    for name in (".env.local", ".netrc", "customers.csv", "rates.csv", "words.txt", "../secret"):
+        (folder / name).write_text("private")
+    for name, target in {"out": "../secret", "up": "..", "login": ".netrc", "no": "no"}.items():
+        (folder / name).symlink_to(target)
+    package(folder, archive, load=False)
+    assert set(contents_of(archive)) == {"model.joblib", MANIFEST}
+    assert "names them: customers.csv, rates.csv, words.txt" in caplog.text
+
+    (tmp_path / "inference.py").write_text("def model_fn(folder): open(folder + '/rates.csv')")
+    package(folder, archive, code=tmp_path / "inference.py", overwrite=True)
+    others = {"code/inference.py", "rates.csv", "words.txt"}
+    assert set(contents_of(archive)) == {"model.joblib", MANIFEST, *others}
+    assert "may need them: rates.csv, words.txt" in caplog.text
+
+    (folder / "scaler.pkl").symlink_to("../secret")
+    with pytest.raises(ModelError, match=r"scaler\.pkl is a link that leads outside"):
+        describe(folder)
+
+
+def test_credentials_in_requirements_are_stored_nowhere(tmp_path):
+    folder = model_folder(tmp_path / "given", MODEL, script="")
+    (folder / "code").mkdir(exist_ok=True)
+    (folder / "code" / "requirements.txt").write_text("a @ https://example.org/a.whl?sig=TOKEN\n")
+    index, by_variable = "-i https://me:TOKEN@example.org/simple", "-f https://me:${T}@example.org"
+    (tmp_path / "pip.txt").write_text(f"{index}\n{by_variable}\n")
+    info = package(folder, tmp_path / "out.tar.gz", requirements=tmp_path / "pip.txt", load=False)
+    bare = ("-i https://example.org/simple", by_variable, "a @ https://example.org/a.whl")
+    assert info.extra_requirements == bare and info.credentials[bare[0]] == index
+    assert "TOKEN" not in repr([info, contents_of(tmp_path / "out.tar.gz")])
+
+
+def test_the_copy_of_a_killed_package_command_is_removed_by_the_next(tmp_path, monkeypatch):
+    folder, temporary = model_folder(tmp_path / "given", MODEL), tmp_path / "tmp"
+    temporary.mkdir()
+    script = (
+        "import os, sys; from sparsewire.model import archive\n"
+        "archive.pack = lambda *_, **__: os.kill(os.getpid(), 9)\n"
+        "archive.package(*sys.argv[1:], load=False)"
+    )
+    command = [sys.executable, "-c", script, folder, tmp_path / "out.tar.gz"]
+    subprocess.run(command, env={**os.environ, "TMPDIR": str(temporary)}, check=False)
+    [copy] = temporary.glob("*/model.joblib")
+    os.utime(copy.parent, (0, 0))
+    monkeypatch.setattr(tempfile, "tempdir", str(temporary))
+    package(folder, tmp_path / "out.tar.gz", load=False)
+    assert not list(temporary.iterdir())
+
+
+def test_any_library_of_a_manifest_without_probes_must_match(tmp_path):
+    write_manifest(model_folder(tmp_path, MODEL), ModelInfo(versions={"pandas": "0.9.1"}), None)
+    with pytest.raises(ModelError, match=r"pandas 0\.9\.1, but this is \d"):
+        load_model(tmp_path)
+
+
+@pytest.mark.peers
+def test_a_pickle_of_another_xgboost_is_refused(tmp_path):
+    import xgboost
+
+    saved = pickle.dumps(xgboost.XGBRegressor(n_estimators=1).fit(X, np.arange(X.shape[0])))
+    (path := tmp_path / "model.pkl").write_bytes(saved)
+    assert read_traces(path).versions["xgboost"] == xgboost.__version__
+    mark = b"version[#L" + bytes(7) + b"\x03i"
+    path.write_bytes(saved.replace(mark + bytes([int(xgboost.__version__[0])]), mark + b"\x09"))
+    assert describe(path).versions["xgboost"].startswith("9.")
+    with pytest.raises(ModelError, match=rf"xgboost 9\..*but this is {xgboost.__version__}"):
+        load_model(tmp_path)

@@ -1,17 +1,20 @@
 from types import SimpleNamespace
 
 import numpy as np
+import pandas as pd
 import pytest
 import scipy.sparse as sp
 from sklearn.compose import make_column_transformer
 from sklearn.impute import SimpleImputer
 from sklearn.linear_model import LogisticRegression
 from sklearn.pipeline import make_pipeline
-from sklearn.preprocessing import OneHotEncoder
+from sklearn.preprocessing import OneHotEncoder, StandardScaler
 from sklearn.tree import DecisionTreeClassifier
 
-from sparsewire.core.rows import as_rows
+from sparsewire.batch.frames import as_table
+from sparsewire.batch.rows import as_rows
 from sparsewire.errors import DataError, ModelError
+from sparsewire.model.scoring.scorer import Scorer
 from sparsewire.model.startup import start_scorer
 from support.models import NAMES, X, assert_same_answers, score
 
@@ -136,3 +139,30 @@ def test_a_fault_of_the_model_is_not_blamed_on_rows():
     with pytest.raises(ModelError, match=r"failed with TypeError in predict \(test_bad") as caught:
         score(Picky(TypeError), spoiled([4], -31337.0), on_error="mark")
     assert "31337" not in str(caught.value)
+
+
+def test_the_one_imputed_column_among_many_sparse_ones_is_not_marked():
+    imputing = make_column_transformer((SimpleImputer(), [1]), remainder="passthrough")
+    rows = np.eye(66)
+    model = make_pipeline(imputing, LogisticRegression()).fit(rows, np.arange(66) % 2)
+    rows[rows == 1] = np.nan
+    found = score(model, sp.csr_matrix(rows), on_error="mark")
+    assert list(found.errors) == [0, *range(2, 66)]
+    assert found.values[1] == model.predict(rows[1:2])[0]
+
+
+@pytest.mark.parametrize("cells", [{"code": "new"}, {"size": "big"}, {"size": np.inf}])
+@pytest.mark.parametrize("every", [1, 2])
+def test_many_bad_cells_cost_few_calls(cells, every, monkeypatch):
+    frame = pd.DataFrame({"code": ["a", "b", "c"] * 80, "size": np.arange(240.0)})
+    columns = make_column_transformer((OneHotEncoder(), ["code"]), (StandardScaler(), ["size"]))
+    model = make_pipeline(columns, LogisticRegression()).fit(frame, frame.code)
+    [(name, cell)], rows = cells.items(), list(range(0, 240, every))
+    bad = frame.astype({name: type(cell)})
+    bad.loc[rows, name] = cell
+    scorer, calls = Scorer(model, on_error="mark"), []
+    monkeypatch.setattr(scorer, "answer", lambda X, real=scorer.answer: calls.append(1) or real(X))
+    found = scorer.score(as_table(bad, None))
+    assert list(found.errors) == rows and repr(name) in found.errors[0] and len(calls) < 20
+    if every > 1:
+        assert_marked(found, rows, model.predict(frame))

@@ -11,9 +11,9 @@ from sklearn.datasets import dump_svmlight_file
 from sklearn.pipeline import make_pipeline
 
 import sparsewire as sw
-from sparsewire.core.frames import as_table
+from sparsewire.batch.frames import as_table
 from sparsewire.errors import UsageError
-from sparsewire.model.package.archive import describe
+from sparsewire.model.archive import describe
 from sparsewire.model.startup import start_scorer
 from support.models import CLASSES, FLAGS, NAMES, X, assert_same_answers, score, served
 from support.server import RECORDIO

@@ -20,12 +20,12 @@ from sklearn.preprocessing import FunctionTransformer, OneHotEncoder, StandardSc
 from sklearn.svm import LinearSVC
 
 import sparsewire as sw
-from sparsewire.core.rows import as_rows
+from sparsewire.batch.rows import as_rows
 from sparsewire.errors import UsageError
 from sparsewire.model import structure
+from sparsewire.model.archive import describe, lay_out
+from sparsewire.model.facts import facts_of
 from sparsewire.model.inputs.checks import check_takes_numbers, order_frame
-from sparsewire.model.package.archive import describe, stage
-from sparsewire.model.package.facts import facts_of
 from sparsewire.model.package.manifest import read_manifest
 from sparsewire.model.startup import start_scorer
 from support.common import run_cli
@@ -244,7 +244,7 @@ def test_an_old_artifact_is_served_only_under_its_own_versions(
     old, old_python, old_version, tmp_path
 ):
     archive, rows, labels = old
-    info = stage(archive, tmp_path, from_step="svc")
+    info = lay_out(archive, tmp_path, from_step="svc")
     assert (info.python, read_manifest(tmp_path)[1]) == ("3.11", None)
     assert info.requirements == (f"scikit-learn=={old_version}", "numpy<2", "scipy<1.12")
     log = failed_start(tmp_path)
@@ -288,10 +288,10 @@ def test_probes_catch_the_weighting_that_a_new_version_silently_drops(
         from sklearn.feature_extraction.text import TfidfTransformer
         from sklearn.pipeline import make_pipeline
         from sklearn.svm import LinearSVC
-        from sparsewire.model.package.archive import stage
+        from sparsewire.model.archive import lay_out
 
         X = sp.random(90, 30, 0.2, "csr", random_state=0)
-        stage(make_pipeline(TfidfTransformer(), LinearSVC()).fit(X, np.arange(90) % 3), "model")
+        lay_out(make_pipeline(TfidfTransformer(), LinearSVC()).fit(X, np.arange(90) % 3), "model")
     """
     run_script(tmp_path / "train.py", script, python=old_python)
     assert describe(tmp_path / "model").versions["numpy"].startswith("1.")

@@ -14,7 +14,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import MaxAbsScaler
 
 import sparsewire as sw
-from sparsewire.model.package.archive import package, stage
+from sparsewire.model.archive import lay_out, package
 from support.kernels import assert_same_bits, needs_plain_rounding, without
 from support.models import NAMES, X, run_script, texts
 
@@ -28,7 +28,7 @@ EXPECTED = MODEL.fit(DOCUMENTS, TOPICS).predict_proba(DOCUMENTS)
 def assert_is_the_model(loaded):
     with without(TfidfVectorizer, "transform"):
         assert_same_bits(loaded.predict_proba(pa.array(DOCUMENTS)), EXPECTED)
-    assert [note.native for note in loaded.notes] == [True, False, True]
+    assert [note.native for note in loaded.notes] == [True, True, True]
 
 
 def test_an_object_a_file_a_folder_or_an_archive_loads_and_pickles(tmp_path):
@@ -55,7 +55,7 @@ def test_it_has_the_models_methods_and_attributes_but_cannot_be_fitted():
 
 def test_a_job_packages_the_model_that_it_wraps(tmp_path):
     plain, loaded = (
-        stage(m, tmp_path / n, load=False) for n, m in (("a", MODEL), ("b", sw.load(MODEL)))
+        lay_out(m, tmp_path / n, load=False) for n, m in (("a", MODEL), ("b", sw.load(MODEL)))
     )
     assert loaded == plain
 
@@ -80,7 +80,7 @@ def test_what_is_no_model_is_refused(tmp_path):
 
 def test_a_model_that_fails_its_probes_is_refused(tmp_path):
     model = LogisticRegression().fit(X, NAMES)
-    stage(model, tmp_path)
+    lay_out(model, tmp_path)
     assert_same_bits(sw.load(tmp_path).predict(X), model.predict(X))
     joblib.dump(model.fit(-X, NAMES), tmp_path / "model.joblib")
     with pytest.raises(sw.ModelError, match="does not answer as it did"):

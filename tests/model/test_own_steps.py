@@ -12,13 +12,13 @@ from sklearn.linear_model import Ridge
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import FunctionTransformer, OneHotEncoder
 
-from sparsewire.core.frames import as_table
-from sparsewire.core.table import Table, with_gaps
+from sparsewire.batch.frames import as_table
+from sparsewire.batch.table import Table, with_gaps
 from sparsewire.data.read import iter_file
-from sparsewire.data.source import open_source
+from sparsewire.data.source.source import open_source
 from sparsewire.errors import DataError, ModelError
-from sparsewire.model.package.archive import stage
-from sparsewire.model.package.facts import facts_of
+from sparsewire.model.archive import lay_out
+from sparsewire.model.facts import facts_of
 from sparsewire.model.package.manifest import read_manifest
 from sparsewire.model.startup import start_scorer
 from support.models import assert_same_answers
@@ -71,12 +71,12 @@ def fit(data, *steps):
 
 def score(model, data):
     scorer = start_scorer(model, in_child=False)
-    table = data if isinstance(data, Table) else as_table(data, scorer.info.takes)
+    table = data if isinstance(data, Table) else as_table(data, scorer.info.signature)
     return scorer.score(table).values
 
 
 def score_file(model, path):
-    source = open_source(path, None, takes=facts_of(model).takes)
+    source = open_source(path, None, signature=facts_of(model).signature)
     [table] = iter_file(source, source.files[0])
     return score(model, table)
 
@@ -90,7 +90,7 @@ def test_a_vectorizer_that_opens_files_is_refused(tmp_path):
     for refused in (model, Holder({"model": model})):
         with pytest.raises(ModelError, match=r'set_params\(input="content"\)'):
             score(refused, list(map(str, paths)))
-    assert facts_of(model, from_step="ridge").takes.kind == "matrix"
+    assert facts_of(model, from_step="ridge").signature.kind == "matrix"
     model[0].set_params(input="content")
     assert_same_answers(score(model, FRAME.title), expected)
 
@@ -131,8 +131,8 @@ def test_no_column_is_dropped_for_a_step_that_takes_anything(tmp_path):
         score(model, frame)
     with pytest.raises(DataError, match="text_column="):
         score_file(model, tmp_path / "rows.parquet")
-    assert stage(model, tmp_path / "model").takes.any_cell
-    assert read_manifest(tmp_path / "model")[0].takes.any_cell
+    assert lay_out(model, tmp_path / "model").signature.any_cell
+    assert read_manifest(tmp_path / "model")[0].signature.any_cell
 
 
 def test_lists_of_words_in_a_file(tmp_path):
@@ -201,5 +201,5 @@ def test_one_trial_tells_of_all_columns():
     frame = pd.DataFrame({f"c{at}": FRAME.n for at in range(30)})
     model = fit(frame, lambda f: calls.append(1) or f.astype(str), hot())
     calls.clear()
-    assert facts_of(model).takes.types == dict.fromkeys(frame, "integer")
+    assert facts_of(model).signature.types == dict.fromkeys(frame, "integer")
     assert len(calls) == 1

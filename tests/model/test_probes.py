@@ -4,30 +4,33 @@ import shutil
 import signal
 import time
 import tracemalloc
+from functools import partial
 
 import joblib
 import numpy as np
 import psutil
 import pytest
+import scipy.sparse as sp
 import sklearn
 from sklearn.dummy import DummyClassifier
+from sklearn.feature_extraction.text import CountVectorizer
 from sklearn.linear_model import LogisticRegression
 from sklearn.naive_bayes import CategoricalNB
+from sklearn.neighbors import KNeighborsClassifier
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import (
-    FunctionTransformer,
     Normalizer,
     OneHotEncoder,
     PowerTransformer,
     RobustScaler,
-    normalize,
 )
 
-from sparsewire.core.rows import as_rows
-from sparsewire.errors import ModelError
+from sparsewire.batch.rows import as_rows
+from sparsewire.errors import DataError, ModelError
 from sparsewire.model import probes
+from sparsewire.model.archive import lay_out
+from sparsewire.model.facts import facts_of
 from sparsewire.model.loading import load_model
-from sparsewire.model.package.archive import stage
 from sparsewire.model.package.manifest import MANIFEST
 from sparsewire.model.probe_rows import synthetic_rows
 from sparsewire.model.scoring.calling import Caller
@@ -41,8 +44,8 @@ MODEL = LogisticRegression(max_iter=500).fit(X, NAMES)
 
 @pytest.fixture(scope="module")
 def staged(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("staged")
-    stage(MODEL, folder)
+    folder = tmp_path_factory.mktemp("laid-out")
+    lay_out(MODEL, folder)
     return folder
 
 
@@ -74,21 +77,40 @@ def test_wide_answers_are_stored_small_and_still_compared():
     assert "differs on 8 of 8" in probes.replay(Caller(model.set_params(norm="l1")), recorded)
 
 
-@pytest.mark.parametrize(
-    "model",
-    [
-        DummyClassifier(strategy="uniform"),
-        DummyClassifier(strategy="uniform", random_state=0),
-        make_pipeline(FunctionTransformer(normalize, kw_args={"axis": 0}), LogisticRegression()),
-    ],
-)
-def test_chance_or_the_batch_gets_a_warning(model, caplog):
-    model.fit(X * 9, NAMES)
-    if not hasattr(model, "n_features_in_"):  # scikit-learn 1.2's dummies record no width
-        model.n_features_in_ = X.shape[1]
-    scorer = start_scorer(model, method="predict,predict_proba")
-    assert "depend on chance or on the other rows" in caplog.text
-    assert len(scorer.score(as_rows(X))) == 120
+@pytest.mark.parametrize("seed", [None, 0])
+def test_chance_gets_a_warning_and_a_seeded_draw_for_each_batch_is_refused(seed, caplog):
+    model = DummyClassifier(strategy="uniform", random_state=seed).fit(X, NAMES)
+    model.n_features_in_ = X.shape[1]  # scikit-learn 1.2's dummies record no width
+    scorer = start_scorer(model, method="predict,predict_proba", in_job=True)
+    assert ("depend on chance" in caplog.text) == (seed is None)
+    if seed is None:
+        assert len(scorer.score(as_rows(X))) == 120
+    else:
+        with pytest.raises(DataError, match="other rows of its batch"):
+            scorer.score(as_rows(X))
+
+
+def test_a_change_to_a_few_large_weights_is_caught():
+    wide = LogisticRegression().fit(random_csr(4, 100_000), [0, 1] * 2)
+    words = " ".join(f"w{number}" for number in range(9000))
+    text = make_pipeline(CountVectorizer(), LogisticRegression()).fit([words, "w1"], [0, 1])
+    for model, linear in ((wide, wide), (text, text[-1])):
+        caller, linear.coef_[0, 4321] = Caller(model), 9
+        X = probes.run_trial(partial(caller, "predict"), caller.usage, facts_of(model), print)
+        recorded = probes.record(caller, ("predict", "decision_function"), X)
+        assert probes.replay(caller, recorded) is None
+        linear.coef_[0, 4321] = -9
+        assert "differs" in probes.replay(caller, recorded)
+
+
+def test_no_probe_rests_on_a_tie_between_neighbours():
+    rows, labels = sp.eye(40, 100_000, format="csr"), np.arange(40) % 4
+    model = KNeighborsClassifier(3).fit(rows, labels)
+    recorded = probes.record(Caller(model), ("predict_proba",), synthetic_rows(100_000))
+    # The same neighbours in another order break ties differently, as another CPU does.
+    assert probes.replay(Caller(model.fit(rows[::-1], labels[::-1])), recorded) is None
+    recorded = probes.record(Caller(model.fit(X, NAMES)), ("predict_proba",), synthetic_rows(12))
+    assert "differs" in probes.replay(Caller(model.fit(X, NAMES[::-1])), recorded)
 
 
 @pytest.mark.parametrize(

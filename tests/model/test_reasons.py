@@ -20,14 +20,13 @@ from sklearn.preprocessing import FunctionTransformer, OneHotEncoder, StandardSc
 from sklearn.svm import SVC, LinearSVC
 from sklearn.tree import DecisionTreeClassifier
 
-from sparsewire.core.frames import as_table
-from sparsewire.core.predictions import concat_predictions
-from sparsewire.core.reading import Reading
-from sparsewire.core.rows import as_rows
-from sparsewire.core.settings import Settings
-from sparsewire.engine.batch import Batch
-from sparsewire.engine.engine import Engine
+from sparsewire.batch.frames import as_table
+from sparsewire.batch.reading import Reading
+from sparsewire.batch.rows import as_rows
 from sparsewire.errors import ModelError, UsageError
+from sparsewire.results.predictions import concat_predictions
+from sparsewire.worker.engine import Engine
+from sparsewire.worker.settings import Settings
 
 RANDOM = np.random.default_rng(0)
 X = RANDOM.poisson(RANDOM.uniform(0, 1.5, (60, 1)), (60, 12)).astype(float)
@@ -40,8 +39,8 @@ def explained(model, data, k=EVERY, **settings):
     engine = Engine(model, Settings(explain=k, **settings))
     engine.prove()
     is_matrix = isinstance(data, np.ndarray) or sp.issparse(data)
-    rows = as_rows(data) if is_matrix else as_table(data, engine.takes, Reading())
-    return concat_predictions(engine.score(Batch.of(rows)))
+    rows = as_rows(data) if is_matrix else as_table(data, engine.signature, Reading())
+    return concat_predictions(engine.score(rows))
 
 
 def totals(answers):
@@ -147,7 +146,7 @@ def test_other_models_are_refused():
     y = np.arange(60) % 3
     hashing = make_union(CountVectorizer(), HashingVectorizer())
     for model, fault in [
-        (DecisionTreeClassifier().fit(X, y), "ends in a DecisionTreeClassifier"),
+        (DecisionTreeClassifier().fit(X, X[:, :2]), "several outputs"),
         (SVC().fit(X, y), "ends in a SVC"),
         (Own().fit(X, y), "ends in a Own"),
         (SVC(kernel="linear").fit(X, y), "pairs of classes"),

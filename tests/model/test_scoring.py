@@ -15,7 +15,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import MaxAbsScaler, MultiLabelBinarizer
 from sklearn.svm import SVC, LinearSVC
 
-from sparsewire.core.rows import as_rows
+from sparsewire.batch.rows import as_rows
 from sparsewire.errors import DataError, ModelError, UsageError
 from sparsewire.model.scoring.methods import rank_classes
 from sparsewire.model.scoring.scorer import SLICE_BYTES, Scorer
@@ -55,9 +55,9 @@ def test_labels_and_scores_have_their_own_fields(logistic):
     ("options", "error", "message"),
     [
         ({"method": "predict_proba"}, ModelError, "It has: predict, decision_function"),
-        ({"method": "fit"}, ModelError, "no method 'fit'"),
+        ({"method": "fit"}, UsageError, "leaves the model as it is"),
         ({"method": ["transform", "decision_function"]}, UsageError, "predict and one other"),
-        ({"method": "transform", "top_k": 2}, UsageError, "ranks predict_proba or"),
+        ({"method": "score_samples", "top_k": 2}, UsageError, "ranks predict_proba"),
         ({"top_k": 0}, UsageError, "1 or more"),
     ],
 )

@@ -27,12 +27,13 @@ from sklearn.utils import all_estimators
 from threadpoolctl import threadpool_limits
 
 import sparsewire as sw
-from sparsewire.core.settings import Settings
-from sparsewire.engine.engine import Engine
-from sparsewire.engine.exchange import Exchange
 from sparsewire.model.structure import methods_of
-from sparsewire.replies import decode_reply
+from sparsewire.worker.engine import Engine
+from sparsewire.worker.exchange import Exchange
+from sparsewire.worker.settings import Settings
+from support.answers import read_back
 from support.models import CLASSES, FLAGS, NAMES, NUMBERS, TARGETS, X, assert_same_answers
+from support.neighbours import by_full_sort
 from support.server import RECORDIO, TFRECORD, model_folder, running
 
 pytestmark = [pytest.mark.slow, pytest.mark.filterwarnings("ignore")]
@@ -141,7 +142,7 @@ def ask_engine(folder, method):
     variables = {"SPARSEWIRE_MODEL_DIR": str(folder), "SPARSEWIRE_METHOD": method}
     engine = Engine.open(Settings.from_environ(variables), in_child=True)
     body = engine.answer(Exchange(RECORDIO, RECORDIO, sw.encode(X))).body
-    return decode_reply(body if isinstance(body, bytes) else body.read(), RECORDIO)
+    return read_back(body if isinstance(body, bytes) else body.read(), RECORDIO)
 
 
 def assert_serves(folder, model, ask=ask_server):
@@ -150,6 +151,12 @@ def assert_serves(folder, model, ask=ask_server):
     first = ["predict"] if "predict" in methods else []
     for asked in [[*first, other] for other in sorted(methods - {"predict"})] or [first]:
         found = ask(folder, ",".join(asked))
+        if asked == ["kneighbors"]:
+            for answers, expected in zip(
+                (found.scores, found.labels), by_full_sort(model, X), strict=True
+            ):
+                assert_same_answers(answers, expected[:, : model.n_neighbors])
+            continue
         given = [found.values] if len(asked) == 1 else [found.labels, found.scores]
         for answers, method in zip(given, asked, strict=True):
             assert_same_answers(answers, direct(model, method))

@@ -21,15 +21,15 @@ from sklearn.pipeline import make_pipeline, make_union
 from sklearn.preprocessing import FunctionTransformer, OneHotEncoder, StandardScaler
 from sklearn.semi_supervised import SelfTrainingClassifier
 
-from sparsewire.core.frames import as_table, is_tabular
-from sparsewire.core.table import Table, with_gaps
-from sparsewire.core.takes import Takes
+from sparsewire.batch.frames import as_table, is_tabular
+from sparsewire.batch.signature import Signature
+from sparsewire.batch.table import Table, with_gaps
 from sparsewire.errors import DataError, ModelError
 from sparsewire.model import probes
+from sparsewire.model.archive import lay_out
+from sparsewire.model.facts import facts_of
 from sparsewire.model.inputs.checks import check_table
 from sparsewire.model.loading import load_model
-from sparsewire.model.package.archive import stage
-from sparsewire.model.package.facts import facts_of
 from sparsewire.model.package.manifest import MANIFEST, read_manifest
 from sparsewire.model.scoring.calling import Caller
 from sparsewire.model.scoring.scorer import Scorer
@@ -51,14 +51,14 @@ def fit(frame, *steps):
 
 def score(model, data, **options):
     scorer = Scorer(model, **PROBA, **options)
-    return scorer.score(data if isinstance(data, Table) else as_table(data, scorer.info.takes))
+    return scorer.score(data if isinstance(data, Table) else as_table(data, scorer.info.signature))
 
 
 def test_what_models_take():
-    def takes(name):
-        return facts_of(fitted(name)[0]).takes
+    def signature(name):
+        return facts_of(fitted(name)[0]).signature
 
-    assert [takes(name) for name in TEXT] == [Takes("text")] * len(TEXT)
+    assert [signature(name) for name in TEXT] == [Signature("text")] * len(TEXT)
     types = {"body": "text", "plan": "category", "code": "category", "zone": "number"}
     # scikit-learn 1.2 has an encoder's bools as numbers.
     member = fitted("mixed")[0][0].transformers_[1][1].categories_[3].tolist()[0]
@@ -67,20 +67,26 @@ def test_what_models_take():
         "body mass": "number",
         "visits": "number",
     }
-    assert takes("mixed") == takes("mixed-calibrated") == Takes("table", tuple(types), types)
-    assert takes("spelled").types == {"zone": "integer", "member": "bool", "code": "category"}
-    assert takes("unnamed").types == {"0": "category", "1": "category", "2": "number"}
-    assert takes("dicts").types["code"] == "category" and takes("own-date-step").optional
+    assert (
+        signature("mixed")
+        == signature("mixed-calibrated")
+        == Signature("table", tuple(types), types)
+    )
+    assert signature("spelled").types == {"zone": "integer", "member": "bool", "code": "category"}
+    assert signature("unnamed").types == {"0": "category", "1": "category", "2": "number"}
+    assert signature("dicts").types["code"] == "category" and signature("own-date-step").optional
     names = ["visits", "zone"]
-    assert facts_of(fit(TRAIN[names], StandardScaler())).takes == Takes("matrix", tuple(names))
+    assert facts_of(fit(TRAIN[names], StandardScaler())).signature == Signature(
+        "matrix", tuple(names)
+    )
     countries = pd.DataFrame({"country": ["NA", "FR"] * 80})
-    assert facts_of(fit(countries, hot())).takes.missing_words == {"country": ("NA",)}
+    assert facts_of(fit(countries, hot())).signature.missing_words == {"country": ("NA",)}
 
 
 def test_a_bag_of_words_in_dicts_is_not_listed_key_by_key():
     bags = [{f"w{40 * row + at}": 1 for at in range(40)} for row in range(160)]
     model = fit(bags, DictVectorizer())
-    assert facts_of(model).takes.columns is None
+    assert facts_of(model).signature.columns is None
     assert_same_answers(score(model, bags).values, model.predict_proba(bags))
 
 
@@ -89,10 +95,10 @@ def test_rows_of_mixed_cells_and_a_series_of_numbers():
     model = fit(rows, hot())
     scorer = start_scorer(model, in_child=False, **PROBA)
     for data in (rows.tolist(), pa.Table.from_pandas(TRAIN[["code", "zone"]])):
-        found = scorer.score(as_table(data, scorer.info.takes))
+        found = scorer.score(as_table(data, scorer.info.signature))
         assert_same_answers(found.values, model.predict_proba(rows))
     scorer = Scorer(line := IsotonicRegression().fit(TRAIN.visits, TRAIN.visits**2))
-    assert is_tabular(NEW.visits, scorer.info.takes)
+    assert is_tabular(NEW.visits, scorer.info.signature)
     assert_same_answers(scorer.score(as_table(NEW.visits, None)).values, line.predict(NEW.visits))
 
 
@@ -119,7 +125,7 @@ def test_a_column_that_one_part_drops_still_reaches_a_wrapper_that_reads_it(wrap
 def test_a_stack_behind_the_first_step_needs_no_dropped_column():
     stack = StackingClassifier([("a", LogisticRegression())], passthrough=True, cv=2)
     model = make_pipeline(scaled_first(), stack).fit(TRAIN[["visits", "zone"]], LABELS)
-    assert facts_of(model).takes.columns == ("visits",)
+    assert facts_of(model).signature.columns == ("visits",)
 
 
 def binned(frame):
@@ -127,7 +133,7 @@ def binned(frame):
 
 
 def test_labels_that_a_step_makes_say_nothing_of_its_input():
-    assert facts_of(fit(TRAIN[["visits"]] * 4.5, binned, hot())).takes.types == {}
+    assert facts_of(fit(TRAIN[["visits"]] * 4.5, binned, hot())).signature.types == {}
 
 
 def joined(frame):
@@ -173,7 +179,7 @@ def test_gradient_boosting_takes_text_for_its_categories():
         )
     except ValueError:
         pytest.skip("this scikit-learn takes only numbers as categories")
-    assert facts_of(model).takes.types == {"code": "category", "visits": "number"}
+    assert facts_of(model).signature.types == {"code": "category", "visits": "number"}
     found = score(model, Table(pa.Table.from_pandas(NEW)))
     assert_same_answers(found.values, model.predict_proba(NEW[["code", "visits"]]))
 
@@ -288,7 +294,7 @@ def test_probes_are_rows_that_the_model_tells_apart(name):
 @pytest.fixture(scope="module")
 def staged(tmp_path_factory):
     folders = {name: tmp_path_factory.mktemp(name) for name in ("tfidf", "mixed")}
-    return {name: (folder, stage(fitted(name)[0], folder)) for name, folder in folders.items()}
+    return {name: (folder, lay_out(fitted(name)[0], folder)) for name, folder in folders.items()}
 
 
 def test_a_changed_vocabulary_or_category_is_caught(staged):
@@ -314,7 +320,7 @@ def test_only_a_model_for_tables_pins_pandas(staged):
 def test_text_and_dicts_are_scored_without_pandas(tmp_path):
     cases = {"tfidf": NEW.body.astype("string"), "own-list-step": NEW.body, "dicts": NEW}
     for name, data in cases.items():
-        features = as_table(data, facts_of(fitted(name)[0]).takes).features
+        features = as_table(data, facts_of(fitted(name)[0]).signature).features
         joblib.dump((*fitted(name), features.combine_chunks()), tmp_path / name)
     program = """if True:
         import sys
@@ -327,7 +333,7 @@ def test_text_and_dicts_are_scored_without_pandas(tmp_path):
         def lowered(documents):
             return [document.lower() for document in documents]
         import joblib, numpy as np
-        from sparsewire.core.table import Table
+        from sparsewire.batch.table import Table
         from sparsewire.model.startup import start_scorer
         for path in sys.argv[1:]:
             model, expected, features = joblib.load(path)
@@ -349,10 +355,11 @@ def test_text_and_dicts_are_scored_without_pandas(tmp_path):
 def test_an_archive_of_the_first_release_is_examined_again(name, staged, tmp_path):
     folder, info = staged[name]
     released = json.loads((folder / MANIFEST).read_text())
-    assert released["format_version"] == 1 and released["probes"] is None
+    assert released["probes"] is None
+    released["format_version"] = 1
     del released["takes"], released["table_probes"]
     (tmp_path / "old").mkdir()
     (tmp_path / "old" / MANIFEST).write_text(json.dumps(released))
     (tmp_path / "old" / info.model_file).write_bytes((folder / info.model_file).read_bytes())
-    assert stage(tmp_path / "old", tmp_path / "unloaded", load=False).needs_examining
-    assert stage(tmp_path / "old", tmp_path / "loaded") == info
+    assert lay_out(tmp_path / "old", tmp_path / "unloaded", load=False).signature is None
+    assert lay_out(tmp_path / "old", tmp_path / "loaded") == info

@@ -10,7 +10,7 @@ from sklearn.linear_model import LogisticRegression
 
 import sparsewire as sw
 from sparsewire.errors import UsageError
-from sparsewire.model.package.archive import stage
+from sparsewire.model.archive import lay_out
 from sparsewire_serve import input_fn, predict_fn
 from support.common import random_csr
 from support.fronts import FRONTS, SCRIPT, serving
@@ -27,7 +27,7 @@ OWN_PREDICT_FN = "def predict_fn(data, model):\n    return model.predict(data)"
 @pytest.fixture
 def flipped(tmp_path):
     """A packaged model that now gives every row the other label."""
-    stage(MODEL, tmp_path)
+    lay_out(MODEL, tmp_path)
     [file] = (path for path in tmp_path.iterdir() if path.stem == "model")
     model = joblib.load(file)
     model.classes_ = model.classes_[::-1]

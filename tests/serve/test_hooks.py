@@ -15,7 +15,7 @@ from sklearn.linear_model import LogisticRegression
 from sklearn.pipeline import make_pipeline
 
 import sparsewire as sw
-from sparsewire.model.package.archive import stage
+from sparsewire.model.archive import lay_out
 from sparsewire_serve import Handler, handler, input_fn, model_fn, output_fn, predict_fn
 from support.common import assert_same_matrix, random_csr
 from support.server import JSONLINES, RECORDIO, TFRECORD, model_folder
@@ -105,8 +105,8 @@ class Layout:
 
 
 def test_predict_fn_keeps_the_layout_that_the_archive_records(folder, tmp_path):
-    stage(folder, tmp_path / "staged", input_layout="dense", load=False)
-    model_fn(str(tmp_path / "staged"))
+    lay_out(folder, tmp_path / "laid-out", input_layout="dense", load=False)
+    model_fn(str(tmp_path / "laid-out"))
     assert not predict_fn(X, Layout()).any()
 
 
@@ -172,7 +172,7 @@ def test_input_fn_on_the_stock_stack(old_python, tmp_path):
         (tmp_path / name).write_bytes(sw.encode(X, name, ids=IDS))
     program = f"""if True:
         import sys
-        absent = "flask gunicorn werkzeug isal rich click cloudpickle"  # or too old, there
+        absent = "flask gunicorn isal rich click cloudpickle"  # or too old, there
         sys.modules.update(dict.fromkeys(absent.split()))
         import google.protobuf, scipy.sparse as sp
         from sparsewire_serve import input_fn, output_fn

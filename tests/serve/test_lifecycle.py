@@ -15,7 +15,7 @@ import pytest
 from sklearn.svm import LinearSVC
 
 import sparsewire as sw
-from sparsewire.replies import decode_reply
+from support.answers import read_back
 from support.common import command, random_csr, run_cli
 from support.server import (
     RECORDIO,
@@ -223,7 +223,7 @@ def test_the_serve_command(tmp_path, stop, code):
         finally:
             process.kill()
     best = np.argsort(-MODEL.decision_function(X), axis=1)[:, :2]
-    np.testing.assert_array_equal(decode_reply(body, RECORDIO).labels, best)
+    np.testing.assert_array_equal(read_back(body, RECORDIO).labels, best)
 
 
 def test_a_port_in_use_is_said_at_once(tmp_path):

@@ -9,10 +9,10 @@ from hypothesis import strategies as st
 from sklearn.linear_model import LogisticRegression
 
 import sparsewire as sw
-from sparsewire.core.reading import Reading
-from sparsewire.engine import decoding
+from sparsewire.batch.reading import Reading
 from sparsewire.formats.records import framing
-from sparsewire.formats.table import FORMATS, Format
+from sparsewire.formats.registry import FORMATS, Format
+from sparsewire.worker import decoding
 from support.common import random_csr
 from support.fronts import FRONTS, serving
 from support.server import JSONLINES, RECORDIO, TFRECORD

@@ -9,8 +9,8 @@ import joblib
 import pytest
 from threadpoolctl import threadpool_info, threadpool_limits
 
-from sparsewire.core.settings import MB, Settings
 from sparsewire.errors import UsageError
+from sparsewire.worker.settings import MB, Settings
 from sparsewire_serve import resources
 
 
@@ -104,8 +104,8 @@ def test_workers_follow_cpus_and_memory(settings, free_mb, workers):
 
 
 @pytest.mark.parametrize(("cpus", "workers"), [(2, 3), (16, 20), (96, 100)])
-def test_more_pieces_than_cores_are_in_flight(cpus, workers):
-    settings = Settings(batch=True, pieces="s3://bucket/pieces.json", max_payload_mb=1)
+def test_more_tasks_than_cores_are_in_flight(cpus, workers):
+    settings = Settings(batch=True, tasks="s3://bucket/tasks.json", max_payload_mb=1)
     assert resources.worker_count(settings, cpus, 4096 * MB * cpus) == workers
     assert resources.execution_parameters(settings, workers)["MaxConcurrentTransforms"] == workers
 

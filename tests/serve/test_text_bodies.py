@@ -9,8 +9,8 @@ from hypothesis import strategies as st
 from hypothesis.extra.numpy import array_shapes, arrays
 
 import sparsewire as sw
-from sparsewire.core.reading import Reading
-from sparsewire.formats.table import FORMATS
+from sparsewire.batch.reading import Reading
+from sparsewire.formats.registry import FORMATS
 
 
 def decode(body, format, width=None):

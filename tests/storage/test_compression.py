@@ -150,3 +150,10 @@ def test_data_files_and_shards(tmp_path, suffix, peer):
 def test_what_joblib_compresses(tmp_path, suffix):
     joblib.dump(random_csr(), tmp_path / f"x.pkl.{suffix}")
     assert_same_matrix(sw.read(tmp_path / f"x.pkl.{suffix}").X, random_csr())
+
+
+@pytest.mark.parametrize("kind", PEERS)
+def test_a_damaged_second_stream_is_not_the_end_of_the_file(content, kind):
+    packed = PEERS[kind].compress(DATA[:2000])
+    with pytest.raises(DataError, match="damaged"):
+        content(packed + b"X" + packed[1:])

@@ -111,6 +111,13 @@ def test_data_with_a_name_like_a_note_is_read(tmp_path):
     assert len(storage.list_inputs(tmp_path / "texts")) == 2
 
 
+@pytest.mark.parametrize("name", ["notice.txt", "changelog.txt"])
+def test_a_doubtful_name_is_data_only_beside_files_with_its_suffix(tmp_path, name):
+    put(tmp_path, dict.fromkeys([f"a/{name}", "a/offer.txt", f"b/{name}", "b/rows.csv"], "1\n"))
+    assert len(storage.list_inputs(tmp_path / "a")) == 2
+    assert [file.uri for file in storage.list_inputs(tmp_path / "b")] == [f"{tmp_path}/b/rows.csv"]
+
+
 @pytest.mark.parametrize("link", ["latest", "0"])
 def test_a_file_with_two_ways_to_it_is_read_once(tmp_path, link):
     put(tmp_path, {"in/2023/a.csv": "a\n1\n", "in/2024/a.csv": "a\n2\n", "far/a.csv": "a\n3\n"})
@@ -120,3 +127,24 @@ def test_a_file_with_two_ways_to_it_is_read_once(tmp_path, link):
     for name in ("in", "via", "in/*/a.csv"):
         assert column(tmp_path / name) == [1, 2, 3]
     assert column(tmp_path / "in" / link) == [2]
+
+
+def test_a_file_like_its_neighbours_is_not_skipped(root):
+    put(root, {"j/orders.json": '{"a":1}', "j/cargo_manifest.json": '{"a":2}'})
+    put(root, {"j/manifest.json": '{"a":3}', "j/_SUCCESS": "{}"})
+    assert column(f"{root}/j") == [2, 1]
+    put(root, {"c/d/north.csv": "a\n1\n", "c/d/_other.csv": "a\n2\n"})
+    for name in ("c", "c/d/", "c/*", "c/*/*.csv"):
+        with pytest.raises(sw.DataError, match=r"_other\.csv: its name.*\[!_\]\*"):
+            sw.read(f"{root}/{name}")
+    assert column(f"{root}/c/d/[!_]*") == column(f"{root}/c/d/n*") == [1]
+    assert column(f"{root}/c/d/_*") == [2]
+
+
+def test_only_what_a_spark_stream_has_committed_is_read(root):
+    put(root, {f"s/dt=1/part-{n}.csv": f"a\n{n}\n" for n in range(4)})
+    for name, parts in {"8": [0], "9.compact": [0, 1], "10": [3], ".11.tmp": [2]}.items():
+        entries = [{"path": f"s3a://old/dt=1/part-{n}.csv", "action": "add"} for n in parts]
+        put(root, {f"s/_spark_metadata/{name}": "\n".join(["v1", *map(json.dumps, entries)])})
+    for name in ("", "s", "s/dt=1", "s/*/*.csv", "s/dt=*"):
+        assert column(f"{root}/{name}") == [0, 1, 3]

@@ -100,7 +100,7 @@ def test_an_overwrite_clears_up_after_one_that_had_only_removed_the_old_shards(r
     uri = f"{root}/place/out@2.rec"
     sw.write(np.eye(2), uri)
     with monkeypatch.context() as patch, pytest.raises(storage.StorageError, match="still in"):
-        patch.setattr("sparsewire.storage.replacement.move", fail)
+        patch.setattr("sparsewire.storage.replacement.Replacement._place", fail)
         sw.write(np.eye(2), uri, overwrite=True)
     written = sw.write(np.eye(2), uri, overwrite=True)
     assert [file.uri for file in storage.list_files(f"{root}/place")] == written

@@ -9,10 +9,9 @@ import numpy as np
 import pytest
 
 import sparsewire as sw
-from sparsewire import ragged, storage, tfrecord
-from sparsewire.data.convert import convert
+from sparsewire import convert, ragged, storage, tfrecord
 from sparsewire.errors import UsageError
-from sparsewire.storage import files, local
+from sparsewire.storage import local
 from support.jobs import numbered, toy_model
 
 ROWS, OLD, NEW = 12, 100, 0
@@ -45,7 +44,8 @@ def failing(monkeypatch, moment, fault):
     with monkeypatch.context() as patch:
         for owner, name in [
             *itertools.product([local.Upload, s3.Upload], ["write", "commit"]),
-            *[(local, "remove"), (s3, "remove"), (s3, "copy"), (files.os, "replace")],
+            *[(local, "remove"), (s3, "remove"), (s3, "copy"), (local.os, "replace")],
+            (s3, "remove_batch"),
         ]:
             patch.setattr(owner, name, spoil(getattr(owner, name)))
         yield hit
@@ -196,7 +196,7 @@ def test_the_shards_behind_an_iterator_are_not_removed_for_another_count(root):
 
 
 def test_a_model_is_not_packaged_over_itself(tmp_path):
-    from sparsewire.model.package.archive import package
+    from sparsewire.model.archive import package
 
     (tmp_path / "model.pkl").write_bytes(b"mine")
     with pytest.raises(UsageError, match="is an input"):

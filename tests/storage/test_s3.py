@@ -8,6 +8,7 @@ import boto3
 import numpy as np
 import pytest
 from botocore.credentials import RefreshableCredentials
+from botocore.stub import Stubber
 
 import sparsewire as sw
 from sparsewire import storage
@@ -25,7 +26,7 @@ def proxy(aws, bucket, monkeypatch):
     monkeypatch.setattr("botocore.retries.standard.ExponentialBackoff.delay_amount", lambda *_: 0)
     monkeypatch.setattr("moto.s3.models.S3_UPLOAD_PART_MIN_SIZE", 1)
     monkeypatch.setattr(remote, "FIRST_PAUSE_SECONDS", 0)
-    monkeypatch.setattr(s3, "FIRST_PAUSE_SECONDS", 0)
+    monkeypatch.setattr(storage.aws, "LONGEST_PAUSE_SECONDS", 0)
     monkeypatch.setattr(s3, "PART_BYTES", 2**20)
     with faulty_s3(aws, monkeypatch) as proxy:
         yield proxy
@@ -151,22 +152,21 @@ def test_a_cut_listing_is_retried(bucket, proxy):
 def test_s3_fails_in_the_middle_of_a_set(bucket, proxy, cleanup_fails):
     old = sw.write(random_csr(), f"{bucket}/out", shards=2)
     proxy.inject(500, "PUT", times=None, after=2)
-    proxy.inject(500, "DELETE", times=None if cleanup_fails else 0)
+    proxy.inject(500, "POST", "delete", times=None if cleanup_fails else 0)
     with pytest.raises(storage.StorageError, match="cannot write"):
         sw.write(random_csr(seed=1), f"{bucket}/out", shards=4, overwrite=True)
     proxy.heal()
-    if cleanup_fails:
-        with pytest.raises(sw.DataError, match="2 runs"):
-            sw.read(f"{bucket}/out")
-    else:
-        assert [file.uri for file in storage.list_inputs(f"{bucket}/out")] == old
+    assert [file.uri for file in storage.list_inputs(f"{bucket}/out")] == old
+    assert len(names(bucket)) == 2 + 2 * cleanup_fails
     sw.write(random_csr(seed=1), f"{bucket}/out", shards=4, overwrite=True)
     assert_same_matrix(sw.read(f"{bucket}/out").X, random_csr(seed=1))
 
 
 def test_a_policy_that_covers_only_what_is_below_a_prefix(bucket, proxy):
-    proxy.inject(403, "HEAD", times=None)
+    proxy.inject(403, "HEAD")
     written = sw.write(random_csr(), f"{bucket}/out", shards=2)
+    assert proxy.injected == [403]
+    proxy.inject(403, "HEAD", times=None)
     assert [file.uri for file in storage.list_inputs(f"{bucket}/out")] == written
     with pytest.raises(PermissionError, match="credentials"):
         storage.list_inputs(f"{bucket}/other")
@@ -268,3 +268,58 @@ def test_a_conflict_says_exists_only_if_it_does(bucket, proxy, size, method, pat
         proxy.inject(CONFLICT, method, path, times=None)
     assert ("already exists" if rival else "Write it again") in str(caught.value)
     assert (names(bucket), unfinished_uploads()) == (["a"] * rival, None)
+
+
+@pytest.mark.parametrize("kind", ["GLACIER", "DEEP_ARCHIVE"])
+def test_an_archived_input_is_refused_at_the_listing(bucket, kind):
+    client = storage.aws.client("s3")
+    for key, stored_as in {"a.csv": "GLACIER_IR", "b.csv": kind, "_SUCCESS": kind}.items():
+        client.put_object(Bucket="test-bucket", Key=f"in/{key}", Body=b"1", StorageClass=stored_as)
+    for name in ("in/", "in/*.csv", "in/b.csv"):
+        with pytest.raises(storage.StorageError, match=r"in/b\.csv is archived.*Restore"):
+            storage.list_inputs(f"{bucket}/{name}")
+    assert len(storage.list_inputs(f"{bucket}/in/a*")) == 1
+    with pytest.raises(storage.StorageError, match="archived") as raised:
+        storage.read_bytes(f"{bucket}/in/b.csv")
+    assert not isinstance(raised.value, storage.Denied)  # which a worker blames on its role
+
+    client.restore_object(Bucket="test-bucket", Key="in/b.csv", RestoreRequest={"Days": 1})
+    assert [storage.read_bytes(file) for file in storage.list_inputs(f"{bucket}/in/")] == [b"1"] * 2
+
+
+@pytest.mark.parametrize("in_parts", [False, True])
+def test_a_copy_leaves_the_tags_behind(bucket, monkeypatch, in_parts):
+    monkeypatch.setattr(s3, "COPY_BYTES", 2 if in_parts else 100)
+    client, made = storage.aws.client("s3"), []
+    client.put_object(Bucket="test-bucket", Key="a", Body=b"abc", Tagging="team=search")
+    make_call = client._make_api_call
+    monkeypatch.setattr(
+        client, "_make_api_call", lambda *call: made.append(call) or make_call(*call)
+    )
+    storage.copy(f"{bucket}/a", f"{bucket}/b", overwrite=True)
+    assert not [name for name, _ in made if "Tagging" in name or "Annotation" in name]
+    assert client.get_object_tagging(Bucket="test-bucket", Key="b")["TagSet"] == []
+    assert storage.read_bytes(f"{bucket}/b") == b"abc"
+
+
+def test_an_access_points_arn_is_refused_by_name(aws):
+    for name in ("rows/", "rows/a.csv"):
+        with pytest.raises(ValueError, match="access point's alias"):
+            storage.list_inputs(f"s3://arn:aws:s3:us-east-1:123456789012:accesspoint/ours/{name}")
+
+
+def test_a_directory_bucket_is_listed_by_folder(aws):
+    name = "rows--use1-az4--x-s3"
+    items = [{"Key": f"in/{key}", "Size": 1, "ETag": '"1"'} for key in ("b-2", "a", "b-1")]
+    with Stubber(storage.aws.client("s3")) as stubber:
+        stubber.add_response(
+            "list_objects_v2", {"Contents": items}, {"Bucket": name, "Prefix": "in/"}
+        )
+        found = storage.files.scan(f"s3://{name}/in/b-", recursive=True)
+    assert [storage.basename(file.uri) for file in found] == ["b-1", "b-2"]
+
+
+def test_a_denial_may_come_from_a_requester_pays_bucket(bucket, proxy):
+    proxy.inject((403, "AccessDenied"), "GET", times=None)
+    with pytest.raises(storage.Denied, match="requester-pays"):
+        storage.list_inputs(f"{bucket}/in/")

@@ -1,9 +1,14 @@
 """Every kind of output that a model can give, and an exact comparison of predictions."""
 
+import io
+
 import numpy as np
 import scipy.sparse as sp
 
-from sparsewire.core.predictions import Predictions, with_failures
+from sparsewire.results.predictions import Predictions, concat_predictions, with_failures
+from sparsewire.results.table import to_arrow
+from sparsewire.results.writers import write_file
+from sparsewire.stored.replies import read_answers
 from support.common import random_csr
 
 TEXTS = [
@@ -83,6 +88,14 @@ def marked(kind, ids="no ids"):
     known = IDS[ids] if IDS[ids] is None else np.ma.array(IDS[ids], mask=np.arange(ROWS) == 0)
     errors = {0: "cut", 5: 'a "NaN",\nsay', 11: "né"}
     return with_failures(KINDS[kind][: ROWS - 3], errors, known)
+
+
+def write_predictions(batches, uri, **options):
+    return write_file(map(to_arrow, batches), uri, **options)
+
+
+def read_back(body, part_type, layout=None):
+    return concat_predictions(read_answers(io.BytesIO(body), part_type, layout))
 
 
 def assert_same_output(actual, expected):

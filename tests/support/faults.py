@@ -76,6 +76,8 @@ class _Handler(BaseHTTPRequestHandler):
         if fault in ERROR_CODES or isinstance(fault, tuple):
             fault, code = fault if isinstance(fault, tuple) else (fault, ERROR_CODES[fault])
             error = f"<Error><Code>{code}</Code><Message>Injected</Message></Error>"
+            if self.path == "/" and self.command == "POST":  # IAM's protocol wraps it
+                error = f"<ErrorResponse>{error}</ErrorResponse>"
             self.answer(fault, [("Content-Length", len(error))], error.encode())
             return
         upstream = http.client.HTTPConnection(self.server.upstream)

@@ -35,32 +35,35 @@ import scipy.io
 import scipy.sparse as sp
 
 import sparsewire as sw
-from sparsewire import ragged, replies
+from sparsewire import ragged
 from sparsewire._native.kernels.vocabulary import Vocabulary
 from sparsewire._native.text import plain_csv
-from sparsewire.core.reading import Reading
-from sparsewire.core.table import Table
-from sparsewire.core.takes import Takes
-from sparsewire.data.read import iter_marked
-from sparsewire.data.source import open_source
+from sparsewire.batch.reading import Reading
+from sparsewire.batch.signature import Signature
+from sparsewire.batch.table import Table
+from sparsewire.data.source.source import open_source
 from sparsewire.formats import libsvm
 from sparsewire.formats.arrays import pickled
-from sparsewire.formats.chunks import salvage
-from sparsewire.formats.csv.syntax import Syntax
+from sparsewire.formats.chunks import read_batch
+from sparsewire.formats.csv.syntax import BROKEN, Syntax
 from sparsewire.formats.lmdb import layout
 from sparsewire.formats.read_plan import File, ReadPlan, Span
 from sparsewire.formats.records import named_features
-from sparsewire.formats.table import FORMATS
+from sparsewire.formats.registry import FORMATS
 from sparsewire.jobs.manifest import load_manifest, save_manifest
 from sparsewire.model.kernels import accelerate
 from sparsewire.model.kernels.contract import same_bits
 from sparsewire.model.kernels.strings import arrow_behind, chunks_of
 from sparsewire.model.package.manifest import read_manifest
 from sparsewire.model.package.tarball import unpack
+from sparsewire.results import replies
+from sparsewire.worker.tasks import Task, TaskList, save_tasks
 from support import answers, oracle, wire
 from support.common import random_csr
-from support.pieces import check_pieces, piece_seeds
-from support.tables import read_in_spans
+from support.neighbours import check_neighbours, neighbour_seeds
+from support.tables import iter_marked, read_in_spans
+from support.tasks import check_tasks, task_seeds
+from support.trees import check_trees, tree_seeds
 
 SEPARATOR = b"|||"
 
@@ -157,31 +160,34 @@ CSV_OPTIONS = [{}, {"quote": ""}, {"escape": "\\"}, {"quote": "", "escape": "\\"
 
 def read_csv(data, plan, span=None):
     file = File(io.BytesIO(data), "x.csv", len(data), None, span=span)
-    return list(salvage(FORMATS["csv"].read_chunks(file, plan))), file.extent
+    chunks = FORMATS["csv"].read_chunks(file, plan)
+    return [read_batch(chunk, sw.Rows(np.empty((0, 0)))) for chunk in chunks], file.extent
 
 
 def check_csv_files(data):
     """The first byte chooses options, and the second a cut. Spans that tile equal the whole."""
     mode, cut, data = *data[:2].ljust(2), data[2:]
-    takes = [None, Takes("table"), Takes("text"), Takes()][mode >> 2 & 3]
+    signature = [None, Signature("table"), Signature("text"), Signature()][mode >> 2 & 3]
     options = CSV_OPTIONS[mode & 3] | ({"id_column": "id"} if mode & 16 else {})
-    plan = ReadPlan("x.csv", Reading(header=1 if mode & 32 else None, **options), takes=takes)
+    plan = ReadPlan(
+        "x.csv", Reading(header=1 if mode & 32 else None, **options), signature=signature
+    )
 
     def listed(parts):
         return [
-            repr(row)
+            None if at in part.errors else repr(row)
             for part in parts
-            for row in (
-                [None]
-                if isinstance(part, sw.DataError)
-                else (part.features.to_pylist() if plan.is_table else part.X.tolist())
+            for at, row in enumerate(
+                part.features.to_pylist() if isinstance(part, Table) else part.X.tolist()
             )
         ]
 
     with contextlib.suppress(sw.DataError):
-        FORMATS["csv"].decode_table(data, "text/csv; header=present", Reading(), takes or Takes())
+        FORMATS["csv"].decode_table(
+            data, "text/csv; header=present", Reading(), signature or Signature()
+        )
     with contextlib.suppress(sw.DataError):
-        plan = FORMATS["csv"].settle(iter([File(io.BytesIO(data), "x.csv", len(data), None)]), plan)
+        plan = FORMATS["csv"].infer(iter([File(io.BytesIO(data), "x.csv", len(data), None)]), plan)
         whole, _ = read_csv(data, plan)
         if 0 < cut < len(data):
             first, before = read_csv(data, plan, Span(0, cut))
@@ -190,16 +196,14 @@ def check_csv_files(data):
 
 
 def check_quotes(data):
-    """The native scan, against the patterns that split records into cells."""
+    """The native scan, against the pattern that splits a record into cells."""
     syntax, data = Syntax(",", '"', "\\" * (len(data) % 2)), data + b"\n"
-    ends = [0]
-    try:
-        ends += (end for _, end, _ in syntax.records(data))
-    except sw.DataError:
-        assert not syntax.suits_arrow(data) and syntax.last_end(data) >= ends[-1]
-    else:
-        assert syntax.last_end(data) == len(data)
-        assert all(syntax.last_end(data[:end] + b'"a\n') == end for end in ends[:50])
+    bounds, widths, flags = syntax.scan(data)
+    for n in range(min(len(widths), 50)):
+        if flags[n] & BROKEN:
+            return
+        assert len(syntax.split(data[bounds[n] : bounds[n + 1]])) == widths[n]
+        assert syntax.last_end(data[: bounds[n + 1]] + b'"a\n') == bounds[n + 1]
 
 
 def csv_file_seeds():
@@ -217,7 +221,7 @@ def check_replies(data):
     if accept == replies.RECORDIO and not data.startswith(oracle.MAGIC):
         data = b"".join(map(oracle.recordio_frame, data.split(SEPARATOR)))
     with contextlib.suppress(sw.DataError):
-        found = replies.decode_reply(data, accept)
+        found = answers.read_back(data, accept)
         if accept == replies.RECORDIO:
             assert len(found) == len(list(oracle.recordio_payloads(data)))
         else:
@@ -336,6 +340,9 @@ def vectorizers():
         HashingVectorizer(ngram_range=(1, 2), token_pattern=r"\b[a-z]{3,}\b", n_features=1000),
         HashingVectorizer(token_pattern=r"\S+", strip_accents="ascii", norm="l1"),
         HashingVectorizer(analyzer="char_wb", ngram_range=(2, 3), n_features=2**30),
+        TfidfVectorizer(preprocessor=str.swapcase, ngram_range=(1, 2)),
+        TfidfVectorizer(token_pattern="[^e]+|e", ngram_range=(1, 3), stop_words=["nd caf"]),
+        HashingVectorizer(analyzer=lambda text: text.split(" ")),
     ]
     return [(step.fit(PHRASES), accelerate(step)[0]) for step in steps]
 
@@ -367,7 +374,7 @@ def exact_arrow(cells):
 
 
 def text_seeds():
-    return [bytes([mode]) + SEPARATOR.join(map(str.encode, PHRASES)) for mode in range(12)]
+    return [bytes([mode]) + SEPARATOR.join(map(str.encode, PHRASES)) for mode in range(18)]
 
 
 def check_vocabulary(data):
@@ -387,11 +394,11 @@ def vocabulary_seeds():
 
 
 TAKES = [
-    Takes("text"),
-    Takes("table"),
-    Takes("dicts"),
-    Takes("table", ("a", "b"), {"a": "number", "b": "timestamp"}),
-    Takes("matrix", ("a",)),
+    Signature("text"),
+    Signature("table"),
+    Signature("dicts"),
+    Signature("table", ("a", "b"), {"a": "number", "b": "timestamp"}),
+    Signature("matrix", ("a",)),
 ]
 
 
@@ -417,14 +424,14 @@ def tables(readers):
 
 
 def table_body(format):
-    return lambda data, takes: [FORMATS[format].decode_table(data, "", Reading(), takes)]
+    return lambda data, signature: [FORMATS[format].decode_table(data, "", Reading(), signature)]
 
 
 def table_file(format):
-    def read(data, takes):
+    def read(data, signature):
         with NamedTemporaryFile() as file:
             Path(file.name).write_bytes(data)
-            source = open_source(file.name, format, takes=takes)
+            source = open_source(file.name, format, signature=signature)
             whole = list(iter_marked(source, source.files[0]))
             parts, _ = read_in_spans(source, len(data) // 3 + 1)
         if source.plan.is_table and format != "parquet":
@@ -505,14 +512,16 @@ def check_job_manifest(data):
     """A manifest raises JobError, or can be used and is the same once it is stored again."""
     with TemporaryDirectory() as folder:
         Path(folder, "job.json").write_bytes(data)
+        save_tasks(TaskList([Task([])], [], f"{folder}/out/"), f"{folder}/tasks.json")
         try:
             job = load_manifest(folder)
-        except sw.JobError:
+        except (sw.JobError, OSError):
             return
-        assert len(job.pending_shards) == len(job.pending)
-        assert all("/" not in shard.output for shard in job.shards)
-        save_manifest(job, overwrite=True)
-        assert repr(load_manifest(folder)) == repr(job)
+        assert len(job.pending_tasks) == len(job.state.pending)
+        assert all("/" not in task.output for task in job.tasks)
+        if job.old is None:
+            save_manifest(job, overwrite=True)
+            assert repr(load_manifest(folder)) == repr(job)
 
 
 def job_manifest_seeds():
@@ -520,6 +529,9 @@ def job_manifest_seeds():
     yield json.dumps(stored).encode()
     stored["collecting"] |= {"replaces": {"a.out": "1"}, "kept": "data/kept.arrows"}
     yield json.dumps(stored | {"version": 2, "pieces": "pieces.json", "pending": [0]}).encode()
+    plan = {key: stored[key] for key in ("name", "run", "runner", "transport")} | {"model": None}
+    state = {"tasks": "tasks.json", "pending": [0], "output": {"written": {"a.out": "1"}}}
+    yield json.dumps({"version": 3, "plan": plan, "state": state}).encode()
 
 
 SMALL = random_csr(3, 4, density=0.5)
@@ -529,7 +541,7 @@ ARCHIVES = [saved(sp.save_npz, X) for X in LAYOUTS[:5]]
 SPARSE_JSON = b'{"data": {"features": {"keys": [1], "shape": [2], "values": [1.5]}}}'
 
 TARGETS = {
-    "pieces": (check_pieces, piece_seeds),
+    "tasks": (check_tasks, task_seeds),
     "recordio": records("recordio"),
     "tfrecord": records("tfrecord"),
     "libsvm": (check_libsvm, libsvm_seeds),
@@ -570,7 +582,9 @@ TARGETS = {
     "parquet": tables([(read("parquet"), parquet_seeds) for read in (table_body, table_file)]),
     "archives": (check_archive, archive_seeds),
     "manifests": (check_job_manifest, job_manifest_seeds),
+    "neighbours": (check_neighbours, neighbour_seeds),
     "texts": (check_texts, text_seeds),
+    "trees": (check_trees, tree_seeds),
     "vocabulary": (check_vocabulary, vocabulary_seeds),
     "requests": one_of(
         [

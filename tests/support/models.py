@@ -10,7 +10,7 @@ from pathlib import Path
 import numpy as np
 import scipy.sparse as sp
 
-from sparsewire.core.rows import as_rows
+from sparsewire.batch.rows import as_rows
 from sparsewire.model.scoring.scorer import Scorer
 from support.common import command, random_csr
 from support.server import Server, eventually
@@ -50,6 +50,9 @@ def assert_same_answers(actual, expected):
     assert sp.issparse(actual) == sp.issparse(expected)
     if sp.issparse(expected):
         actual, expected = actual.toarray(), expected.toarray()
+    if hasattr(actual, "columns"):
+        assert list(actual.columns) == list(expected.columns)
+        actual = actual.to_numpy()
     expected = np.asarray(expected)
     assert (actual.dtype, actual.shape) == (expected.dtype, expected.shape)
     if expected.dtype.kind == "f":

@@ -3,8 +3,9 @@
 import pytest
 
 import sparsewire as sw
-from sparsewire.data.read import iter_marked
-from sparsewire.data.source import open_source
+from sparsewire.data.read import empty_batch
+from sparsewire.data.source.source import iter_chunks, open_source
+from sparsewire.formats.chunks import place_row, read_batch
 
 
 def refusal(path, **options):
@@ -27,9 +28,12 @@ def marked(path, **options):
     source = open_source(path, **options)
     found = []
     for file in source.files:
-        for part in iter_marked(source, file):
-            if isinstance(part, sw.DataError):
-                found.append(part)
-            else:
-                found += (part.X.toarray() if hasattr(part.X, "toarray") else part.X).tolist()
+        done = 0
+        for chunk in iter_chunks(source, file):
+            batch = read_batch(chunk, empty_batch(source), done)
+            rows = (batch.X.toarray() if hasattr(batch.X, "toarray") else batch.X).tolist()
+            for row, cause in batch.errors.items():
+                rows[row] = place_row(chunk, row, cause, done)
+            found += rows
+            done += len(batch)
     return found

@@ -14,7 +14,7 @@ class Reviews:
         from sklearn.linear_model import LogisticRegression
         from sklearn.pipeline import make_pipeline
 
-        from sparsewire.model.package.archive import package
+        from sparsewire.model.archive import package
 
         chance = np.random.default_rng(0)
         words = ["good", "bad", "late", "fine", "broken", "cheap", "café", "great"]

@@ -59,10 +59,10 @@ class Answer:
 
     def predictions(self):
         """A successful RecordIO reply."""
-        from sparsewire.replies import decode_reply
+        from support.answers import read_back
 
         assert self.status == 200, self.body
-        return decode_reply(self.body, RECORDIO)
+        return read_back(self.body, RECORDIO)
 
 
 @dataclass

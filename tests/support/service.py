@@ -13,12 +13,16 @@ import threading
 import time
 from contextlib import ExitStack, suppress
 from datetime import UTC, datetime
-from urllib.request import urlopen
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from types import SimpleNamespace
 
 import pytest
 
 import sparsewire as sw
 from sparsewire import storage
+from sparsewire.model.package.tarball import unpack
+from support.server import launched
 
 ROLE = "arn:aws:iam::123456789012:role/sparsewire-job"
 REGISTRY = "123456789012.dkr.ecr.us-east-1.amazonaws.com"
@@ -60,9 +64,9 @@ _servers = {}
 
 def _server(archive, environment, instance):
     """Starting a server is most of what a test costs, so an identical one is used again."""
-    from sparsewire.jobs.runners.local.server import serving
+    from sparsewire.jobs.server.process import serving
 
-    key = (storage.stat(archive).etag, frozenset(environment.items()), instance)
+    key = (archive and storage.stat(archive).etag, frozenset(environment.items()), instance)
     if key not in _servers:
         if len(_servers) == SERVERS_KEPT:
             _servers.pop(next(iter(_servers)))[1].close()
@@ -88,7 +92,7 @@ class Service:
         self.pause_after = None  # stay InProgress after so many files, until `go_on` or a stop
         self.fail = lambda uri: None  # or the reply with which the container fails that input
         self.container_environment = {}  # as if the image had set these
-        self.start_container = _server  # or support.stock's
+        self.start_container = self._start_container  # or support.stock's
 
         # Readings.
         self.output_name = lambda relative, key: f"{relative}.out"
@@ -102,6 +106,18 @@ class Service:
         self._threads, self._errors = [], []
         self._released = threading.Event()
         self._closing = False
+        self._cleanup = ExitStack()
+
+    def _start_container(self, archive, environment, instance):
+        try:
+            return _server(archive, environment, instance)
+        except sw.ModelError:  # only the image's own entry point shows what a container does then
+            folder = Path(self._cleanup.enter_context(TemporaryDirectory()))
+        unpack(archive, folder)
+        server = self._cleanup.enter_context(launched(folder, **environment))
+        if not server.is_up():
+            raise sw.ModelError(server.log())
+        return SimpleNamespace(url=server.url, log=server.log_file)
 
     def target(self, **options):
         given = {"role": ROLE, "image": self.image, "workspace": self.workspace}
@@ -123,7 +139,8 @@ class Service:
 
     def close(self):
         self._closing = True
-        self.join()
+        with self._cleanup:
+            self.join()
 
     def start(self, record, request):
         record.transform_job_status, record.transform_end_time = "InProgress", None
@@ -142,13 +159,14 @@ class Service:
         record.failure_reason, record.transform_job_status = reason, state
 
     def _play(self, record):
-        from sparsewire.jobs.runners.local.batch import container_environment
+        from sparsewire.jobs.local.batch import container_environment
 
         client = storage.aws.client("sagemaker")
         job = client.describe_transform_job(TransformJobName=record.transform_job_name)
         container = client.describe_model(ModelName=job["ModelName"])["PrimaryContainer"]
         transport = _transport(job, container)
         environment = self.container_environment | container_environment(transport)
+        environment["SAGEMAKER_BATCH"] = "true"
         files = self._files(job)
         self.scored.append([uri for uri, _ in files])
         failed, done = False, 0
@@ -157,7 +175,7 @@ class Service:
             stream = f"{job['TransformJobName']}/i-{number:017x}-1700000000"
             try:
                 instance = number if self.server_per_instance else 0
-                server = self.start_container(container["ModelDataUrl"], environment, instance)
+                server = self.start_container(container.get("ModelDataUrl"), environment, instance)
             except sw.ModelError as error:
                 _log(stream, str(error).splitlines())
                 return "Failed", "AlgorithmError: Model container failed to respond to ping."
@@ -199,8 +217,8 @@ class Service:
         ]
 
     def _score(self, url, files, transport, stream):
-        from sparsewire.jobs.runners.local.batch import run_batch
-        from sparsewire.jobs.runners.protocol import Failure
+        from sparsewire.jobs.local.batch import run_batch
+        from sparsewire.jobs.runner import Failure
 
         failures = {uri: Failure(body, 500) for uri, _ in files if (body := self.fail(uri))}
         files = [(uri, output) for uri, output in files if uri not in failures]
@@ -236,8 +254,10 @@ def _transport(job, container):
 
 
 def _settings_line(url, transport):
-    with urlopen(f"{url}/execution-parameters") as reply:
-        offered = json.load(reply)
+    from sparsewire.jobs.server.connection import call
+
+    with call(url, "GET", "/execution-parameters", timeout=60) as reply:
+        offered = reply.json()
     concurrency = transport.max_concurrency or offered["MaxConcurrentTransforms"]
     payload = transport.max_payload_mb or offered["MaxPayloadInMB"]
     assert concurrency * payload <= 100, "SageMaker may hold the container's values to its cap"
@@ -273,11 +293,11 @@ def service(bucket, monkeypatch):
     from moto.core.exceptions import JsonRESTError
     from moto.sagemaker.responses import SageMakerResponse
 
-    from sparsewire.jobs.runners.sagemaker.runner import SageMakerRunner
+    from sparsewire.jobs.sagemaker.runner import SageMakerRunner
 
     played = Service(bucket)
     monkeypatch.setattr(
-        SageMakerRunner, "pause", lambda runner: played.await_end(runner.poll_seconds)
+        SageMakerRunner, "pause", lambda runner: played.await_end(runner._poll_seconds)
     )
     create_model, create_job = (
         SageMakerResponse.create_model,

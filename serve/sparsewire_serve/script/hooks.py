@@ -12,9 +12,9 @@ from typing import Any
 
 from sagemaker_inference.errors import BaseInferenceToolkitError, UnsupportedFormatError
 
-from sparsewire.core.settings import Settings
-from sparsewire.engine.errors import Refusal
 from sparsewire.errors import ModelError, SparsewireError
+from sparsewire.worker.errors import Refusal
+from sparsewire.worker.settings import Settings
 from sparsewire_serve.failures import log_stack, summarize_error
 
 # Each hook, and the number of arguments that it takes besides the context.

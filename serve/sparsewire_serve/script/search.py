@@ -9,8 +9,8 @@ import subprocess
 import sys
 from pathlib import Path
 
-from sparsewire.core.settings import Settings
 from sparsewire.errors import ModelError
+from sparsewire.worker.settings import Settings
 
 logger = logging.getLogger(__name__)
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from dataclasses import replace
+from importlib.util import find_spec
 from typing import Any
 
 import flask
@@ -12,14 +13,15 @@ import numpy as np
 import scipy.sparse as sp
 from sagemaker_inference.content_types import ANY, CSV, JSON, NPY, UTF8_TYPES
 
-from sparsewire.core.predictions import Predictions, concat_predictions
-from sparsewire.core.rows import Rows
-from sparsewire.engine import encoding
-from sparsewire.engine.batch import Batch
-from sparsewire.engine.engine import Engine
-from sparsewire.engine.exchange import Reply
+from sparsewire.batch.batch import Batch
+from sparsewire.batch.rows import Rows
+from sparsewire.batch.table import Table
 from sparsewire.errors import DataError, ModelError
-from sparsewire.formats.table import CONTENT_TYPES, media_type
+from sparsewire.formats.registry import CONTENT_TYPES, media_type
+from sparsewire.results.predictions import Predictions, concat_predictions
+from sparsewire.worker import encoding
+from sparsewire.worker.engine import Engine, check_count, read_columns_file
+from sparsewire.worker.exchange import Reply
 from sparsewire_serve.script import stand_ins, values
 from sparsewire_serve.script.hooks import Context, Script
 
@@ -59,6 +61,8 @@ class ScriptStages:
         self.as_stock = script.written_for_stock and self.kind in STOCK_TYPES
         self.accept: str = JSON
         self.batch: Batch | None = None  # the request's rows, where we can tell them
+        self.body = b""
+        self.refusal: DataError | None = None  # why the model itself would not take the body
         self.engine_scores = False  # no hook decodes or predicts, so `decode` gave a Batch
 
     def _call(self, hook: str, *arguments: Any) -> Any:
@@ -80,7 +84,28 @@ class ScriptStages:
             return _script_body(body, self.content_type)
         if "input_fn" in self.script:
             return self._call_input_fn(body)
-        return self._decode_by_default(body)
+        self.body = body
+        try:
+            return self._decode_by_default(body)
+        except DataError as refusal:
+            # A predict_fn may make the model's input from text, or from other columns.
+            self.batch = self._decode_any_table() if "predict_fn" in self.script else None
+            if self.batch is None:
+                raise
+            self.refusal = refusal
+            return self.batch
+
+    def _decode_any_table(self) -> Table | None:
+        """All of the body's columns, whatever the model takes. None if it is no sound table."""
+        format, reading = CONTENT_TYPES.get(self.kind), self.engine.settings.reading()
+        if format is None:
+            return None
+        with suppress(DataError):
+            signature = values.ANY_TABLE.signature
+            table = format.decode_table(self.body, self.content_type, reading, signature)
+            if table is not None and not (table.errors or self._would_go_by_position(table)):
+                return table
+        return None
 
     def _call_input_fn(self, body: bytes) -> Any:
         data = self._call("input_fn", _script_body(body, self.content_type), self.content_type)
@@ -97,12 +122,16 @@ class ScriptStages:
         if as_array and (array := _decode_as_stock(body, self.kind, hook_predicts)) is not None:
             return array
         batch = self.engine.decode(body, self.content_type, any_width=hook_predicts)
-        rows = batch.rows
-        if self.as_stock and isinstance(rows, Rows) and rows.feature_names is None:
-            rows = replace(rows, X=rows.X.astype(np.float32)) if self.kind == CSV else rows
-            batch = replace(batch, rows=rows, ids=None)  # the stock container's replies have no ids
+        if self.as_stock and isinstance(batch, Rows) and batch.feature_names is None:
+            X = batch.X.astype(np.float32) if self.kind == CSV else batch.X
+            batch = replace(batch, X=X, ids=None)  # the stock container's replies have no ids
         self.batch, self.engine_scores = batch, not hook_predicts
-        return values.script_input(self.engine, batch.rows) if hook_predicts else batch
+        return values.script_input(self.engine, batch) if hook_predicts else batch
+
+    def _would_go_by_position(self, table: Table) -> bool:
+        """Whether a script that passed it on could silently give the model the wrong columns."""
+        wanted, names = list(self.engine.model_columns or ()), values.column_names(table)
+        return len(wanted) == len(names) and wanted != names
 
     def score(self, data: Any) -> Iterator[Any]:
         model = self.engine.model
@@ -122,7 +151,35 @@ class ScriptStages:
             # does there whenever a file's last request has one line, gets the matrix instead.
             with suppress(ModelError):
                 return self._call("predict_fn", data.squeeze().copy(), self.engine.model)
-        return self._call("predict_fn", data, self.engine.model)
+        failures: dict[str, ModelError] = {}
+        for form, given in self._iter_forms(data):
+            try:
+                return self._call("predict_fn", given, self.engine.model)
+            except ModelError as error:
+                failures[form] = error
+        if len(failures) == 1 and not self.refusal:
+            raise failures.popitem()[1]
+        causes = " ".join(f"Given {form}, {error}" for form, error in failures.items())
+        if self.refusal:
+            raise DataError(f"{self.refusal} {causes}")
+        raise ModelError(f"the script takes these rows in no form. {causes}")
+
+    def _iter_forms(self, data: Any) -> Iterator[tuple[str, Any]]:
+        """The rows as the model takes them, and then as a predict_fn may want them instead."""
+        if not self.refusal:
+            yield "the model's input", data
+        if "input_fn" in self.script:
+            return
+        table = data if self.refusal else self._decode_any_table()
+        if table is not None:
+            self.batch = table
+            yield from values.iter_forms(table)
+        elif isinstance(data, np.ndarray) and find_spec("pandas"):
+            names = read_columns_file(self.engine.settings)  # a job sends numbers without them
+            if names and data.shape[1:] == (len(names),):
+                import pandas as pd
+
+                yield "a DataFrame", pd.DataFrame(data, columns=names)
 
     def encode(self, answers: Iterable[Any], accept: str) -> Reply:
         if self.engine_scores and "output_fn" not in self.script:
@@ -159,9 +216,11 @@ def _decode_as_stock(body: bytes, kind: str, takes_text: bool) -> Any:
 
 def _encode_by_default(prediction: Any, batch: Batch | None, accept: str) -> Any:
     free_form = not isinstance(prediction, Predictions) and not sp.issparse(prediction)
+    if accept == JSON and hasattr(prediction, "iloc") and prediction.ndim == 2:
+        free_form = False  # the stock container has no JSON for a DataFrame
     if free_form and accept in stand_ins.ENCODERS and (batch is None or accept == JSON):
         if batch is not None and not isinstance(prediction, dict):
-            batch.check_count(len(prediction))
+            check_count(batch, len(prediction))
         return stand_ins.encode(prediction, accept)
     return encoding.encode(values.as_predictions(prediction, batch), accept)
 

@@ -19,10 +19,10 @@ import numpy as np
 from numpy.typing import NDArray
 from sagemaker_inference import content_types, decoder, encoder, errors
 
-from sparsewire.engine.errors import Refusal
 from sparsewire.errors import DataError
 from sparsewire.formats.json.tensors import parse_json
-from sparsewire.formats.table import media_type
+from sparsewire.formats.registry import media_type
+from sparsewire.worker.errors import Refusal
 
 
 class Response(flask.Response):

@@ -1,12 +1,10 @@
-"""Calls to AWS that outlast throttling, and fail with one plain message."""
+"""Calls to AWS that fail with one plain message. The clients of `storage.aws` do the retrying."""
 
 from __future__ import annotations
 
-import logging
-import random
-import time
 from collections.abc import Iterator
-from itertools import count, islice
+from contextlib import contextmanager
+from itertools import islice
 from typing import Any
 
 from botocore.exceptions import BotoCoreError, ClientError
@@ -14,23 +12,7 @@ from botocore.exceptions import BotoCoreError, ClientError
 from sparsewire.errors import JobError
 from sparsewire.storage import aws
 
-logger = logging.getLogger(__name__)
-
-LONGEST_PAUSE_SECONDS = 15.0
-THROTTLED_TRIES = 32  # about five minutes
-BRIEF_TRIES = 4
-
-_THROTTLED = {"ThrottlingException", "Throttling", "TooManyRequestsException", "SlowDown"}
-_THROTTLED |= {"ThrottledException", "RequestLimitExceeded", "RequestThrottledException"}
 _DENIED = {"AccessDenied", "AccessDeniedException", "403"}
-# Where a page has its items, and what the request and the reply call the position.
-_LISTINGS = {
-    "describe_log_streams": ("logStreams", "nextToken", "nextToken"),
-    "list_objects_v2": ("Contents", "ContinuationToken", "NextContinuationToken"),
-    "list_service_quotas": ("Quotas", "NextToken", "NextToken"),
-    "get_products": ("PriceList", "NextToken", "NextToken"),
-    "list_transform_jobs": ("TransformJobSummaries", "NextToken", "NextToken"),
-}
 
 
 class Refused(JobError):
@@ -47,7 +29,7 @@ class Refused(JobError):
         remedy = aws.REMEDIES.get(self.code, "")
         if self.denied:
             remedy = "Your AWS credentials need permission for that call."
-        elif self.code in _THROTTLED:
+        elif self.code in aws.THROTTLED or self.code == "SlowDown":
             remedy = "The account is making too many such calls. Try again later."
         said = f"AWS refused {self.operation} ({self.code}): {self.message.rstrip('.')}."
         return f"{said} {remedy}".rstrip()
@@ -66,27 +48,25 @@ class Refused(JobError):
         )
 
 
+@contextmanager
+def _explain_errors(service: str) -> Iterator[None]:
+    try:
+        yield
+    except ClientError as error:
+        raise Refused(error.operation_name, error.response) from error
+    except BotoCoreError as error:
+        raise JobError(
+            f"{service} could not be called: {str(error).rstrip('.')}. "
+            "Check your AWS credentials, region and network."
+        ) from error
+
+
 def call(
     service: str, operation: str, region: str | None = None, *, brief: bool = False, **request: Any
 ) -> Any:
     """Make one call, and outlast minutes of throttling. A `brief` one gives up in seconds."""
-    pause, tries = 1.0, BRIEF_TRIES if brief else THROTTLED_TRIES
-    while True:
-        tries -= 1
-        try:
-            return getattr(aws.client(service, region, brief=brief), operation)(**request)
-        except ClientError as error:
-            refused = Refused(error.operation_name, error.response)
-            if refused.code not in _THROTTLED or not tries:
-                raise refused from error
-        except BotoCoreError as error:
-            raise JobError(
-                f"{service} could not be called: {str(error).rstrip('.')}. "
-                "Check your AWS credentials, region and network."
-            ) from error
-        logger.warning("AWS is throttling %s. Trying again shortly.", refused.operation)
-        time.sleep(random.uniform(pause / 2, pause))
-        pause = min(2 * pause, LONGEST_PAUSE_SECONDS)
+    with _explain_errors(service):
+        return getattr(aws.client(service, region, brief=brief), operation)(**request)
 
 
 def list_items(
@@ -94,15 +74,16 @@ def list_items(
     operation: str,
     region: str | None,
     *,
+    brief: bool = False,
     pages: int | None = None,
     items: str | None = None,
     **request: Any,
 ) -> Iterator[Any]:
-    """The items of a listing, page after page, to its end or for so many `pages`."""
-    usual, token, next_token = _LISTINGS[operation]
-    for _ in islice(count(), pages):
-        page = call(service, operation, region, **request)
-        yield from page.get(items or usual, ())
-        if not page.get(next_token):
-            return
-        request[token] = page[next_token]
+    """The items of a listing, to its end or for so many `pages`.
+
+    `items` is their key in a page, if that has several lists and the first is not the one.
+    """
+    with _explain_errors(service):
+        paginator = aws.client(service, region, brief=brief).get_paginator(operation)
+        for page in islice(paginator.paginate(**request), pages):
+            yield from page.get(items or paginator.result_keys[0].expression, ())

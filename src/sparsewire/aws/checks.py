@@ -1,14 +1,17 @@
-"""Checks of the image, buckets and quota. One that the caller may not make is only a warning."""
+"""Checks of the image, buckets and quota. One that cannot be made is only a warning."""
 
 from __future__ import annotations
 
 import logging
 import re
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 from sparsewire.aws.calls import Refused, call
 from sparsewire.aws.instances import fetch_quota
 from sparsewire.errors import JobError
+from sparsewire.storage import aws
 
 logger = logging.getLogger(__name__)
 
@@ -46,14 +49,11 @@ def check_image(image: str, region: str) -> None:
     """The image is in ECR, in this region, with a manifest that SageMaker accepts."""
     if (home := _parse_image(image)["region"]) != region:
         raise _wrong_region_error(f"the image {image}", home, region)
-    repository, image_id = image_address(image)
-    try:
-        found = call("ecr", "describe_images", region, **repository, imageIds=[image_id])
-    except Refused as error:
-        if error.not_found:
-            raise JobError(f"the image {image} does not exist. {IMAGE_COMMANDS}") from error
-        return warn_if_denied(error, f"that the image {image} exists")
-    media_type = found["imageDetails"][0].get("imageManifestMediaType", "")
+    media_type: str | None = ""
+    with optional_check(f"that the image {image} exists"):
+        media_type = _fetch_media_type(image, region)
+    if media_type is None:
+        raise JobError(f"the image {image} does not exist. {IMAGE_COMMANDS}")
     if ".oci." in media_type:
         raise JobError(
             f"the image {image} has an OCI manifest ({media_type}), which SageMaker refuses. "
@@ -61,23 +61,55 @@ def check_image(image: str, region: str) -> None:
         )
 
 
-def check_bucket(bucket: str, region: str, *, may_be_missing: bool = False) -> None:
-    """The bucket exists, and is in this region."""
+def _fetch_media_type(image: str, region: str) -> str | None:
+    """That of the image's manifest, or None if there is no such image."""
+    repository, image_id = image_address(image)
     try:
-        found = _region_in(call("s3", "head_bucket", Bucket=bucket))
+        found = call(
+            "ecr", "describe_images", region, brief=True, **repository, imageIds=[image_id]
+        )
     except Refused as error:
-        if error.not_found and may_be_missing:
-            return
         if error.not_found:
-            raise JobError(f"the bucket {bucket} does not exist. Check its name.") from error
-        if error.code == "400":  # a HEAD's error has no body, and a listing's says why
-            call("s3", "list_objects_v2", Bucket=bucket, MaxKeys=1)
-        # S3 names the region even when it refuses.
-        found = _region_in(error.response)
-        if found is None:
-            return warn_if_denied(error, f"the region of the bucket {bucket}")
-    if found not in (None, region):
+            return None
+        raise
+    return str(found["imageDetails"][0].get("imageManifestMediaType", ""))
+
+
+def check_bucket(bucket: str, region: str | None, *, may_be_missing: bool = False) -> str | None:
+    """The bucket exists, and is in this region if one is given. Returns its region, if known."""
+    if region and bucket.endswith(aws.DIRECTORY_BUCKET_SUFFIX):
+        raise JobError(
+            f"{bucket} is a directory bucket, and AWS does not say that a job can use one. "
+            "Use a general purpose bucket for the workspace and for files of records."
+        )
+    found, missing = None, False
+    with optional_check(f"the region of the bucket {bucket}"):
+        try:
+            found = _region_in(call("s3", "head_bucket", Bucket=bucket))
+        except Refused as error:
+            if error.code == "400":  # a HEAD's error has no body, and a listing's says why
+                call("s3", "list_objects_v2", Bucket=bucket, MaxKeys=1)
+            # S3 names the region even when it refuses.
+            found, missing = _region_in(error.response), error.not_found
+            if not (found or missing):
+                raise
+    if missing and not may_be_missing:
+        raise JobError(f"the bucket {bucket} does not exist. Check its name.")
+    if region and not missing and found not in (None, region):
         raise _wrong_region_error(f"the bucket {bucket}", found, region)
+    return found
+
+
+def check_input_bucket(bucket: str, size: int, region: str, *, in_vpc: bool) -> None:
+    """Workers can read `size` bytes from another region, at a price, but not from within a VPC."""
+    if (found := check_bucket(bucket, None)) in (None, region):
+        return
+    where = f"input's bucket {bucket} is in {found}, but the job runs in {region}"
+    remedy = f"Copy the input to a bucket in {region}, or set AWS_DEFAULT_REGION={found}."
+    if in_vpc:
+        raise JobError(f"the {where}, and a VPC's S3 endpoint serves only its own region. {remedy}")
+    amount = f"{size / 1e9:,.1f} GB" if size >= 1e9 else f"{size / 1e6:,.1f} MB"
+    logger.warning("The %s, so AWS bills the transfer of up to %s. %s", where, amount, remedy)
 
 
 def check_quota(instance_type: str, instances: int, region: str) -> None:
@@ -97,12 +129,20 @@ def _region_in(response: dict[str, dict[str, dict[str, str]]]) -> str | None:
 
 def _wrong_region_error(what: str, found: str | None, region: str) -> JobError:
     return JobError(
-        f"{what} is in {found}, but the job would run in {region}. The image and the buckets "
-        f"must be in the job's region: use ones in {region}, or set AWS_DEFAULT_REGION={found}."
+        f"{what} is in {found}, but the job would run in {region}. It must be in the job's "
+        f"region: use one in {region}, or set AWS_DEFAULT_REGION={found}."
     )
 
 
-def warn_if_denied(error: Refused, what: str) -> None:
-    if not error.denied:
-        raise error
-    logger.warning("Could not check %s: you lack permission for %s.", what, error.operation)
+@contextmanager
+def optional_check(what: str) -> Iterator[None]:
+    """Skip the block if its call fails, unless every later call would fail in the same way."""
+    try:
+        yield
+    except Exception as error:
+        why = str(error)
+        if isinstance(error, Refused) and error.code in aws.REMEDIES:
+            raise
+        if isinstance(error, Refused) and error.denied:
+            why = f"you lack permission for {error.operation}."
+        logger.warning("Could not check %s: %s", what, why)

@@ -3,13 +3,15 @@
 from __future__ import annotations
 
 import logging
+import sys
+from contextlib import redirect_stdout, suppress
 from copy import copy
 from importlib import import_module
 from typing import Any
 
 from botocore.exceptions import BotoCoreError, ClientError
 
-from sparsewire.aws.calls import Refused, call
+from sparsewire.aws.calls import Refused, call, list_items
 from sparsewire.errors import JobError, UsageError
 from sparsewire.storage import aws, split_bucket
 
@@ -25,7 +27,8 @@ def import_sdk_module(v3: str, v2: str) -> Any:
     """A module of whichever SageMaker SDK is installed, or None."""
     for name in (v3, v2):
         try:
-            return import_module(name)
+            with redirect_stdout(sys.stderr):  # see _sdk_session
+                return import_module(name)
         except ImportError:
             continue
     return None
@@ -49,6 +52,11 @@ def find_role_arn(role: str | None, session: Any) -> str:
     except Refused as error:
         if not (error.denied or error.not_found or error.code == "ValidationError"):
             raise
+        if error.denied:  # AmazonSageMakerFullAccess allows only the listing
+            with suppress(Refused):
+                for listed in list_items("iam", "list_roles", None, MaxItems=1000):
+                    if listed["RoleName"].lower() == role.lower():  # as IAM compares them
+                        return str(listed["Arn"])
         raise UsageError(
             f"the role {role!r} could not be looked up ({error.code}). Give its whole ARN, "
             "such as arn:aws:iam::123456789012:role/MyRole."
@@ -109,7 +117,9 @@ def _sdk_session(session: Any) -> Any:
         return session
     region()  # for our message rather than the SDK's
     sdk = _import_sdk()
-    return sdk and sdk.Session(boto_session=aws.session())
+    # The SDK logs to standard output, which must hold only a command's result.
+    with redirect_stdout(sys.stderr):
+        return sdk and sdk.Session(boto_session=aws.session())
 
 
 class _WithConfiguredSts:
@@ -142,7 +152,8 @@ def _ask_sdk_for_role(session: Any) -> str:
     sdk_session = copy(sdk_session)
     sdk_session.boto_session = _WithConfiguredSts(sdk_session.boto_session)
     try:
-        return str(configured or _import_sdk().get_execution_role(sdk_session))
+        with redirect_stdout(sys.stderr):
+            return str(configured or _import_sdk().get_execution_role(sdk_session))
     except (ValueError, BotoCoreError, ClientError) as error:
         raise UsageError(
             f"the SageMaker SDK found no execution role ({error}). {_GIVE_A_ROLE}"

@@ -1,6 +1,7 @@
 """What an instance type offers for batch transform: its cores, its price and the account's quota.
 
-A price or a quota is advice, so it is None wherever it cannot be read.
+A price or a quota is advice, so it is None wherever it cannot be read, whatever the error: moto,
+for one, raises NotImplementedError.
 """
 
 from __future__ import annotations
@@ -12,7 +13,6 @@ from collections.abc import Iterable
 from typing import Any, NamedTuple
 
 from sparsewire.aws.calls import list_items
-from sparsewire.errors import JobError
 
 logger = logging.getLogger(__name__)
 
@@ -49,7 +49,7 @@ def fetch_price(instance_type: str, region: str) -> Price | None:
     request: dict[str, Any] = {"ServiceCode": "AmazonSageMaker", "Filters": filters}
     try:
         return find_price(list_items("pricing", "get_products", home, brief=True, **request))
-    except JobError as error:
+    except Exception as error:
         logger.debug("The price could not be read: %s", error)
         return None
 
@@ -74,6 +74,6 @@ def fetch_quota(instance_type: str, region: str) -> int | None:
     name = f"{instance_type} for transform job usage"
     try:
         return next((int(quota["Value"]) for quota in quotas if quota["QuotaName"] == name), None)
-    except JobError as error:
+    except Exception as error:
         logger.debug("The quota could not be read: %s", error)
         return None

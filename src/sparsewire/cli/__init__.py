@@ -1,54 +1,5 @@
 """The `sparsewire` command. Each subcommand is a module here with a `command` in it."""
 
-from __future__ import annotations
+from sparsewire.cli.group import main
 
-import atexit
-import gc
-import logging
-from importlib import import_module
-from typing import Any
-
-import click
-
-from sparsewire import __version__
-from sparsewire.errors import SparsewireError
-
-COMMANDS = ("demo", "transform", "serve", "convert", "inspect", "package", "image", "job")
-
-
-def printable(text: str) -> str:
-    """File names and cells are the user's text: a terminal must not obey codes in them."""
-    return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in text)
-
-
-class Commands(click.Group):
-    """Imports only the command that runs, and turns expected failures into one message."""
-
-    def list_commands(self, ctx: click.Context) -> list[str]:
-        return list(COMMANDS)
-
-    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
-        if cmd_name not in COMMANDS:
-            return None
-        command: click.Command = import_module(f"{__name__}.{cmd_name}").command
-        return command
-
-    def invoke(self, ctx: click.Context) -> Any:
-        try:
-            return super().invoke(ctx)
-        except BrokenPipeError:
-            raise  # click ends quietly, as `| head` expects
-        except (SparsewireError, OSError) as error:
-            lines = map(printable, str(error).split("\n"))
-            raise click.ClickException("\n".join(lines)) from error
-
-
-@click.group(cls=Commands, context_settings={"help_option_names": ["-h", "--help"]})
-@click.version_option(__version__, prog_name="sparsewire")
-def main() -> None:
-    """Score large sparse matrices with scikit-learn models, here or on SageMaker."""
-    atexit.register(gc.freeze)  # or Python ends by collecting every library's objects, one by one
-    logger = logging.getLogger("sparsewire")
-    if not logger.handlers:
-        logger.addHandler(logging.StreamHandler())
-        logger.setLevel(logging.INFO)
+__all__ = ["main"]

@@ -44,21 +44,18 @@ def command(sources: tuple[str, ...], dest: str, **options: Any) -> None:
     sparsewire convert tfidf.pkl s3://bucket/input/ --format tfrecord
     sparsewire convert s3://bucket/csv/ s3://bucket/records/ --sagemaker --instances 20
 
-    Finished pieces are kept in .DEST.staging beside DEST (.sparsewire-staging inside a mount point,
-    or if the parent is read-only), or in DEST/_convert for a remote folder. Remove that to give up.
-    A piece is about 64 MB of a file, or all of one that cannot be cut: a compressed file, or one of
-    records. After you mend a bad file, the files before it are kept. If an option or sparsewire's
-    version has changed, it starts again.
+    Finished tasks are kept in .DEST.staging beside DEST (.sparsewire-staging inside a mount point,
+    or if the parent is read-only). Those of a remote folder are in DEST/_convert, and those of
+    other remote output on this machine. Remove that folder to give up. After you mend a bad file,
+    the tasks before it are kept. If an option or sparsewire's version has changed, it starts again.
 
-    Some destinations are written in one go, and start again after a failure: npz, npy, zlib, one
-    remote file, --shards and name@8. So does a folder made mostly from one large file that cannot
-    be cut, if either is remote. --shards and name@8 read the input twice. A single LMDB is built on
-    this machine, even for a remote DEST; only --shards or --sagemaker makes a set of them. libsvm
-    is scanned on every run unless --index-base and --n-features are both given.
+    Name a single LMDB NAME.lmdb, as NAME/ is a set of them. libsvm is scanned on every run unless
+    --index-base and --n-features are both given.
     """
+    from sparsewire.common.malloc import keep_freed_memory, share_one_heap
     from sparsewire.jobs.convert import run_conversion
 
-    # Scripts open the result of `--format lmdb` with lmdb.open, so a slash alone asks for no set.
-    lmdb_shards = options["shards"] is not None or options["on"] is not None
-    done = run_conversion(list(sources), dest, lmdb_shards=lmdb_shards, **options)
+    share_one_heap()
+    keep_freed_memory()
+    done = run_conversion(list(sources), dest, **options)
     click.echo(f"Wrote {done.rows:,} rows of {done.width:,} columns to {dest} as {done.format}.")

@@ -85,14 +85,13 @@ def push(**options: Any) -> None:
 
 def _take_model(options: dict[str, Any]) -> ModelInfo:
     """Remove the options that describe the model, and return what it needs."""
+    from sparsewire.model.archive import describe
     from sparsewire.model.package import versions
-    from sparsewire.model.package.archive import describe
     from sparsewire.model.package.manifest import ModelInfo
 
     model = options.pop("model")
-    about = {
-        name: options.pop(name) for name in ("code", "requirements", "from_step", "input_layout")
-    }
+    names = ("before", "class_names", "also", "code", "requirements", "from_step", "input_layout")
+    about = {name: options.pop(name) for name in names}
     if options["extra"] and not options["extra"][0].startswith("-"):
         raise click.UsageError("give one MODEL, and then -- and the options for the engine.")
     if model is not None and not model.startswith("-"):

@@ -9,7 +9,7 @@ from typing import Any
 
 import click
 
-from sparsewire.cli import printable
+from sparsewire.cli.group import printable
 from sparsewire.cli.reading import reading_options
 from sparsewire.errors import ModelError
 
@@ -46,12 +46,14 @@ def command(path: str, as_json: bool, **options: Any) -> None:
 
 def _inspect_path(path: str, options: dict[str, Any]) -> dict[str, Any]:
     from sparsewire.data.inspect import describe_problem, inspect
+    from sparsewire.model.package.inspect import inspect_model, is_booster_file
 
+    if options["format"] is None and is_booster_file(path):
+        return inspect_model(path, pickled=True) or inspect(path, **options)
     report = inspect(path, **options)
     if report["kind"] != "unknown" or options["format"] is not None:
         return report
-    from sparsewire.formats.table import FORMATS
-    from sparsewire.model.package.inspect import inspect_model
+    from sparsewire.formats.registry import FORMATS
 
     pickled = report["format"] is not None and FORMATS[report["format"]].may_be_model
     try:

@@ -5,11 +5,11 @@ from __future__ import annotations
 import json
 import shutil
 import sys
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import click
 
-from sparsewire.cli import printable
+from sparsewire.cli.group import printable
 
 if TYPE_CHECKING:
     from sparsewire.jobs.job import Job
@@ -17,7 +17,9 @@ if TYPE_CHECKING:
 logs_option = click.option("--logs", is_flag=True, help="Show the job's log, not its progress.")
 overwrite_option = click.option("--overwrite", is_flag=True, help="Replace an existing OUTPUT.")
 exact_text_option = click.option(
-    "--exact-text", is_flag=True, help="In CSV, keep text that a spreadsheet would run."
+    "--exact-text/--no-exact-text",
+    default=None,
+    help="In CSV, keep text that a spreadsheet would run, or put an apostrophe before it.",
 )
 json_option = click.option("--json", "as_json", is_flag=True, help="Describe the job as JSON.")
 name_argument = click.argument("name")
@@ -29,7 +31,7 @@ def _attach(name: str) -> Job:
     return Job.attach(name)
 
 
-def _print_rows(job: Job, exact_text: bool) -> None:
+def _print_rows(job: Job, exact_text: bool | None) -> None:
     """Print the answers as CSV, but only once they are all known to be there."""
     from sparsewire.storage.scratch import Scratch
 
@@ -40,12 +42,14 @@ def _print_rows(job: Job, exact_text: bool) -> None:
             shutil.copyfileobj(rows, sys.stdout.buffer)
 
 
-def _write(job: Job, output: str | None = None, **options: bool) -> None:
+def _write(job: Job, output: str | None = None, **options: Any) -> None:
     rows = len(job.results(output, **options))
     click.echo(f"The answers to {rows:,} rows are in {output or job.output}", err=True)
 
 
-def finish(job: Job, *, logs: bool, exact_text: bool = False, print_rows: bool = False) -> None:
+def finish(
+    job: Job, *, logs: bool, exact_text: bool | None = None, print_rows: bool = False
+) -> None:
     """Wait for a job, and write its output if it has one."""
     from sparsewire.jobs.job import announce_job
 
@@ -130,7 +134,7 @@ def stop(name: str) -> None:
 @click.option("--no-wait", is_flag=True, help="Return once the SageMaker job has started.")
 @logs_option
 def resume(name: str, no_wait: bool, logs: bool) -> None:
-    """Score the shards that have no whole output, and write the job's output."""
+    """Score the tasks that are not done, and write the job's output."""
     from sparsewire.jobs.job import is_detached
 
     job = _attach(name).resume()
@@ -143,7 +147,7 @@ def resume(name: str, no_wait: bool, logs: bool) -> None:
 @click.argument("output", required=False)
 @overwrite_option
 @exact_text_option
-def results(name: str, output: str | None, overwrite: bool, exact_text: bool) -> None:
+def results(name: str, output: str | None, overwrite: bool, exact_text: bool | None) -> None:
     """Write the answers to OUTPUT, or to the job's own output, or else print them as CSV."""
     job = _attach(name)
     if output == "-" or not (output or job.output):
@@ -157,7 +161,7 @@ def results(name: str, output: str | None, overwrite: bool, exact_text: bool) ->
 def delete(name: str) -> None:
     """Delete the job's own files, with any answers not yet written out. INPUT and OUTPUT stay."""
     from sparsewire.jobs.housekeeping import delete_job
-    from sparsewire.jobs.runners.lookup import find_manifest
+    from sparsewire.jobs.lookup import find_manifest
 
     delete_job(manifest := find_manifest(name))
     click.echo(f"Deleted job {manifest.name}, in {manifest.folder}", err=True)
@@ -171,7 +175,7 @@ def delete(name: str) -> None:
 def report(name: str, output: str | None, compare: str | None, overwrite: bool) -> None:
     """Write the job's summary and plots to OUTPUT, which by default is NAME.html."""
     from sparsewire.jobs.job import await_outcome
-    from sparsewire.jobs.report import check_report, write_report
+    from sparsewire.results.report.page import check_report, write_report
 
     job = _attach(name)
     path = output or f"{job.name}.html"

@@ -16,7 +16,36 @@ def option_group(*options: Callable[[Any], Any]) -> Callable[[Command], Command]
     return lambda function: reduce(lambda done, option: option(done), reversed(options), function)
 
 
+def _parse_pairs(_: click.Context, __: click.Parameter, values: tuple[str, ...]) -> dict[str, str]:
+    for value in values:
+        if "=" not in value:
+            raise click.BadParameter(f"{value!r} is not of the form NAME=VALUE.")
+    return dict(value.split("=", 1) for value in values)
+
+
+PAIRS: dict[str, Any] = {"metavar": "NAME=VALUE", "multiple": True, "callback": _parse_pairs}
+
+threshold_option = click.option(
+    "--threshold", type=float, help="Predict the second of two classes from this score on."
+)
+
 model_options = option_group(
+    click.option(
+        "--before",
+        multiple=True,
+        metavar="FILE[:NAME]",
+        help="A saved step, or a function of a .py file, to run before the model. May be repeated.",
+    ),
+    click.option(
+        "--class-names", metavar="FILE[:NAME]", help="A saved LabelEncoder, or a list of names."
+    ),
+    click.option(
+        "--also",
+        help="A further model, whose columns start with NAME. May be repeated.",
+        metavar="NAME=FILE",
+        multiple=True,
+        callback=_parse_pairs,
+    ),
     click.option(
         "--code",
         multiple=True,
@@ -31,13 +60,3 @@ model_options = option_group(
         help="What the model was trained on, if its answers depend on that (XGBoost).",
     ),
 )
-
-
-def _parse_pairs(_: click.Context, __: click.Parameter, values: tuple[str, ...]) -> dict[str, str]:
-    for value in values:
-        if "=" not in value:
-            raise click.BadParameter(f"{value!r} is not of the form NAME=VALUE.")
-    return dict(value.split("=", 1) for value in values)
-
-
-PAIRS: dict[str, Any] = {"metavar": "NAME=VALUE", "multiple": True, "callback": _parse_pairs}

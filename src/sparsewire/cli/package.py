@@ -17,14 +17,15 @@ from sparsewire.cli.options import model_options
 def command(model: str, output: str, overwrite: bool, **options: Any) -> None:
     """Make a model.tar.gz for SageMaker.
 
-    MODEL is a joblib or pickle file, a folder or an archive, here or on S3. It is loaded in a
+    MODEL is a saved file, a folder or an archive, here or on S3. It is loaded in a
     fresh process, so that anything missing is named now.
 
-    In a folder, the model is the only pickle at the top, or the one named model.*. A pickle from
-    another minor version of scikit-learn is packed without being loaded, and has no probes. So is a
-    model whose code/inference.py defines model_fn, input_fn, predict_fn or transform_fn.
+    A folder must hold one saved model. Hidden files and links to the outside are left out, and so
+    are other files unless the model has code that may open them. A pickle from another minor
+    version of a library is packed without being loaded, and has no probes. So is a model whose
+    code/inference.py defines model_fn, input_fn, predict_fn or transform_fn.
     """
-    from sparsewire.model.package.archive import package
+    from sparsewire.model.archive import package
 
     info = package(model, output, overwrite=overwrite, **options)
     facts = [info.estimator or info.model_file or "a model for your own script"]

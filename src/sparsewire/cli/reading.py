@@ -60,6 +60,9 @@ _FLAGS: dict[str, dict[str, Any]] = {
     "--quote": {"metavar": "CHAR", "help": "What encloses CSV cells, if not \"; '' for nothing."},
     "--escape": {"metavar": "CHAR", "help": "What precedes a quote in a cell: '\\' for Spark."},
     "--decimal": {"metavar": ".|,", "help": "The decimal mark in CSV."},
+    "--thousands": {"metavar": "CHAR", "help": "What groups digits in CSV, as in 1,234.50."},
+    "--date-format": {"metavar": "FORMAT", "help": "How dates are written, such as %d/%m/%Y."},
+    "--footer": {"type": int, "metavar": "LINES", "help": "Lines to drop at each file's end."},
     "--encoding": {"metavar": "NAME", "help": "The encoding of text that is not UTF-8."},
 }
 
@@ -69,7 +72,7 @@ keep_option = click.option(
     metavar="A,B,...",
     multiple=True,
     callback=_join_names,
-    help="Input columns to carry to the output, with their types.",
+    help="Input columns to carry to the output.",
 )
 
 

@@ -58,7 +58,7 @@ def sagemaker_options(command: Callable[..., None]) -> Callable[..., None]:
                 flag = _OPTIONS[next(iter(stated))][0].split()[0]
                 raise click.UsageError(f"{flag} is for a job on SageMaker. Add --sagemaker.")
             return command(on=None, **arguments)
-        from sparsewire.jobs.runners.sagemaker.target import SageMaker
+        from sparsewire.jobs.sagemaker.target import SageMaker
 
         return command(on=SageMaker(**stated), **arguments)
 

@@ -11,8 +11,8 @@ from typing import Any
 
 import click
 
-from sparsewire.cli.options import model_options
-from sparsewire.core.settings import Settings
+from sparsewire.cli.options import model_options, threshold_option
+from sparsewire.worker.settings import Settings
 
 
 @click.command("serve")
@@ -22,19 +22,20 @@ from sparsewire.core.settings import Settings
 @click.option("--workers", type=click.IntRange(1), help="[default: one for each CPU]")
 @click.option("--method", help="The model's method, or predict and another, with a comma between.")
 @click.option("--top-k", type=click.IntRange(1), help="Answer with the best K classes of each row.")
+@threshold_option
 @click.option("--on-error", type=click.Choice(["fail", "mark"]), help="What a bad row does.")
 @click.option("--index-base", type=click.IntRange(0, 1), help="What libsvm indices count from.")
 @model_options
 def command(model: str, **options: Any) -> None:
     """Serve MODEL over HTTP, as the image does on SageMaker.
 
-    MODEL is a joblib or pickle file, a folder or a model.tar.gz, local or on S3. The SAGEMAKER_*
+    MODEL is a saved file, a folder or a model.tar.gz, local or on S3. The SAGEMAKER_*
     and SPARSEWIRE_* variables apply, and the options override them.
     """
-    from sparsewire.model.package.archive import stage
+    from sparsewire.model.archive import lay_out
     from sparsewire.storage.scratch import Scratch
 
-    flags = ("host", "port", "workers", "method", "top_k", "on_error", "index_base")
+    flags = ("host", "port", "workers", "method", "top_k", "threshold", "on_error", "index_base")
     given = {Settings.variable(name): options.pop(name) for name in flags}
     environ = {**os.environ, **{name: str(v) for name, v in given.items() if v is not None}}
     environ.pop(Settings.variable("in_image"), None)  # never install into the user's environment
@@ -44,7 +45,7 @@ def command(model: str, **options: Any) -> None:
         # A folder is served where it is, as a mounted one would be, unless it is to be changed.
         if not folder.is_dir() or any(options.values()):
             folder = scratch.path / "model"
-            stage(model, folder, load=False, **options)
+            lay_out(model, folder, environment=environ, load=False, **options)
         code = _run_server({**environ, Settings.variable("model_dir"): str(folder.absolute())})
     sys.exit(code if code >= 0 else 128 - code)
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+from dataclasses import replace
 from typing import Any
 
 import click
@@ -15,7 +16,7 @@ from sparsewire.cli.job import (
     overwrite_option,
     print_json,
 )
-from sparsewire.cli.options import PAIRS, model_options
+from sparsewire.cli.options import PAIRS, model_options, threshold_option
 from sparsewire.cli.reading import keep_option, reading_options
 from sparsewire.cli.sagemaker import sagemaker_options
 
@@ -30,11 +31,11 @@ def _number(text: str) -> float:
 @click.argument("output", required=False)
 @click.option(
     "--method",
-    default="predict",
     metavar="NAME",
-    help="predict, predict_proba, decision_function or transform; or predict,OTHER.",
+    help="A method that answers for each row, as predict_proba or kneighbors do; or predict,OTHER.",
 )
-@click.option("--top-k", type=int, metavar="K", help="Answer with the K best classes.")
+@click.option("--top-k", type=int, metavar="K", help="Answer with the K best classes or rows.")
+@threshold_option
 @click.option(
     "--on-error",
     type=click.Choice(["fail", "mark"]),
@@ -48,6 +49,12 @@ def _number(text: str) -> float:
     help="Fail if more rows are marked: a count, or a fraction such as 0.01.",
 )
 @click.option("--explain", type=int, metavar="K", help="Add each row's K strongest features.")
+@click.option(
+    "--batch-size",
+    type=lambda text: int(text) if text.isdecimal() else text,
+    metavar="N|all",
+    help="The rows in each call, if the model's answers depend on them.",
+)
 @click.option("--report", metavar="FILE", help="Write the summary and plots to an .html file.")
 @keep_option
 @click.option(
@@ -88,10 +95,10 @@ def command(
 ) -> None:
     """Score every row of INPUT with MODEL, here or on SageMaker.
 
-    MODEL is a joblib or pickle file, a folder or a model.tar.gz. INPUT is a file, a folder, a
-    quoted glob or a shard spec. OUTPUT is a .csv, .jsonl, .parquet or .npy file, or a folder for
-    .out files or, with --output-format, a table. Without it, CSV goes to standard output. Any of
-    them may be on S3.
+    MODEL is a saved file (pickle, joblib, skops or a booster's own), a folder, a model.tar.gz, an
+    MLflow URI or a model package's ARN. INPUT is a file, a folder, a quoted glob or a shard spec.
+    OUTPUT is a .csv, .jsonl, .parquet or .npy file, or a folder for .out files or, with --output-
+    format, a table. Without it, CSV goes to standard output. Any of them may be on S3.
     """
     from sparsewire.jobs import api
     from sparsewire.jobs.request import check_arguments
@@ -106,7 +113,8 @@ def command(
         if job := api.prepare(model, data, output, **options):
             click.echo(json.dumps(job.requests, indent=2))
         return
-    job = submit_job(check_arguments(options["name"] is None, model, data, output, **options))
+    request = check_arguments(options["name"] is None, model, data, output, **options)
+    job = submit_job(replace(request, printed=output is None and not no_wait))
     if job is None:
         return
     if not no_wait:

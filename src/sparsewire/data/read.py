@@ -12,18 +12,20 @@ import numpy as np
 import scipy.sparse as sp
 
 from sparsewire import storage
-from sparsewire.core.agreement import Agreement
-from sparsewire.core.rows import Rows, concat_rows, with_csr
-from sparsewire.core.table import KEPT_PREFIX, Table
-from sparsewire.data.source import (
+from sparsewire.batch.batch import Batch
+from sparsewire.batch.consistency import Consistency
+from sparsewire.batch.rows import Rows, concat_rows, with_csr
+from sparsewire.batch.table import KEPT_PREFIX, Table
+from sparsewire.data.source.source import (
     Source,
+    infer_source,
     iter_chunks,
     list_source,
     open_files,
-    settle_source,
+    read_names,
 )
 from sparsewire.errors import UsageError
-from sparsewire.formats.chunks import place_row, salvage
+from sparsewire.formats.chunks import read_batch, read_strictly
 
 logger = logging.getLogger(__name__)
 
@@ -56,11 +58,15 @@ def read(
     source = list_source(uri, format, {"n_features": n_features, **reading})
     if source.reading.text_column is not None:
         raise UsageError("text_column is for `transform`, with a model that vectorises text.")
-    if source.format.read_whole is None or n_features is not None:
-        source = settle_source(source)
-    if source.format.read_whole:
+    # One pass is for columns without names. Named ones are matched in each file.
+    read_whole = source.format.read_whole
+    if read_whole and (source.reading.columns or read_names(source)):
+        read_whole = None
+    if read_whole is None or n_features is not None:
+        source = infer_source(source)
+    if read_whole:
         with open_files(source) as files:
-            rows = source.format.read_whole(files, source.plan)
+            rows = read_whole(files, source.plan)
     elif parts := [with_csr(part) for part in iter_rows(source)]:
         rows = concat_rows(parts)
     else:
@@ -71,7 +77,7 @@ def read(
 
 
 def _read_no_rows(source: Source) -> Rows:
-    """With the width, the ids and the labels that code written for other days expects."""
+    """Empty Rows that still have a width, ids and labels, so that the caller's code works."""
     rows, reading = empty_rows(source), source.reading
     if not rows.X.shape[1]:
         for chunk in islice(iter_chunks(source, source.files[0]), 1):  # a matrix states its shape
@@ -84,13 +90,13 @@ def empty_rows(source: Source) -> Rows:
     """Rows for an input that has none, with as much as is known of its columns."""
     names = None if source.feature_names is None else np.array(source.feature_names, dtype=object)
     width = (source.reading.n_features or 0) if names is None else len(names)
-    if kept := source.plan.schema.kept:
+    if (kept := source.plan.schema.kept) is not None:
         kept = kept.empty_table().rename_columns([n.removeprefix(KEPT_PREFIX) for n in kept.names])
     return Rows(sp.csr_array((0, width)), feature_names=names, kept=kept)
 
 
-def empty_batch(source: Source) -> Any:
-    """A Table or Rows without a row, and with the ids and columns that were settled."""
+def empty_batch(source: Source) -> Batch:
+    """A Table or Rows without a row, and with the ids and columns that were inferred."""
     schema, rows = source.plan.schema, empty_rows(source)
     ids = None if schema.id is None else schema.id.empty_table().column(0).to_numpy()
     if ids is None and source.format.name == "csv" and source.reading.id_column is not None:
@@ -100,33 +106,23 @@ def empty_batch(source: Source) -> Any:
     return replace(rows, ids=ids)
 
 
-def iter_file(source: Source, file: storage.FileInfo) -> Iterator[Any]:
-    """One file in batches of bounded size, none of them empty. The first bad row raises.
+def iter_file(source: Source, file: storage.FileInfo, *, mark: bool = False) -> Iterator[Any]:
+    """One file in batches of bounded size, none of them empty. A bad row raises, unless `mark`.
 
     They are Tables if `source.plan.is_table`, and else Rows whose X is CSR or a 2-D array.
     """
-    done = 0
+    done, blank = 0, empty_batch(source) if mark else None
     for chunk in iter_chunks(source, file):
-        batch = chunk(done)
-        for row, cause in batch.errors.items() if isinstance(batch, Table) else ():
-            raise place_row(chunk, row, cause, done)
+        batch = read_strictly(chunk, done) if blank is None else read_batch(chunk, blank, done)
         if len(batch):
             done += len(batch)
             yield batch
 
 
-def iter_marked(source: Source, file: storage.FileInfo) -> Iterator[Any]:
-    """As `iter_file`, but a Table holds its bad rows, and among Rows a DataError stands for each.
-
-    That is a `BadRow` where the row's id and kept columns could be read.
-    """
-    return salvage(iter_chunks(source, file))
-
-
 def iter_rows(source: Source) -> Iterator[Rows]:
     """The whole input in batches, which must agree on their width, ids and labels."""
-    agreement = Agreement()
+    consistency = Consistency()
     for file in source.files:
         for rows in iter_file(source, file):
-            agreement.check(rows, file.uri)
+            consistency.check(rows, file.uri)
             yield rows

@@ -6,11 +6,11 @@ from typing import Any
 
 from numpy.typing import DTypeLike
 
-from sparsewire.core.reading import checked_reading
-from sparsewire.core.rows import Rows, as_rows, with_csr
+from sparsewire.batch.reading import checked_reading
+from sparsewire.batch.rows import Rows, as_rows, with_csr
 from sparsewire.errors import UsageError
 from sparsewire.formats.records.framing import Buffer
-from sparsewire.formats.table import format_named
+from sparsewire.formats.registry import format_named
 
 
 def encode(

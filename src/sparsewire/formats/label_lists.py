@@ -10,9 +10,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike
 
-from sparsewire.core.csr import canonical, csr_from_arrays
-from sparsewire.core.limits import MAX_WIDTH
-from sparsewire.core.rows import Array
+from sparsewire.batch.csr import canonical, csr_from_arrays
+from sparsewire.batch.limits import MAX_WIDTH
+from sparsewire.batch.rows import Array
 from sparsewire.errors import DataError
 
 _ENTRY = r"[0-9]{1,14}(?::[-+.\w]++)?"

@@ -7,8 +7,8 @@ from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
 from typing import IO, Any, NamedTuple
 
-from sparsewire.core.reading import Reading
-from sparsewire.core.takes import ColumnType, Takes
+from sparsewire.batch.reading import Reading
+from sparsewire.batch.signature import ColumnType, Signature
 
 
 class Span(NamedTuple):
@@ -31,7 +31,7 @@ class File:
     stream: IO[bytes]  # the content, from its start; seekable unless it is compressed
     uri: str  # for messages
     size: int  # as stored
-    on_disk: Callable[[], AbstractContextManager[IO[bytes]]]  # the rest, where seeking is cheap
+    on_disk: Callable[[], AbstractContextManager[IO[bytes]]]  # the rest as a seekable local file
     partition: Mapping[str, str | None] = field(default_factory=dict)  # the values in its path
     span: Span | None = None  # the part to read, if not all
     extent: Extent = field(default_factory=Extent)  # for the reader of a span to fill in
@@ -67,7 +67,7 @@ class ReadPlan:
     whole_labels : whether the labels of text, which has no types, are taken for integers.
     n_labels : how many labels multi-label libsvm has, or 0 if that is not known.
     proven_base : whether libsvm's index base came from the files, so that none may state another.
-    takes : what the model takes, if the rows are for one. Bad labels then cost no row.
+    signature : the model's input, if the rows are for a model. A bad label then fails no row.
     partitions : the columns whose values are in the files' paths.
     schema : the types of the columns, for formats that are read through Arrow.
     """
@@ -76,7 +76,7 @@ class ReadPlan:
     reading: Reading
     feature_names: tuple[str, ...] | None = None
     whole_labels: bool = False
-    takes: Takes | None = None
+    signature: Signature | None = None
     partitions: dict[str, ColumnType] = field(default_factory=dict)
     schema: TableSchema = field(default_factory=TableSchema)
     n_labels: int | None = None
@@ -85,4 +85,4 @@ class ReadPlan:
     @property
     def is_table(self) -> bool:
         """Whether chunks parse to a Table, rather than to Rows."""
-        return self.takes is not None and self.takes.kind != "matrix"
+        return self.signature is not None and self.signature.kind != "matrix"

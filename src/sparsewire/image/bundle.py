@@ -3,7 +3,7 @@
     sparsewire-stock/code/     what the image installs: the script, our wheel, and setuptools
     sparsewire-stock/wheels/   the libraries that our server, and only it, is to see
 
-The script is a front on `sparsewire_serve.stock_relay`.
+The script only calls `sparsewire_serve.stock_relay`.
 """
 
 from __future__ import annotations
@@ -17,15 +17,16 @@ import zipfile
 from pathlib import Path
 
 from packaging.specifiers import SpecifierSet
+from packaging.utils import parse_wheel_filename
 
 import sparsewire
-from sparsewire.core.settings import STOCK_FOLDER, STOCK_SCRIPT
 from sparsewire.image import stock
 from sparsewire.image.context import package_files, read_project_file
-from sparsewire.image.wheels import fetch_wheels, gather_wheels
+from sparsewire.image.wheels import INDEX_OPTIONS, fetch_wheels, gather_wheels
 from sparsewire.model.package import user_code
 from sparsewire.model.package.manifest import ModelInfo
-from sparsewire.model.package.pickles import CODE
+from sparsewire.model.package.user_code import CODE
+from sparsewire.worker.settings import STOCK_FOLDER, STOCK_SCRIPT
 
 _TAG = "cp311-abi3-linux_x86_64"
 _ELF_X86_64 = re.compile(rb"\x7fELF\x02.{13}\x3e\x00", re.DOTALL)
@@ -36,7 +37,7 @@ from sparsewire_serve.stock_relay import (
     execution_parameters_fn, model_fn, start_server, transform_fn
 )
 
-start_server("{STOCK_FOLDER}/wheels")
+start_server("{STOCK_FOLDER}/wheels", %r)
 '''
 _SETUP = f"""from setuptools import setup
 
@@ -49,7 +50,12 @@ def add_bundle(folder: Path, info: ModelInfo) -> None:
     _check_model(folder, info)
     own = {name: path.read_bytes() for name, path in sorted(package_files((".py", ".so")))}
     _check_native({name: content for name, content in own.items() if name.endswith(".so")})
-    wheels = gather_wheels([*_own_requirements(), *info.requirements], _tested_versions())
+    # Only an index gets its login. Any other line with a URL is refused, and quoted in the error.
+    lines = [
+        info.credentials.get(line, line) if line.startswith(INDEX_OPTIONS) else line
+        for line in info.requirements
+    ]
+    wheels = gather_wheels([*_own_requirements(), *lines], _tested_versions())
     # pip builds the script's package in isolation, where it does not see the image's setuptools.
     builder = fetch_wheels({"setuptools": SpecifierSet(f"=={stock.LIBRARIES['setuptools']}")})
 
@@ -63,7 +69,14 @@ def add_bundle(folder: Path, info: ModelInfo) -> None:
     wheel = _write_wheel(own, code)
     (code / "requirements.txt").write_text(f"--no-index\n--find-links .\n./{wheel.name}\n")
     (code / "setup.py").write_text(_SETUP)
-    (code / f"{STOCK_SCRIPT}.py").write_text(_SCRIPT)
+    (code / f"{STOCK_SCRIPT}.py").write_text(_SCRIPT % _expected_versions(wheels))
+
+
+def _expected_versions(wheels: list[Path]) -> dict[str, str]:
+    """What the job takes from the image, which AWS may change under the same tag."""
+    bundled = {parse_wheel_filename(wheel.name)[0] for wheel in wheels}
+    taken = {name: version for name, version in stock.LIBRARIES.items() if name not in bundled}
+    return {"Python": stock.PYTHON, **taken}
 
 
 def _check_model(folder: Path, info: ModelInfo) -> None:
@@ -85,7 +98,8 @@ def _check_native(modules: dict[str, bytes]) -> None:
         raise stock.Unsuited(f"this sparsewire is not compiled for Linux x86-64. {remedy}")
     for name, content in modules.items():
         newest = max(map(int, re.findall(rb"\0GLIBC_2\.(\d+)", content)), default=0)
-        if newest > stock.GLIBC_MINOR or b"\0libc.musl" in content:
+        # The image's glibc has no GLIBC_ABI_ version, such as the one for packed relocations.
+        if newest > stock.GLIBC_MINOR or re.search(rb"\0(GLIBC_ABI_|libc\.musl)", content):
             raise stock.Unsuited(
                 f"{name} is compiled for another C library than the image's, which is "
                 f"glibc 2.{stock.GLIBC_MINOR}. {remedy}"
@@ -99,7 +113,7 @@ def _own_requirements() -> list[str]:
 
 
 def _tested_versions() -> dict[str, str]:
-    """Those of our own image."""
+    """The versions that our own image pins."""
     pins = read_project_file("container/requirements.txt").decode()
     return dict(re.findall(r"^([\w-]+)==(\S+)", pins, re.MULTILINE))
 

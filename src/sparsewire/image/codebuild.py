@@ -46,7 +46,7 @@ def build(
         raise UsageError(f"--workspace must be an s3:// prefix, not {workspace!r}.")
     region = defaults.region()
     role = defaults.find_role_arn(role, None)
-    image = registry.choose_image_uri(info, overwrite=overwrite)
+    image = registry.image_uri(info)
     if registry.needs_pushing(image, overwrite):
         if workspace is None:
             workspace = defaults.default_workspace(None)

@@ -51,7 +51,7 @@ def build_context(info: ModelInfo) -> dict[str, bytes]:
 
 def _requirements(info: ModelInfo) -> list[str]:
     """pyarrow 26 and later fail at import beside NumPy 1, and do not tell pip so."""
-    numpy_1 = info.versions.get("numpy", "").startswith("1.") or "numpy<2" in info.requirements
+    numpy_1 = any(line.startswith(("numpy==1.", "numpy<2")) for line in info.requirements)
     return sorted([*info.requirements, *(["pyarrow<26"] if numpy_1 else [])])
 
 
@@ -80,19 +80,19 @@ def package_files(suffixes: tuple[str, ...]) -> Iterator[tuple[str, Path]]:
 
 
 def write_context(info: ModelInfo, folder: Path) -> None:
+    """For a build on this machine, which alone gets the logins in the requirements."""
     for name, content in build_context(info).items():
         (folder / name).parent.mkdir(parents=True, exist_ok=True)
         (folder / name).write_bytes(content)
+    lines = (info.credentials.get(line, line) for line in _requirements(info))
+    (folder / MODEL_REQUIREMENTS).write_text("".join(f"{line}\n" for line in lines), "utf-8")
 
 
 def image_tag(info: ModelInfo) -> str:
-    """Such as py3.12-sklearn1.9.1-00029c01b7de. Models with the same needs share an image.
-
-    The 0002 tells a client that the server takes pieces and tables.
-    """
+    """Such as py3.12-sklearn1.9.1-9c01b7de52a4e806. Models with the same needs share an image."""
     digest = hashlib.sha256()
     for name, content in build_context(info).items():
         if name not in _PROSE:
             digest.update(b"%b %d %b" % (name.encode(), len(content), content))
     versions = re.sub(r"[^\w.-]", "_", f"py{info.python}-sklearn{info.versions['scikit-learn']}")
-    return f"{versions}-0002{digest.hexdigest()[:8]}"
+    return f"{versions}-{digest.hexdigest()[:16]}"

@@ -74,7 +74,7 @@ def push(
 ) -> str:
     """Put the model's image in ECR, building it first if need be, and return its URI."""
     engine = find_engine(engine)
-    remote = registry.choose_image_uri(info, overwrite=overwrite)
+    remote = registry.image_uri(info)
     if registry.needs_pushing(remote, overwrite):
         local = local_image(info)
         is_built = _succeeds(engine, "inspect", "--type=image", local)

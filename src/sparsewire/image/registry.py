@@ -16,43 +16,25 @@ logger = logging.getLogger(__name__)
 
 # AmazonSageMakerFullAccess allows pushes only to a repository with "sagemaker" in its name.
 REPOSITORY = "sagemaker-sparsewire"
-# Images may be there already, and a user's policy may allow no other.
-EARLIER_REPOSITORY = "sparsewire"
+
+
+def image_uri(info: ModelInfo) -> str:
+    """Where the model's image is pushed to."""
+    account = call("sts", "get_caller_identity")["Account"]
+    return f"{account}.dkr.ecr.{region()}.{dns_suffix(region())}/{REPOSITORY}:{image_tag(info)}"
 
 
 def find_pushed_image(info: ModelInfo) -> str | None:
-    """The model's image, if ECR shows one."""
-    return next((image for image in _list_image_uris(info) if _is_pushed(image)), None)
-
-
-def choose_image_uri(info: ModelInfo, *, overwrite: bool = False) -> str:
-    """Where the model's image is; or, if there is none or with `overwrite`, where a push goes."""
-    places, allowed = _list_image_uris(info), []
-    for image in places:
-        found = _is_pushed(image)
-        if found and not overwrite:
-            return image
-        if found is not None:
-            allowed.append(image)
-    return (allowed or places)[0]
-
-
-def _list_image_uris(info: ModelInfo) -> list[str]:
-    account = call("sts", "get_caller_identity")["Account"]
-    host, tag = f"{account}.dkr.ecr.{region()}.{dns_suffix(region())}", image_tag(info)
-    return [f"{host}/{name}:{tag}" for name in (REPOSITORY, EARLIER_REPOSITORY)]
-
-
-def _is_pushed(image: str) -> bool | None:
-    """None if the caller may not look."""
+    """The model's image, if ECR has it and the caller may see it."""
+    image = image_uri(info)
     repository, image_id = image_address(image)
     try:
         call("ecr", "describe_images", **repository, imageIds=[image_id])
     except Refused as error:
         if not (error.not_found or error.denied):
             raise
-        return None if error.denied else False
-    return True
+        return None
+    return image
 
 
 def registry_of(image: str) -> str:

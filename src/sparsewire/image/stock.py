@@ -14,7 +14,7 @@ STOCK = "stock"  # in place of an image's URI
 PYTHON = "3.12"
 GLIBC_MINOR = 34  # Amazon Linux 2023
 
-# Those that we or a model may need. One that is left out here is merely carried along.
+# The image's libraries that we or a model may need. Any other is bundled, even if the image has it.
 LIBRARIES = {
     "blinker": "1.9.0",
     "boto3": "1.43.46",
@@ -34,6 +34,7 @@ LIBRARIES = {
     "pyarrow": "25.0.0",
     "python-dateutil": "2.9.0.post0",
     "pytz": "2026.2",
+    "pyyaml": "6.0.3",
     "sagemaker-inference": "1.5.5",
     "scikit-learn": "1.9.0",
     "scipy": "1.18.0",
@@ -41,9 +42,10 @@ LIBRARIES = {
     "six": "1.17.0",
     "threadpoolctl": "3.6.0",
     "tzdata": "2026.3",
+    "urllib3": "2.7.0",
     "werkzeug": "3.1.8",
 }
-# What must give way where a model needs NumPy 1.
+# The image's SciPy and pyarrow do not work with NumPy 1, so a model that needs it gets these.
 WITH_NUMPY_1 = ("scipy<1.18", "pyarrow<26")
 
 _ACCOUNTS = {

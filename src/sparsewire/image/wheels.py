@@ -8,16 +8,17 @@ from __future__ import annotations
 
 import hashlib
 import logging
-import os
 import subprocess
 import sys
 import zipfile
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from email import message_from_bytes
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
+import platformdirs
 from packaging.requirements import InvalidRequirement, Requirement
 from packaging.specifiers import SpecifierSet
 from packaging.utils import canonicalize_name, parse_wheel_filename
@@ -37,7 +38,7 @@ _PLATFORMS = (
     *(f"manylinux_2_{minor}_x86_64" for minor in range(stock.GLIBC_MINOR, 4, -1)),
     "manylinux2014_x86_64",
 )
-_INDEX_OPTIONS = (
+INDEX_OPTIONS = (
     *("-i", "--index-url", "--extra-index-url", "-f", "--find-links", "--trusted-host"),
     *("--no-index", "--pre", "--only-binary"),
 )
@@ -48,7 +49,7 @@ def gather_wheels(lines: Sequence[str], preferred: Mapping[str, str]) -> list[Pa
 
     Where they leave a choice, the image's own version comes first, and then the `preferred` one.
     """
-    options = [line for line in lines if line.startswith(_INDEX_OPTIONS)]
+    options = [line for line in lines if line.startswith(INDEX_OPTIONS)]
     roots = [_parse_requirement(line) for line in lines if line not in options]
     wheels: dict[str, Path] = {}
     # Bounds only ever tighten, so this ends.
@@ -66,6 +67,12 @@ def gather_wheels(lines: Sequence[str], preferred: Mapping[str, str]) -> list[Pa
         }
         if not unmet:
             return [wheels[name] for name in sorted(needed & wheels.keys())]
+        if "xgboost" in unmet:
+            with suppress(stock.Unsuited):  # old versions have no build without CUDA
+                [wheels["xgboost"]] = fetch_wheels(
+                    {"xgboost-cpu": unmet["xgboost"]}, options
+                ).values()
+                del unmet["xgboost"]
         wheels |= fetch_wheels(unmet, options)
 
 
@@ -107,6 +114,8 @@ def _read_dependencies(wheel: Path) -> list[Requirement]:
         names = [name for name in archive.namelist() if name.endswith(".dist-info/METADATA")]
         own = min(names, key=lambda name: name.count("/"))  # the others are of vendored packages
         lines = message_from_bytes(archive.read(own)).get_all("Requires-Dist", [])
+    if wheel.name.startswith("xgboost-"):  # it loads NCCL only to train on several GPUs
+        lines = [line for line in lines if not line.startswith("nvidia-")]
     return [_parse_requirement(line) for line in lines]
 
 
@@ -120,8 +129,7 @@ def fetch_wheels(
     """A wheel for each name, without its dependencies: from the cache, or else through pip."""
     # Another index may have another library of the same name.
     source = hashlib.sha256(repr([_PLATFORMS[0], stock.PYTHON, *options]).encode()).hexdigest()
-    home = os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache"
-    cache = Path(home, "sparsewire", "wheels", source[:12])
+    cache = platformdirs.user_cache_path("sparsewire") / "wheels" / source[:12]
     cache.mkdir(parents=True, exist_ok=True)
     found = _find_cached(cache, wanted)
     if lacking := {name: bounds for name, bounds in wanted.items() if name not in found}:

@@ -4,25 +4,30 @@ from __future__ import annotations
 
 import logging
 import os
+import shutil
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import replace
+from functools import partial
+from pathlib import Path
 from typing import Any, Self
 
-from sparsewire.core.predictions import Predictions, concat_predictions, deferred_predictions
-from sparsewire.errors import JobError
+from sparsewire.errors import JobError, UsageError
+from sparsewire.jobs.commit import commit_output, preload_writer
+from sparsewire.jobs.destination import as_destination
 from sparsewire.jobs.failures import diagnose_job
 from sparsewire.jobs.housekeeping import describe_status
 from sparsewire.jobs.lifecycle import follow_job, refresh_job, resume_job
-from sparsewire.jobs.manifest import Manifest, require_manifest
-from sparsewire.jobs.outputs.answers import read_predictions, require_outputs
-from sparsewire.jobs.outputs.collect import collect_results, preload_writer
-from sparsewire.jobs.outputs.destination import as_destination
-from sparsewire.jobs.runners.lookup import find_manifest, restore_runner
-from sparsewire.jobs.runners.protocol import Runner, Status
-from sparsewire.jobs.summary import TooManyErrors, announce_outcome, find_outcome, find_summary
-from sparsewire.jobs.summary_file import Outcome
+from sparsewire.jobs.lookup import choose_runner, find_manifest, restore_runner
+from sparsewire.jobs.manifest import Manifest, require_manifest, save_manifest
+from sparsewire.jobs.runner import Runner, Status
+from sparsewire.jobs.summary import TooManyErrors, announce_outcome, find_outcome
+from sparsewire.jobs.verify import Finished, verify_job
+from sparsewire.results.predictions import Predictions, deferred_predictions
+from sparsewire.results.summary import Outcome
+from sparsewire.results.table import from_arrow
+from sparsewire.results.writers import ExactTextUndecided
 
 logger = logging.getLogger(__name__)
 
@@ -36,39 +41,46 @@ class Job:
     folder : the folder or S3 prefix that holds its manifest and its own files.
     """
 
-    def __init__(
-        self,
-        manifest: Manifest,
-        runner: Runner,
-        index: Any = None,
-        check_input: Callable[[], None] | None = None,
-    ) -> None:
+    __module__ = "sparsewire"
+
+    def __init__(self, manifest: Manifest, runner: Runner, index: Any = None) -> None:
         self.name = manifest.name
         self.folder = manifest.folder
         self._manifest = manifest
-        self._asked = manifest  # another process may submit the job again, with another output
+        self._asked = manifest.state.output  # another process may submit it again, with another
         self._runner = runner
         self._index = index  # that of the DataFrame or Series that is scored
-        self._check_input = check_input  # checks that need the model, left until the job fails
 
     @property
     def output(self) -> str | None:
         """The file or folder that the job was asked to write, if any."""
-        return self._asked.destination
+        return self._asked.uri
 
     @property
     def requests(self) -> dict[str, dict[str, Any]]:
         """The arguments of CreateModel and CreateTransformJob, as "Model" and "Transform"."""
+        if self._manifest.old:
+            raise JobError(
+                f"job {self.name} is from an earlier sparsewire, so it has no requests. Prepare "
+                "it again under a new name."
+            )
         with self._runner.session():
-            calls = self._runner.requests(self._manifest) if self._manifest.pending else {}
+            calls = self._runner.requests(self._manifest) if self._manifest.state.pending else {}
         if not calls:
-            why = "runs on this machine" if self._manifest.pending else "has no rows left to score"
+            why = (
+                "runs on this machine"
+                if self._manifest.state.pending
+                else "has no rows left to score"
+            )
             raise JobError(f"job {self.name} {why}, so it has no requests.")
         return {"Model": calls["CreateModel"], "Transform": calls["CreateTransformJob"]}
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        return type(self).attach, (self.folder,)
+
     def __repr__(self) -> str:
-        job = self._manifest
-        size = f"{job.rows:,} rows" if job.counted else f"{len(job.shards):,} {job.unit}"
+        rows, tasks = self._manifest.rows, len(self._manifest.tasks)
+        size = f"{tasks:,} tasks" if rows is None else f"{rows:,} rows"
         return f"<Job {self.name}: {size}, in {self.folder}>"
 
     @classmethod
@@ -100,6 +112,7 @@ class Job:
         ModelError
             If the model could not be served by this process.
         """
+        self._refuse_conversion()
         with self._runner.session():
             try:
                 preload_writer(self.output)
@@ -110,11 +123,8 @@ class Job:
             except KeyboardInterrupt:
                 self._handle_interrupt()
                 raise
-            if status.state == "Failed" and self._check_input:
-                self._check_input()
             if status.state != "Completed":
                 raise diagnose_job(self._manifest, self._runner, status)
-            require_outputs(self._manifest)
         return self
 
     def logs(self, *, follow: bool = False) -> Iterator[str]:
@@ -135,15 +145,16 @@ class Job:
             self._refresh()
 
     def resume(self) -> Self:
-        """Start again on the shards or pieces that have no whole output, and return at once.
+        """Start again on the tasks that are not done, and return at once.
 
-        It does nothing if the job is running, or if every output is whole.
+        It does nothing if the job is running, or if every task is done.
 
         Raises
         ------
         JobError
             If the model or the input has changed since the job was submitted.
         """
+        self._refuse_conversion()
         with self._runner.session():
             resume_job(self.folder, self._runner)
         return self
@@ -153,9 +164,9 @@ class Job:
         output: str | os.PathLike[str] | None = None,
         *,
         overwrite: bool = False,
-        exact_text: bool = False,
+        exact_text: bool | None = None,
     ) -> Predictions:
-        """Wait for the job, check each shard's answers, and write the output if there is one.
+        """Wait for the job, check each task's answers, and write the output if there is one.
 
         Parameters
         ----------
@@ -165,26 +176,32 @@ class Job:
         Raises
         ------
         JobError
-            If the job did not succeed, or a shard's output is missing, short or damaged.
+            If the job did not succeed, or a task's output is missing, short or damaged.
         """
         self.wait()
         with self._runner.session():
             target = self.output if output is None else as_destination(output)
+            finished = verify_job(self._manifest)
             if target is None:
-                return replace(self._load(notices=True), summary=announce_job(self))
-            kms_key = self._runner.kms_key
-            asked = self._asked.collecting if target == self.output else None
-            collect_results(
-                self._manifest, target, asked, kms_key, overwrite=overwrite, exact_text=exact_text
-            )
-        return deferred_predictions(
-            self._load, self._manifest.rows, summary=announce_job(self), index=self._index
-        )
+                return replace(self._load(finished), summary=announce_outcome(finished))
+            asked = self._asked if target == self.output else None
+            try:
+                commit_output(finished, target, asked, overwrite=overwrite, exact_text=exact_text)
+            except ExactTextUndecided as question:
+                self._keep()
+                raise UsageError(
+                    f"{question}\nThe answers are kept, until you delete job {self.name}. To "
+                    f"write them: sparsewire job results {self.name} --exact-text\n"
+                    f"or, in Python: sw.Job.attach({self.name!r}).results(exact_text=True)"
+                ) from None
+            summary = announce_outcome(finished)
+        load = partial(self._load, finished)
+        return deferred_predictions(load, finished.rows, summary=summary, index=self._index)
 
     def summary(self) -> dict[str, Any]:
         """Wait for the job, and give its counts, metrics and warnings as a dict that JSON can hold.
 
-        A job that failed only by `max_errors` has one too.
+        A job that failed only for its marked rows has one too.
 
         Raises
         ------
@@ -193,17 +210,34 @@ class Job:
         """
         return await_outcome(self).summarize()
 
-    def _load(self, *, notices: bool = False) -> Predictions:
+    def _load(self, finished: Finished) -> Predictions:
         with self._runner.session():
-            found = concat_predictions(read_predictions(self._manifest, summary=notices))
-        return replace(found, index=self._index)
+            return replace(from_arrow(finished.read_answers()), index=self._index)
+
+    def _keep(self) -> None:
+        """Make a temporary job one that lasts."""
+        if self._manifest.plan.temporary:
+            self._runner = choose_runner(None)
+            folder = self._runner.folder(self.name, create=True)
+            for path in Path(self.folder).iterdir():
+                shutil.move(path, folder)
+            self.folder, moved = folder, require_manifest(folder)
+            self._manifest = replace(moved, plan=replace(moved.plan, temporary=False))
+            save_manifest(self._manifest, overwrite=True)
+
+    def _refuse_conversion(self) -> None:
+        if destination := self._manifest.plan.converts_to:
+            raise JobError(
+                f"job {self.name} converts data to {destination}. To follow or finish it, run "
+                f"that conversion again with the name {self.name}."
+            )
 
     def _refresh(self) -> Status:
         self._manifest, status = refresh_job(self.folder, self._runner)
         return status
 
     def _handle_interrupt(self) -> None:
-        if not self._runner.launched_here:
+        if self._runner.machines.remote or not self._runner.status(self._manifest).in_process:
             logger.warning(
                 "The job goes on running.\n  To follow it again: sparsewire job wait %s\n"
                 "  or, in Python:      sw.Job.attach(%r).wait()\n"
@@ -215,30 +249,43 @@ class Job:
         logger.warning("%s", diagnose_job(self._manifest, self._runner, self._refresh()))
 
 
-# The command line needs these too. They are not methods, since those of a Job are public.
+# These are not methods, since those of a Job are public.
+
+
+def collect_once(job: Job) -> Predictions:
+    """Its results. A temporary job's files go now, unless the answers are yet to be read."""
+    unread = False
+    try:
+        answers, unread = job.results(), job.output is not None
+        return answers
+    finally:
+        if job._manifest.plan.temporary and not unread:
+            shutil.rmtree(job.folder, ignore_errors=True)
 
 
 def await_outcome(job: Job) -> Outcome:
     with suppress(TooManyErrors):
         job.wait()
     with job._runner.session():
-        return find_outcome(job._manifest)
+        return find_outcome(verify_job(job._manifest))
 
 
 def announce_job(job: Job) -> dict[str, Any] | None:
     """Log a finished job's summary, and write its report."""
     with job._runner.session():
-        return announce_outcome(job._manifest, job._runner.kms_key)
+        return announce_outcome(verify_job(job._manifest))
 
 
 def describe_job(job: Job) -> dict[str, Any]:
     """Its status and summary as they are now, for JSON."""
     with job._runner.session():
-        status = job._refresh()
-        summary = find_summary(job._manifest, status)
+        status, summary = job._refresh(), None
+        if status.state == "Completed" or isinstance(status.error, TooManyErrors):
+            with suppress(JobError, UsageError):  # its answers are gone, or cannot be read
+                summary = find_outcome(verify_job(job._manifest)).summarize()
     return {**describe_status(job._manifest, status), "summary": summary}
 
 
 def is_detached(job: Job) -> bool:
     """Whether it goes on without this process."""
-    return job._runner.detached
+    return job._runner.machines.remote

@@ -1,32 +1,36 @@
-"""The rehearse stage: a few rows on this machine find in seconds what a job would in minutes."""
+"""The rehearse stage: score the first rows on this machine, so that a mistake shows early."""
 
 from __future__ import annotations
 
+import io
 import logging
 import re
 import time
-from collections.abc import Callable
-from dataclasses import replace
-from functools import partial
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
-from sparsewire.core.settings import Settings
-from sparsewire.core.statistics import statistics_of
-from sparsewire.core.summary import find_doubts
-from sparsewire.core.table import Table
-from sparsewire.errors import JobError, ModelError
-from sparsewire.jobs.delivery.as_parquet import PARQUET, request_environment
-from sparsewire.jobs.inputs.record_stream import Block, read_first_batch
+from sparsewire.errors import JobError, ModelError, RowFailure
+from sparsewire.jobs.delivery.staging import PARQUET, name_request_columns
+from sparsewire.jobs.destination import is_folder
+from sparsewire.jobs.fingerprint import server_environment
+from sparsewire.jobs.inputs.record_stream import EncodedRecords, read_first_batch
 from sparsewire.jobs.inputs.table_stream import TableStream, encode_request
-from sparsewire.jobs.manifest import File, Transport, absolute
-from sparsewire.jobs.outputs.destination import is_folder
-from sparsewire.jobs.plan import Plan, Rehearsal
-from sparsewire.jobs.row_origins import RowOrigins
-from sparsewire.jobs.runners.local.batch import container_environment, find_layout, post_records
-from sparsewire.jobs.runners.local.server import relay_warnings, serving
-from sparsewire.jobs.runners.protocol import Failure
-from sparsewire.replies import RECORDIO, decode_reply
-from sparsewire.replies.files import check_output
+from sparsewire.jobs.local.batch import container_environment, post_records
+from sparsewire.jobs.manifest import Transport, absolute
+from sparsewire.jobs.opening import Input, advise_on_input
+from sparsewire.jobs.origins import make_row_failure
+from sparsewire.jobs.package import Package
+from sparsewire.jobs.request import Request
+from sparsewire.jobs.runner import Failure
+from sparsewire.jobs.server.process import relay_warnings, serving
+from sparsewire.results.frames import RESULT_TYPE, ReplyEnd, read_frames
+from sparsewire.results.statistics import Statistics, statistics_of, sum_statistics
+from sparsewire.results.summary import find_doubts
+from sparsewire.results.table import from_arrow
+from sparsewire.results.writers import check_output, write_part
+from sparsewire.worker.cutting import measure_density, measure_head
+from sparsewire.worker.settings import Settings
 
 logger = logging.getLogger(__name__)
 
@@ -37,109 +41,100 @@ TIMED_SECONDS, TIMED_BYTES = 0.2, 500_000
 _STEP_NOTE = re.compile(r"^.* (?:is native\.|runs as it is: .*)$", re.MULTILINE)
 
 
+@dataclass(frozen=True)
+class Rehearsal:
+    """What trying the first rows showed."""
+
+    passed: bool = False
+    row_seconds: float | None = None  # what a row takes one worker
+    work: float | None = None  # the seconds that all the rows would take it
+    steps: Sequence[str] = ()  # for each of the model's steps, whether it runs natively
+
+
 class Sample(NamedTuple):
+    """The first rows of the first file that has any."""
+
+    file: int
     rows: int  # that are at hand
     encode: Callable[[int], bytes]  # so many of the first as a request
+    transport: Transport
 
 
-def rehearse_plan(plan: Plan) -> Rehearsal:
-    request = plan.request
-    # A job that outlasts this call must not be the one to find that its model cannot explain.
-    doubts_model = request.settings.explain and plan.package.source and not request.runner.temporary
-    if not ((request.preflight or doubts_model) and request.rehearse):
+def rehearse_job(request: Request, package: Package, opened: Input) -> Rehearsal:
+    """The sample is always posted, since a local server lacks the credentials of a `session`."""
+    if not (request.preflight and request.rehearse):
         return Rehearsal()
-    if mismatch := plan.package.info.mismatch:
+    if mismatch := package.info.mismatch:
         logger.warning("The job is not rehearsed on this machine: %s", mismatch)
         return Rehearsal()
-    manifest = plan.preview()
-    source, sample, transport = _take_sample(plan, manifest.transport)
-    files = [File(absolute(file.uri)) for file in plan.input.files[source : source + 1]]
-    origins = RowOrigins(replace(manifest, sources=files))
+    sample = _take_sample(request, package, opened)
+    source = absolute(opened.files[sample.file].uri) if opened.files else None
+
+    def fail_row(row: int, cause: str) -> RowFailure:
+        return make_row_failure(cause, source, row, opened.source_split_type)
+
     try:
-        reply, row_seconds, steps = _score_sample(plan, sample, transport, origins)
+        reply, row_seconds, steps = _score_sample(package, sample, fail_row)
     except ModelError as refusal:
         raise ModelError(
             f"{refusal}\nThat was the rehearsal on this machine, and no job was started. "
             "If only the image can run the model, use rehearse=False (--no-rehearse)."
         ) from None
-    if plan.package.raw or not sample.rows:
-        return Rehearsal(passed=bool(sample.rows), row_seconds=row_seconds, steps=steps)
-    answers = decode_reply(reply, RECORDIO)
-    if len(answers.errors) == REHEARSED_ROWS:
-        error = origins.error(0, answers.errors[0])
-        error.sequel = (
-            f"All of the first {REHEARSED_ROWS} rows would be marked, so no job was started. "
-            "To start it regardless, use rehearse=False (--no-rehearse)."
-        )
-        raise error
-    for doubt in find_doubts(statistics_of(answers), manifest.collecting.advice):
-        logger.warning("Warning, from a trial of the first rows: %s", doubt)
-    layout = find_layout(answers)
-    if layout and request.destination and not is_folder(request.destination):
-        check_output(request.destination, overwrite=True, marking=request.marking, sample=answers)
-    return Rehearsal(passed=True, layout=layout, row_seconds=row_seconds, steps=steps)
+    if sample.rows and not package.raw:
+        _check_answers(request, package, opened, reply, fail_row)
+    rows = _estimate_rows(opened) if row_seconds else None
+    work = rows * row_seconds if row_seconds and rows is not None else None
+    return Rehearsal(bool(sample.rows), row_seconds, work, steps)
 
 
-def _take_sample(plan: Plan, transport: Transport) -> tuple[int, Sample, Transport]:
-    """The first file that has rows, the first of them, and how to post those.
-
-    Pieces are rehearsed so too: a server here would not have the credentials of a `session`.
-    """
-    opened = plan.input
-    transport = replace(
-        transport,
-        content_type=opened.format.content_types[0],
-        split_type=opened.format.split_type,
-        accept=plan.package.accept,
-        environment=plan.environment,
+def _take_sample(request: Request, package: Package, opened: Input) -> Sample:
+    environment = server_environment(request, package, opened)
+    transport = Transport(
+        opened.format.content_types[0],
+        opened.format.split_type,
+        package.accept if package.raw else RESULT_TYPE,
+        strategy=request.space.machines.strategy,
         max_concurrency=1,
+        environment=environment | Settings(statistics=True, workers=1).to_environ(),
     )
     if isinstance(opened, TableStream):
         if opened.first is not None:
-            source, table = opened.first
+            file, table = opened.first
+            columns = name_request_columns(table.ids is not None, table.labels is not None)
             transport = replace(
                 transport,
                 content_type=PARQUET,
                 split_type="None",
-                max_payload_mb=len(_encode_table(table, REHEARSED_ROWS)) // 10**6 + 1,
-                environment=plan.environment
-                | request_environment(table.ids is not None, table.labels is not None),
+                environment=transport.environment | columns,
             )
-            return source, Sample(len(table), partial(_encode_table, table)), transport
+            return Sample(file, len(table), lambda rows: encode_request(table[:rows]), transport)
     elif block := read_first_batch(opened.blocks(), opened.source):
-        sample, _ = block.split(min(REHEARSED_ROWS, len(block.ends)))
-        if plan.delivery.inventory.pieces:  # no record of the job's will have to fit
-            transport = replace(transport, max_payload_mb=len(sample.data) // 10**6 + 1)
-        return block.source, Sample(len(block.ends), partial(_cut_block, block)), transport
-    logger.warning("Only the model's start is rehearsed: no row was found within easy reach.")
-    return 0, Sample(0, bytes), transport
-
-
-def _encode_table(table: Table, rows: int) -> bytes:
-    return encode_request(table[:rows])
-
-
-def _cut_block(block: Block, rows: int) -> bytes:
-    return bytes(block.split(rows)[0].data)
+        cut = block.split
+        return Sample(block.source, len(block.ends), lambda n: bytes(cut(n)[0].data), transport)
+    logger.warning("The rehearsal only loads the model: no row could be read cheaply.")
+    return Sample(0, 0, bytes, transport)
 
 
 def _score_sample(
-    plan: Plan, sample: Sample, transport: Transport, origins: RowOrigins
+    package: Package, sample: Sample, fail_row: Callable[[int, str], RowFailure]
 ) -> tuple[bytes, float | None, list[str]]:
-    """The reply under the job's settings, as RecordIO unless it is raw; a row's seconds; steps."""
-    environment = container_environment(transport) | {"SAGEMAKER_MODEL_SERVER_WORKERS": "1"}
-    environment |= Settings(statistics=True).to_environ()
-    accepts = [transport.accept] if plan.package.raw else [transport.accept, RECORDIO]
+    """The reply under the job's settings, a row's seconds, and the notes on the model's steps."""
     rows, answer, row_seconds = min(REHEARSED_ROWS, sample.rows), b"", None
     body = memoryview(sample.encode(rows))
-    with serving(plan.model, environment) as server:
-        for accept in dict.fromkeys(accepts if rows else ()):  # only RecordIO tells the dtypes
+    transport = replace(sample.transport, max_payload_mb=len(body) // 10**6 + 1)
+    environment = container_environment(transport)
+    with serving(package.folder, environment, loaded=package.loaded) as server:
+        if rows:
             started = time.perf_counter()
-            reply = post_records(server.url, body, replace(transport, accept=accept))
+            reply = post_records(server.url, body, transport)
             if isinstance(reply, Failure):
-                raise origins.find_bad_row(reply, 0) or JobError(
-                    f"the first rows failed on this machine, so no job was started: {reply.message}"
-                )
+                if reply.first_record is None or reply.record is None:
+                    raise JobError(
+                        "the first rows failed on this machine, so no job was started: "
+                        + reply.message
+                    )
+                cause = reply.reply.get("cause") or reply.message
+                raise fail_row(reply.first_record + reply.record, cause)
             answer, row_seconds = reply, (time.perf_counter() - started) / rows
         relay_warnings(server)
         if row_seconds and row_seconds * rows < 5 * TIMED_SECONDS:
@@ -157,3 +152,50 @@ def _time_rows(url: str, sample: Sample, most: int, transport: Transport, second
             break  # a bad row beyond the rehearsed ones is for the job to meet
         seconds = min(seconds, (time.perf_counter() - started) / rows)
     return seconds
+
+
+def _check_answers(
+    request: Request,
+    package: Package,
+    opened: Input,
+    reply: bytes,
+    fail_row: Callable[[int, str], RowFailure],
+) -> None:
+    """Refuse answers that are all marked, or that the output has no way to hold."""
+    frames = list(read_frames(io.BytesIO(reply)))
+    tables = [frame for frame in frames if not isinstance(frame, ReplyEnd)]
+    counts = [end.statistics for end in frames if isinstance(end, ReplyEnd) and end.statistics]
+    answers = from_arrow(tables)
+    if len(answers.errors) == REHEARSED_ROWS:
+        error = fail_row(0, answers.errors[0])
+        error.sequel = (
+            f"All of the first {REHEARSED_ROWS} rows would be marked, so no job was started. "
+            "To start it regardless, use rehearse=False (--no-rehearse)."
+        )
+        raise error
+    statistics = sum_statistics(map(Statistics.from_json, counts)) if counts else None
+    for doubt in find_doubts(statistics or statistics_of(answers), advise_on_input(opened)):
+        logger.warning("Warning, from a trial of the first rows: %s", doubt)
+    output, marking = request.output.uri, request.marking
+    if output is None or len(answers.errors) == len(answers):
+        return
+    if is_folder(output):
+        part_type = request.output_format or package.accept
+        write_part(io.BytesIO(), tables, part_type, marking=marking, exact_text=True)
+    else:
+        check_output(output, overwrite=True, marking=marking, sample=tables[0])
+
+
+def _estimate_rows(opened: Input) -> float | None:
+    """The input's rows, estimated from the largest file."""
+    if isinstance(opened, TableStream) and opened.table is not None:
+        return len(opened.table)
+    if not opened.files:
+        assert isinstance(opened, EncodedRecords)
+        return sum(len(batch) for _, batch in opened.batches())
+    file = max(opened.files, key=lambda file: file.size)
+    if opened.source:
+        density = measure_density(opened.source, file, at_any_cost=True)
+    else:
+        density = measure_head(file, opened.format.split_type)
+    return density and density * sum(file.size for file in opened.files)

@@ -2,38 +2,38 @@
 
 from __future__ import annotations
 
-import logging
+import math
 import os
 import re
 import secrets
 import time
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from numbers import Integral, Real
 from typing import Any
 
 from sparsewire import storage
-from sparsewire.core.reading import checked_reading
-from sparsewire.core.settings import Settings
+from sparsewire.batch.reading import checked_reading
 from sparsewire.errors import UsageError
-from sparsewire.jobs.inputs.dataset import Dataset, identify_dataset
-from sparsewire.jobs.manifest import Collecting, Manifest, absolute, load_manifest
-from sparsewire.jobs.outputs.destination import (
+from sparsewire.jobs.destination import (
     as_destination,
     check_destination,
     find_etag,
+    format_by_name,
     is_folder,
     protect_inputs,
 )
-from sparsewire.jobs.report import check_report
-from sparsewire.jobs.runners.lookup import choose_runner
-from sparsewire.jobs.runners.protocol import Runner
-from sparsewire.jobs.runners.sagemaker.target import SageMaker
-from sparsewire.replies.files import check_output
-from sparsewire.replies.parts import PART_TYPES
-
-logger = logging.getLogger(__name__)
+from sparsewire.jobs.given_model import GivenModel
+from sparsewire.jobs.inputs.dataset import Dataset, identify_dataset
+from sparsewire.jobs.lookup import choose_runner
+from sparsewire.jobs.manifest import Manifest, Output, absolute, load_manifest
+from sparsewire.jobs.runner import Machines, Runner
+from sparsewire.jobs.sagemaker.target import SageMaker
+from sparsewire.results.csv import needs_apostrophe
+from sparsewire.results.report.page import check_report
+from sparsewire.results.writers import PART_SUFFIXES, ask_for_exact_text, check_output
+from sparsewire.worker.settings import Settings
 
 Path = str | os.PathLike[str]
 
@@ -42,11 +42,40 @@ _NAME = re.compile(r"[a-zA-Z0-9](?:[a-zA-Z0-9-]{0,61}[a-zA-Z0-9])?")
 _OWN_VARIABLES = {
     "SPARSEWIRE_METHOD": "method",
     "SPARSEWIRE_TOP_K": "top_k",
+    "SPARSEWIRE_THRESHOLD": "threshold",
     "SPARSEWIRE_EXPLAIN": "explain",
+    "SPARSEWIRE_BATCH_SIZE": "batch_size",
     "SPARSEWIRE_ON_ERROR": "on_error",
     "SPARSEWIRE_ID_COLUMN": "id_column",
-    "SPARSEWIRE_PIECES": "the job's input",
+    "SPARSEWIRE_TASKS": "the job's input",
 }
+
+
+@dataclass(frozen=True)
+class Workspace:
+    """Where one submission keeps its files, and the machines that will use them."""
+
+    folder: str
+    run: str  # a random token that tells this submission's files from any other's
+    machines: Machines
+
+    @property
+    def model(self) -> str:
+        return storage.join(self.folder, f"model-{self.run}")
+
+    @property
+    def requests(self) -> str:
+        """For the files that the runner posts, and nothing else."""
+        return storage.join(self.folder, f"input-{self.run}/")
+
+    @property
+    def copies(self) -> str:
+        """For data that is not posted."""
+        return storage.join(self.folder, f"data-{self.run}/")
+
+    @property
+    def results(self) -> str:
+        return storage.join(self.folder, f"output-{self.run}/")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -55,27 +84,21 @@ class Request:
 
     name: str
     runner: Runner
-    folder: str  # for the job's own files
-    run: str  # a random token that tells this submission's files from any other's
+    space: Workspace
     earlier: Manifest | None  # the job that already has this name
-    model: Any
+    model: GivenModel
     dataset: Dataset
-    model_options: dict[str, Any] = field(default_factory=dict)  # for packaging
-    settings: Settings = field(default_factory=Settings)
-    environment: dict[str, str] = field(default_factory=dict)
-    destination: str | None = None
-    output_format: str | None = None
-    accept: str | None = None
-    collecting: Collecting = field(default_factory=Collecting)  # as far as the arguments decide it
-    rehearse: bool = True
-    dry_run: bool = False
+    settings: Settings
+    environment: dict[str, str]
+    output: Output
+    output_format: str | None
+    accept: str | None
+    temporary: bool  # as in Plan
+    rehearse: bool
+    dry_run: bool
+    names_method: bool = True  # if not, the model may name one
     prepare: bool = False  # others are to launch it
-    converts_to: str | None = None  # as in Manifest
-
-    @property
-    def attempt(self) -> int:
-        """Only a conversion is planned again. Any other job is resumed from its manifest."""
-        return self.earlier.attempt + 1 if self.earlier else 1
+    printed: bool = False  # the command prints its answers as CSV
 
     @property
     def marking(self) -> bool:
@@ -83,36 +106,8 @@ class Request:
 
     @property
     def preflight(self) -> bool:
-        """Whether to examine, count and rehearse first. A job that is free is its own trial."""
-        return self.dry_run or self.runner.billed
-
-    @property
-    def staging_folder(self) -> str:
-        """For the files that the runner posts, and nothing else."""
-        return storage.join(self.folder, f"input-{self.run}/")
-
-    @property
-    def copies_folder(self) -> str:
-        """For data that is not posted."""
-        return storage.join(self.folder, f"data-{self.run}/")
-
-    @property
-    def direct_output(self) -> str | None:
-        """The user's folder, if the job can write straight into it."""
-        if self.collecting.max_errors is not None:  # it may have to stay empty
-            return None
-        folder = self.destination
-        return folder if folder and is_folder(folder) and self.runner.reaches(folder) else None
-
-    @property
-    def own_output(self) -> str:
-        return storage.join(self.folder, f"output-{self.run}/")
-
-    @property
-    def output_folder(self) -> str:
-        """Earlier answers stay until the new ones are whole, so those are made elsewhere."""
-        direct = None if self.collecting.replaces else self.direct_output
-        return direct or self.own_output
+        """Whether to count and rehearse first. Local jobs skip that, since they cost nothing."""
+        return self.dry_run or self.space.machines.remote
 
 
 def check_arguments(
@@ -125,9 +120,11 @@ def check_arguments(
     ids: Any = None,
     keep: str | Sequence[str] | None = None,
     output_format: str | None = None,
-    method: str | Sequence[str] = "predict",
+    method: str | Sequence[str] | None = None,
     top_k: int | None = None,
+    threshold: float | None = None,
     explain: int | None = None,
+    batch_size: int | str | None = None,
     on_error: str = "fail",
     max_errors: float | None = None,
     report: Path | None = None,
@@ -136,13 +133,16 @@ def check_arguments(
     name: str | None = None,
     overwrite: bool = False,
     format: str | None = None,
+    before: Any = None,
+    class_names: Any = None,
+    also: Mapping[str, Any] | None = None,
     code: Path | Sequence[Path] | None = None,
     requirements: Path | None = None,
     from_step: str | None = None,
     input_layout: str | None = None,
     environment: Mapping[str, str] | None = None,
     accept: str | None = None,
-    exact_text: bool = False,
+    exact_text: bool | None = None,
     rehearse: bool = True,
     dry_run: bool = False,
     **reading: Any,
@@ -151,32 +151,41 @@ def check_arguments(
     destination = None if output is None else as_destination(output)
     if accept is not None and not is_folder(destination):
         raise UsageError("accept is the type of the raw .out files. Give a folder as the output.")
-    output_format = _check_output_format(output_format, destination, accept, format)
+    output_format = _check_output_format(output_format, destination, accept)
     name = check_name(name)
-    settings = _check_settings(method, top_k, explain, on_error)
+    settings = _check_settings(
+        "predict" if method is None else method, top_k, threshold, explain, batch_size, on_error
+    )
     max_errors = _check_max_errors(max_errors, on_error)
     report = None if report is None else absolute(report)
     environment = _check_environment(environment or {})
     options = checked_reading(keep=keep, **reading)
-    model_options = {
-        "code": code,
-        "requirements": requirements,
-        "from_step": from_step,
-        "input_layout": input_layout,
-    }
     runner = choose_runner(on, temporary=temporary)
+    variables, remote = environment | settings.to_environ(), runner.machines.remote
+    given = GivenModel(
+        model,
+        before,
+        class_names,
+        also,
+        code,
+        requirements,
+        from_step,
+        input_layout,
+        variables,
+        remote,
+    )
     with runner.session():
         folder = runner.folder(name)
         earlier = find_earlier_job(folder)
         if destination and not is_folder(destination):
             extras = options.keep is not None or explain is not None
             check_output(destination, overwrite=True, marking=on_error == "mark", extras=extras)
-        dataset = identify_dataset(data, ids, format, wire_format, options, model, model_options)
+        dataset = identify_dataset(data, ids, format, wire_format, options, given)
         report_replaces = None
         if report is not None:
-            ours = earlier is not None and earlier.collecting.report == report
+            ours = earlier is not None and earlier.state.output.report == report
             check_report(report, overwrite=overwrite or ours)
-            protect_inputs(report, [], [file.uri for file in dataset.files], [model])
+            protect_inputs(report, [], [file.uri for file in dataset.files], given.sources)
             report_replaces = find_etag(report) if overwrite else None
         replaces = {}
         if destination:
@@ -185,36 +194,34 @@ def check_arguments(
                 destination,
                 [file.uri for file in dataset.files],
                 dataset.data if dataset.files else (),
-                [model, requirements, *extra_code],
+                [*given.sources, requirements, *extra_code],
                 overwrite=overwrite,
                 output_format=output_format,
                 accept=accept,
-                attaching=earlier is not None and earlier.destination == destination,
+                attaching=earlier is not None and earlier.state.output.uri == destination,
             )
     return Request(
         name=name,
         runner=runner,
-        folder=folder,
-        run=storage.shards.new_run(),
+        space=Workspace(folder, storage.shards.new_run(), runner.machines),
         earlier=earlier,
-        model=model,
-        model_options=model_options,
+        model=given,
         dataset=dataset,
         settings=settings,
+        names_method=method is not None,
         environment=environment,
-        destination=destination,
         output_format=output_format,
         accept=accept,
-        collecting=Collecting(
-            marking=on_error == "mark",
+        output=Output(
+            uri=destination,
             overwrite=overwrite,
             replaces=replaces,
             exact_text=exact_text,
             max_errors=max_errors,
             report=report,
             report_replaces=report_replaces,
-            output_format=output_format,
         ),
+        temporary=temporary and on is None,
         rehearse=rehearse,
         dry_run=dry_run,
     )
@@ -226,25 +233,24 @@ def find_earlier_job(folder: str) -> Manifest | None:
     return None
 
 
-def _check_output_format(
-    name: Any, destination: str | None, accept: str | None, format: str | None
-) -> str | None:
+def check_classes(request: Request, classes: Sequence[Any]) -> None:
+    """Ask for `exact_text` before any work, if the model's classes show that it will matter."""
+    asked, settings = request.output, request.settings
+    to_file = (asked.uri or "").lower().endswith((".csv", ".csv.gz"))
+    to_csv = to_file or request.printed or request.output_format == "csv"
+    if to_csv and asked.exact_text is None and (settings.top_k or "predict" in settings.method):
+        for name in filter(needs_apostrophe, classes):
+            raise ask_for_exact_text(f"the class {name!r}")
+
+
+def _check_output_format(name: Any, destination: str | None, accept: str | None) -> str | None:
     if name is None:
-        # Each of these looks like a wish for a table.
-        suffix = (destination or "").rstrip("/").rpartition(".")[2]
-        wish = next((each for each in (suffix, format) if each in PART_TYPES), None)
-        if wish and is_folder(destination) and accept is None:
-            logger.warning(
-                "%s will hold .out files of JSON Lines%s. For a table of %s files, add "
-                "output_format=%r (--output-format %s).",
-                destination,
-                "" if format is None else ": format= (--format) is that of the input",
-                *[wish] * 3,
-            )
-        return None
+        return format_by_name(destination) if destination and accept is None else None
     name = "jsonl" if name == "jsonlines" else name
-    if not isinstance(name, str) or name not in PART_TYPES:
-        raise UsageError(f"output_format is {name!r}, but must be one of: {', '.join(PART_TYPES)}.")
+    if not isinstance(name, str) or name not in PART_SUFFIXES:
+        raise UsageError(
+            f"output_format is {name!r}, but must be one of: {', '.join(PART_SUFFIXES)}."
+        )
     if not is_folder(destination):
         raise UsageError(
             "output_format is for a folder of parts, so give a folder as the output, ending in a "
@@ -265,7 +271,9 @@ def check_name(name: Any) -> str:
     return name
 
 
-def _check_settings(method: Any, top_k: Any, explain: Any, on_error: Any) -> Settings:
+def _check_settings(
+    method: Any, top_k: Any, threshold: Any, explain: Any, batch_size: Any, on_error: Any
+) -> Settings:
     methods = method.split(",") if isinstance(method, str) else method
     if not (
         isinstance(methods, list | tuple)
@@ -277,14 +285,26 @@ def _check_settings(method: Any, top_k: Any, explain: Any, on_error: Any) -> Set
         raise UsageError(f"on_error is {on_error!r}, but must be 'fail' or 'mark'.")
     names = tuple(name.strip() for name in methods)
     top_k, explain = _check_count("top_k", top_k), _check_count("explain", explain)
-    return Settings(method=names, top_k=top_k, explain=explain, on_error=on_error)
+    if batch_size != "all":
+        batch_size = _check_count("batch_size", batch_size, '"all" or ')
+    is_number = isinstance(threshold, Real) and not isinstance(threshold, bool)
+    if threshold is not None and not (is_number and math.isfinite(threshold)):
+        raise UsageError(f"threshold is {threshold!r}, but must be a finite number.")
+    return Settings(
+        method=names,
+        top_k=top_k,
+        threshold=None if threshold is None else float(threshold),
+        explain=explain,
+        batch_size=batch_size,
+        on_error=on_error,
+    )
 
 
-def _check_count(name: str, count: Any) -> int | None:
+def _check_count(name: str, count: Any, other: str = "") -> int | None:
     if count is None:
         return None
     if isinstance(count, bool) or not isinstance(count, Integral) or int(count) < 1:
-        raise UsageError(f"{name} is {count!r}, but must be a whole number, 1 or more.")
+        raise UsageError(f"{name} is {count!r}, but must be {other}a whole number, 1 or more.")
     return int(count)
 
 

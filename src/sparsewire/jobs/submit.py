@@ -1,129 +1,138 @@
-"""A job's stages, in order. Nothing that lasts is written before `stage_job`.
+"""A job's stages up to its launch, in order. Nothing that lasts is written before `_store_job`.
 
-`check_arguments` comes before these. After them, `Job.results` calls `follow_job`,
-and `collect_results` on the answers that `verify_outputs` has passed.
+`check_arguments` comes before these. After them, `Job.results` follows, verifies and commits.
 """
 
 from __future__ import annotations
 
+import json
 import logging
 import os
 import shutil
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Callable
+from contextlib import ExitStack, suppress
 from dataclasses import replace
 from functools import partial
+from pathlib import Path
 
 from sparsewire import storage
-from sparsewire.errors import JobError, ModelError
-from sparsewire.jobs.changes import snapshot
-from sparsewire.jobs.delivery.split import split_input
-from sparsewire.jobs.estimate import estimate_work, warn_if_faster_here
-from sparsewire.jobs.fingerprint import fingerprint_job
-from sparsewire.jobs.inputs.kept_columns import write_kept
-from sparsewire.jobs.inputs.old_image import suit_old_image
-from sparsewire.jobs.inputs.opening import Input, open_input
+from sparsewire.errors import JobError
+from sparsewire.jobs.delivery.choice import choose_delivery
+from sparsewire.jobs.delivery.delivery import Delivery
+from sparsewire.jobs.estimate import describe_estimate, warn_if_faster_here
+from sparsewire.jobs.fingerprint import COLUMNS_FILE, fingerprint_job
+from sparsewire.jobs.housekeeping import remove_run
 from sparsewire.jobs.job import Job
-from sparsewire.jobs.lifecycle import resume_job, store_attempt
-from sparsewire.jobs.manifest import File, Manifest, load_manifest, require_manifest, save_manifest
-from sparsewire.jobs.manifest.piece_list import load_pieces, replace_pieces
-from sparsewire.jobs.outputs.destination import find_others, is_folder, owns_folder
-from sparsewire.jobs.package import Package, package_model
-from sparsewire.jobs.plan import Plan, Rehearsal, describe_plan, plan_job
-from sparsewire.jobs.rehearsal import rehearse_plan
+from sparsewire.jobs.lifecycle import launch_attempt, resume_job
+from sparsewire.jobs.manifest import (
+    Manifest,
+    load_manifest,
+    require_manifest,
+    save_manifest,
+    snapshot,
+)
+from sparsewire.jobs.old_jobs import (
+    inherit_output,
+    match_settings,
+    must_start_again,
+    remove_old_job,
+)
+from sparsewire.jobs.opening import open_input
+from sparsewire.jobs.package import Package, package_model, with_model_method
+from sparsewire.jobs.plan import describe_plan, make_manifest
+from sparsewire.jobs.rehearsal import rehearse_job
 from sparsewire.jobs.request import Request
+from sparsewire.storage import FileInfo
 from sparsewire.storage.scratch import Scratch
+from sparsewire.worker.tasks import save_tasks
 
 logger = logging.getLogger(__name__)
 
 
 def submit_job(request: Request) -> Job | None:
     """The job, running or prepared; or None after a dry run."""
-    runner = request.runner
-    with runner.session(), Scratch() as scratch:
+    runner, space = request.runner, request.space
+    with runner.session(), Scratch() as scratch, ExitStack() as stack:
         package = package_model(request, scratch.path)
+        stack.enter_context(package.loaded)
+        request = with_model_method(request, package)
         opened = open_input(request, package)
-        package, opened = suit_old_image(request, package, opened, scratch.path)
-        if request.earlier is not None:
-            return _resubmit_job(request, package, opened)
-        delivery = split_input(request, package, opened, scratch.path)
-        plan = plan_job(request, package, opened, delivery)
-        rehearsal = rehearse_plan(plan)
-        work = estimate_work(plan, rehearsal)
-        warn_if_faster_here(plan, work)
+        fingerprint = {} if request.temporary else fingerprint_job(request, package, opened)
+        if earlier := request.earlier:
+            compared = match_settings(request, package, opened, fingerprint)
+            if not must_start_again(request, compared):
+                return _resubmit_job(request, package, compared)
+            request = inherit_output(request, earlier)
+        if opened.columns is not None:
+            Path(package.folder, COLUMNS_FILE).write_text(json.dumps(opened.columns))
+        options = runner.configure(package.info)
+        rehearsal = rehearse_job(request, package, opened)
+        delivery = choose_delivery(request, package, opened, rehearsal.work, scratch.path)
+        packed = runner.pack_model(package.folder, package.info, options)
+        model = FileInfo(space.model + packed.removeprefix(package.folder), 0, "")
+        describe = partial(
+            make_manifest, request, package, opened, options=options, fingerprint=fingerprint
+        )
+        preview = describe(delivery, rehearsal, model=model)
+        if request.preflight and delivery.tasks:
+            runner.check(preview)
+        if space.machines.remote and rehearsal.work is not None:
+            warn_if_faster_here(preview, delivery, rehearsal.work)
         if request.dry_run:
-            print(describe_plan(plan, rehearsal, work))
+            estimate = describe_estimate(preview, space.machines, delivery, rehearsal)
+            print(describe_plan(request, preview, delivery, estimate, rehearsal.steps))
             return None
-        with stage_job(plan, rehearsal) as manifest:
-            if manifest.pending:
-                (runner.prepare if request.prepare else runner.launch)(manifest)
-    if not runner.temporary:
+        if earlier:
+            remove_old_job(request, earlier)
+        final = partial(describe, rehearsal=rehearsal)
+        manifest = _store_job(request, package, packed, model.uri, delivery, final)
+    if not request.temporary:
         done = "Prepared" if request.prepare else "Started"
         logger.info("%s job %s, in %s", done, manifest.name, manifest.folder)
-    if runner.detached and request.direct_output and request.collecting.replaces:
-        logger.info("The answers in %s stay until this job's are collected.", request.destination)
-    unexamined = package.info.needs_examining and not request.preflight
-    check_input = partial(_check_input, request) if unexamined else None
-    return Job(manifest, runner, request.dataset.index, check_input)
+    return Job(manifest, runner, request.dataset.index)
 
 
-def _check_input(request: Request) -> None:
-    """Raise what the open stage would have raised, had the model been loaded for it."""
-    with Scratch() as scratch:
-        try:
-            package = package_model(request, scratch.path, examine=True)
-        except (ModelError, OSError):
-            return  # the job's own failure says more
-        open_input(request, package)
-
-
-@contextmanager
-def stage_job(plan: Plan, rehearsal: Rehearsal) -> Iterator[Manifest]:
-    """Write the job's files, or else leave none. The block is that of `store_attempt`."""
-    request, kms_key = plan.request, plan.request.runner.kms_key
-    request.runner.make_folder(request.folder)
+def _store_job(
+    request: Request,
+    package: Package,
+    packed: str,
+    model_uri: str,
+    delivery: Delivery,
+    describe: Callable[..., Manifest],
+) -> Manifest:
+    """Write the job's files and launch it. If its manifest is not stored, none of them stay."""
+    runner, space = request.runner, request.space
+    runner.folder(request.name, create=True)
     try:
-        if os.path.isdir(plan.model):
-            shutil.move(plan.model, plan.model_uri)
+        if os.path.isdir(packed):
+            shutil.move(packed, model_uri)
         else:
-            storage.copy(plan.model, plan.model_uri, overwrite=True, kms_key=kms_key)
-        inventory = plan.delivery.write(kms_key)
-        if plan.kept and plan.input.kept:
-            write_kept(plan.input.kept(), plan.kept, kms_key)
-        model = snapshot(plan.model_uri) or File(plan.model_uri)
-        manifest = plan.to_manifest(inventory, model, rehearsal)
-        with store_attempt(manifest, kms_key):
-            yield manifest
+            storage.copy(packed, model_uri, overwrite=True, kms_key=space.machines.kms_key)
+        written = delivery.write() if delivery.write else delivery
+        manifest = describe(written, model=snapshot(model_uri) or FileInfo(model_uri, 0, ""))
+        save_tasks(manifest.tasks, manifest.state.tasks)
+        return launch_attempt(manifest, runner, package.loaded)
     except BaseException:
-        with suppress(OSError):  # the first error is the one to report
-            _discard_files(plan)
+        with suppress(OSError, JobError):  # the first error is the one to report
+            stored = load_manifest(space.folder)
+            if stored is None or stored.plan.run != space.run:
+                remove_run(space.folder, space.run)
         raise
 
 
-def _discard_files(plan: Plan) -> None:
-    """Remove the files of a submission that did not get as far as storing its manifest."""
-    stored = load_manifest(plan.request.folder)
-    if stored is None or stored.run != plan.request.run:
-        if os.path.isdir(plan.model_uri):
-            shutil.rmtree(plan.model_uri)
-        storage.remove(plan.model_uri)
-        for folder in (plan.request.staging_folder, plan.request.copies_folder):
-            for file in storage.list_files(folder):
-                storage.remove(file.uri)
-        if pieces := plan.delivery.inventory.pieces:
-            storage.remove(pieces)
-
-
-def _resubmit_job(request: Request, package: Package, opened: Input) -> Job | None:
+def _resubmit_job(request: Request, package: Package, fingerprint: dict[str, str]) -> Job | None:
     """Attach to the job that has this name, and resume it if it needs that."""
-    fingerprint = fingerprint_job(request, package, opened)
-    earlier = require_manifest(request.folder)  # it may have moved on since the check stage
-    changed = [what for what in fingerprint if earlier.fingerprint.get(what) != fingerprint[what]]
-    if changed:
+    earlier = require_manifest(request.space.folder)  # it may have moved on since the check stage
+    known = earlier.plan.fingerprint
+    way_out = (
+        " An earlier sparsewire ran it, and may have described the same job otherwise. For its "
+        f"answers: sparsewire job results {earlier.name}"
+    )
+    if changed := [what for what in fingerprint if known.get(what) != fingerprint[what]]:
         raise JobError(
             f"there is already a job named {earlier.name}, in {earlier.folder}, and its "
             f"{' and '.join(changed)} {'is' if changed in (['model'], ['input']) else 'are'} "
-            "not the same as now. Choose another name."
+            f"not the same as now. Choose another name.{way_out if earlier.old else ''}"
         )
     if request.prepare and not earlier.launched_by_others:
         raise JobError(f"job {earlier.name} has been launched by sparsewire. Choose another name.")
@@ -132,44 +141,20 @@ def _resubmit_job(request: Request, package: Package, opened: Input) -> Job | No
             f"Job {earlier.name} exists, in {earlier.folder}. It would be attached to or resumed."
         )
         return None
-    asked, before = request.collecting, earlier.collecting
-    same_output = earlier.destination == request.destination and (
-        is_folder(request.destination) or before.exact_text == asked.exact_text
-    )
-    collecting = replace(
-        before,
-        overwrite=asked.overwrite,
-        replaces=asked.replaces,
-        exact_text=asked.exact_text,
-        written=before.written if same_output else {},
-        max_errors=asked.max_errors,
-        report=asked.report,
-        report_replaces=asked.report_replaces,
+    asked, before = request.output, earlier.state.output
+    same = before.uri == asked.uri and bool(before.exact_text) == bool(asked.exact_text)
+    output = replace(
+        asked,
+        written=before.written if same else {},
         report_written=before.report_written if before.report == asked.report else None,
     )
     # The model is the same, though its file may have been written anew.
-    current = replace(
-        earlier,
-        destination=request.destination,
-        collecting=collecting,
-        model_source=package.source,
-        verified=earlier.verified and before.max_errors == asked.max_errors,
-    )
-    taken_over = current.writes_to_destination and not owns_folder(current) and find_others(current)
-    if taken_over and asked.overwrite:
-        current = _move_output(current, request.own_output)
-    if current != earlier:
-        save_manifest(current, overwrite=True, kms_key=request.runner.kms_key)
+    current = earlier.with_state(output=output, model_source=package.source)
+    if current.old:  # it has no count of marked rows to hold to max_errors
+        current = current.with_state(rows=None)
+    if current.state != earlier.state:
+        save_manifest(current, overwrite=True)
     logger.info("Attached to job %s, in %s", current.name, current.folder)
-    if not request.prepare:
-        resume_job(current.folder, request.runner, package.info)
+    if not (request.prepare or current.old):
+        resume_job(current.folder, request.runner, package)
     return Job(current, request.runner, request.dataset.index)
-
-
-def _move_output(manifest: Manifest, folder: str) -> Manifest:
-    """Have the job make its answers anew in its own folder, as another's are in the user's."""
-    moved = replace(manifest, output=folder, collecting=replace(manifest.collecting, written={}))
-    if manifest.pieces is None:
-        return moved
-    parts = [moved.output_of(shard) for shard in moved.shards]
-    return replace_pieces(moved, replace(load_pieces(manifest), parts=parts))

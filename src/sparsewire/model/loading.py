@@ -2,30 +2,38 @@
 
 from __future__ import annotations
 
+import json
 import logging
 import os
-import pickle
 import sys
-import warnings
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager, suppress
+from dataclasses import replace
+from functools import cache, partial, reduce
 from importlib.util import module_from_spec, spec_from_file_location
 from pathlib import Path
 from types import ModuleType
 from typing import Any
 
+import numpy as np
+
+from sparsewire.batch.names import listed
 from sparsewire.errors import ModelError
+from sparsewire.formats.encoding import decode_text
 from sparsewire.model import structure
-from sparsewire.model.package.manifest import MANIFEST, read_manifest
-from sparsewire.model.package.pickles import (
-    CODE,
-    choose_pickle,
-    find_pickles,
-    needs_joblib,
-    sklearn_version,
+from sparsewire.model.forms.boosters import as_estimator
+from sparsewire.model.forms.mlflow import read_mlmodel
+from sparsewire.model.forms.registry import load_file, read_traces
+from sparsewire.model.package.manifest import MANIFEST, ModelInfo, Part, read_manifest
+from sparsewire.model.package.parts import list_parts, refuse_files, refuse_object
+from sparsewire.model.package.survey import (
+    check_form,
+    choose_model_file,
+    find_compiling_python,
+    find_model_files,
 )
-from sparsewire.model.package.user_code import defined_in
-from sparsewire.model.package.versions import BUILD_AN_IMAGE, PYTHON, installed_version, same_minor
+from sparsewire.model.package.user_code import CODE, defined_in, hooks_in
+from sparsewire.model.package.versions import BUILD_AN_IMAGE, PYTHON, find_difference
 
 logger = logging.getLogger(__name__)
 
@@ -33,21 +41,99 @@ MAIN_PREFIX = "_sparsewire_main_"  # a script's own name may be taken: code.py, 
 
 Folder = str | os.PathLike[str]
 
+# The files of class names that are not pickles.
+_LIST_READERS: dict[str, Callable[[Path], Any]] = {
+    ".json": lambda path: json.loads(path.read_bytes()),
+    ".npy": partial(np.load, allow_pickle=True),
+    ".txt": lambda path: decode_text(path.read_bytes()).strip("\r\n").splitlines(),
+}
+
 
 def load_model(folder: Folder, *, allow_version_mismatch: bool = False) -> Any:
     """The estimator in a model folder, from its `from_step` on if it was packaged with one."""
+    return load_steps(folder, allow_version_mismatch)[1]
+
+
+def load_steps(
+    folder: Folder,
+    allow_version_mismatch: bool = False,
+    whole: Any = None,
+    input_layout: str | None = None,
+) -> tuple[list[Any], Any]:
+    """The steps before `from_step`, and the rest. `whole` is the pickle, if already loaded."""
     folder = Path(folder)
     info, probes = read_manifest(folder)
-    if info and info.bytecode and info.python != PYTHON:
+    python = (info.bytecode and info.python) if info else find_compiling_python(folder)
+    if python and python != PYTHON:
         raise ModelError(
-            f"the model holds code compiled by Python {info.python}, which Python {PYTHON} "
+            f"the model holds code compiled by Python {python}, which Python {PYTHON} "
             f"cannot run. {BUILD_AN_IMAGE}."
         )
-    path = folder / info.model_file if info and info.model_file else _find_model_file(folder)
+    if not (info and info.model_file):
+        info = replace(info or ModelInfo(), model_file=_find_model_file(folder))
+    for name in info.files:
+        if not (folder / name).is_file():
+            raise ModelError(f"{MANIFEST} names {name}, which is missing. Package the model again.")
     # Probes are the better judge: they show whether another version changes the answers.
-    _check_version(path, allowed=allow_version_mismatch or probes is not None)
-    model = unpickle(folder, path)
-    return structure.split_at(model, info.from_step)[1] if info and info.from_step else model
+    allowed = allow_version_mismatch or probes is not None
+    _check_versions([folder / name for name in info.saved_files], info, allowed=allowed)
+    if whole is None:
+        whole = load_whole(folder, replace(info, input_layout=input_layout or info.input_layout))
+    return structure.split_at(whole, info.from_step) if info.from_step else ([], whole)
+
+
+def load_whole(folder: Path, info: ModelInfo) -> Any:
+    """The model with all its steps, and with the other parts of a chain."""
+    assert info.model_file
+    open_file = cache(partial(_open_file, folder))
+
+    def load(part: Part) -> Any:
+        return reduce(partial(_pick_part, Path(part[0]).name), part[1:], open_file(part[0]))
+
+    model = _adapt(folder, load((info.model_file, *info.model_keys)))
+    if (mlmodel := read_mlmodel(folder)) and mlmodel.file == info.model_file:
+        structure.name_columns(model, mlmodel.columns)
+    if not info.is_chain or not structure.methods_of(model):
+        return model
+    from sparsewire.model.chain import build_chain  # slow to import
+
+    names = None
+    if info.class_names:
+        file, *keys = info.class_names
+        if file != info.model_file and (read := _LIST_READERS.get(Path(file).suffix)):
+            names = reduce(
+                partial(_pick_part, Path(file).name), keys, _read_list(read, folder / file)
+            )
+        else:
+            names = load(info.class_names)
+    steps = [(part[-1] if part[1:] else Path(part[0]).stem, load(part)) for part in info.before]
+    return build_chain(model, steps, names, info.input_layout)
+
+
+def _read_list(read: Callable[[Path], Any], path: Path) -> Any:
+    try:
+        return read(path)
+    except (ValueError, EOFError, OSError) as error:
+        raise ModelError(f"the class names in {path.name} cannot be read: {error}.") from error
+
+
+def _pick_part(file: str, whole: Any, key: str) -> Any:
+    parts = list_parts(whole)
+    if key in parts:
+        return parts[key]
+    with suppress(LookupError, TypeError, ValueError):  # such as a pipeline's step
+        return whole[int(key) if key.lstrip("-").isdecimal() else key]
+    if not isinstance(whole, Mapping | list | tuple) and hasattr(whole, key):
+        return getattr(whole, key)
+    raise ModelError(f"{file} has no part {key!r}. It holds: {listed(list(parts)) or 'none'}.")
+
+
+def require_model(model: Any, folder: Folder, source: str | None = None) -> None:
+    """Refuse what `load_model` gave if it has no method to call. `source` is as in `ModelInfo`."""
+    if isinstance(model, type) or not structure.methods_of(model):
+        info, _ = read_manifest(Path(folder))
+        name = source or (info and info.model_file) or _find_model_file(Path(folder))
+        raise refuse_object(model, ":".join([name, *(info.model_keys if info else ())]))
 
 
 def load_skipped_steps(folder: Folder) -> list[Any]:
@@ -55,64 +141,61 @@ def load_skipped_steps(folder: Folder) -> list[Any]:
     info, _ = read_manifest(Path(folder))
     if not (info and info.from_step and info.model_file):
         return []
-    whole = unpickle(Path(folder), Path(folder, info.model_file))
-    return structure.split_at(whole, info.from_step)[0]
+    return structure.split_at(load_whole(Path(folder), info), info.from_step)[0]
 
 
-def _find_model_file(folder: Path) -> Path:
-    pickles = find_pickles(folder)
-    if not pickles:
+def _find_model_file(folder: Path) -> str:
+    check_form(folder)
+    files = find_model_files(folder)
+    if not files:
         raise ModelError(
             f"there is no joblib or pickle file in {folder}. Save the model there with "
             "joblib.dump(model, 'model.joblib'), or load it in a model_fn in code/inference.py."
         )
-    chosen = choose_pickle(pickles)
+    chosen = choose_model_file(files)
     if chosen is None:
-        names = ", ".join(str(path.relative_to(folder)) for path in pickles[:10])
-        raise ModelError(
-            f"several files could be the model: {names}. Name the right one model.joblib, "
-            "or load it in a model_fn in code/inference.py."
-        )
-    return chosen
+        raise refuse_files(folder, files, f"{folder}/")
+    return chosen.relative_to(folder).as_posix()
 
 
 def check_versions(folder: Folder, *, allow_version_mismatch: bool = False) -> None:
-    """Refuse a folder in which any pickle is from another minor version of scikit-learn."""
-    for path in find_pickles(Path(folder)):
-        _check_version(path, allowed=allow_version_mismatch)
+    """Refuse a folder whose files or manifest name another minor version of any library."""
+    info, _ = read_manifest(Path(folder))
+    _check_versions(find_model_files(Path(folder)), info, allowed=allow_version_mismatch)
 
 
-def _check_version(path: Path, *, allowed: bool) -> None:
-    if not path.is_file():
-        raise ModelError(
-            f"{MANIFEST} names {path.name}, which is missing. Package the model again."
-        )
-    saved, here = sklearn_version(path), installed_version("scikit-learn")
-    if saved is None or here is None or same_minor(saved, here):
-        return
-    difference = f"{path.name} was saved with scikit-learn {saved}, but this is {here}"
-    if not allowed:
-        raise ModelError(
-            f"{difference}, which can change predictions without any error. {BUILD_AN_IMAGE}, "
-            "or accept the risk with SPARSEWIRE_ALLOW_VERSION_MISMATCH=1."
-        )
-    logger.warning("%s.", difference)
+def _check_versions(files: list[Path], info: ModelInfo | None, *, allowed: bool) -> None:
+    saved = [(path.name, read_traces(path).versions) for path in files]
+    for name, versions in [*saved, ("the model", info.versions if info else {})]:
+        if difference := find_difference(versions):
+            if not allowed:
+                raise ModelError(
+                    f"{name} was saved with {difference}, which can change predictions without "
+                    f"any error. {BUILD_AN_IMAGE}, install that version, or accept the risk "
+                    "with SPARSEWIRE_ALLOW_VERSION_MISMATCH=1."
+                )
+            logger.warning("%s was saved with %s.", name, difference)
+            return
 
 
-def unpickle(folder: Path, path: Path) -> Any:
-    import joblib
-
-    with expose_user_code(folder), warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "Trying to unpickle estimator")  # we say it once
+def _open_file(folder: Path, name: str) -> Any:
+    """A saved object, or the module of a .py file."""
+    path = folder.resolve() / name
+    with expose_user_code(folder):
         try:
-            if needs_joblib(path):
-                return joblib.load(path)
-            with path.open("rb") as file:
-                return pickle.load(file)  # in C, while joblib unpickles in Python
+            return _import_file(path) if path.suffix == ".py" else load_file(path)
         except ModelError:
             raise
         except Exception as error:
             raise ModelError(f"{path.name} cannot be loaded: {_describe_failure(error)}") from error
+
+
+def _adapt(folder: Path, model: Any) -> Any:
+    """A bare booster stays one for a script that calls it, and if it was packaged as one."""
+    info, _ = read_manifest(folder)
+    if {"input_fn", "predict_fn", "transform_fn"}.intersection(hooks_in(folder / CODE)):
+        return model
+    return model if info and info.estimator == type(model).__name__ else as_estimator(model)
 
 
 def _describe_failure(error: Exception) -> str:
@@ -135,10 +218,10 @@ def _describe_failure(error: Exception) -> str:
 
 @contextmanager
 def expose_user_code(folder: Folder) -> Iterator[None]:
-    """Let pickles find the modules in code/, and there also what they expect in `__main__`."""
+    """Let pickles import from code/, and look there for their names of `__main__`."""
     code = Path(folder).resolve() / CODE
     if code.is_dir() and str(code) not in sys.path:
-        sys.path.insert(0, str(code))  # for good, as methods may import later
+        sys.path.insert(0, str(code))  # never removed, as methods may import later
     real = sys.modules["__main__"]
     sys.modules["__main__"] = _Main(code, real)
     try:

@@ -14,8 +14,9 @@ from typing import Any
 import numpy as np
 import scipy.sparse as sp
 
-from sparsewire.core.table import OBJECTS, Table
-from sparsewire.formats.arrow import pa
+from sparsewire.batch.table import OBJECTS, Table
+from sparsewire.formats.arrow import is_text, pa
+from sparsewire.model import structure
 from sparsewire.model.inputs.category_types import comes_as_text
 from sparsewire.model.inputs.column import Column
 from sparsewire.model.inputs.usage import Usage
@@ -25,13 +26,15 @@ MOST_ENTRIES = 200  # of a matrix's row, or keys of a dict
 MOST_GUESSES = 16  # of columns whose type is tried on its own
 _WORDS = ("The", "quick", "brown", "fox,", "and", "2", "dogs:", "it's", "not", "a", "Café")
 _STORABLE = (str, int, float, datetime.datetime)
+_WEIGHTS = ("coef_", "feature_importances_")
 _GUESSES = ("number", "text", "timestamp", "date as text")
 
 
 def make_candidates(usage: Usage, width: int | None) -> Iterator[Any]:
     """Rows to try in turn. `width` is None unless the model takes a matrix of a known width."""
     # A matrix will do for steps that only compute, and the server then needs no pyarrow to start.
-    if width is None or usage.opaque or any(column.examples for column in usage.columns.values()):
+    needs_table = usage.opaque or any(column.examples for column in usage.columns.values())
+    if width is None or (needs_table and not usage.shows_only_width):
         yield from _make_tables(usage)
     if width:
         yield from _make_matrices(width)
@@ -70,7 +73,7 @@ def _make_tables(usage: Usage) -> Iterator[Table]:
     for guess in guesses if columns else ():
         chance = random.Random(0)
         cells = {name: _make_cells(each, guess.get(name), chance) for name, each in columns.items()}
-        if usage.takes.kind == "dicts":
+        if usage.signature.kind == "dicts":
             keys = [chance.sample(list(cells), min(len(cells), MOST_ENTRIES)) for _ in range(ROWS)]
             rows = [{key: cells[key][row] for key in keys[row]} for row in range(ROWS)]
             yield Table(pa.table({OBJECTS: list(map(json.dumps, rows))}))
@@ -98,6 +101,33 @@ def _make_cells(column: Column, guess: str | None, chance: random.Random) -> lis
         days = [datetime.datetime(2020, 1 + row, 1 + 3 * row, row) for row in range(ROWS)]
         return list(days) if guess == "timestamp" else list(map(str, days))
     return [column.center + column.spread * chance.randint(1, 255) / 128 for _ in range(ROWS)]
+
+
+def with_heaviest(model: Any, X: Any) -> Any:
+    """The rows with the features that weigh most, which a few rows seldom hold by chance."""
+    parts, count = structure.parts_of(model), X.shape[0]
+    weighing = (getattr(part, name, None) for part in parts[::-1] for name in _WEIGHTS)
+    if (weights := next((each for each in weighing if each is not None), None)) is None:
+        return X
+    weights = weights.toarray() if sp.issparse(weights) else np.atleast_2d(weights)
+    sizes = np.maximum(weights.max(axis=0), -weights.min(axis=0))
+    heaviest = np.argpartition(-sizes, min(MOST_ENTRIES, len(sizes)) - 1)[:MOST_ENTRIES]
+    if not isinstance(X, Table):
+        if X.shape[1] != len(sizes) or len(sizes) <= MOST_ENTRIES:
+            return X
+        rows = np.arange(len(heaviest)) % count
+        return X.maximum(
+            sp.csr_matrix((X.data.max() / 16 ** (rows % 4), (rows, heaviest)), X.shape, X.dtype)
+        )
+    vocabularies = (getattr(part, "vocabulary_", {}) for part in parts)
+    vocabulary = next((each for each in vocabularies if len(each) == len(sizes)), None)
+    if vocabulary is None or X.shape[1] > 1 or not is_text(X.features.field(0).type):
+        return X
+    wanted = set(heaviest.tolist())
+    words = [str(word) for word, place in vocabulary.items() if place in wanted]
+    cells = enumerate(X.features.column(0).to_pylist())
+    texts = [text and " ".join([text, *words[row::count]]) for row, text in cells]
+    return Table(pa.table([texts], X.features.column_names))
 
 
 def dump_rows(X: Any) -> dict[str, Any]:

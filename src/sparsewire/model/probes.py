@@ -9,27 +9,30 @@ from typing import Any
 import numpy as np
 import scipy.sparse as sp
 
-from sparsewire.core import outputs
-from sparsewire.core.table import Table
+from sparsewire.batch.table import Table
 from sparsewire.errors import ModelError
 from sparsewire.model import structure
 from sparsewire.model.inputs.usage import Usage
 from sparsewire.model.package.manifest import ModelInfo, Probes
-from sparsewire.model.probe_rows import ROWS, dump_rows, load_rows, make_candidates, synthetic_rows
-from sparsewire.model.scoring.bad_rows import FAULTS
-from sparsewire.model.scoring.calling import WIDEST_DENSE_ROW, Caller
-
-KEPT_COLUMNS = 16  # wider answers are stored as so many weighted sums
-
-# Of the largest answer. Other CPUs add in another order, at times in float32 inside the model.
-ROUNDING = {"float32": 1e-4, "float16": 1e-2}
-USUAL_ROUNDING = 1e-5
-SUM_ROUNDING = 1e-12  # of weighted sums of whole numbers, as another machine's cosine may differ
-
-UNSTEADY = (
-    "The model's answers depend on chance or on the other rows of a batch. They cannot be "
-    "checked at start-up, and may differ from those of one call on all the rows."
+from sparsewire.model.probe_rows import (
+    ROWS,
+    dump_rows,
+    load_rows,
+    make_candidates,
+    synthetic_rows,
+    with_heaviest,
 )
+from sparsewire.model.scoring.calling import FAULTS, FEATURES, WIDEST_DENSE_ROW, Caller
+from sparsewire.model.scoring.comparison import (
+    KEPT_COLUMNS,
+    USUAL_ROUNDING,
+    agree,
+    agreeing_rows,
+    digest,
+    find_clear_leads,
+)
+from sparsewire.model.scoring.reasons import make_features, working_steps
+from sparsewire.results import outputs
 
 NO_WIDTH = (
     "The model does not state its width (n_features_in_), so there was no trial "
@@ -54,6 +57,10 @@ def run_trial(ask: Ask, usage: Usage, info: ModelInfo, warn: Callable[[str], Non
         return None
     first = errors[0]
     guessed = any(usage.opaque or column.type is None for column in usage.columns.values())
+    # A class that states only its width may still want a DataFrame, and ask for `X.age`.
+    asked = [getattr(error, "obj", None) for error in errors]
+    if usage.shows_only_width and not any(map(sp.issparse, asked)):
+        guessed = False
     if isinstance(first, ModelError) and not guessed:
         raise first
     failure = f"{type(first).__name__}: {str(first).strip().rstrip('.')[:500]}"
@@ -63,45 +70,10 @@ def run_trial(ask: Ask, usage: Usage, info: ModelInfo, warn: Callable[[str], Non
     if any(refused) or (guessed and not isinstance(first, ImportError | NameError)):
         warn(f"The model refuses synthetic rows, so only real ones can prove it ({failure}).")
         return None
+    if ours := next((error for error in errors if isinstance(error, ModelError)), None):
+        raise ours
     entry = f" If rows enter later, set from_step to one of: {', '.join(info.steps[1:])}."
     raise ModelError(f"a trial prediction failed with {failure}.{entry if info.steps[1:] else ''}")
-
-
-def digest(output: Any) -> dict[str, Any]:
-    """An output as JSON can hold it, small however wide the output is."""
-    table = output if sp.issparse(output) else outputs.as_table(output)
-    rows, columns = table.shape
-    if table.dtype.kind not in "biuf":
-        texts = [[str(outputs.readable_label(value)) for value in row] for row in table]
-        return {"columns": columns, "dtype": "text", "values": texts}
-    dtype = table.dtype.name
-    if columns > KEPT_COLUMNS:
-        entries = sp.coo_matrix(table)
-        weighted = (
-            entries.data * (1.5 + np.cos(entries.col * float(n + 1))) for n in range(KEPT_COLUMNS)
-        )
-        table = np.column_stack([np.bincount(entries.row, part, rows) for part in weighted])
-    table = outputs.as_table(table)
-    values = table.astype(object)
-    values[~np.isfinite(table)] = None
-    return {"columns": columns, "dtype": dtype, "values": values.tolist()}
-
-
-def agreeing_rows(one: dict[str, Any], other: dict[str, Any]) -> Any:
-    """For each row, whether two digests are equal but for rounding."""
-    kinds = {one["dtype"], other["dtype"]}
-    floats = any("float" in kind for kind in kinds)
-    rounds = "text" not in kinds and (floats or one["columns"] > KEPT_COLUMNS)
-    if not rounds or one["columns"] != other["columns"]:
-        return np.array([a == b for a, b in zip(one["values"], other["values"], strict=True)])
-    a, b = np.array(one["values"], float), np.array(other["values"], float)
-    rounding = max(ROUNDING.get(kind, USUAL_ROUNDING if floats else SUM_ROUNDING) for kind in kinds)
-    scale = np.nan_to_num(np.abs(a)).max(initial=0)
-    return np.isclose(a, b, rtol=0, atol=rounding * scale + 1e-12, equal_nan=True).all(axis=1)
-
-
-def _agree(one: Any, other: Any) -> Any:
-    return agreeing_rows(digest(one), digest(other))
 
 
 def is_steady(ask: Ask, X: Any) -> bool:
@@ -114,14 +86,14 @@ def is_steady(ask: Ask, X: Any) -> bool:
             again = ask(X[rows])
         except Exception:
             return False
-        if not _agree(outputs.take(first, rows), again).all():
+        if not agree(outputs.take(first, rows), again).all():
             return False
     return True
 
 
 def layout_matters(caller: Caller, method: str, X: Any) -> bool:
     """Whether a model that takes both layouts answers differently for the same rows."""
-    if isinstance(X, Table):
+    if isinstance(X, Table) or method == structure.KNEIGHBORS:
         return False
     width = X.shape[1]
     if caller.quirks.dense_only or width > WIDEST_DENSE_ROW:
@@ -137,19 +109,22 @@ def layout_matters(caller: Caller, method: str, X: Any) -> bool:
     ):
         with suppress(Exception):  # one that refuses a layout does so loudly
             # Neighbours tie and clusters border, so rounding alone may move a rare row.
-            if (~_agree(caller(method, rows), dense(method, rows))).mean() > 0.01:
+            if (~agree(caller(method, rows), dense(method, rows))).mean() > 0.01:
                 return True
     return False
 
 
 def record(caller: Caller, methods: tuple[str, ...], X: Any) -> Probes:
     """The model's answers to X by every method that works, less any row that is a close call."""
+    with suppress(Exception):  # a model may take only certain values
+        caller(methods[0], heavier := with_heaviest(caller.model, X))
+        X = heavier
     answers = {}
     for method in methods:
         with suppress(Exception):  # some have a method that they cannot serve, and say so if asked
             answers[method] = caller(method, X)
     firm = (
-        _find_clear_leads(answers)
+        find_clear_leads(answers.get("predict_proba", answers.get("decision_function")))
         if isinstance(X, Table)
         else _find_firm_labels(caller, answers, X)
     )
@@ -164,18 +139,23 @@ def _find_firm_labels(caller: Caller, answers: dict[str, Any], X: Any) -> Any:
         with suppress(Exception):
             nudged = X.copy()
             nudged.data *= 1 + 1e-6 * np.cos(np.arange(X.nnz))
-            return np.flatnonzero(_agree(answers["predict"], caller("predict", nudged)))
+            return np.flatnonzero(agree(answers["predict"], caller("predict", nudged)))
     return []
 
 
-def _find_clear_leads(answers: dict[str, Any]) -> Any:
-    """The rows whose best class leads by more than rounding. Text cannot be nudged to see."""
-    scores = answers.get("predict_proba", answers.get("decision_function"))
-    if not isinstance(scores, np.ndarray):
-        return []
-    table = outputs.as_table(scores)
-    best = np.sort(table if table.shape[1] > 1 else np.hstack([-table, table]), axis=1)[:, -2:]
-    return np.flatnonzero(best[:, 1] - best[:, 0] > USUAL_ROUNDING)
+def _has_neighbors(step: Any) -> bool:
+    return structure.is_a(step, "KNeighborsClassifier", "KNeighborsRegressor")
+
+
+def _find_ties(step: Any, features: Any) -> Any:
+    """The rows whose last neighbour is as near as the next, so that CPUs may choose differently."""
+    tied = np.zeros(features.shape[0], bool)
+    if _has_neighbors(step) and step.n_samples_fit_ > step.n_neighbors:
+        last, following = step.kneighbors(features, step.n_neighbors + 1)[0][:, -2:].T
+        tied = np.isclose(last, following, rtol=USUAL_ROUNDING, atol=0)
+    for part in structure.wrapped_by(step):
+        tied |= _find_ties(working_steps(part)[-1], make_features(part, features))
+    return tied
 
 
 def replay(caller: Caller, probes: Probes) -> str | None:
@@ -184,6 +164,8 @@ def replay(caller: Caller, probes: Probes) -> str | None:
     for method, expected in probes["answers"].items():
         try:
             same = agreeing_rows(expected, digest(caller(method, X)))
+            if not same.all() and any(map(_has_neighbors, structure.parts_of(caller.model))):
+                same |= _find_ties(working_steps(caller.model)[-1], caller(FEATURES, X))
         except Exception as error:
             return f"its {method} fails with {type(error).__name__}: {error}"
         if not same.all():

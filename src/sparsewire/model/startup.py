@@ -18,8 +18,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any, TypeVar
 
-from sparsewire.core.predictions import Predictions
-from sparsewire.errors import ModelError
+from sparsewire.errors import ModelError, UsageError
 from sparsewire.model import probes
 from sparsewire.model.loading import Folder
 from sparsewire.model.package.manifest import MANIFEST, ModelInfo, Probes, read_manifest
@@ -30,7 +29,9 @@ from sparsewire.model.package.versions import (
     list_versions,
 )
 from sparsewire.model.scoring.calling import DENSE_BYTES, Caller, Quirks
+from sparsewire.model.scoring.comparison import RANDOM, is_random
 from sparsewire.model.scoring.scorer import Scorer
+from sparsewire.results.predictions import Predictions
 
 logger = logging.getLogger(__name__)
 
@@ -42,6 +43,7 @@ class Findings:
     """What a trial showed, which a child passes on to its parent."""
 
     quirks: Quirks
+    checks_batches: bool
     blank: Predictions | None = None
     warnings: list[str] = field(default_factory=list)
 
@@ -50,7 +52,7 @@ def check_probes(model: Any, folder: Folder, *, in_child: bool = True) -> None:
     """Refuse a model from `load_model` that does not answer as it did when it was packaged."""
     info, recorded = read_manifest(Path(folder))
     if info and recorded:
-        _run(partial(_replay, model, info, recorded), in_child)
+        run_guarded(partial(_replay, model, info, recorded), in_child=in_child)
 
 
 def start_scorer(
@@ -65,11 +67,12 @@ def start_scorer(
     if folder is not None:
         check_probes(model, folder, in_child=in_child)
     scorer = Scorer(model, **options)
-    if kernel and scorer.caller.input_layout != "dense":
+    if kernel:
         for note in scorer.caller.use_kernels():  # before any fork, so that the workers share them
             logger.info("%s", note)
-    findings = _run(partial(_try_out, scorer), in_child)
+    findings = run_guarded(partial(_try_out, scorer), in_child=in_child)
     scorer.caller.quirks, scorer.blank = findings.quirks, findings.blank
+    scorer.batch_check.wanted = findings.checks_batches
     for warning in findings.warnings:
         logger.warning("%s", warning)
     if findings.quirks.dense_only:
@@ -81,16 +84,17 @@ def start_scorer(
 
 
 def _try_out(scorer: Scorer) -> Findings:
-    findings = Findings(scorer.caller.quirks)
+    findings = Findings(scorer.caller.quirks, scorer.batch_check.wanted)
     X = probes.run_trial(scorer.answer, scorer.caller.usage, scorer.info, findings.warnings.append)
     if X is None:
         return findings
     findings.blank = scorer.blank
     caller, method = scorer.caller, scorer.methods[-1]
-    either_layout = caller.input_layout is None and not caller.is_one_kernel
     if not all(probes.is_steady(partial(caller, name), X) for name in scorer.methods):
-        findings.warnings.append(probes.UNSTEADY)
-    elif either_layout and probes.layout_matters(caller, method, X):
+        by_chance = any(is_random(partial(caller, name), X) for name in scorer.methods)
+        findings.checks_batches = not by_chance
+        findings.warnings += [RANDOM] if by_chance else []
+    elif caller.input_layout is None and probes.layout_matters(caller, method, X):
         findings.warnings.append(
             "The model answers differently for sparse and for dense rows, and gets them as they "
             "are sent. To fix one layout, set SPARSEWIRE_INPUT_LAYOUT to sparse or dense."
@@ -111,14 +115,15 @@ def _replay(model: Any, info: ModelInfo, recorded: Probes) -> None:
     )
 
 
-def _run(work: Callable[[], T], in_child: bool) -> T:
+def run_guarded(work: Callable[[], T], *, in_child: bool) -> T:
+    """Do work that calls the model. Whatever goes wrong is raised as one of our errors."""
     outcome = _run_in_child(work) if in_child else _catch_error(work)
-    if isinstance(outcome, ModelError):
+    if isinstance(outcome, Exception):
         raise outcome
     return outcome
 
 
-def _run_in_child(work: Callable[[], T]) -> T | ModelError:
+def _run_in_child(work: Callable[[], T]) -> T | Exception:
     reading, writing = os.pipe()
     # If a model_fn has predicted, OpenMP would hang a fork of this thread, but not one of a new
     # thread. Workers score on a new thread for the same reason.
@@ -136,7 +141,7 @@ def _run_in_child(work: Callable[[], T]) -> T | ModelError:
     if status or not report:
         how = f"was killed by signal {-status}" if status < 0 else "ended its process"
         raise ModelError(f"the model {how} in a trial prediction. Has it enough memory?")
-    outcome: T | ModelError = pickle.loads(report)
+    outcome: T | Exception = pickle.loads(report)
     return outcome
 
 
@@ -153,10 +158,12 @@ def _fork(work: Callable[[], object], writing: int) -> int:
         os._exit(0)
 
 
-def _catch_error(work: Callable[[], T]) -> T | ModelError:
+def _catch_error(work: Callable[[], T]) -> T | Exception:
     try:
         return work()
     except ModelError as error:
         return ModelError(str(error))
+    except UsageError as error:
+        return UsageError(str(error))
     except Exception as error:
         return ModelError(f"a trial prediction failed with {type(error).__name__}: {error}")

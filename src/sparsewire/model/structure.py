@@ -5,9 +5,12 @@
 
 from __future__ import annotations
 
+import inspect
+import re
 from collections.abc import Sequence
 from contextlib import suppress
 from copy import copy
+from functools import cached_property
 from itertools import pairwise
 from typing import Any
 
@@ -15,9 +18,23 @@ import numpy as np
 
 from sparsewire.errors import UsageError
 
-METHODS = ("predict", "predict_proba", "decision_function", "transform")
+# An object with one of these is a model.
+METHODS = ("predict", "predict_proba", "decision_function", "transform", "score_samples")
+KNEIGHBORS = "kneighbors"  # which `neighbours` gives to a pipeline too
+# Methods that change a model, store it or describe it.
+_NOT_ANSWERING = re.compile(
+    r"_|(set|get|save|dump|load|plot|export|train|update|learn)(_|$)|(.*_)?(re)?fit(_|$)"
+)
 VECTORIZERS = {"CountVectorizer", "HashingVectorizer"}
 BOOSTERS = ("lightgbm", "xgboost")
+# Libraries that name their columns in their own way: the attribute, and the name that they make up
+# for a column that had none.
+_NAMING = {
+    "catboost": ("feature_names_", "{}"),
+    "feature_engine": ("feature_names_in_", "x{}"),
+    "lightgbm": ("feature_name_", "Column_{}"),
+}
+_GIVEN_NAMES = "_sparsewire_columns"
 
 # Where each wrapper keeps its fitted parts: one, a list, or a list of (name, part, ...).
 WRAPPERS = {
@@ -47,7 +64,44 @@ WRAPPERS = {
 
 
 def methods_of(model: Any) -> tuple[str, ...]:
-    return tuple(name for name in METHODS if callable(getattr(model, name, None)))
+    """Those that are probed. score_samples is a last resort: PCA's needs the width squared."""
+    own = tuple(name for name in METHODS if callable(getattr(model, name, None)))
+    own = tuple(name for name in own if name != "score_samples") or own
+    return (*own, KNEIGHBORS) if finds_neighbours(model) else own
+
+
+def finds_neighbours(model: Any) -> bool:
+    return is_a(last_step(getattr(model, "__wrapped__", model)), "NearestNeighbors")
+
+
+def other_methods_of(model: Any) -> tuple[str, ...]:
+    """Its further public methods that can be called with rows alone, and its last step's."""
+    listed = (*methods_of(model), KNEIGHBORS)
+    return tuple(
+        sorted(
+            {
+                name
+                for owner in (model, last_step(model))
+                for name in dir(type(owner))
+                if name not in listed and may_answer(name) and _takes_rows(owner, name)
+            }
+        )
+    )
+
+
+def may_answer(method: str) -> bool:
+    return not _NOT_ANSWERING.match(method)
+
+
+def _takes_rows(model: Any, name: str) -> bool:
+    member = inspect.getattr_static(type(model), name, None)
+    if isinstance(member, property | cached_property):  # reading one may be slow, or warn
+        return False
+    try:
+        inspect.signature(getattr(model, name)).bind(None)
+    except (AttributeError, TypeError, ValueError):
+        return False
+    return True
 
 
 def is_a(model: Any, *names: str) -> bool:
@@ -57,12 +111,22 @@ def is_a(model: Any, *names: str) -> bool:
     )
 
 
+def is_chain(model: Any) -> bool:
+    """Whether it is our pipeline of a model's saved parts."""
+    return (type(model).__module__, type(model).__name__) == ("sparsewire.model.chain", "Chain")
+
+
 def library_of(step: Any) -> str:
-    return type(step).__module__.partition(".")[0]
+    return "sklearn" if is_chain(step) else type(step).__module__.partition(".")[0]
+
+
+def libraries_of(step: Any) -> list[str]:
+    """Those of its class and its base classes."""
+    return [kind.__module__.partition(".")[0] for kind in type(step).__mro__]
 
 
 def is_opaque(step: Any) -> bool:
-    """Whether the step runs the user's own code, so that its attributes tell us nothing."""
+    """Whether the step runs code that we do not know: the user's own, or another library's."""
     if is_a(step, "FunctionTransformer"):
         return step.func is not None
     return library_of(step) not in ("sklearn", *BOOSTERS)
@@ -99,7 +163,9 @@ def with_parts(wrapper: Any, parts: Sequence[Any]) -> Any:
 
 
 def is_estimator(part: Any) -> bool:
-    return part is not None and not isinstance(part, str)
+    """Whether it works at prediction. imbalanced-learn's samplers act only in `fit`."""
+    is_sampler = hasattr(part, "fit_resample") and not hasattr(part, "predict")
+    return part is not None and not isinstance(part, str) and not is_sampler
 
 
 def unwrap(model: Any) -> Any:
@@ -185,6 +251,10 @@ def _first_and_last(model: Any) -> tuple[Any, Any]:
     return (steps[0][1], steps[-1][1]) if steps else (unwrap(model),) * 2
 
 
+def last_step(model: Any) -> Any:
+    return _first_and_last(model)[1]
+
+
 def step_name(model: Any, from_step: str) -> str:
     """The full name of the step that `from_step` means: a name, or a position counted from 0."""
     names = [name for name, _ in steps_of(model)]
@@ -193,8 +263,10 @@ def step_name(model: Any, from_step: str) -> str:
     for name in names:
         if name == from_step or name.startswith(f"{from_step}__"):
             return name
+    # A position counts the user's own steps, and not those that a chain has put between them.
+    own = [name for name, step in unwrap(model).steps if type(step).__name__ != "MakeDense"]
     with suppress(ValueError, IndexError):
-        return step_name(model, unwrap(model).steps[int(from_step)][0])
+        return step_name(model, own[int(from_step)])
     raise UsageError(f"the pipeline has no step {from_step!r}. Its steps are: {', '.join(names)}.")
 
 
@@ -203,7 +275,9 @@ def split_at(model: Any, from_step: str) -> tuple[list[Any], Any]:
     steps = steps_of(model)
     at = [name for name, _ in steps].index(step_name(model, from_step))
     rest = [(name.replace("__", "."), step) for name, step in steps[at:]]
-    tail = rest[0][1] if len(rest) == 1 else type(unwrap(model))(rest)
+    tail = rest[0][1] if len(rest) == 1 and not is_chain(model) else type(unwrap(model))(rest)
+    if is_chain(model):
+        tail.class_names = model.class_names
     return [step for _, step in steps[:at]], tail
 
 
@@ -224,27 +298,51 @@ def is_unfitted(model: Any) -> bool:
     """Whether it is one of scikit-learn's predictors, with nothing that `fit` leaves behind."""
     last = _first_and_last(model)[1]
     ours = type(last).__module__.startswith("sklearn.") and hasattr(type(last), "predict")
-    return ours and not any(name.endswith("_") for name in vars(last))
+    return (ours or finds_neighbours(last)) and not any(name.endswith("_") for name in vars(last))
 
 
 def n_features(model: Any) -> int | None:
     first, _ = _first_and_last(model)
     width = getattr(first, "n_features_in_", None)
+    if "catboost" in libraries_of(first):  # whose n_features_in_ is 0 once it has been saved
+        width = len(first.feature_names_ or ())
     if width is None and is_a(first, "LinearClassifierMixin", "LinearModel"):
         width = np.shape(getattr(first, "coef_", [[]]))[-1]  # its weights were set by hand
     return int(width) if width else None
 
 
 def feature_names(model: Any) -> tuple[str, ...] | None:
-    told = (
-        getattr(step, "feature_names_in_", None)
-        for step in (_first_and_last(model)[0], *entry_steps(model))
-    )
-    names = next((each for each in told if each is not None), None)
-    # LightGBM makes up names for columns that had none.
-    if names is None or all(name == f"Column_{at}" for at, name in enumerate(names)):
-        return None
+    stated = map(stated_names, (_first_and_last(model)[0], *entry_steps(model)))
+    return next(filter(None, stated), None)
+
+
+def stated_names(step: Any) -> tuple[str, ...] | None:
+    """The names of the columns that one step was fitted on, if they had any."""
+    own = (_NAMING[library] for library in libraries_of(step) if library in _NAMING)
+    attribute, made_up = next(own, ("feature_names_in_", "Column_{}"))
+    names = getattr(step, attribute, None)
+    if names is None or all(name in (at, made_up.format(at)) for at, name in enumerate(names)):
+        return getattr(step, "__dict__", {}).get(_GIVEN_NAMES)
     return tuple(map(str, names))
+
+
+def name_columns(model: Any, names: tuple[str, ...]) -> None:
+    """Have a model that was fitted without names state these, if there is one for each column."""
+    if feature_names(model) or n_features(model) != len(names):
+        return
+    first, _ = _first_and_last(model)
+    if "catboost" in libraries_of(first):  # which pickles no attribute of ours
+        first.set_feature_names(list(names))
+    else:
+        setattr(first, _GIVEN_NAMES, names)
+
+
+def given_names(model: Any) -> tuple[str, ...] | None:
+    """Those from `name_columns`, which the model itself knows nothing of."""
+    names: tuple[str, ...] | None = getattr(_first_and_last(model)[0], "__dict__", {}).get(
+        _GIVEN_NAMES
+    )
+    return names
 
 
 def classes_of(model: Any) -> Any:

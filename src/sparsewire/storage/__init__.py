@@ -1,5 +1,6 @@
 """Local, s3:// and gs:// paths, shard sets, compression and atomic writes."""
 
+from sparsewire.errors import AlreadyExists, Changed, Denied, NotFound, StorageError
 from sparsewire.storage import aws, shards
 from sparsewire.storage.files import (
     atomic_write,
@@ -10,21 +11,9 @@ from sparsewire.storage.files import (
     open_read,
     read_bytes,
     remove,
+    remove_many,
     stat,
     write_bytes,
 )
 from sparsewire.storage.listing import list_inputs
-from sparsewire.storage.paths import (
-    AlreadyExists,
-    Changed,
-    Denied,
-    FileInfo,
-    NotFound,
-    StorageError,
-    Uri,
-    as_uri,
-    basename,
-    is_remote,
-    join,
-    split_bucket,
-)
+from sparsewire.storage.paths import FileInfo, Uri, as_uri, basename, is_remote, join, split_bucket

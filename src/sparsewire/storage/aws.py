@@ -2,17 +2,32 @@
 
 from __future__ import annotations
 
+import logging
 import os
+import random
 import re
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
-from functools import lru_cache
+from functools import lru_cache, partial
 from typing import Any
 
+logger = logging.getLogger(__name__)
+
 ATTEMPTS = 8
+THROTTLED_ATTEMPTS = 32  # about five minutes
+BRIEF_THROTTLED_ATTEMPTS = 4
+CONFLICT_ATTEMPTS = 5
+LONGEST_PAUSE_SECONDS = 15.0
 CONNECTIONS = 32
+# For each of a host's addresses, in each attempt. With botocore's 60, a worker in a VPC that has
+# no route to S3 could be billed for an hour before it failed.
+CONNECT_SECONDS = 5
+DIRECTORY_BUCKET_SUFFIX = "--x-s3"
+
+THROTTLED = {"ThrottlingException", "Throttling", "TooManyRequestsException"}
+THROTTLED |= {"ThrottledException", "RequestLimitExceeded", "RequestThrottledException"}
 
 _RENEW = "Your AWS credentials have expired. Renew them, with `aws sso login` for example."
 _CHECK_KEYS = "AWS does not accept your credentials. Check AWS_PROFILE, or the keys and the token."
@@ -87,10 +102,36 @@ def _client(
         "mode": "adaptive" if setting("retry_mode") == "adaptive" else "standard",
         "total_max_attempts": setting("max_attempts") or ATTEMPTS,
     }
-    config = Config(retries=retries, max_pool_connections=CONNECTIONS)
+    config = Config(
+        retries=retries, connect_timeout=CONNECT_SECONDS, max_pool_connections=CONNECTIONS
+    )
     if brief:
         config = Config(retries={"total_max_attempts": 1}, connect_timeout=2, read_timeout=10)
-    return boto_session.client(service, region_name=region, config=config)
+    made = boto_session.client(service, region_name=region, config=config)
+    limit = BRIEF_THROTTLED_ATTEMPTS if brief else THROTTLED_ATTEMPTS
+    made.meta.events.register_last("needs-retry", partial(_pause_before_retry, limit))
+    return made
+
+
+def _pause_before_retry(
+    limit: int, *, attempts: int, response: Any, operation: Any, **_: Any
+) -> float | None:
+    """Seconds after which botocore is to try again where its own rules give up, or None.
+
+    A higher `max_attempts` would not do: a machine that is offline would wait for minutes too,
+    and botocore's retry quota runs out during a long job that is often throttled.
+    """
+    if response is None:
+        return None
+    reply, parsed = response
+    if parsed.get("Error", {}).get("Code") in THROTTLED and attempts < limit:
+        logger.warning("AWS is throttling %s. Trying again shortly.", operation.name)
+        first = 1.0
+    elif (operation.name, reply.status_code) == ("PutObject", 409) and attempts < CONFLICT_ATTEMPTS:
+        first = 0.1  # another request was changing the key
+    else:
+        return None
+    return random.uniform(0.5, 1) * min(first * (1 << (attempts - 1)), LONGEST_PAUSE_SECONDS)
 
 
 def _forget() -> None:

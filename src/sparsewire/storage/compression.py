@@ -1,4 +1,8 @@
-"""Compressed files: telling them by their content, and streaming in and out of them."""
+"""Compressed files: telling them by their content, and streaming in and out of them.
+
+`bz2.open` and `lzma.open`, which xopen uses too, take a damaged second stream for the end of the
+file, and lose its rows without an error. Nor does xopen read zlib. So the loop here is our own.
+"""
 
 from __future__ import annotations
 
@@ -11,8 +15,8 @@ from collections.abc import Callable
 from functools import partial
 from typing import IO, Any, Literal, NamedTuple, TypeAlias
 
-from sparsewire.errors import DataError, UsageError, import_extra
-from sparsewire.storage.paths import StorageError
+from sparsewire.errors import DataError, StorageError, UsageError
+from sparsewire.formats.arrow import pa
 
 Compression: TypeAlias = Literal["gzip", "zlib", "bz2", "xz", "zstd"]
 
@@ -63,16 +67,14 @@ def compressor(kind: Compression) -> Any:
 
 
 def open_decompressed(source: IO[bytes], kind: Compression, uri: str) -> io.RawIOBase:
-    return _CODECS[kind].reader(source, kind, uri)
+    """The content of one or more compressed streams, end to end. It closes its source."""
+    return _Content(source, kind, uri)
 
 
 class _Content(io.RawIOBase):
-    """The content of one or more compressed streams, end to end. It closes its source."""
-
     def __init__(self, source: IO[bytes], kind: Compression, uri: str) -> None:
-        self._source = source
-        self._kind = kind
-        self._uri = uri
+        self._source, self._kind, self._uri = source, kind, uri
+        self._reader = _CODECS[kind].reader(source)
         self._position = 0
 
     def readable(self) -> bool:
@@ -91,43 +93,43 @@ class _Content(io.RawIOBase):
         return b"".join(iter(lambda: self._next(_BLOCK_BYTES), b""))
 
     def _next(self, size: int) -> bytes:
-        raise NotImplementedError
-
-    def _damaged(self, how: str) -> DataError:
-        cause = f"the {self._kind} stream {how}. Copy or write the file again."
-        return DataError(cause, self._uri, offset=self._position)
+        try:
+            data: bytes = self._reader.read(size)
+        except (StorageError, MemoryError):
+            raise
+        except Exception as error:  # the libraries' errors share no base class
+            how = "cut short" if type(error) is EOFError else f"damaged or cut short ({error})"
+            cause = f"the {self._kind} stream is {how}. Copy or write the file again."
+            raise DataError(cause, self._uri, offset=self._position) from None
+        self._position += len(data)
+        return data
 
     def close(self) -> None:
         self._source.close()
         super().close()
 
 
-class _Inflated(_Content):
-    """Through an object with the interface of `bz2.BZ2Decompressor`."""
+class _Streams:
+    """Reads stream after stream, through objects with the interface of `bz2.BZ2Decompressor`."""
 
-    def __init__(self, new_inflater: Callable[[], Any], *file: Any) -> None:
-        super().__init__(*file)
-        self._new_inflater = new_inflater
+    def __init__(self, new_inflater: Callable[[], Any], source: IO[bytes]) -> None:
+        self._new_inflater, self._source = new_inflater, source
         self._inflater = new_inflater()
 
-    def _next(self, size: int) -> bytes:
+    def read(self, size: int) -> bytes:
         while True:
             packed = b""
             if self._inflater.eof:
-                if not (packed := self._next_member()):
+                if not (packed := self._next_stream()):
                     return b""
                 self._inflater = self._new_inflater()
             elif self._inflater.needs_input and not (packed := self._source.read(_BLOCK_BYTES)):
-                raise self._damaged("is cut short")
-            try:
-                data: bytes = self._inflater.decompress(packed, size)
-            except Exception as error:  # the libraries' errors share no base class
-                raise self._damaged(f"is damaged ({error})") from None
+                raise EOFError
+            data: bytes = self._inflater.decompress(packed, size)
             if data:
-                self._position += len(data)
                 return data
 
-    def _next_member(self) -> bytes:
+    def _next_stream(self) -> bytes:
         # gzip and xz allow padding with zeros.
         packed: bytes = self._inflater.unused_data.lstrip(b"\0")
         while len(packed) < HEAD_BYTES and (more := self._source.read(_BLOCK_BYTES)):
@@ -135,27 +137,11 @@ class _Inflated(_Content):
         return packed
 
 
-class _ZstdContent(_Content):
-    def __init__(self, source: IO[bytes], kind: Compression, uri: str) -> None:
-        super().__init__(source, kind, uri)
-        self._stream = _arrow().CompressedInputStream(source, kind)
-
-    def _next(self, size: int) -> bytes:
-        try:
-            data: bytes = self._stream.read(size)
-        except StorageError:
-            raise
-        except OSError as error:
-            raise self._damaged(f"is damaged or cut short ({error})") from None
-        self._position += len(data)
-        return data
-
-
 class _ZstdCompressor:
     """A frame for every few megabytes. Readers take the frames of a file as one stream."""
 
     def __init__(self) -> None:
-        self._codec = _arrow().Codec("zstd")
+        self._codec = pa.Codec("zstd")
         self._waiting = bytearray()
 
     def compress(self, data: memoryview) -> bytes:
@@ -179,15 +165,11 @@ def _inflater(*, gzip: bool) -> Any:
     return IgzipDecompressor(DECOMP_GZIP if gzip else DECOMP_ZLIB)
 
 
-def _arrow() -> Any:
-    return import_extra("pyarrow", "pyarrow", "zstd")
-
-
 class _Codec(NamedTuple):
     suffixes: tuple[str, ...]
     starts: Callable[[bytes], object]
     compressor: Callable[[], Any]
-    reader: Callable[[IO[bytes], Compression, str], io.RawIOBase]
+    reader: Callable[[IO[bytes]], Any]  # gives an object with `read`
 
 
 _CODECS: dict[Compression, _Codec] = {
@@ -195,31 +177,31 @@ _CODECS: dict[Compression, _Codec] = {
         (".gz", ".gzip"),
         re.compile(rb"\x1f\x8b\x08").match,
         partial(_deflater, 31),
-        partial(_Inflated, partial(_inflater, gzip=True)),
+        partial(_Streams, partial(_inflater, gzip=True)),
     ),
     "zlib": _Codec(
         (".zlib", ".zz"),
         _starts_zlib_stream,
         partial(_deflater, 15),
-        partial(_Inflated, partial(_inflater, gzip=False)),
+        partial(_Streams, partial(_inflater, gzip=False)),
     ),
     "bz2": _Codec(
         (".bz2",),
         re.compile(rb"BZh[1-9](1AY&SY|\x17rE8P\x90)").match,  # a first block, or the end
         bz2.BZ2Compressor,
-        partial(_Inflated, bz2.BZ2Decompressor),
+        partial(_Streams, bz2.BZ2Decompressor),
     ),
     "xz": _Codec(
         (".xz", ".lzma"),
         re.compile(rb"\xfd7zXZ\0|\x5d\0\0..\xff{8}", re.DOTALL).match,  # or the older .lzma
         lzma.LZMACompressor,
-        partial(_Inflated, lzma.LZMADecompressor),
+        partial(_Streams, lzma.LZMADecompressor),
     ),
     "zstd": _Codec(
         (".zst", ".zstd"),
         re.compile(rb"\x28\xb5\x2f\xfd|[\x50-\x5f]\x2a\x4d\x18").match,  # or a frame to skip
         _ZstdCompressor,
-        _ZstdContent,
+        lambda source: pa.CompressedInputStream(source, "zstd"),
     ),
 }
 SUFFIXES = {kind: codec.suffixes for kind, codec in _CODECS.items()}

@@ -5,13 +5,16 @@ from __future__ import annotations
 import io
 import os
 import shutil
-from collections.abc import Callable, Iterator
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from contextvars import ContextVar
 from importlib import import_module
 from typing import Any, BinaryIO, Protocol, cast
 
-from sparsewire.errors import UsageError
+from sparsewire.common.threads import map_ahead
+from sparsewire.errors import Denied, NotFound, StorageError, UsageError
+from sparsewire.storage import local
 from sparsewire.storage.compression import (
     HEAD_BYTES,
     Compression,
@@ -20,12 +23,8 @@ from sparsewire.storage.compression import (
     open_decompressed,
     sniff,
 )
-from sparsewire.storage.local import explain_errors
 from sparsewire.storage.paths import (
-    Denied,
     FileInfo,
-    NotFound,
-    StorageError,
     Uri,
     as_uri,
     is_hidden,
@@ -40,13 +39,16 @@ from sparsewire.storage.remote import RangeReader, RemoteReader
 
 BUFFER_BYTES = 2**16
 COPY_BYTES = 2**20
+REQUESTS_AT_ONCE = 16
+KEYS_PER_DELETE = 1000  # the most that S3 takes
+ERRORS_SHOWN = 5
 
-# Told of each file that is opened. See `replacement.protecting`.
+# Called with each file that is opened for reading. See `replacement.protecting`.
 BEFORE_READING: ContextVar[Callable[[str], None]] = ContextVar("reading", default=lambda uri: None)
 
 
 class Upload(Protocol):
-    """A file in the making. Nothing shows under its name before `commit`."""
+    """A file that is being written. It appears under its name only at `commit`."""
 
     def write(self, data: memoryview) -> None: ...
     def seal(self) -> None: ...
@@ -62,6 +64,10 @@ class Backend(Protocol):
     def open_raw(self, uri: str, listed: FileInfo | None) -> io.RawIOBase: ...
     def remove(self, uri: str) -> None: ...
     def Upload(self, uri: str, overwrite: bool, kms_key: str | None) -> Upload: ...
+
+
+class RemoteBackend(Backend, Protocol):
+    def copy(self, source: str, uri: str, kms_key: str | None) -> None: ...
 
 
 def _backend(uri: str) -> Backend:
@@ -122,6 +128,37 @@ def remove(uri: Uri) -> None:
     _backend(uri).remove(uri)
 
 
+def remove_many(uris: Iterable[Uri]) -> None:
+    """Remove the files that are there. All are tried, and one error then reports the failures."""
+    buckets: dict[str, list[str]] = defaultdict(list)
+    batches = []
+    for uri in map(_file_uri, uris):
+        if uri.startswith("s3://"):
+            buckets[split_bucket(uri)[0]].append(uri)
+        else:
+            batches.append([uri])
+    for keys in buckets.values():
+        batches += [keys[at : at + KEYS_PER_DELETE] for at in range(0, len(keys), KEYS_PER_DELETE)]
+    threads = REQUESTS_AT_ONCE if any(is_remote(batch[0]) for batch in batches) else 1
+    if errors := [error for found in map_ahead(_remove_batch, batches, threads) for error in found]:
+        lines = list(map(str, errors[:ERRORS_SHOWN]))
+        if more := errors[ERRORS_SHOWN:]:
+            lines.append(f"There are {len(more):,} more such errors.")
+        raise type(errors[0])("\n".join(lines)) from errors[0]
+
+
+def _remove_batch(uris: list[str]) -> list[StorageError]:
+    try:
+        if len(uris) > 1:
+            from sparsewire.storage import s3
+
+            return s3.remove_batch(uris)
+        remove(uris[0])
+    except StorageError as error:
+        return [error]
+    return []
+
+
 def open_raw(file: Uri | FileInfo) -> BinaryIO:
     """The bytes as they are stored, seekable.
 
@@ -178,7 +215,7 @@ def refuse_existing(uri: str) -> None:
 class Draft(io.BufferedIOBase):
     """A forward-only binary file that appears, whole, at `commit`.
 
-    Closing it decides nothing. The end of a `with` block aborts it, unless it has committed.
+    `close` neither commits nor aborts. The end of a `with` block aborts, unless it has committed.
     """
 
     def __init__(
@@ -279,25 +316,28 @@ def write_bytes(
         stream.write(data)
 
 
-def copy(source: Uri, uri: Uri, *, overwrite: bool = False, kms_key: str | None = None) -> None:
-    """Copy a file as it is stored. With `overwrite`, S3 copies within itself; else it streams."""
-    source, uri = _file_uri(source), _file_uri(uri)
-    if overwrite and source.startswith("s3://") and uri.startswith("s3://"):
-        from sparsewire.storage import s3
+def same_remote_store(source: str, uri: str) -> bool:
+    return is_remote(uri) and source[:5] == uri[:5]
 
-        s3.copy(source, uri, kms_key)
+
+def copy(
+    source: Uri,
+    uri: Uri,
+    *,
+    overwrite: bool = False,
+    kms_key: str | None = None,
+    link: bool = False,
+) -> None:
+    """Copy a file as it is stored. With `overwrite`, S3 and GCS copy within themselves.
+
+    With `link`, a local copy is a hard link where possible, so an edit of either file changes
+    both. Use it for a file of ours that is about to be removed, or is checked before each use.
+    """
+    source, uri = _file_uri(source), _file_uri(uri)
+    if overwrite and same_remote_store(source, uri):
+        cast(RemoteBackend, _backend(uri)).copy(source, uri, kms_key)
+        return
+    if link and not is_remote(source) and not is_remote(uri) and local.link(source, uri, overwrite):
         return
     with open_raw(source) as old, atomic_write(uri, overwrite=overwrite, kms_key=kms_key) as new:
         shutil.copyfileobj(old, new, COPY_BYTES)
-
-
-def move(source: str, uri: str, *, kms_key: str | None = None) -> None:
-    """Give a file another name in its store. After an interruption, it may be called again."""
-    if stat(source) is None and stat(uri) is not None:
-        return
-    if is_remote(uri):
-        copy(source, uri, overwrite=True, kms_key=kms_key)
-        remove(source)
-    else:
-        with explain_errors("write", uri):
-            os.replace(source, uri)

@@ -1,4 +1,4 @@
-"""Which of the files that a folder or a glob finds are rows: not notes, and each only once."""
+"""Choosing the data files in a folder or a glob: skip READMEs and the like, and repeats."""
 
 from __future__ import annotations
 
@@ -14,12 +14,14 @@ logger = logging.getLogger(__name__)
 
 # What tools and people leave beside data. Manifests are Redshift's, Athena's and S3 Inventory's.
 _NOTE = re.compile(
-    r"(readme|licen[cs]e|notice|changelog|(md5|sha\d+|check)sums?)(\.txt|\.rst)?"
+    r"(readme|licen[cs]e|(md5|sha\d+|check)sums?)(\.txt|\.rst)?|notice|changelog"
     r"|.*\.(md|md5|sha1|sha256|sha512|crc|checksum)"
-    r"|.*manifest(\.json)?|[0-9a-f-]{36}-manifest\.csv"
+    r"|.*manifest|manifest\.json|[0-9a-f-]{36}-manifest\.csv"
     r"|thumbs\.db|desktop\.ini|nohup\.out",
     re.IGNORECASE | re.DOTALL,
 )
+# Data has such names too, so these are read if another file has the same suffix.
+_NOTE_OR_DATA = re.compile(r"(notice|changelog)\.(txt|rst)|.+manifest\.json", re.IGNORECASE)
 # After the whole name of another file: XGBoost's and LightGBM's extras, Athena's metadata, an
 # index, a job's answers, and an editor's backup.
 _SIDECAR = re.compile(
@@ -34,7 +36,9 @@ def choose_data_files(files: list[FileInfo]) -> list[FileInfo]:
         sidecar = _SIDECAR.search(uri)
         return bool((sidecar and uri[: sidecar.start()] in uris) or _NOTE.fullmatch(basename(uri)))
 
-    notes = [file for file in files if is_note(file.uri)]
+    suffixes = {uri: os.path.splitext(uri)[1].lower() for uri in uris if not is_note(uri)}
+    of_data = {end for uri, end in suffixes.items() if not _NOTE_OR_DATA.fullmatch(basename(uri))}
+    notes = [file for file in files if suffixes.get(file.uri) not in of_data]
     if len(notes) < len(files):  # or else they are what was asked for
         files = pass_over(files, notes, "by its name, it holds no rows. To read it, name it")
     return pass_over(files, _find_repeats(files), "a link leads to a file that is read already")
@@ -49,7 +53,7 @@ def pass_over(files: list[FileInfo], passed: Sequence[FileInfo], why: str) -> li
 
 
 def _find_repeats(files: Sequence[FileInfo]) -> list[FileInfo]:
-    """Second ways to a file. Its own path is the one to keep, as that may hold its partition."""
+    """Links to files that are listed already. The real path stays, as it may name a partition."""
     etags = Counter(file.etag for file in files)
     alike = [file for file in files if etags[file.etag] > 1 and not is_remote(file.uri)]
     if not alike:

@@ -9,16 +9,8 @@ from contextlib import contextmanager, suppress
 from functools import lru_cache
 from typing import Any
 
-from sparsewire.errors import import_extra
-from sparsewire.storage.paths import (
-    Denied,
-    FileInfo,
-    NotFound,
-    StorageError,
-    changed_error,
-    split_bucket,
-    taken_error,
-)
+from sparsewire.errors import Denied, NotFound, StorageError, import_extra
+from sparsewire.storage.paths import FileInfo, changed_error, split_bucket, taken_error
 from sparsewire.storage.remote import RemoteReader
 
 _google = import_extra("google.cloud.storage", "google-cloud-storage", "a gs:// path")
@@ -110,6 +102,15 @@ def open_raw(uri: str, listed: FileInfo | None = None) -> RemoteReader:
 def remove(uri: str) -> None:
     with suppress(NotFound), _explain_errors("remove", uri):
         _blob(uri).delete()
+
+
+def copy(source: str, uri: str, kms_key: str | None) -> None:
+    """Copy within GCS. A large copy between locations takes several requests."""
+    with _explain_errors(f"copy {source} to", uri):
+        old, new = _blob(source), _blob(uri)
+        token, _, _ = new.rewrite(old)
+        while token:
+            token, _, _ = new.rewrite(old, token=token)
 
 
 class _Writer(_fileio.BlobWriter):  # type: ignore[misc,name-defined]

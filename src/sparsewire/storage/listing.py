@@ -3,21 +3,25 @@
 from __future__ import annotations
 
 import glob
+import json
 import os
 import re
 from collections.abc import Iterable, Sequence
+from contextlib import suppress
 from fnmatch import fnmatchcase
+from urllib.parse import unquote
 
-from sparsewire.errors import DataError, UsageError
+from sparsewire.common.threads import map_ahead
+from sparsewire.errors import DataError, Denied, MissingShard, NotFound, StorageError, UsageError
 from sparsewire.storage import shards
-from sparsewire.storage.files import scan, stat
+from sparsewire.storage.files import REQUESTS_AT_ONCE, read_bytes, scan, stat
 from sparsewire.storage.folders import choose_data_files, pass_over
 from sparsewire.storage.paths import (
-    Denied,
+    Archived,
     FileInfo,
-    NotFound,
     Uri,
     as_uri,
+    basename,
     is_hidden,
     is_remote,
     join,
@@ -28,10 +32,8 @@ from sparsewire.storage.paths import (
 from sparsewire.storage.table_logs import follow_logs
 
 _WILDCARD = re.compile(r"[*?\[]")
-
-
-class MissingShard(DataError, NotFound):
-    """Damage to a set of shards, and also a file that is not there: callers may catch either."""
+_PARTITIONS = re.compile(r"(?:(?<=/)|^)(?:[^/=]+=[^/]*/)*\Z")
+_SPARK_LOG = "_spark_metadata/"
 
 
 def list_inputs(uris: Uri | Iterable[Uri]) -> list[FileInfo]:
@@ -48,7 +50,19 @@ def list_inputs(uris: Uri | Iterable[Uri]) -> list[FileInfo]:
     named = [file for file in set(files) if shards.parse_part(file.uri)] if paths[1:] else []
     if named[1:]:
         shards.check_parts(named, _list_siblings(named))
+    files = _require_restored(files)
     return [file for file in files if file.size] or files
+
+
+def _require_restored(files: list[FileInfo]) -> list[FileInfo]:
+    uris = [file.uri for file in files if isinstance(file, Archived) and file.size]
+    for file in map_ahead(stat, uris, REQUESTS_AT_ONCE) if uris else ():
+        if isinstance(file, Archived):
+            raise StorageError(
+                f"{file.uri} is archived in S3 Glacier, so it cannot be read. Restore it with "
+                "`aws s3api restore-object` and wait for that, or name only the other files."
+            )
+    return [FileInfo(*file) for file in files] if uris else files
 
 
 def visible_files(folder: str) -> list[FileInfo]:
@@ -67,9 +81,12 @@ def _expand(uri: str) -> list[FileInfo]:
     folder = join(uri, "")
     listed = scan(folder, recursive=True, hidden=is_remote(uri))  # a store lists them anyway
     if found := [f for f in listed if _matches(f.uri.removeprefix(folder).split("/"), ())]:
-        found = choose_data_files(follow_logs(found, folder, listed))
+        found = choose_data_files(
+            follow_logs(_keep_committed(found, folder, listed), folder, listed)
+        )
         shards.check_parts(found, found)
         found = _keep_shard_sets(found)
+        _refuse_hidden_data(found, listed, folder, ["**"])
         shards.check_counted(found, found)
         return found
     if file is not None:
@@ -81,6 +98,75 @@ def _expand(uri: str) -> list[FileInfo]:
     if os.path.isdir(uri):
         raise NotFound(f"{uri} holds no data files. (Names that start with . or _ do not count.)")
     raise failure or NotFound(f"{uri} does not exist, or holds no data files. Check the path.")
+
+
+def _refuse_hidden_data(
+    found: Sequence[FileInfo], listed: Sequence[FileInfo], folder: str, pattern: Sequence[str]
+) -> None:
+    """Spark skips `_other.csv` beside `north.csv`, and a shell does not. So neither is assumed."""
+    kinds = {(parent(file.uri), os.path.splitext(file.uri)[1]) for file in found}
+    if not is_remote(folder):  # a store has listed them already
+        places = sorted({place for place, suffix in kinds if suffix})
+        listed = [file for place in places for file in scan(f"{place}_", recursive=False)]
+    chosen = set(found)
+    for file in listed:
+        place, name, suffix = parent(file.uri), basename(file.uri), os.path.splitext(file.uri)[1]
+        if not (name.startswith("_") and suffix and file.size) or name.startswith("_sparsewire"):
+            continue
+        above = place[len(folder) :].split("/")[:-1]
+        named = _matches([*above, name.lstrip("_")], pattern) and (
+            len(pattern) <= len(above) or fnmatchcase(name, pattern[-1])
+        )
+        if named and (place, suffix) in kinds and file not in chosen:
+            raise DataError(
+                "its name starts with _, which marks a file without rows, but it ends like the "
+                "data beside it. To read it, rename it. To leave it out, give the input as "
+                f"'{place}[!_]*'.",
+                file.uri,
+            )
+
+
+def _keep_committed(
+    files: list[FileInfo], folder: str, listed: Sequence[FileInfo], *, whole: bool = True
+) -> list[FileInfo]:
+    """Where Spark streams into a folder, only the files that its log names are committed."""
+    roots = {_PARTITIONS.sub("", parent(file.uri), count=1) for file in files}
+    if is_remote(folder):  # each look costs a request, and the listing tells where to look
+        seen = {file.uri.partition(_SPARK_LOG)[0] for file in listed if _SPARK_LOG in file.uri}
+        # A log above the folder, or beside what a glob matches, is not in the listing.
+        unseen = len(folder) + (not whole)
+        roots = {root for root in roots if root in seen or len(root) < unseen}
+    for root in sorted(roots):
+        log = []
+        with suppress(Denied):  # a policy may cover only the folder that was named
+            log = scan(root + _SPARK_LOG, recursive=False)
+        if log:
+            names = _read_spark_log(log)
+            files = [f for f in files if basename(f.uri) in names or not f.uri.startswith(root)]
+            if not files:
+                raise DataError("Spark streams into this folder, and has committed nothing.", root)
+    return files
+
+
+def _read_spark_log(log: Sequence[FileInfo]) -> set[str]:
+    """The files' names. The paths are absolute, and the folder may have been moved since."""
+    batches = [file for file in log if re.fullmatch(r"\d+(\.compact)?", basename(file.uri))]
+    # A compact file has all that the batches before it had.
+    first = max((at for at, file in enumerate(batches) if file.uri.endswith("compact")), default=0)
+    names = set()
+    for batch in batches[first:]:
+        try:
+            version, *lines = read_bytes(batch).splitlines()
+            if version != b"v1":
+                raise ValueError(version)
+            names |= {unquote(basename(json.loads(line)["path"])) for line in lines}
+        except (ValueError, TypeError, KeyError):
+            raise DataError(
+                "this log of a Spark stream cannot be read, so its folder may hold uncommitted "
+                "rows. Name the files one by one.",
+                batch.uri,
+            ) from None
+    return names
 
 
 def _keep_shard_sets(files: list[FileInfo]) -> list[FileInfo]:
@@ -132,7 +218,9 @@ def _expand_glob(pattern: str) -> list[FileInfo]:
     found = [file for file in candidates if _matches(file.uri[start:].split("/"), wanted)]
     if not found:
         raise NotFound(f"no data file matches {pattern}. Check the pattern.")
+    found = _keep_committed(found, pattern[:start], candidates, whole=False)
     found = choose_data_files(follow_logs(found, pattern[:start], candidates, whole=False))
+    _refuse_hidden_data(found, candidates, pattern[:start], wanted)
     present = _list_siblings(f for f in found if shards.parse_part(f.uri) or shards.spec_of(f.uri))
     shards.check_parts(found, present)
     shards.check_counted(found, present)

@@ -7,27 +7,23 @@ import io
 import os
 import re
 import secrets
+import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from contextvars import ContextVar
 from itertools import islice
 from stat import S_ISDIR, S_ISREG
 from typing import Any
 
+from sparsewire.errors import AlreadyExists, Denied, NotFound, StorageError
 from sparsewire.storage.locks import lock
-from sparsewire.storage.paths import (
-    AlreadyExists,
-    Denied,
-    FileInfo,
-    NotFound,
-    StorageError,
-    changed_error,
-    is_hidden,
-    taken_error,
-)
+from sparsewire.storage.paths import FileInfo, changed_error, is_hidden, taken_error
 
-# A small write must not pay for listing a large folder. A large one can afford to.
+# In search of abandoned drafts, a small write looks at only so many names, and a large one at all.
 NAMES_TO_SEARCH = 256
 LARGE_BYTES = 2**24
+
+SYNCING = ContextVar("whether a file is on the disk before it gets its name", default=True)
 
 _DRAFT = re.compile(r"[._]sparsewire-[0-9a-f]{16}\.tmp")
 _KINDS = {FileNotFoundError: NotFound, PermissionError: Denied}
@@ -52,6 +48,16 @@ def explain_errors(action: str, path: str) -> Iterator[None]:
         failure = kind(f"cannot {action} {path}: {error.strerror or error}.{remedy}")
         failure.errno = error.errno
         raise failure from error
+
+
+@contextmanager
+def skipping_sync() -> Iterator[None]:
+    """For files that are checked before they are used, and so need not outlast a power cut."""
+    token = SYNCING.set(False)
+    try:
+        yield
+    finally:
+        SYNCING.reset(token)
 
 
 def _info(path: str, status: os.stat_result) -> FileInfo:
@@ -129,6 +135,38 @@ def remove(path: str) -> None:
         os.unlink(path)
 
 
+def move(source: str, path: str) -> None:
+    """Rename a file. After an interruption, it may be called again."""
+    if os.path.lexists(source) or not os.path.lexists(path):
+        with explain_errors("write", path):
+            os.replace(source, path)
+
+
+def link(source: str, path: str, overwrite: bool) -> bool:
+    """Give a file a second name. Returns False if the file systems do not allow it."""
+    target = os.path.realpath(path)
+    name = f"{source}.link" if overwrite else target
+    with explain_errors("write", path):
+        os.makedirs(os.path.dirname(target), exist_ok=True)
+        if overwrite:
+            remove(name)
+        try:
+            os.link(source, name)
+            if overwrite:
+                _replace(name, target)
+        except FileExistsError:
+            raise taken_error(path) from None
+        except OSError:
+            return False
+    return True
+
+
+def _replace(source: str, target: str) -> None:
+    with suppress(OSError):  # a private file stays private
+        shutil.copymode(target, source)
+    os.replace(source, target)
+
+
 class Upload:
     """A hidden draft beside the destination, locked for as long as its writer lives."""
 
@@ -158,15 +196,14 @@ class Upload:
     def seal(self) -> None:
         with explain_errors("write", self._path):
             self._file.flush()
-            os.fsync(self._file.fileno())
+            if SYNCING.get():
+                os.fsync(self._file.fileno())
 
     def commit(self) -> FileInfo:
         self.seal()
         with explain_errors("write", self._path):
             if self._overwrite:
-                with suppress(OSError):  # a private file stays private
-                    os.chmod(self._draft, os.stat(self._target).st_mode & 0o777)
-                os.replace(self._draft, self._target)
+                _replace(self._draft, self._target)
             else:
                 self._claim()
             info = _info(self._path, os.fstat(self._file.fileno()))

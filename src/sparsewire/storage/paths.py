@@ -1,4 +1,4 @@
-"""Paths as text, what is known of a file, and the ways in which a store can refuse."""
+"""Paths as text, what is known of a file, and the messages for a store's refusals."""
 
 from __future__ import annotations
 
@@ -6,7 +6,7 @@ import os
 import re
 from typing import NamedTuple, TypeAlias
 
-from sparsewire.errors import SparsewireError, UsageError
+from sparsewire.errors import AlreadyExists, Changed, UsageError
 
 Uri: TypeAlias = str | os.PathLike[str]
 
@@ -19,24 +19,10 @@ class FileInfo(NamedTuple):
     etag: str  # changes whenever the file does
 
 
-class StorageError(SparsewireError, OSError):
-    """A file could not be listed, read or written."""
+class Archived(FileInfo):
+    """A file that must be restored before it is read. If it is from a listing, it may have been."""
 
-
-class NotFound(StorageError, FileNotFoundError):
-    """The file, folder or bucket does not exist."""
-
-
-class AlreadyExists(StorageError, FileExistsError):
-    """The destination is taken."""
-
-
-class Denied(StorageError, PermissionError):
-    """The caller lacks permission."""
-
-
-class Changed(StorageError):
-    """The file is no longer the one that was listed."""
+    __slots__ = ()
 
 
 def changed_error(uri: str) -> Changed:

@@ -11,7 +11,8 @@ from contextvars import ContextVar
 from dataclasses import dataclass
 from typing import IO, Any
 
-from sparsewire.storage.paths import FileInfo, StorageError
+from sparsewire.errors import StorageError
+from sparsewire.storage.paths import FileInfo
 
 ATTEMPTS = 6  # in a row, without a single byte arriving
 FIRST_PAUSE_SECONDS = 0.05
@@ -19,7 +20,7 @@ FIRST_PAUSE_SECONDS = 0.05
 MAX_READ_BYTES = 2**20
 
 KEPT_BYTES = 2**17  # of the head, and of the last read: formats go back over both
-SMALL_READS = 4  # so many in a row are someone streaming, who must not pay a request for each
+SMALL_READS = 4  # after so many small reads in a row, read ahead to save requests
 MAX_AHEAD_BYTES = 8 * 2**20
 
 
@@ -100,7 +101,7 @@ class RemoteReader(io.RawIOBase):
         if allowance := _allowance.get():
             if allowance.fetched + (size := self._stop - start) > allowance.limit:
                 allowance.refused = size
-                raise OverAllowance(f"{self._info.uri} takes too many bytes to look into.")
+                raise OverAllowance(f"{self._info.uri} needs too large a download to sample.")
             allowance.fetched += size
         try:
             return self.readall()

@@ -10,9 +10,9 @@
 from __future__ import annotations
 
 import logging
+import re
 import secrets
-import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from typing import Any
@@ -20,13 +20,13 @@ from typing import Any
 from botocore.exceptions import BotoCoreError, ClientError, NoCredentialsError
 from urllib3.exceptions import HTTPError
 
+from sparsewire.errors import Denied, NotFound, StorageError, UsageError
 from sparsewire.storage import aws
 from sparsewire.storage.paths import (
-    Denied,
+    Archived,
     FileInfo,
-    NotFound,
-    StorageError,
     changed_error,
+    parent,
     split_bucket,
     taken_error,
 )
@@ -39,9 +39,13 @@ PARTS_IN_FLIGHT = 4
 # S3 takes 10,000 parts. Doubling their size this often reaches its 5 TB without knowing the size.
 PARTS_PER_DOUBLING = 1000
 COPY_BYTES = 2**30  # in one request
-CONFLICT_ATTEMPTS = 5
-FIRST_PAUSE_SECONDS = 0.1
 
+_ARCHIVE_CLASSES = ("GLACIER", "DEEP_ARCHIVE")  # GLACIER_IR is read like any other
+_CHECK_POLICY = (
+    "Check your credentials and their policy. If it is a requester-pays bucket, copy the files "
+    "first, with `aws s3 cp --request-payer requester`."
+)
+_NOT_IN_XML = re.compile(r"[\x00-\x1f\ufffe\uffff]")
 _CONFLICT = "Another request was changing this key, and nothing was written. Write it again."
 _REMEDIES = {
     **aws.REMEDIES,
@@ -58,21 +62,25 @@ def _status(error: ClientError) -> int:
     return int(error.response.get("ResponseMetadata", {}).get("HTTPStatusCode", 0))
 
 
+def _refusal(failed: str, detail: dict[str, str], status: int) -> StorageError:
+    said = f"S3 answered {detail.get('Code')} ({detail.get('Message')})"
+    kind, remedy = {
+        403: (Denied, _CHECK_POLICY),
+        404: (NotFound, "Check the bucket and the key."),
+    }.get(status, (StorageError, "It was retried; try again later." * (status >= 500)))
+    if detail.get("Code") == "InvalidObjectState":  # a 403, but no policy is to blame
+        kind = StorageError
+    remedy = _REMEDIES.get(detail.get("Code", ""), remedy)
+    return kind(f"{failed}: {said}. {remedy}".rstrip())
+
+
 @contextmanager
 def _explain_errors(action: str, uri: str) -> Iterator[None]:
     failed = f"cannot {action} {uri}"
     try:
         yield
     except ClientError as error:
-        detail = error.response.get("Error", {})
-        said = f"S3 answered {detail.get('Code')} ({detail.get('Message')})"
-        status = _status(error)
-        kind, remedy = {
-            403: (Denied, "Check your credentials and their policy."),
-            404: (NotFound, "Check the bucket and the key."),
-        }.get(status, (StorageError, "It was retried; try again later." * (status >= 500)))
-        remedy = _REMEDIES.get(detail.get("Code"), remedy)
-        raise kind(f"{failed}: {said}. {remedy}".rstrip()) from error
+        raise _refusal(failed, error.response.get("Error", {}), _status(error)) from error
     except RuntimeError as error:  # all that botocore raises if renewing them does not help
         if "still expired" not in str(error):
             raise
@@ -87,6 +95,11 @@ def _explain_errors(action: str, uri: str) -> Iterator[None]:
 
 def _address(uri: str) -> dict[str, str]:
     bucket, key = split_bucket(uri)
+    if bucket.startswith("arn:"):
+        raise UsageError(
+            f"{uri} names an access point by its ARN. Use the access point's alias, as in "
+            "s3://NAME-s3alias/key, or its bucket."
+        )
     return {"Bucket": bucket, "Key": key}
 
 
@@ -99,7 +112,10 @@ def stat(uri: str) -> FileInfo:
             if _status(error) == 400:  # the reply to a HEAD has no body, so a GET must say why
                 client.get_object(**_address(uri), Range="bytes=0-0")["Body"].close()
             raise
-    return FileInfo(uri, head["ContentLength"], head["ETag"].strip('"'))
+    archived = head.get("StorageClass") in _ARCHIVE_CLASSES or "ArchiveStatus" in head
+    restored = 'ongoing-request="false"' in head.get("Restore", "")
+    kind = Archived if archived and not restored else FileInfo
+    return kind(uri, head["ContentLength"], head["ETag"].strip('"'))
 
 
 def changed_at(uri: str) -> float:
@@ -108,15 +124,19 @@ def changed_at(uri: str) -> float:
 
 
 def scan(prefix: str, recursive: bool, hidden: bool) -> Iterator[FileInfo]:
-    bucket, key = split_bucket(prefix)
+    bucket, key = _address(prefix).values()
+    # A directory bucket lists only whole folders.
+    listed = parent(key) if bucket.endswith(aws.DIRECTORY_BUCKET_SUFFIX) else key
     options = {} if recursive else {"Delimiter": "/"}
     with _explain_errors("list", prefix):
         paginator = aws.client("s3").get_paginator("list_objects_v2")
-        for page in paginator.paginate(Bucket=bucket, Prefix=key, **options):
+        for page in paginator.paginate(Bucket=bucket, Prefix=listed, **options):
             for item in page.get("Contents", ()):
-                yield FileInfo(
-                    f"s3://{bucket}/{item['Key']}", item["Size"], item["ETag"].strip('"')
-                )
+                if item["Key"].startswith(key):
+                    kind = Archived if item.get("StorageClass") in _ARCHIVE_CLASSES else FileInfo
+                    yield kind(
+                        f"s3://{bucket}/{item['Key']}", item["Size"], item["ETag"].strip('"')
+                    )
 
 
 def open_raw(uri: str, listed: FileInfo | None = None) -> RemoteReader:
@@ -143,15 +163,40 @@ def remove(uri: str) -> None:
         aws.client("s3").delete_object(**_address(uri))
 
 
+def remove_batch(uris: Sequence[str]) -> list[StorageError]:
+    """Remove up to 1,000 objects of one bucket. Returns an error for each one that stays."""
+    bucket = split_bucket(uris[0])[0]
+    keys = [{"Key": split_bucket(uri)[1]} for uri in uris if not _NOT_IN_XML.search(uri)]
+    singly = list(filter(_NOT_IN_XML.search, uris))
+    errors: list[StorageError] = []
+    with _explain_errors("remove", f"{uris[0]} and {len(uris) - 1:,} more"):
+        request = {"Bucket": bucket, "Delete": {"Objects": keys, "Quiet": True}}
+        reply = aws.client("s3").delete_objects(**request) if keys else {}
+    for failure in reply.get("Errors", ()):
+        uri = f"s3://{bucket}/{failure['Key']}"
+        if failure.get("Code") == "AccessDenied":
+            errors.append(_refusal(f"cannot remove {uri}", failure, 403))
+        else:  # botocore does not retry a key that fails inside a successful reply
+            singly.append(uri)
+    for uri in singly:
+        try:
+            remove(uri)
+        except StorageError as error:
+            errors.append(error)
+    return errors
+
+
 def copy(source: str, uri: str, kms_key: str | None) -> None:
     """Copy within S3, without the bytes passing through this machine."""
-    from boto3.s3.transfer import TransferConfig
+    from boto3.s3.transfer import TransferConfig, TransferManager
 
+    # Copying the source's tags or annotations would need four further permissions.
+    options = {"TaggingDirective": "REPLACE", **_encryption(kms_key)}
+    if "AnnotationDirective" in TransferManager.ALLOWED_COPY_ARGS:  # an older boto3 refuses it
+        options["AnnotationDirective"] = "EXCLUDE"
     sizes = TransferConfig(multipart_threshold=COPY_BYTES, multipart_chunksize=COPY_BYTES)
     with _explain_errors(f"copy {source} to", uri):
-        aws.client("s3").copy(
-            _address(source), **_address(uri), ExtraArgs=_encryption(kms_key), Config=sizes
-        )
+        aws.client("s3").copy(_address(source), **_address(uri), ExtraArgs=options, Config=sizes)
 
 
 def _encryption(kms_key: str | None) -> dict[str, str]:
@@ -230,7 +275,9 @@ class Upload:
 
     def _finish(self) -> Any:
         if not self._multipart:
-            return self._put()
+            return self._client.put_object(
+                **self._address, **self._settings, **self._condition, Body=self._buffer
+            )
         if self._buffer:
             self._send_buffer()
         # After a 409, S3 wants every part sent anew. They are gone, so that is the caller's to do.
@@ -238,17 +285,6 @@ class Upload:
         return self._client.complete_multipart_upload(
             **self._multipart, **self._condition, MultipartUpload=parts
         )
-
-    def _put(self) -> Any:
-        request = {**self._address, **self._settings, **self._condition, "Body": self._buffer}
-        for attempt in range(CONFLICT_ATTEMPTS - 1):
-            try:
-                return self._client.put_object(**request)
-            except ClientError as error:
-                if _status(error) != 409:  # which botocore does not retry
-                    raise
-            time.sleep(FIRST_PAUSE_SECONDS * 2**attempt)
-        return self._client.put_object(**request)
 
     def _is_taken(self) -> bool:
         with suppress(ClientError):

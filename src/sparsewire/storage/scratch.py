@@ -16,7 +16,7 @@ from sparsewire.storage.local import explain_errors
 from sparsewire.storage.locks import lock
 
 SCRATCH_PREFIX = "sparsewire-scratch-"
-# A new folder is unlocked for a moment.
+# A new folder is unlocked for a moment, so one younger than this is never swept.
 YOUNG_SECONDS = 5
 
 

@@ -1,50 +1,37 @@
-"""Putting a set of shards in place: beside an old set, among other files, or against a rival.
+"""The files that a new set of shards replaces, in a folder or under a spec such as `name@8`.
 
-There is no lock, as nothing could release one on S3 after a kill. Instead each run looks at the
-folder after its last commit. Of two runs, at least one then sees the other, and withdraws.
-
-Both may withdraw. Another file of the same format in the folder is refused by writers and readers
-alike, as the rows would mix. Any other file is left alone, and reading passes over it with a
-warning.
+Another file of the same format in a folder of shards is refused by writers and readers alike, as
+the rows would mix. Any other file is left alone, and reading passes over it with a warning.
 """
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from functools import partial
 
-from sparsewire.errors import DataError
+from sparsewire.errors import AlreadyExists, Denied
 from sparsewire.storage import shards
 from sparsewire.storage.files import scan, stat
 from sparsewire.storage.listing import visible_files
-from sparsewire.storage.paths import (
-    AlreadyExists,
-    Denied,
-    FileInfo,
-    StorageError,
-    join,
-    parent,
-    taken_error,
-)
-from sparsewire.storage.replacement import Replacement, protecting, remove_all, rival_error
+from sparsewire.storage.paths import FileInfo, join, parent, taken_error
+from sparsewire.storage.replacement import Replacement, protecting
 
 
-def check_folder(folder: str, suffix: str, *, overwrite: bool, run: str = "") -> set[str]:
-    """Refuse a folder that cannot take the run. Returns the earlier runs, which it will replace."""
+def check_folder(folder: str, suffix: str, *, overwrite: bool) -> list[FileInfo]:
+    """Refuse a folder that cannot take new shards. Returns the earlier ones, to be replaced."""
     with suppress(Denied):
         if (file := stat(folder.rstrip("/") or "/")) and file.size:
             raise AlreadyExists(f"{file.uri} is a file, and shards need a folder. Choose another.")
-    folder, earlier = join(folder, ""), set()
+    folder, earlier = join(folder, ""), []
     for file in visible_files(folder):
-        if (part := shards.parse_part(file.uri)) and parent(file.uri) == folder:
-            earlier.add(part.run)
+        if shards.parse_part(file.uri) and parent(file.uri) == folder:
+            earlier.append(file)
         elif file.size and shards.could_mix(file.uri, suffix):
             raise AlreadyExists(
                 f"{file.uri} already exists, and would be mixed with the new shards. Only a "
                 "folder's own set of shards is ever replaced. Move it, or choose another folder."
             )
-    earlier.discard(run)
     if earlier and not overwrite:
         raise taken_error(f"a set of shards in {folder}, whole or not,")
     return earlier
@@ -56,48 +43,12 @@ def part_files(folder: str) -> list[FileInfo]:
     return [file for file in files if shards.parse_part(file.uri)]
 
 
-def _list_runs(folder: str) -> dict[str, list[FileInfo]]:
-    runs: dict[str, list[FileInfo]] = {}
-    for file in part_files(folder):
-        if part := shards.parse_part(file.uri):
-            runs.setdefault(part.run, []).append(file)
-    return runs
-
-
-def withdraw_run(folder: str, run: str) -> None:
-    """Remove a failed run's shards. If that fails too, readers refuse what is left."""
-    with suppress(StorageError):
-        remove_all(_list_runs(folder).get(run, []))
-
-
-def finish_run(folder: str, run: str, earlier: Collection[str]) -> None:
-    """After the last commit: withdraw if there is a rival, else remove the earlier runs."""
-    runs = _list_runs(folder)
-    own = runs.pop(run, [])
-    try:
-        shards.check_parts(own, own)
-    except DataError:
-        intact = False
-    else:
-        intact = bool(own)
-    if not intact or runs.keys() - earlier:
-        withdraw_run(folder, run)
-        raise rival_error(folder)
-    for files in runs.values():
-        remove_all(files)
-
-
-@contextmanager
-def writing_run(folder: str, suffix: str, *, overwrite: bool) -> Iterator[str]:
-    """Yield the name of a new run. An earlier set stays until the new one is whole."""
-    earlier = check_folder(folder, suffix, overwrite=overwrite)
-    run = shards.new_run()
-    try:
-        yield run
-    except BaseException:
-        withdraw_run(folder, run)
-        raise
-    finish_run(folder, run, earlier)
+def replacing_parts(
+    folder: str, suffix: str, *, overwrite: bool, kms_key: str | None = None
+) -> Replacement:
+    """For a folder's new shards, which `shards.part_name` names."""
+    earlier, find = check_folder(folder, suffix, overwrite=overwrite), partial(part_files, folder)
+    return Replacement(join(folder, ""), earlier, find, kms_key, overwrite=overwrite)
 
 
 def spec_files(spec: shards.Spec, *, any_count: bool = False) -> list[FileInfo]:

@@ -7,7 +7,6 @@ others. A spec, `name@8.gz`, means `name-00000-of-00008.gz` and so on: there the
 
 from __future__ import annotations
 
-import hashlib
 import re
 import secrets
 from collections import defaultdict
@@ -54,10 +53,9 @@ def even_sizes(rows: int, shards: int) -> list[int]:
     return [rows // shards + (number < rows % shards) for number in range(shards)]
 
 
-def new_run(seed: str | None = None) -> str:
-    """A name for one set of shards: random, or the same for the same seed."""
-    digest = secrets.token_bytes(5) if seed is None else hashlib.sha256(seed.encode()).digest()
-    return "abcdef"[digest[4] % 6] + digest.hex()[:7]
+def new_run() -> str:
+    """A random name for one set of shards."""
+    return secrets.choice("abcdef") + secrets.token_hex(4)[:7]
 
 
 def part_name(run: str, number: int, last: bool, suffix: str, count: int = 0) -> str:
@@ -90,7 +88,7 @@ def spec_of(uri: str) -> Spec | None:
 
 def could_mix(uri: str, suffix: str) -> bool:
     """Whether another file beside shards with this suffix looks like more of the same data."""
-    from sparsewire.formats.table import format_by_suffix
+    from sparsewire.formats.registry import format_by_suffix
 
     return format_by_suffix(uri) == format_by_suffix(suffix)
 
@@ -103,7 +101,7 @@ def check_parts(chosen: Iterable[FileInfo], present: Iterable[FileInfo]) -> None
             runs[parent(file.uri)].add(part.run)
     sets: dict[tuple[str, str], list[Part]] = defaultdict(list)
     for file in present:
-        # We write no empty shard, but for a job's JSON Lines part of a piece without rows.
+        # We write no empty shard, but for a job's JSON Lines part of a task without rows.
         if (part := parse_part(file.uri)) and (file.size or part.suffix == ".jsonl"):
             sets[parent(file.uri), part.run].append(part)
     for folder, names in runs.items():

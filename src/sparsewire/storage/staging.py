@@ -9,18 +9,18 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
+import platformdirs
+
 from sparsewire import storage
 from sparsewire.storage.local import explain_errors
 from sparsewire.storage.locks import locked
-from sparsewire.storage.paths import taken_error
 
 
 def staging_folder(uri: str) -> Path:
     """The same folder for every run at this destination, and on its file system if it is local."""
     if storage.is_remote(uri):
-        state = Path(os.environ.get("XDG_STATE_HOME") or Path.home() / ".local" / "state")
         digest = hashlib.sha256(uri.rstrip("/").encode()).hexdigest()
-        return state / "sparsewire" / "staging" / digest[:16]
+        return platformdirs.user_state_path("sparsewire") / "staging" / digest[:16]
     target = Path(uri).resolve()
     if target.is_dir() and (target.is_mount() or not os.access(target.parent, os.W_OK)):
         return target / ".sparsewire-staging"
@@ -52,27 +52,3 @@ def clear_folder(folder: Path) -> None:
             shutil.rmtree(path)
         else:
             path.unlink()
-
-
-def publish(path: Path, uri: str, *, overwrite: bool) -> None:
-    """Give a staged file its final name. A local one is linked, not copied, and stays staged."""
-    if storage.is_remote(uri):
-        storage.copy(path, uri, overwrite=overwrite)
-        return
-    target = Path(uri).resolve()
-    with explain_errors("write", uri):
-        target.parent.mkdir(parents=True, exist_ok=True)
-        link = path.with_name("link") if overwrite else target
-        try:
-            if overwrite:
-                link.unlink(missing_ok=True)
-            os.link(path, link)
-        except FileExistsError:
-            raise taken_error(uri) from None
-        except OSError:  # the file system has no hard links
-            storage.copy(path, uri, overwrite=overwrite)
-            return
-        if overwrite:
-            with suppress(OSError):  # a private file stays private
-                shutil.copymode(target, link)
-            link.replace(target)

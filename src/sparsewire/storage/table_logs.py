@@ -12,9 +12,9 @@ from contextlib import suppress
 from typing import Any
 from urllib.parse import unquote
 
-from sparsewire.errors import DataError
+from sparsewire.errors import DataError, Denied
 from sparsewire.storage.files import read_bytes, scan
-from sparsewire.storage.paths import Denied, FileInfo, basename, is_remote, parent
+from sparsewire.storage.paths import FileInfo, basename, is_remote, parent
 
 # Below a table's folder: where its log is, and the name of a file that proves it.
 _LOGS = {
@@ -30,7 +30,7 @@ _DATA_SUFFIXES = (".parquet", ".orc", ".avro")
 def follow_logs(
     files: list[FileInfo], folder: str, listed: Sequence[FileInfo], *, whole: bool = True
 ) -> list[FileInfo]:
-    """Of the files found in a folder, or in part of it, those that no log disowns.
+    """Of the files found in a folder, or in part of it, those that are current by any log.
 
     In a store, `listed` has the hidden ones too.
     """
@@ -64,6 +64,16 @@ def follow_logs(
             if not files:
                 raise DataError(f"this table of {kind} has no current files here.", folder or ".")
     return files
+
+
+def find_log(root: str) -> str | None:
+    """The kind of table that this folder is, if it has a log."""
+    for kind, (place, proof) in _LOGS.items():
+        with suppress(Denied):
+            log = scan(root + place, recursive=False)
+            if any(re.fullmatch(proof, basename(file.uri)) for file in log):
+                return kind
+    return None
 
 
 def _refusal(kind: str, root: str, why: str) -> DataError:

@@ -9,7 +9,7 @@ import pytest
 
 import sparsewire as sw
 from sparsewire.formats.records.framing import iter_runs
-from sparsewire.formats.table import FORMATS
+from sparsewire.formats.registry import FORMATS
 from support import oracle, wire
 from support.common import random_csr
 
@@ -127,7 +127,7 @@ BAD_RECORDS = [
     (tagged(b'1,"id":"int64"', wire.record([1.0], uid=str(2**63))), "not an int64"),
     (tagged(b'1,"dtype":"int8"'), "says int8"),
     (tagged(b'1,"dtype":"O"'), "metadata of a record is damaged"),
-    (tagged(b"3"), "version 3, .* Upgrade"),
+    (tagged(b"4"), "version 4, .* Upgrade"),
 ]
 BAD_EXAMPLES = [
     (wire.example(indices=[1]), "no 'values' feature"),

@@ -7,8 +7,8 @@ import pytest
 import scipy.sparse as sp
 
 import sparsewire as sw
-from sparsewire.core.reading import Reading
-from sparsewire.formats.table import FORMATS
+from sparsewire.batch.reading import Reading
+from sparsewire.formats.registry import FORMATS
 from support import oracle, wire
 from support.common import assert_same_matrix
 

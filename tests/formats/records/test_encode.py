@@ -4,8 +4,8 @@ import pytest
 import scipy.sparse as sp
 
 import sparsewire as sw
-from sparsewire.core.reading import Reading
-from sparsewire.formats.table import FORMATS
+from sparsewire.batch.reading import Reading
+from sparsewire.formats.registry import FORMATS
 from support import wire
 from support.common import assert_same_matrix, random_csr
 

@@ -14,7 +14,7 @@ class Case:
     def __init__(self, archive):
         from sklearn.svm import LinearSVC
 
-        from sparsewire.model.package.archive import package
+        from sparsewire.model.archive import package
 
         self.X, self.ids = random_csr(400, 40), [f"row {number}" for number in range(400)]
         labels = np.array(["ham", "spam", "eggs"])[np.arange(400) % 3]
@@ -43,6 +43,24 @@ class Case:
 @pytest.fixture(scope="session")
 def case(tmp_path_factory):
     return Case(str(tmp_path_factory.mktemp("model") / "model.tar.gz"))
+
+
+@pytest.fixture
+def uncounted(monkeypatch):
+    """Every input counts as too large to read before the launch."""
+    monkeypatch.setattr("sparsewire.worker.cutting.AFFORDABLE_BYTES", 0)
+
+
+@pytest.fixture
+def slow_rows(monkeypatch):
+    """Call it with the seconds that the rehearsal is to find for a row."""
+    from sparsewire.jobs import rehearsal
+
+    def set_rate(seconds):
+        monkeypatch.setattr(rehearsal, "_score_sample", lambda *given: (b"", seconds, []))
+        monkeypatch.setattr(rehearsal, "_check_answers", lambda *given: None)
+
+    return set_rate
 
 
 @pytest.fixture

@@ -2,11 +2,12 @@
 
 import json
 import re
-from dataclasses import replace
 
 import boto3
 import click
 import pytest
+from botocore.client import BaseClient
+from botocore.exceptions import EndpointConnectionError
 from click.testing import CliRunner
 
 import sparsewire as sw
@@ -14,37 +15,47 @@ from sparsewire import storage
 from sparsewire.aws import defaults
 from sparsewire.cli.sagemaker import sagemaker_options
 from sparsewire.errors import UsageError
-from sparsewire.jobs.manifest import File, Manifest, Shard, Transport
-from sparsewire.jobs.runners.sagemaker.requests import job_name, model_name
-from sparsewire.jobs.runners.sagemaker.runner import SageMakerRunner
+from sparsewire.jobs.manifest import Manifest, Plan, State, Transport
+from sparsewire.jobs.sagemaker.requests import job_name, model_name
+from sparsewire.jobs.sagemaker.runner import SageMakerRunner
+from sparsewire.storage import FileInfo
+from sparsewire.worker.tasks import Task, TaskList
 from support.service import REGISTRY, ROLE, push_image
 
 FOLDER = "s3://test-bucket/work/scores"
 VPC = {"subnets": ["subnet-1"], "security_groups": ["sg-1"]}
 
 
-def described(inputs=f"{FOLDER}/input", environment=None, concurrency=None, **changes):
-    transport = Transport("application/x-recordio-protobuf", "RecordIO", "text/csv")
-    manifest = Manifest(
-        name="scores",
-        folder=FOLDER,
-        run="0a1b2c3d",
-        runner="sagemaker",
-        model=File(f"{FOLDER}/model.tar.gz"),
-        transport=replace(transport, environment=environment or {}, max_concurrency=concurrency),
-        shards=[Shard(f"{inputs}/{n}.rec", output=f"{n}.rec.out") for n in range(120)],
-        output=f"{FOLDER}/output/",
-        pending=list(range(120)),
+def described(
+    name="scores",
+    run="0a1b2c3d",
+    folder=FOLDER,
+    inputs=f"{FOLDER}/input",
+    results=f"{FOLDER}/output/",
+    environment=None,
+    concurrency=None,
+    **state,
+):
+    transport = Transport(
+        "application/x-recordio-protobuf",
+        "RecordIO",
+        "text/csv",
+        environment=environment or {},
+        max_concurrency=concurrency,
     )
-    return replace(manifest, **changes)
+    model = FileInfo(f"{FOLDER}/model.tar.gz", 0, "")
+    plan = Plan(name=name, run=run, runner="sagemaker", model=model, transport=transport)
+    tasks = [Task([], FileInfo(f"{inputs}/{n}.rec", 0, "")) for n in range(120)]
+    state = State(tasks=f"{folder}/tasks.json", **({"pending": list(range(120))} | state))
+    return Manifest(folder, plan, state, TaskList(tasks, [], results))
 
 
 def requests_for(target, **changes):
     runner = SageMakerRunner(target)
     with runner.session():
-        manifest = described(runner_options=runner.resolve_options(None), **changes)
-        sizing = {"strategy": runner.strategy, "max_payload_mb": runner.choose_payload_mb(0)}
-        manifest = replace(manifest, transport=replace(manifest.transport, **sizing))
+        manifest = described(options=runner.configure(None), **changes)
+        payload = runner.machines.choose_payload_mb(manifest.plan)
+        manifest = manifest.with_state(strategy=runner.machines.strategy, max_payload_mb=payload)
         runner.check(manifest)
         return runner.requests(manifest)
 
@@ -72,7 +83,7 @@ LIMITS = [
     ({"image": f"{REGISTRY}/{'x' * 255}"}, {}, "Image has 300 characters"),
     ({}, {"name": "my_job"}, "TransformJobName is 'my_job'"),
     ({}, {"name": "j" * 64}, "TransformJobName has 64 characters"),
-    ({}, {"output": f"s3://test-bucket/{'o' * 1010}/"}, "S3OutputPath has 1028 characters"),
+    ({}, {"results": f"s3://test-bucket/{'o' * 1000}/"}, "S3OutputPath has 1028 characters"),
     ({}, {"environment": {f"V{n}": "" for n in range(101)}}, "Environment has 101 entries"),
     ({}, {"environment": {"1ST": ""}}, "Environment is '1ST'"),
     ({}, {"environment": {"V": "x" * 1025}}, "Environment['V'] has 1025 characters"),
@@ -155,11 +166,26 @@ def test_buckets(service):
     storage.aws.client("s3", "eu-west-1").create_bucket(
         Bucket="far", CreateBucketConfiguration={"LocationConstraint": "eu-west-1"}
     )
-    for changes in ({"inputs": "s3://far/in"}, {"output": "s3://far/o/"}, {"folder": "s3://far/j"}):
+    for changes in ({"inputs": "s3://far/in"}, {"folder": "s3://far/j"}):
         with pytest.raises(sw.JobError, match="the bucket far is in eu-west-1"):
             requests_for(service.target(), **changes)
     with pytest.raises(sw.JobError, match="the bucket typo does not exist"):
         requests_for(service.target(), folder="s3://typo/j")
+
+
+@pytest.mark.parametrize("output", ["s3://typo/out/", "s3://typo/out.csv"])
+def test_an_output_in_a_missing_bucket(service, case, output):
+    with pytest.raises(sw.SparsewireError, match="typo"):
+        case.submit(service.target(), output=output)
+    assert service.jobs == []
+
+
+def test_the_output_may_be_in_another_region(service, case):
+    storage.aws.client("s3", "eu-west-1").create_bucket(
+        Bucket="far", CreateBucketConfiguration={"LocationConstraint": "eu-west-1"}
+    )
+    case.submit(service.target(), case.upload(["in.rec"]), "s3://far/out/").results()
+    assert [file.uri for file in storage.list_files("s3://far/")] == ["s3://far/out/in.rec.out"]
 
 
 def test_the_session_decides_the_region(service):
@@ -215,7 +241,7 @@ def test_the_default_bucket_is_made_only_when_needed(aws, monkeypatch, region):
     assert folder == f"s3://sagemaker-{region}-123456789012/sparsewire/scores"
     assert s3.list_buckets()["Buckets"] == []
     for _ in range(2):
-        runner.make_folder(folder)
+        runner.folder("scores", create=True)
     [made] = s3.list_buckets()["Buckets"]
     assert s3.head_bucket(Bucket=made["Name"])["BucketRegion"] == region
 
@@ -238,7 +264,6 @@ def test_a_prefix_is_used_only_if_it_matches_nothing_else(service):
     assert source() == {"S3DataType": "S3Prefix", "S3Uri": "s3://test-bucket/in/"}
     assert source(pending=[1]) == {"S3DataType": "S3Prefix", "S3Uri": "s3://test-bucket/in/1.rec"}
     assert source(pending=[1, 2])["S3DataType"] == "ManifestFile"
-    assert source(output="s3://test-bucket/in/out/")["S3DataType"] == "ManifestFile"
     assert source(folder="s3://test-bucket/in/job")["S3DataType"] == "ManifestFile"
     for stranger, pending in [("in/", [0, 1]), ("in/_SUCCESS", [0, 1]), ("in/1.rec.bak", [1])]:
         s3.put_object(Bucket="test-bucket", Key=stranger, Body=b"")
@@ -276,3 +301,50 @@ def test_flags_reach_the_requests(service):
     assert run().stdout == "null\n"
     assert "--instances is for a job on SageMaker" in run("--instances", "0").output
     assert "NAME=VALUE" in run("--sagemaker", "--tag", "team").output
+
+
+def test_a_role_by_name_is_found_without_get_role(service, calls):
+    made = storage.aws.client("iam").create_role(
+        RoleName="Scorer", Path="/service-role/", AssumeRolePolicyDocument="{}"
+    )
+    calls.refuse = {"GetRole": ["AccessDenied"] * 3}
+    assert defaults.find_role_arn("scorer", None) == made["Role"]["Arn"]
+    with pytest.raises(UsageError, match="Give its whole ARN"):
+        defaults.find_role_arn("Score", None)
+    calls.refuse["ListRoles"] = ["AccessDenied"]
+    with pytest.raises(UsageError, match="Give its whole ARN"):
+        defaults.find_role_arn("Scorer", None)
+
+
+@pytest.mark.parametrize("error", [NotImplementedError(), EndpointConnectionError(endpoint_url="")])
+def test_no_advisory_call_fails_a_job(service, case, monkeypatch, capsys, error):
+    advisory = {"ListServiceQuotas", "GetProducts", "DescribeImages", "HeadBucket"}
+    make_call, failed = BaseClient._make_api_call, set()
+
+    def failing(self, operation, request):
+        if operation in advisory:
+            failed.add(operation)
+            raise error
+        return make_call(self, operation, request)
+
+    monkeypatch.setattr(BaseClient, "_make_api_call", failing)
+    case.submit(service.target(), dry_run=True)
+    assert failed == advisory and "CreateTransformJob" in capsys.readouterr().out
+
+
+def test_an_input_in_another_region(service, case, caplog):
+    storage.aws.client("s3", "eu-west-1").create_bucket(
+        Bucket="far", CreateBucketConfiguration={"LocationConstraint": "eu-west-1"}
+    )
+    sw.write(case.X, "s3://far/in.libsvm")
+    case.submit(service.target(), "s3://far/in.libsvm", dry_run=True)
+    size = storage.stat("s3://far/in.libsvm").size / 1e6
+    assert re.search(f"far is in eu-west-1.*transfer of up to {size:.1f} MB", caplog.text)
+    with pytest.raises(sw.JobError, match=r"far is in eu-west-1.*VPC"):
+        case.submit(service.target(**VPC), "s3://far/in.libsvm")
+    assert service.jobs == []
+
+
+def test_a_directory_bucket_as_the_workspace(service):
+    with pytest.raises(sw.JobError, match="is a directory bucket"):
+        requests_for(service.target(), folder="s3://work--use1-az4--x-s3/j")

@@ -1,5 +1,7 @@
 """A conversion as a job: the instances read the files and write the shards."""
 
+import re
+
 import pytest
 
 import sparsewire as sw
@@ -14,8 +16,8 @@ def write_csv(root, name, numbers, last=""):
 
 
 @pytest.fixture(autouse=True)
-def small_pieces(monkeypatch):
-    monkeypatch.setattr("sparsewire.data.pieces.MIN_PIECE_BYTES", 3000)
+def small_tasks(monkeypatch):
+    monkeypatch.setattr("sparsewire.worker.cutting.MIN_TASK_BYTES", 3000)
 
 
 def test_a_failed_conversion_names_the_row_and_then_does_only_the_rest(service, bucket, calls):
@@ -31,8 +33,9 @@ def test_a_failed_conversion_names_the_row_and_then_does_only_the_rest(service, 
     calls.made.clear()
     files = sw.convert(f"{bucket}/in", f"{bucket}/out/", **options)
     put = [request["Key"] for _, operation, request in calls.made if operation == "PutObject"]
-    assert sorted(key[-6:] for key in put if "/piece-" in key) == ["000003", "000004"]
-    assert not [key for key in put if key.startswith("out/")]  # no row passed through here
+    assert [uri[-6:] for uri in service.scored[-1]] == ["000003", "000004"]
+    assert "ModelDataUrl" not in service.models[-1]["PrimaryContainer"]
+    assert not [key for key in put if re.match("out/.*part-", key)]  # no row passed through here
     assert names(f"{bucket}/out") == [storage.basename(file) for file in files]
     assert sw.read(f"{bucket}/out").X.toarray()[:, 0].tolist() == list(range(1501))
     job = sw.Job.attach("shards")
@@ -41,6 +44,16 @@ def test_a_failed_conversion_names_the_row_and_then_does_only_the_rest(service, 
         job.results()
     run_cli("job", "delete", "shards")
     assert all(name.startswith(("in/", "out/part-")) for name in names(bucket))
+
+
+def test_a_cut_inside_a_quoted_cell_is_mended(service, bucket, monkeypatch):
+    monkeypatch.setattr("sparsewire.worker.cutting.MIN_TASK_BYTES", 100_000)
+    ids = [*(f"r{n}" for n in range(20_000)), "r,7\n" * 60_000, "last"]
+    text = "id,n\n" + "".join(f'"{id}",{n}\n' for n, id in enumerate(ids))
+    storage.write_bytes(f"{bucket}/in.csv", text.encode())
+    sw.convert(f"{bucket}/in.csv", f"{bucket}/out/", on=service.target(), id_column="id")
+    assert sw.read(f"{bucket}/out").ids.tolist() == ids
+    assert len(service.jobs) > 1
 
 
 def test_local_files_are_copied_for_the_instances(service, bucket, tmp_path):

@@ -50,6 +50,19 @@ def test_a_prepared_job_is_collected_under_any_name(service, case):
     assert requests["Model"]["ModelName"] in models()  # for the next launch
 
 
+def test_readers_see_the_old_output_until_the_job_is_collected(service, case):
+    case.upload(["in/a.rec", "in/b.rec"])
+    folders = "s3://test-bucket/in/", "s3://test-bucket/out/"
+    case.submit(service.target(), f"{folders[0]}a.rec", folders[1], name="old").results()
+    old = storage.list_files(folders[1])
+    job = prepare(service, case, *folders, overwrite=True)
+    launch(job.requests, "theirs")
+    job.wait()
+    assert storage.list_files(folders[1]) == old and keys(folders[1]) == [old[0].uri]
+    case.check(sw.Job.attach(job.folder).results())
+    assert keys(folders[1]) == [f"{folders[1]}{name}.rec.out" for name in "ab"]
+
+
 def test_each_launch_is_verified(service, case):
     uris = case.upload(["in/a.rec", "in/b.rec"])
     job = prepare(service, case, "s3://test-bucket/in/")
@@ -113,6 +126,7 @@ def test_deleting_keeps_the_users_files_and_frees_the_name(service, case):
     job = case.submit(service.target(), f"{folder}/in/", f"{folder}/out/")
     assert "Stop it first" in invoke("job", "delete", "scores").stderr
     service.go_on()
+    job.results()
     job.results(f"{folder}/answers.csv")
     assert invoke("job", "list").stdout.split()[-3:] == ["scores", "Completed", folder]
 

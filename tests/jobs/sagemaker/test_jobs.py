@@ -14,7 +14,7 @@ import sparsewire as sw
 from sparsewire import storage
 from sparsewire.aws import calls as aws_calls
 from sparsewire.image.context import image_tag
-from sparsewire.jobs.runners.sagemaker import runner
+from sparsewire.jobs.sagemaker import runner
 from support.common import command, run_cli
 from support.service import ROLE, keys, push_image
 
@@ -30,11 +30,13 @@ def source_of(job):
 
 
 def test_one_call_with_the_defaults(service, case):
-    image = push_image(image_tag(case.info))
-    result = sw.transform(
+    image = push_image(image_tag(case.info), repository="sagemaker-sparsewire")
+    submitted = sw.submit(
         case.archive, case.X, ids=case.ids, on=sw.SageMaker(ROLE, instance_count=4)
     )
-    case.check(result)
+    service.join()
+    sizes = [storage.stat(uri).size for uri in service.scored[0]]  # they go once it is verified
+    case.check(submitted.results())
 
     [model], [job], [inputs] = service.models, service.jobs, service.scored
     assert model["PrimaryContainer"]["Image"] == image
@@ -45,7 +47,6 @@ def test_one_call_with_the_defaults(service, case):
     prefix = source_of(job)["S3Uri"]
     assert prefix.startswith("s3://sagemaker-us-east-1-123456789012/") and prefix.endswith("/")
     assert inputs == [prefix + storage.basename(uri) for uri in inputs]
-    sizes = [storage.stat(uri).size for uri in inputs]
     assert len(sizes) == 16 and max(sizes) < 1.2 * min(sizes)
     assert models() == []
 
@@ -79,7 +80,7 @@ def test_records_on_s3_are_used_in_place(service, case, suffix):
     [["huge.rec"], ["a.rec", "b.rec.gz", "c.rec", "d.rec"], [f"dt={n}/p.rec" for n in range(4)]],
     ids=["one file", "mixed compression", "repeated names"],
 )
-def test_records_that_do_not_suit_are_resharded(service, case, names):
+def test_records_that_do_not_suit_are_written_anew(service, case, names):
     uris = case.upload([f"in/{name}" for name in names])
     case.check(case.submit(service.target(instance_count=4), "s3://test-bucket/in/").results())
     assert len(service.scored[0]) >= 8 and not set(service.scored[0]) & set(uris)
@@ -102,7 +103,7 @@ def test_more_keys_than_one_listing_holds(service, case, calls, monkeypatch):
     assert any("ContinuationToken" in request for _, _, request in calls.made)
 
 
-def test_a_failed_shard_and_its_resume(service, case):
+def test_a_failed_task_and_its_resume(service, case):
     uris = case.upload([f"in/{name}.rec" for name in "abcd"])
     service.fail = lambda uri: uri in uris[1::2] and json.dumps({"error": "the worker ran dry"})
     job = case.submit(service.target(instance_count=2), "s3://test-bucket/in/")
@@ -135,10 +136,17 @@ def test_a_bad_row_is_placed_in_the_users_file(service, case):
 
 
 @slow
-def test_a_container_that_cannot_start_is_quoted(service, case, monkeypatch):
+@pytest.mark.parametrize(
+    ("variable", "said"),
+    [
+        ("SAGEMAKER_PROGRAM", r"See job logs.*cannot serve: SAGEMAKER_PROGRAM is 'absent\.py'"),
+        ("SAGEMAKER_BIND_TO_PORT", r"failed to respond to ping.*absent\.py"),  # it can only exit
+    ],
+)
+def test_a_container_that_cannot_start_is_quoted(service, case, monkeypatch, variable, said):
     monkeypatch.setattr(runner, "LOG_DELAY_SECONDS", 0)
-    service.container_environment = {"SAGEMAKER_PROGRAM": "absent.py"}
-    with pytest.raises(sw.JobError, match=r"(?s)failed to respond to ping.*absent\.py"):
+    service.container_environment = {variable: "absent.py"}
+    with pytest.raises(sw.JobError, match=f"(?s){said}"):
         case.submit(service.target()).wait()
     assert models() == []
 
@@ -176,13 +184,15 @@ def test_a_stopped_job_is_not_a_success(service, case, keeps_output):
 
 
 def test_a_short_output_is_named_and_scored_again(service, case):
-    job = case.submit(service.target()).wait()
+    job = case.submit(service.target())
+    service.join()
     outputs = keys(service.jobs[0]["TransformOutput"]["S3OutputPath"])
     storage.write_bytes(outputs[2], storage.read_bytes(outputs[2])[:-4], overwrite=True)
     with pytest.raises(sw.JobError, match=storage.basename(service.scored[0][2])):
         job.results()
     case.check(job.resume().results())
     assert service.scored[1] == [service.scored[0][2]]
+    assert not any(map(storage.stat, service.scored[0]))  # the staged rows are now removed
 
 
 def test_resume_refuses_a_changed_input(service, case):
@@ -198,7 +208,7 @@ def test_resume_refuses_a_changed_input(service, case):
 
 def test_submitting_again_attaches_or_resumes(service, case):
     service.pause_after = 1
-    service.fail = lambda uri: "last" in uri and "out of memory"
+    service.fail = lambda uri: uri.endswith("00003.rec") and "out of memory"
     case.submit(service.target())
     assert case.submit(service.target()).status() == "InProgress"
     service.go_on()
@@ -243,14 +253,6 @@ def test_a_launch_that_botocore_repeats_starts_one_job(service, case, monkeypatc
     assert len(service.jobs) == 1
 
 
-def test_throttling_is_outlasted(service, case, calls, monkeypatch):
-    monkeypatch.setattr(aws_calls.random, "uniform", lambda least, most: 0)
-    throttled = ("CreateModel", "CreateTransformJob", "DescribeTransformJob", "DeleteModel")
-    calls.refuse = {operation: ["ThrottlingException"] * 30 for operation in throttled}
-    case.check(case.submit(service.target()).results())
-    assert not any(calls.refuse.values()) and models() == []
-
-
 def test_logs_are_followed_to_the_end_once(service, case):
     service.pause_after = 0
     job = case.submit(service.target(instance_count=2))
@@ -287,13 +289,12 @@ def test_the_key_encrypts_all_that_the_client_writes(service, case):
 
 
 @slow
-def test_raw_output_goes_straight_to_the_users_prefix(service, case):
+def test_a_folder_gets_its_files_when_the_job_is_collected(service, case):
     case.upload(["in/a.rec", "in/b.rec"])
-    case.check(
-        case.submit(
-            service.target(), "s3://test-bucket/in", "s3://test-bucket/out/", rehearse=True
-        ).results()
-    )
+    on = service.target()
+    job = case.submit(on, "s3://test-bucket/in", "s3://test-bucket/out/", rehearse=True).wait()
+    assert keys("s3://test-bucket/out/") == []
+    case.check(job.results())
     assert keys("s3://test-bucket/out/") == [f"s3://test-bucket/out/{n}.rec.out" for n in "ab"]
     with pytest.raises(sw.SparsewireError, match="overwrite"):
         case.submit(service.target(), "s3://test-bucket/in", "s3://test-bucket/out/", name="other")

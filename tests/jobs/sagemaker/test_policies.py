@@ -31,6 +31,10 @@ S3_ACTIONS = {
 
 def needs(service, operation, request):
     """Each (action, resource) that a call needs."""
+    if operation == "DeleteObjects":
+        for each in request["Delete"]["Objects"]:
+            yield from needs(service, "DeleteObject", each)
+        return
     action, resource = f"{service}:{operation}", "*"
     if service == "s3":
         action = f"s3:{S3_ACTIONS.get(operation, operation)}"
@@ -70,10 +74,11 @@ def test_the_callers_policy_is_enough_and_no_more(service, case, calls):
     case.submit(on).stop()
     service.join()
     service.go_on()
-    job = sw.Job.attach("scores").resume().wait(logs=True)
+    job = sw.Job.attach("scores").resume()
+    service.join()
     [first, *_] = keys(service.jobs[-1]["TransformOutput"]["S3OutputPath"])
     storage.write_bytes(first, b"damaged", overwrite=True)
-    job.resume()
+    job.resume().wait(logs=True)
     case.check(job.results(f"{service.workspace}/scores.csv"))
     with pytest.raises(KeyError), storage.atomic_write(f"{service.workspace}/large") as stream:
         stream.write(bytes(2 * s3.PART_BYTES))

@@ -1,7 +1,7 @@
 """Where AWS's documentation is silent or at odds with itself, every reading gives the answers."""
 
+import gzip
 import json
-from datetime import UTC, datetime, timedelta
 
 import numpy as np
 import pytest
@@ -9,8 +9,7 @@ import pytest
 import sparsewire as sw
 from sparsewire import storage
 from sparsewire.aws.logs import parse_failures
-from sparsewire.jobs.runners.local import batch
-from sparsewire.jobs.runners.sagemaker import objects
+from sparsewire.jobs.local import batch
 from support.service import keys
 
 pytestmark = pytest.mark.slow
@@ -35,18 +34,15 @@ def test_output_keys_of_a_manifest_job(service, case, naming):
     assert keys("s3://test-bucket/out/") == [f"s3://test-bucket/out/{n}.rec.gz.out" for n in "abc"]
 
 
-def test_a_file_from_another_time_is_not_taken_for_an_output(service, case):
-    case.upload(["in/a.rec", "in/b.rec"])
-    storage.write_bytes("s3://test-bucket/in/_SUCCESS", b"")
-    service.manifest_jobs_write = False
-    manifest = case.submit(service.target(), "s3://test-bucket/in/")._manifest
-    stranger = f"{manifest.output}other/a.rec.out"
-    storage.write_bytes(stranger, b"answers to other rows")
-    for hours in (-1, 1):
-        then = datetime.now(UTC) + timedelta(hours=hours)
-        job = service.jobs[0] | {"CreationTime": then, "TransformEndTime": then}
-        objects.rename_outputs(manifest, job)
-        assert keys(manifest.output) == [stranger]
+def test_the_replies_to_one_file_are_not_taken_for_those_to_its_namesake(service, case, uncounted):
+    uris = ["s3://test-bucket/in/a.rec", "s3://test-bucket/in/a.rec.gz"]
+    for uri, rows in zip(uris, (case.X[:200], case.X[200:]), strict=True):
+        storage.write_bytes(uri, gzip.compress(sw.encode(rows)))
+    service.fail = lambda uri: uri == uris[1] and "no"
+    job = case.submit(service.target(), "s3://test-bucket/in/")
+    service.join()
+    service.fail = lambda uri: None
+    np.testing.assert_array_equal(job.resume().results().values, case.expected)
 
 
 def test_completed_without_output_is_not_a_success(service, case):
@@ -106,7 +102,9 @@ def test_no_variable_is_set_on_both_the_model_and_the_job(service, case):
 
 def test_the_service_may_log_to_any_stream(service, case):
     service.data_log = ""
-    service.fail = lambda uri: "last" in uri and json.dumps({"error": "the worker ran dry"})
+    service.fail = lambda uri: (
+        uri.endswith("00003.rec") and json.dumps({"error": "the worker ran dry"})
+    )
     with pytest.raises(sw.JobError, match="the worker ran dry"):
         case.submit(service.target()).wait()
 
@@ -114,7 +112,7 @@ def test_the_service_may_log_to_any_stream(service, case):
 def test_a_job_may_give_up_before_it_has_tried_every_file(service, case):
     service.assign = lambda files, count: [files[-1:]]
     service.fail = lambda uri: json.dumps({"error": "the worker ran dry"})
-    with pytest.raises(sw.JobError, match=r"last\.rec: the worker ran dry"):
+    with pytest.raises(sw.JobError, match=r"Task 3, .*: the worker ran dry"):
         case.submit(service.target()).wait()
 
 

@@ -10,17 +10,15 @@ import numpy as np
 import pandas as pd
 import pyarrow.parquet as pq
 import pytest
-from sklearn.linear_model import LogisticRegression
-from sklearn.pipeline import make_pipeline
-from sklearn.preprocessing import OneHotEncoder
 
 import sparsewire as sw
 from sparsewire import storage
-from sparsewire.image.context import image_tag
-from sparsewire.jobs.runners.lookup import choose_runner
+from sparsewire.jobs import receive
+from sparsewire.results.frames import ReplyEnd, encode_end, encode_table, read_frames
+from sparsewire.worker import cutting
 from support.jobs import answers, assert_answers, numbered, write_parts
 from support.reviews import Reviews
-from support.service import THREAD_NAME, keys, push_image
+from support.service import THREAD_NAME, keys
 
 ROLES = {"id_column": "review_id", "keep": ["shop", "date"], "text_column": "text"}
 MB = 2**20
@@ -60,9 +58,9 @@ def traffic(monkeypatch):
 
 
 @pytest.fixture
-def uncounted(monkeypatch):
-    """Every input counts as too large to read before the launch."""
-    monkeypatch.setattr("sparsewire.jobs.inputs.record_stream.AFFORDABLE_BYTES", 0)
+def task_per_file(monkeypatch):
+    """The three files of reviews are small enough to share one task otherwise."""
+    monkeypatch.setattr(cutting, "choose_task_bytes", lambda total, *rest: total // 2)
 
 
 def test_two_servers_turn_a_partitioned_table_into_a_table(service, reviews, bucket, traffic):
@@ -85,16 +83,15 @@ def test_two_servers_turn_a_partitioned_table_into_a_table(service, reviews, buc
     parts = [pq.read_table(io.BytesIO(storage.read_bytes(uri))) for uri in keys(f"{bucket}/out/")]
     assert len(parts) > 6 and len({part.schema for part in parts}) == 1
     reviews.check(pd.concat(part.to_pandas() for part in parts))
-    receipts = [uri for uri in keys(job.folder) if "/receipts-" in uri]
-    assert len({json.loads(storage.read_bytes(uri))["worker"] for uri in receipts}) >= 2
+    assert job.summary()["time"]["workers"] >= 2
     assert service.jobs[0]["TransformInput"]["SplitType"] == "None"
 
 
-def test_lost_pieces_are_named_and_only_they_are_done_again(service, reviews, bucket):
+def test_lost_tasks_are_named_and_only_they_are_done_again(service, reviews, bucket, task_per_file):
     reviews.write(f"{bucket}/in")
     service.assign = lambda files, count: [files[::2]]
     job = sw.submit(reviews.archive, f"{bucket}/in", on=service.target(), rehearse=False, **ROLES)
-    with pytest.raises(sw.JobError, match=r"shop=north/part-0\.parquet is not all done"):
+    with pytest.raises(sw.JobError, match=r"shop=north/part-0\.parquet, is missing"):
         job.results()
     assert job.status() == "Failed"
     reviews.check(job.resume().results().to_pandas())
@@ -102,7 +99,7 @@ def test_lost_pieces_are_named_and_only_they_are_done_again(service, reviews, bu
 
 
 @slow
-def test_a_file_replaced_before_its_piece_is_read(service, reviews, bucket):
+def test_a_file_replaced_before_its_task_is_read(service, reviews, bucket, task_per_file):
     reviews.write(f"{bucket}/in")
     service.pause_after = 1
     job = sw.submit(reviews.archive, f"{bucket}/in", on=service.target(), rehearse=False, **ROLES)
@@ -116,13 +113,15 @@ def test_a_file_replaced_before_its_piece_is_read(service, reviews, bucket):
         job.resume()
 
 
-def test_a_record_file_replaced_after_the_submission(service, case):
+def test_a_record_file_replaced_during_the_job_and_again_after_it(service, case):
     uris = case.upload(["in/a.rec", "in/b.rec"])
     service.pause_after = 1
     job = case.submit(service.target(), "s3://test-bucket/in/")
     service.paused.wait()
     sw.write(case.X[:200], uris[1], ids=case.ids[200:], overwrite=True)  # as many, the same ids
     service.go_on()
+    service.join()
+    sw.write(case.X[100:300], uris[1], ids=case.ids[200:], overwrite=True)  # S3 dates only this one
     with pytest.raises(sw.JobError, match=f"{uris[1]} changed while job"):
         job.results()
 
@@ -153,7 +152,7 @@ def test_network_isolation_stages_parquet_requests(service, reviews, bucket, cap
     )
     assert "network isolation" in caplog.text
     assert service.jobs[0]["TransformInput"]["ContentType"] == "application/x-parquet"
-    assert "SPARSEWIRE_PIECES" not in service.models[0]["PrimaryContainer"]["Environment"]
+    assert "SPARSEWIRE_TASKS" not in service.models[0]["PrimaryContainer"]["Environment"]
     parts = (io.BytesIO(storage.read_bytes(uri)) for uri in keys(f"{bucket}/out/"))
     reviews.check(pd.concat(map(pd.read_parquet, parts)))
 
@@ -167,38 +166,6 @@ def test_a_row_that_the_client_cannot_read_is_marked_in_a_staged_table(service, 
     )
     assert list(found.errors) == [1] and "in.csv, record 1" in found.errors[1]
     assert found.values.compressed().tolist() == reviews.model.predict(["good", "bad"]).tolist()
-
-
-@pytest.mark.parametrize("in_file", [False, True])
-def test_text_is_vectorised_for_an_image_of_the_first_release(service, reviews, tmp_path, in_file):
-    on = service.target(image=push_image("py3.12-sklearn1.9.1-3f2a9c01b7de"))
-    texts, ids = ["good", None, "bad", "bad good bad"], list("abcd")
-    pd.DataFrame({"id": ids, "text": texts}).to_parquet(path := tmp_path / "in.parquet")
-    data = path if in_file else texts
-    options = {"text_column": "text", "id_column": "id"} if in_file else {"ids": ids}
-    with pytest.raises(sw.DataError, match=r"record 1.*the text is missing"):
-        sw.submit(reviews.archive, data, on=on, **options)
-    found = sw.transform(
-        reviews.archive, data, method="decision_function", on_error="mark", on=on, **options
-    )
-    assert service.jobs[0]["TransformInput"]["SplitType"] == "RecordIO"
-    assert found.ids.tolist() == ids and list(found.errors) == [1]
-    expected = reviews.model.decision_function([text for text in texts if text])
-    assert found.values.compressed().tolist() == expected.ravel().tolist()
-
-
-def test_an_image_of_the_first_release_gets_only_records(service, case, tmp_path):
-    on = service.target(image=push_image("py3.12-sklearn1.9.1-3f2a9c01b7de"))
-    frame = pd.DataFrame({"shop": ["north", "south"]})
-    model = make_pipeline(OneHotEncoder(), LogisticRegression()).fit(frame, [0, 1])
-    with pytest.raises(sw.JobError, match=r"earlier sparsewire.*image push"):
-        sw.submit(model, frame, on=on)
-    assert service.jobs == []
-    assert choose_runner(service.target(image=f"any:{image_tag(case.info)}")).obstacle is None
-    pd.DataFrame(case.X.toarray()).add_prefix("x").to_parquet(tmp_path / "in.parquet")
-    found = case.submit(on, tmp_path / "in.parquet").results()
-    assert found.values.tolist() == case.expected.tolist()
-    assert service.jobs[0]["TransformInput"]["SplitType"] == "RecordIO"
 
 
 @pytest.mark.parametrize(("size", "cpus"), [("large", 2), ("12xlarge", 48), ("24xlarge", 96)])
@@ -244,7 +211,7 @@ def test_a_first_batch_that_would_take_the_whole_file_is_not_read(
     storage.write_bytes(f"{bucket}/in.parquet", frame.to_parquet())
     sw.submit(case.archive, f"{bucket}/in.parquet", on=service.target(), dry_run=True)
     assert sum(traffic.bytes.values()) < 20 * MB < 32 * MB < frame.memory_usage().sum()
-    assert "Only the model's start" in caplog.text
+    assert "rehearsal only loads the model" in caplog.text
 
 
 @pytest.mark.parametrize(
@@ -258,14 +225,11 @@ def test_a_first_batch_that_would_take_the_whole_file_is_not_read(
 def test_large_record_files_are_counted_after_the_launch(
     service, case, uncounted, monkeypatch, names, reads
 ):
-    from sparsewire.jobs.outputs import row_counts
-
-    counted, iter_runs = [], row_counts.framing.iter_runs
-    spy = type("Spy", (), {"iter_runs": lambda *given: counted.append(1) or iter_runs(*given)})
-    monkeypatch.setattr(row_counts, "framing", spy)
+    counted, count = [], receive.count_records
+    monkeypatch.setattr(receive, "count_records", lambda *given: counted.append(1) or count(*given))
     case.upload([f"in/{name}" for name in names])
     job = case.submit(service.target(), "s3://test-bucket/in/")
-    assert "2 shards" in repr(job)
+    assert "2 tasks" in repr(job)
     case.check(job.results())
     assert "400 rows" in repr(job) and bool(counted) == reads
     assert service.jobs[0]["TransformInput"]["SplitType"] in ("RecordIO", "TFRecord")
@@ -273,18 +237,15 @@ def test_large_record_files_are_counted_after_the_launch(
 
 @pytest.mark.parametrize("lost", ["request", pytest.param("answer", marks=slow)])
 def test_replies_that_do_not_add_up_to_the_file(service, toy, bucket, uncounted, lost):
-    from sparsewire.formats.records.framing import record_ends
-
     sw.write(numbered(30_000), f"{bucket}/in.rec")
     job = sw.submit(toy, f"{bucket}/in.rec", on=service.target(max_payload_mb=1), rehearse=False)
     service.join()
     [uri] = keys(service.jobs[0]["TransformOutput"]["S3OutputPath"])
-    whole = storage.read_bytes(uri)
-    ends = record_ends(whole, "RecordIO")
-    first_reply = (record_ends(storage.read_bytes(f"{bucket}/in.rec"), "RecordIO") <= MB).sum()
-    assert first_reply < 30_000
-    cut = ends[first_reply - 1 if lost == "request" else -2]
-    storage.write_bytes(uri, whole[:cut], overwrite=True)
+    frames = list(read_frames(io.BytesIO(storage.read_bytes(uri))))
+    first_end, _, *_ = (n for n, frame in enumerate(frames) if isinstance(frame, ReplyEnd))
+    frames = frames[: first_end + 1] if lost == "request" else [frames[0][1:], *frames[1:]]
+    encoded = (encode_end(f) if isinstance(f, ReplyEnd) else encode_table(f) for f in frames)
+    storage.write_bytes(uri, b"".join(encoded), overwrite=True)
     with pytest.raises(sw.JobError, match="answers for 30,000 rows"):
         job.results()
     assert_answers(job.resume().results(), 30_000)
@@ -299,9 +260,11 @@ def test_a_bad_row_in_an_uncounted_file(service, toy, bucket, uncounted):
 
 
 @slow
-def test_large_record_files_of_mixed_compression_go_as_pieces(service, toy, bucket, uncounted):
+def test_large_record_files_of_mixed_compression_are_read_by_the_workers(
+    service, toy, bucket, uncounted
+):
     sw.write(numbered(20), f"{bucket}/in/a.rec")
     sw.write(numbered(20, 20), f"{bucket}/in/b.rec.gz")
     found = sw.transform(toy, f"{bucket}/in", on=service.target())
     np.testing.assert_array_equal(found.values, answers(40))
-    assert "SPARSEWIRE_PIECES" in service.models[0]["PrimaryContainer"]["Environment"]
+    assert "SPARSEWIRE_TASKS" in service.models[0]["PrimaryContainer"]["Environment"]

@@ -2,6 +2,9 @@
 
 import io
 import json
+import os
+import subprocess
+import sys
 
 import boto3
 import numpy as np
@@ -11,7 +14,8 @@ import sparsewire as sw
 from sparsewire import storage
 from sparsewire.aws import defaults
 from sparsewire.errors import UsageError
-from sparsewire.jobs.runners.local.server import serving
+from sparsewire.jobs.server.connection import call
+from sparsewire.jobs.server.process import serving
 from support.common import assert_same_matrix
 from support.service import ROLE, keys
 
@@ -178,13 +182,14 @@ def endpoint(case):
     """The server, behind the path at which SageMaker's runtime API offers it."""
     from http.server import BaseHTTPRequestHandler, HTTPServer
     from threading import Thread
-    from urllib.request import Request, urlopen
 
     class Runtime(BaseHTTPRequestHandler):
         def do_POST(self):
             body = self.rfile.read(int(self.headers["Content-Length"]))
             headers = {k: self.headers[k] for k in ("Content-Type", "Accept") if k in self.headers}
-            with urlopen(Request(f"{server.url}/invocations", body, headers)) as reply:
+            with call(
+                server.url, "POST", "/invocations", body=body, headers=headers, timeout=60
+            ) as reply:
                 self.send_response(reply.status)
                 self.send_header("Content-Type", reply.headers["Content-Type"])
                 self.end_headers()
@@ -233,3 +238,35 @@ def test_the_serializers_need_no_sdk():
         SparseSerializer("csv")
     with pytest.raises(UsageError, match="answered in application/json"):
         PredictionsDeserializer().deserialize(io.BytesIO(b"[1]"), "application/json")
+
+
+@either
+@pytest.mark.cold
+def test_standard_output_holds_only_the_result(version, service, case, tmp_path):
+    (tmp_path / "config.yaml").write_text(
+        f"""
+        SchemaVersion: "1.0"
+        SageMaker:
+          Model: {{ExecutionRoleArn: "{ROLE}"}}
+          PythonSDK:
+            Modules: {{TelemetryOptOut: true, Session: {{DefaultS3Bucket: test-bucket}}}}
+        """
+    )
+    environment = os.environ | {"SAGEMAKER_USER_CONFIG_OVERRIDE": str(tmp_path / "config.yaml")}
+
+    def printed(*arguments):
+        command = [sys.executable, "-m", "sparsewire", *arguments]
+        return subprocess.check_output(command, env=environment, text=True)
+
+    flags = [
+        "--sagemaker",
+        "--image",
+        service.image,
+        "--no-wait",
+        "--no-rehearse",
+        "--name",
+        "ours",
+    ]
+    [rows] = case.upload(["in.rec"])
+    assert printed("transform", case.archive, rows, "s3://test-bucket/out/", *flags) == "ours\n"
+    assert "ours" in str(json.loads(printed("job", "list", "--json")))

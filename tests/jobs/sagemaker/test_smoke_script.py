@@ -8,7 +8,7 @@ import pytest
 
 from sparsewire import storage
 from sparsewire.image.context import image_tag
-from sparsewire.jobs.runners.local import batch
+from sparsewire.jobs.local import batch
 from sparsewire.model.package.manifest import ModelInfo
 from sparsewire.model.package.versions import versions_here
 from support.service import ROLE, keys, push_image
@@ -20,17 +20,18 @@ pytestmark = pytest.mark.slow
 
 def smoke(service, tmp_path, *flags):
     service.container_environment = {"TMPDIR": str(tmp_path)}
-    push_image(image_tag(ModelInfo(versions=versions_here())))  # as `sparsewire image push` does
+    repository = "sagemaker-sparsewire"  # where `sparsewire image push` puts it
+    push_image(image_tag(ModelInfo(versions=versions_here())), repository=repository)
     arguments = [sys.executable, SCRIPT, "--role", ROLE, "--workspace", service.workspace, *flags]
     done = subprocess.run(arguments, capture_output=True, text=True)
     assert "Traceback" not in done.stdout
     assert storage.aws.client("sagemaker").list_models()["Models"] == []
-    assert len(storage.aws.client("ecr").list_images(repositoryName="sparsewire")["imageIds"]) == 2
+    assert len(storage.aws.client("ecr").list_images(repositoryName=repository)["imageIds"]) == 1
     return done, [line.split(": ", 1)[1] for line in done.stdout.splitlines()]
 
 
 def test_one_reading(service, tmp_path):
-    done, answers = smoke(service, tmp_path)
+    done, answers = smoke(service, tmp_path, "--failures")
     assert done.returncode == 0, done.stderr
     assert answers[:4] == [
         "equal to the model's own",
@@ -43,8 +44,13 @@ def test_one_reading(service, tmp_path):
     assert answers[6].startswith("[999992, 1000000, 1048568] of")
     assert answers[8] == "accepted by CreateModel"
     assert answers[9] == "yes"
-    assert "SPARSEWIRE_PIECES" in service.models[-1]["PrimaryContainer"]["Environment"]
-    assert (len(service.jobs), keys("s3://test-bucket/")) == (2, [])
+    assert answers[11:14:2] == ["not set", "none found"]
+    assert (
+        answers[14].startswith("Failed after") and "cannot serve: SAGEMAKER_PROGRAM" in answers[14]
+    )
+    assert answers[15].startswith("Failed after") and "SAGEMAKER_BIND_TO_PORT" in answers[15]
+    assert "SPARSEWIRE_TASKS" in service.models[-1]["PrimaryContainer"]["Environment"]
+    assert (len(service.jobs), keys("s3://test-bucket/")) == (4, [])
 
 
 def test_another_reading(service, tmp_path, monkeypatch):

@@ -3,9 +3,9 @@
 import pytest
 
 import sparsewire as sw
-from sparsewire.core.settings import Settings
 from sparsewire.image import bundle, stock
 from sparsewire.image.context import image_tag
+from sparsewire.worker.settings import Settings
 from support.cli import invoke
 from support.common import assert_same_matrix
 from support.service import keys, push_image
@@ -27,12 +27,11 @@ def container(service, case, **options):
 def test_a_pushed_image_comes_before_the_stock_one(service, case, caplog):
     assert container(service, case)["Image"] == stock.image_uri("us-east-1")
     assert "runs on AWS's stock" in caplog.text
-    for repository in ("sparsewire", "sagemaker-sparsewire"):
-        caplog.clear()
-        image = push_image(image_tag(case.info), repository=repository)
-        assert container(service, case)["Image"] == image
-        assert container(service, case, image="stock")["Image"] == stock.image_uri("us-east-1")
-        assert "runs on AWS's stock" not in caplog.text
+    caplog.clear()
+    image = push_image(image_tag(case.info), repository="sagemaker-sparsewire")
+    assert container(service, case)["Image"] == image
+    assert container(service, case, image="stock")["Image"] == stock.image_uri("us-east-1")
+    assert "runs on AWS's stock" not in caplog.text
 
 
 def test_the_users_variables_are_kept_for_our_server(service, case):

@@ -11,7 +11,7 @@ from sklearn.svm import SVC, LinearSVC
 from sklearn.utils import all_estimators
 
 from sparsewire._native.kernels.linear import FLOATS, Weights
-from sparsewire.core.rows import as_rows
+from sparsewire.batch.rows import as_rows
 from sparsewire.model.kernels import accelerate, linear
 from sparsewire.model.startup import start_scorer
 from support.common import random_csr
@@ -166,7 +166,7 @@ def test_only_exact_untouched_types_get_a_twin():
 
     patched = LinearSVC().fit(X, NAMES)
     patched.predict = lambda rows: np.zeros(rows.shape[0])
-    others = (Subclass().fit(X, NAMES), SVC(kernel="linear").fit(X, NAMES), LinearSVC(), patched)
+    others = (Subclass().fit(X, NAMES), SVC(kernel="rbf").fit(X, NAMES), LinearSVC(), patched)
     for model in (*others, SGDClassifier().fit(X, NAMES).sparsify()):
         assert accelerate(model)[0] is model
 

@@ -5,7 +5,7 @@ import pytest
 from sklearn.svm import LinearSVC
 
 from sparsewire._native.kernels.ranking import best_columns
-from sparsewire.core.rows import as_rows
+from sparsewire.batch.rows import as_rows
 from sparsewire.model.scoring.scorer import SLICE_BYTES
 from sparsewire.model.startup import start_scorer
 from support.common import random_csr

@@ -26,7 +26,7 @@ from sklearn.multiclass import OneVsRestClassifier
 from sklearn.multioutput import MultiOutputClassifier, MultiOutputRegressor
 from sklearn.naive_bayes import MultinomialNB
 from sklearn.pipeline import FeatureUnion, Pipeline, make_pipeline
-from sklearn.preprocessing import OneHotEncoder, StandardScaler
+from sklearn.preprocessing import OneHotEncoder, PolynomialFeatures, StandardScaler
 from sklearn.svm import LinearSVC
 from sklearn.utils import all_estimators
 
@@ -95,6 +95,7 @@ def test_kernels_reach_through_wrappers_and_leave_the_model_unchanged(model, y):
 @pytest.mark.skipif("FrozenEstimator" not in KINDS, reason="some of the types came later")
 def test_the_tables_name_real_types():
     named = {*structure.WRAPPERS, *(name for kernel in twins.KERNELS for name in kernel.step_types)}
+    named = {name for name in named if not name.startswith(("LGBM", "XGB"))}
     assert named - KINDS.keys() <= {
         "BaseSearchCV",
         "_CalibratedClassifier",
@@ -115,7 +116,7 @@ def test_the_notes_say_which_steps_are_native_and_why_not():
         ("loud", Shouting(), "body"),
         ("split", CountVectorizer(analyzer=str.split), "body"),
         ("shop", make_pipeline(SimpleImputer(strategy="constant"), OneHotEncoder()), ["shop"]),
-        ("price", StandardScaler(), ["price"]),
+        ("price", PolynomialFeatures(), ["price"]),
         ("none", OneHotEncoder(), []),
     ]
     model = Pipeline([("columns", ColumnTransformer(columns)), ("svc", LinearSVC())])
@@ -125,10 +126,10 @@ def test_the_notes_say_which_steps_are_native_and_why_not():
     assert list(map(str, notes)) == [
         "columns__body (TfidfVectorizer) is native.",
         "columns__loud (Shouting) runs as it is: it is a subclass of CountVectorizer.",
-        "columns__split (CountVectorizer) runs as it is: its analyzer is a function.",
-        "columns__shop__simpleimputer (SimpleImputer) runs as it is: there is no kernel for it.",
+        "columns__split (CountVectorizer) is native.",
+        "columns__shop__simpleimputer (SimpleImputer) is native.",
         "columns__shop__onehotencoder (OneHotEncoder) is native.",
-        "columns__price (StandardScaler) runs as it is: there is no kernel for it.",
+        "columns__price (PolynomialFeatures) runs as it is: there is no kernel for it.",
         "columns__none (OneHotEncoder) runs as it is: it is not fitted.",
         "svc (LinearSVC) is native.",
     ]

@@ -225,29 +225,24 @@ def test_what_the_kernel_cannot_read_is_left_to_the_step(options, texts):
 @pytest.mark.parametrize(
     ("options", "reason"),
     [
-        ({"tokenizer": str.split, "token_pattern": None}, "its tokenizer is a function"),
-        ({"preprocessor": str.upper}, "its preprocessor is a function"),
-        ({"analyzer": list}, "its analyzer is a function"),
         ({"input": "filename"}, "input='filename'"),
-        *(
-            ({"token_pattern": pattern}, "its token_pattern")
-            for pattern in (
-                r"\w+|\$",
-                r"\b[\w']+\b",
-                r"\w*",
-                r"\w+?",
-                r"\b\w+",
-                r"(?a)\w+",
-                r"\w{2,5}",
-            )
-        ),
+        ({"analyzer": list, "vocabulary": [1, 2]}, "not valid strings"),
     ],
 )
 def test_other_options_run_as_they_are(options, reason):
-    step = HashingVectorizer(**options)
+    step = CountVectorizer(**{"vocabulary": ["a"]} | options)
     twin, (note,) = accelerate(step)
     assert twin is step
     assert reason in note.reason
+
+
+@pytest.mark.parametrize(
+    "pattern",
+    [r"\w+|\$", r"\b[\w']+\b", r"\w*", r"\w+?", r"\b\w+", r"(?a)\w+", r"\w{2,5}", r"(\w) \w"],
+)
+def test_any_other_token_pattern_is_matched_by_python(pattern):
+    step = HashingVectorizer(token_pattern=pattern, ngram_range=(1, 2), strip_accents="unicode")
+    assert_agrees(step, [*TEXTS, *PROSE[:20], "it's $5 'now'"])
 
 
 @pytest.mark.parametrize("fitted_on", [np.float32, np.int64])

@@ -15,7 +15,7 @@
 typedef enum { SW_WORD, SW_CHAR, SW_CHAR_WB } sw_unit;
 
 typedef struct {
-    const sw_alphabet *alphabet;
+    const sw_alphabet *alphabet; /* or NULL, for documents that are tokens already */
     sw_unit unit;
     uint32_t min_n, max_n;
     uint32_t shortest_token;         /* in characters */
@@ -67,8 +67,26 @@ static size_t sw_find_runs(const sw_folded *folded, uint32_t *edges) {
     return count / 2;
 }
 
+/* Takes tokens that each end in SW_TOKEN_END as they are. Their edges are those of `runs`. */
+static sw_outcome sw_take_tokens(const uint8_t *text, size_t size, sw_desk *d, size_t *runs) {
+    if (size > SW_LONGEST_TEXT) return SW_DECLINED;
+    size_t count = 0;
+    for (size_t at = 0; at < size; at++) count += text[at] == SW_TOKEN_END;
+    if (!sw_reserve(&d->folded.text, size) || !sw_reserve(&d->edges, 2 * count * sizeof(uint32_t)))
+        return SW_NO_MEMORY;
+    if (size) memcpy(d->folded.text.start, text, size);
+    d->folded.size = size;
+    uint32_t *edges = d->edges.start;
+    for (size_t at = 0, found = 0; found < count && at < size; at++)
+        edges[2 * found + 1] = at, found += text[at] == SW_TOKEN_END;
+    for (size_t i = 0; i < count; i++) edges[2 * i] = i ? edges[2 * i - 1] + 1 : 0;
+    *runs = count;
+    return SW_DONE;
+}
+
 static inline int sw_is_token(const sw_analyzer *a, const sw_folded *folded, sw_span run) {
     const uint8_t *text = folded->text.start, *roles = folded->roles.start;
+    if (a->alphabet == NULL) return 1;
     if (a->spoilable && memchr(roles + run.start, SW_IN_TOKEN | SW_SPOILS_TOKEN, run.size))
         return 0;
     if (folded->ascii) return run.size >= a->shortest_token;
@@ -204,11 +222,12 @@ static sw_outcome sw_add_short_words(const sw_analyzer *a, sw_desk *d) {
 
 /* Leaves the keys of a document's n-grams on the desk. */
 static sw_outcome sw_analyze(const sw_analyzer *a, const uint8_t *text, size_t size, sw_desk *d) {
-    sw_outcome outcome = sw_fold(a->alphabet, text, size, &d->folded);
+    size_t runs = 0;
+    sw_outcome outcome = a->alphabet != NULL ? sw_fold(a->alphabet, text, size, &d->folded)
+                                             : sw_take_tokens(text, size, d, &runs);
     if (outcome) return outcome;
     size = d->folded.size;
-    size_t runs = 0;
-    if (a->unit != SW_CHAR) {
+    if (a->alphabet != NULL && a->unit != SW_CHAR) {
         if (!sw_reserve(&d->edges, (size + 1) * sizeof(uint32_t))) return SW_NO_MEMORY;
         runs = sw_find_runs(&d->folded, d->edges.start);
     }

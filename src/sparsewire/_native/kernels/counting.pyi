@@ -11,7 +11,7 @@ DTYPES: tuple[Any, ...]
 class Counter:
     def __init__(
         self,
-        alphabet: Alphabet,
+        alphabet: Alphabet | None,
         *,
         unit: str,
         ngram_range: tuple[int, int],

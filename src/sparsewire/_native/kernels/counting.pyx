@@ -76,7 +76,10 @@ cdef struct Matrix:
 
 
 cdef class Counter:
-    """Counts the terms of `vocabulary` or, with None, hashes all terms into `width` columns."""
+    """Counts the terms of `vocabulary` or, with None, hashes all terms into `width` columns.
+
+    Without an alphabet, each text is a document's words as `packing.pack` leaves them.
+    """
 
     cdef sw_analyzer analyzer
     cdef int key_bits
@@ -85,7 +88,7 @@ cdef class Counter:
 
     def __cinit__(
         self,
-        Alphabet alphabet not None,
+        Alphabet alphabet,
         *,
         unit,
         ngram_range,
@@ -101,8 +104,12 @@ cdef class Counter:
             raise ValueError("the n-grams or the columns are out of range")
         if vocabulary is not None and (signs or vocabulary.width > width):
             raise ValueError("the vocabulary does not fit the columns")
+        if alphabet is not None:
+            self.analyzer.alphabet = &alphabet.table
+        elif unit != "word":
+            raise ValueError("characters need an alphabet")
         self.held = alphabet, stop_words, vocabulary
-        self.analyzer.alphabet, self.analyzer.unit = &alphabet.table, UNITS[unit]
+        self.analyzer.unit = UNITS[unit]
         self.analyzer.min_n, self.analyzer.max_n = min_n, max_n
         self.analyzer.shortest_token, self.analyzer.spoilable = shortest_token, spoilable
         self.analyzer.width, self.analyzer.signs = width, signs

@@ -10,6 +10,8 @@
 #define SW_SPARE 64
 /* Terms are looked up so many at a time, which lets their cache misses overlap. */
 #define SW_BATCH 256
+/* Follows each token that Python has split off. UTF-8 never has this byte. */
+#define SW_TOKEN_END 0xFF
 
 typedef enum {
     SW_DONE,

@@ -27,7 +27,7 @@ from sparsewire._native.records.lists cimport (
 from sparsewire._native.common.memory cimport Vector, View, append, as_array, extend, grow, release
 from sparsewire._native.records.wire cimport cursor_over, left, read_varint, same_bytes
 
-from sparsewire.core.limits import MAX_RECORD_BYTES, MAX_WIDTH
+from sparsewire.batch.limits import MAX_RECORD_BYTES, MAX_WIDTH
 from sparsewire.formats.records.tags import TAG_PREFIX
 
 

@@ -11,7 +11,7 @@ from sparsewire._native.records.wire cimport cursor_over
 import numpy as np
 
 from sparsewire.formats.records.faults import data_error
-from sparsewire.core.limits import MAX_RECORD_BYTES
+from sparsewire.batch.limits import MAX_RECORD_BYTES
 
 
 cdef struct Batch:
@@ -31,7 +31,7 @@ cdef inline void select(Batch* batch, size_t index, Outgoing* row) noexcept nogi
 
 
 cdef bytes emit(object batch, Measure measure, Write write):
-    """`batch` is an outgoing.Batch, whose arrays are known to fit each other."""
+    """`batch` is an outgoing.Prepared, whose arrays are known to fit each other."""
     cdef list held = []
     cdef Batch source = Batch(
         as_items(batch.values, held),

@@ -8,7 +8,7 @@ from sparsewire._native.common.fault cimport fail, fault_at, no_memory
 from sparsewire._native.common.memory cimport View, append, as_array, blank_bytes, release
 from sparsewire._native.records.wire cimport cursor_over, left, read_fixed, take, write_raw
 
-from sparsewire.core.limits import MAX_RECORD_BYTES
+from sparsewire.batch.limits import MAX_RECORD_BYTES
 
 
 cdef extern from "crc32c.h" nogil:

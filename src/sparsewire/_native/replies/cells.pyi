@@ -3,7 +3,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from sparsewire.replies.cells import Cells, Fragment
+from sparsewire.results.cells import Cells, Fragment
 
 def join(pieces: list[Fragment], count: int) -> tuple[bytes, NDArray[np.int64]]: ...
 def pack(texts: list[str]) -> tuple[NDArray[np.uint8], NDArray[np.int64]]: ...

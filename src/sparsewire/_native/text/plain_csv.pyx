@@ -55,8 +55,12 @@ cdef int64_t take_rows(
     cdef int64_t row = 0, column, role, last = roles.shape[0] - 1
     cdef uint8_t* out = texts[0]
     cdef const uint8_t* cell
+    cdef const uint8_t* start = p
     while p < end:
         if p[0] == c"\n" or p[0] == c"\r":
+            # In one column, an empty line is an empty cell.
+            if not last and (p == start or p[-1] == c"\n" or (p[-1] == c"\r" and p[0] == c"\r")):
+                return -1
             p += 1
             continue
         if row == matrix.shape[0]:

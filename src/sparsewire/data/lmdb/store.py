@@ -1,4 +1,4 @@
-"""Reading any rows, in any order, from an LMDB that we wrote."""
+"""Reading an LMDB that we wrote: any rows in any order, or all of them in chunks."""
 
 from __future__ import annotations
 
@@ -20,18 +20,20 @@ import numpy as np
 
 from sparsewire import storage
 from sparsewire._native.common.blocks import BlockCache
-from sparsewire.core.agreement import widen_rows
-from sparsewire.core.rows import Array, Rows, concat_rows
-from sparsewire.core.stored import read_stored
+from sparsewire.batch.consistency import widen_rows
+from sparsewire.batch.rows import Array, Rows, concat_rows
+from sparsewire.common.documents import read_stored
 from sparsewire.errors import DataError, import_extra
+from sparsewire.formats.chunks import CHUNK_BYTES, Chunk, Loaded, fit_columns
 from sparsewire.formats.lmdb import layout
 from sparsewire.formats.lmdb.layout import Field, Run, damaged, is_lmdb
+from sparsewire.formats.read_plan import File, ReadPlan
 
 DATA_FILE = "data.mdb"
 
 
 class ForeignStore(DataError):
-    """A sound LMDB that some other program wrote, with its size and its first entries."""
+    """A valid LMDB that some other program wrote, with its size and its first entries."""
 
     entries = 0
     first: Sequence[tuple[bytes, bytes]] = ()
@@ -42,7 +44,7 @@ def import_lmdb() -> Any:
 
 
 def audit(uri: str) -> None:
-    """Check LMDB's own pages, which it trusts. It takes an epoch's time, so readers do not."""
+    """Check LMDB's own pages, which it trusts. Readers skip this: it reads the whole file."""
     import_lmdb()
     if storage.is_remote(uri) or find_spec("lmdb.verify") is None:  # it came with lmdb 3
         return
@@ -70,8 +72,21 @@ def read_runs(transaction: Any) -> list[Run]:
     return runs
 
 
-class _MetaV1(msgspec.Struct, frozen=True):
-    version: int
+def decode_run(run: Run, blocks: Sequence[bytes], width: int) -> Rows:
+    """All the rows of a run that is in memory, as `layout.encode_runs` gave it."""
+    numbers, places = np.divmod(np.arange(run.rows), run.rows_per_block)
+
+    def gather(starts: Array, sizes: Array) -> Array:
+        starts, sizes = (np.ascontiguousarray(array, np.int64).ravel() for array in (starts, sizes))
+        out, which = np.empty(sizes.sum(), np.uint8), np.repeat(numbers, len(sizes) // run.rows)
+        if BlockCache().gather(lambda n: memoryview(blocks[n]), which, starts, sizes, out) >= 0:
+            raise damaged("a block is too short for its rows")
+        return out
+
+    return layout.decode_rows(run.fields, width, places, gather)
+
+
+class _Meta(msgspec.Struct, frozen=True):
     finished: bool
     rows: int = -1
     width: int = -1  # both are absent until it is finished
@@ -133,14 +148,14 @@ class Store:
 
     def _load_meta(self, value: bytes) -> None:
         meta = read_stored(
-            value, {1: _MetaV1, 2: _MetaV1}, "this LMDB's description", "Write it again."
+            value, {1: _Meta, 2: _Meta}, "this LMDB's description", "Write it again."
         )
         if not meta.finished:
             raise DataError(
                 "this LMDB was never finished, so rows are missing. "
                 "Run the command that was writing it again."
             )
-        self.version, self.rows, self.width = meta.version, meta.rows, meta.width
+        self.rows, self.width = meta.rows, meta.width
         names = meta.feature_names
         self.feature_names = None if names is None else np.array(names, dtype=object)
         if not 0 <= self.width < 2**63 or (names is not None and len(names) != self.width):
@@ -286,3 +301,23 @@ def _download(uri: str) -> Store:
         path = os.path.join(folder, DATA_FILE)
         storage.copy(uri, path)
         return Store(path, uri)
+
+
+def iter_rows(uri: str) -> Iterator[Rows]:
+    """The rows in order, in batches of bounded size. Dense rows come as arrays."""
+    with open_store(uri) as store:
+        step = max(1, CHUNK_BYTES // store.bytes_per_row)
+        for start in range(0, store.rows, step):
+            rows = store.take(np.arange(start, min(start + step, store.rows)))
+            store.unmap()
+            yield rows
+
+
+def read_names(files: Iterator[File], plan: ReadPlan) -> Sequence[str] | None:
+    with open_store(plan.first_uri) as store:
+        return None if store.feature_names is None else tuple(store.feature_names)
+
+
+def read_chunks(file: File, plan: ReadPlan) -> Iterator[Chunk]:
+    for rows in iter_rows(file.uri):
+        yield Loaded(fit_columns(rows, plan))

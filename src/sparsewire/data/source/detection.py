@@ -1,4 +1,4 @@
-"""Telling a file's format: by its content, and failing that by its name."""
+"""Detecting a file's format: by its content, and failing that by its name."""
 
 from __future__ import annotations
 
@@ -6,13 +6,15 @@ import re
 from collections.abc import Sequence
 
 from sparsewire import storage
-from sparsewire.core.encoding import decode_text
-from sparsewire.core.names import has_column
-from sparsewire.core.reading import Reading
-from sparsewire.core.takes import Takes
+from sparsewire.batch.names import folded, has_column
+from sparsewire.batch.reading import Reading
+from sparsewire.batch.signature import Signature
 from sparsewire.errors import DataError
-from sparsewire.formats.json.files import is_json
-from sparsewire.formats.table import FORMATS, Format, format_by_suffix
+from sparsewire.formats.csv.layout import OWN_NAMES, is_word
+from sparsewire.formats.csv.syntax import Syntax, strip_cell
+from sparsewire.formats.encoding import decode_text
+from sparsewire.formats.json.reader import is_json
+from sparsewire.formats.registry import FORMATS, Format, format_by_suffix
 from sparsewire.storage import FileInfo
 
 HEAD_BYTES = 1 << 16
@@ -38,28 +40,29 @@ _UNREAD = [
 
 
 def detect_format(
-    files: Sequence[FileInfo], reading: Reading, takes: Takes | None = None
+    files: Sequence[FileInfo], reading: Reading, signature: Signature | None = None
 ) -> Format:
     """That of the first file that has any content, or a name that tells it."""
     for file in files:
         with storage.open_read(file) as stream:
             head = stream.read(HEAD_BYTES)
         if head or format_by_suffix(file.uri, reading=True):
-            return _detect_from_head(head, file.uri, reading, takes)
+            return _detect_from_head(head, file.uri, reading, signature)
     return EMPTY_FORMAT
 
 
-def _detect_from_head(head: bytes, uri: str, reading: Reading, takes: Takes | None) -> Format:
+def _detect_from_head(
+    head: bytes, uri: str, reading: Reading, signature: Signature | None
+) -> Format:
     """A .txt file may hold anything, so there the options and the model have a say."""
     named, text = format_by_suffix(uri, reading=True), decode_text(head)
-    signed = next(
-        (each for each in FORMATS.values() if each.signature and each.signature(head)), None
-    )
+    signed = next((each for each in FORMATS.values() if each.magic and each.magic(head)), None)
     if not (signed and signed is named):
         _refuse_unread(head, uri)
     is_txt = named is FORMATS["text"]
-    if is_txt and takes and takes.kind == "text" and "\0" not in text:
-        return FORMATS["csv"] if _names_columns(text, reading) else FORMATS["text"]
+    if is_txt and signature and signature.kind == "text" and "\0" not in text:
+        is_table = _names_columns(text, reading) or _has_header(text, uri, signature)
+        return FORMATS["csv" if is_table else "text"]
     if found := signed or (None if is_txt else named):
         return found
     if is_json(head):
@@ -83,6 +86,31 @@ def _refuse_unread(head: bytes, uri: str) -> None:
     for start, what, remedy in _UNREAD:
         if re.match(start, head, re.S):
             raise DataError(f"this is {what}, which sparsewire does not read. {remedy}", uri)
+
+
+def _has_header(text: str, uri: str, signature: Signature) -> bool:
+    """Whether lines of text are a table under known names. If they may be a table, it asks."""
+    lines = [line for line in text.splitlines()[:21] if line.strip()]
+    lines = lines[:-1] if len(lines) > 2 else lines  # the head may end within the last one
+    known = OWN_NAMES | set(map(folded, signature.columns or ()))
+    doubtful = len(lines) > 1 and folded(strip_cell(lines[0])) in known
+    for delimiter in "\t,;|" if len(lines) > 1 else "":
+        first, *rows = (Syntax(delimiter).split(line.encode(errors="replace")) for line in lines)
+        if len(first) < 2:
+            continue
+        regular = all(len(row) == len(first) for row in rows)
+        if not known.isdisjoint(map(folded, first)) and len(rows[0]) >= len(first):
+            return True
+        # Prose may have a comma on each line, but seldom a tab, or a column of numbers.
+        numbers = (all(cells) and not any(map(is_word, cells)) for cells in zip(*rows, strict=True))
+        doubtful |= regular and (delimiter == "\t" or any(numbers))
+    if doubtful:
+        raise DataError(
+            "this may be a table, or a text on each line. Give format='csv' (--format csv) or "
+            "format='text' (--format text).",
+            uri,
+        )
+    return False
 
 
 def _names_columns(text: str, reading: Reading) -> bool:

@@ -9,14 +9,14 @@ from functools import partial
 from typing import IO, TypeVar
 
 from sparsewire import storage
-from sparsewire.core.threads import map_ahead
+from sparsewire.common.threads import map_ahead
 from sparsewire.errors import DataError
 from sparsewire.storage import FileInfo
 from sparsewire.storage.remote import Allowance, OverAllowance, allowing
 
 T = TypeVar("T")
 
-# Settling and cutting each get this much: together under 32 MB, and 64 KB a file.
+# Inferring the schema and cutting into tasks each get this much.
 SHARED_BYTES = 12 << 20
 BYTES_PER_FILE = 24 << 10
 THREADS = 16

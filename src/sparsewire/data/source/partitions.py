@@ -6,11 +6,14 @@ import re
 from collections.abc import Iterable, Sequence
 from urllib.parse import unquote
 
-from sparsewire.core.names import has_column
-from sparsewire.core.takes import ColumnType
+from sparsewire.batch.names import has_column
+from sparsewire.batch.signature import ColumnType
 
 NULL = "__HIVE_DEFAULT_PARTITION__"
-_WHOLE = re.compile(r"0|-?[1-9][0-9]{0,17}")  # so 007 stays text
+_FORMS: dict[ColumnType, re.Pattern[str]] = {
+    "integer": re.compile(r"0|-?[1-9][0-9]{0,17}"),  # so 007 stays text
+    "bool": re.compile("[Tt]rue|[Ff]alse"),
+}
 
 
 def parse_partition(uri: str) -> dict[str, str | None]:
@@ -22,7 +25,7 @@ def parse_partition(uri: str) -> dict[str, str | None]:
     }
 
 
-def settle_partitions(
+def infer_partitions(
     uris: Iterable[str], named: Sequence[str], root: str | None
 ) -> tuple[dict[str, ColumnType], dict[str, dict[str, str | None]]]:
     """The type of each column, from all its values; and each file's values.
@@ -39,6 +42,7 @@ def settle_partitions(
     types: dict[str, ColumnType] = {}
     for name in names:
         present = {value for values in found.values() if (value := values.get(name)) is not None}
-        types[name] = "integer" if present and all(map(_WHOLE.fullmatch, present)) else "text"
+        fitting = (kind for kind, form in _FORMS.items() if all(map(form.fullmatch, present)))
+        types[name] = next(fitting, "text") if present else "text"
     values = {uri: {name: each.get(name) for name in names} for uri, each in found.items()}
     return types, values if names else {}

@@ -8,11 +8,11 @@ from typing import Any
 
 import msgspec
 
-from sparsewire.core.reading import Reading, checked_reading
-from sparsewire.data.source import Source
+from sparsewire.batch.reading import Reading, checked_reading
+from sparsewire.data.source.source import Source
 from sparsewire.errors import DataError
 from sparsewire.formats.read_plan import ReadPlan, TableSchema
-from sparsewire.formats.table import format_named
+from sparsewire.formats.registry import format_named
 from sparsewire.storage import FileInfo
 
 

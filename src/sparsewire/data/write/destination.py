@@ -2,17 +2,17 @@
 
 from __future__ import annotations
 
-import logging
 import os
+import re
 from contextlib import suppress
 from numbers import Integral
 from typing import NamedTuple
 
 from sparsewire import storage
-from sparsewire.data import lmdb
+from sparsewire.data.lmdb import database as lmdb
 from sparsewire.data.lmdb.store import import_lmdb
 from sparsewire.errors import UsageError
-from sparsewire.formats.table import FORMATS, Format, format_by_suffix, format_named
+from sparsewire.formats.registry import FORMATS, Format, format_by_suffix, format_named
 from sparsewire.storage import sets
 from sparsewire.storage.compression import (
     SUFFIXES,
@@ -23,7 +23,12 @@ from sparsewire.storage.compression import (
 from sparsewire.storage.files import names_folder, refuse_existing
 from sparsewire.storage.shards import MAX_SHARDS, Spec, parse_spec
 
-logger = logging.getLogger(__name__)
+# Names that promise a format which is not in the registry, and which RecordIO would belie.
+_OTHER_FORMATS = re.compile(
+    r"\.(json|xls[xmb]?|ods|arrow|feather|ipc|orc|avro|h5|hdf5?|mat|xml|db|sqlite3?|zip|tar|tgz)"
+    r"(\.(gz|gzip|zlib|zz|bz2|xz|lzma|zst|zstd))?/*\Z",
+    re.IGNORECASE,
+)
 
 
 class Destination(NamedTuple):
@@ -48,13 +53,10 @@ def parse_destination(
     format: str | None = None,
     compression: str | None = None,
     shards: int | None = None,
-    *,
-    lmdb_shards: bool = False,
 ) -> Destination:
     """The arguments decide, and then the name.
 
-    An LMDB is a folder itself. Only with `lmdb_shards` does `shards` ask for a set of them, and so
-    does `name/` unless it is one already.
+    An LMDB is a folder itself, so `x.lmdb/`, or a folder that is an LMDB already, means one LMDB.
     """
     uri = storage.as_uri(uri)
     if shards is not None and (
@@ -68,25 +70,25 @@ def parse_destination(
     name = spec.base + spec.suffix if spec else uri
     named = format_by_suffix(name)
     chosen = format_named(format) if format is not None else named or FORMATS["recordio"]
+    writable = ", ".join(name for name, each in FORMATS.items() if each.writable)
     if not chosen.writable:
-        names = [name for name, each in FORMATS.items() if each.writable]
-        raise UsageError(f"{chosen.name} cannot be written. Use one of: {', '.join(names)}.")
-    if format is None and named is None and (meant := format_by_suffix(name, reading=True)):
-        logger.warning(
-            "%s is named like %s, which cannot be written, and will hold RecordIO. Name it .rec.",
-            uri,
-            meant.name,
+        raise UsageError(f"{chosen.name} cannot be written. Use one of: {writable}.")
+    unwritable = format_by_suffix(name, reading=True) or _OTHER_FORMATS.search(name)
+    if format is None and named is None and unwritable:
+        raise UsageError(
+            f"{uri} is named like a format that cannot be written. Name it .rec, or give "
+            f"format= (--format), one of: {writable}."
         )
     packing = compression_by_suffix(name) if compression is None else compression_named(compression)
 
     if chosen.is_database:
-        several = shards not in (None, 1)
-        if packing or spec or (several and not lmdb_shards):
+        if packing or spec:
             raise UsageError(
-                "an LMDB can be neither compressed nor sharded. Use recordio for that."
+                "an LMDB can be neither compressed nor named like name@8. Use recordio for that."
             )
-        is_set = lmdb_shards and names_folder(uri) and named is None and shards is None
-        is_set = several or (is_set and storage.stat(lmdb.data_file(uri)) is None)
+        is_set = shards not in (None, 1) or (
+            names_folder(uri) and named is None and storage.stat(lmdb.data_file(uri)) is None
+        )
         return Destination(uri, chosen, None, is_set, None)
     sharded = shards is not None and (shards > 1 or named is None)
     return Destination(uri, chosen, packing, not spec and (sharded or _is_folder(uri)), spec)

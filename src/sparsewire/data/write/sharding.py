@@ -7,15 +7,13 @@ import pickle
 from collections.abc import Generator, Iterable, Iterator, Sequence
 from typing import IO, NamedTuple
 
-from sparsewire.core.rows import Rows
-from sparsewire.errors import DataError
+from sparsewire.batch.rows import Rows
+from sparsewire.errors import NO_ROWS, DataError
 from sparsewire.formats.chunks import CHUNK_BYTES
 from sparsewire.storage.scratch import explain_temporary_errors, open_temporary
 from sparsewire.storage.shards import even_sizes
 
 ROW_BYTES = 32  # roughly what a record costs beyond its entries
-
-NO_ROWS = "there are no rows to write. Was the input empty, or used up already?"
 
 
 class Group(NamedTuple):

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from sparsewire.core.rows import Array
+from sparsewire.batch.rows import Array
 from sparsewire.errors import DataError
 from sparsewire.formats.arrays.inert_pickle import Call, as_array, as_bytes, as_number
 

@@ -10,16 +10,16 @@ from typing import Any
 
 import numpy as np
 
-from sparsewire.core.csr import as_csr, canonical
-from sparsewire.core.encoding import decode_text
-from sparsewire.core.limits import MAX_INFLATED_REQUEST_BYTES
-from sparsewire.core.reading import Reading
-from sparsewire.core.rows import Rows, as_rows
+from sparsewire.batch.csr import as_csr, canonical
+from sparsewire.batch.limits import MAX_INFLATED_REQUEST_BYTES
+from sparsewire.batch.reading import Reading
+from sparsewire.batch.rows import Rows, as_rows
 from sparsewire.errors import DataError
 from sparsewire.formats.arrays.allowance import file_allowance, join_bounded
 from sparsewire.formats.arrays.npy import dense_rows
 from sparsewire.formats.arrays.sparse_parts import check_shape
 from sparsewire.formats.chunks import Chunk, load_chunks
+from sparsewire.formats.encoding import decode_text
 from sparsewire.formats.read_plan import File, ReadPlan
 from sparsewire.formats.text.lines import iter_text
 

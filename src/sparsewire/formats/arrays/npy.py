@@ -11,9 +11,9 @@ import numpy as np
 from numpy.lib.format import read_array_header_1_0, read_array_header_2_0
 from numpy.typing import NDArray
 
-from sparsewire.core.limits import MAX_RECORD_BYTES
-from sparsewire.core.reading import Reading
-from sparsewire.core.rows import Rows, as_given, as_rows
+from sparsewire.batch.limits import MAX_RECORD_BYTES
+from sparsewire.batch.reading import Reading
+from sparsewire.batch.rows import Rows, as_given, as_rows
 from sparsewire.errors import DataError
 from sparsewire.formats.chunks import CHUNK_BYTES, Chunk, load_chunks
 from sparsewire.formats.read_plan import File, ReadPlan

@@ -1,14 +1,13 @@
 """The .npz of `scipy.sparse.save_npz`, or one that holds a single dense matrix.
 
 We add members that SciPy passes over: `labels`, `ids`, and `sparsewire`, which is JSON with a
-version, the layout, the feature names, and ids or labels that are text. Version 2 is written only
-for sparse labels: it has their width, and their CSR arrays are `labels_data` and so on.
+version, the layout, the feature names, and ids or labels that are text. For sparse labels it has
+their width, and their CSR arrays are `labels_data` and so on.
 """
 
 from __future__ import annotations
 
 import io
-import json
 import zipfile
 import zlib
 from collections.abc import Iterator
@@ -20,12 +19,12 @@ import numpy as np
 import scipy.sparse as sp
 from numpy.typing import NDArray
 
-from sparsewire.core.csr import canonical
-from sparsewire.core.limits import MAX_INFLATED_REQUEST_BYTES, MAX_WIDTH
-from sparsewire.core.names import listed
-from sparsewire.core.reading import Reading
-from sparsewire.core.rows import Rows, as_rows, with_csr
-from sparsewire.core.stored import read_stored
+from sparsewire.batch.csr import canonical
+from sparsewire.batch.limits import MAX_INFLATED_REQUEST_BYTES, MAX_WIDTH
+from sparsewire.batch.names import listed
+from sparsewire.batch.reading import Reading
+from sparsewire.batch.rows import Rows, as_rows, with_csr
+from sparsewire.common.documents import dump_stored, read_stored
 from sparsewire.errors import DataError
 from sparsewire.formats.arrays import npy
 from sparsewire.formats.arrays.allowance import file_allowance, read_bounded
@@ -33,6 +32,7 @@ from sparsewire.formats.arrays.sparse_parts import build_csr
 from sparsewire.formats.chunks import Chunk, load_chunks
 from sparsewire.formats.read_plan import File, ReadPlan
 
+VERSION = 2  # version 1 is the same, without sparse labels
 MAX_MEMBERS = 100
 _CSR = ("data", "indices", "indptr")
 
@@ -43,13 +43,8 @@ def decode(body: Any, reading: Reading) -> Rows:
     return _load(io.BytesIO(body), max(MAX_INFLATED_REQUEST_BYTES, len(body)))
 
 
-def load(stream: IO[bytes], size: int) -> Rows:
-    """Rows from a seekable file of that size."""
-    return _load(stream, file_allowance(size))
-
-
 def read_chunks(file: File, plan: ReadPlan) -> Iterator[Chunk]:
-    return load_chunks(load(_make_seekable(file), file.size), plan)
+    return load_chunks(_load(_make_seekable(file), file_allowance(file.size)), plan)
 
 
 def read_names(files: Iterator[File], plan: ReadPlan) -> list[str] | None:
@@ -114,20 +109,17 @@ def _read_member(archive: zipfile.ZipFile, member: zipfile.ZipInfo) -> NDArray[A
         return npy.read_array(stream)
 
 
-class _ExtrasV1(msgspec.Struct, frozen=True):
+class _Extras(msgspec.Struct, frozen=True):
     layout: Literal["sparse", "dense"] = "sparse"
     ids: list[Any] | None = None
     labels: list[Any] | None = None
     feature_names: list[str] | None = None
+    label_width: Annotated[int, msgspec.Meta(ge=0, le=MAX_WIDTH)] | None = None
 
 
-class _ExtrasV2(_ExtrasV1, frozen=True, kw_only=True):
-    label_width: Annotated[int, msgspec.Meta(ge=0, le=MAX_WIDTH)]
-
-
-def _read_extras(arrays: Arrays) -> _ExtrasV1:
+def _read_extras(arrays: Arrays) -> _Extras:
     text = arrays["sparsewire"].tobytes()
-    readers: dict[int, type[_ExtrasV1]] = {1: _ExtrasV1, 2: _ExtrasV2}
+    readers = {1: _Extras, 2: _Extras}
     return read_stored(text, readers, "the npz's sparsewire member", "Save it again.")
 
 
@@ -137,7 +129,7 @@ def _with_extras(X: Any, arrays: Arrays, allowance: int) -> Rows:
     if names is not None and len(names) != X.shape[1]:
         raise DataError("the npz's feature names do not fit its columns.")
     labels = arrays.get("labels", extras.labels)
-    if isinstance(extras, _ExtrasV2):
+    if extras.label_width is not None:
         parts = {name: arrays[f"labels_{name}"] for name in _CSR if f"labels_{name}" in arrays}
         shape = np.array([X.shape[0], extras.label_width])
         labels = build_csr("csr", parts | {"shape": shape}, allowance)
@@ -159,17 +151,17 @@ def encode(rows: Rows) -> bytes:
         "indices": X.indices,
         "indptr": X.indptr,
     }
-    extras: dict[str, Any] = {"version": 1, "layout": rows.layout}
+    extras: dict[str, Any] = {"layout": rows.layout}
     for name in ("ids", "labels", "feature_names"):
         column = getattr(rows, name)
         if sp.issparse(column):
-            extras |= {"version": 2, "label_width": column.shape[1]}
+            extras["label_width"] = column.shape[1]
             arrays |= {f"labels_{part}": getattr(canonical(column), part) for part in _CSR}
         elif column is not None and column.dtype == object:
             extras[name] = column.tolist()  # NumPy's own text drops trailing NULs
         elif column is not None:
             arrays[name] = column
-    arrays["sparsewire"] = np.frombuffer(json.dumps(extras).encode(), np.uint8)
+    arrays["sparsewire"] = np.frombuffer(dump_stored(extras, VERSION), np.uint8)
     buffer = io.BytesIO()
     np.savez(buffer, **arrays)
     return buffer.getvalue()

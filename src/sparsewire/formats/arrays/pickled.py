@@ -16,11 +16,11 @@ from typing import Any
 
 import numpy as np
 
-from sparsewire.core.casting import refuse_rounding
-from sparsewire.core.columns import as_ids, as_labels
-from sparsewire.core.names import folded, listed
-from sparsewire.core.reading import Reading
-from sparsewire.core.rows import Array, Rows
+from sparsewire.batch.casting import refuse_rounding
+from sparsewire.batch.ids import as_ids, as_labels
+from sparsewire.batch.names import folded, listed
+from sparsewire.batch.reading import Reading
+from sparsewire.batch.rows import Array, Rows
 from sparsewire.errors import DataError, UsageError
 from sparsewire.formats.arrays import inert_pickle
 from sparsewire.formats.arrays.allowance import file_allowance, read_bounded
@@ -63,8 +63,8 @@ def read_names(files: Iterator[File], plan: ReadPlan) -> list[str] | None:
         names = read_frame(loaded, file_allowance(file.size) // 8).names
     if not all(isinstance(name, str) for name in names):
         return None
-    sides = set(map(folded, id_and_label(plan.reading)))
-    return [name for name in names if folded(name) not in sides]
+    excluded = set(map(folded, id_and_label(plan.reading)))
+    return [name for name in names if folded(name) not in excluded]
 
 
 def read_chunks(file: File, plan: ReadPlan) -> Iterator[Chunk]:
@@ -81,7 +81,7 @@ def _read_pickle(file: File) -> bytes:
 
 
 def load(data: bytes, stored_size: int | None = None, plan: ReadPlan | None = None) -> Rows:
-    """The limits go by the file's size as stored, if that is another."""
+    """The memory limit follows `stored_size`, which is smaller if the file was compressed."""
     plan, size = plan or ReadPlan("", Reading()), len(data)
     allowance = file_allowance(stored_size or size)
     with _explaining_damage(), np.errstate(over="raise"):
@@ -96,7 +96,7 @@ def load(data: bytes, stored_size: int | None = None, plan: ReadPlan | None = No
             )
         else:
             rows = _build_rows(X, size, allowance)
-        if y is None or plan.takes is not None:  # a job can do without them
+        if y is None or plan.signature is not None:  # a job can do without them
             return rows
         return replace(rows, labels=as_labels(_build_labels(y, size, allowance), len(rows)))
 
@@ -165,7 +165,7 @@ def _frame_as_rows(frame: Frame, plan: ReadPlan, allowance: int) -> Rows:
     if plan.reading.missing is not None and X.dtype.kind == "f":
         X[np.isnan(X)] = plan.reading.missing
     named = plan.feature_names is not None or all(isinstance(name, str) for name in frame.names)
-    label = places.label if plan.takes is None else None
+    label = places.label if plan.signature is None else None
     return Rows(
         X,
         None if places.id is None else as_ids(unpack(places.id), len(X)),

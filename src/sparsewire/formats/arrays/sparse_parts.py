@@ -9,14 +9,14 @@ import numpy as np
 import scipy.sparse as sp
 from numpy.typing import NDArray
 
-from sparsewire.core.csr import (
+from sparsewire.batch.csr import (
     as_csr,
     canonical,
     check_compressed,
     check_coordinates,
     csr_from_arrays,
 )
-from sparsewire.core.limits import MAX_WIDTH
+from sparsewire.batch.limits import MAX_WIDTH
 from sparsewire.errors import DataError
 
 Parts = Mapping[str, Any]

@@ -2,25 +2,29 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 import scipy.sparse as sp
 
-from sparsewire.core.casting import refuse_rounding
-from sparsewire.core.csr import as_csr, csr_from_dense
-from sparsewire.core.names import has_column, listed
-from sparsewire.core.reading import Reading, check_width
-from sparsewire.core.rows import Rows
-from sparsewire.core.table import Table
+from sparsewire.batch.batch import counting_bad_rows, good_positions, insert_bad_rows
+from sparsewire.batch.casting import refuse_rounding
+from sparsewire.batch.csr import as_csr, csr_from_dense
+from sparsewire.batch.names import has_column, listed
+from sparsewire.batch.reading import Reading, check_width
+from sparsewire.batch.rows import Rows, take_arrow
+from sparsewire.batch.table import Table
 from sparsewire.errors import DataError
 from sparsewire.formats.arrow import as_matrix, as_numbers, as_objects, is_number, pa, plain_type
 from sparsewire.formats.columns import vectors
 from sparsewire.formats.columns.casting import cast_cells
-from sparsewire.formats.columns.roles import Partition, attach_sides, with_partition
+from sparsewire.formats.columns.roles import Partition, add_errors, attach_sides, with_partition
 from sparsewire.formats.columns.selection import NUMBERS_REMEDY, find_places
 from sparsewire.formats.read_plan import Head, ReadPlan
+
+_FLAGS = (["True"], ["False"], ["true"], ["false"])  # a partition's value
 
 
 def find_matrix(plan: ReadPlan, head: Head) -> list[str]:
@@ -68,30 +72,45 @@ def _refuse_other_than_numbers(fields: Sequence[Any]) -> None:
 
 
 def table_as_rows(table: Table, reading: Reading) -> Rows:
-    """For a model that takes a matrix. The table's first error is raised."""
+    """For a model that takes a matrix."""
     _refuse_other_than_numbers(table.features.schema)
     names = table.features.column_names
-    X = _join_numbers(table.features.columns, names, reading)
-    return attach_sides(Rows(X, feature_names=as_objects(names)), table)
+    rows = _build_rows(table.features, table, lambda cells: _join_numbers(cells, names, reading))
+    return replace(rows, feature_names=as_objects(names))
 
 
-def build_matrix(columns: Any, names: Sequence[str], reading: Reading, partition: Partition) -> Any:
-    """The matrix of the columns that `find_matrix` named."""
+def build_rows(
+    columns: Any, names: Sequence[str], table: Table, reading: Reading, partition: Partition
+) -> Rows:
+    """The matrix of the columns that `find_matrix` named, with what `table` has of each row."""
     columns = with_partition(columns, partition)
-    by_name = dict(zip(columns.column_names, columns.columns, strict=True))
-    chosen = [by_name[name] for name in names]
+    places = {name: at for at, name in enumerate(columns.column_names)}
+    chosen = columns.select([places[name] for name in names])
     if reading.features_column is None:
-        return _join_numbers(chosen, names, reading)
-    for name, column in zip(names, chosen, strict=True):
-        if column.null_count:
-            record = int(np.argmax(as_numbers(column.is_null())))
-            raise DataError(f"column {name!r} is null. Fill it in.", record=record)
-    return _join_vectors([column.combine_chunks() for column in chosen], reading)
+        return _build_rows(chosen, table, lambda cells: _join_numbers(cells, names, reading))
+    width = reading.n_features if len(names) == 1 else None
+    errors: dict[int, str] = {}
+    for name, column in zip(names, chosen.columns, strict=True):
+        errors = vectors.find_errors(name, column, width) | errors
+    table = add_errors(table, errors)
+    return _build_rows(chosen, table, lambda cells: _join_vectors(cells, reading))
+
+
+def _build_rows(columns: Any, table: Table, join: Callable[[Sequence[Any]], Any]) -> Rows:
+    """The table's bad rows are left blank, so that their nulls change no other row's dtype."""
+    if not table.errors:
+        return attach_sides(Rows(join(columns.columns)), table)
+    good = good_positions(table)
+    with counting_bad_rows(table.errors):
+        X = join(take_arrow(columns, good).columns) if len(good) else sp.csr_array((0, 0))
+    return attach_sides(insert_bad_rows(Rows(X), table.errors), table)
 
 
 def _join_numbers(columns: Sequence[Any], names: Sequence[str], reading: Reading) -> Any:
     def as_plain(column: Any, name: str) -> Any:
         kind = plain_type(column.type)
+        if not is_number(kind) and column[:1].to_pylist() in _FLAGS:
+            kind = pa.bool_()
         if not is_number(kind) or pa.types.is_decimal(kind):  # a partition's text, or only nulls
             kind = pa.float64()
         column, bad = cast_cells(column, kind)

@@ -1,4 +1,4 @@
-"""One batch of a file's Arrow columns, given their roles and the types that were settled."""
+"""One batch of a file's Arrow columns, sorted into their roles and cast to the plan's types."""
 
 from __future__ import annotations
 
@@ -9,17 +9,22 @@ from uuid import UUID
 
 import numpy as np
 
-from sparsewire.core.names import find_columns, has_column
-from sparsewire.core.rows import Array, Rows
-from sparsewire.core.table import KEPT_PREFIX, Table
-from sparsewire.errors import DataError
+from sparsewire.batch.names import find_columns, has_column
+from sparsewire.batch.rows import Array, Rows
+from sparsewire.batch.table import KEPT_PREFIX, Table
 from sparsewire.formats.arrow import is_text, pa
-from sparsewire.formats.columns.casting import cast_cells, describe_misfit
+from sparsewire.formats.chunks import MOVE_REMEDY
+from sparsewire.formats.columns.casting import cast_cells, describe_misfit, find_other_offsets
 from sparsewire.formats.columns.schema import is_filled, is_uuid
 from sparsewire.formats.columns.selection import select_present
 from sparsewire.formats.read_plan import ReadPlan, TableSchema
 
 Partition = Mapping[str, str | None]
+
+_OTHER_OFFSET = (
+    "column {!r} has another UTC offset than in the first rows. To read all its times in UTC, "
+    + MOVE_REMEDY
+)
 
 
 def find_used(plan: ReadPlan, present: Sequence[str]) -> list[int]:
@@ -43,12 +48,16 @@ def build_table(plan: ReadPlan, columns: Any, partition: Partition) -> Table:
         ):
             if is_uuid(column.type) and is_text(field.type):
                 column = _spell_uuids(column)
-            array, bad = cast_cells(column, field.type)
+            array, bad = cast_cells(column, field.type, plan.reading.date_format)
+            if wanted is schema.kept:
+                bad += _find_rounded(column, array)
             if wanted is schema.features and is_filled(field.type, plan.reading.missing):
                 array = array.fill_null(pa.scalar(plan.reading.missing).cast(field.type))
             arrays.append(array)
             for row in bad:
                 errors.setdefault(row, describe_misfit(field.name, field.type))
+            for row in find_other_offsets(column, array):
+                errors[row] = _OTHER_OFFSET.format(field.name)
         return pa.Table.from_arrays(arrays, schema=wanted)
 
     def cast_to_array(wanted: Any, errors: dict[int, str], nan: bool = False) -> Array:
@@ -61,16 +70,24 @@ def build_table(plan: ReadPlan, columns: Any, partition: Partition) -> Table:
     features = columns.replace_schema_metadata().select([])
     if schema.features is not None:
         features = cast_role(
-            schema.features, errors, plan.takes is not None and plan.takes.kind == "dicts"
+            schema.features, errors, plan.signature is not None and plan.signature.kind == "dicts"
         )
     ids = None if schema.id is None else cast_to_array(schema.id, errors)
     # A job only compares its answers with the labels, so a bad one costs no row there.
-    label_errors = errors if plan.takes is None else {}
+    label_errors = errors if plan.signature is None else {}
     labels = None if schema.label is None else cast_to_array(schema.label, label_errors, nan=True)
     kept = None if schema.kept is None else cast_role(schema.kept, errors, optional=True)
     if kept is not None:
         kept = kept.rename_columns([name.removeprefix(KEPT_PREFIX) for name in kept.column_names])
     return Table(features, ids, labels, kept, dict(sorted(errors.items())))
+
+
+def _find_rounded(column: Any, cast: Any) -> list[int]:
+    """The rows whose integer changed when it became a float, as another file's floats made it."""
+    if not (pa.types.is_integer(column.type) and pa.types.is_floating(cast.type)):
+        return []
+    pairs = zip(column.to_pylist(), cast.to_pylist(), strict=True)
+    return [row for row, (integer, number) in enumerate(pairs) if integer != number]
 
 
 def add_errors(table: Table, errors: dict[int, str]) -> Table:
@@ -79,17 +96,13 @@ def add_errors(table: Table, errors: dict[int, str]) -> Table:
 
 
 def attach_sides(rows: Rows, table: Table) -> Rows:
-    """The rows with the table's kept columns, and its ids and labels where it has them.
-
-    The table's first error is raised.
-    """
-    for row, cause in table.errors.items():
-        raise DataError(cause, record=row)
+    """The rows with the table's kept columns and errors, and its ids and labels if it has any."""
     return replace(
         rows,
         ids=rows.ids if table.ids is None else table.ids,
         labels=rows.labels if table.labels is None else table.labels,
         kept=table.kept,
+        errors=dict(sorted((table.errors | rows.errors).items())),
     )
 
 

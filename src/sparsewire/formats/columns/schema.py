@@ -8,10 +8,11 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
 
-from sparsewire.core.names import find_columns, folded, has_column, listed
-from sparsewire.core.reading import Reading
-from sparsewire.core.table import has_gaps, with_gaps
-from sparsewire.core.takes import ColumnType, Takes
+from sparsewire.batch.names import find_columns, folded, has_column, listed
+from sparsewire.batch.reading import Reading
+from sparsewire.batch.series import note_of
+from sparsewire.batch.signature import ColumnType, Signature
+from sparsewire.batch.table import has_gaps, with_gaps
 from sparsewire.errors import DataError
 from sparsewire.formats.arrow import is_binary, is_number, is_text, pa, plain_type
 from sparsewire.formats.columns.casting import cast_cells
@@ -22,6 +23,8 @@ from sparsewire.formats.columns.selection import (
     with_model_columns,
 )
 from sparsewire.formats.read_plan import Head, ReadPlan, TableSchema
+
+INT96 = b"sparsewire.int96"  # in the metadata of a field that Parquet stores as INT96
 
 _ALIASES: dict[ColumnType, str] = {
     "text": "string",
@@ -38,63 +41,73 @@ def arrow_type(told: ColumnType) -> Any:
     return pa.type_for_alias(_ALIASES[told])
 
 
-def settle_schema(plan: ReadPlan, heads: Sequence[Head], *, typed: bool = True) -> ReadPlan:
+def infer_schema(plan: ReadPlan, heads: Sequence[Head], *, typed: bool = True) -> ReadPlan:
     """The plan with its schema. Unless the files are `typed`, their types are only a guess."""
-    reading, takes = plan.reading, plan.takes or Takes()
+    reading, signature = plan.reading, plan.signature or Signature()
 
-    def settle(names: Sequence[str], optional: bool = False) -> list[Any]:
+    def infer(names: Sequence[str], optional: bool = False) -> list[Any]:
         found = [_find_fields(plan, head, names, typed, optional) for head in heads]
         return [_unify(name, heads, fields) for name, *fields in zip(names, *found, strict=True)]
 
     features = ids = labels = kept = None
     if plan.is_table:
         names = choose_features(plan, heads[0])
-        fields = settle(names, optional=takes.kind == "dicts")
-        fields = [_as_feature(field, at, takes) for at, field in enumerate(fields)]
+        fields = infer(names, optional=signature.kind == "dicts")
+        fields = [_as_feature(field, at, signature) for at, field in enumerate(fields)]
         fields = [_without_gaps(field, reading.missing) for field in fields]
-        features = pa.schema(fields, _select_pandas_metadata(heads[0].schema, names))
+        features = pa.schema(fields, _select_pandas_metadata(heads, fields))
     if reading.id_column is not None:
-        ids = pa.schema(map(_as_id, settle([reading.id_column])))
+        for head in heads:  # so that the file at fault is named
+            _as_id(_find_fields(plan, head, [reading.id_column], typed, False)[0], head.uri)
+        ids = pa.schema(map(_as_id, infer([reading.id_column])))
     if reading.label_column is not None:
-        labels = _as_labels(settle([reading.label_column])[0], strict=plan.takes is None)
+        labels = _as_labels(infer([reading.label_column])[0], strict=plan.signature is None)
     if reading.keep is not None:
         _find_fields(plan, heads[0], reading.keep, typed, False)  # a later file may lack them
-        kept = pa.schema(map(_as_kept, settle(reading.keep, optional=True)))
+        kept = pa.schema(map(_as_kept, infer(reading.keep, optional=True)))
     return replace(plan, schema=TableSchema(features, ids, labels, kept))
 
 
-def plan_request(reading: Reading, takes: Takes, head: Head, *, typed: bool = True) -> ReadPlan:
+def plan_request(
+    reading: Reading, signature: Signature, head: Head, *, typed: bool = True
+) -> ReadPlan:
     """How to read a body that names its columns. Its features are a Table's, even for a matrix."""
     names = head.schema.names
-    reading = with_default_id(reading, takes, names)
-    reading = with_model_columns(reading, takes, names)
-    if takes.kind == "matrix":
-        numbers: dict[str, ColumnType] = dict.fromkeys(reading.columns or names, "number")
-        takes = replace(takes, kind="table", types=numbers | takes.types)
-    return settle_schema(ReadPlan("", reading, takes=takes), [head], typed=typed)
+    reading = with_default_id(reading, signature, names)
+    reading = with_model_columns(reading, signature, names)
+    signature = as_table_signature(signature, reading.columns or names)
+    return infer_schema(ReadPlan("", reading, signature=signature), [head], typed=typed)
 
 
-def with_default_id(reading: Reading, takes: Takes, names: Sequence[str]) -> Reading:
+def as_table_signature(signature: Signature, names: Sequence[str]) -> Signature:
+    """A model of a matrix takes a table whose columns are all numbers."""
+    if signature.kind != "matrix":
+        return signature
+    numbers: dict[str, ColumnType] = dict.fromkeys(names, "number")
+    return replace(signature, kind="table", types=numbers | signature.types)
+
+
+def with_default_id(reading: Reading, signature: Signature, names: Sequence[str]) -> Reading:
     """Unless another is named, a request's column "id" is the id, if the model does not use it."""
-    if reading.id_column is None and "id" in names and "id" not in (takes.columns or ()):
+    if reading.id_column is None and "id" in names and "id" not in (signature.columns or ()):
         return replace(reading, id_column="id")
     return reading
 
 
 def choose_features(plan: ReadPlan, head: Head) -> list[str]:
-    """The columns that the options name, or the model's, or all that have no other part."""
-    takes = plan.takes or Takes()
+    """The columns that the options name, or the model's, or all that have no other role."""
+    signature = plan.signature or Signature()
     if (chosen := chosen_columns(plan.reading)) is not None:
         return list(chosen)
     names = head.schema.names
     sides = [name for name in id_and_label(plan.reading) if has_column(name, names)]
     taken = {*head.spare, *(names[find_columns([name], names)[0]] for name in sides)}
     rest = [name for name in names if name not in taken]
-    if takes.kind == "text":
-        return [_choose_text_column(head.schema, rest, plan.reading.keep or (), takes.any_cell)]
+    if signature.kind == "text":
+        return [_choose_text_column(head.schema, rest, plan.reading.keep or (), signature.any_cell)]
     rest += [name for name in plan.partitions if not has_column(name, [*names, *sides])]
-    if takes.columns is not None:  # dicts, which need not have every key
-        known = set(takes.columns)
+    if signature.columns is not None:  # dicts, which need not have every key
+        known = set(signature.columns)
         rest = [name for name in rest if name in known] or rest
     if not rest:
         raise DataError(f"no column is left for the model. The columns are {listed(names)}.")
@@ -104,8 +117,8 @@ def choose_features(plan: ReadPlan, head: Head) -> list[str]:
 def _choose_text_column(
     schema: Any, names: Sequence[str], keep: Sequence[str], any_cell: bool
 ) -> str:
-    kinds = dict(zip(schema.names, schema.types, strict=True))
-    texts = [name for name in names if any_cell or is_text(kinds[name]) or is_binary(kinds[name])]
+    plain = {f.name for f in schema if (is_text(f.type) or is_binary(f.type)) and not _is_packed(f)}
+    texts = [name for name in names if any_cell or name in plain]
     for candidates in (names, texts, [name for name in texts if name not in keep]):
         if len(candidates) == 1:
             return candidates[0]
@@ -113,6 +126,11 @@ def _choose_text_column(
         "the model takes one column of text. Say which with text_column= (--text-column). "
         f"The columns are {listed(schema.names)}."
     )
+
+
+def _is_packed(field: Any) -> bool:
+    """Whether its strings are the JSON of other values, such as lists and dicts."""
+    return bool(note_of(field).get("packed"))
 
 
 class _FoundField(NamedTuple):
@@ -157,13 +175,15 @@ def check_types(plan: ReadPlan, stored: Any) -> None:
     kinds |= dict(zip(stored.names, stored.types, strict=True))
     for field in (*(plan.schema.features or ()), *(plan.schema.kept or ())):
         kind = kinds.get(field.name, kinds.get(folded(field.name), field.type))
-        if common_type(field.type, kind) is None:
+        common = common_type(field.type, kind)
+        rounds = pa.types.is_floating(field.type) and common != field.type
+        if common is None or rounds:
             raise DataError(_describe_clash(field.name, kind, field.type, plan.first_uri))
 
 
-def _describe_clash(name: str, kind: Any, settled: Any, first_uri: str) -> str:
+def _describe_clash(name: str, kind: Any, inferred: Any, first_uri: str) -> str:
     return (
-        f"column {name!r} holds {kind}, but {settled} in {first_uri}. Write the files with one "
+        f"column {name!r} holds {kind}, but {inferred} in {first_uri}. Write the files with one "
         "type, or read them apart."
     )
 
@@ -186,19 +206,23 @@ def common_type(one: Any, other: Any) -> Any:
         return None
 
 
-def _as_feature(found: _FoundField, position: int, takes: Takes) -> Any:
+def _as_feature(found: _FoundField, position: int, signature: Signature) -> Any:
     field, kind = found.field, found.field.type
-    key = str(position) if takes.by_position else field.name
-    told = "text" if takes.kind == "text" else takes.types.get(key)
-    if takes.any_cell and (pa.types.is_nested(kind) or (found.typed and is_number(kind))):
+    if INT96 in (field.metadata or {}) and kind == pa.timestamp("us"):
+        kind = pa.timestamp("ns")  # as pandas reads it, for a step that makes numbers of times
+    key = str(position) if signature.by_position else field.name
+    told = "text" if signature.kind == "text" else signature.types.get(key)
+    if signature.any_cell and (pa.types.is_nested(kind) or (found.typed and is_number(kind))):
         return field
+    if signature.kind == "text" and _is_packed(field) and not signature.any_cell:
+        raise DataError(f"column {field.name!r} holds lists or objects, not text.")
     if told and (kind == pa.null() or not found.typed):
         kind = kind if _agrees(kind, told) else arrow_type(told)
     elif is_binary(kind) or (kind == pa.null() and not found.typed):
         kind = pa.string()  # Impala and old Spark store text without saying so
-    if takes.kind == "text" and not is_text(kind):
+    if signature.kind == "text" and not is_text(kind):
         raise DataError(f"column {field.name!r} holds {kind}, not text.")
-    return field.with_type(plain_type(kind) if takes.kind == "text" else kind)
+    return field.with_type(plain_type(kind) if signature.kind == "text" else kind)
 
 
 def _agrees(kind: Any, told: ColumnType) -> bool:
@@ -225,7 +249,7 @@ def is_uuid(kind: Any) -> bool:
     return bool(getattr(kind, "storage_type", kind) == pa.binary(16))
 
 
-def _as_id(found: _FoundField) -> Any:
+def _as_id(found: _FoundField, uri: str = "") -> Any:
     name, kind = found.field.name, plain_type(found.field.type)
     decimal = pa.types.is_decimal(kind)
     if pa.types.is_integer(kind) or (decimal and kind.scale == 0 and kind.precision <= 18):
@@ -234,7 +258,8 @@ def _as_id(found: _FoundField) -> Any:
         return pa.field(name, pa.string())
     raise DataError(
         f"column {name!r} holds {kind}, not text or integers, as ids must be. "
-        "Any column can be carried to the output with keep= (--keep)."
+        "Any column can be carried to the output with keep= (--keep).",
+        uri or None,
     )
 
 
@@ -255,7 +280,7 @@ def _as_kept(found: _FoundField) -> Any:
 
 
 def read_pandas_metadata(schema: Any) -> dict[str, list[Any]]:
-    """What pandas noted of its columns and its index. Anything else there counts for nothing."""
+    """pandas' metadata on the columns and the index. Malformed metadata is ignored."""
     try:
         noted = schema.pandas_metadata
         return {key: list(noted[key]) for key in ("columns", "index_columns")}
@@ -263,13 +288,22 @@ def read_pandas_metadata(schema: Any) -> dict[str, list[Any]]:
         return {"columns": [], "index_columns": []}
 
 
-def _select_pandas_metadata(schema: Any, names: Sequence[str]) -> dict[bytes, str] | None:
-    """The notes that bring back dtypes such as Int64, for just these columns and with no index."""
-    noted = {
-        str(column.get("field_name")): column
-        for column in read_pandas_metadata(schema)["columns"]
-        if isinstance(column, dict)
-    }
-    columns = [noted[name] | {"name": name} for name in names if name in noted]
+def _select_pandas_metadata(
+    heads: Sequence[Head], fields: Sequence[Any]
+) -> dict[bytes, str] | None:
+    """The notes that bring back dtypes such as Int64, for just these columns and with no index.
+
+    A column's note comes from a file that has its common type: a narrower dtype would round it.
+    """
+    kinds = {field.name: field.type for field in fields}
+    noted: dict[str, Any] = {}
+    for head in reversed(heads):
+        narrower = {
+            f.name for f in head.schema if is_number(f.type) and f.type != kinds.get(f.name)
+        }
+        for column in read_pandas_metadata(head.schema)["columns"]:
+            if isinstance(column, dict) and (name := str(column.get("field_name"))) not in narrower:
+                noted[name] = column
+    columns = [noted[name] | {"name": name} for name in kinds if name in noted]
     notes = {"index_columns": [], "column_indexes": [], "columns": columns}
     return {b"pandas": json.dumps(notes)} if columns else None

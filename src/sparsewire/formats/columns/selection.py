@@ -6,9 +6,9 @@ from collections.abc import Collection, Iterable, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
-from sparsewire.core.names import find_columns, folded, listed, with_spaces
-from sparsewire.core.reading import Reading
-from sparsewire.core.takes import Takes
+from sparsewire.batch.names import find_columns, folded, listed, with_spaces
+from sparsewire.batch.reading import Reading
+from sparsewire.batch.signature import Signature
 from sparsewire.errors import DataError
 from sparsewire.formats.read_plan import ReadPlan
 
@@ -42,19 +42,26 @@ def select_present(wanted: Iterable[str], present: Iterable[str]) -> list[str]:
     return [name for name in wanted if folded(name) in there]
 
 
-def with_model_columns(reading: Reading, takes: Takes, names: Sequence[str] | None) -> Reading:
+def with_model_columns(
+    reading: Reading, signature: Signature, names: Sequence[str] | None
+) -> Reading:
     """The model's columns stand in for `columns`, if the input has `names` for its own."""
-    if not takes.columns or names is None or chosen_columns(reading) or takes.kind == "dicts":
+    if (
+        not signature.columns
+        or names is None
+        or chosen_columns(reading)
+        or signature.kind == "dicts"
+    ):
         return reading
-    columns = with_spaces(takes.columns, names) if takes.underscores else takes.columns
-    if takes.optional:
+    columns = with_spaces(signature.columns, names) if signature.underscores else signature.columns
+    if signature.optional:
         columns = select_present(columns, names) or columns
     return replace(reading, columns=tuple(map(str, columns)))
 
 
-def name_text_column(reading: Reading, takes: Takes) -> str:
+def name_text_column(reading: Reading, signature: Signature) -> str:
     """What to call text that comes without a name: the one column that is wanted, or "text"."""
-    wanted = chosen_columns(reading) or takes.columns or ()
+    wanted = chosen_columns(reading) or signature.columns or ()
     return wanted[0] if len(wanted) == 1 else "text"
 
 

@@ -1,29 +1,39 @@
-"""How one CSV file is laid out, told from its first lines. What they leave open is refused."""
+"""How one CSV file is laid out, inferred from its first lines. If they are ambiguous, it asks."""
 
 from __future__ import annotations
 
 import re
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
-from itertools import islice
+from itertools import pairwise
 from typing import NamedTuple
 
-from sparsewire.core.names import folded
-from sparsewire.core.reading import Reading
-from sparsewire.core.takes import Takes
+from sparsewire.batch.names import folded
+from sparsewire.batch.reading import Reading
+from sparsewire.batch.signature import Signature
 from sparsewire.errors import DataError
 from sparsewire.formats.chunks import count_lines
 from sparsewire.formats.columns.selection import chosen_columns, id_and_label
-from sparsewire.formats.csv.syntax import BOOLEANS, MISSING, Syntax, is_utf8, strip_cell
+from sparsewire.formats.csv.syntax import (
+    BOOLEANS,
+    BROKEN,
+    BROKEN_QUOTES,
+    MISSING,
+    Syntax,
+    is_utf8,
+    strip_cell,
+    ungroup,
+)
 from sparsewire.formats.read_plan import ReadPlan
-from sparsewire.formats.text.lines import ENCODING_REMEDY, iter_text
+from sparsewire.formats.text.lines import ENCODING_REMEDY, drop_footer, iter_text
 
 SAMPLE_BYTES = 64 << 10
 SAMPLE_LINES = 10
 MOST_BLANK_BYTES = 1 << 20
+LONG_LINE_BYTES = 1 << 20
 HEADER_REMEDY = "Give the header's line with header= (--header), or 0 if there is none."
 
 _DELIMITERS = "\t;|,"
@@ -33,15 +43,19 @@ _NUMERIC = re.compile(
 _FAILED_FORMULA = re.compile(r"#(?:DIV/0!|VALUE!|REF!|NAME\?|NUM!|NULL!)")
 _FRACTION = re.compile(r"[-+\u2212]?\d*([.,])\d+(?:[eE][-+]?\d+)?")
 _FLOAT = re.compile(rf"{_FRACTION.pattern}|-?\d[eE][-+]?\d+|nan|-?inf")
-_OWN_NAMES = {"id", "text", "predicted_label"}
+_R_HEADER = re.compile(rb'(?:"[^"\r\n]++" )++"[^"\r\n]++"\r?\n')  # as write.table spaces it
+OWN_NAMES = {"id", "text", "predicted_label"}
 _FLAGS = {"0", "1", "0.0", "1.0"}
+_UNCLEAR_MARK = (
+    "column {!r}: the mark in a number like {!r} may be a decimal one, or group thousands. "
+    "Give decimal= (--decimal) or thousands= (--thousands)."
+)
 _THOUSANDS = re.compile(r"[-+\u2212]?[1-9]\d{0,2}[.,]\d{3}")
 
 
 class Line(NamedTuple):
     number: int  # from 1
-    start: int  # this and the next are in bytes
-    end: int
+    end: int  # in bytes
     cells: list[str]
 
 
@@ -51,9 +65,9 @@ class Layout:
     names: list[str]  # positions from 0, as text, if there is no header
     sample: list[Line]  # the first rows
     header: Sequence[str] = ()  # its cells as they are written
-    header_line: bytes = b""  # without its line end
     data_start: int = 0
     titles: int = 0  # lines with text above the header
+    row_names: bool = False  # whether each row starts with a cell that the header lacks, as in R
 
     @cached_property
     def padded(self) -> bool:
@@ -65,9 +79,10 @@ class Layout:
         return (strip_cell(line.cells[at]) for line in self.sample if at < len(line.cells))
 
     def find_unnamed(self, reading: Reading) -> list[int]:
-        """Columns without a name, unless the options choose the columns and so ignore the rest."""
-        chosen = chosen_columns(reading) is not None
-        return [] if chosen else [at for at, name in enumerate(self.names) if not name]
+        """Columns that must be empty: those without a name, unless the options choose columns."""
+        if chosen_columns(reading) is not None:
+            return []
+        return [at for at, name in enumerate(self.names) if not name and at >= self.row_names]
 
 
 def read_layout(read: Callable[[int], bytes], plan: ReadPlan) -> Layout | None:
@@ -79,12 +94,19 @@ def read_layout(read: Callable[[int], bytes], plan: ReadPlan) -> Layout | None:
     syntax = _find_syntax(sample, plan)
     lines = _split_lines(syntax, sample)
     if not lines:
-        for _ in syntax.records(sample):  # raises if it was a stray quote that hid them
-            pass
+        bounds, _, flags = syntax.scan(sample)
+        if (broken := flags & BROKEN).any():  # it was a stray quote that hid them
+            raise DataError(BROKEN_QUOTES, offset=int(bounds[broken.argmax()]))
         return None
     if syntax.delimiter == " " and lines[0].cells[0] == "#":  # as numpy.savetxt writes a header
         del lines[0].cells[0]
-    at = _find_header(lines, plan)
+    if reading.thousands:
+        lines = [
+            line._replace(cells=[ungroup(cell, reading.thousands) for cell in line.cells])
+            for line in lines
+        ]
+    row_names = reading.header in (None, lines[0].number) and _has_row_names(syntax, lines, sample)
+    at = 0 if row_names else _find_header(lines, plan)
     if syntax.delimiter == " ":
         _refuse_aligned(lines if at is None else lines[at:])
     if at is None:
@@ -95,8 +117,36 @@ def read_layout(read: Callable[[int], bytes], plan: ReadPlan) -> Layout | None:
     header = lines[at]
     if not all(map(is_utf8, header.cells)):
         raise DataError(f"line {header.number:,} is not UTF-8. {ENCODING_REMEDY}")
-    line = sample[header.start : header.end].rstrip(b"\r\n")
-    return Layout(syntax, _read_names(header), lines[at + 1 :], header.cells, line, header.end, at)
+    names = [""] * row_names + _read_names(header)
+    return Layout(syntax, names, lines[at + 1 :], header.cells, header.end, at, row_names)
+
+
+def _has_row_names(syntax: Syntax, lines: list[Line], sample: bytes) -> bool:
+    """Whether every row has one cell more than the first line, as R's write.table writes them.
+
+    A comma within text also makes a further cell. So unless there are tabs, R's quotes are needed.
+    """
+    header, *rows = lines
+    if not rows or any(len(row.cells) != len(header.cells) + 1 for row in rows):
+        return False
+    if not any(row.cells[-1] for row in rows) or len({row.cells[0] for row in rows}) < len(rows):
+        return False
+    if sample[:1] == b'"' and all(sample.startswith(b'"', line.end) for line in lines[:-1]):
+        first, *others = [row.cells for row in rows]
+        if first[0] == "1":  # R's default names count from 1
+            return True
+        # The first line could also be a title, and the second the header.
+        has_numbers = not all(map(is_word, first[1:]))
+        return (
+            has_numbers and len(header.cells) > 1 and not (others and _heads_numbers(first, others))
+        )
+    numbers = not any(is_word(cell) for row in rows for cell in row.cells[1:])
+    return (
+        syntax.delimiter in "\t "
+        and numbers
+        and len(header.cells) > 1
+        and all(map(is_word, header.cells))
+    )
 
 
 def _read_names(line: Line) -> list[str]:
@@ -116,27 +166,41 @@ def _refuse_aligned(lines: list[Line]) -> None:
 
 
 def _read_sample(read: Callable[[int], bytes], reading: Reading) -> bytes:
-    sample = b""
-    for text in iter_text(read, reading.encoding, size=SAMPLE_BYTES):
-        sample += text.data
-        enough = count_lines(sample) >= SAMPLE_LINES + (reading.header or 0)
-        if enough and sample.strip():
-            break
-        if enough and len(sample) > MOST_BLANK_BYTES:
-            raise DataError(
-                f"it starts with over {MOST_BLANK_BYTES >> 20} MiB of blank lines. Remove them."
-            )
+    """The first lines. It ends before a very long one, which every span would have to read."""
+    sample, taken = b"", 0
+
+    def read_on(size: int) -> bytes:
+        nonlocal taken
+        has_header = count_lines(sample) >= (reading.header or 1) and not sample.isspace()
+        if has_header and taken > LONG_LINE_BYTES + 8 * len(sample):
+            raise EOFError
+        taken += len(block := read(size))
+        return block
+
+    texts = iter_text(read_on, reading.encoding, size=SAMPLE_BYTES)
+    with suppress(EOFError):
+        for text in drop_footer(texts, reading.footer):
+            sample += text.data
+            enough = count_lines(sample) >= SAMPLE_LINES + (reading.header or 0)
+            if enough and sample.strip():
+                break
+            if enough and len(sample) > MOST_BLANK_BYTES:
+                raise DataError(
+                    f"it starts with over {MOST_BLANK_BYTES >> 20} MiB of blank lines. Remove them."
+                )
     return sample
 
 
 def _split_lines(syntax: Syntax, sample: bytes, most: int | None = None) -> list[Line]:
     """The records that are not blank."""
     lines, number = [], 1
-    with suppress(DataError):  # the sample may end inside a quoted cell
-        for start, end, cells in islice(syntax.records(sample), most):
-            if any(map(strip_cell, cells)):
-                lines.append(Line(number, start, end, cells))
-            number += len(sample[start:end].replace(b"\r\r\n", b"\n").splitlines())
+    bounds, _, flags = syntax.scan(sample)
+    for (start, end), flag in zip(pairwise(bounds.tolist()), flags[:most].tolist(), strict=False):
+        if flag & BROKEN:  # the sample may end inside a quoted cell
+            break
+        if any(map(strip_cell, cells := syntax.split(sample[start:end]))):
+            lines.append(Line(number, end, cells))
+        number += len(sample[start:end].replace(b"\r\r\n", b"\n").splitlines())
     return lines
 
 
@@ -146,16 +210,19 @@ def _find_syntax(sample: bytes, plan: ReadPlan) -> Syntax:
     escape = "" if reading.escape in (None, quote) else reading.escape or ""
     if reading.delimiter:
         return Syntax(reading.delimiter, quote, escape)
+    if quote == '"' and _R_HEADER.match(sample):
+        return Syntax(" ", quote, escape)
     tried = {
         mark: _split_lines(Syntax(mark, quote, escape), sample, 50)
         for mark in _DELIMITERS
         if mark not in (quote, escape) and (mark == "," or mark.encode() in sample)
     }
-    return Syntax(_choose_delimiter(tried, _list_header_names(plan)), quote, escape)
+    return Syntax(_choose_delimiter(tried, plan), quote, escape)
 
 
-def _choose_delimiter(tried: dict[str, list[Line]], names: set[str]) -> str:
+def _choose_delimiter(tried: dict[str, list[Line]], plan: ReadPlan) -> str:
     """The one that shows the columns' names, or else gives most lines one number of cells."""
+    names = _list_header_names(plan)
 
     def share(mark: str) -> float:
         widths = [len(line.cells) for line in tried[mark]]
@@ -177,7 +244,8 @@ def _choose_delimiter(tried: dict[str, list[Line]], names: set[str]) -> str:
         return ","  # there is one column, so the other marks are part of its text
     best = max(map(share, naming or tried))
     if not best:
-        _refuse_other_delimiters(commas)
+        if plan.reading.thousands != " ":
+            _refuse_other_delimiters(commas)
         return ","
     first, *others = [mark for mark in naming or tried if share(mark) == best]
     # Text seldom holds a tab, and a comma between digits is a decimal mark.
@@ -205,19 +273,19 @@ def _refuse_other_delimiters(lines: list[Line]) -> None:
     if words and all(len(row) > 1 and not any(map(is_word, row)) for row in words):
         raise DataError(
             "its numbers seem to be separated by spaces, as numpy.savetxt writes them. If so, give "
-            "delimiter=' ' (--delimiter space). If the spaces group thousands, remove them."
+            "delimiter=' ' (--delimiter space). If they group thousands, give thousands=' '."
         )
 
 
-def _list_named_columns(reading: Reading) -> list[str]:
+def list_named_columns(reading: Reading) -> list[str]:
     return [*(chosen_columns(reading) or ()), *id_and_label(reading), *(reading.keep or ())]
 
 
 def _list_header_names(plan: ReadPlan) -> set[str]:
     """The names that a header must hold, folded. A number may be a position, and is left out."""
-    named = _list_named_columns(plan.reading)
-    if plan.takes and plan.takes.kind != "dicts" and chosen_columns(plan.reading) is None:
-        named += plan.takes.columns or ()
+    named = list_named_columns(plan.reading)
+    if plan.signature and plan.signature.kind != "dicts" and chosen_columns(plan.reading) is None:
+        named += plan.signature.columns or ()
     in_paths = set(map(folded, plan.partitions))
     return {folded(name) for name in named if is_word(name)} - in_paths
 
@@ -255,13 +323,13 @@ def _find_header(lines: list[Line], plan: ReadPlan) -> int | None:
     for found in [n for n in naming if n >= at or len(rows[n]) > 1][:1] or naming[:1]:
         if all(any(map(is_word, above)) for above in rows[:found]):
             return found
-    models = set(plan.takes.columns or ()) if plan.takes else set()
+    models = set(plan.signature.columns or ()) if plan.signature else set()
     if len(models) > 1 and models <= set(rows[at]):
         return at  # the model's columns have numbers for names
-    verdict = _is_header(rows[at], rows[at + 1 :], _list_named_columns(reading))
+    verdict = _is_header(rows[at], rows[at + 1 :], list_named_columns(reading))
     if verdict and plan.is_table and not words and not _heads_numbers(rows[at], rows[at + 1 :]):
-        # Words above words show nothing, unless they are names that we give to columns ourselves.
-        verdict = not _OWN_NAMES.isdisjoint(map(folded, rows[at])) or None
+        # Words above words may be data, unless they are names that sparsewire itself writes.
+        verdict = not OWN_NAMES.isdisjoint(map(folded, rows[at])) or None
     if verdict:
         return at
     if verdict is None or at:
@@ -276,7 +344,7 @@ def _is_header(row: list[str], below: list[list[str]], named: list[str]) -> bool
     """Whether the row is a header, or None if it could also be data."""
     words = [position for position, cell in enumerate(row) if is_word(cell)]
     if {str(position) for position in words} <= set(named):
-        return None if _counts_columns(row, below[:1]) or _stands_out(row, below) else False
+        return None if _counts_columns(row, below[:1]) or _differs_in_kind(row, below) else False
     by_position = named and set(named) <= set(map(str, range(len(row))))
     if by_position or any(map(_FAILED_FORMULA.fullmatch, row)):
         return None
@@ -296,7 +364,7 @@ def _heads_numbers(row: list[str], below: list[list[str]]) -> bool:
     return alone or any(is_word(cell) and not any(map(is_word, under)) for cell, under in columns)
 
 
-def _stands_out(row: list[str], below: list[list[str]]) -> bool:
+def _differs_in_kind(row: list[str], below: list[list[str]]) -> bool:
     """Whether a row of distinct numbers is of another kind than all the rows below it."""
     columns = [(cell, under) for cell, under in _pair_with_values(row, below) if not is_word(cell)]
     columns = [(cell, under) for cell, under in columns if cell not in MISSING]
@@ -326,12 +394,12 @@ def _counts_columns(row: list[str], below: list[list[str]]) -> bool:
 
 def name_columns(layout: Layout, plan: ReadPlan) -> list[str]:
     """Without a header, the chosen columns or else the free ones are the model's, in order."""
-    takes, reading = plan.takes or Takes(), plan.reading
+    signature, reading = plan.signature or Signature(), plan.reading
     positional = not layout.header and set(reading.columns or ()) <= set(layout.names)
-    if not (positional and takes.kind == "table" and takes.columns):
+    if not (positional and signature.kind == "table" and signature.columns):
         return layout.names
     taken = {"", *id_and_label(reading), *(reading.keep or ())}
-    wanted = [name for name in takes.columns if name not in plan.partitions]
+    wanted = [name for name in signature.columns if name not in plan.partitions]
     free = reading.columns or [name for name in layout.names if name not in taken]
     if len(free) != len(wanted):
         raise DataError(
@@ -358,8 +426,21 @@ def find_decimal_mark(layout: Layout, positions: Sequence[int], unsure: Sequence
                 if usual == "," or fraction[1] == ",":
                     doubt = doubt or (line.number, layout.names[position], cell)
     if doubt:
-        raise DataError(
-            "line {:,}, column {!r}: the mark in {!r} may be a decimal one, or group thousands. "
-            "Give decimal= (--decimal); numbers must have no other mark.".format(*doubt)
-        )
+        raise DataError(f"line {doubt[0]:,}, " + _UNCLEAR_MARK.format(*doubt[1:]))
     return usual
+
+
+def has_fraction(columns: Iterable[Iterable[str]]) -> bool:
+    return any(_FRACTION.fullmatch(strip_cell(cell)) for cells in columns for cell in cells)
+
+
+def refuse_unclear_commas(columns: Mapping[str, Iterable[str]]) -> None:
+    """Refuse a number such as 1,234 in these cells, unless another proves the decimal comma."""
+    found = [
+        (name, cell)
+        for name, cells in columns.items()
+        for cell in map(strip_cell, cells)
+        if "," in cell and _FRACTION.fullmatch(cell)
+    ]
+    if found and all(_THOUSANDS.fullmatch(cell) for _, cell in found):
+        raise DataError(_UNCLEAR_MARK.format(found[0][0], "1,234"))

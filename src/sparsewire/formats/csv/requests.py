@@ -13,32 +13,41 @@ import io
 import re
 from array import array
 from dataclasses import replace
+from functools import cache
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from sparsewire.core.names import folded
-from sparsewire.core.reading import Reading
-from sparsewire.core.rows import Rows
-from sparsewire.core.table import Table
-from sparsewire.core.takes import Takes
+from sparsewire._native.text import plain_csv
+from sparsewire.batch.names import folded, listed
+from sparsewire.batch.reading import Reading
+from sparsewire.batch.rows import Rows
+from sparsewire.batch.signature import Signature
+from sparsewire.batch.table import Table
 from sparsewire.errors import DataError
-from sparsewire.formats.columns.schema import plan_request, with_default_id
-from sparsewire.formats.csv.bulk import parse_plain
-from sparsewire.formats.csv.layout import SAMPLE_BYTES, Layout, is_word, name_columns, read_layout
+from sparsewire.formats.chunks import count_lines
+from sparsewire.formats.columns.schema import as_table_signature, plan_request, with_default_id
+from sparsewire.formats.columns.selection import chosen_columns
+from sparsewire.formats.csv.layout import (
+    SAMPLE_BYTES,
+    Layout,
+    is_word,
+    list_named_columns,
+    name_columns,
+    read_layout,
+)
 from sparsewire.formats.csv.rows import RowRule
 from sparsewire.formats.csv.syntax import (
     BOOLEANS,
     LINE,
     MISSING,
     decode_cells,
-    has_blank_line,
     parse_number,
     strip_cell,
 )
 from sparsewire.formats.csv.tables import TableParser
-from sparsewire.formats.csv.types import infer_head
+from sparsewire.formats.csv.types import infer_head, keep_as_text, sample_columns
 from sparsewire.formats.read_plan import ReadPlan
 from sparsewire.formats.records.framing import Buffer
 from sparsewire.formats.text.lines import iter_text
@@ -55,13 +64,11 @@ _HEADER = (
 
 def decode(body: Buffer, reading: Reading) -> Rows:
     data = bytes(body).removeprefix(codecs.BOM_UTF8)
-    first = _find_first_line(data)
-    width = first.count(b",") + 1
-    # With one column, a blank line is an empty cell, and to pass over it would shift the rows.
-    gaps = reading.n_features == 1 and has_blank_line(data)
-    plausible = first and reading.n_features in (None, width) and not gaps
-    if plausible and (parsed := parse_plain(data, ",", width, np.arange(width))):
-        return Rows(parsed[0])
+    width = _find_first_line(data).count(b",") + 1
+    if data and reading.n_features in (None, width):
+        parsed = plain_csv.parse(data, ord(","), width, np.arange(width), [], count_lines(data) + 1)
+        if parsed:
+            return Rows(parsed[0])
     return Rows(_parse_by_cell(data, reading, len(body) - len(data)))
 
 
@@ -73,7 +80,7 @@ def _find_first_line(body: bytes) -> bytes:
 
 
 def _parse_by_cell(data: bytes, reading: Reading, offset: int) -> NDArray[Any]:
-    """The slow way, which can say where a fault is."""
+    """For gaps and words such as true, and to say where a fault is. It needs no pyarrow."""
     width = reading.n_features
     whose = "the first row has" if width is None else "the model takes"
     numbers, rows = array("d"), 0
@@ -87,7 +94,7 @@ def _parse_by_cell(data: bytes, reading: Reading, offset: int) -> NDArray[Any]:
             cause = f"the row has {count:,} columns, but {whose} {width:,}."
             raise DataError(f"{cause} Send numbers only, between commas.", None, rows, start)
         for column, cell in enumerate(map(strip_cell, text.split(","))):
-            value = reading.missing if cell in MISSING else parse_number(cell, ".")
+            value = parse_number(cell, ".", reading.missing)
             if value is None:
                 fault = "not a number" if cell else "empty"
                 cause = f"column {column:,} is {fault}. Write a number there, or nan."
@@ -115,51 +122,95 @@ def refuse_header(body: bytes, reading: Reading) -> None:
         raise DataError(_HEADER, record=0, offset=0)
 
 
-def decode_table(body: bytes, content_type: str, reading: Reading, takes: Takes) -> Table | None:
+def decode_table(
+    body: bytes, content_type: str, reading: Reading, signature: Signature
+) -> Table | None:
     """None for numbers without a header, which are a matrix."""
     has_header = _HEADER_PRESENT.search(content_type) is not None
-    if not has_header and _is_matrix(body, takes):
+    if not has_header and _is_matrix(body, signature):
         return None
     # Whatever `missing` says, no line of empty cells is passed over.
     missing = np.nan if reading.missing is None else reading.missing
-    reading = replace(reading, delimiter=",", decimal=".", quote='"', header=int(has_header))
-    plan = ReadPlan("", replace(reading, missing=missing), takes=takes)
+    reading = replace(
+        reading, delimiter=",", decimal=".", quote='"', header=int(has_header), footer=None
+    )
+    plan = ReadPlan("", replace(reading, missing=missing), signature=signature)
     if (layout := read_layout(io.BytesIO(body).read, plan)) is None:
         return None
     if not has_header:
-        _check_positions(layout, takes)
-        layout = replace(layout, names=name_columns(layout, plan))
+        _check_positions(layout, signature)
+        return _parse_table(body, replace(layout, names=name_columns(layout, plan)), plan)
+    # The "header" may be a row of data, whose cells must reach neither an error nor the log.
+    hidden = _hide_unknown_names(layout.names, reading, signature)
+    if signature.columns or signature.kind == "text" or chosen_columns(reading):
+        return _parse_table(body, replace(layout, names=hidden), plan)
+    named = [name for name in layout.names if name]
+    if len(set(named)) < len(named):
+        raise DataError("two columns have the same name. Is the first line a header?", None, 0, 0)
+    if signature.kind == "matrix":
+        return _parse_table(body, replace(layout, names=hidden), plan)
+
+    @cache
+    def hide(cause: str) -> str:
+        for name, position in zip(layout.names, hidden, strict=True):
+            cause = cause.replace(repr(name), repr(position))
+            cause = cause.replace(listed([name]), repr(position))
+        return cause
+
+    try:  # this model may use any name, so only the causes go without them
+        table = _parse_table(body, layout, plan)
+    except DataError as error:
+        raise DataError(hide(error.cause), error.source, error.record, error.offset) from None
+    return replace(table, errors={row: hide(cause) for row, cause in table.errors.items()})
+
+
+def _parse_table(body: bytes, layout: Layout, plan: ReadPlan) -> Table:
+    signature = plan.signature or Signature()
     # Before the types are inferred, so that the id is text.
-    plan = replace(plan, reading=with_default_id(plan.reading, takes, layout.names))
+    plan = replace(plan, reading=with_default_id(plan.reading, signature, layout.names))
     rule = RowRule(plan, "the request", layout)
     texts = iter_text(io.BytesIO(body).read, None, layout.syntax.last_end, skip=layout.data_start)
-    if has_header:  # without one it may be part of a file, whose blank lines are not its last
+    if (
+        plan.reading.header
+    ):  # without one it may be part of a file, whose blank lines are not its last
         texts = rule.drop_padding(texts, lambda _: False)
     data = b"".join(text.data for text in texts)
     sample = data[: layout.syntax.last_end(data[:SAMPLE_BYTES]) or None]
-    head = infer_head(plan, [(rule, rule.sample_columns(sample))])
-    plan = plan_request(plan.reading, takes, head._replace(uri=""), typed=False)
-    return TableParser(replace(rule, plan=plan), {})(data)
+    # A matrix is read as a table here, where a column of numbers may be True and False.
+    typed = replace(plan, signature=as_table_signature(signature, layout.names))
+    head = infer_head(typed, [(rule, sample_columns(rule, sample))])
+    plan = plan_request(plan.reading, signature, head._replace(uri=""), typed=False)
+    return TableParser(replace(rule, plan=keep_as_text(plan, layout.names)), {})(data)
 
 
-def _is_matrix(body: bytes, takes: Takes) -> bool:
+def _hide_unknown_names(names: list[str], reading: Reading, signature: Signature) -> list[str]:
+    """Positions in place of the names that nothing asks for."""
+    wanted = ["", "id", *(signature.columns or ()), *list_named_columns(reading)]
+    known = {folded(name.replace("_", " ")) for name in wanted}
+    return [
+        name if folded(name.replace("_", " ")) in known else f"(column {at + 1})"
+        for at, name in enumerate(names)
+    ]
+
+
+def _is_matrix(body: bytes, signature: Signature) -> bool:
     first = _find_first_line(body)
-    if takes.kind == "matrix" or not first:
+    if signature.kind == "matrix" or not first:
         return True
     cells = decode_cells(first).split(",", 1000)[:1000]
     if any(is_word(strip_cell(cell)) for cell in cells):
         return False
-    if takes.kind == "table":
-        return not {"text", "category", "timestamp"} & set(takes.types.values())
+    if signature.kind == "table":
+        return not {"text", "category", "timestamp"} & set(signature.types.values())
     return len(cells) > 1  # the rows that the model's first step would have made
 
 
-def _check_positions(layout: Layout, takes: Takes) -> None:
+def _check_positions(layout: Layout, signature: Signature) -> None:
     first = {folded(strip_cell(cell)) for cell in layout.sample[0].cells}
-    if takes.columns and set(map(folded, takes.columns)) <= first:
+    if signature.columns and set(map(folded, signature.columns)) <= first:
         raise DataError(_HEADER, record=0, offset=0)
-    width = 1 if takes.kind == "text" else len(takes.columns or layout.names)
-    if takes.kind == "dicts" or len(layout.names) != width:
+    width = 1 if signature.kind == "text" else len(signature.columns or layout.names)
+    if signature.kind == "dicts" or len(layout.names) != width:
         raise DataError(
             f"the first row has {len(layout.names):,} columns, but which of them the model takes "
             "is not clear. Start with a header, and send it as 'text/csv; header=present'. A text "

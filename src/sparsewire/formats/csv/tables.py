@@ -1,4 +1,4 @@
-"""Whole CSV records to a Table: in bulk if they are tidy, and else cell by cell."""
+"""Whole CSV records to a Table."""
 
 from __future__ import annotations
 
@@ -7,29 +7,24 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
-from sparsewire.core.names import find_columns, folded
-from sparsewire.core.table import Table
-from sparsewire.core.takes import MISSING_WORDS, Takes
+from sparsewire.batch.batch import B, insert_bad_rows
+from sparsewire.batch.names import find_columns, folded
+from sparsewire.batch.signature import MISSING_WORDS, Signature
+from sparsewire.batch.table import Table
 from sparsewire.formats.arrow import is_number, is_text, pa, pc
+from sparsewire.formats.chunks import MOVE_REMEDY
+from sparsewire.formats.columns.casting import cast_cells, describe_misfit, has_fixed_offset
 from sparsewire.formats.columns.roles import Partition, add_errors, build_table, find_used
-from sparsewire.formats.csv.bulk import parse_with_arrow
-from sparsewire.formats.csv.layout import (
-    find_decimal_mark,
-    name_columns,
-)
-from sparsewire.formats.csv.rows import RowRule
-from sparsewire.formats.csv.syntax import strip_cell
-from sparsewire.formats.csv.types import TEXT_GAPS
+from sparsewire.formats.csv.layout import find_decimal_mark, name_columns
+from sparsewire.formats.csv.parser import parse_columns
+from sparsewire.formats.csv.rows import RowRule, Tidy
+from sparsewire.formats.csv.syntax import MINUS, grouped_pattern
+from sparsewire.formats.csv.types import TEXT_GAPS, list_guessed
 from sparsewire.formats.read_plan import TableSchema
 from sparsewire.formats.text.lines import ENCODING_REMEDY
 
-
-def read_ids(rule: RowRule, partition: Partition, data: bytes) -> Table:
-    """The id of a matrix's bad row, for an input that has no schema of its own."""
-    name = rule.plan.reading.id_column
-    ids = None if name is None else pa.schema([(name, pa.string())])
-    plan = replace(rule.plan, schema=TableSchema(id=ids))
-    return TableParser(replace(rule, plan=plan), partition)(data)
+_NUMBER_REMEDY = "If it has other marks, give thousands= (--thousands) or decimal= (--decimal)."
+_GUESS_REMEDY = f"If the column is text, {MOVE_REMEDY}"
 
 
 @dataclass(frozen=True)
@@ -40,12 +35,26 @@ class TableParser:
     partition: Partition
 
     def __call__(self, data: bytes) -> Table:
-        columns = self._parse_in_bulk(data)
-        return self._parse_by_cell(data) if columns is None else self._cast_columns(columns)
+        rows = self.rule.tidy(data)
+        columns = parse_columns(rows, self.rule.layout, self.types, self._decimal, MISSING_WORDS)
+        return self.insert_ragged_rows(self._build(columns, rows.n_rows), rows)
 
     def check(self) -> None:
         """Refuse a file that lacks a column, before any of its rows."""
-        self.build({at: [] for at in self.types}, 0)
+        empty = pa.Table.from_arrays([pa.nulls(0)] * len(self._names), self._names)
+        build_table(self.rule.plan, empty, self.partition)
+
+    def build_from_cells(self, cells: Mapping[int, Sequence[str]], count: int) -> Table:
+        """The columns that `cells` lacks are null."""
+        return self._build({at: _as_strings(cells[at]) for at in self.types if at in cells}, count)
+
+    def insert_ragged_rows(self, batch: B, rows: Tidy) -> B:
+        """Put the rows of the wrong width in their places, with what their first cells tell."""
+        if not rows.errors:
+            return batch
+        known = self.build_from_cells({0: rows.first_cells}, len(rows.errors))
+        ids = None if known.ids is None else known.ids.tolist()
+        return insert_bad_rows(batch, rows.errors, ids, known.kept)
 
     @cached_property
     def _names(self) -> list[str]:
@@ -67,140 +76,141 @@ class TableParser:
     @cached_property
     def types(self) -> dict[int, Any]:
         """What pyarrow can convert each column to at once, which is text if its roles differ."""
+        date_format = self.rule.plan.reading.date_format
         kinds = {at: {field.type for field in fields} for at, fields in self._fields.items()}
-        return {at: one.pop() if len(one) == 1 else pa.string() for at, one in kinds.items()}
+        types = {at: one.pop() if len(one) == 1 else pa.string() for at, one in kinds.items()}
+        # pyarrow knows no `date_format`, and would move every time to the column's offset.
+        for at, kind in types.items():
+            if pa.types.is_timestamp(kind) and (date_format or has_fixed_offset(kind)):
+                types[at] = pa.string()
+        return types
 
     @cached_property
     def _decimal(self) -> str:
         plan = self.rule.plan
-        told = plan.takes.types if plan.takes else {}
-        numbers = [at for at, fields in self._fields.items() if is_number(fields[0].type)]
-        sure = [at for at in numbers if self._fields[at][0].name in told]
-        return plan.reading.decimal or find_decimal_mark(self.rule.layout, sure, numbers)
-
-    def _parse_in_bulk(self, data: bytes) -> Any:
-        """In the columns' types, or else as text, which is then cast."""
-        if not self.rule.suits_bulk(data):
-            return None
-        typed = self.types or {0: pa.string()}  # given no column, pyarrow would convert them all
-        texts = dict.fromkeys(typed, pa.string())
-        for types in [typed] if typed == texts else [typed, texts]:
-            table = parse_with_arrow(data, self.rule.layout, types, self._decimal, MISSING_WORDS)
-            if table is not None:
-                return None if self._may_hold_other_lines(table) else table
-        return None
-
-    def _may_hold_other_lines(self, table: Any) -> bool:
-        """Whether some record may be a second header, or have only empty cells."""
-        layout = self.rule.layout
-        if layout.header and all(map(is_text, table.schema.types)):
-            column = table.column(table.num_columns - 1)
-            short = column.filter(pc.less(pc.binary_length(column), self._longest_name))
-            if pc.any(
-                pc.is_in(pc.utf8_lower(pc.ascii_trim_whitespace(short)), self._header_cells)
-            ).as_py():
-                return True
-        if self.rule.plan.reading.id_column is None:
-            return False
-        empty = [
-            pc.equal(pc.binary_length(column), 0) if is_text(column.type) else column.is_null()
-            for column in table.columns
-        ]
-        return all(pc.any(column).as_py() for column in empty)
+        told = plan.signature.types if plan.signature else {}
+        sure = [at for at in self.numbers if self._fields[at][0].name in told]
+        return plan.reading.decimal or find_decimal_mark(self.rule.layout, sure, self.numbers)
 
     @cached_property
-    def _longest_name(self) -> int:
-        return max(len(cell.encode()) for cell in self.rule.layout.header) + 10
+    def numbers(self) -> list[int]:
+        """The columns that are read as numbers."""
+        return [at for at, fields in self._fields.items() if is_number(fields[0].type)]
 
-    @cached_property
-    def _header_cells(self) -> Any:
-        names = [strip_cell(cell).lower() for cell in self.rule.layout.header]
-        return pa.array([name for name in names if name], pa.string())
+    def _build(self, parsed: Mapping[int, Any], count: int) -> Table:
+        """Features and labels come from cleaned cells; ids and kept columns from their own text."""
+        plan, nulls = self.rule.plan, pa.nulls(count)
+        cells = {at: self._unpad(parsed.get(at, nulls)) for at in self.types}
 
-    def _parse_by_cell(self, data: bytes) -> Table:
-        cells: dict[int, list[str | None]] = {at: [] for at in self.types}
-        errors, count = {}, 0
-        for count, (_, row) in enumerate(self.rule.iter_rows(data), 1):
-            if fault := self.rule.describe_width(row):
-                errors[count - 1], row = fault, row[:1]  # the others may have shifted
-            for at, column in cells.items():
-                column.append(row[at] if at < len(row) else None)
-        return add_errors(self.build(cells, count), errors)
+        def build(schema: TableSchema, columns: Mapping[int, Any]) -> Table:
+            # Without any column, Arrow would lose count of the rows.
+            names = [self._names[at] for at in columns] or [""]
+            named = pa.Table.from_arrays(list(columns.values()) or [nulls], names)
+            return build_table(replace(plan, schema=schema), named, self.partition)
 
-    def build(self, cells: Mapping[int, Sequence[str | None]], count: int) -> Table:
-        columns = {str(at): _as_strings(cells[at]) for at in self.types}
-        table = self._cast_columns(pa.table(columns or {"": pa.nulls(count)}))
+        cleaned = {at: self._clean_cells(column, at) for at, column in cells.items()}
+        features = self._widen_features(cleaned)
+        table = build(TableSchema(features, label=plan.schema.label), cleaned)
+        if plan.schema.id is not None:
+            ids = build(TableSchema(id=plan.schema.id), self._select(cells, plan.schema.id))
+            table = add_errors(replace(table, ids=ids.ids), ids.errors | table.errors)
+        if plan.schema.kept is not None:
+            texts = self._select(cells, plan.schema.kept)
+            texts = {at: _with_nulls(column, ("",)) for at, column in texts.items()}
+            kept = build(TableSchema(kept=plan.schema.kept), texts)
+            table = add_errors(replace(table, kept=kept.kept), kept.errors | table.errors)
         for row, cause in table.errors.items():
-            if "UTF-8" in cause:
-                table.errors[row] = cause.replace("Correct it.", ENCODING_REMEDY)
+            table.errors[row] = self._causes.get(cause, cause)
         return table
 
-    def _cast_columns(self, parsed: Any) -> Table:
-        columns = [self._clean_cells(parsed.column(str(at)), at) for at in self.types]
-        names = [self._names[at] for at in self.types]
-        # The other names are there for messages, and so that the file's own column wins.
-        others = [name for at, name in enumerate(self._names) if at not in self.types]
-        if not self._lacks_columns:
-            others = others[: not names]
-        columns += [pa.nulls(len(parsed))] * len(others)
-        table = pa.Table.from_arrays(columns, [*names, *others])
-        return build_table(self.rule.plan, table, self.partition)
+    def _select(self, cells: Mapping[int, Any], schema: Any) -> dict[int, Any]:
+        wanted = set(map(folded, schema.names))
+        return {at: column for at, column in cells.items() if folded(self._names[at]) in wanted}
 
     @cached_property
-    def _lacks_columns(self) -> bool:
-        wanted = sum(len(schema or ()) for schema in self.rule.plan.schema)
-        return wanted > sum(map(len, self._fields.values()))
+    def _guessed(self) -> dict[int, Any]:
+        """The features whose types come from the first rows, by their places in the file."""
+        guessed = list_guessed(self.rule.plan, self._names)
+        first = {at: fields[0] for at, fields in self._fields.items()}
+        return {at: field for at, field in first.items() if folded(field.name) in guessed}
+
+    def _widen_features(self, columns: Mapping[int, Any]) -> Any:
+        """The features' schema, with floats where these rows have fractions among integers."""
+        features = self.rule.plan.schema.features
+        for at, field in self._guessed.items():
+            if pa.types.is_integer(field.type) and is_text(columns[at].type):
+                misfits = columns[at].take(
+                    pa.array(cast_cells(columns[at], field.type)[1], "int64")
+                )
+                fractions = misfits.filter(pc.match_substring_regex(misfits, r"[.eEfF]"))
+                if len(cast_cells(fractions, pa.float64())[1]) < len(fractions):
+                    position = features.get_field_index(field.name)
+                    features = features.set(position, field.with_type(pa.float64()))
+        return features
+
+    @cached_property
+    def _causes(self) -> dict[str, str]:
+        """For each cause that `build_table` may give, the same with CSV's own way out."""
+        causes = {}
+        for at, fields in self._fields.items():
+            for field in fields:
+                remedies = [ENCODING_REMEDY] if is_text(field.type) else ["Correct it."]
+                if is_number(field.type) and field.type != pa.bool_():
+                    remedies.append(_NUMBER_REMEDY)
+                if at in self._guessed and not is_text(field.type):
+                    remedies.append(_GUESS_REMEDY)
+                for kind in (field.type, *[pa.float64()] * pa.types.is_integer(field.type)):
+                    cause = describe_misfit(field.name, kind)
+                    causes[cause] = cause.replace("Correct it.", " ".join(remedies))
+        return causes
+
+    def _unpad(self, column: Any) -> Any:
+        if not (self._is_padded and is_text(column.type)):
+            return column
+        quoted = self.rule.layout.syntax.quote == '"'
+        return _strip_cells(column) if quoted else pc.ascii_trim_whitespace(column)
 
     def _clean_cells(self, column: Any, at: int) -> Any:
         """Cells with null for each gap, and spelled as Arrow reads them."""
         if not is_text(column.type):
             return column
         field = self._fields[at][0]
-        if not is_text(field.type):
-            column = _strip_cells(column)
-            if is_number(field.type) and _is_valid(column):
-                column = pc.replace_substring(column, "\N{MINUS SIGN}", "-")
-                column = _with_nulls(column, MISSING_WORDS)
-                if self._decimal == ",":  # a point is then no decimal mark, and must not parse
-                    column = pc.replace_substring(pc.replace_substring(column, ".", "'"), ",", ".")
-            return _with_nulls(column, MISSING_WORDS)
-        if self._is_padded:
-            column = (
-                _strip_cells(column)
-                if self.rule.layout.syntax.quote == '"'
-                else pc.ascii_trim_whitespace(column)
-            )
-        return _with_nulls(column, self._find_text_gaps(field))
+        if is_text(field.type):
+            return _with_nulls(column, self._find_text_gaps(field))
+        column = _with_nulls(_strip_cells(column), MISSING_WORDS)
+        if field.type == pa.bool_() and at in self._guessed:  # pandas takes no 1 for True
+            return pc.replace_substring_regex(column, "^[01]$", "?")
+        if not is_number(field.type):
+            return column
+        if thousands := self.rule.plan.reading.thousands:
+            grouped = pc.match_substring_regex(column, grouped_pattern(thousands))
+            column = pc.if_else(grouped, pc.replace_substring(column, thousands, ""), column)
+        column = pc.replace_substring(column, MINUS, "-")
+        if self._decimal == ",":  # a point is then no decimal mark, and must not parse
+            column = pc.replace_substring(pc.replace_substring(column, ".", "'"), ",", ".")
+        return column
 
     @cached_property
     def _is_padded(self) -> bool:
         """Whether to strip cells. Not for a model whose names show that it saw the spaces too."""
-        names = (self.rule.plan.takes or Takes()).columns or ()
+        names = (self.rule.plan.signature or Signature()).columns or ()
         return self.rule.layout.padded and all(name == name.strip() for name in names)
 
     def _find_text_gaps(self, field: Any) -> Iterable[str]:
         plan = self.rule.plan
-        takes, features = plan.takes or Takes(), plan.schema.features
+        signature, features = plan.signature or Signature(), plan.schema.features
         if features is not None and (position := features.get_field_index(field.name)) >= 0:
-            name = str(position) if takes.by_position else field.name
-            if takes.kind == "text" or takes.types.get(name) == "text":
+            name = str(position) if signature.by_position else field.name
+            if signature.kind == "text" or signature.types.get(name) == "text":
                 return ()  # a vectorizer cannot take a null, and "null" is a word
-            return TEXT_GAPS - set(takes.missing_words.get(name, ()))
-        return () if field.name == plan.reading.id_column else ("",)
+            return TEXT_GAPS - set(signature.missing_words.get(name, ()))
+        return ("",)
 
 
-def _as_strings(cells: Sequence[str | None]) -> Any:
-    """Bytes that are not UTF-8 go in as they are, and spoil their own row when it is cast."""
-    raw = [None if cell is None else cell.encode("utf-8", "surrogateescape") for cell in cells]
+def _as_strings(cells: Sequence[str]) -> Any:
+    """Bytes that are not UTF-8 go in as they are, and make a bad row when they are cast."""
+    raw = [cell.encode("utf-8", "surrogateescape") for cell in cells]
     return pa.array(raw, pa.binary()).view(pa.string())
-
-
-def _is_valid(column: Any) -> bool:
-    try:
-        column.validate(full=True)
-    except pa.ArrowInvalid:
-        return False
-    return True
 
 
 def _strip_cells(column: Any) -> Any:
@@ -213,5 +223,7 @@ def _strip_cells(column: Any) -> Any:
 
 
 def _with_nulls(column: Any, gaps: Iterable[str]) -> Any:
-    found = pc.is_in(column, pa.array(gaps, pa.string())) if gaps else None
-    return pc.if_else(found, None, column) if gaps and pc.any(found).as_py() else column
+    if not (gaps and is_text(column.type)):
+        return column
+    found = pc.is_in(column, pa.array(gaps, pa.string()))
+    return pc.if_else(found, None, column) if pc.any(found).as_py() else column

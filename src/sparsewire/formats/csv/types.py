@@ -4,27 +4,75 @@ from __future__ import annotations
 
 import re
 from collections.abc import Collection, Iterable, Sequence
+from dataclasses import replace
 from typing import Any
 
-from sparsewire.core.names import folded
-from sparsewire.core.table import with_gaps
-from sparsewire.core.takes import MISSING_WORDS, Takes
+from sparsewire.batch.names import folded, has_column
+from sparsewire.batch.signature import MISSING_WORDS, Signature
+from sparsewire.batch.table import with_gaps
 from sparsewire.errors import DataError
 from sparsewire.formats.arrow import pa
 from sparsewire.formats.columns.casting import infer_integer_type, infer_time_type
 from sparsewire.formats.columns.selection import chosen_columns, id_and_label
 from sparsewire.formats.csv.layout import Layout, find_decimal_mark, is_word, name_columns
+from sparsewire.formats.csv.parser import list_cells, parse_columns
 from sparsewire.formats.csv.rows import RowRule
-from sparsewire.formats.csv.syntax import BOOLEANS, CODE, parse_number, strip_cell
+from sparsewire.formats.csv.syntax import BOOLEANS, CODE, parse_number, strip_cell, ungroup
 from sparsewire.formats.read_plan import Head, ReadPlan
 
 # What pandas.read_csv takes for a gap, and Hive's \N. In text, "?" is a value.
 TEXT_GAPS = MISSING_WORDS - {"?"}
 
+# Some rows of each of the first files: its rule, and the distinct cells of each column.
+Heads = Sequence[tuple[RowRule, Sequence[set[str]]]]
+
+_DIGITS = re.compile(r"[-.0-9]+")
 _INTEGER = re.compile(r"[-+]?[0-9]{1,100}")
 
 
-def infer_head(plan: ReadPlan, heads: Iterable[tuple[RowRule, Sequence[set[str]]]]) -> Head:
+def sample_columns(rule: RowRule, data: bytes) -> list[set[str]]:
+    """The distinct cells of each column, in the sound rows. Faults are left for the reader."""
+    rule, texts = replace(rule, quiet=True), dict.fromkeys(range(len(rule.layout.names)), "string")
+    try:
+        rows = rule.tidy(data.rstrip(b"\r\n"))
+    except DataError as error:
+        rows = rule.tidy(data[: error.offset])
+    columns = parse_columns(rows, rule.layout, texts, ".", ())
+    cells = [set(list_cells(column.unique())) for column in columns.values()]
+    if thousands := rule.plan.reading.thousands:
+        return [{ungroup(cell, thousands) for cell in column} for column in cells]
+    return cells
+
+
+def list_guessed(plan: ReadPlan, names: Iterable[str]) -> set[str]:
+    """The features, folded, whose types neither the model nor an option tells."""
+    signature, reading = plan.signature or Signature(), plan.reading
+    if signature.kind in ("matrix", "text"):
+        return set()
+    features = set(map(folded, chosen_columns(reading) or names))
+    return features - set(map(folded, ["", *signature.types, *id_and_label(reading)]))
+
+
+def has_blank_feature(plan: ReadPlan, heads: Heads) -> bool:
+    """Whether a feature's type must be guessed, and these rows have no value to guess it from."""
+    blank = list_guessed(plan, name_columns(heads[0][0].layout, plan))
+    for rule, columns in heads:
+        named = zip(name_columns(rule.layout, plan), columns, strict=True)
+        blank -= {folded(name) for name, cells in named if not cells <= TEXT_GAPS}
+    return bool(blank)
+
+
+def keep_as_text(plan: ReadPlan, names: Sequence[str]) -> ReadPlan:
+    """The plan with text as the type of each kept column that is in the file, not in its path."""
+    if plan.schema.kept is None:
+        return plan
+    fields = [
+        f.with_type(pa.string()) if has_column(f.name, names) else f for f in plan.schema.kept
+    ]
+    return replace(plan, schema=plan.schema._replace(kept=pa.schema(fields)))
+
+
+def infer_head(plan: ReadPlan, heads: Heads) -> Head:
     """The first file's columns, with the types that the first rows of the first files show."""
     cells: dict[str, set[str]] = {}
     for rule, columns in heads:
@@ -38,22 +86,27 @@ def infer_head(plan: ReadPlan, heads: Iterable[tuple[RowRule, Sequence[set[str]]
             if at in with_commas:
                 column = {cell.replace(",", ".") for cell in column}
             cells.setdefault(folded(name), set()).update(column)
-    takes, reading = plan.takes or Takes(), plan.reading
+    signature, reading = plan.signature or Signature(), plan.reading
     roles = set(map(folded, id_and_label(reading)))
-    sides = roles | set(map(folded, reading.keep or ()))
-    told = {folded(name): kind for name, kind in takes.types.items()}
+    told = {folded(name): kind for name, kind in signature.types.items()}
     texts = {reading.id_column, reading.text_column, reading.text_labels and reading.label_column}
     told |= {folded(name): "text" for name in texts if isinstance(name, str)}
     chosen = set(map(folded, chosen_columns(reading) or ()))
-    takes_all = not chosen and takes.kind == "table"
+    guessed = list_guessed(plan, first_names)
 
     def infer(name: str) -> Any:
         key = folded(name)
-        if key not in sides and chosen and (key not in chosen or not plan.is_table):
-            return pa.field(name, pa.null())  # it is never read
-        # To keep a column must not change what the model is given.
-        is_feature = key in chosen or (takes_all and key not in roles)
-        field = _infer_field(name, cells[key], codes=key in sides and not is_feature)
+        if key not in roles and (not plan.is_table or (chosen and key not in chosen)):
+            return pa.field(name, pa.null())  # it is never read, or only kept
+        if (
+            told.get(key) == "number"
+            and key not in roles
+            and any(map(_DIGITS.fullmatch, cells[key]))
+        ):
+            return pa.field(name, pa.float64())  # one number shows that they are not booleans
+        field = _infer_field(name, cells[key], codes=key in roles and key not in chosen)
+        if key in guessed and field.type == pa.null() and any(cells.values()):
+            return field.with_type(pa.float64())  # as pandas reads a column of gaps
         if told.get(key) == "timestamp":
             return field.with_type(infer_time_type(map(strip_cell, cells[key])))
         return field.with_type(pa.string()) if told.get(key) in ("text", "category") else field

@@ -16,11 +16,12 @@ from typing import Any
 import numpy as np
 import orjson
 
-from sparsewire.core.columns import as_ids
-from sparsewire.core.csr import canonical, csr_from_arrays
-from sparsewire.core.limits import MAX_WIDTH
-from sparsewire.core.reading import Reading
-from sparsewire.core.rows import Rows
+from sparsewire.batch.batch import insert_bad_rows
+from sparsewire.batch.csr import canonical, csr_from_arrays
+from sparsewire.batch.ids import as_ids
+from sparsewire.batch.limits import MAX_WIDTH
+from sparsewire.batch.reading import Reading
+from sparsewire.batch.rows import Rows
 from sparsewire.errors import DataError
 from sparsewire.formats.records.framing import Buffer
 
@@ -40,9 +41,9 @@ def decode(body: Buffer, reading: Reading) -> Rows:
     return _build_rows(((item, None) for item in items), reading.n_features)
 
 
-def decode_lines(body: Buffer, reading: Reading) -> Rows:
-    """A row on each line. Blank lines are not rows."""
-    return _build_rows(_iter_lines(body), reading.n_features)
+def decode_lines(body: Buffer, reading: Reading, *, mark: bool = False) -> Rows:
+    """A row on each line. Blank lines are not rows. A bad one raises, unless `mark`."""
+    return _build_rows(_iter_lines(body), reading.n_features, mark)
 
 
 def _iter_lines(body: Buffer) -> Iterator[tuple[bytes, int]]:
@@ -69,6 +70,12 @@ def parse_json(text: bytes) -> Any:
                 raise
             return json.loads(text)  # these are not JSON, but Python writes them
     except json.JSONDecodeError as error:
+        before, after = error.doc[: error.pos].strip(), error.doc[error.pos : error.pos + 1]
+        if before[:1] + before[-1:] + after == "{}{":
+            raise DataError(
+                "objects follow each other with no line break, as Firehose joins them. Put one "
+                "after each, with Firehose's newline delimiter or with: jq -c . FILE"
+            ) from None
         raise DataError(f"this is not valid JSON, from character {error.pos:,} on.") from None
     except (ValueError, RecursionError):
         raise DataError("this is not valid JSON in UTF-8.") from None
@@ -81,36 +88,41 @@ def _read_id(item: Any) -> Any:
     return found if fits or type(found) is str else None
 
 
-def _build_rows(items: Iterable[tuple[Any, int | None]], width: int | None) -> Rows:
-    """Rows from each one's JSON value (or its text, as bytes) and the byte at which it starts."""
-    whose = "the first row has" if width is None else "the model takes"
+def _build_rows(
+    items: Iterable[tuple[Any, int | None]], width: int | None, mark: bool = False
+) -> Rows:
+    """Rows from each one's JSON value (or its text, as bytes) and the byte at which it starts.
+
+    Rows that disagree with each other always raise, as none is more wrong than another.
+    """
+    given = width
     values, indices, indptr, ids = array("d"), array("q"), [0], []
+    errors: dict[int, str] = {}
+    bad_ids = []
     first: tuple[bool, type] | None = None
     for record, (item, offset) in enumerate(items):
         try:
             item = parse_json(item) if isinstance(item, bytes) else item
-            keys, numbers, stated = _unwrap_tensor(item)
-            width = stated if width is None else width
-            if width is None:
-                raise DataError('the row does not state its width. Add "shape": [width].')
-            if stated not in (None, width):
-                raise DataError(f"the row has {stated:,} columns, but {whose} {width:,}.")
-            if keys and not 0 <= min(keys) <= max(keys) < width:
-                column = min(keys) if min(keys) < 0 else max(keys)
-                raise DataError(f"column {column:,} is outside the {width:,} features.")
-            ids.append(_read_id(item))
-            if ids[-1] is None and isinstance(item, dict) and "id" in item:
-                raise DataError("the id must be text or a 64-bit integer.")
-            first = first or (keys is None, type(ids[0]))
-            if first[0] != (keys is None):
-                raise DataError("some rows are sparse and others dense. Send all in one form.")
-            if first[1] is not type(ids[-1]):
-                raise DataError("the ids are missing from some rows, or change in type.")
-            values.extend(numbers)
+            keys, numbers, stated, row_id = _check_row(item, given, width)
         except DataError as error:
-            raise DataError(error.cause, None, record, offset) from None
-        except OverflowError:
-            raise DataError("a value is too large for float64.", None, record, offset) from None
+            if not mark:
+                raise DataError(error.cause, None, record, offset) from None
+            errors[record] = error.cause
+            bad_ids.append(_read_id(item))
+            continue
+        ids.append(row_id)
+        width = stated if width is None else width
+        first = first or (keys is None, type(ids[0]))
+        conflict = None
+        if stated != width:
+            conflict = f"the row has {stated:,} columns, but the first row has {width:,}."
+        elif first[0] != (keys is None):
+            conflict = "some rows are sparse and others dense. Send all in one form."
+        elif first[1] is not type(ids[-1]):
+            conflict = "the ids are missing from some rows, or change in type."
+        if conflict:
+            raise DataError(conflict, None, record, offset)
+        values.extend(numbers)
         indices.extend(keys or ())
         indptr.append(len(values))
     X: Any = np.array(values)
@@ -118,7 +130,28 @@ def _build_rows(items: Iterable[tuple[Any, int | None]], width: int | None) -> R
         X = X.reshape(len(ids), width or 0)
     else:
         X = canonical(csr_from_arrays(X, np.array(indices), np.array(indptr), width or 0))
-    return Rows(X, as_ids(ids, len(ids)) if ids and ids[0] is not None else None)
+    rows = Rows(X, as_ids(ids, len(ids)) if ids and ids[0] is not None else None)
+    return insert_bad_rows(rows, errors, bad_ids)
+
+
+def _check_row(
+    item: Any, given: int | None, default: int | None
+) -> tuple[list[int] | None, array[float], int, Any]:
+    """A row's keys, values, width and id. One that states no width has the default."""
+    keys, numbers, width = _unwrap_tensor(item)
+    if (width := default if width is None else width) is None:
+        raise DataError('the row does not state its width. Add "shape": [width].')
+    if given not in (None, width):
+        raise DataError(f"the row has {width:,} columns, but the model takes {given:,}.")
+    if keys and not 0 <= min(keys) <= max(keys) < width:
+        column = min(keys) if min(keys) < 0 else max(keys)
+        raise DataError(f"column {column:,} is outside the {width:,} features.")
+    if (row_id := _read_id(item)) is None and isinstance(item, dict) and "id" in item:
+        raise DataError("the id must be text or a 64-bit integer.")
+    try:
+        return keys, array("d", numbers), width, row_id
+    except OverflowError:
+        raise DataError("a value is too large for float64.") from None
 
 
 def is_tensor(item: Any) -> bool:

@@ -1,6 +1,25 @@
-"""libsvm text: `lines` parses and writes it, and `files` settles and cuts an input."""
+"""libsvm text: `lines` parses and writes it, and `reader` reads files of it."""
 
-from sparsewire.formats.libsvm.files import read_chunks, read_whole, settle
-from sparsewire.formats.libsvm.lines import check_request, decode, encode, is_libsvm
+from sparsewire.formats.libsvm.lines import check_request, decode, encode, is_libsvm, match_columns
+from sparsewire.formats.libsvm.reader import (
+    check_conversion,
+    find_cuts,
+    infer,
+    read_chunks,
+    read_names,
+    read_whole,
+)
 
-__all__ = ["check_request", "decode", "encode", "is_libsvm", "read_chunks", "read_whole", "settle"]
+__all__ = [
+    "check_conversion",
+    "check_request",
+    "decode",
+    "encode",
+    "find_cuts",
+    "infer",
+    "is_libsvm",
+    "match_columns",
+    "read_chunks",
+    "read_names",
+    "read_whole",
+]

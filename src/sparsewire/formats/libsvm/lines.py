@@ -1,11 +1,10 @@
 """libsvm text: a line per row, `label[:weight] [qid:n] index:value ... [# comment]`.
 
 Values and labels are read as float64. Weights and qid are passed over. The format has no place
-for an id, so we write it as a comment that other readers ignore: `#sw-id="007"`.
+for an id or the columns' names, so they end the line as comments: `#sw-id="007" #sw-columns=...`.
 
 A line that starts with `3:0.5` has a label and a weight, or no label. If those labels could be
-indices (whole, and each below its row's next index), `labelled` must say which, unless they are all
-0 or 1: those are read as labels, with a warning. An indented pair always needs `labelled`.
+indices, or a pair is indented, `labelled` must say which.
 Among rows without labels a blank line is refused, as it could be an all-zero row.
 
 A multi-label line starts with `3,10`, or with one space if it has no label. Such labels are read as
@@ -18,6 +17,7 @@ from __future__ import annotations
 import codecs
 import json
 import re
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
 
@@ -27,13 +27,15 @@ import scipy.sparse as sp
 from numpy.typing import NDArray
 
 from sparsewire._native.text import libsvm
-from sparsewire.core.columns import as_ids
-from sparsewire.core.csr import canonical, csr_from_arrays
-from sparsewire.core.encoding import decode_text
-from sparsewire.core.limits import MAX_WIDTH
-from sparsewire.core.reading import Reading
-from sparsewire.core.rows import Rows, with_csr
+from sparsewire.batch.csr import canonical, csr_from_arrays
+from sparsewire.batch.ids import as_ids
+from sparsewire.batch.limits import MAX_WIDTH
+from sparsewire.batch.reading import Reading
+from sparsewire.batch.rows import Rows, with_csr
+from sparsewire.common.documents import load_json
 from sparsewire.errors import DataError
+from sparsewire.formats.column_names import MIXED, Stamp, complete_stamp, stamp_of, with_names
+from sparsewire.formats.encoding import decode_text
 from sparsewire.formats.label_lists import format_lists, parse_lists
 
 BASE_REMEDY = (
@@ -42,12 +44,17 @@ BASE_REMEDY = (
 )
 
 _ID_MARK = b"#sw-id="
-_ID = re.compile(re.escape(_ID_MARK) + rb"([^\r\n]*)")
+_ID = re.compile(re.escape(_ID_MARK) + rb'("(?:[^"\\\r\n]++|\\.)*+"(?!\S)|\S*)')
+_COLUMNS_MARK = b"#sw-columns="
+# The digest and any names. An id may hold the same mark, but not at the end of a line.
+_COLUMNS = re.compile(_COLUMNS_MARK + rb"([0-9a-f]{12})(\[\S*\])?(?=[\r\n]|\Z)")
+# So that the names are one word, in which no other parser finds a pair.
+_NAME_ESCAPES = str.maketrans({mark: f"\\u{ord(mark):04x}" for mark in " :#"})
 _INDENTED_PAIR = re.compile(rb"\n[ \t]++\d++:")
 _SEVERAL_LABELS = re.compile(rb"\n(?:\d++,\d| (?:\d++|qid):)")
 # Each line's labels, and what follows them. A line of one space is a row that has nothing.
 _LABELLED_LINE = re.compile(
-    rb"(?:( )(?=\d++:|qid:|#sw-id=|[\r\n])|[ \t]*+([^\s#]*+))([^\r\n]*+)\r?\n?"
+    rb"(?:( )(?=\d++:|qid:|#sw-(?:id|columns)=|[\r\n])|[ \t]*+([^\s#]*+))([^\r\n]*+)\r?\n?"
 )
 _SIZES = re.compile(rb"(\d{1,14}) +(\d{1,14}) +(\d{1,14})[ \t]*+(?:\r\n?|\n|\Z)")
 _COMMENTS = re.compile(rb"(?:\s*+#[^\r\n]*+|)*+")
@@ -83,6 +90,42 @@ def read_preamble(text: Any) -> Preamble:
     )
 
 
+def read_stamp(text: Any) -> Stamp | None:
+    """What the first row says of its columns, or else the first that says anything."""
+    if not (found := _COLUMNS.search(text)):
+        return None
+    try:
+        names = tuple(load_json(found[2], list[str])) if found[2] else None
+    except ValueError:
+        raise DataError("its #sw-columns comment is damaged.") from None
+    return Stamp(found[1].decode(), names)
+
+
+def check_stamps(text: bytes, stamp: Stamp | None) -> None:
+    """Refuse lines that state other columns than these."""
+    if b"#" not in text:
+        return
+    alike = text.count(_COLUMNS_MARK + stamp.digest.encode()) if stamp else 0
+    if text.count(_COLUMNS_MARK) > alike and any(
+        not stamp or found[1].decode() != stamp.digest for found in _COLUMNS.finditer(text)
+    ):
+        raise DataError(MIXED)
+
+
+def match_columns(body: bytes, reading: Reading, columns: Sequence[str]) -> Reading:
+    stamp = complete_stamp(read_stamp(body), columns)
+    return replace(reading, n_features=len(stamp.names)) if stamp and stamp.names else reading
+
+
+def count_rows(text: bytes) -> int:
+    return len(_find_rows(text))
+
+
+def _find_rows(text: Any) -> list[re.Match[bytes]]:
+    lines = _LABELLED_LINE.finditer(text)
+    return [line for line in lines if line[1] or line[2] or line[3][:1] not in b"#"]
+
+
 def has_label_lists(text: Any) -> bool:
     return _find_line(_SEVERAL_LABELS, text) is not None
 
@@ -99,7 +142,10 @@ def is_libsvm(head: bytes) -> bool:
 
 
 def check_request(body: Any, reading: Reading) -> tuple[int, int]:
-    """The index base and the width, neither of which a body can tell."""
+    """The index base and the width, neither of which plain libsvm states."""
+    if stamp := read_stamp(body):  # we wrote it
+        width = len(stamp.names) if stamp.names else reading.n_features
+        reading = replace(reading, index_base=0, n_features=width)
     if reading.index_base is None:
         raise DataError(f"libsvm indices may count from 0 or from 1. {BASE_REMEDY}")
     if reading.n_features is None:
@@ -115,12 +161,15 @@ def decode(body: Any, reading: Reading, *, labels: bool = True) -> Rows:
     start = 3 if body[:3] == codecs.BOM_UTF8 else 0
     stated = read_preamble(memoryview(body)[start:])
     start += stated.end
+    if stamp := read_stamp(body):
+        check_stamps(bytes(body), stamp)
     try:
-        return parse(
+        rows = parse(
             body[start:], base, width, reading.labelled, n_labels=stated.n_labels, lists=labels
         )
     except DataError as error:
         raise error.within(offset=start) from None
+    return with_names(rows, stamp)
 
 
 def parse(
@@ -129,13 +178,11 @@ def parse(
     width: int,
     labelled: bool | None = None,
     *,
-    warned: bool = False,
     n_labels: int | None = None,
     lists: bool = True,
 ) -> Rows:
     """Rows from whole lines. Blank lines and comments are not rows.
 
-    `warned` says that the user has been told that a leading pair is taken for `label:weight`.
     `n_labels` says that the lines are multi-label: that many, or 0 if only the lines can tell.
     Without `lists`, such labels are masked rather than read.
     """
@@ -155,8 +202,8 @@ def parse(
         )
     if labelled is None and weighted:
         _refuse_indented_pairs(text)
-    if labelled is None and 0 < weighted == len(labels) and (labels.max() > 1 or not warned):
-        _refuse_if_features(labels, indices, indptr, base)
+    if labelled is None and 0 < weighted == len(labels) and b"qid:" not in bytes(text):
+        _refuse_if_features(labels)
     if labelled is False:
         _refuse_blank_lines(text)
     X = csr_from_arrays(values, indices, indptr, width)
@@ -167,11 +214,7 @@ def parse(
 
 def _parse_multilabel(text: Any, base: int, width: int, n_labels: int | None, lists: bool) -> Rows:
     """The native parser gets each line with a plain label in place of its list."""
-    lines = [
-        line
-        for line in _LABELLED_LINE.finditer(text)
-        if line[1] or line[2] or line[3][:1] not in b"#"
-    ]
+    lines = _find_rows(text)
     fields = [(line[2] or b"").decode("latin-1") for line in lines]
     try:
         for row, field in enumerate(fields):
@@ -211,14 +254,9 @@ def _describe_fault(kind: str, field: Any, base: int, width: int) -> str:
     return f"index {index:,} is outside the {width:,} features, counted from {base}. {hint}"
 
 
-def _refuse_if_features(
-    labels: NDArray[Any], indices: NDArray[Any], indptr: NDArray[Any], base: int
-) -> None:
+def _refuse_if_features(labels: NDArray[Any]) -> None:
     """Taking a row's first entry for `label:weight` would drop it without a trace."""
-    filled = np.diff(indptr) > 0
-    like_indices = (labels >= 0) & (labels == np.floor(labels))
-    ascending = labels[filled] < indices[indptr[:-1][filled]] + base
-    if like_indices.all() and ascending.all():
+    if ((labels >= 0) & (labels == np.floor(labels))).all():
         raise DataError(
             "the lines start with a pair that could be label:weight or index:value. Put a plain "
             "label, such as 0, before each row, or give labelled=True or False (--labelled, "
@@ -255,6 +293,8 @@ def _refuse_blank_lines(text: Any) -> None:
 
 
 def _read_ids(text: Any, comments: NDArray[Any]) -> NDArray[Any] | None:
+    if (comments < 0).all() or not _ID.search(text):
+        return None
     found = [_ID.match(text, offset) for offset in comments[comments >= 0].tolist()]
     written = [match[1] for match in found if match]
     if not written:
@@ -285,6 +325,10 @@ def encode(rows: Rows) -> bytes:
             b"%s %s%s\n" % (line, _ID_MARK, json.dumps(row_id).encode())
             for line, row_id in zip(text.splitlines(), rows.ids.tolist(), strict=True)
         )
+    if stamp := stamp_of(rows):
+        names = json.dumps(stamp.names, separators=(",", ":")).translate(_NAME_ESCAPES)
+        text = text.replace(b"\n", b" %s%s\n" % (_COLUMNS_MARK, stamp.digest.encode()))
+        text = text.replace(b"\n", names.encode() + b"\n", 1)
     return _with_lists(text, rows.labels) if several else text
 
 

@@ -6,7 +6,6 @@ the row from CSV. So rows are packed into blocks, in which any one row can be fo
 
 from __future__ import annotations
 
-import json
 import math
 import re
 import struct
@@ -20,17 +19,19 @@ import msgspec
 import numpy as np
 import scipy.sparse as sp
 
-from sparsewire.core.csr import INT32_MAX, as_csr, canonical, csr_from_arrays
-from sparsewire.core.rows import Array, Rows, as_given
+from sparsewire.batch.csr import INT32_MAX, as_csr, canonical, csr_from_arrays
+from sparsewire.batch.rows import Array, Rows, as_given
+from sparsewire.common.documents import dump_json
 from sparsewire.errors import DataError
 from sparsewire.formats.label_lists import format_lists, parse_lists
 
 _MAGIC = (0xBEEFC0DE).to_bytes(4, sys.byteorder)
+VERSION = 2  # version 1 is the same, without sparse labels
 META_KEY = b"sparsewire"
 RUN_PREFIX = b"r"
 BLOCK_PREFIX = b"b"
 TEXT = "text"
-# From version 2: the name of a text field that holds sparse labels, with their dtype and width.
+# The name of a text field that holds sparse labels, with their dtype and width.
 _SPARSE_LABELS = re.compile(r"labels/(bool|u?int(?:8|16|32|64)|float(?:32|64))/(\d{1,15})")
 
 # LMDB pages in the whole of a value that is asked for, so a block is about one disk read.
@@ -66,12 +67,8 @@ class Run(NamedTuple):
     def blocks(self) -> int:
         return -(-self.rows // self.rows_per_block)
 
-    @property
-    def version(self) -> int:
-        return 2 if _SPARSE_LABELS.fullmatch(self.fields[-1].name) else 1
-
     def pack(self) -> bytes:
-        return _RUN_HEADER.pack(self.rows, self.rows_per_block) + json.dumps(self.fields).encode()
+        return _RUN_HEADER.pack(self.rows, self.rows_per_block) + dump_json(self.fields)
 
 
 def key(prefix: bytes, number: int) -> bytes:
@@ -171,9 +168,9 @@ def _encode_run(rows: Rows) -> tuple[Run, list[bytes]]:
     block_sizes = np.diff(edges) * heads.itemsize
     sections = [(heads.view(np.uint8).data, (edges * heads.itemsize).tolist())]
     for name, (data, bounds) in tails.items():
-        pieces_per_row = (len(bounds) - 1) // count
-        cuts = bounds[edges * pieces_per_row]
-        shifts = np.repeat(block_sizes - cuts[:-1], np.diff(edges) * pieces_per_row)
+        items_per_row = (len(bounds) - 1) // count
+        cuts = bounds[edges * items_per_row]
+        shifts = np.repeat(block_sizes - cuts[:-1], np.diff(edges) * items_per_row)
         places = np.stack([bounds[:-1] + shifts, np.diff(bounds)], axis=1)
         heads[name] = places.reshape(heads[name].shape)
         block_sizes += np.diff(cuts)
@@ -189,7 +186,7 @@ def _encode_run(rows: Rows) -> tuple[Run, list[bytes]]:
 def _split_fields(
     rows: Rows,
 ) -> tuple[tuple[Field, ...], dict[str, Array], dict[str, tuple[memoryview, Array]]]:
-    """The fields; the columns that go in the heads; the others' bytes, and their pieces' bounds."""
+    """The fields; the columns that go in the heads; the others' bytes, and their items' bounds."""
     fields, fixed, tails = [], {}, {}
     columns = {"ids": rows.ids, "labels": rows.labels}
     if rows.layout == "dense":

@@ -14,11 +14,11 @@ from collections.abc import Iterable, Iterator, Sequence
 from itertools import islice
 from typing import IO, Any
 
-from sparsewire.core.rows import concat_arrow
+from sparsewire.batch.rows import concat_arrow
 from sparsewire.errors import DataError, SparsewireError
 from sparsewire.formats.arrow import pa, pc, pq
 from sparsewire.formats.chunks import CHUNK_BYTES
-from sparsewire.formats.parquet.footer import Footer, chunk_bytes
+from sparsewire.formats.parquet.footer import INT96_UNIT, Footer, chunk_bytes
 
 MOST_ROWS = 1 << 16
 SAMPLE_ROWS = 64  # they bring a column's whole dictionary, or else show how long its text is
@@ -54,6 +54,7 @@ def iter_batches(
             metadata=footer.metadata,
             buffer_size=1 << 20,
             pre_buffer=False,
+            coerce_int96_timestamp_unit=INT96_UNIT,
             page_checksum_verification=True,
             **options,
         )
@@ -123,7 +124,7 @@ def _join_small_batches(batches: Iterable[Any]) -> Iterator[Any]:
 
 
 def decoded_bytes(batch: Any) -> int:
-    """What a batch takes, or may take once its categories are spelled out."""
+    """A batch's size in memory, at most, once its dictionaries are expanded."""
     spelled = sum(_measure_repeats(part) for column in batch.columns for part in column.chunks)
     return int(batch.get_total_buffer_size() + spelled)
 

@@ -10,12 +10,15 @@ from typing import IO, Any
 
 import numpy as np
 
-from sparsewire.core.table import with_gaps
+from sparsewire.batch.table import with_gaps
 from sparsewire.errors import DataError, SparsewireError
 from sparsewire.formats.arrow import pa, pq
-from sparsewire.formats.columns.schema import read_pandas_metadata
+from sparsewire.formats.columns.schema import INT96, read_pandas_metadata
+from sparsewire.formats.parquet.thrift import find_null_leaves
 
 TAIL_BYTES = 16 << 10  # holds most footers, so that one request fetches them
+# In nanoseconds, Arrow's default, dates after 2262 wrap around. 9999-12-31 is a common one.
+INT96_UNIT = "us"
 _PACKED = "Parquet compresses itself, and cannot be read in gzip. Unpack it."
 
 
@@ -30,7 +33,7 @@ def explaining_damage() -> Iterator[None]:
 
 
 class Footer:
-    """Reading one takes nothing but the file's end.
+    """The footer of one file. Only the file's end is read.
 
     Attributes
     ----------
@@ -43,10 +46,11 @@ class Footer:
         if not stream.seekable():
             raise DataError(_PACKED)
         self._size = size
-        tail = _read_tail(stream, size)
+        self._tail = tail = _read_tail(stream, size)
         # No list or text in the footer can be longer than the footer, whatever it claims.
         opened = pq.ParquetFile(
             pa.BufferReader(tail),
+            coerce_int96_timestamp_unit=INT96_UNIT,
             thrift_string_size_limit=len(tail) + 1,
             thrift_container_size_limit=min(len(tail) + 1, 1_000_000),
         )
@@ -55,11 +59,17 @@ class Footer:
         self._leaves: dict[str, list[int]] = {}
         for leaf, path in enumerate(opened.reader.column_paths):
             self._leaves.setdefault(path[0], []).append(leaf)
+        for at, field in enumerate(self.schema):
+            if field.type == pa.timestamp(INT96_UNIT) and self._is_int96(field.name):
+                self.schema = self.schema.set(at, field.with_metadata({INT96: b"1"}))
         index = read_pandas_metadata(self.schema)["index_columns"]
         self.ranges = dict(filter(None, map(self._as_range, index)))
         self.index = [*(name for name in index if isinstance(name, str)), *self.ranges]
         for name in self.ranges:
             self.schema = self.schema.append(pa.field(name, pa.int64()))
+
+    def _is_int96(self, name: str) -> bool:
+        return any(self._columns.column(at).physical_type == "INT96" for at in self._leaves[name])
 
     def _as_range(self, noted: Any) -> tuple[str, tuple[int, int]] | None:
         match noted:
@@ -95,7 +105,7 @@ class Footer:
         found = {name: list(map(row_group.column, self._leaves[name])) for name in names}
         for name, chunks in found.items():
             kinds = [self._columns.column(leaf).physical_type for leaf in self._leaves[name]]
-            if [chunk.physical_type for chunk in chunks] != kinds:  # its statistics would abort
+            if [chunk.physical_type for chunk in chunks] != kinds:
                 raise DataError(f"column {name!r} is damaged: it has two types.")
         return found
 
@@ -112,16 +122,13 @@ class Footer:
     def schema_with_gaps(self, names: Sequence[str]) -> Any:
         """The schema, in which those of these columns are noted whose nulls change their dtype."""
         wanted = set(names) - self.ranges.keys()
-        doubtful = [
-            field.name
+        doubtful = {
+            self._leaves[field.name][0]: field.name
             for field in self.schema
             if field.nullable and field.name in wanted and _has_no_nan(field.type)
-        ]
-        gaps = set()
-        for group in range(self.metadata.num_row_groups if doubtful else 0):
-            for name, (chunk, *_) in self.column_chunks(group, doubtful).items():
-                if chunk.statistics and chunk.statistics.null_count:
-                    gaps.add(name)
+        }
+        footer = self._tail[-8 - int.from_bytes(self._tail[-8:-4], "little") :]
+        gaps = {doubtful[at] for at in find_null_leaves(footer, [*doubtful])} if doubtful else ()
         fields = (with_gaps(field) if field.name in gaps else field for field in self.schema)
         return pa.schema(fields, self.schema.metadata)
 

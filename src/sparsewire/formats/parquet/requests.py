@@ -5,31 +5,30 @@ from __future__ import annotations
 import io
 from collections.abc import Sequence
 
-import msgspec
-
-from sparsewire.core.limits import MAX_INFLATED_REQUEST_BYTES, MAX_TABLE_REQUEST_ROWS
-from sparsewire.core.reading import Reading
-from sparsewire.core.table import ERRORS_KEY, Table, concat_tables
-from sparsewire.core.takes import Takes
+from sparsewire.batch.limits import MAX_INFLATED_REQUEST_BYTES, MAX_TABLE_REQUEST_ROWS
+from sparsewire.batch.reading import Reading
+from sparsewire.batch.signature import Signature
+from sparsewire.batch.table import ERRORS_KEY, Table, concat_tables
+from sparsewire.common.documents import load_json
 from sparsewire.errors import DataError
 from sparsewire.formats.arrow import pa
 from sparsewire.formats.columns.roles import add_errors, build_table, find_used
 from sparsewire.formats.columns.schema import plan_request
 from sparsewire.formats.parquet.batches import decoded_bytes, iter_batches
 from sparsewire.formats.parquet.footer import Footer, chunk_bytes, explaining_damage
-from sparsewire.formats.parquet.pages import iter_pages
+from sparsewire.formats.parquet.thrift import iter_pages
 from sparsewire.formats.read_plan import Head
 
 GROWTH = 4  # of a body that is large already
 PAGE_COST_BYTES = 1 << 10  # so that a body of empty pages is bounded too
 
 
-def decode_table(body: bytes, content_type: str, reading: Reading, takes: Takes) -> Table:
+def decode_table(body: bytes, content_type: str, reading: Reading, signature: Signature) -> Table:
     limit = max(MAX_INFLATED_REQUEST_BYTES, GROWTH * len(body))
     with explaining_damage():
         stream = io.BytesIO(body)
         footer = Footer(stream, len(body))
-        plan = plan_request(reading, takes, Head("", footer.schema, tuple(footer.index)))
+        plan = plan_request(reading, signature, Head("", footer.schema, tuple(footer.index)))
         names = footer.schema.names
         used = [names[at] for at in find_used(plan, names)]
         stored = footer.select_stored(used)
@@ -57,8 +56,8 @@ def decode_table(body: bytes, content_type: str, reading: Reading, takes: Takes)
 def _with_noted_errors(table: Table, note: bytes) -> Table:
     """A job's client names the rows that it could not read, so that they are marked in place."""
     try:
-        noted = msgspec.json.decode(note, type=dict[int, str])
-    except msgspec.DecodeError:
+        noted = load_json(note, dict[int, str])
+    except ValueError:
         raise DataError(f"its {ERRORS_KEY.decode()} metadata is damaged.") from None
     return add_errors(table, {row: noted[row] for row in noted if 0 <= row < len(table)})
 

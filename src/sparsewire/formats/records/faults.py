@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import TypeAlias
 
-from sparsewire.core.reading import Reading
+from sparsewire.batch.reading import Reading
 from sparsewire.errors import DataError
 
 # The fault's name, its two numbers, the record's number, and the offset at which it starts.

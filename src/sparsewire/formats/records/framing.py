@@ -12,7 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from sparsewire._native.records.frames import close_frames, find_ends, open_frames
-from sparsewire.core.limits import MAX_RECORD_BYTES
+from sparsewire.batch.limits import MAX_RECORD_BYTES
 from sparsewire.formats.records.faults import data_error
 
 Buffer: TypeAlias = bytes | bytearray | memoryview

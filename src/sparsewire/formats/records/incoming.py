@@ -8,15 +8,16 @@ from typing import Any, NamedTuple, TypeAlias
 import numpy as np
 
 from sparsewire._native.records.column import as_integers, as_texts
-from sparsewire.core.casting import cast_exactly
-from sparsewire.core.csr import canonical, csr_from_arrays
-from sparsewire.core.reading import Reading
-from sparsewire.core.rows import Array, Rows
+from sparsewire.batch.casting import cast_exactly
+from sparsewire.batch.csr import canonical, csr_from_arrays
+from sparsewire.batch.reading import Reading
+from sparsewire.batch.rows import Array, Rows
 from sparsewire.errors import DataError
+from sparsewire.formats.column_names import MIXED, Stamp, with_names
 from sparsewire.formats.label_lists import parse_lists
 from sparsewire.formats.records.faults import Fault, data_error
 from sparsewire.formats.records.framing import Buffer, is_framed, record_ends
-from sparsewire.formats.records.tags import read_tag
+from sparsewire.formats.records.tags import read_tag, stamp_in
 
 # The fields of Decoded and None, or None and a fault.
 Outcome: TypeAlias = tuple[dict[str, Any], None] | tuple[None, Fault]
@@ -37,9 +38,17 @@ class Decoded(NamedTuple):
 
 
 def decode_records(
-    body: Buffer, split_type: str, read: Callable[[bool], Outcome], reading: Reading, labels: bool
+    body: Buffer,
+    split_type: str,
+    read: Callable[[bool], Outcome],
+    reading: Reading,
+    labels: bool,
+    stamp: Stamp | None,
 ) -> Rows:
-    """Decode a framed or a bare body. `read` runs the native reader, told which it is."""
+    """Decode a framed or a bare body. `read` runs the native reader, told which it is.
+
+    `stamp` is that of the first record of the file, if the body is part of one.
+    """
     framed = is_framed(body[:12], split_type)
     fields, fault = read(framed)
     if fault and not framed and _has_damaged_frame(body, fault, split_type):
@@ -48,7 +57,7 @@ def decode_records(
         assert fault
         raise data_error(fault, reading)
     try:
-        rows = _build_rows(Decoded(**fields))
+        rows = _build_rows(Decoded(**fields), stamp)
     except DataError as error:
         record = error.record or 0
         offset = int(record_ends(body, split_type)[record - 1]) if record else 0
@@ -71,7 +80,7 @@ def _has_damaged_frame(body: Buffer, fault: Fault, split_type: str) -> bool:
     return len(body) < 12 or bytes(body[4:8]).count(0) >= 3  # the high half of a length
 
 
-def _build_rows(decoded: Decoded) -> Rows:
+def _build_rows(decoded: Decoded, stamp: Stamp | None) -> Rows:
     tags = [read_tag(tag) for tag in decoded.tags]
     if decoded.width is None and decoded.rows:
         raise data_error(("no_width", 0, 0, 0, 0))
@@ -89,7 +98,11 @@ def _build_rows(decoded: Decoded) -> Rows:
         X = csr_from_arrays(values, decoded.indices, decoded.indptr, shape[1])
         X.has_canonical_format = decoded.canonical
         X = canonical(X)
-    return Rows(X, _build_ids(decoded, tags), _build_labels(decoded, tags))
+    rows = Rows(X, _build_ids(decoded, tags), _build_labels(decoded, tags))
+    stamps = [*filter(None, [stamp]), *map(stamp_in, tags)]
+    if len({each and each.digest for each in stamps}) > 1:
+        raise DataError(MIXED)
+    return with_names(rows, next((each for each in stamps if each and each.names), None))
 
 
 def _cast_as_tagged(array: Array, tags: list[dict[str, Any]], name: str) -> Array:

@@ -88,7 +88,7 @@ def _add_field(
         field.oneof_index = 0
 
 
-def _build(package: str, syntax: str, schema: _Schema) -> dict[str, Any]:
+def _build(package: str, syntax: str, schema: _Schema, module: str) -> dict[str, Any]:
     file = descriptor_pb2.FileDescriptorProto(
         name=f"{package}.proto", package=package, syntax=syntax
     )
@@ -101,7 +101,7 @@ def _build(package: str, syntax: str, schema: _Schema) -> dict[str, Any]:
         name: _message_class(_pool.FindMessageTypeByName(f"{package}.{name}")) for name in schema
     }
     for built in classes.values():
-        built.__module__ = __name__  # where pickle looks for it
+        built.__module__ = module  # where pickle looks for it
     return classes
 
 
@@ -112,7 +112,7 @@ def _message_class(descriptor: Any) -> Any:
     return factories.MessageFactory(_pool).GetPrototype(descriptor)  # before protobuf 4.22
 
 
-_record = _build("aialgs.data", "proto2", _RECORD)
+_record = _build("aialgs.data", "proto2", _RECORD, "sparsewire.compat")
 Record: Any = _record["Record"]
 Value: Any = _record["Value"]
 Float32Tensor: Any = _record["Float32Tensor"]
@@ -120,7 +120,7 @@ Float64Tensor: Any = _record["Float64Tensor"]
 Int32Tensor: Any = _record["Int32Tensor"]
 Bytes: Any = _record["Bytes"]
 
-_example = _build("tensorflow", "proto3", _EXAMPLE)
+_example = _build("tensorflow", "proto3", _EXAMPLE, "sparsewire.tfrecord")
 Example: Any = _example["Example"]
 SequenceExample: Any = _example["SequenceExample"]
 Features: Any = _example["Features"]

@@ -9,23 +9,16 @@ from typing import Any
 
 import numpy as np
 
-from sparsewire.core.columns import as_ids, as_labels
-from sparsewire.core.names import find_columns, folded, listed
-from sparsewire.core.reading import Reading, check_width
-from sparsewire.core.rows import Rows
+from sparsewire.batch.ids import as_ids, as_labels
+from sparsewire.batch.names import find_columns, folded, listed
+from sparsewire.batch.reading import Reading, check_width
+from sparsewire.batch.rows import Rows
 from sparsewire.errors import DataError
 from sparsewire.formats.read_plan import File, ReadPlan
 from sparsewire.formats.records import framing
 
 
-def read_names(files: Iterator[File], plan: ReadPlan) -> list[str] | None:
-    """The first record's features, unless some are those of a sparse row."""
-    names, reading = next(_iter_names(files), []), plan.reading
-    sparse = {reading.indices_feature, reading.values_feature, reading.shape_feature}
-    return names if names and sparse.isdisjoint(names) else None
-
-
-def settle(files: Iterator[File], plan: ReadPlan) -> ReadPlan:
+def infer(records: Iterator[bytes], plan: ReadPlan) -> ReadPlan:
     """A name that no record has is a mistake, which `missing` must not turn into a column."""
     columns = plan.reading.columns
     if columns is None:
@@ -33,7 +26,9 @@ def settle(files: Iterator[File], plan: ReadPlan) -> ReadPlan:
     seen: set[str] = set()
     absent = {folded(name): name for name in columns}
     # Without `missing`, every record needs every name, so a few records are proof enough.
-    for names in islice(_iter_names(files), 1000 if plan.reading.missing is None else None):
+    for names in islice(
+        map(list_features, records), 1000 if plan.reading.missing is None else None
+    ):
         for name in set(names) - seen:
             absent.pop(folded(name), None)
             seen.add(name)
@@ -55,7 +50,7 @@ def match_columns(body: bytes, reading: Reading, columns: Sequence[str]) -> Read
     if framing.is_framed(body, "TFRecord"):
         ends = framing.record_ends(body, "TFRecord")[:10]  # the very first may be a bad one
         records = framing.payloads(body[: ends[-1]], "TFRecord") if len(ends) else []
-    for present in map(set, map(_list_features, records)):
+    for present in map(set, map(list_features, records)):
         if reading.indices_feature in present and reading.indices_feature not in columns:
             break
         if not present.isdisjoint(columns):
@@ -63,12 +58,12 @@ def match_columns(body: bytes, reading: Reading, columns: Sequence[str]) -> Read
     return reading
 
 
-def _iter_names(files: Iterator[File]) -> Iterator[list[str]]:
+def iter_records(files: Iterator[File]) -> Iterator[bytes]:
     for file in files:
-        yield from map(_list_features, framing.iter_payloads(file.stream, "TFRecord", 1 << 14))
+        yield from framing.iter_payloads(file.stream, "TFRecord", 1 << 14)
 
 
-def _list_features(payload: bytes) -> list[str]:
+def list_features(payload: bytes) -> list[str]:
     """A record's features; none if it is not a tf.Example."""
     try:
         return list(_parse_features(payload))

@@ -2,17 +2,18 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 import scipy.sparse as sp
 
-from sparsewire.core.casting import cast_exactly
-from sparsewire.core.csr import as_contiguous, canonical, csr_from_dense
-from sparsewire.core.limits import MAX_WIDTH
-from sparsewire.core.rows import Array, Rows, as_given
+from sparsewire.batch.casting import cast_exactly
+from sparsewire.batch.csr import as_contiguous, canonical, csr_from_dense
+from sparsewire.batch.limits import MAX_WIDTH
+from sparsewire.batch.rows import Array, Rows, as_given
 from sparsewire.errors import DataError
+from sparsewire.formats.column_names import stamp_of
 from sparsewire.formats.label_lists import format_lists
 from sparsewire.formats.records.tags import write_tag
 
@@ -29,7 +30,9 @@ class Wire(NamedTuple):
     has_dense_rows: bool
 
 
-class Batch(NamedTuple):
+class Prepared(NamedTuple):
+    """Rows as the native writers take them."""
+
     values: Array
     indices: Array | None  # if dense: those of every row, or None where the message needs none
     indptr: Array
@@ -41,8 +44,19 @@ class Batch(NamedTuple):
     tag: bytes
 
 
-def prepare(rows: Rows, wire: Wire) -> Batch:
-    facts: dict[str, Any] = {}
+def encode_records(rows: Rows, wire: Wire, write: Callable[[Prepared], bytes]) -> bytes:
+    stamp = stamp_of(rows)
+    facts: dict[str, Any] = {} if stamp is None else {"columns": stamp.digest}
+    body = write(prepared := _prepare(rows, wire, facts))
+    if stamp is None:
+        return body
+    first = prepared._replace(indptr=prepared.indptr[:2])
+    named = write(first._replace(tag=write_tag(facts | {"names": stamp.names})))
+    return named + memoryview(body)[len(write(first)) :]
+
+
+def _prepare(rows: Rows, wire: Wire, facts: dict[str, Any]) -> Prepared:
+    """It adds what the tag must say to `facts`."""
     X = as_given(rows)
     count, width = X.shape
     if width > MAX_WIDTH:
@@ -73,7 +87,7 @@ def prepare(rows: Rows, wire: Wire) -> Batch:
         (None, 0) if rows.labels is None else _prepare_labels(rows.labels, wire, facts)
     )
     indptr = as_contiguous(indptr, np.int64)
-    return Batch(sent, indices, indptr, width, dense, ids, labels, per_row, write_tag(facts))
+    return Prepared(sent, indices, indptr, width, dense, ids, labels, per_row, write_tag(facts))
 
 
 def _prepare_labels(

@@ -2,19 +2,25 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
+from dataclasses import replace
+from itertools import chain, islice
 from typing import Any
 
 from sparsewire._native.records.example_reader import read_examples
 from sparsewire._native.records.example_writer import write_examples
-from sparsewire.core.reading import Reading
-from sparsewire.core.rows import Rows
+from sparsewire.batch.reading import Reading
+from sparsewire.batch.rows import Rows
+from sparsewire.errors import DataError
+from sparsewire.formats.column_names import Stamp
+from sparsewire.formats.read_plan import File, ReadPlan
 from sparsewire.formats.records import named_features
-from sparsewire.formats.records.files import parse_message
 from sparsewire.formats.records.framing import Buffer
 from sparsewire.formats.records.incoming import Outcome, decode_records
-from sparsewire.formats.records.outgoing import Wire, prepare
+from sparsewire.formats.records.outgoing import Wire, encode_records
+from sparsewire.formats.records.reader import Codec, parse_message
+from sparsewire.formats.records.tags import parse_stamp
 
 # `values` is always a float list, and dense rows have indices too, so one parser reads them all.
 WIRE = Wire(
@@ -26,12 +32,16 @@ WIRE = Wire(
 
 
 def encode(rows: Rows) -> bytes:
-    return write_examples(prepare(rows, WIRE))
+    return encode_records(rows, WIRE, write_examples)
 
 
-def decode(body: Buffer, reading: Reading, *, labels: bool = True) -> Rows:
+def decode(
+    body: Buffer, reading: Reading, *, labels: bool = True, stamp: Stamp | None = None
+) -> Rows:
     if reading.columns is not None:
-        return named_features.decode(body, reading)
+        return named_features.decode(
+            body, reading if labels else replace(reading, label_column=None)
+        )
     label = reading.label_column or "label"
     names = {
         "values": reading.values_feature,
@@ -47,7 +57,7 @@ def decode(body: Buffer, reading: Reading, *, labels: bool = True) -> Rows:
     def read(framed: bool) -> Outcome:
         return read_examples(body, framed, names, reading.n_features, labels)
 
-    return decode_records(body, "TFRecord", read, reading, labels)
+    return decode_records(body, "TFRecord", read, reading, labels, stamp)
 
 
 def parse(record: bytes) -> Any:
@@ -64,7 +74,7 @@ def find_id(record: bytes, reading: Reading) -> Any:
     return None
 
 
-def spoil(message: Any) -> None:
+def clear_values(message: Any) -> None:
     message.features.feature["values"].float_list.ClearField("value")
 
 
@@ -88,3 +98,38 @@ def _describe_feature(feature: Any) -> tuple[str | None, Sequence[Any]]:
     if kind is None:
         return None, ()
     return kind.removesuffix("_list").replace("float", "float32"), getattr(feature, kind).value
+
+
+def _find_stamp(record: bytes) -> Stamp | None:
+    return parse_stamp(b"".join(parse(record).features.feature["sparsewire"].bytes_list.value))
+
+
+CODEC = Codec("TFRecord", decode, find_id, _find_stamp)
+
+
+def read_names(files: Iterator[File], plan: ReadPlan) -> Sequence[str] | None:
+    """The names in the first record's tag; or its features, unless they are a sparse row's."""
+    first, reading = next(named_features.iter_records(files), b""), plan.reading
+    if stamp := CODEC.read_stamp(first):
+        return stamp.names
+    names = named_features.list_features(first)
+    sparse = {reading.indices_feature, reading.values_feature, reading.shape_feature}
+    return names if names and sparse.isdisjoint(names) else None
+
+
+def infer(files: Iterator[File], plan: ReadPlan) -> ReadPlan:
+    records, columns = named_features.iter_records(files), plan.reading.columns
+    try:
+        first = list(islice(records, 1))
+    except DataError:
+        if columns:
+            raise
+        return plan  # damage is reported when the rows are read
+    if first and (stamp := CODEC.read_stamp(first[0])):
+        return replace(plan, feature_names=tuple(columns) if columns else stamp.names)
+    return named_features.infer(chain(first, records), plan)
+
+
+def match_columns(body: bytes, reading: Reading, columns: Sequence[str]) -> Reading:
+    match = CODEC.match_columns if CODEC.read_stamp(body) else named_features.match_columns
+    return match(body, reading, columns)

@@ -8,10 +8,10 @@ from functools import partial
 from itertools import chain
 from typing import Any, NamedTuple
 
-from sparsewire.core.encoding import find_encoding
-from sparsewire.core.limits import MAX_RECORD_BYTES
+from sparsewire.batch.limits import MAX_RECORD_BYTES
 from sparsewire.errors import DataError
 from sparsewire.formats.chunks import CHUNK_BYTES, Records, count_lines
+from sparsewire.formats.encoding import find_encoding
 
 BLANKS = b" \t\r\n"
 ENCODING_REMEDY = "Give its encoding= (--encoding), such as cp1252, or save it as UTF-8."
@@ -100,6 +100,28 @@ def _take_blocks(blocks: Iterator[bytes], size: int) -> list[bytes]:
         if (size := size - len(block)) <= 0:
             break
     return taken
+
+
+def drop_footer(texts: Iterable[Text], count: int | None) -> Iterator[Text]:
+    """The texts without their last `count` lines."""
+    if not count:
+        yield from texts
+        return
+    held = None
+    for text in texts:
+        if held and _find_footer(text.data, count):
+            yield held
+            held = None
+        held = held._replace(data=held.data + text.data) if held else text
+    if held and (end := _find_footer(held.data, count)):
+        yield held._replace(data=held.data[:end])
+
+
+def _find_footer(data: bytes, count: int) -> int:
+    """Where the last `count` lines start, or 0 if there are no others."""
+    mark = b"\n" if b"\n" in data else b"\r"
+    above, *last = data.removesuffix(mark).rsplit(mark, count)
+    return len(above) + 1 if len(last) == count else 0
 
 
 def drop_last_blanks(

@@ -7,26 +7,27 @@ from collections.abc import Iterator
 from dataclasses import replace
 from functools import partial
 
-from sparsewire.core.encoding import find_encoding
-from sparsewire.core.limits import MAX_TABLE_REQUEST_ROWS
-from sparsewire.core.reading import Reading
-from sparsewire.core.table import Table
-from sparsewire.core.takes import Takes
+from sparsewire.batch.limits import MAX_TABLE_REQUEST_ROWS
+from sparsewire.batch.reading import Reading
+from sparsewire.batch.signature import Signature
+from sparsewire.batch.table import Table
 from sparsewire.errors import DataError
 from sparsewire.formats.arrow import pa, pc
 from sparsewire.formats.chunks import Chunk
 from sparsewire.formats.columns.casting import cast_cells
 from sparsewire.formats.columns.roles import Partition, add_errors, build_table
-from sparsewire.formats.columns.schema import plan_request, settle_schema
+from sparsewire.formats.columns.schema import infer_schema, plan_request
 from sparsewire.formats.columns.selection import name_text_column
+from sparsewire.formats.encoding import find_encoding
 from sparsewire.formats.read_plan import File, Head, ReadPlan
 from sparsewire.formats.text.lines import (
     BLANKS,
     ENCODING_REMEDY,
+    drop_footer,
     drop_last_blanks,
     stripped_length,
 )
-from sparsewire.formats.text.spans import find_line_ends, iter_lines, rows_follow
+from sparsewire.formats.text.spans import count_footer, find_line_ends, iter_lines, rows_follow
 
 _CHARSET = re.compile(r';\s*charset="?([\w.:-]{1,40})', re.I)
 
@@ -35,25 +36,25 @@ def read_names(files: Iterator[File], plan: ReadPlan) -> list[str]:
     return ["text"]
 
 
-def settle(files: Iterator[File], plan: ReadPlan) -> ReadPlan:
-    if plan.takes is None or not plan.is_table:
+def infer(files: Iterator[File], plan: ReadPlan) -> ReadPlan:
+    if plan.signature is None or not plan.is_table:
         raise DataError(
             "this is plain text, which only a model that starts from text can take. If it holds "
             "numbers, give format= (--format), and for CSV its delimiter= (--delimiter).",
             plan.first_uri,
         )
-    head = _make_head(plan.first_uri, plan.reading, plan.takes)
-    plan = settle_schema(plan, [head])
+    head = _make_head(plan.first_uri, plan.reading, plan.signature)
+    plan = infer_schema(plan, [head])
     return replace(plan, schema=plan.schema._replace(stored=head.schema))
 
 
-def _make_head(uri: str, reading: Reading, takes: Takes) -> Head:
-    return Head(uri, pa.schema([(name_text_column(reading, takes), pa.string())]))
+def _make_head(uri: str, reading: Reading, signature: Signature) -> Head:
+    return Head(uri, pa.schema([(name_text_column(reading, signature), pa.string())]))
 
 
 def read_chunks(file: File, plan: ReadPlan) -> Iterator[Chunk]:
     parse = partial(_parse, plan, plan.schema.stored.names[0], file.partition, ENCODING_REMEDY)
-    texts = iter_lines(file, plan.reading.encoding)
+    texts = drop_footer(iter_lines(file, plan.reading.encoding), count_footer(file, plan))
     for text in drop_last_blanks(texts, _find_rows_end, partial(rows_follow, file, BLANKS)):
         yield text.as_chunk(file.uri, parse, find_line_ends)
 
@@ -72,9 +73,9 @@ def _parse(plan: ReadPlan, name: str, partition: Partition, remedy: str, data: b
     return add_errors(table, dict.fromkeys(bad, f"the text is not UTF-8. {remedy}"))
 
 
-def decode_table(body: bytes, content_type: str, reading: Reading, takes: Takes) -> Table:
+def decode_table(body: bytes, content_type: str, reading: Reading, signature: Signature) -> Table:
     """Every line is a row, as SageMaker may end a request at any of them."""
-    if takes.kind == "matrix":
+    if signature.kind == "matrix":
         raise DataError("the model takes numbers, not text. Send them as text/csv.")
     charset = _CHARSET.search(content_type)
     encoding, start = find_encoding(body, charset and charset[1].lower())
@@ -84,6 +85,6 @@ def decode_table(body: bytes, content_type: str, reading: Reading, takes: Takes)
         raise DataError(f"the body is not {encoding} text. Send it as UTF-8.") from None
     if body.count(b"\n") > MAX_TABLE_REQUEST_ROWS:
         raise DataError(f"the body has over {MAX_TABLE_REQUEST_ROWS:,} lines. Send fewer at once.")
-    head = _make_head("", reading, takes)
+    head = _make_head("", reading, signature)
     remedy = "Send UTF-8, or name the charset in Content-Type."
-    return _parse(plan_request(reading, takes, head), head.schema.names[0], {}, remedy, body)
+    return _parse(plan_request(reading, signature, head), head.schema.names[0], {}, remedy, body)

@@ -8,22 +8,34 @@ from functools import partial
 from itertools import accumulate
 from typing import IO
 
-from sparsewire.core.encoding import find_encoding
-from sparsewire.core.limits import MAX_RECORD_BYTES
+from sparsewire.batch.limits import MAX_RECORD_BYTES
 from sparsewire.errors import DataError
 from sparsewire.formats.chunks import CHUNK_BYTES
+from sparsewire.formats.encoding import find_encoding
 from sparsewire.formats.read_plan import File, ReadPlan
-from sparsewire.formats.text.lines import Text, cut_runs, iter_text, last_line_end
+from sparsewire.formats.text.lines import BLANKS, Text, cut_runs, iter_text, last_line_end
 
 _STEP_BYTES = 1 << 14
 _LOOK_BYTES = 1 << 16
+_TAIL_BYTES = 1 << 13
 
 
 def cut_lines(file: File, plan: ReadPlan, size: int) -> list[int]:
     """Where the spans after the first start. They need not be at line ends."""
     if _find_utf8_start(file.stream, plan.reading.encoding) is None:
         return []
-    return cut_evenly(file.size, size)
+    cuts = cut_evenly(file.size, size)
+    if not (footer := plan.reading.footer):
+        return cuts
+    # The last span must hold the whole footer, and the last row above it.
+    file.stream.seek(tail := max(0, file.size - _TAIL_BYTES))
+    lines = [line for line in file.stream.read().split(b"\n") if line.strip(BLANKS + b",;|")]
+    return [cut for cut in cuts if cut < tail] if len(lines) > footer + 2 else []
+
+
+def count_footer(file: File, plan: ReadPlan) -> int | None:
+    """How many lines to drop at the end of the file's span."""
+    return None if file.span and file.span.stop < file.size else plan.reading.footer
 
 
 def cut_evenly(total: int, size: int) -> list[int]:
@@ -51,7 +63,8 @@ def iter_span(
     """As `iter_text`, for the file's span if it has one. It fills in `file.extent`.
 
     `skip` counts from the file's start, past any byte-order mark. Past the first span, lines are
-    not numbered. Where a record may have several lines, `first_start` finds one's start in lines.
+    not numbered. A span that starts at a line is read from there. One that starts inside a line is
+    read from the next, or from where `first_start` finds a record in the lines that follow.
     """
     stream = file.stream
     if file.span is None:
@@ -59,10 +72,8 @@ def iter_span(
         return
     if (mark := _find_utf8_start(stream, encoding)) is None:
         raise DataError("it can only be read whole. Was it replaced since the job was planned?")
-    start, stop = (_find_line_start(stream, at, file.size) for at in file.span)
-    if first_start:
-        start, stop = (_find_record_start(stream, at, first_start) for at in (start, stop))
-        stop = max(start, stop)
+    start, stop = (_find_record_start(file, at, first_start) for at in file.span)
+    stop = max(start, stop)
     file.extent.start, file.extent.stop = start, stop
     position, line, skip = (max(start, mark + skip), None, 0) if start else (mark, 1, skip)
     blocks = _read_range(stream, position, stop, size)
@@ -78,12 +89,13 @@ def _read_range(stream: IO[bytes], start: int, stop: int, size: int) -> Iterator
         yield block
 
 
-def _find_record_start(stream: IO[bytes], at: int, first_start: Callable[[bytes], int]) -> int:
-    if not at:
-        return 0
-    stream.seek(at)
-    lines = stream.read(_LOOK_BYTES)
-    return at + first_start(lines[: lines.rfind(b"\n") + 1])
+def _find_record_start(file: File, at: int, first_start: Callable[[bytes], int] | None) -> int:
+    start = _find_line_start(file.stream, at, file.size)
+    if start == at or first_start is None:
+        return start
+    file.stream.seek(start)
+    lines = file.stream.read(_LOOK_BYTES)
+    return start + first_start(lines[: lines.rfind(b"\n") + 1])
 
 
 def iter_lines(file: File, encoding: str | None, size: int = CHUNK_BYTES) -> Iterator[Text]:

@@ -1,1 +1,1 @@
-"""How the input travels to the workers: as records, as pieces or as Parquet requests."""
+"""How the input reaches the workers: they read it, or it is posted to them."""

@@ -10,13 +10,13 @@ from typing import Any
 import scipy.sparse as sp
 
 from sparsewire import storage
-from sparsewire.core.frames import as_indexable, is_arrow, is_tabular
-from sparsewire.core.reading import Reading
-from sparsewire.core.rows import is_frame, is_matrix
+from sparsewire.batch.frames import as_indexable, is_arrow
+from sparsewire.batch.reading import Reading
+from sparsewire.batch.rows import is_frame, is_matrix
 from sparsewire.data.source.detection import detect_format
 from sparsewire.errors import DataError, UsageError
-from sparsewire.formats.table import FORMATS, Format, format_named
-from sparsewire.model.package.archive import describe
+from sparsewire.formats.registry import FORMATS, Format, format_named
+from sparsewire.jobs.given_model import GivenModel
 
 # The reading options that apply to lines that are sent unread, and to a DataFrame.
 _LINE_OPTIONS = {"format", "n_features", "index_base", "labelled"}
@@ -34,20 +34,6 @@ class Dataset:
     stated: dict[str, Any]  # `format` and the reading options, where they are not the default
     format: Format | None = None  # that of the files, unless all are empty. Opening may revise it
     files: Sequence[storage.FileInfo] = ()
-
-    @property
-    def needs_width(self) -> bool:
-        """Whether the client must know the model's width to read these files."""
-        if self.format is None or not self.wire.framed:
-            return False
-        if self.format.framed:  # mostly sent unread
-            return self.ids is not None or self.reading.n_features is not None
-        return self.format.takes_width
-
-    @property
-    def is_plain_matrix(self) -> bool:
-        named = is_frame(self.data) or getattr(self.data, "feature_names", None) is not None
-        return not self.files and not (named or is_tabular(self.data, None))
 
     @property
     def is_text(self) -> bool:
@@ -74,8 +60,7 @@ def identify_dataset(
     format: str | None,
     wire_format: str,
     reading: Reading,
-    model: Any,
-    model_options: dict[str, Any],
+    model: GivenModel,
 ) -> Dataset:
     wire = format_named(wire_format)
     if wire.split_type == "None":
@@ -86,7 +71,7 @@ def identify_dataset(
     options = {"format": format, **vars(reading)}
     stated = {k: value for k, value in options.items() if value != getattr(Reading, k, None)}
     data = as_indexable(data)
-    in_files = _names_files(data, stated, model, model_options)
+    in_files = _names_files(data, stated, model)
     if not wire.framed:  # a model's own input_fn may want lines
         unread = f"wire_format={wire.name!r} sends the lines of files as they are, so"
         if not in_files or ids is not None:
@@ -133,7 +118,7 @@ def _is_table(data: Any) -> bool:
     return hasattr(data, "__array__")
 
 
-def _names_files(data: Any, stated: dict[str, Any], model: Any, options: dict[str, Any]) -> bool:
+def _names_files(data: Any, stated: dict[str, Any], model: GivenModel) -> bool:
     """A list of strings is text for a model that starts from text, and else a list of files."""
     if not (isinstance(data, list | tuple) and data):
         return isinstance(data, str | os.PathLike)
@@ -142,16 +127,15 @@ def _names_files(data: Any, stated: dict[str, Any], model: Any, options: dict[st
     if "text_column" in stated or "format" in stated:
         return True
     exists = storage.is_remote(data[0]) or os.path.exists(os.path.expanduser(data[0]))
-    info = describe(model, code=options["code"], load=False)
-    if options["from_step"] is not None:
+    if model.from_step is not None:
         return exists
-    if info.needs_examining and exists:
-        # Only if the strings could be files is it worth loading the model to see.
-        info = describe(model, code=options["code"])
-    if info.takes is not None and info.takes.kind == "text":
-        return False
     # Text for a model that cannot take it gets an error that says so, not "no such file".
-    return exists or (info.plain and " " not in data[0])
+    if not (exists or (model.survey().plain and " " not in data[0])):
+        return False
+    if model.survey().from_step is not None:
+        return True
+    signature = model.describe().signature
+    return signature is None or signature.kind != "text"
 
 
 def select_matrix(dataset: Dataset, used: Sequence[str] | None) -> tuple[Any, Any]:

@@ -1,4 +1,4 @@
-"""An opened input, and its numeric kinds: streams of whole records, as stored or newly encoded."""
+"""A job's opened input, and numeric input as a stream of records, as stored or newly encoded."""
 
 from __future__ import annotations
 
@@ -6,31 +6,33 @@ import hashlib
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
+from itertools import pairwise
 from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
 from sparsewire import storage
-from sparsewire.core.limits import MAX_WIDTH
-from sparsewire.core.reading import Reading
-from sparsewire.core.rows import Array, Rows
-from sparsewire.data.source import Source
+from sparsewire.batch.batch import counting_bad_rows, good_positions, without_errors
+from sparsewire.batch.ids import id_bytes
+from sparsewire.batch.limits import MAX_WIDTH
+from sparsewire.batch.reading import Reading
+from sparsewire.batch.rows import Array, Rows, take_arrow, take_errors
+from sparsewire.data.source.source import Source
 from sparsewire.errors import DataError
-from sparsewire.formats.chunks import CHUNK_BYTES, BadRow
+from sparsewire.formats.chunks import CHUNK_BYTES
 from sparsewire.formats.records import framing
-from sparsewire.formats.table import Format
+from sparsewire.formats.registry import Format
 from sparsewire.jobs.manifest import absolute
 from sparsewire.storage.remote import OverAllowance, allowing
+from sparsewire.worker.cutting import is_cheap_to_read
 
-# Remote input up to this size may be read whole, three times over, before a launch.
-AFFORDABLE_BYTES = 8 * 2**20
-# What the first batch of a larger one may cost.
+# What the first batch of a large remote input may cost.
 SAMPLE_BYTES = 18 * 2**20
 
 T = TypeVar("T")
 
-# The position of a file among the input's, and its next rows or the error that stands for one.
-Batches = Iterable[tuple[int, Rows | DataError]]
+# The position of a file among the input's, and its next rows.
+Batches = Iterable[tuple[int, Rows]]
 
 
 class Block(NamedTuple):
@@ -40,15 +42,25 @@ class Block(NamedTuple):
     data: memoryview
     ends: Array
     ids: Array | None  # None if there are none, or if they are not all known
-    unreadable: str | None = None  # why its one record only holds the place of a row
+    errors: dict[int, str]  # record -> why it is only a placeholder for a bad row
+    kept: Any = None  # an Arrow table with a row for each record
 
     def split(self, count: int) -> tuple[Block, Block]:
         """The first `count` records, at least one, and the rest."""
         end = int(self.ends[count - 1])
-        first, rest = (None, None) if self.ids is None else (self.ids[:count], self.ids[count:])
         return (
-            Block(self.source, self.data[:end], self.ends[:count], first, self.unreadable),
-            Block(self.source, self.data[end:], self.ends[count:] - end, rest),
+            self._take(slice(count), self.data[:end], 0),
+            self._take(slice(count, None), self.data[end:], end),
+        )
+
+    def _take(self, rows: slice, data: memoryview, start: int) -> Block:
+        return Block(
+            self.source,
+            data,
+            self.ends[rows] - start,
+            None if self.ids is None else self.ids[rows],
+            take_errors(self.errors, len(self.ends), rows),
+            take_arrow(self.kept, rows),
         )
 
 
@@ -62,7 +74,6 @@ class InputStream:
     source_split_type: str | None = None  # how to find a record in `files`, if they have records
     columns: Sequence[str] | None = None  # their names, if it is left to the server to order them
     source: Source | None = None  # how a worker would read `files`
-    kept: Callable[[], Iterable[Any]] | None = None  # the kept columns, as Arrow tables
     ids: Array | None = None  # the caller's, in place of any that `files` hold
 
     def take_ids(self, start: int, count: int) -> Array | None:
@@ -103,7 +114,7 @@ class FileRecords(InputStream):
                     if not self.format.framed and data[-1] != ord("\n"):
                         # Another file's first line may come to follow it.
                         data, ends = memoryview(bytes(data) + b"\n"), ends + (ends == len(data))
-                    yield Block(source, data, ends, self._find_ids(data) if has_ids else None)
+                    yield Block(source, data, ends, self._find_ids(data) if has_ids else None, {})
             except DataError as error:
                 raise error.within(uri) from None
 
@@ -128,29 +139,21 @@ class EncodedRecords(InputStream):
         for source, batch in self.batches():
             if source != current:
                 current, file_start = source, row
-            count = 1 if isinstance(batch, DataError) else len(batch)
-            ids = self.take_ids(row, count)
-            if isinstance(batch, DataError):
-                if (
-                    ids is None
-                    and isinstance(batch, BadRow)
-                    and not np.ma.is_masked(batch.sides.ids)
-                ):
-                    ids = batch.sides.ids
-                data, unreadable = self.format.placeholder(ids), batch.cause
-            else:
-                ids, unreadable = batch.ids if ids is None else ids, None
-                try:
-                    data = self.format.encode(
-                        replace(batch, ids=ids, labels=batch.labels if self.labelled else None)
-                    )
-                except DataError as error:
-                    uri = self.files[source].uri if self.files else None
-                    raise error.within(uri, row - file_start) from None
-            row += count
-            if count:
+            if (ids := self.take_ids(row, len(batch))) is None:
+                ids = batch.ids
+            # The columns are in order already, and stored jobs hold a digest of unnamed records.
+            labels = batch.labels if self.labelled else None
+            batch = replace(batch, ids=ids, labels=labels, feature_names=None)
+            try:
+                data = _encode_in_place(batch, self.format)
+            except DataError as error:
+                uri = self.files[source].uri if self.files else None
+                raise error.within(uri, row - file_start) from None
+            row += len(batch)
+            if len(batch):
                 ends = framing.record_ends(data, self.format.split_type)
-                yield Block(source, memoryview(data), ends, ids, unreadable)
+                known = None if ids is None or np.ma.is_masked(ids) else np.asarray(ids)
+                yield Block(source, memoryview(data), ends, known, batch.errors, batch.kept)
         self.check_id_count(row)
 
     def digest(self) -> hashlib._Hash:
@@ -168,9 +171,18 @@ class EncodedRecords(InputStream):
 RecordStream = FileRecords | EncodedRecords
 
 
-def is_cheap_to_read(files: Sequence[storage.FileInfo]) -> bool:
-    """Whether the client may read all of these files before a launch."""
-    return sum(file.size for file in files if storage.is_remote(file.uri)) <= AFFORDABLE_BYTES
+def _encode_in_place(rows: Rows, format: Format) -> bytes:
+    """A record for each row: for a bad one, a placeholder that the server will mark."""
+    if not rows.errors:
+        return format.encode(rows)
+    good = good_positions(rows).tolist()
+    with counting_bad_rows(rows.errors):
+        data = format.encode(without_errors(rows)) if good else b""
+    bounds = pairwise([0, *framing.record_ends(data, format.split_type).tolist()])
+    records = {row: data[start:stop] for row, (start, stop) in zip(good, bounds, strict=True)}
+    ids = None if rows.ids is None else rows.ids[list(rows.errors)]
+    records.update(zip(rows.errors, format.placeholders(len(rows.errors), ids), strict=True))
+    return b"".join(records[row] for row in range(len(rows)))
 
 
 def read_first_batch(batches: Iterable[T], source: Source | None) -> T | None:
@@ -181,10 +193,3 @@ def read_first_batch(batches: Iterable[T], source: Source | None) -> T | None:
     with suppress(OverAllowance), allowing(SAMPLE_BYTES):
         return next(iter(batches), None)
     return None
-
-
-def id_bytes(ids: Array) -> bytes:
-    """Bytes to take a digest of, which do not depend on how the ids were cut into batches."""
-    if ids.dtype.kind in "iu":
-        return np.asarray(ids, "<i8").tobytes()
-    return "\0".join([*ids.tolist(), ""]).encode(errors="surrogatepass")

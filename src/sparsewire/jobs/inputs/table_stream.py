@@ -1,4 +1,4 @@
-"""A job's input as Tables, and their form as Parquet: a file to cut into pieces, or a request."""
+"""A job's input as Tables, and their form as Parquet: a file for workers to read, or a request."""
 
 from __future__ import annotations
 
@@ -13,11 +13,12 @@ from typing import Any
 import numpy as np
 
 from sparsewire import storage
-from sparsewire.core.table import ERRORS_KEY, KEPT_PREFIX, Table
-from sparsewire.core.takes import Takes
-from sparsewire.data.source import Source, open_source
+from sparsewire.batch.ids import id_bytes
+from sparsewire.batch.signature import Signature
+from sparsewire.batch.table import ERRORS_KEY, KEPT_PREFIX, Table
+from sparsewire.data.source.source import Source, open_source
 from sparsewire.formats.arrow import pa, pq
-from sparsewire.jobs.inputs.record_stream import InputStream, id_bytes, read_first_batch
+from sparsewire.jobs.inputs.record_stream import InputStream, read_first_batch
 
 # Apart from the user's names, since one column may have several roles.
 ID_COLUMN, LABEL_COLUMN = "__id__", "__label__"
@@ -87,7 +88,7 @@ def _write_parquet(columns: Any, out: Any) -> None:
     pq.write_table(columns, out, row_group_size=max(rows, 4 * columns.num_columns))
 
 
-def store_table(table: Table, path: str, takes: Takes) -> Source:
+def store_table(table: Table, path: str, signature: Signature) -> Source:
     """Write a table, and open it so that a worker reads back the same one."""
     with storage.atomic_write(path) as out:
         _write_parquet(_join_roles(table), out)
@@ -95,7 +96,7 @@ def store_table(table: Table, path: str, takes: Takes) -> Source:
         path,
         "parquet",
         # The columns were chosen and typed when the table was made.
-        takes=Takes("matrix" if takes.kind == "matrix" else "table"),
+        signature=Signature("matrix" if signature.kind == "matrix" else "table"),
         columns=table.features.column_names,
         id_column=None if table.ids is None else ID_COLUMN,
         label_column=None if table.labels is None else LABEL_COLUMN,

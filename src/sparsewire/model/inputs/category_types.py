@@ -10,7 +10,7 @@ from datetime import date, datetime, timedelta
 from decimal import Decimal
 from typing import Any
 
-from sparsewire.core.series import null_name
+from sparsewire.batch.series import null_name
 from sparsewire.errors import DataError
 from sparsewire.formats.arrow import is_number, is_text
 

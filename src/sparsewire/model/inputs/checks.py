@@ -3,34 +3,28 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
 
-from sparsewire.core.frames import (
+from sparsewire.batch.frames import (
     as_table,
     choose_columns,
     refuse_repeats,
     require_columns,
     takes_dicts,
 )
-from sparsewire.core.names import listed, with_spaces
-from sparsewire.core.rows import Rows
-from sparsewire.core.series import note_of
-from sparsewire.core.table import OBJECTS, Table
-from sparsewire.core.takes import Takes
+from sparsewire.batch.names import listed, with_spaces
+from sparsewire.batch.rows import Rows, is_frame
+from sparsewire.batch.series import note_of
+from sparsewire.batch.signature import Signature
+from sparsewire.batch.table import OBJECTS, Table
 from sparsewire.errors import DataError, ModelError, UsageError
 from sparsewire.formats.arrow import is_number, is_text, pa, plain_type
 from sparsewire.model.inputs.arguments import build_argument, find_nulls
 from sparsewire.model.inputs.usage import Usage
 from sparsewire.model.package.manifest import ModelInfo
-from sparsewire.model.scoring.methods import choose_methods
-
-
-def check_request(info: ModelInfo, method: str | Sequence[str], top_k: int | None) -> None:
-    """Refuse early what the server would refuse at its start."""
-    if info.methods is not None:
-        choose_methods(method, top_k, info.methods, info.estimator or "model")
 
 
 def check_takes_numbers(info: ModelInfo, error: type[Exception] = ModelError) -> None:
@@ -41,7 +35,7 @@ def check_takes_numbers(info: ModelInfo, error: type[Exception] = ModelError) ->
     if info.text_columns:
         fault = f"the model expects text in {listed(info.text_columns)}, which a matrix cannot hold"
         remedy = "Give it a table with named columns"
-    elif info.takes and info.takes.kind == "dicts":
+    elif info.signature and info.signature.kind == "dicts":
         fault = "this pipeline starts from dicts, not from a matrix"
         remedy = "Give it dicts, JSON objects or a table with named columns"
     else:
@@ -58,22 +52,29 @@ def check_table(info: ModelInfo, table: Table, *, cells: bool = True) -> None:
 
     With `cells`, text counts as such where the model takes numbers and no cell reads as one.
     """
-    if info.takes is None:
+    if info.signature is None:
         return
-    takes, features = info.takes, model_features(info, table.features)
-    if takes.any_cell:
+    signature, features = info.signature, model_features(info, table)
+    if signature.any_cell:
         return
+    text_columns = set(info.text_columns)
     for place, (field, column) in enumerate(zip(features.schema, features.columns, strict=True)):
-        key, kind = str(place) if takes.by_position else field.name, plain_type(field.type)
-        if note_of(field).get("packed") or field.name == OBJECTS or find_nulls(column).all():
+        key, kind = str(place) if signature.by_position else field.name, plain_type(field.type)
+        takes_text = key in text_columns or signature.kind == "text"
+        if not (takes_text or is_text(kind)) or field.name == OBJECTS:
             continue
-        if key in info.text_columns or takes.kind == "text":
+        if note_of(field).get("packed"):
+            continue
+        if column.null_count == len(column) or find_nulls(column).all():  # that imports pandas
+            continue
+        if takes_text:
             wanted, wrong = "text", is_number(kind) or pa.types.is_temporal(kind)
             remedy = "Convert it, as with astype(str), or read it as text"
         else:
-            told = takes.types.get(key) if takes.kind == "table" else None
-            suspect = cells and is_text(kind) and (takes.kind == "matrix" or told == "number")
-            wanted, wrong = "numbers", suspect and not any(map(reads_as_number, column.drop_null()))
+            is_dicts = signature.kind == "dicts"  # whose vectorizer drops numbers given as text
+            numeric = signature.kind == "matrix" or signature.types.get(key) == "number"
+            wanted, wrong = "numbers", numeric and (cells or is_dicts)
+            wrong = wrong and any(map(reads_as_number, column.drop_null())) == is_dicts
             remedy = "Convert it, as was done for training"
         if wrong:
             raise DataError(
@@ -90,26 +91,31 @@ def reads_as_number(cell: Any) -> bool:
     return True
 
 
-def model_features(info: ModelInfo, features: Any) -> Any:
+def model_features(info: ModelInfo, table: Table) -> Any:
     """Just the model's columns, in its order and under its names."""
-    takes = info.takes or Takes()
+    signature, features = info.signature or Signature(), table.features
     if features.column_names == [OBJECTS]:
-        if takes_dicts(takes):
+        if takes_dicts(signature):
             return features
         # Whoever made the table did not know the model.
-        features = as_table(build_argument("list", Usage(takes, {}), features), takes).features
-    if features.column_names == list(takes.columns or ()):
+        features = as_table(
+            build_argument("list", Usage(signature, {}), features), signature
+        ).features
+    if features.column_names == list(signature.columns or ()):
         return features
-    names = choose_columns(takes, features.column_names)
+    names = choose_columns(signature, features.column_names)
+    if signature.by_position and table.kept is not None and len(names) != info.n_features:
+        names = [name for name in names if name not in table.kept.column_names]
     features = features.select(names)
-    if takes.columns is None:
-        if takes.kind in ("matrix", "table"):
+    if signature.columns is None:
+        if signature.kind in ("matrix", "table"):
             check_width(info, len(names))
         return features
-    if len(names) < len(takes.columns) or takes.kind == "dicts":
+    if len(names) < len(signature.columns) or signature.kind == "dicts":
         return features
     fields = [
-        field.with_name(name) for field, name in zip(features.schema, takes.columns, strict=True)
+        field.with_name(name)
+        for field, name in zip(features.schema, signature.columns, strict=True)
     ]
     return pa.table(features.columns, schema=pa.schema(fields, features.schema.metadata))
 
@@ -152,6 +158,21 @@ def dtypes_of(frame: Any) -> dict[str, str]:
         if isinstance(dtype, np.dtype) and dtype.kind in "biuf"
     }
     return dtypes if len(set(dtypes.values())) > 1 else {}
+
+
+def with_plain_numbers(frame: Any) -> Any:
+    """Columns of objects, such as Decimals, as the floats that scikit-learn makes of them."""
+    frame = frame.copy(deep=False)
+    for place, dtype in enumerate(frame.dtypes):
+        if dtype.kind == "O":
+            with suppress(ValueError, TypeError):  # as_rows names such a column
+                frame.isetitem(place, frame.iloc[:, place].astype(np.float64))
+    return frame
+
+
+def order_by_name(names: tuple[str, ...], X: Any) -> Any:
+    """A DataFrame with just these columns. Anything else has no names, and stays as it is."""
+    return order_frame(ModelInfo(feature_names=names), X) if is_frame(X) else X
 
 
 def order_frame(info: ModelInfo, frame: Any) -> Any:

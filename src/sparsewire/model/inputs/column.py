@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from sparsewire.core.takes import ColumnType
+from sparsewire.batch.signature import ColumnType
 
 
 @dataclass
@@ -25,6 +25,7 @@ class Column:
     float32 : whether it saw float32, whose 0.1 is not the 0.1 that a file is read as.
     imputed : whether a step fills its nulls, or has a category for them.
     null : the null that the model was fitted with, as `str` writes it.
+    placeholder : the value that an imputer takes for missing, such as "?".
     center, spread : of its numbers.
     """
 
@@ -38,6 +39,7 @@ class Column:
     float32: bool = False
     imputed: bool = False
     null: str = "nan"
+    placeholder: Any = None
     center: float = 0.0
     spread: float = 1.0
 

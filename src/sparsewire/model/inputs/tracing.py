@@ -15,11 +15,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from sparsewire.core.series import null_name
-from sparsewire.core.takes import MISSING_WORDS, ColumnType
+from sparsewire.batch.series import null_name
+from sparsewire.batch.signature import MISSING_WORDS, ColumnType
 from sparsewire.model import structure
-from sparsewire.model.inputs.boosters import read_categories
 from sparsewire.model.inputs.column import Column
+from sparsewire.model.inputs.libraries import read_booster_categories, read_encoder_categories
 from sparsewire.model.inputs.trials import NumberTrials, Passage
 from sparsewire.model.structure import BOOSTERS, branches_of, is_a, is_opaque, library_of
 
@@ -61,7 +61,7 @@ def is_numeric(step: Any) -> bool:
     others = ("ColumnTransformer", "_BaseEncoder", "SimpleImputer", *structure.VECTORIZERS)
     categorical = getattr(step, "is_categorical_", None) is not None
     if library_of(step) in BOOSTERS:
-        categorical = bool(read_categories(step)[0])
+        categorical = bool(read_booster_categories(step)[0])
     return not (is_opaque(step) or is_a(step, *others) or categorical)
 
 
@@ -96,10 +96,9 @@ class Tracer:
                 flow = self.follow(part, flow)
             return flow
         if inner := structure.wrapped_by(step):
+            # What a union passes through goes to a place that we do not know.
             for output in [self.follow(part, flow) for part in inner]:
-                self._note_type(
-                    output, None
-                )  # a union's passthrough, to a place that we do not know
+                self._note_type(output, None)
             return []
         if is_a(step, "FunctionTransformer") and step.func is None:
             return flow
@@ -110,7 +109,7 @@ class Tracer:
             self._read_dicts(step, flow, origins)
         elif is_opaque(step):
             self.opaque = True
-            self._note_type(origins, None)
+            self._read_opaque(step, origins or ())
             return _OpaqueOutput(step, origins)
         elif origins is not None and any(origins):
             return self._read_columns(step, origins)
@@ -120,11 +119,12 @@ class Tracer:
         """Behind an opaque step, columns are matched by their names, or else by their number."""
         if not isinstance(flow, _OpaqueOutput):
             return flow
-        names, width = getattr(step, "feature_names_in_", None), getattr(step, "n_features_in_", 0)
+        names: Sequence[str] | None = structure.stated_names(step)
+        width = getattr(step, "n_features_in_", 0)
         if flow.given is None:
             names = _find_selected_names(flow.step, width or 1) if names is None else names
             return None if names is None else flow.guess_origins(names)
-        own = list(getattr(flow.step, "feature_names_in_", range(len(flow.given))))
+        own: list[str | int] = [*(structure.stated_names(flow.step) or range(len(flow.given)))]
         behind = [
             origin and Origin(origin.name, (*origin.through, Passage(flow.step, own, place)))
             for place, origin in enumerate(flow.given)
@@ -143,6 +143,18 @@ class Tracer:
             self.columns[origin.name].types.add(None if origin.through else kind)
             if kind and not origin.through:
                 self.columns[origin.name].direct.add(kind)
+
+    def _read_opaque(self, step: Any, origins: Sequence[Origin | None]) -> None:
+        """Some libraries tell which of their columns held text."""
+        self._note_type(origins, None)
+        if "catboost" in structure.libraries_of(step) and origins:
+            self.needed.update(origin.name for origin in origins if origin)
+            for place in step.get_text_feature_indices():
+                self._read_text(step, origins[place : place + 1])
+        by_name = dict(zip(structure.stated_names(step) or (), origins, strict=False))
+        for name, known in read_encoder_categories(step).items():
+            if _type_of([value for value in known if not null_name(value)]) == "category":
+                self._read_categories(by_name.get(name), known)
 
     def _read_text(self, step: Any, origins: Sequence[Origin | None], surely: bool = True) -> None:
         vocabulary = getattr(step, "vocabulary_", ())
@@ -211,6 +223,7 @@ class Tracer:
             if origin and not origin.through:
                 self.columns[origin.name].imputed = True
                 self.columns[origin.name].null = null_name(step.missing_values) or "nan"
+                self.columns[origin.name].placeholder = step.missing_values
             if null_name(filling) is None or getattr(step, "keep_empty_features", False):
                 output.append(origin and origin._replace(filling=(filling,)))
         flags = getattr(step.indicator_, "features_", ())
@@ -276,7 +289,7 @@ class Tracer:
         return values
 
     def _read_booster(self, step: Any, origins: Sequence[Origin | None]) -> None:
-        lists, places = read_categories(step)
+        lists, places = read_booster_categories(step)
         if library_of(step) == "lightgbm":
             self.ordered_categories = lists
         if lists and len(lists) != len(places):  # ordered categories are not among the places

@@ -12,6 +12,7 @@ from importlib import import_module
 from typing import Any, Literal, NamedTuple, get_args
 
 from sparsewire.model import structure
+from sparsewire.model.neighbours import method_of
 from sparsewire.model.structure import is_a
 
 MOST_TRIED_ALONE = 100  # columns of a step, as each trial makes a frame of them all
@@ -88,7 +89,7 @@ def try_documents(model: Any) -> set[str]:
     readers = (*structure.VECTORIZERS, "DictVectorizer", "FeatureHasher")
     if not any(is_a(part, *readers) for part in structure.parts_of(model)):
         return set()
-    method = getattr(model, structure.methods_of(model)[0])
+    method = method_of(model, structure.methods_of(model)[0])
     texts = ["A few plain words.", "And some more of them", "Three"]
     dicts = [{"one": text, "other": text} for text in texts]
     trials: list[tuple[str, Callable[[], Any]]] = [

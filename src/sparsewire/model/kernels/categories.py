@@ -10,9 +10,20 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from sparsewire.model.inputs.lazy_frame import Strings
 from sparsewire.model.kernels.strings import arrow_behind, chunks_of, vocabulary_of
 
 UNKNOWN = -1
+
+
+def strings_of(column: Any) -> Strings | None:
+    """The column, if Arrow holds it and its cells are strings."""
+    if isinstance(column, Strings):
+        return column
+    arrow = arrow_behind(column)
+    if arrow is None or str(arrow.type) not in ("string", "large_string"):
+        return None
+    return Strings(arrow, getattr(getattr(column, "dtype", None), "na_value", None))
 
 
 class Categories:
@@ -25,17 +36,19 @@ class Categories:
         strings = {value: at for value, at in self._places.items() if isinstance(value, str)}
         self._strings = vocabulary_of(strings, list(strings.values()))
         others = (value for value in self._places if not isinstance(value, str))
-        self._nan = next((self._places[value] for value in others if _is_nan(value)), UNKNOWN)
+        self._nan = next((self._places[value] for value in others if is_nan(value)), UNKNOWN)
 
     def find(self, column: Any) -> NDArray[Any] | None:
         """Each cell's place among the categories, or UNKNOWN. None if we cannot tell."""
-        arrow, dtype = arrow_behind(column), getattr(column, "dtype", None)
+        dtype = getattr(column, "dtype", None)
         if self._numbers is not None:
-            return _find_numbers(self._numbers, column, arrow)
+            return _find_numbers(self._numbers, column, arrow_behind(column))
         if not self._places or getattr(dtype, "kind", None) == "b":  # pandas' are cast to floats
             return None
-        if arrow is not None:
-            return self._find_strings(arrow, getattr(dtype, "na_value", None))
+        if (strings := strings_of(column)) is not None:
+            return self._find_strings(strings.cells, strings.null)
+        if arrow_behind(column) is not None:
+            return None
         if str(dtype) == "category":
             return self._find_coded(column)
         cells = np.asarray(column)
@@ -55,7 +68,7 @@ class Categories:
         found = [self._strings.find(*chunk) for chunk in chunks]
         places = np.concatenate(found) if len(found) > 1 else found[0]
         if column.null_count:
-            place = self._nan if _is_nan(null) else self._places.get(null, UNKNOWN)
+            place = self._nan if is_nan(null) else self._places.get(null, UNKNOWN)
             places[np.asarray(column.is_null())] = place
         return places
 
@@ -67,7 +80,7 @@ class Categories:
             return None
         if self._nan != UNKNOWN:
             missed = np.flatnonzero(places == UNKNOWN)
-            places[missed[np.fromiter(map(_is_nan, cells[missed]), bool)]] = self._nan
+            places[missed[np.fromiter(map(is_nan, cells[missed]), bool)]] = self._nan
         return places
 
 
@@ -90,5 +103,5 @@ def _find_numbers(known: NDArray[Any], column: Any, arrow: Any) -> NDArray[Any] 
     return np.where((nearest == cells) | (np.isnan(nearest) & np.isnan(cells)), places, UNKNOWN)
 
 
-def _is_nan(value: Any) -> bool:
+def is_nan(value: Any) -> bool:
     return not isinstance(value, str | int) and isinstance(value, Real) and math.isnan(value)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 import sys
 from collections.abc import Callable
-from functools import partial
+from functools import cache, partial
 from typing import NamedTuple
 
 import numpy as np
@@ -17,7 +17,6 @@ from sparsewire._native.kernels.alphabet import (
     SPOILS_TOKEN,
     Alphabet,
 )
-from sparsewire.model.kernels.contract import Uncovered
 
 # A run of one class of characters, perhaps captured, perhaps between word boundaries.
 _RUN = re.compile(
@@ -40,7 +39,8 @@ class Tokens(NamedTuple):
 BETWEEN_SPACES = Tokens(r"\S", r"\S", 1)
 
 
-def parse_token_pattern(pattern: object) -> Tokens:
+def parse_token_pattern(pattern: object) -> Tokens | None:
+    """None unless it is a run of one class of characters."""
     run = _RUN.fullmatch(pattern) if isinstance(pattern, str) else None
     if run:
         member, last = run["member"], int(run["least"] or run["repeat"] == "+")
@@ -49,9 +49,10 @@ def parse_token_pattern(pattern: object) -> Tokens:
             return Tokens(member, member, shortest)
         if shortest and _is_within_words(member):
             return Tokens(r"\w", member, shortest)
-    raise Uncovered(f"its token_pattern {pattern!r} is not a run of one class of characters")
+    return None
 
 
+@cache
 def _is_within_words(member: str) -> bool:
     """If not, a word boundary can lie inside a run."""
     if member == r"\w":

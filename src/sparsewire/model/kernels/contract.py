@@ -1,9 +1,9 @@
 """What every kernel obeys.
 
-`build(step)` gives faster equals of some of the step's public methods, or raises Uncovered. Each
-takes X, leaves it unchanged, and returns the step's very bits, or None to leave that X to the step:
+`build(step)` gives faster versions of some of the step's public methods, or raises Uncovered. Each
+takes X, leaves it unchanged, and returns bit-identical output, or None to leave that X to the step:
 so bad input gets scikit-learn's own error. `prove(step, methods)` says whether they do so here.
-Neither may run the user's code or start OpenMP, as the process may fork afterwards.
+Neither may run the user's code or start OpenMP on this thread, as it may fork afterwards.
 """
 
 from __future__ import annotations
@@ -15,6 +15,7 @@ import numpy as np
 import scipy.sparse as sp
 
 Methods = dict[str, Callable[[Any], Any]]
+_HOMES = ("sklearn.", "lightgbm.", "xgboost.")
 
 
 class Kernel(NamedTuple):
@@ -28,11 +29,9 @@ class Uncovered(Exception):
 
 
 def check_type(step: Any, step_types: Collection[str]) -> None:
-    """Refuse all but scikit-learn's own classes of these names, with their own methods."""
+    """Refuse all but the libraries' own classes of these names, with their own methods."""
     kind = type(step)
-    known = [
-        k for k in kind.mro() if k.__name__ in step_types and k.__module__.startswith("sklearn.")
-    ]
+    known = [k for k in kind.mro() if k.__name__ in step_types and k.__module__.startswith(_HOMES)]
     if not known:
         raise Uncovered("there is no kernel for it")
     if known[0] is not kind:

@@ -16,11 +16,15 @@ import numpy as np
 from numpy.typing import NDArray
 
 from sparsewire.model.kernels.categories import UNKNOWN, Categories
-from sparsewire.model.kernels.contract import Methods, Uncovered, agree, sparse_output
+from sparsewire.model.kernels.contract import Methods, Uncovered, agree
+from sparsewire.model.kernels.tables.blocks import NO_COLUMN, Block, Declined, Ones, as_transform
 
 _UNSEEN = "\0 no category"
-_NO_COLUMN = -1
-_NO_NAMES = "X does not have valid feature names, but {} was fitted with feature names"
+# An encoder's attributes that have an item for each column.
+_BY_COLUMN = (
+    *("categories_", "drop_idx_", "_drop_idx_after_grouping", "_n_features_outs"),
+    *("_infrequent_indices", "_default_to_infrequent_mappings"),
+)
 
 
 def build(step: Any) -> Methods:
@@ -30,50 +34,58 @@ def build(step: Any) -> Methods:
     finders = [Categories(known) for known in step.categories_]
     with warnings.catch_warnings(record=True, action="always") as raised:
         codes, width = _ask_for_codes(step, one_hot)
-    every_column = str(list(range(len(codes))))
-    of_unknown = [str(each.message) for each in raised if every_column in str(each.message)]
-    sparse = one_hot and step.sparse_output
+    of_unknown = {str(each.message) for each in raised if "[0]" in str(each.message)}
 
-    def transform(X: Any) -> Any:
-        columns, container = _columns_of(step, X), _container_of(step)
-        if not columns or container not in (("default",) if sparse else ("default", "pandas")):
-            return None
-        output, unknown = np.empty((len(X), len(columns)), codes[0].dtype), []
-        for at, column in enumerate(columns):
+    def apply(block: Block) -> Any:
+        output, unknown = np.empty(block.shape, codes[0].dtype, "F" if one_hot else "C"), []
+        for at, column in enumerate(block.columns()):
             if (places := finders[at].find(column)) is None:
-                return None
+                raise Declined
             if places.min() == UNKNOWN:
                 unknown.append(at)
             output[:, at] = codes[at].take(places)
         if unknown and step.handle_unknown == "error":
-            return None
-        if type(X) is np.ndarray and hasattr(step, "feature_names_in_"):
-            warnings.warn(_NO_NAMES.format(type(step).__name__), stacklevel=3)
+            raise Declined
         for message in of_unknown if unknown else ():
-            warnings.warn(message.replace(every_column, str(unknown)), stacklevel=3)
-        if one_hot:
-            output = _ones_at(output, width, step.dtype)
-            output = output if sparse else output.toarray()
-        return output if container == "default" else _build_frame(step, output, X)
+            warnings.warn(message.replace("[0]", str(unknown)), stacklevel=4)
+        return Ones(output, width, step.dtype, step.sparse_output) if one_hot else output
 
-    return {"transform": transform}
+    return as_transform(step, apply)
 
 
 def _ask_for_codes(step: Any, one_hot: bool) -> tuple[list[NDArray[Any]], int]:
     """Each category's output column or value, an unknown one's last; and the output's width."""
-    asked = copy(step)
-    vars(asked).pop("feature_names_in_", None)
-    vars(asked).update(sparse_output=True, _sklearn_output_config={"transform": "default"})
-    longest = max(map(len, step.categories_))
-    answer = asked.transform(_make_cells(step, [np.arange(longest)] * len(step.categories_)))
-    codes = answer
-    if one_hot:
-        entries = answer.tocoo()
-        features = np.searchsorted(np.cumsum(step._n_features_outs), entries.col, side="right")
-        codes = np.full((answer.shape[0], len(step.categories_)), _NO_COLUMN, np.int32)
-        codes[entries.row, features] = entries.col
-    rows = ([*range(len(known)), -1] for known in step.categories_)
-    return [codes[each, at] for at, each in enumerate(rows)], answer.shape[1]
+    codes, width = [], 0
+    for at, known in enumerate(step.categories_):
+        alone = _for_one_column(step, at)
+        answer = alone.transform(_make_cells(alone, [np.arange(len(known))]))
+        if one_hot:
+            entries = answer.tocoo()
+            codes.append(np.full(answer.shape[0], NO_COLUMN, np.int32))
+            codes[-1][entries.row] = width + entries.col
+        else:
+            codes.append(answer[:, 0])
+        width += answer.shape[1]
+    return codes, width
+
+
+def _for_one_column(step: Any, at: int) -> Any:
+    """A copy that encodes one column, since asking about all at once pads each to the longest.
+
+    `prove` shows if a version of scikit-learn has further attributes of this kind.
+    """
+    alone = copy(step)
+    fitted = vars(alone)
+    fitted.pop("feature_names_in_", None)
+    fitted.update(
+        n_features_in_=1, sparse_output=True, _sklearn_output_config={"transform": "default"}
+    )
+    for name in _BY_COLUMN:
+        if fitted.get(name) is not None:
+            fitted[name] = fitted[name][at : at + 1]
+    if missing := fitted.get("_missing_indices"):
+        fitted["_missing_indices"] = {0: missing[at]} if at in missing else {}
+    return alone
 
 
 def _make_cells(step: Any, places: list[NDArray[Any]]) -> NDArray[Any]:
@@ -82,46 +94,6 @@ def _make_cells(step: Any, places: list[NDArray[Any]]) -> NDArray[Any]:
     for at, known in enumerate(step.categories_):
         cells[:-1, at] = known.take(places[at], mode="clip")
     return cells[:-1] if step.handle_unknown == "error" else cells
-
-
-def _columns_of(step: Any, X: Any) -> list[Any] | None:
-    """None unless X has some rows, and just the columns that the step was fitted with."""
-    names = list(getattr(step, "feature_names_in_", ()))
-    if type(X) is np.ndarray and X.ndim == 2:
-        columns = list(X.T)
-    elif hasattr(X, "iloc") and X.ndim == 2 and list(X.columns) == (names or [*range(X.shape[1])]):
-        columns = [column for _, column in X.items()]
-    elif hasattr(X, "column_names") and hasattr(X, "to_batches") and X.column_names == names:
-        columns = X.columns
-    else:
-        return None
-    return columns if len(X) and len(columns) == len(step.categories_) else None
-
-
-def _container_of(step: Any) -> Any:
-    from sklearn import get_config
-
-    chosen = getattr(step, "_sklearn_output_config", {})  # by set_output
-    return chosen.get("transform", get_config()["transform_output"])
-
-
-def _ones_at(columns: NDArray[Any], width: int, dtype: Any) -> Any:
-    rows, each = columns.shape
-    indices, indptr = columns.ravel(), np.arange(rows + 1) * each
-    absent = indices == _NO_COLUMN
-    if absent.any():
-        indptr[1:] -= np.bincount(np.flatnonzero(absent) // each, minlength=rows).cumsum()
-        indices = indices[~absent]
-    if len(indices) < 2**31:
-        indptr = indptr.astype(np.int32)
-    return sparse_output((np.ones(len(indices), dtype), indices, indptr), width)
-
-
-def _build_frame(step: Any, output: NDArray[Any], X: Any) -> Any:
-    import pandas as pd
-
-    index = X.index if isinstance(X, pd.DataFrame) else None
-    return pd.DataFrame(output, index, step.get_feature_names_out(), copy=False)
 
 
 def prove(step: Any, methods: Methods) -> bool:

@@ -1,4 +1,4 @@
-"""Linear models on sparse rows.
+"""Linear models on sparse rows, and on dense ones by the same BLAS call as their own.
 
 A classifier's labels and probabilities still come from its own methods, which call
 decision_function.
@@ -59,7 +59,7 @@ class Product:
             X.data if X.dtype.kind == "f" else X.data.astype(np.result_type(X.dtype, self._dtype))
         )
         scores = self._weights.product(data, X.indices, X.indptr)
-        # NaN or infinity in a row reaches each of its scores. The model then does the refusing.
+        # NaN or infinity in a row reaches each of its scores. The model then raises its error.
         if not np.isfinite(scores[:, 0]).all():
             return None
         fits = (scores[:0] + self._intercept).dtype == scores.dtype
@@ -72,19 +72,29 @@ def build(model: Any) -> Methods:
     flat = model.coef_.ndim == 1 or (classifies and len(model.coef_) == 1)
 
     def decide(X: Any) -> Any:
-        scores = product(X)
-        return scores[:, 0] if flat and scores is not None else scores
+        scores = _multiply_dense(model, X) if type(X) is np.ndarray else product(X)
+        return scores.ravel() if flat and scores is not None else scores
 
     return {"decision_function" if classifies else "predict": decide}
 
 
+def _multiply_dense(model: Any, X: NDArray[Any]) -> Any:
+    fits = X.shape[1:] == model.coef_.shape[-1:] and X.size and X.dtype in FLOATS
+    if not fits or hasattr(model, "feature_names_in_") or not np.isfinite(X).all():
+        return None
+    return X @ model.coef_.T + model.intercept_
+
+
 def prove(model: Any, methods: Methods) -> bool:
     """It fails beside a SciPy that fuses multiply and add."""
-    return agree(model, methods, sample_rows(np.atleast_2d(model.coef_)[0]))
+    samples = list(sample_rows(np.atleast_2d(model.coef_)[0]))
+    if not hasattr(model, "feature_names_in_"):
+        samples.append(samples[1][: 1 + 100_000 // samples[1].shape[1]].toarray())
+    return agree(model, methods, samples)
 
 
 def sample_rows(weights: NDArray[Any]) -> Iterator[Any]:
-    """Rows where the weights are, with values that round: neither is certain for random ones."""
+    """Rows that use the largest weights, with values that expose differences in rounding."""
     random, width = np.random.default_rng(0), len(weights)
     strongest = np.argpartition(np.abs(weights), max(0, width - 64))[-64:]
     others = [random.choice(width, min(count, width), replace=False) for count in (0, 1, 9, 90)]

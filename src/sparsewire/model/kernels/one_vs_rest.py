@@ -45,7 +45,7 @@ def build(model: Any) -> Methods:
 
 
 def _list_varying(model: Any) -> list[Any]:
-    """The estimators but those of tags that all training rows had, or none."""
+    """The estimators, without the constant ones of labels that every or no training row had."""
     return [part for part in model.estimators_ if not is_exactly(part, {"_ConstantPredictor"})]
 
 

@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from sparsewire._native.kernels.vocabulary import Vocabulary
+from sparsewire.model.kernels.contract import Uncovered
 
 
 def arrow_behind(column: Any) -> Any:
@@ -46,7 +47,10 @@ def chunks_of(column: Any, *, binary: bool = False) -> list[tuple[Any, NDArray[A
 
 
 def vocabulary_of(terms: Iterable[str], columns: ArrayLike) -> Vocabulary:
-    encoded = list(map(str.encode, terms))
+    try:
+        encoded = list(map(str.encode, terms))
+    except (TypeError, UnicodeEncodeError):
+        raise Uncovered("some of its terms are not valid strings") from None
     offsets = np.zeros(len(encoded) + 1, np.int64)
     np.cumsum(np.fromiter(map(len, encoded), np.int64, len(encoded)), out=offsets[1:])
     return Vocabulary(b"".join(encoded), offsets, columns)

@@ -5,21 +5,47 @@ from __future__ import annotations
 import operator
 import warnings
 from collections.abc import Callable
+from contextlib import suppress
 from copy import copy
 from functools import partial
 from typing import Any, NamedTuple
 
-from sparsewire.model.kernels import bayes, encoders, linear, one_vs_rest, tfidf, vectorizers
+from sparsewire.model.kernels import (
+    bayes,
+    dicts,
+    encoders,
+    linear,
+    neighbours,
+    one_vs_rest,
+    svm,
+    tfidf,
+    vectorizers,
+)
 from sparsewire.model.kernels.contract import Kernel, Methods, Uncovered, check_type, is_exactly
-from sparsewire.model.structure import WRAPPERS, held_by, is_estimator, with_parts
+from sparsewire.model.kernels.tables import steps
+from sparsewire.model.kernels.tables.columns import NativeColumns, passes_through
+from sparsewire.model.kernels.trees import kernel as trees
+from sparsewire.model.structure import (
+    KNEIGHBORS,
+    WRAPPERS,
+    held_by,
+    is_chain,
+    is_estimator,
+    with_parts,
+)
 
 KERNELS = (
     Kernel(vectorizers.TYPES, vectorizers.build, vectorizers.prove),
     Kernel({"TfidfTransformer"}, tfidf.build, tfidf.prove),
     Kernel({"OneHotEncoder", "OrdinalEncoder"}, encoders.build, encoders.prove),
+    Kernel(steps.STEPS, steps.build, steps.prove),
+    Kernel({"DictVectorizer", "FeatureHasher"}, dicts.build, dicts.prove),
     Kernel(linear.CLASSIFIERS | linear.REGRESSORS, linear.build, linear.prove),
     Kernel(bayes.TYPES, bayes.build, bayes.prove),
     Kernel({"OneVsRestClassifier"}, one_vs_rest.build, one_vs_rest.prove),
+    Kernel({"NearestNeighbors"}, neighbours.build, neighbours.prove),
+    Kernel(svm.CLASSIFIERS | svm.REGRESSORS, svm.build, svm.prove),
+    Kernel(trees.LOADERS, trees.build, trees.prove),
 )
 _KERNEL_OF = {name: kernel for kernel in KERNELS for name in kernel.step_types}
 
@@ -55,7 +81,8 @@ def accelerate(model: Any) -> tuple[Any, list[Note]]:
 def _twin_of(step: Any, path: str, notes: list[Note]) -> Any:
     name = type(step).__name__
     try:
-        check_type(step, _KERNEL_OF.keys() | WRAPPERS.keys())
+        if not is_chain(step):
+            check_type(step, _KERNEL_OF.keys() | WRAPPERS.keys())
         if name not in _KERNEL_OF:
             return _twin_of_wrapper(step, path, notes)
         twin = _with_kernel(step, _KERNEL_OF[name])
@@ -81,6 +108,10 @@ def _with_kernel(step: Any, kernel: Kernel) -> Any:
         raise Uncovered(f"trying its kernel failed with {type(error).__name__}: {error}") from None
     if not proven:
         raise Uncovered("here its kernel does not give the very same answers")
+    return _with_methods(step, methods)
+
+
+def _with_methods(step: Any, methods: Methods) -> Any:
     twin = copy(step)
     fitted = dict(vars(twin))
     added: dict[str, Any] = {"__getstate__": partial(_plain_state, twin, methods)}
@@ -97,12 +128,14 @@ class _NativeMethod:
         self, twin: Any, name: str, native: Callable[[Any], Any], attributes: dict[str, Any]
     ) -> None:
         self.__name__ = name  # scikit-learn tells scores from probabilities by it
-        self._twin, self._native, self._attributes = twin, native, attributes
+        self._twin, self.native, self._attributes = twin, native, attributes
 
     def __call__(self, *given: Any, **options: Any) -> Any:
+        if self.__name__ == KNEIGHBORS and self._is_current():  # it takes all the arguments
+            return self.native(*given, **options)
         only_rows = len(given) + len(options) == 1 and options.keys() <= {"X"}
         if only_rows and self._is_current():
-            answer = self._native(*given, *options.values())
+            answer = self.native(*given, *options.values())
             if answer is not None:
                 return answer
         return getattr(type(self._twin), self.__name__)(self._twin, *given, **options)
@@ -124,7 +157,30 @@ def _twin_of_wrapper(wrapper: Any, path: str, notes: list[Note]) -> Any:
     if not held:
         notes.append(Note(path, type(wrapper).__name__, "it holds no fitted step"))
     parts = [
-        _twin_of(part, "__".join(filter(None, (path, name))), notes) if is_estimator(part) else part
+        _twin_of(part, "__".join(filter(None, (path, name))), notes)
+        if is_estimator(part) and not passes_through(part)
+        else part
         for name, part in held
     ]
-    return with_parts(wrapper, parts) if any(note.native for note in notes[before:]) else wrapper
+    if not any(note.native for note in notes[before:]):
+        return wrapper
+    twin = with_parts(wrapper, parts)
+    if is_exactly(wrapper, {"ColumnTransformer"}):
+        with suppress(Uncovered):  # the notes on its steps say why
+            twin = _with_methods(twin, {"transform": NativeColumns(copy(wrapper), twin)})
+            notes.append(Note(path, "ColumnTransformer"))
+    return twin
+
+
+def native_columns_of(step: Any) -> NativeColumns | None:
+    """The kernel of a twin of a ColumnTransformer, if it has one."""
+    native = getattr(getattr(step, "__dict__", {}).get("transform"), "native", None)
+    return native if isinstance(native, NativeColumns) else None
+
+
+def with_twin_parts(twin: Any, parts: list[Any]) -> Any:
+    """As `with_parts`, but a ColumnTransformer stays native, around these parts."""
+    changed = with_parts(twin, parts)
+    if native := native_columns_of(twin):
+        return _with_methods(changed, {"transform": NativeColumns(native.plain, changed)})
+    return changed

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import codecs
 from collections.abc import Callable, Iterable
+from functools import partial
 from itertools import islice
 from typing import Any
 
@@ -20,6 +21,7 @@ from sparsewire.model.kernels.contract import (
     sparse_output,
 )
 from sparsewire.model.kernels.strings import arrow_behind, chunks_of, vocabulary_of
+from sparsewire.model.kernels.text_functions import Front, find_front
 from sparsewire.model.kernels.tfidf import Weighting, float_type
 
 TYPES = {"CountVectorizer", "HashingVectorizer", "TfidfVectorizer"}
@@ -31,51 +33,61 @@ _AWKWARD_TEXTS = (
 )
 
 
-def build(step: Any) -> Methods:
-    _check_options(step)
-    hashes = type(step).__name__ == "HashingVectorizer"
-    if not hashes and step.vocabulary is not None:
-        step.get_feature_names_out()  # a given vocabulary is only settled on first use
-    width = step.n_features if hashes else len(step.vocabulary_)
-    counter = _build_counter(step, width, hashes)
-    dtype, finish = _choose_finish(step)
-    takes_bytes = codecs.lookup(step.encoding).name == "utf-8"
+class _Transform:
+    def __init__(self, step: Any) -> None:
+        hashes = type(step).__name__ == "HashingVectorizer"
+        if not hashes and step.vocabulary is not None:
+            step.get_feature_names_out()  # a given vocabulary is only validated on first use
+        self._step, self.front = step, find_front(step)
+        self._width = step.n_features if hashes else len(step.vocabulary_)
+        self._counter = _build_counter(step, self.front, self._width, hashes)
+        self._dtype, self._finish = _choose_finish(step)
+        self._takes_bytes = codecs.lookup(step.encoding).name == "utf-8"
 
-    def transform(documents: Any) -> Any:
+    def __call__(self, documents: Any) -> Any:
         if isinstance(documents, str) or not isinstance(documents, Iterable):
             return None
+        if self.front:
+            return self.front.transform(self.count, _from_arrow(documents))
         column, listed = arrow_behind(documents), None
         if column is None:
             listed = _list_documents(documents)
             column = _to_arrow(listed)
         usable = column is not None and not column.null_count
-        chunks = chunks_of(column, binary=takes_bytes) if usable else None
-        counts = counter.count(chunks, dtype) if chunks else None
-        if counts is None:  # an iterator is spent by now, and the step cannot read Arrow
-            return step.transform(_from_arrow(documents) if listed is None else listed)
-        if step.binary:
+        chunks = chunks_of(column, binary=self._takes_bytes) if usable else None
+        if chunks and (matrix := self.count(chunks)) is not None:
+            return matrix
+        # An iterator is spent by now, and the step cannot read Arrow.
+        return self._step.transform(_from_arrow(documents) if listed is None else listed)
+
+    def count(self, chunks: Any) -> Any:
+        counts = self._counter.count(chunks, self._dtype)
+        if counts is None:
+            return None
+        if self._step.binary:
             counts[0].fill(1)
-        return finish(*counts, width)
-
-    return {"transform": transform}
+        return self._finish(*counts, self._width)
 
 
-def _check_options(step: Any) -> None:
-    for option in ("analyzer", "preprocessor", "tokenizer", "strip_accents"):
-        if callable(getattr(step, option)):
-            raise Uncovered(f"its {option} is a function")
-    if step.input != "content" or step.analyzer not in UNITS:
+def build(step: Any) -> Methods:
+    if step.input != "content" or not (callable(step.analyzer) or step.analyzer in UNITS):
         raise Uncovered(f"it has input={step.input!r} and analyzer={step.analyzer!r}")
+    return {"transform": _Transform(step)}
 
 
-def _build_counter(step: Any, width: int, hashes: bool) -> Counter:
-    words = step.analyzer == "word"
-    tokens = parse_token_pattern(step.token_pattern) if words else BETWEEN_SPACES
-    stops = step.get_stop_words() if words else None
+def _build_counter(step: Any, front: Front | None, width: int, hashes: bool) -> Counter:
+    step = front.rest if front else step
+    unit = "word" if callable(step.analyzer) else step.analyzer
+    alphabet, tokens = None, BETWEEN_SPACES
+    if not (front and front.gives_tokens):
+        tokens = (unit == "word" and parse_token_pattern(step.token_pattern)) or tokens
+        lowercase = bool(step.lowercase) and not front
+        alphabet = alphabet_for(step.build_preprocessor(), tokens, lowercase=lowercase)
+    stops = step.get_stop_words() if unit == "word" else None
     terms = None if hashes else step.vocabulary_
     return Counter(
-        alphabet_for(step.build_preprocessor(), tokens, lowercase=bool(step.lowercase)),
-        unit=step.analyzer,
+        alphabet,
+        unit=unit,
         ngram_range=step.ngram_range,
         width=width,
         shortest_token=tokens.shortest,
@@ -131,4 +143,12 @@ def prove(step: Any, methods: Methods) -> bool:
     vocabulary = getattr(step, "vocabulary_", ())
     terms = list(islice(vocabulary, 0, None, len(vocabulary) // 200 + 1))
     known = [" ".join(terms), "".join(terms[::2]), ", ".join(terms[::3] * 3).upper(), *terms[:9]]
-    return agree(step, methods, [[*_AWKWARD_TEXTS, *known]])
+    documents: list[Any] = [*_AWKWARD_TEXTS, *known]
+    transform: Any = methods["transform"]
+    if not (front := transform.front):
+        return agree(step, methods, [documents])
+    # The user's functions may not run here, so the documents stand for their results.
+    if front.gives_tokens:
+        documents = [terms, *(text.split(" ") for text in documents)]
+    after_functions = partial(front._replace(functions=()).transform, transform.count)
+    return agree(front.rest, {"transform": after_functions}, [documents])

@@ -2,23 +2,26 @@
 
 from __future__ import annotations
 
-import json
 from dataclasses import asdict, dataclass, field
 from importlib.util import find_spec
 from pathlib import Path
-from typing import Any, Literal, NotRequired, TypedDict
+from typing import Any, Literal, NamedTuple, NotRequired, TypedDict
 
 import msgspec
 
-from sparsewire.core.stored import read_stored
-from sparsewire.core.takes import Takes
+from sparsewire.batch.signature import Signature
+from sparsewire.common.documents import dump_json, read_stored
 from sparsewire.errors import ModelError
-from sparsewire.model.package.versions import PYTHON, installed_version, same_minor
+from sparsewire.model.package.user_code import strip_credentials
+from sparsewire.model.package.versions import PYTHON, find_difference, prefer_cpu_build
 
 MANIFEST = "sparsewire.json"
-FORMAT_VERSION = 1
+# Version 1 has the same fields. A server of 0.1 refuses version 2, so it never runs a job whose
+# settings it would ignore.
+FORMAT_VERSION = 2
 
 Probes = dict[str, Any]
+Part = tuple[str, ...]  # a file in the archive, and then the keys, indexes or attributes within it
 
 
 @dataclass(frozen=True)
@@ -29,16 +32,24 @@ class ModelInfo:
     ----------
     python, versions : the Python and the distributions that the model belongs with.
     extra_requirements : further pip lines: the user's, and bounds where no version is known.
+    credentials : for each of those lines that had a login, the line as given. Never stored.
     libraries : the top-level modules that the pickle needs, besides scikit-learn's own.
     bytecode : whether the pickle holds compiled functions, which only `python` can run.
     fingerprint : changes whenever the files or the packaging options do.
     model_file : the pickle's path in the archive, if there is one clear choice.
+    model_keys : where the model is within that file, if it is a part of it.
+    before, class_names : the other parts of a chain.
+    also : the names of the further models, each with how many of `before` it shares. The needs and
+        the input that are stated here are those of all the models.
+    placed : the facts and probes of those that are not yet packaged. Never stored.
+    source : how the user would name `model_file`. Never stored.
     hooks : the hooks that code/inference.py defines.
     plain : whether the pickle shows no sign of names, text, code or a layout that matters.
     n_features, feature_names : what the model takes, counted at `from_step`.
-    takes : whether that is a matrix, text, a table or dicts, and with which columns.
+    signature : whether that is a matrix, text, a table or dicts, and with which columns.
     text_columns : those of `feature_names` that hold text.
     column_dtypes : the dtypes of the caller's DataFrame, since its rows travel in a single one.
+    methods, other_methods : the usual methods that it has, and the others that take rows.
     steps : the names of a pipeline's steps, and `from_step` the one at which rows enter.
     text_step : for a pipeline that takes raw text, the step after its vectorizer.
     input_layout : the layout that all rows are brought to. None leaves them as they come.
@@ -48,20 +59,28 @@ class ModelInfo:
     python: str = PYTHON
     versions: dict[str, str] = field(default_factory=dict)
     extra_requirements: tuple[str, ...] = ()
+    credentials: dict[str, str] = field(default_factory=dict, repr=False, compare=False)
     libraries: tuple[str, ...] = ()
     bytecode: bool = False
     fingerprint: str = ""
     model_file: str | None = None
+    model_keys: tuple[str, ...] = ()
+    before: tuple[Part, ...] = ()
+    class_names: Part = ()
+    also: dict[str, int] = field(default_factory=dict)
+    placed: dict[str, tuple[ModelInfo, Probes | None]] = field(default_factory=dict, compare=False)
+    source: str | None = field(default=None, compare=False)
     hooks: tuple[str, ...] = ()
     plain: bool = True
     estimator: str | None = None
     n_features: int | None = None
     feature_names: tuple[str, ...] | None = None
-    takes: Takes | None = None
+    signature: Signature | None = None
     text_columns: tuple[str, ...] = ()
     column_dtypes: dict[str, str] = field(default_factory=dict)
     classes: tuple[Any, ...] | None = None
     methods: tuple[str, ...] | None = None
+    other_methods: tuple[str, ...] | None = None
     steps: tuple[str, ...] = ()
     from_step: str | None = None
     text_step: str | None = None
@@ -72,12 +91,29 @@ class ModelInfo:
     def requirements(self) -> tuple[str, ...]:
         """Every pip line that an image for this model needs."""
         pins = (f"{name}=={version}" for name, version in sorted(self.versions.items()))
-        return (*pins, *self.extra_requirements)
+        return prefer_cpu_build([*pins, *self.extra_requirements])
+
+    @property
+    def is_chain(self) -> bool:
+        return bool(self.before or self.class_names)
+
+    @property
+    def files(self) -> list[str]:
+        """The model's file, and those of a chain's other parts."""
+        names = (self.model_file, *(part[0] for part in (*self.before, self.class_names) if part))
+        return list(dict.fromkeys(filter(None, names)))
+
+    @property
+    def saved_files(self) -> list[str]:
+        """Those of `files` that are not source code."""
+        return [name for name in self.files if not name.endswith(".py")]
 
     @property
     def takes_numbers(self) -> bool:
         """Whether a matrix can stand for the model's input."""
-        return not (self.text_columns or (self.takes and self.takes.kind in ("text", "dicts")))
+        return not (
+            self.text_columns or (self.signature and self.signature.kind in ("text", "dicts"))
+        )
 
     @property
     def custom_output(self) -> bool:
@@ -95,16 +131,15 @@ class ModelInfo:
         return bool({"input_fn", "predict_fn", "transform_fn"} & set(self.hooks))
 
     @property
-    def needs_examining(self) -> bool:
-        """Whether loading the model would tell something about how to prepare its input."""
-        return not self.plain and self.takes is None and not self.scripted
+    def loadable(self) -> bool:
+        """Whether this Python can load the pickle, and so learn the model's signature."""
+        return bool(self.model_file) and not (self.scripted or self.mismatch)
 
     @property
     def mismatch(self) -> str | None:
         """Why this Python must not run the model, or None if it may."""
-        needed, here = self.versions.get("scikit-learn"), installed_version("scikit-learn")
-        if needed and here and not same_minor(needed, here):
-            return f"the model was saved with scikit-learn {needed}, but this is {here}"
+        if difference := find_difference(self.versions):
+            return f"the model was saved with {difference}"
         if self.bytecode and self.python != PYTHON:
             return f"the model holds code compiled by Python {self.python}, but this is {PYTHON}"
         missing = [name for name in self.libraries if find_spec(name) is None]
@@ -113,12 +148,17 @@ class ModelInfo:
         return None
 
 
-class _ManifestV1(msgspec.Struct, frozen=True):
-    """It must not follow changes to `ModelInfo`.
+class Examined(NamedTuple):
+    """What loading a model has shown."""
 
-    The first release passes over keys that it does not know, so those with a default were added
-    without a new version, and images that were built with it still open today's archives.
-    """
+    info: ModelInfo
+    probes: Probes | None
+    warnings: list[str]
+    refusal: str | None = None  # why it is no model, unless a script makes one of it
+
+
+class _Manifest(msgspec.Struct, frozen=True):
+    """What is stored. The earliest archives lack the fields that have a default."""
 
     python: str
     versions: dict[str, str]
@@ -141,12 +181,17 @@ class _ManifestV1(msgspec.Struct, frozen=True):
     text_step: str | None
     input_layout: Literal["sparse", "dense"] | None
     layout_matters: bool
-    probes: _ProbesV1 | None
-    takes: _TakesV1 | None = None
-    table_probes: _TableProbesV1 | None = None
+    probes: _Probes | None
+    takes: _Signature | None = None  # the signature
+    table_probes: _TableProbes | None = None
+    other_methods: tuple[str, ...] | None = None
+    model_keys: tuple[str, ...] = ()
+    before: tuple[Part, ...] = ()
+    class_names: Part = ()
+    also: dict[str, int] = {}
 
 
-class _TakesV1(TypedDict):
+class _Signature(TypedDict):
     kind: Literal["matrix", "text", "table", "dicts"]
     columns: tuple[str, ...] | None
     types: dict[str, Literal["text", "category", "bool", "integer", "float", "number", "timestamp"]]
@@ -157,23 +202,23 @@ class _TakesV1(TypedDict):
     any_cell: NotRequired[bool]
 
 
-class _TableProbesV1(TypedDict):
-    table: list[_ProbeColumnV1]
-    answers: dict[str, _DigestV1]
+class _TableProbes(TypedDict):
+    table: list[_ProbeColumn]
+    answers: dict[str, _Digest]
 
 
-class _ProbeColumnV1(TypedDict):
+class _ProbeColumn(TypedDict):
     name: str
     type: Literal["string", "bool", "int64", "double", "timestamp[us]"]
     values: list[Any]
 
 
-class _ProbesV1(TypedDict):
-    rows: _ProbeRowsV1
-    answers: dict[str, _DigestV1]
+class _Probes(TypedDict):
+    rows: _ProbeRows
+    answers: dict[str, _Digest]
 
 
-class _ProbeRowsV1(TypedDict):
+class _ProbeRows(TypedDict):
     width: int
     dtype: str
     data: list[float]
@@ -181,7 +226,7 @@ class _ProbeRowsV1(TypedDict):
     indptr: list[int]
 
 
-class _DigestV1(TypedDict):
+class _Digest(TypedDict):
     columns: int
     dtype: str
     values: list[list[Any]]
@@ -189,9 +234,11 @@ class _DigestV1(TypedDict):
 
 def write_manifest(folder: Path, info: ModelInfo, probes: Probes | None) -> None:
     document = {"format_version": FORMAT_VERSION, **asdict(info), "probes": None}
+    del document["credentials"], document["source"], document["placed"]
+    document["takes"] = document.pop("signature")
     document["table_probes" if probes and "table" in probes else "probes"] = probes
-    lines = (f" {json.dumps(name)}: {json.dumps(value)}" for name, value in document.items())
-    (folder / MANIFEST).write_text("{\n" + ",\n".join(lines) + "\n}\n")
+    lines = (b" %s: %s" % (dump_json(name), dump_json(value)) for name, value in document.items())
+    (folder / MANIFEST).write_bytes(b"{\n%s\n}\n" % b",\n".join(lines))  # a line for each key
 
 
 def read_manifest(folder: Path) -> tuple[ModelInfo | None, Probes | None]:
@@ -201,12 +248,13 @@ def read_manifest(folder: Path) -> tuple[ModelInfo | None, Probes | None]:
         return None, None
     stored = read_stored(
         path.read_bytes(),
-        {1: _ManifestV1},
+        {1: _Manifest, 2: _Manifest},
         f"the model's {MANIFEST}",
         "Package the model again without it.",
         version_key="format_version",
         error=ModelError,
     )
     facts = msgspec.structs.asdict(stored)
-    rows, table, takes = (facts.pop(key) for key in ("probes", "table_probes", "takes"))
-    return ModelInfo(**facts, takes=takes and Takes(**takes)), rows or table
+    rows, table, signature = (facts.pop(key) for key in ("probes", "table_probes", "takes"))
+    facts["extra_requirements"] = tuple(map(strip_credentials, stored.extra_requirements))
+    return ModelInfo(**facts, signature=signature and Signature(**signature)), rows or table

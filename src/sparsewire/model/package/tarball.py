@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import errno
+import os
 import shutil
 import tarfile
 from collections.abc import Iterator
@@ -15,23 +16,33 @@ from sparsewire.storage import Uri
 
 COPY_BYTES = 1 << 20
 _BAD_NAMES = (errno.ENOTDIR, errno.EISDIR, errno.EEXIST, errno.ENOENT, errno.ENAMETOOLONG)
-_LITTER = {"__pycache__", ".git", ".ipynb_checkpoints", ".DS_Store", ".venv", ".env"}
 
 
-def is_litter(name: str) -> bool:
-    """Whether a relative path is something that tools leave in a folder, or keep secrets in."""
-    return not _LITTER.isdisjoint(name.split("/"))
+def is_hidden(name: str) -> bool:
+    """Whether a relative path is of a kind that tools leave in a folder, or keep secrets in."""
+    return any(part.startswith(".") or part == "__pycache__" for part in name.split("/"))
 
 
 def files_in(folder: Path) -> Iterator[tuple[str, Path]]:
-    """The files that make up a model or code folder, in a fixed order."""
+    """A folder's files, in a fixed order. A link that leads outside it is listed, not followed."""
+    return _walk(folder, folder.resolve())
+
+
+def leads_outside(path: Path, folder: Path) -> bool:
+    """Whether this is a link to anything but one of the folder's visible files or folders."""
+    target, root = Path(os.path.realpath(path)), folder.resolve()
+    inside = target.exists() and target.is_relative_to(root) and target != root
+    return not inside or is_hidden(target.relative_to(root).as_posix())
+
+
+def _walk(folder: Path, root: Path) -> Iterator[tuple[str, Path]]:
     for path in sorted(folder.iterdir()):
-        if is_litter(path.name):
+        if is_hidden(path.name):
             continue
-        if not path.is_dir():
+        if not path.is_dir() or leads_outside(path, root):
             yield path.name, path
         elif not folder.resolve().is_relative_to(path.resolve()):  # a link back up never ends
-            yield from ((f"{path.name}/{name}", file) for name, file in files_in(path))
+            yield from ((f"{path.name}/{name}", file) for name, file in _walk(path, root))
 
 
 def pack(folder: Path, dest: Uri, *, overwrite: bool) -> None:

@@ -7,11 +7,15 @@ import re
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
-from sparsewire.core.encoding import decode_text
 from sparsewire.errors import ModelError, UsageError
+from sparsewire.formats.encoding import decode_text
 
+CODE = "code"  # the folder of the user's files, within a model's
 SCRIPT = "inference.py"
 HOOKS = ("model_fn", "input_fn", "predict_fn", "output_fn", "transform_fn")
+
+# The login and the query of a URL. pip fills in ${NAME} from the environment, so that is no secret.
+_URL = re.compile(r"""(https?://)([^\s/]*@)?([^\s?#]*)(\?[^\s#;]*)?""", re.IGNORECASE)
 
 
 def _parse(path: Path) -> ast.Module:
@@ -83,6 +87,18 @@ def requirement_lines(path: Path, parents: tuple[Path, ...] = ()) -> Iterator[st
             yield from requirement_lines(path.parent / included[1], (*parents, path.resolve()))
         elif line:
             yield line
+
+
+def strip_credentials(text: str) -> str:
+    """Requirements without the logins and signatures in their URLs."""
+
+    def strip(url: re.Match[str]) -> str:
+        login, query = (
+            part if part.rstrip("@").endswith("}") else "" for part in url.groups("")[1::2]
+        )
+        return url[1] + login + url[3] + query
+
+    return _URL.sub(strip, text)
 
 
 def names_a_file(requirement: str) -> bool:

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import re
 import sys
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from importlib import metadata
 
@@ -12,6 +13,7 @@ from packaging.version import InvalidVersion, Version
 from sparsewire.errors import ModelError
 
 PYTHON = f"{sys.version_info.major}.{sys.version_info.minor}"
+OLDEST_PYTHON = (3, 11)
 CORE = ("scikit-learn", "numpy", "scipy", "joblib")
 
 # Modules that every image has: the core, what sparsewire needs, and what it stands in for.
@@ -50,6 +52,28 @@ def same_minor(one: str, other: str) -> bool:
     return minor_of(one) == minor_of(other)
 
 
+def _version_of_any_build(name: str) -> str | None:
+    """xgboost and xgboost-cpu are one library."""
+    return installed_version(name.removesuffix("-cpu")) or installed_version(
+        f"{name.removesuffix('-cpu')}-cpu"
+    )
+
+
+def is_installed(name: str, version: str) -> bool:
+    """Whether the same minor version of this distribution is here."""
+    here = _version_of_any_build(name)
+    return here is not None and same_minor(version, here)
+
+
+def find_difference(saved: Mapping[str, str]) -> str | None:
+    """Such as "xgboost 3.2.0, but this is 3.0.5". A library that is absent does not count."""
+    for name in sorted(saved, key=lambda name: name in CORE[1:]):  # the model's own library first
+        here = _version_of_any_build(name)
+        if here and not same_minor(saved[name], here):
+            return f"{name} {saved[name]}, but this is {here}"
+    return None
+
+
 def find_third_party(modules: Iterable[str]) -> set[str]:
     """The top-level names of those modules that an image has only if it is told to."""
     names = {module.partition(".")[0] for module in modules}
@@ -78,6 +102,17 @@ def bounds_for_sklearn(sklearn: str, numpy_major: int | None) -> tuple[str, list
     if minor in _SCIPY_BELOW:
         bounds.append(f"scipy<{_SCIPY_BELOW[minor]}")
     return "3.11" if minor <= _LAST_ON_PYTHON_3_11 else "3.12", bounds
+
+
+def prefer_cpu_build(lines: Sequence[str]) -> tuple[str, ...]:
+    """XGBoost's usual build brings hundreds of MB for GPUs. From 2.1.1 on it has one without."""
+    found = [line for line in lines if re.match(r"xgboost\b", line)]
+    plain = re.fullmatch(r"xgboost(?:==([\d.]+))?", found[0]) if len(found) == 1 else None
+    if plain is None or (plain[1] and Version(plain[1]) < Version("2.1.1")):
+        return tuple(lines)
+    return tuple(
+        line.replace("xgboost", "xgboost-cpu") if line in found else line for line in lines
+    )
 
 
 def list_versions(python: str, versions: Mapping[str, str | None]) -> str:

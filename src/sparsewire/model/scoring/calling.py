@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import pickle
 import warnings
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cached_property, partial
 from importlib.util import find_spec
@@ -13,21 +14,29 @@ from typing import Any
 import numpy as np
 import scipy.sparse as sp
 
-from sparsewire.core import outputs
-from sparsewire.core.csr import csr_from_dense
-from sparsewire.core.series import note_of
-from sparsewire.core.statistics import Statistics
-from sparsewire.core.table import Table
+from sparsewire.batch.csr import csr_from_dense
+from sparsewire.batch.series import note_of
+from sparsewire.batch.table import Table
 from sparsewire.errors import DataError, ModelError
 from sparsewire.model import structure
 from sparsewire.model.inputs import arguments
 from sparsewire.model.inputs.trials import try_quietly
-from sparsewire.model.inputs.usage import Usage, usage_of
+from sparsewire.model.inputs.usage import Usage, has_own_reader, usage_of
 from sparsewire.model.kernels import Note, accelerate
+from sparsewire.model.kernels.tables.columns import is_native
+from sparsewire.model.kernels.trees import kernel as trees
+from sparsewire.model.kernels.twins import native_columns_of
+from sparsewire.model.kernels.vectorizers import TYPES as VECTORIZERS
+from sparsewire.model.neighbours import method_of
 from sparsewire.model.scoring import unseen
 from sparsewire.model.scoring.bad_cells import READS_INDEX
-from sparsewire.model.scoring.bad_rows import FAULTS
-from sparsewire.model.scoring.reasons import make_features
+from sparsewire.model.scoring.frames import has_own_names
+from sparsewire.model.scoring.reasons import make_features, make_last_input, working_steps
+from sparsewire.results import outputs
+from sparsewire.results.statistics import Statistics
+
+# These say that the model or the machine is at fault, whatever the row.
+FAULTS = (ModelError, AttributeError, TypeError, NameError, ImportError, OSError, MemoryError)
 
 DENSE_BYTES = 32 << 20  # of rows made dense at one time, unless a single row is larger
 WORKING_MEGABYTES = 128  # for tables of distances, where scikit-learn would take 1,024
@@ -44,12 +53,20 @@ class Quirks:
 
     dense_only: bool = False
     floats_only: bool = False  # LightGBM, for sparse rows
+    float_dtype: str | None = None  # KMeans and others take only the one that they were fitted on
     takes_sparse: set[str] = field(default_factory=set)  # the methods that were seen to
     table_forms: dict[tuple[str, ...], str] = field(default_factory=dict)  # candidates -> the one
 
 
 class Caller:
-    """`column_dtypes` are those of the DataFrame that a matrix was made from."""
+    """Calls one model.
+
+    Parameters
+    ----------
+    column_dtypes : those of the DataFrame that a matrix was made from.
+    one_call : whether rows that are given together must reach the model together.
+    top_k : how many neighbours kneighbors finds, if not the model's own number.
+    """
 
     def __init__(
         self,
@@ -57,14 +74,17 @@ class Caller:
         input_layout: str | None = None,
         usage: Usage | None = None,
         column_dtypes: Mapping[str, str] | None = None,
+        one_call: bool = False,
+        top_k: int | None = None,
     ) -> None:
+        self.one_call, self._top_k = one_call, top_k
         self.model = model
         self.usage = usage or usage_of(model)
         self.input_layout = input_layout
         self.quirks = Quirks()
         self.twin = model  # what answers: the model, or its faster equal
         self.is_one_kernel = False
-        self._reads_arrow = False
+        self._reads_arrow = self._reads_columns = False
         self._ignores_index = False
         self._dtypes = {
             name: _SPELLED_DTYPES[column.spelled]
@@ -84,31 +104,53 @@ class Caller:
 
     def use_kernels(self) -> list[Note]:
         self.twin, notes = accelerate(self.model)
-        self.is_one_kernel = notes == [Note("", type(self.model).__name__)]
+        name = type(self.model).__name__  # trees leave the checking of input to their library
+        self.is_one_kernel = notes == [Note("", name)] and name not in trees.LOADERS
         entries = structure.entry_steps(self.twin)
-        self._reads_arrow = all("transform" in getattr(step, "__dict__", ()) for step in entries)
+        # A user's function must get a missing text as it would without kernels, not as None.
+        self._reads_arrow = all(
+            is_native(step, VECTORIZERS) and not has_own_reader(step) for step in entries
+        )
+        first = next((step for _, step in structure.steps_of(self.twin)), self.twin)
+        by_name = self.usage.signature.columns and not self.usage.ordered_categories
+        self._reads_columns = bool(by_name and native_columns_of(first))
         return notes
 
     @cached_property
     def _watched_twin(self) -> Any:
         return unseen.watch(self.twin)
 
+    def change_twins(self, change: Callable[[Any, bool], Any]) -> None:
+        """`change` gets each of the two, and whether it is the one that counts unseen values."""
+        self.twin, self._watched_twin = change(self.twin, False), change(self._watched_twin, True)
+
     def __call__(self, method: str, X: Any, statistics: Statistics | None = None) -> Any:
         """The method's output for a Table, or for CSR or dense rows, which stay unchanged.
 
         Empty rows and unseen categories are counted in `statistics`.
         """
-        if isinstance(X, Table):
-            return self._call_on_table(method, X, statistics)
+        call = self._call_on_table if isinstance(X, Table) else self._call_on_matrix
+        try:
+            return call(method, X, statistics)
+        except ValueError as error:
+            if self.quirks.float_dtype or "dtype mismatch" not in str(error):
+                raise
+            for self.quirks.float_dtype in ("float32", "float64"):
+                with suppress(ValueError):
+                    return call(method, X, statistics)
+            self.quirks.float_dtype = None
+            raise
+
+    def _call_on_matrix(self, method: str, X: Any, statistics: Statistics | None) -> Any:
         ask = partial(self._ask, method, statistics=statistics)
         if self.input_layout == "sparse" and not (sp.issparse(X) or self.quirks.dense_only):
             X = csr_from_dense(X)
         if not sp.issparse(X):
             return ask(X)
         if self.makes_dense:
-            step = max(1, DENSE_BYTES // (8 * X.shape[1]))
-            pieces = (X[start : start + step].toarray() for start in range(0, X.shape[0], step))
-            return outputs.concat([ask(piece) for piece in pieces])
+            step = X.shape[0] if self.one_call else max(1, DENSE_BYTES // (8 * X.shape[1]))
+            parts = (X[start : start + step].toarray() for start in range(0, X.shape[0], step))
+            return outputs.concat([ask(part) for part in parts])
         if self.quirks.floats_only and X.dtype.kind != "f":
             X = X.astype(np.float64)
         try:
@@ -132,8 +174,8 @@ class Caller:
             return self._ask_as_pair(method, some, form)
 
         form = self._find_form(method, X)
-        groups = arguments.split_by_nulls(self.usage, X.features) if form == "frame" else []
-        if groups:
+        may_split = form == "frame" and not self.one_call
+        if may_split and (groups := arguments.split_by_nulls(self.usage, X.features)):
             answers = outputs.concat([ask_some(X[rows]) for rows in groups])
             return outputs.take(answers, np.argsort(np.concatenate(groups)))
         answers = ask_some(X)
@@ -151,7 +193,7 @@ class Caller:
         def answer(first_label: int) -> Any:
             given = arguments.build_argument(form, self.usage, X.features)
             given.index += first_label
-            return pickle.dumps(check_output(getattr(self.twin, finest)(given), finest, len(X)))
+            return pickle.dumps(check_output(method_of(self.twin, finest)(given), finest, len(X)))
 
         usual, again, *others = (try_quietly(partial(answer, at)) for at in (0, 0, 1, 1000))
         if usual == again and any(other not in (None, usual) for other in others):
@@ -168,10 +210,12 @@ class Caller:
         if candidates in self.quirks.table_forms:
             return self.quirks.table_forms[candidates]
         row = int(np.argmin(sum(map(arguments.find_nulls, X.features.columns))))
-        # A step that loops over a DataFrame gets its names. More rows than names give that away.
-        sample = X[np.full(X.shape[1] + 1, row)]
-        errors = []
+        # A step that loops over a DataFrame gets its names. Another count of rows gives that away.
+        sample = X[np.full(2 if X.shape[1] != 2 else 3, row)]
+        errors: list[Exception] = []
         for form in candidates:
+            if form == "array" and errors and not _wants_array(errors[0]):
+                continue
             try:
                 self._ask(method, sample, form)
             except Exception as error:
@@ -214,17 +258,21 @@ class Caller:
         self, method: str, X: Any, form: str | None = None, statistics: Statistics | None = None
     ) -> Any:
         model = self.twin if statistics is None else self._watched_twin
-        call = partial(make_features, model) if method == FEATURES else getattr(model, method)
+        call = find_method(model, method, self._top_k)
         if self.is_one_kernel and sp.issparse(X):  # which leaves its input unchanged
             with unseen.counting(X, statistics):
                 return check_output(call(sp.csr_matrix(X)), method, X.shape[0])
         from sklearn import config_context
 
+        if form == "frame" and self._reads_columns and not self.quirks.float_dtype:
+            form = "columns"
         given = (
             arguments.build_argument(form, self.usage, X.features) if form else self._copy_matrix(X)
         )
+        if self.quirks.float_dtype:
+            given = _cast_numbers(given, self.quirks.float_dtype)
         with warnings.catch_warnings(), config_context(working_memory=WORKING_MEGABYTES):
-            warnings.filterwarnings("ignore", "X does not have valid feature names")
+            warnings.filterwarnings("ignore", "X (does not have valid|has) feature names")
             with unseen.counting(X, statistics):
                 output = call(given)
         squeezed = isinstance(output, np.ndarray | np.generic) and output.shape[:1] != (1,)
@@ -258,6 +306,32 @@ class Caller:
         return frame
 
 
+def find_method(model: Any, method: str, top_k: int | None = None) -> Callable[[Any], Any]:
+    """A pipeline passes on only the usual methods, so its last step is asked for any other."""
+    if method == FEATURES:
+        return partial(make_features, model)
+    if method == structure.KNEIGHBORS:
+        return method_of(model, method, top_k)
+    own: Callable[[Any], Any] | None = getattr(model, method, None)
+    return own or (lambda X: getattr(working_steps(model)[-1], method)(make_last_input(model, X)))
+
+
+def _wants_array(error: Exception) -> bool:
+    """Whether a DataFrame failed for not being an array, as with `X[:, 0]`.
+
+    Any other error may be about its names, and without them the columns would go by position.
+    """
+    misused = LookupError | AttributeError | TypeError | ModelError
+    signs = ("InvalidIndexError", "The truth value of a")
+    return isinstance(error, misused) or any(sign in repr(error) for sign in signs)
+
+
+def _cast_numbers(given: Any, dtype: str) -> Any:
+    if hasattr(given, "select_dtypes"):
+        return given.astype(dict.fromkeys(given.select_dtypes("number"), dtype))
+    return given.astype(dtype) if getattr(given, "dtype", np.dtype("O")).kind in "biuf" else given
+
+
 def _cast_if_exact(values: Any, dtype: Any) -> Any:
     """The values in that dtype, unless one of them would change."""
     with np.errstate(invalid="ignore", over="ignore"):
@@ -266,12 +340,15 @@ def _cast_if_exact(values: Any, dtype: Any) -> Any:
 
 
 def check_output(output: Any, method: str, rows: int) -> Any:
-    """A method's output as an array, CSR or a list of arrays, with one answer for each row."""
+    """A method's output as an array, CSR, a list of arrays or a DataFrame with names."""
     several = isinstance(output, list) and output and all(np.ndim(part) == 2 for part in output)
     if several:
-        return [check_output(part, method, rows) for part in output]
+        parts = (np.asarray(part) if hasattr(part, "iloc") else part for part in output)
+        return [check_output(part, method, rows) for part in parts]
     if sp.issparse(output):
         output = output.tocsr()
+    elif has_own_names(output) and method != FEATURES:
+        output = output.reset_index(drop=True)
     else:
         try:
             output = np.asarray(output)

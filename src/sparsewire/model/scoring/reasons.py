@@ -1,16 +1,18 @@
-"""Why a row got its answer: each feature's share of a linear or naive Bayes model's score.
+"""Why a row got its answer: each feature's share of the model's score.
 
-A row's weights and the intercept sum to its score, which is:
+A row's weights and the intercept, or the trees' base value, sum to its score, which is:
 
-- for a linear classifier, the decision function of the predicted class. Of two classes, the
-  first has the negative of the second's;
+- for a linear or boosted classifier, the decision function of the predicted class. Of two
+  classes, the first has the negative of the second's;
 - for naive Bayes, the predicted class's log probability less the mean of the other classes'.
   Log probabilities alone would name the commonest words, whatever the class;
-- for a linear regressor, its prediction, before any link function.
+- for a decision tree or forest, the predicted class's probability;
+- for a regressor, its prediction, before any link function.
 """
 
 from __future__ import annotations
 
+import logging
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -18,18 +20,26 @@ import numpy as np
 import scipy.sparse as sp
 from numpy.typing import NDArray
 
-from sparsewire.core import outputs
-from sparsewire.core.csr import as_csr, canonical
-from sparsewire.core.predictions import Predictions
-from sparsewire.core.reasons import Reasons
+from sparsewire._native.kernels.ranking import best_columns
+from sparsewire.batch.csr import as_csr, canonical
 from sparsewire.errors import ModelError, UsageError
 from sparsewire.model import structure
 from sparsewire.model.feature_names import Unnamed, names_after, names_into
+from sparsewire.model.kernels.contract import Uncovered, is_exactly
+from sparsewire.model.kernels.trees import kernel as trees
+from sparsewire.model.kernels.trees.contributions import DEEPEST, Contributions
+from sparsewire.model.scoring.methods import BY_CLASS
 from sparsewire.model.structure import is_a
+from sparsewire.results import outputs
+from sparsewire.results.predictions import Predictions
+from sparsewire.results.reasons import Reasons
+
+logger = logging.getLogger(__name__)
 
 # From the features and each row's class, to each feature's weight in each row, as CSR.
 Weigh = Callable[[Any, NDArray[np.intp]], Any]
 
+_FEW = 128  # up to so many, keeping the best in one pass beats a sort
 _LINEAR = (
     "LinearClassifierMixin",
     "LinearModel",
@@ -47,8 +57,11 @@ class Explainer:
     def __init__(self, model: Any, k: int, before: Sequence[Any] = ()) -> None:
         *steps, last = working_steps(model)
         self.k = k
-        self._weigh = _find_weights(last)
-        self._classes = getattr(last, "classes_", np.empty(0))
+        has_trees = is_exactly(last, trees.LOADERS)
+        self._weigh = _weigh_by_trees(last, k) if has_trees else _find_weights(last)
+        self._classes = getattr(
+            model if structure.is_chain(model) else last, "classes_", np.empty(0)
+        )
         self._places = {label: place for place, label in enumerate(self._classes.tolist())}
         names = names_into(last, names_after([*before, *steps], Unnamed()))
         if not names and before:
@@ -77,8 +90,8 @@ class Explainer:
 
 
 def check_method(methods: Sequence[str]) -> None:
-    if "transform" in methods:
-        raise UsageError("explain gives the reasons for a prediction, and transform makes none.")
+    if other := next((name for name in methods if name not in ("predict", *BY_CLASS)), None):
+        raise UsageError(f"explain gives the reasons for a prediction, and {other} makes none.")
 
 
 def working_steps(model: Any) -> list[Any]:
@@ -91,11 +104,16 @@ def working_steps(model: Any) -> list[Any]:
     return [model]
 
 
-def make_features(model: Any, X: Any) -> Any:
+def make_last_input(model: Any, X: Any) -> Any:
     """What the model's last step is given for this input."""
     for step in working_steps(model)[:-1]:
         X = step.transform(X)
     return X
+
+
+def make_features(model: Any, X: Any) -> Any:
+    """The last step's input, or the numbers that its trees read."""
+    return trees.read(working_steps(model)[-1], make_last_input(model, X))
 
 
 def _find_largest(weights: Any, k: int) -> tuple[NDArray[np.intp], NDArray[Any]]:
@@ -160,7 +178,7 @@ def _read_coefficients(model: Any, name: str) -> NDArray[Any]:
 
 def _refusal(fault: str) -> ModelError:
     return ModelError(
-        f"explain is for linear and naive Bayes models with one output, and {fault}. "
+        f"explain is for linear, naive Bayes and tree models with one output, and {fault}. "
         "Leave out explain (--explain)."
     )
 
@@ -179,6 +197,46 @@ def _weigh_by_table(table: NDArray[Any]) -> Weigh:
         return sp.csr_array((data, X.indices.copy(), X.indptr.copy()), X.shape)
 
     return weigh
+
+
+def _weigh_by_trees(model: Any, k: int) -> Weigh:
+    name, count = type(model).__name__, len(getattr(model, "classes_", [None]))
+    try:
+        contributions = Contributions(model)
+    except Uncovered as reason:
+        raise _refusal(f"not for this {name}: {reason}") from None
+    outputs, objective = contributions.outputs, str(getattr(model, "objective", ""))
+    has_tags = name.startswith("XGB") and not objective.startswith("multi:")
+    if outputs > 1 and (outputs != count or has_tags):
+        raise _refusal(f"this {name} has several outputs")
+    if contributions.depth > DEEPEST:
+        logger.info(
+            "The trees are %d deep, and TreeSHAP stops at %d. The reasons are the contributions "
+            "along each row's decision path.",
+            contributions.depth,
+            DEEPEST,
+        )
+
+    def weigh(X: Any, classes: NDArray[np.intp]) -> Any:
+        found, width = [], X.shape[1]
+        for place in np.unique(classes).tolist():
+            rows = np.flatnonzero(classes == place)
+            sign = -1 if (outputs, count, place) == (1, 2, 0) else 1
+            for table in contributions(X[rows], place if outputs > 1 else 0):
+                found.append(_keep_largest(sign * table, k, contributions.features, width))
+        return sp.vstack(found, "csr")[np.argsort(np.argsort(classes, kind="stable"))]
+
+    return weigh
+
+
+def _keep_largest(table: NDArray[Any], k: int, features: NDArray[Any], width: int) -> Any:
+    """Trees weigh what a row lacks too, so all of a slice's weights would not fit in memory."""
+    kept: Any = np.broadcast_to(np.arange(len(features)), table.shape)
+    if k < len(features):
+        ranked = np.where(table == 0, -np.inf, table)
+        kept = best_columns(ranked, k) if k <= _FEW else np.argsort(-ranked, 1, "stable")[:, :k]
+    weights, indptr = np.take_along_axis(table, kept, 1), np.arange(len(table) + 1) * kept.shape[1]
+    return sp.csr_array((weights.ravel(), features[kept].ravel(), indptr), (len(table), width))
 
 
 def _weigh_by_likelihood(model: Any, log_likelihoods: Callable[[Any, Any, int], Any]) -> Weigh:

@@ -18,11 +18,14 @@ import numpy as np
 import scipy.sparse as sp
 from numpy.typing import NDArray
 
-from sparsewire.core.metrics import label_name
-from sparsewire.core.statistics import Statistics
 from sparsewire.model.feature_names import branch_inputs, names_into
+from sparsewire.model.inputs.lazy_frame import Strings
 from sparsewire.model.kernels.categories import UNKNOWN, Categories
-from sparsewire.model.structure import held_by, is_a, library_of, with_parts
+from sparsewire.model.kernels.tables.blocks import Block, Ones
+from sparsewire.model.kernels.twins import with_twin_parts
+from sparsewire.model.structure import held_by, is_a, library_of
+from sparsewire.results.metrics import label_name
+from sparsewire.results.statistics import Statistics
 
 MISSING = "(missing)"
 NAME_LENGTH = 60
@@ -106,7 +109,7 @@ def watch(step: Any, names: Sequence[str] = (), *, whole: bool = True) -> Any:
     else:  # folds or members are all given the same rows, which the first one counts
         parts = [part for _, part in held]
         parts[0] = watch(parts[0], names, whole=whole)
-    return with_parts(step, parts)
+    return with_twin_parts(step, parts)
 
 
 def _add_report(step: Any, report: Callable[[_Call, Any, Any], None]) -> Any:
@@ -143,19 +146,18 @@ class _EncoderWatcher:
     def report(self, call: _Call, X: Any, output: Any) -> None:
         if output.shape[0] != call.rows:
             return
-        is_full = sp.issparse(output) and output.nnz == call.rows * len(self.known)
+        if isinstance(output, Block) and isinstance(output.values, Ones):
+            is_full = output.values.places.min() >= 0
+        else:
+            is_full = sp.issparse(output) and output.nnz == call.rows * len(self.known)
         if self.refuses_unseen or (self.leaves_gaps and is_full):
             call.has_category = True
             return
-        frame: Any = (
-            X if hasattr(X, "iloc") else np.asarray(X, object if isinstance(X, list) else None)
-        )
-        for place, name in enumerate(self.names):
-            column = frame.iloc[:, place] if hasattr(X, "iloc") else frame[:, place]
+        for place, (name, column) in enumerate(zip(self.names, _list_columns(X), strict=False)):
             unseen = self._find_unseen(place, column)
             call.has_category = call.has_category | ~unseen
             if unseen.any():
-                call.unseen[name] = _count_values(column[unseen].tolist())
+                call.unseen[name] = _count_values(_take_cells(column, unseen))
 
     def _find_unseen(self, place: int, column: Any) -> NDArray[np.bool_]:
         if place not in self.finders:
@@ -164,8 +166,22 @@ class _EncoderWatcher:
             return np.asarray(places == UNKNOWN)
         known = set(self.known[place].tolist())
         takes_nan = any(value != value for value in known)
-        cells = column.tolist()
+        cells = _take_cells(column, np.ones(len(column), bool))
         return np.array([not (c in known or (takes_nan and _is_missing(c))) for c in cells], bool)
+
+
+def _list_columns(X: Any) -> list[Any]:
+    if isinstance(X, Block):
+        return X.columns()
+    if hasattr(X, "iloc"):
+        return [column for _, column in X.items()]
+    return list(np.asarray(X, object if isinstance(X, list) else None).T)
+
+
+def _take_cells(column: Any, chosen: NDArray[np.bool_]) -> Any:
+    if isinstance(column, Strings):
+        return np.asarray(Strings(column.cells.filter(chosen), column.null)).tolist()
+    return column[chosen].tolist()
 
 
 def _is_missing(value: Any) -> bool:

@@ -1,0 +1,6 @@
+from typing import Any
+
+from numpy.typing import NDArray
+
+def flatten(rows: list[Any], separator: str, tokens: bool) -> tuple[NDArray[Any], ...] | None: ...
+def hash_names(data: Any, offsets: NDArray[Any], width: int) -> NDArray[Any]: ...

@@ -1,0 +1,1 @@
+"""Rows and tables, with their ids, bad rows, reading options and limits."""

@@ -1,0 +1,1 @@
+"""Plain helpers that know nothing of rows or models."""

@@ -1,1 +1,0 @@
-"""The values that every layer passes around: rows, predictions, options and limits."""

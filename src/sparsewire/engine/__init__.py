@@ -1,1 +1,0 @@
-"""An opened and proven model, from a request to its reply."""

@@ -1,0 +1,1 @@
+"""The stages of `convert` that a job with a model does not share."""

@@ -1,0 +1,87 @@
+"""SageMaker: where and how a job is to run, as the user states it."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import KW_ONLY, dataclass, field
+from typing import Any
+
+from sparsewire.errors import UsageError
+
+
+@dataclass(frozen=True)
+class SageMaker:
+    """Run a job on SageMaker batch transform: `sw.transform(model, X, on=sw.SageMaker(...))`.
+
+    Making one calls nothing. The defaults are looked up, and all is checked, at submission.
+
+    Parameters
+    ----------
+    role : the execution role's ARN or name. By default the SageMaker SDK's, if it is installed.
+    image : an ECR image URI, or "stock" for AWS's own scikit-learn image, which needs no build. By
+        default the one that `sparsewire image push` made for the model, if any, and else "stock".
+    workspace : an S3 prefix, under which each job gets a folder. By default `sparsewire/` in the
+        account's default SageMaker bucket.
+    instance_type, instance_count : the machines.
+    session : a boto3 or SageMaker SDK session. By default boto3's conventions decide.
+    tags : for the SageMaker model and job.
+    kms_key : encrypts what the client and the job write to S3.
+    volume_kms_key : encrypts the instances' disks.
+    subnets, security_groups : ids that place the instances in a VPC. Give both or neither.
+    network_isolation : cut the container off from the network.
+    strategy : "MultiRecord", or "SingleRecord" for one row per request.
+    max_payload_mb : the size of a request. By default 6; less if that lets every core have
+        one, and more if a record needs it.
+    """
+
+    __module__ = "sparsewire"
+
+    role: str | None = None
+    image: str | None = None
+    workspace: str | None = None
+    instance_type: str = "ml.m5.xlarge"
+    instance_count: int = 1
+    _: KW_ONLY
+    session: Any = None
+    tags: Mapping[str, str] = field(default_factory=dict)
+    kms_key: str | None = None
+    volume_kms_key: str | None = None
+    subnets: Sequence[str] = ()
+    security_groups: Sequence[str] = ()
+    network_isolation: bool = False
+    strategy: str = "MultiRecord"
+    max_payload_mb: int | None = None
+
+    def __post_init__(self) -> None:
+        _check_count("instance_count", self.instance_count)
+        if self.max_payload_mb is not None:
+            _check_count("max_payload_mb", self.max_payload_mb)
+        if self.workspace is not None and not _is_s3_prefix(self.workspace):
+            raise UsageError(
+                f"workspace is {self.workspace!r}, but must be an S3 prefix, "
+                "such as 's3://my-bucket/sparsewire'."
+            )
+        if not isinstance(self.tags, Mapping):
+            raise UsageError("tags must be a dict, such as {'team': 'search'}.")
+        for name in ("subnets", "security_groups"):
+            if isinstance(ids := getattr(self, name), str):
+                raise UsageError(f"{name} must be a list of ids. Write {name}=[{ids!r}].")
+        if bool(self.subnets) != bool(self.security_groups):
+            raise UsageError("a VPC needs both subnets and security_groups. Give both or neither.")
+        if self.session is not None and not hasattr(self.boto_session, "client"):
+            raise UsageError(
+                "session must be a boto3.Session or a SageMaker SDK Session, "
+                f"not {type(self.session).__name__}."
+            )
+
+    @property
+    def boto_session(self) -> Any:
+        """The boto3 session that `session` is or holds, or None."""
+        return getattr(self.session, "boto_session", self.session)
+
+
+def _check_count(name: str, value: object) -> None:
+    if type(value) is not int or value < 1:
+        raise UsageError(f"{name} is {value!r}, but must be an int, 1 or more.")
+
+
+def _is_s3_prefix(uri: object) -> bool:
+    return isinstance(uri, str) and uri.startswith("s3://") and uri[5:6] not in ("", "/")

@@ -1,0 +1,1 @@
+"""The forms in which a model can be saved. `registry` lists them."""

@@ -1,0 +1,1 @@
+"""Batches for trainers. `sparsewire.ragged`, `.torch` and `.tensorflow` are its public names."""
