@@ -44,9 +44,12 @@ def write_spmatrix_to_sparse_tensor(file: IO[bytes], array: Any, labels: Any = N
 
     Parameters
     ----------
-    file : anything with a `write` method that takes bytes.
-    array : any SciPy sparse matrix or array.
-    labels : one per row, or None.
+    file
+        Anything with a `write` method that takes bytes.
+    array
+        Any SciPy sparse matrix or array.
+    labels
+        One per row, or None.
     """
     if not sp.issparse(array):
         raise TypeError("array must be sparse. For a dense one, use write_numpy_to_dense_tensor.")

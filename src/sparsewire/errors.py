@@ -50,10 +50,14 @@ class DataError(SparsewireError, ValueError):
 
     Attributes
     ----------
-    cause : what is wrong and what to do about it, without the position.
-    source : the file, if there is one.
-    record : the record's number in that file or body, counted from 0.
-    offset : the byte at which that record starts, after decompression.
+    cause
+        What is wrong and what to do about it, without the position.
+    source
+        The file, if there is one.
+    record
+        The record's number in that file or body, counted from 0.
+    offset
+        The byte at which that record starts, after decompression.
     """
 
     __module__ = "sparsewire"

@@ -44,8 +44,10 @@ def TransformStep(name: str, job: Job, **options: Any) -> Any:
 
     Parameters
     ----------
-    name : the step's.
-    **options : for the SDK's class, such as `depends_on` and `retry_policies`.
+    name
+        The step's.
+    **options
+        For the SDK's class, such as `depends_on` and `retry_policies`.
     """
     from sparsewire.jobs.sagemaker.runner import create_model
 
@@ -103,7 +105,8 @@ class SparseSerializer:
 
     Parameters
     ----------
-    format : "recordio" or "tfrecord".
+    format
+        "recordio" or "tfrecord".
     """
 
     def __init__(self, format: str = "recordio") -> None:

@@ -65,9 +65,12 @@ class Reader(Iterator[Any], AbstractContextManager["Reader"]):
 
     Parameters
     ----------
-    path : the file.
-    proto : anything with a `FromString` method; by default `Example`.
-    compression_type : "GZIP", "ZLIB", "" for none, or None to tell it by the content.
+    path
+        The file.
+    proto
+        Anything with a `FromString` method; by default `Example`.
+    compression_type
+        "GZIP", "ZLIB", "" for none, or None to tell it by the content.
     """
 
     def __init__(
@@ -144,8 +147,10 @@ class Writer(AbstractContextManager["Writer"]):
 
     Parameters
     ----------
-    path : the file.
-    compression_type : "GZIP", "ZLIB", "" for none, or None for gzip if the name ends in ".gz".
+    path
+        The file.
+    compression_type
+        "GZIP", "ZLIB", "" for none, or None for gzip if the name ends in ".gz".
     """
 
     def __init__(self, path: storage.Uri, compression_type: str | None = None) -> None:
@@ -188,9 +193,12 @@ def read_tfrecords(
 
     Parameters
     ----------
-    path : a file, a spec such as `name@8.gz`, a folder or a glob.
-    proto, compression_type : as for `Reader`.
-    max_records : stop after so many in all.
+    path
+        A file, a spec such as `name@8.gz`, a folder or a glob.
+    proto, compression_type
+        As for `Reader`.
+    max_records
+        Stop after so many in all.
     """
 
     def chained() -> Generator[Any, None, None]:
@@ -249,9 +257,12 @@ def write_tfrecords(
 
     Parameters
     ----------
-    protos : anything with a `SerializeToString` method.
-    output_path : a file, or a spec such as `name@8.gz`. All its files are made, even empty ones.
-    compression_type : as for `Writer`.
+    protos
+        Anything with a `SerializeToString` method.
+    output_path
+        A file, or a spec such as `name@8.gz`. All its files are made, even empty ones.
+    compression_type
+        As for `Writer`.
     """
     spec = storage.shards.parse_spec(storage.as_uri(output_path))
     if spec is None:

@@ -24,15 +24,22 @@ class Rows:
 
     Attributes
     ----------
-    X : a SciPy `csr_array`, or a 2-D NumPy array where dense batches were asked for.
-    ids : int64, or `str` objects, one per row; or None.
-    labels : numbers or `str` objects, one (or one row of them) per row; a `csr_array` of
-        multi-label rows; or None.
-    feature_names : `str` objects, one per column; or None.
-    layout : "dense" if the rows were dense at their source. They are then written and scored
-        as dense rows, because some models read an absent entry as missing rather than zero.
-    kept : a `pyarrow.Table` of the columns named in `keep`; or None.
-    errors : row -> why it could not be read. Only jobs mark rows: `read` and `decode` raise.
+    X
+        A SciPy `csr_array`, or a 2-D NumPy array where dense batches were asked for.
+    ids
+        int64, or `str` objects, one per row; or None.
+    labels
+        Numbers or `str` objects, one (or one row of them) per row; a `csr_array` of multi-label
+        rows; or None.
+    feature_names
+        `str` objects, one per column; or None.
+    layout
+        "dense" if the rows were dense at their source. They are then written and scored as dense
+        rows, because some models read an absent entry as missing rather than zero.
+    kept
+        A `pyarrow.Table` of the columns named in `keep`; or None.
+    errors
+        Row -> why it could not be read. Only jobs mark rows: `read` and `decode` raise.
     """
 
     __module__ = "sparsewire"

@@ -39,16 +39,21 @@ def read(
 
     Parameters
     ----------
-    uri : a file, a folder or prefix, a glob or a shard spec (`name@8.gz`), or a list of them;
-        local, `s3://` or `gs://`. Files are taken in natural order.
-    format : a format's name. By default the content tells it, and failing that the name.
-    n_features : the width that the rows must have, and that they get if they state none.
-    **reading : `index_base`, `id_column`, `label_column`, `features_column`, `columns`, and the
-        other options in docs/data.md.
+    uri
+        A file, a folder or prefix, a glob or a shard spec (`name@8.gz`), or a list of them; local,
+        `s3://` or `gs://`. Files are taken in natural order.
+    format
+        A format's name. By default the content tells it, and failing that the name.
+    n_features
+        The width that the rows must have, and that they get if they state none.
+    **reading
+        `index_base`, `id_column`, `label_column`, `features_column`, `columns`, and the other
+        options in docs/data.md.
 
     Returns
     -------
-    Rows, whose `X` is a `csr_array`. Files without rows give none, and a notice.
+    Rows
+        Its `X` is a `csr_array`. Files without rows give no rows, and a notice.
 
     Raises
     ------

@@ -25,12 +25,17 @@ def encode(
 
     Parameters
     ----------
-    X : any SciPy sparse matrix or array, a 2-D NumPy array, a numeric DataFrame, or `Rows`.
-        It is never changed, and dense input stays dense.
-    format : "recordio" or "tfrecord", or the content type of either.
-    ids : text or integers, one per row.
-    labels : numbers or text, one value or one row of values per row.
-    dtype : convert the values first. A float type may round them; no other type may change them.
+    X
+        Any SciPy sparse matrix or array, a 2-D NumPy array, a numeric DataFrame, or `Rows`. It is
+        never changed, and dense input stays dense.
+    format
+        "recordio" or "tfrecord", or the content type of either.
+    ids
+        Text or integers, one per row.
+    labels
+        Numbers or text, one value or one row of values per row.
+    dtype
+        Convert the values first. A float type may round them; no other type may change them.
     """
     return format_named(format).encode(as_rows(X, ids, labels), dtype)
 
@@ -42,10 +47,14 @@ def decode(
 
     Parameters
     ----------
-    body : framed records, or one bare message.
-    format : a format's name or content type.
-    n_features : the width that the rows must have. Needed only if the records do not state it.
-    index_base : for libsvm, 0 or 1: what its indices count from.
+    body
+        Framed records, or one bare message.
+    format
+        A format's name or content type.
+    n_features
+        The width that the rows must have. Needed only if the records do not state it.
+    index_base
+        For libsvm, 0 or 1: what its indices count from.
     """
     reading = checked_reading(n_features=n_features, index_base=index_base)
     if not isinstance(body, bytes):

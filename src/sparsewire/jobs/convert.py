@@ -81,18 +81,26 @@ def convert(
 
     Parameters
     ----------
-    source : as for `read`.
-    dest : as for `write`. With "lmdb", `name/` is a set of LMDBs, and any other name is one.
-    format : what to write. By default the name's suffix decides, and failing that "recordio".
-    on : a `SageMaker`, to convert there. `dest` must then be a folder on S3.
-    name : that of the job on SageMaker. Given again, it attaches to a job that still runs.
-    overwrite : replace `dest`, once the new data is whole.
-    **options : the reading options of `read`, and `input_format` for its `format`; `shards`,
-        `compression` and `dtype` as for `write`; `workers`, the number of threads here.
+    source
+        As for `read`.
+    dest
+        As for `write`. With "lmdb", `name/` is a set of LMDBs, and any other name is one.
+    format
+        What to write. By default the name's suffix decides, and failing that "recordio".
+    on
+        A `SageMaker`, to convert there. `dest` must then be a folder on S3.
+    name
+        That of the job on SageMaker. Given again, it attaches to a job that still runs.
+    overwrite
+        Replace `dest`, once the new data is whole.
+    **options
+        The reading options of `read`, and `input_format` for its `format`; `shards`, `compression`
+        and `dtype` as for `write`; `workers`, the number of threads here.
 
     Returns
     -------
-    The files, in row order.
+    list of str
+        The files, in row order.
     """
     return run_conversion(
         source, dest, format=format, on=on, name=name, overwrite=overwrite, **options

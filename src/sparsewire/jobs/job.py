@@ -37,8 +37,10 @@ class Job:
 
     Attributes
     ----------
-    name : what `Job.attach` and `sparsewire job` know it by.
-    folder : the folder or S3 prefix that holds its manifest and its own files.
+    name
+        What `Job.attach` and `sparsewire job` know it by.
+    folder
+        The folder or S3 prefix that holds its manifest and its own files.
     """
 
     __module__ = "sparsewire"
@@ -170,8 +172,10 @@ class Job:
 
         Parameters
         ----------
-        output : as for `transform`. By default, the one that the job was submitted with.
-        overwrite, exact_text : as for `transform`. The job's own settings hold for its own output.
+        output
+            As for `transform`. By default, the one that the job was submitted with.
+        overwrite, exact_text
+            As for `transform`. The job's own settings hold for its own output.
 
         Raises
         ------

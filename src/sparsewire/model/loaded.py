@@ -47,16 +47,20 @@ def load(
 
     Parameters
     ----------
-    model : a fitted estimator or transformer, which is copied; or a saved file, a
-        folder or a model.tar.gz, here or remote. Loading a file runs its code.
-    before, class_names : the other parts of a model that was saved in parts, as for `transform`.
-    input_layout : "sparse" or "dense": how the model got the output of `before` in training.
+    model
+        A fitted estimator or transformer, which is copied; or a saved file, a folder or a
+        model.tar.gz, here or remote. Loading a file runs its code.
+    before, class_names
+        The other parts of a model that was saved in parts, as for `transform`.
+    input_layout
+        "sparse" or "dense": how the model got the output of `before` in training.
 
     Returns
     -------
-    An object with the model's own `predict`, `transform` and other methods and attributes, except
-    those that would change it. Its `notes` say which steps are native. It can be pickled, and
-    threads can share it if they can share the model.
+    LoadedModel
+        An object with the model's own `predict`, `transform` and other methods and attributes,
+        except those that would change it. Its `notes` say which steps are native. It can be
+        pickled, and threads can share it if they can share the model.
     """
     if input_layout and before is None:
         raise UsageError(

@@ -48,19 +48,30 @@ class Predictions:
 
     Attributes
     ----------
-    labels : a classifier's labels, shape (rows,) or (rows, outputs); (rows, k) with `top_k`.
-    scores : any other output: an array, a sparse matrix from `transform`, or a list of arrays
-        from a multi-output `predict_proba`. With `top_k`, the scores of `labels`, best first.
-    ids : the ids that were sent with the rows, or None.
-    classes : the model's classes, where they name the columns of `scores` or of tags; else None.
-    errors : row number -> why that row has no answer. Such rows are masked in the arrays; in a
-        sparse matrix they hold one NaN, or the integer furthest from zero.
-    kept : a `pyarrow.Table` of the input columns named in `keep`, or None.
-    reasons : with `explain`, for each row a list of `{"feature": name, "weight": w}`.
-    summary : of the whole job, as `Job.summary` gives it. A slice has none.
-    index : that of the DataFrame or Series that was scored.
-    statistics : internal: a batch's share of the summary, on its way from a worker.
-    further : internal: the outputs that have no attribute of their own.
+    labels
+        A classifier's labels, shape (rows,) or (rows, outputs); (rows, k) with `top_k`.
+    scores
+        Any other output: an array, a sparse matrix from `transform`, or a list of arrays from a
+        multi-output `predict_proba`. With `top_k`, the scores of `labels`, best first.
+    ids
+        The ids that were sent with the rows, or None.
+    classes
+        The model's classes, where they name the columns of `scores` or of tags; else None.
+    errors
+        Row number -> why that row has no answer. Such rows are masked in the arrays; in a sparse
+        matrix they hold one NaN, or the integer furthest from zero.
+    kept
+        A `pyarrow.Table` of the input columns named in `keep`, or None.
+    reasons
+        With `explain`, for each row a list of `{"feature": name, "weight": w}`.
+    summary
+        Of the whole job, as `Job.summary` gives it. A slice has none.
+    index
+        That of the DataFrame or Series that was scored.
+    statistics
+        Internal: a batch's share of the summary, on its way from a worker.
+    further
+        Internal: the outputs that have no attribute of their own.
     """
 
     __module__ = "sparsewire"

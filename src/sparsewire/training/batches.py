@@ -56,25 +56,39 @@ def iter_batches(
 
     Parameters
     ----------
-    uri : anything that `read` takes, or a matrix in memory.
-    batch_size : rows per batch. The last batch of an epoch may have fewer.
-    shuffle : give each epoch its own order: a true permutation for a matrix or for one LMDB, npz,
-        pickle or mtx file, and otherwise the files in a random order, through a buffer.
-    seed : makes the order repeatable. Workers that shuffle must all be given the same one.
-    labels : one label per row of the whole source, in place of any that it holds.
-    dense : give `X` as a 2-D array instead of a `csr_array`.
-    epoch : the number of the first epoch. With the seed, it decides that epoch's order.
-    epochs : passes over the data; None goes on for ever.
-    split : a random part of the rows, such as (0, 0.9) and (0.9, 1), good to five decimal places.
-        A row's part depends only on its number in the source, and not on any other option.
-    drop_last : leave out an epoch's last batch if it is short.
-    worker, workers : take share number `worker`, from 0, of `workers` disjoint shares.
-    buffer_size : rows in the shuffle buffer of a stream. By default, 64 MiB of them.
-    format, **reading : as for `read`.
+    uri
+        Anything that `read` takes, or a matrix in memory.
+    batch_size
+        Rows per batch. The last batch of an epoch may have fewer.
+    shuffle
+        Give each epoch its own order: a true permutation for a matrix or for one LMDB, npz, pickle
+        or mtx file, and otherwise the files in a random order, through a buffer.
+    seed
+        Makes the order repeatable. Workers that shuffle must all be given the same one.
+    labels
+        One label per row of the whole source, in place of any that it holds.
+    dense
+        Give `X` as a 2-D array instead of a `csr_array`.
+    epoch
+        The number of the first epoch. With the seed, it decides that epoch's order.
+    epochs
+        Passes over the data; None goes on for ever.
+    split
+        A random part of the rows, such as (0, 0.9) and (0.9, 1), good to five decimal places. A
+        row's part depends only on its number in the source, and not on any other option.
+    drop_last
+        Leave out an epoch's last batch if it is short.
+    worker, workers
+        Take share number `worker`, from 0, of `workers` disjoint shares.
+    buffer_size
+        Rows in the shuffle buffer of a stream. By default, 64 MiB of them.
+    format, **reading
+        As for `read`.
 
     Returns
     -------
-    An iterator of Rows. It may be used on either side of a fork.
+    iterator of Rows
+        It may be used on either side of a fork.
     """
     sampling, _ = parse_sampling(
         batch_size,

@@ -34,15 +34,19 @@ def dataset(
 
     Parameters
     ----------
-    uri, batch_size, **options : as for `sparsewire.iter_batches`.
-    dense : whether features are a `tf.Tensor` or a `tf.SparseTensor`. By default, they are dense
-        if the source's rows are.
-    dtype : the features' type, from NumPy or TensorFlow.
+    uri, batch_size, **options
+        As for `sparsewire.iter_batches`.
+    dense
+        Whether features are a `tf.Tensor` or a `tf.SparseTensor`. By default, they are dense if the
+        source's rows are.
+    dtype
+        The features' type, from NumPy or TensorFlow.
 
     Returns
     -------
-    A `tf.data.Dataset`. With `shuffle`, every pass over it has a new order: that of `epoch`, then
-    that of the next epoch, and so on.
+    tf.data.Dataset
+        With `shuffle`, every pass over it has a new order: that of `epoch`, then that of the next
+        epoch, and so on.
     """
     tf = import_tensorflow()
     sampling, reading = parse_sampling(batch_size, **options)

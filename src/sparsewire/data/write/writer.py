@@ -47,25 +47,36 @@ def write(
 
     Parameters
     ----------
-    X : any SciPy sparse matrix or array, a 2-D NumPy array, a numeric DataFrame or `Rows`; or an
+    X
+        Any SciPy sparse matrix or array, a 2-D NumPy array, a numeric DataFrame or `Rows`; or an
         iterable of them, which is streamed. It is never changed.
-    uri : local, `s3://` or `gs://`. A file; a folder, if it ends in a slash, is one already, or
+    uri
+        Local, `s3://` or `gs://`. A file; a folder, if it ends in a slash, is one already, or
         `shards` is given; or a spec such as `name@8.gz`.
-    format : "recordio", "tfrecord", "libsvm", "npz", "npy" or "lmdb". By default the name's
-        suffix decides, and failing that it is "recordio".
-    ids : text or integers, one per row of the whole input.
-    labels : numbers or text, one value or one row of values per row of the whole input; or a
-        SciPy sparse matrix with a column for each label.
-    shards : how many files to make, at most one per row. By default each has about 64 MB.
-    overwrite : replace the file, or the earlier set of shards, once the new data is whole.
-        Nothing else is ever removed. `X` may be read from `uri` itself, to rewrite it in place.
-    compression : "gzip", "zlib", "bz2", "xz", "zstd" or "none". By default the suffix decides.
-    dtype : convert the values first. A float type may round them; no other type may change them.
-    kms_key : on S3, the KMS key to encrypt with.
+    format
+        "recordio", "tfrecord", "libsvm", "npz", "npy" or "lmdb". By default the name's suffix
+        decides, and failing that it is "recordio".
+    ids
+        Text or integers, one per row of the whole input.
+    labels
+        Numbers or text, one value or one row of values per row of the whole input; or a SciPy
+        sparse matrix with a column for each label.
+    shards
+        How many files to make, at most one per row. By default each has about 64 MB.
+    overwrite
+        Replace the file, or the earlier set of shards, once the new data is whole. Nothing else is
+        ever removed. `X` may be read from `uri` itself, to rewrite it in place.
+    compression
+        "gzip", "zlib", "bz2", "xz", "zstd" or "none". By default the suffix decides.
+    dtype
+        Convert the values first. A float type may round them; no other type may change them.
+    kms_key
+        On S3, the KMS key to encrypt with.
 
     Returns
     -------
-    The files, in row order.
+    list of str
+        The files, in row order.
     """
     target = parse_destination(uri, format, compression, shards)
     if kms_key and (not target.uri.startswith("s3://") or target.format.is_database):

@@ -15,21 +15,33 @@ class SageMaker:
 
     Parameters
     ----------
-    role : the execution role's ARN or name. By default the SageMaker SDK's, if it is installed.
-    image : an ECR image URI, or "stock" for AWS's own scikit-learn image, which needs no build. By
+    role
+        The execution role's ARN or name. By default the SageMaker SDK's, if it is installed.
+    image
+        An ECR image URI, or "stock" for AWS's own scikit-learn image, which needs no build. By
         default the one that `sparsewire image push` made for the model, if any, and else "stock".
-    workspace : an S3 prefix, under which each job gets a folder. By default `sparsewire/` in the
-        account's default SageMaker bucket.
-    instance_type, instance_count : the machines.
-    session : a boto3 or SageMaker SDK session. By default boto3's conventions decide.
-    tags : for the SageMaker model and job.
-    kms_key : encrypts what the client and the job write to S3.
-    volume_kms_key : encrypts the instances' disks.
-    subnets, security_groups : ids that place the instances in a VPC. Give both or neither.
-    network_isolation : cut the container off from the network.
-    strategy : "MultiRecord", or "SingleRecord" for one row per request.
-    max_payload_mb : the size of a request. By default 6; less if that lets every core have
-        one, and more if a record needs it.
+    workspace
+        An S3 prefix, under which each job gets a folder. By default `sparsewire/` in the account's
+        default SageMaker bucket.
+    instance_type, instance_count
+        The machines.
+    session
+        A boto3 or SageMaker SDK session. By default boto3's conventions decide.
+    tags
+        For the SageMaker model and job.
+    kms_key
+        Encrypts what the client and the job write to S3.
+    volume_kms_key
+        Encrypts the instances' disks.
+    subnets, security_groups
+        Ids that place the instances in a VPC. Give both or neither.
+    network_isolation
+        Cut the container off from the network.
+    strategy
+        "MultiRecord", or "SingleRecord" for one row per request.
+    max_payload_mb
+        The size of a request. By default 6; less if that lets every core have one, and more if a
+        record needs it.
     """
 
     __module__ = "sparsewire"

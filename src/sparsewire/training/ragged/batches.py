@@ -37,10 +37,14 @@ def iter_batches(
 
     Parameters
     ----------
-    uri : a file, a folder, a glob or a spec; local, `s3://` or `gs://`.
-    batch_size : records per batch.
-    columns : the names of the columns to give.
-    **options : shuffle, seed, epoch, epochs, split, drop_last, worker, workers and buffer_size, as
+    uri
+        A file, a folder, a glob or a spec; local, `s3://` or `gs://`.
+    batch_size
+        Records per batch.
+    columns
+        The names of the columns to give.
+    **options
+        shuffle, seed, epoch, epochs, split, drop_last, worker, workers and buffer_size, as
         `sparsewire.iter_batches` takes them for a stream.
     """
     sampling, others = parse_sampling(batch_size, **options)

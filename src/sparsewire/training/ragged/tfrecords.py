@@ -31,15 +31,20 @@ def write(
 
     Parameters
     ----------
-    uri : a file, or a spec such as `name@8.gz` for contiguous shards; local, `s3://` or `gs://`.
-    columns : by name, each a `Ragged`, a `tf.RaggedTensor`, an array or nested lists, all with
-        the same number of rows.
-    overwrite : replace the file, or the earlier shards.
-    compression : "gzip", "zlib", "bz2", "xz", "zstd" or "none". By default the suffix decides.
+    uri
+        A file, or a spec such as `name@8.gz` for contiguous shards; local, `s3://` or `gs://`.
+    columns
+        By name, each a `Ragged`, a `tf.RaggedTensor`, an array or nested lists, all with the same
+        number of rows.
+    overwrite
+        Replace the file, or the earlier shards.
+    compression
+        "gzip", "zlib", "bz2", "xz", "zstd" or "none". By default the suffix decides.
 
     Returns
     -------
-    The files, in row order.
+    list of str
+        The files, in row order.
     """
     uri = storage.as_uri(uri)
     if not isinstance(columns, Mapping) or not all(isinstance(name, str) for name in columns):
@@ -90,7 +95,8 @@ def read(uri: storage.Uri) -> dict[str, Any]:
 
     Parameters
     ----------
-    uri : a file, a folder, a glob or a spec; local, `s3://` or `gs://`.
+    uri
+        A file, a folder, a glob or a spec; local, `s3://` or `gs://`.
     """
     files = storage.list_inputs(uri)
     parser = Parser()

@@ -23,10 +23,12 @@ class Ragged:
 
     Attributes
     ----------
-    flat_values : an array of numbers, or of `bytes` or `str` objects. Its further dimensions,
-        if any, are the uniform inner ones.
-    nested_row_splits : one int64 array for each ragged dimension, outermost first. Row i holds
-        the items from `splits[i]` to `splits[i + 1]` of the next level.
+    flat_values
+        An array of numbers, or of `bytes` or `str` objects. Its further dimensions, if any, are the
+        uniform inner ones.
+    nested_row_splits
+        One int64 array for each ragged dimension, outermost first. Row i holds the items from
+        `splits[i]` to `splits[i + 1]` of the next level.
     """
 
     __module__ = "sparsewire.ragged"
@@ -60,10 +62,13 @@ class Ragged:
 
         Parameters
         ----------
-        rows : the outer rows. All values must lie at the same depth.
-        ragged_rank : how many dimensions after the first are ragged. By default as few as fit:
-            rows of shape [3, 1] and [4, 1] give [n, None, 1].
-        dtype : convert the numbers. A float type may round them; no other type may change them.
+        rows
+            The outer rows. All values must lie at the same depth.
+        ragged_rank
+            How many dimensions after the first are ragged. By default as few as fit: rows of shape
+            [3, 1] and [4, 1] give [n, None, 1].
+        dtype
+            Convert the numbers. A float type may round them; no other type may change them.
         """
         if ragged_rank is not None and not 0 < ragged_rank < MAX_RAGGED_DIMENSIONS:
             raise UsageError(f"ragged_rank must be from 1 to {MAX_RAGGED_DIMENSIONS - 1}.")

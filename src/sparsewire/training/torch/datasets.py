@@ -38,18 +38,23 @@ def dataset(
 
     Parameters
     ----------
-    uri, batch_size, **options : as for `sparsewire.iter_batches`. `worker` and `workers` stand in
-        for the rank and the number of ranks, so `workers=1` gives a rank all the rows.
-    dense : whether features are a dense or a sparse CSR tensor. By default, they are dense if the
+    uri, batch_size, **options
+        As for `sparsewire.iter_batches`. `worker` and `workers` stand in for the rank and the
+        number of ranks, so `workers=1` gives a rank all the rows.
+    dense
+        Whether features are a dense or a sparse CSR tensor. By default, they are dense if the
         source's rows are.
-    bags : give the features as the (indices, offsets, weights) that `EmbeddingBag` takes.
-    dtype : the features' type, from NumPy or PyTorch.
+    bags
+        Give the features as the (indices, offsets, weights) that `EmbeddingBag` takes.
+    dtype
+        The features' type, from NumPy or PyTorch.
 
     Returns
     -------
-    An `IterableDataset` of the features, or of tuples that end in the labels if there are any.
-    Integer labels are int64, text is a list, and others keep their type. Indices and offsets are
-    int32 if they fit.
+    IterableDataset
+        It gives the features, or tuples that end in the labels if there are any. Integer labels are
+        int64, text is a list, and others keep their type. Indices and offsets are int32 if they
+        fit.
     """
     import_extra("torch", "torch", "sparsewire.torch")
     from sparsewire.training.torch.iterable import make_iterable
@@ -95,8 +100,10 @@ def map_dataset(
 
     Parameters
     ----------
-    uri : an LMDB or a set of them; or a matrix, in memory or in one npz, pickle or mtx file.
-    dense, bags, dtype, split, **reading : as for `dataset`; `labels` and `format` too.
+    uri
+        An LMDB or a set of them; or a matrix, in memory or in one npz, pickle or mtx file.
+    dense, bags, dtype, split, **reading
+        As for `dataset`; `labels` and `format` too.
     """
     import_extra("torch", "torch", "sparsewire.torch")
     from sparsewire.training.torch.map_style import RowsByNumber
