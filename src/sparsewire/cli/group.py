@@ -13,7 +13,7 @@ import click
 from sparsewire import __version__
 from sparsewire.errors import SparsewireError
 
-COMMANDS = ("demo", "transform", "serve", "convert", "inspect", "package", "image", "job")
+COMMANDS = ("demo", "transform", "job", "inspect", "convert", "package", "serve", "image")
 
 
 def printable(text: str) -> str:
@@ -46,7 +46,13 @@ class Commands(click.Group):
 @click.group(cls=Commands, context_settings={"help_option_names": ["-h", "--help"]})
 @click.version_option(__version__, prog_name="sparsewire")
 def main() -> None:
-    """Score large sparse matrices with scikit-learn models, here or on SageMaker."""
+    """Score tables, text and sparse matrices with a saved model, here or on SageMaker.
+
+    \b
+    To see it work:      sparsewire demo
+    To score your data:  sparsewire transform MODEL INPUT OUTPUT
+    For more examples:   sparsewire transform --help
+    """
     atexit.register(gc.freeze)  # or Python ends by collecting every library's objects, one by one
     logger = logging.getLogger("sparsewire")
     if not logger.handlers:

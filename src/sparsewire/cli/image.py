@@ -6,19 +6,20 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from sparsewire.cli.options import model_options, option_group
+from sparsewire.cli.help import Command, section
+from sparsewire.cli.options import model_options
 
 if TYPE_CHECKING:
     from sparsewire.model.package.manifest import ModelInfo
 
-_shared_options = option_group(
+_shared_options = section(
+    "Building",
     click.argument("model", required=False),
     click.argument("extra", nargs=-1, metavar="[-- BUILD_OPTION...]"),
-    model_options,
     click.option(
         "--engine",
         type=click.Choice(["docker", "podman", "buildah"]),
-        help="[default: the first that works]",
+        help="The program that builds. [default: the first that works]",
     ),
     click.option(
         "--base-image",
@@ -26,19 +27,32 @@ _shared_options = option_group(
         help="A Debian image with the model's Python. [default: the official slim image]",
     ),
     click.option("--overwrite", is_flag=True, help="Build and push even if ECR has this image."),
+    model_options,
 )
 
 
 @click.group()
 def command() -> None:
-    """Build the inference image for a model, and push it to ECR."""
+    """Build a container image for a model, and push it to ECR."""
 
 
-@command.command()
+@command.command(
+    cls=Command,
+    examples={
+        "Build on this machine": "sparsewire image build model.joblib",
+        "Build and push on AWS": "sparsewire image build model.joblib --codebuild --role MyRole",
+    },
+    short_help="Build an image with the libraries that a model needs.",
+)
 @_shared_options
-@click.option("--codebuild", "on_aws", is_flag=True, help="Build and push on AWS, with no Docker.")
-@click.option("--role", metavar="ROLE", help="With --codebuild: a role that CodeBuild can assume.")
-@click.option("--workspace", metavar="URI", help="With --codebuild: an S3 prefix for the context.")
+@section(
+    "Building on AWS",
+    click.option(
+        "--codebuild", "on_aws", is_flag=True, help="Build and push with CodeBuild, not Docker."
+    ),
+    click.option("--role", metavar="ROLE", help="A role that CodeBuild can assume."),
+    click.option("--workspace", metavar="S3_PREFIX", help="Where to put the build's files."),
+)
 def build(
     on_aws: bool, role: str | None, workspace: str | None, engine: str | None, **options: Any
 ) -> None:
@@ -70,7 +84,11 @@ def build(
     click.echo(engines.build(info, engine, **options))
 
 
-@command.command()
+@command.command(
+    cls=Command,
+    examples={"Build the image if need be, and push it": "sparsewire image push model.joblib"},
+    short_help="Push a model's image to ECR, where jobs find it.",
+)
 @_shared_options
 def push(**options: Any) -> None:
     """Push the image for MODEL to ECR, building it if need be, and print its URI.

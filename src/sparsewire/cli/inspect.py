@@ -10,6 +10,7 @@ from typing import Any
 import click
 
 from sparsewire.cli.group import printable
+from sparsewire.cli.help import Command, section
 from sparsewire.cli.reading import reading_options
 from sparsewire.errors import ModelError
 
@@ -18,21 +19,39 @@ MOST_COLUMNS = 100
 MOST_CHARACTERS = 400
 BAR_WIDTH = 30
 
+EXAMPLES = {
+    "See a file's columns and first rows": "sparsewire inspect tickets.csv",
+    "See what a model takes and needs, without running it": "sparsewire inspect model.joblib",
+    "Check a folder, for a program": "sparsewire inspect s3://lake/tickets/ --json",
+}
 
-@click.command("inspect", short_help="Say what a file, shard set, LMDB or model is.")
+
+@click.command(
+    "inspect",
+    cls=Command,
+    examples=EXAMPLES,
+    short_help="Say what a file, a folder or a model holds.",
+    epilog="""With --json, every report has path, kind, format, notes and problems. The kind is rows
+    (a matrix), table, records (RecordIO or TFRecord of something else), entries (another program's
+    LMDB), model or unknown. A problem has a message, and a source, record and offset where they are
+    known. NaN and infinity are the strings nan, inf and -inf.""",
+)
 @click.argument("path")
 @click.option("--json", "as_json", is_flag=True, help="Print one JSON object.")
-@click.option("--format", metavar="F", help="The format, if content and name do not tell.")
+@section(
+    "Reading the data",
+    click.option(
+        "--format",
+        metavar="NAME",
+        help="The format, such as csv or libsvm. [default: found from the content]",
+    ),
+)
 @reading_options
 def command(path: str, as_json: bool, **options: Any) -> None:
-    """Say what PATH is and where it is damaged. It exits with 1 if there is a problem.
+    """Say what PATH holds and where it is damaged. It exits with 1 if there is a problem.
 
-    Data is read from start to end. A model is described from its files, and is never run.
-
-    Every JSON report has path, kind, format, notes and problems. The kind is rows (a matrix),
-    table, records (RecordIO or TFRecord of something else), entries (another program's LMDB), model
-    or unknown. A problem has a message, and a source, record and offset where they are known.
-    Reading stops after ten problems. NaN and infinity are the strings nan, inf and -inf.
+    Data is read to its end, or to its tenth problem. A model is described from its files, and is
+    never run.
     """
     report = _inspect_path(path, options)
     if as_json:

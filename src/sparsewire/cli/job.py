@@ -14,14 +14,15 @@ from sparsewire.cli.group import printable
 if TYPE_CHECKING:
     from sparsewire.jobs.job import Job
 
-logs_option = click.option("--logs", is_flag=True, help="Show the job's log, not its progress.")
+logs_option = click.option("--logs", is_flag=True, help="Show the server's log, not the progress.")
 overwrite_option = click.option("--overwrite", is_flag=True, help="Replace an existing OUTPUT.")
 exact_text_option = click.option(
     "--exact-text/--no-exact-text",
     default=None,
-    help="In CSV, keep text that a spreadsheet would run, or put an apostrophe before it.",
+    help="In CSV, keep text such as =A1 as it is, or put an apostrophe before it so that no "
+    "spreadsheet runs it.",
 )
-json_option = click.option("--json", "as_json", is_flag=True, help="Describe the job as JSON.")
+json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON, for a program.")
 name_argument = click.argument("name")
 
 
@@ -70,10 +71,14 @@ def print_json(job: Job) -> None:
 
 @click.group("job")
 def command() -> None:
-    """List, follow, stop, resume, collect or delete jobs. NAME is a job's name, or its folder."""
+    """List, follow, stop, resume, collect or delete jobs.
+
+    A job is kept if it ran on SageMaker, or was given a name with `transform --name`. The commands
+    below take that name, or the job's folder.
+    """
 
 
-@command.command("list")
+@command.command("list", short_help="List jobs, with their dates, rows and models.")
 @click.option("--workspace", metavar="S3_PREFIX", help="List all the jobs in there, and no others.")
 @json_option
 def list_command(workspace: str | None, as_json: bool) -> None:
@@ -148,7 +153,10 @@ def resume(name: str, no_wait: bool, logs: bool) -> None:
 @overwrite_option
 @exact_text_option
 def results(name: str, output: str | None, overwrite: bool, exact_text: bool | None) -> None:
-    """Write the answers to OUTPUT, or to the job's own output, or else print them as CSV."""
+    """Write or print a finished job's answers.
+
+    They go to OUTPUT, or else to the job's own output. If it has none, they are printed as CSV.
+    """
     job = _attach(name)
     if output == "-" or not (output or job.output):
         finish(job, logs=False, exact_text=exact_text, print_rows=True)
@@ -159,7 +167,10 @@ def results(name: str, output: str | None, overwrite: bool, exact_text: bool | N
 @command.command()
 @name_argument
 def delete(name: str) -> None:
-    """Delete the job's own files, with any answers not yet written out. INPUT and OUTPUT stay."""
+    """Delete the job's own files.
+
+    Answers that are not yet written out are lost. The job's input and output stay.
+    """
     from sparsewire.jobs.housekeeping import delete_job
     from sparsewire.jobs.lookup import find_manifest
 
@@ -173,7 +184,10 @@ def delete(name: str) -> None:
 @click.option("--compare", metavar="OLDER", help="Show what has shifted since this other job.")
 @overwrite_option
 def report(name: str, output: str | None, compare: str | None, overwrite: bool) -> None:
-    """Write the job's summary and plots to OUTPUT, which by default is NAME.html."""
+    """Write the job's summary and plots as a web page.
+
+    It goes to OUTPUT, which by default is NAME.html.
+    """
     from sparsewire.jobs.job import await_outcome
     from sparsewire.results.report.page import check_report, write_report
 

@@ -2,18 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
-from functools import reduce
-from typing import Any, TypeVar
+from typing import Any
 
 import click
 
-Command = TypeVar("Command", bound=Callable[..., Any])
-
-
-def option_group(*options: Callable[[Any], Any]) -> Callable[[Command], Command]:
-    """One decorator for several, which --help lists in this order."""
-    return lambda function: reduce(lambda done, option: option(done), reversed(options), function)
+from sparsewire.cli.help import section
 
 
 def _parse_pairs(_: click.Context, __: click.Parameter, values: tuple[str, ...]) -> dict[str, str]:
@@ -25,23 +18,36 @@ def _parse_pairs(_: click.Context, __: click.Parameter, values: tuple[str, ...])
 
 PAIRS: dict[str, Any] = {"metavar": "NAME=VALUE", "multiple": True, "callback": _parse_pairs}
 
+method_option = click.option(
+    "--method",
+    metavar="NAME",
+    help="The model's method to call, such as predict_proba. For labels and scores together, "
+    "give predict,predict_proba. [default: predict]",
+)
 threshold_option = click.option(
-    "--threshold", type=float, help="Predict the second of two classes from this score on."
+    "--threshold",
+    type=float,
+    metavar="SCORE",
+    help="With two classes, predict the second from this score on.",
 )
 
-model_options = option_group(
+model_options = section(
+    "A model in several parts",
     click.option(
         "--before",
         multiple=True,
         metavar="FILE[:NAME]",
-        help="A saved step, or a function of a .py file, to run before the model. May be repeated.",
+        help="A step that rows pass before the model: a saved vectorizer or scaler, or a function "
+        "such as cleaning.py:clean. Repeat it for each step, in order.",
     ),
     click.option(
-        "--class-names", metavar="FILE[:NAME]", help="A saved LabelEncoder, or a list of names."
+        "--class-names",
+        metavar="FILE[:NAME]",
+        help="A saved LabelEncoder or list that turns the model's class numbers into names.",
     ),
     click.option(
         "--also",
-        help="A further model, whose columns start with NAME. May be repeated.",
+        help="Score with a further model too. Its columns start with NAME. Repeatable.",
         metavar="NAME=FILE",
         multiple=True,
         callback=_parse_pairs,
@@ -50,13 +56,19 @@ model_options = option_group(
         "--code",
         multiple=True,
         metavar="PATH",
-        help="A Python file, package or folder that the model needs. May be repeated.",
+        help="A Python file, package or folder that the model imports. Repeatable.",
     ),
-    click.option("--requirements", metavar="FILE", help="Further pip requirements for the image."),
-    click.option("--from-step", metavar="NAME", help="The pipeline step at which rows enter."),
+    click.option(
+        "--requirements", metavar="FILE", help="Further pip requirements, for SageMaker's image."
+    ),
+    click.option(
+        "--from-step",
+        metavar="NAME",
+        help="Start at this step of the pipeline, for rows that have passed the earlier ones.",
+    ),
     click.option(
         "--input-layout",
         type=click.Choice(["sparse", "dense"]),
-        help="What the model was trained on, if its answers depend on that (XGBoost).",
+        help="The kind of matrix that the model was trained on. XGBoost's answers depend on it.",
     ),
 )

@@ -6,14 +6,33 @@ from typing import Any
 
 import click
 
+from sparsewire.cli.help import Command, section
 from sparsewire.cli.options import model_options
 
+EXAMPLES = {
+    "Make model.tar.gz": "sparsewire package model.joblib",
+    "Join three saved pieces into one archive on S3": (
+        "sparsewire package classifier.pkl --before vectorizer.pkl --class-names labels.pkl "
+        "--output s3://lake/models/tickets.tar.gz"
+    ),
+}
 
-@click.command()
+
+@click.command(cls=Command, examples=EXAMPLES)
 @click.argument("model")
-@click.option("-o", "--output", default="model.tar.gz", show_default=True, metavar="PATH")
+@section(
+    "Output",
+    click.option(
+        "-o",
+        "--output",
+        default="model.tar.gz",
+        show_default=True,
+        metavar="PATH",
+        help="The archive to write, here or on S3.",
+    ),
+    click.option("--overwrite", is_flag=True, help="Replace it if it exists."),
+)
 @model_options
-@click.option("--overwrite", is_flag=True, help="Replace the output if it exists.")
 def command(model: str, output: str, overwrite: bool, **options: Any) -> None:
     """Make a model.tar.gz for SageMaker.
 

@@ -11,20 +11,60 @@ from typing import Any
 
 import click
 
-from sparsewire.cli.options import model_options, threshold_option
+from sparsewire.cli.help import Command, section
+from sparsewire.cli.options import method_option, model_options, threshold_option
 from sparsewire.worker.settings import Settings
 
+EXAMPLES = {
+    "Answer requests with each row's two likeliest classes, on a free port": (
+        "sparsewire serve model.joblib --top-k 2 --port 0"
+    ),
+}
 
-@click.command("serve")
+
+@click.command("serve", cls=Command, examples=EXAMPLES)
 @click.argument("model")
-@click.option("--host", default="127.0.0.1", show_default=True, help="The address to listen on.")
-@click.option("--port", type=click.IntRange(0, 65535), help="[default: 8080; 0 for any free one]")
-@click.option("--workers", type=click.IntRange(1), help="[default: one for each CPU]")
-@click.option("--method", help="The model's method, or predict and another, with a comma between.")
-@click.option("--top-k", type=click.IntRange(1), help="Answer with the best K classes of each row.")
-@threshold_option
-@click.option("--on-error", type=click.Choice(["fail", "mark"]), help="What a bad row does.")
-@click.option("--index-base", type=click.IntRange(0, 1), help="What libsvm indices count from.")
+@section(
+    "The server",
+    click.option(
+        "--host",
+        default="127.0.0.1",
+        show_default=True,
+        metavar="ADDRESS",
+        help="The address to listen on.",
+    ),
+    click.option(
+        "--port",
+        type=click.IntRange(0, 65535),
+        metavar="N",
+        help="The port, or 0 for any free one. [default: 8080]",
+    ),
+    click.option(
+        "--workers",
+        type=click.IntRange(1),
+        metavar="N",
+        help="The number of processes that score. [default: one for each core]",
+    ),
+    click.option(
+        "--index-base",
+        type=click.IntRange(0, 1),
+        metavar="0|1",
+        help="What the indices in a libsvm request count from.",
+    ),
+)
+@section(
+    "What to answer",
+    method_option,
+    click.option(
+        "--top-k", type=click.IntRange(1), metavar="K", help="Give each row's K best classes."
+    ),
+    threshold_option,
+    click.option(
+        "--on-error",
+        type=click.Choice(["fail", "mark"]),
+        help="Refuse a request with a bad row, or mark that row and score the others.",
+    ),
+)
 @model_options
 def command(model: str, **options: Any) -> None:
     """Serve MODEL over HTTP, as the image does on SageMaker.

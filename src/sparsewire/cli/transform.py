@@ -8,6 +8,7 @@ from typing import Any
 
 import click
 
+from sparsewire.cli.help import Command, section
 from sparsewire.cli.job import (
     exact_text_option,
     finish,
@@ -16,7 +17,7 @@ from sparsewire.cli.job import (
     overwrite_option,
     print_json,
 )
-from sparsewire.cli.options import PAIRS, model_options, threshold_option
+from sparsewire.cli.options import PAIRS, method_option, model_options, threshold_option
 from sparsewire.cli.reading import keep_option, reading_options
 from sparsewire.cli.sagemaker import sagemaker_options
 
@@ -25,64 +26,135 @@ def _number(text: str) -> float:
     return int(text) if text.isdecimal() else float(text)
 
 
-@click.command("transform")
+EXAMPLES = {
+    "Score a file, and carry each row's id to the answers": (
+        "sparsewire transform model.joblib tickets.csv answers.csv --id-column ticket_id"
+    ),
+    "Give the three likeliest classes, and write a report with plots": (
+        "sparsewire transform model.joblib tickets.csv top3.parquet --top-k 3 --report report.html"
+    ),
+    "Use a model that was saved in three pieces": (
+        "sparsewire transform classifier.pkl tickets.csv teams.csv --before vectorizer.pkl "
+        "--class-names labels.pkl --text-column text"
+    ),
+    "See what a job on SageMaker would take and cost, before you run it": (
+        "sparsewire transform model.joblib s3://lake/tickets/ s3://lake/answers/ "
+        "--output-format parquet --sagemaker --role MyRole --instances 4 --dry-run"
+    ),
+}
+
+
+@click.command("transform", cls=Command, examples=EXAMPLES)
 @click.argument("model")
 @click.argument("data", metavar="INPUT")
 @click.argument("output", required=False)
-@click.option(
-    "--method",
-    metavar="NAME",
-    help="A method that answers for each row, as predict_proba or kneighbors do; or predict,OTHER.",
+@section(
+    "What to answer",
+    method_option,
+    click.option(
+        "--top-k", type=int, metavar="K", help="Give each row's K best classes or neighbours."
+    ),
+    threshold_option,
+    click.option(
+        "--explain", type=int, metavar="K", help="Add the K features that most led to each answer."
+    ),
+    click.option(
+        "--batch-size",
+        type=lambda text: int(text) if text.isdecimal() else text,
+        metavar="N|all",
+        help="Call the model on N rows at a time. Only for a model whose answer to one row "
+        "depends on the others.",
+    ),
 )
-@click.option("--top-k", type=int, metavar="K", help="Answer with the K best classes or rows.")
-@threshold_option
-@click.option(
-    "--on-error",
-    type=click.Choice(["fail", "mark"]),
-    default="fail",
-    help="Fail at a bad row, or mark it and score the others.",
+@section(
+    "Output",
+    keep_option,
+    click.option(
+        "--output-format",
+        metavar="NAME",
+        help="Write an OUTPUT folder as one table, in parquet, csv or jsonl.",
+    ),
+    overwrite_option,
+    click.option("--report", metavar="FILE", help="Write a summary with plots to this .html file."),
+    exact_text_option,
 )
-@click.option(
-    "--max-errors",
-    type=_number,
-    metavar="N",
-    help="Fail if more rows are marked: a count, or a fraction such as 0.01.",
+@section(
+    "Bad rows",
+    click.option(
+        "--on-error",
+        type=click.Choice(["fail", "mark"]),
+        default="fail",
+        help="Stop at a bad row, or mark it with its error and score the others. [default: fail]",
+    ),
+    click.option(
+        "--max-errors",
+        type=_number,
+        metavar="N",
+        help="Fail if more rows than this are marked: a count, or a fraction such as 0.01.",
+    ),
 )
-@click.option("--explain", type=int, metavar="K", help="Add each row's K strongest features.")
-@click.option(
-    "--batch-size",
-    type=lambda text: int(text) if text.isdecimal() else text,
-    metavar="N|all",
-    help="The rows in each call, if the model's answers depend on them.",
+@section(
+    "Running the job",
+    click.option(
+        "--dry-run",
+        is_flag=True,
+        help="Try the first rows, print the plan and an estimate, and create nothing.",
+    ),
+    click.option(
+        "--name",
+        metavar="NAME",
+        help="Keep the job under this name. If it stops, the same command resumes it.",
+    ),
+    json_option,
+    logs_option,
 )
-@click.option("--report", metavar="FILE", help="Write the summary and plots to an .html file.")
-@keep_option
-@click.option(
-    "--output-format",
-    metavar="NAME",
-    help="parquet, csv or jsonl: fill an OUTPUT folder with the parts of one table.",
-)
-@overwrite_option
-@exact_text_option
-@click.option("--name", help="Keep the job under this name. The same command then resumes it.")
-@click.option("--dry-run", is_flag=True, help="Check everything, print the plan, create nothing.")
-@click.option("--no-wait", is_flag=True, help="Print the SageMaker job's name once it has started.")
-@click.option("--prepare", is_flag=True, help="Stage it for SageMaker, and print its requests.")
-@json_option
-@logs_option
-@click.option("--rehearse/--no-rehearse", default=True, help="Try the first rows here first.")
-@click.option("--env", "--environment", "environment", help="A variable for the server.", **PAIRS)
-@click.option("--wire-format", default="recordio", metavar="NAME", help="recordio or tfrecord.")
-@click.option("--accept", metavar="TYPE", help="The type of the .out files in an OUTPUT folder.")
-@click.option(
-    "--format",
-    metavar="NAME",
-    help="That of INPUT, if its content does not tell.",
-)
-@click.option("--text-column", metavar="NAME", help="Raw text, for the model's own vectorizer.")
-@reading_options
 @model_options
-@sagemaker_options
+@section(
+    "Reading the data",
+    click.option(
+        "--format",
+        metavar="NAME",
+        help="The format of INPUT, such as csv or libsvm. [default: found from its content]",
+    ),
+    click.option("--text-column", metavar="NAME", help="The column of text that the model gets."),
+)
+@reading_options
+@section(
+    "SageMaker",
+    sagemaker_options,
+    click.option("--no-wait", is_flag=True, help="Start the job, print its name, and return."),
+    click.option(
+        "--prepare",
+        is_flag=True,
+        help="Upload the job's files and print its requests, for a scheduler to launch.",
+    ),
+    click.option(
+        "--rehearse/--no-rehearse",
+        default=True,
+        help="Try the first rows on this machine before the job starts. [default: rehearse]",
+    ),
+)
+@section(
+    "The model's server",
+    click.option(
+        "--env",
+        "--environment",
+        "environment",
+        help="An environment variable for the server. Repeatable.",
+        **PAIRS,
+    ),
+    click.option(
+        "--wire-format",
+        default="recordio",
+        metavar="NAME",
+        help="How a matrix is sent to it: recordio or tfrecord. [default: recordio]",
+    ),
+    click.option(
+        "--accept",
+        metavar="TYPE",
+        help="The content type of the .out files in an OUTPUT folder. [default: JSON Lines]",
+    ),
+)
 def command(
     model: str,
     data: str,
@@ -95,10 +167,13 @@ def command(
 ) -> None:
     """Score every row of INPUT with MODEL, here or on SageMaker.
 
-    MODEL is a saved file (pickle, joblib, skops or a booster's own), a folder, a model.tar.gz, an
-    MLflow URI or a model package's ARN. INPUT is a file, a folder, a quoted glob or a shard spec.
-    OUTPUT is a .csv, .jsonl, .parquet or .npy file, or a folder for .out files or, with --output-
-    format, a table. Without it, CSV goes to standard output. Any of them may be on S3.
+    MODEL is a saved model: a pickle, a joblib, skops or booster file, a folder or a model.tar.gz.
+    It may also be an MLflow URI, or the ARN of a SageMaker model package.
+
+    INPUT is a file, a folder or a glob in quotes.
+
+    OUTPUT is a .csv, .jsonl, .parquet or .npy file, or a folder. Without it, the answers are
+    printed as CSV. Any of the three may be on S3.
     """
     from sparsewire.jobs import api
     from sparsewire.jobs.request import check_arguments
