@@ -8,6 +8,8 @@ from typing import Any, TypeVar
 
 import click
 
+from sparsewire.cli.help import section
+
 Command = TypeVar("Command", bound=Callable[..., Any])
 
 
@@ -28,17 +30,14 @@ def _join_names(context: click.Context, option: click.Parameter, texts: tuple[st
     return [name for text in texts for name in _split_names(context, option, text)] or None
 
 
-_FLAGS: dict[str, dict[str, Any]] = {
-    "--n-features": {"type": int, "metavar": "N", "help": "The width that rows must have."},
-    "--index-base": {"type": int, "metavar": "0|1", "help": "What libsvm indices count from."},
-    "--labelled/--unlabelled": {"help": "Whether libsvm lines start with a label."},
+_COLUMNS: dict[str, dict[str, Any]] = {
     "--id-column": {
         "metavar": "NAME",
         "multiple": True,
         "callback": _only_id,
         "help": "The column that holds each row's id.",
     },
-    "--label-column": {"metavar": "NAME", "help": "The column that holds each row's label."},
+    "--label-column": {"metavar": "NAME", "help": "The column that holds each row's true label."},
     "--columns": {
         "metavar": "A,B,...",
         "callback": _split_names,
@@ -50,11 +49,18 @@ _FLAGS: dict[str, dict[str, Any]] = {
         "callback": _join_names,
         "help": "Spark ML's vector column in Parquet, or several that make one row.",
     },
+    "--missing": {"type": float, "help": "What an empty cell stands for, such as nan or 0."},
+}
+_SPARSE: dict[str, dict[str, Any]] = {
+    "--n-features": {"type": int, "metavar": "N", "help": "The width that rows must have."},
+    "--index-base": {"type": int, "metavar": "0|1", "help": "What libsvm indices count from."},
+    "--labelled/--unlabelled": {"help": "Whether libsvm lines start with a label."},
     "--indices-feature": {"metavar": "NAME", "help": "The tf.Example feature of the indices."},
     "--values-feature": {"metavar": "NAME", "help": "The feature that holds a record's values."},
     "--shape-feature": {"metavar": "NAME", "help": "The tf.Example feature of the width."},
-    "--missing": {"type": float, "help": "What an empty cell stands for, such as nan or 0."},
-    "--text-labels": {"is_flag": True, "help": "Keep CSV labels as text, though like numbers."},
+}
+_TEXT: dict[str, dict[str, Any]] = {
+    "--text-labels": {"is_flag": True, "help": "Keep labels such as 007 as text."},
     "--header": {"type": int, "metavar": "LINE", "help": "The CSV header's line; 0 for none."},
     "--delimiter": {"metavar": "CHAR", "help": "What separates CSV cells; 'tab' for a tab."},
     "--quote": {"metavar": "CHAR", "help": "What encloses CSV cells, if not \"; '' for nothing."},
@@ -64,6 +70,11 @@ _FLAGS: dict[str, dict[str, Any]] = {
     "--date-format": {"metavar": "FORMAT", "help": "How dates are written, such as %d/%m/%Y."},
     "--footer": {"type": int, "metavar": "LINES", "help": "Lines to drop at each file's end."},
     "--encoding": {"metavar": "NAME", "help": "The encoding of text that is not UTF-8."},
+}
+_SECTIONS = {
+    "Reading the data": _COLUMNS,
+    "Reading CSV and other text": _TEXT,
+    "Reading libsvm, RecordIO and TFRecord": _SPARSE,
 }
 
 
@@ -78,6 +89,7 @@ keep_option = click.option(
 
 def reading_options(command: Command) -> Command:
     """Add the flags. The command takes them as `**reading`, with None for those not given."""
-    for flag, settings in reversed(_FLAGS.items()):
-        command = click.option(flag, default=None, **settings)(command)
+    for heading, flags in reversed(_SECTIONS.items()):
+        options = (click.option(flag, default=None, **each) for flag, each in flags.items())
+        command = section(heading, *options)(command)
     return command
