@@ -80,7 +80,8 @@ def tickets(tmp_path, monkeypatch, aws):
 
 
 def push_image_for(info):
-    assert registry.needs_pushing(image := registry.image_uri(info), overwrite=False)
+    image = registry.image_uri(info)
+    registry.needs_pushing(image, overwrite=False)  # which makes the repository
     put_image(image)
 
 

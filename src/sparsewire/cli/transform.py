@@ -31,7 +31,8 @@ EXAMPLES = {
         "sparsewire transform model.joblib tickets.csv answers.csv --id-column ticket_id"
     ),
     "Give the three likeliest classes, and write a report with plots": (
-        "sparsewire transform model.joblib tickets.csv top3.parquet --top-k 3 --report report.html"
+        "sparsewire transform model.joblib tickets.csv top3.parquet --text-column text "
+        "--top-k 3 --report report.html"
     ),
     "Use a model that was saved in three pieces": (
         "sparsewire transform classifier.pkl tickets.csv teams.csv --before vectorizer.pkl "
@@ -39,7 +40,8 @@ EXAMPLES = {
     ),
     "See what a job on SageMaker would take and cost, before you run it": (
         "sparsewire transform model.joblib s3://lake/tickets/ s3://lake/answers/ "
-        "--output-format parquet --sagemaker --role MyRole --instances 4 --dry-run"
+        "--id-column ticket_id --output-format parquet --sagemaker --role MyRole "
+        "--instances 4 --dry-run"
     ),
 }
 
