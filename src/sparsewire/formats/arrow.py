@@ -79,3 +79,26 @@ def as_numbers(column: Any, missing: float | None = None) -> NDArray[Any]:
 
 def as_objects(values: Sequence[Any]) -> NDArray[Any]:
     return np.array(values, dtype=object)
+
+
+def without_views(schema: Any) -> Any:
+    """The schema with plain text and bytes for Polars' views, which few of Arrow's kernels take."""
+
+    def plain(field: Any) -> Any:
+        kind = field.type
+        if pa.types.is_dictionary(kind):
+            values = plain(field.with_type(kind.value_type)).type
+            kind = pa.dictionary(pa.int32(), values, kind.ordered)
+        elif pa.types.is_struct(kind):
+            kind = pa.struct(map(plain, kind))
+        elif pa.types.is_map(kind):
+            kind = pa.map_(plain(kind.key_field), plain(kind.item_field))
+        elif pa.types.is_fixed_size_list(kind):
+            kind = pa.list_(plain(kind.value_field), kind.list_size)
+        elif pa.types.is_list(kind) or pa.types.is_large_list(kind):
+            kind = (pa.list_ if pa.types.is_list(kind) else pa.large_list)(plain(kind.value_field))
+        elif str(kind) in ("string_view", "binary_view"):
+            kind = pa.large_string() if is_text(kind) else pa.large_binary()
+        return field.with_type(kind)
+
+    return pa.schema(map(plain, schema), schema.metadata)
