@@ -109,3 +109,11 @@ print(*sorted({"boto3", "sklearn", "rich", "pyarrow", "pandas", "flask"} & set(s
     )
     assert "transform" in said.stdout
     assert said.stdout.splitlines()[-1] == ""
+
+
+def test_every_reading_option_is_a_parameter_of_transform():
+    parameters = inspect.signature(sw.transform).parameters
+    assert {f.name: parameters[f.name].default for f in dataclasses.fields(Reading)} == vars(
+        Reading()
+    )
+    assert not any(each.kind is each.VAR_KEYWORD for each in parameters.values())

@@ -6,7 +6,7 @@ import codecs
 import re
 import string
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, fields
 from datetime import UTC, datetime
 from difflib import get_close_matches
@@ -78,13 +78,16 @@ def check_width(width: int, n_features: int | None) -> None:
         )
 
 
-def checked_reading(**options: Any) -> Reading:
-    """A Reading from a caller's keywords. None stands for an option that was not given."""
-    known = [field.name for field in fields(Reading)]
+def check_option_names(options: Mapping[str, Any], known: Sequence[str]) -> None:
     for name in options.keys() - known:
         close = get_close_matches(name, known, n=1)
-        hint = f"Did you mean {close[0]}?" if close else f"Reading takes: {', '.join(known)}."
+        hint = f"Did you mean {close[0]}?" if close else f"The options are: {', '.join(known)}."
         raise UsageError(f"unknown option {name!r}. {hint}")
+
+
+def checked_reading(**options: Any) -> Reading:
+    """A Reading from a caller's keywords. None stands for an option that was not given."""
+    check_option_names(options, [field.name for field in fields(Reading)])
     given = {name: value for name, value in options.items() if value is not None}
     if isinstance(given.get("keep"), list | tuple) and not given["keep"]:
         del given["keep"]

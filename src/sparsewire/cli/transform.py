@@ -178,7 +178,6 @@ def command(
     printed as CSV. Any of the three may be on S3.
     """
     from sparsewire.jobs import api
-    from sparsewire.jobs.request import check_arguments
     from sparsewire.jobs.submit import submit_job
 
     if no_wait and options["on"] is None:
@@ -190,7 +189,7 @@ def command(
         if job := api.prepare(model, data, output, **options):
             click.echo(json.dumps(job.requests, indent=2))
         return
-    request = check_arguments(options["name"] is None, model, data, output, **options)
+    request = api.make_request(options["name"] is None, model, data, output, **options)
     job = submit_job(replace(request, printed=output is None and not no_wait))
     if job is None:
         return

@@ -9,12 +9,13 @@ import secrets
 import time
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from numbers import Integral, Real
+from types import SimpleNamespace
 from typing import Any
 
 from sparsewire import storage
-from sparsewire.batch.reading import checked_reading
+from sparsewire.batch.reading import Reading, checked_reading
 from sparsewire.errors import UsageError
 from sparsewire.jobs.destination import (
     as_destination,
@@ -29,7 +30,6 @@ from sparsewire.jobs.inputs.dataset import Dataset, identify_dataset
 from sparsewire.jobs.lookup import choose_runner
 from sparsewire.jobs.manifest import Manifest, Output, absolute, load_manifest
 from sparsewire.jobs.runner import Machines, Runner
-from sparsewire.jobs.sagemaker.target import SageMaker
 from sparsewire.results.csv import needs_apostrophe
 from sparsewire.results.report.page import check_report
 from sparsewire.results.writers import PART_SUFFIXES, ask_for_exact_text, check_output
@@ -110,91 +110,57 @@ class Request:
         return self.dry_run or self.space.machines.remote
 
 
-def check_arguments(
-    temporary: bool,
-    /,
-    model: Any,
-    data: Any,
-    output: Path | None = None,
-    *,
-    ids: Any = None,
-    keep: str | Sequence[str] | None = None,
-    output_format: str | None = None,
-    method: str | Sequence[str] | None = None,
-    top_k: int | None = None,
-    threshold: float | None = None,
-    explain: int | None = None,
-    batch_size: int | str | None = None,
-    on_error: str = "fail",
-    max_errors: float | None = None,
-    report: Path | None = None,
-    wire_format: str = "recordio",
-    on: SageMaker | None = None,
-    name: str | None = None,
-    overwrite: bool = False,
-    format: str | None = None,
-    before: Any = None,
-    class_names: Any = None,
-    also: Mapping[str, Any] | None = None,
-    code: Path | Sequence[Path] | None = None,
-    requirements: Path | None = None,
-    from_step: str | None = None,
-    input_layout: str | None = None,
-    environment: Mapping[str, str] | None = None,
-    accept: str | None = None,
-    exact_text: bool | None = None,
-    rehearse: bool = True,
-    dry_run: bool = False,
-    **reading: Any,
-) -> Request:
+def check_arguments(given: SimpleNamespace, *, temporary: bool) -> Request:
     """Check the arguments of `transform`. A `temporary` job's files need not outlast its `Job`."""
-    destination = None if output is None else as_destination(output)
+    destination = None if given.output is None else as_destination(given.output)
+    accept, overwrite, on_error = given.accept, given.overwrite, given.on_error
     if accept is not None and not is_folder(destination):
         raise UsageError("accept is the type of the raw .out files. Give a folder as the output.")
-    output_format = _check_output_format(output_format, destination, accept)
-    name = check_name(name)
-    settings = _check_settings(
-        "predict" if method is None else method, top_k, threshold, explain, batch_size, on_error
-    )
-    max_errors = _check_max_errors(max_errors, on_error)
-    report = None if report is None else absolute(report)
-    environment = _check_environment(environment or {})
-    options = checked_reading(keep=keep, **reading)
-    runner = choose_runner(on, temporary=temporary)
-    variables, remote = environment | settings.to_environ(), runner.machines.remote
-    given = GivenModel(
-        model,
-        before,
-        class_names,
-        also,
-        code,
-        requirements,
-        from_step,
-        input_layout,
-        variables,
-        remote,
+    output_format = _check_output_format(given.output_format, destination, accept)
+    if given.incremental or given.partition_by:
+        raise UsageError("this sparsewire cannot write a table in partitions, or add to one.")
+    name = check_name(given.name)
+    settings = _check_settings(given)
+    max_errors = _check_max_errors(given.max_errors, on_error)
+    report = None if given.report is None else absolute(given.report)
+    environment = _check_environment(given.environment or {})
+    options = checked_reading(**{each.name: getattr(given, each.name) for each in fields(Reading)})
+    runner = choose_runner(given.on, temporary=temporary)
+    model = GivenModel(
+        given.model,
+        given.before,
+        given.class_names,
+        given.also,
+        given.code,
+        given.requirements,
+        given.from_step,
+        given.input_layout,
+        environment | settings.to_environ(),
+        runner.machines.remote,
     )
     with runner.session():
         folder = runner.folder(name)
         earlier = find_earlier_job(folder)
         if destination and not is_folder(destination):
-            extras = options.keep is not None or explain is not None
+            extras = options.keep is not None or settings.explain is not None
             check_output(destination, overwrite=True, marking=on_error == "mark", extras=extras)
-        dataset = identify_dataset(data, ids, format, wire_format, options, given)
+        dataset = identify_dataset(
+            given.data, given.ids, given.format, given.wire_format, options, model
+        )
         report_replaces = None
         if report is not None:
             ours = earlier is not None and earlier.state.output.report == report
             check_report(report, overwrite=overwrite or ours)
-            protect_inputs(report, [], [file.uri for file in dataset.files], given.sources)
+            protect_inputs(report, [], [file.uri for file in dataset.files], model.sources)
             report_replaces = find_etag(report) if overwrite else None
         replaces = {}
         if destination:
-            extra_code = code if isinstance(code, list | tuple) else [code]
+            extra_code = given.code if isinstance(given.code, list | tuple) else [given.code]
             replaces = check_destination(
                 destination,
                 [file.uri for file in dataset.files],
                 dataset.data if dataset.files else (),
-                [*given.sources, requirements, *extra_code],
+                [*model.sources, given.requirements, *extra_code],
                 overwrite=overwrite,
                 output_format=output_format,
                 accept=accept,
@@ -205,10 +171,10 @@ def check_arguments(
         runner=runner,
         space=Workspace(folder, storage.shards.new_run(), runner.machines),
         earlier=earlier,
-        model=given,
+        model=model,
         dataset=dataset,
         settings=settings,
-        names_method=method is not None,
+        names_method=given.method is not None,
         environment=environment,
         output_format=output_format,
         accept=accept,
@@ -216,14 +182,14 @@ def check_arguments(
             uri=destination,
             overwrite=overwrite,
             replaces=replaces,
-            exact_text=exact_text,
+            exact_text=given.exact_text,
             max_errors=max_errors,
             report=report,
             report_replaces=report_replaces,
         ),
-        temporary=temporary and on is None,
-        rehearse=rehearse,
-        dry_run=dry_run,
+        temporary=temporary and given.on is None,
+        rehearse=given.rehearse,
+        dry_run=given.dry_run,
     )
 
 
@@ -271,9 +237,9 @@ def check_name(name: Any) -> str:
     return name
 
 
-def _check_settings(
-    method: Any, top_k: Any, threshold: Any, explain: Any, batch_size: Any, on_error: Any
-) -> Settings:
+def _check_settings(given: SimpleNamespace) -> Settings:
+    method = "predict" if given.method is None else given.method
+    threshold, batch_size, on_error = given.threshold, given.batch_size, given.on_error
     methods = method.split(",") if isinstance(method, str) else method
     if not (
         isinstance(methods, list | tuple)
@@ -284,7 +250,7 @@ def _check_settings(
     if on_error not in ("fail", "mark"):
         raise UsageError(f"on_error is {on_error!r}, but must be 'fail' or 'mark'.")
     names = tuple(name.strip() for name in methods)
-    top_k, explain = _check_count("top_k", top_k), _check_count("explain", explain)
+    top_k, explain = _check_count("top_k", given.top_k), _check_count("explain", given.explain)
     if batch_size != "all":
         batch_size = _check_count("batch_size", batch_size, '"all" or ')
     is_number = isinstance(threshold, Real) and not isinstance(threshold, bool)
