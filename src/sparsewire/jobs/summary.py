@@ -142,8 +142,17 @@ def find_outcome(finished: Finished) -> Outcome:
         model=manifest.plan.model_facts,
         advice=manifest.plan.advice or MATRIX_ADVICE,
         seconds=ended - began if began and ended and ended > began else None,
+        scoring_seconds=_time_scoring(finished),
         timed_rows=sum(map(finished.count_rows, manifest.state.pending)),
     )
+
+
+def _time_scoring(finished: Finished) -> float | None:
+    """From this attempt's first row to its last. Earlier releases did not note those times."""
+    counted = (finished.receipts[n].statistics for n in finished.manifest.state.pending)
+    workers = (worker for each in counted for worker in each.get("workers", {}).values())
+    times = [at for worker in workers for at in worker.get("span", ())]
+    return max(times) - min(times) if times else None
 
 
 def _describe_job(manifest: Manifest) -> dict[str, str]:

@@ -49,6 +49,7 @@ class Answers(Protocol):
 class Worker(msgspec.Struct):
     rows: int = 0
     seconds: dict[str, float] = {}  # by stage
+    span: tuple[float, ...] = ()  # when its first row began and its last ended, by its own clock
 
 
 class Statistics(msgspec.Struct, omit_defaults=True):
@@ -103,7 +104,7 @@ class Statistics(msgspec.Struct, omit_defaults=True):
         for column, values in later.unseen.items():
             self.count_unseen(column, values.counts, values.others)
         for name, worker in later.workers.items():
-            self.count_time(name, worker.rows, worker.seconds)
+            self.count_time(name, worker.rows, worker.seconds, *worker.span)
         for name, further in later.further.items():
             self.further.setdefault(name, Statistics()).add_answers(further)
         for name in ("confusion", "tags", "residuals", "curves", "agreement"):
@@ -112,9 +113,11 @@ class Statistics(msgspec.Struct, omit_defaults=True):
                 ours.add(theirs)
                 setattr(self, name, ours)
 
-    def count_time(self, name: str, rows: int, seconds: dict[str, float]) -> None:
+    def count_time(self, name: str, rows: int, seconds: dict[str, float], *span: float) -> None:
         worker = self.workers.setdefault(name, Worker())
         worker.rows += rows
+        if times := (*worker.span, *span):
+            worker.span = min(times), max(times)
         for stage, spent in seconds.items():
             worker.seconds[stage] = worker.seconds.get(stage, 0) + spent
 

@@ -216,6 +216,7 @@ class Outcome:
     model: dict[str, str | None] | None = None  # its digest and type
     advice: str = MATRIX_ADVICE
     seconds: float | None = None  # from the launch to the last answer
+    scoring_seconds: float | None = None  # the part of that from the first row on
     timed_rows: int = 0  # those that were scored in that time, and not before a resumption
 
     def list_warnings(self) -> list[str]:
@@ -229,9 +230,11 @@ class Outcome:
             for stage, seconds in worker.seconds.items():
                 stages[stage] = stages.get(stage, 0) + seconds
         summary["model"] = self.model
+        scoring = self.scoring_seconds
         summary["time"] = {
             "seconds": self.seconds,
-            "rows_per_second": self.timed_rows / self.seconds if self.seconds else None,
+            "scoring_seconds": scoring,
+            "rows_per_second": self.timed_rows / scoring if scoring else None,
             "workers": len(self.statistics.workers) or None,
             "stages": stages,
         }

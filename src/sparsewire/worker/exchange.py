@@ -6,7 +6,7 @@ import os
 import socket
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
-from time import perf_counter
+from time import perf_counter, time
 from typing import IO, Any, NamedTuple
 
 from sparsewire.results.predictions import Predictions
@@ -54,7 +54,8 @@ class Exchange:
     def sum_statistics(self) -> dict[str, Any]:
         """The statistics of the answers so far, with this worker's times, as JSON."""
         worker = f"{socket.gethostname()}/{os.getpid()}"
-        self.statistics.count_time(worker, self.rows or 0, self.seconds)
+        began = (ended := time()) - sum(self.seconds.values())
+        self.statistics.count_time(worker, self.rows or 0, self.seconds, began, ended)
         return self.statistics.to_json()
 
 
