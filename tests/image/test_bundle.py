@@ -9,6 +9,7 @@ from ast import literal_eval
 from dataclasses import replace
 from sysconfig import get_platform
 
+import packaging.markers
 import pytest
 
 from sparsewire.image import bundle, stock, wheels
@@ -55,6 +56,28 @@ def test_only_what_the_image_lacks_is_fetched_and_only_once(index):
     assert gather() == expected
     shutil.rmtree(index.folder)
     assert gather() == expected
+
+
+def test_markers_are_judged_for_the_image_on_a_mac(index, monkeypatch):
+    mac = {"sys_platform": "darwin", "platform_system": "Darwin", "platform_machine": "arm64"}
+    here = packaging.markers.default_environment()
+    monkeypatch.setattr(packaging.markers, "default_environment", lambda: here | mac)
+    assert packaging.markers.Marker('sys_platform == "darwin"').evaluate()
+    there = (
+        'sys_platform == "linux" and platform_system == "Linux" and platform_machine == "x86_64"'
+    )
+    index("boost", "1", f"penguin; {there}", 'apple; sys_platform == "darwin"')
+    index("penguin", "1")
+    found = wheels.gather_wheels(["boost"], {})
+    assert [wheel.name.split("-")[0] for wheel in found] == ["boost", "penguin"]
+
+
+def test_our_name_is_not_fetched_for_a_library_that_needs_it(index):
+    index("sparsewire", "99")
+    index("helpers", "1", "SparseWire[lmdb]>=0.2")
+    assert [wheel.name.split("-")[0] for wheel in wheels.gather_wheels(["helpers"], {})] == [
+        "helpers"
+    ]
 
 
 @pytest.mark.parametrize(("version", "name"), [("3.2.0", "xgboost_cpu"), ("2.1.0", "xgboost")])

@@ -9,6 +9,7 @@ import subprocess
 import sys
 from pathlib import Path
 
+from sparsewire import __version__
 from sparsewire.errors import ModelError
 from sparsewire.worker.settings import Settings
 
@@ -63,7 +64,10 @@ def _install(requirements: Path) -> None:
     pip = [sys.executable, "-m", "pip", "install", "--no-input", "--disable-pip-version-check"]
     # With no network, pip's five retries for each package would hide the reason for minutes.
     command = [*pip, "--retries", "1", "-r", requirements.name]
-    if subprocess.run(command, cwd=requirements.parent, check=False).returncode:
+    # A library may ask for another sparsewire, and the one on an index is not ours.
+    command += ["--constraint", "/dev/stdin"]
+    pin = f"sparsewire=={__version__}".encode()
+    if subprocess.run(command, cwd=requirements.parent, input=pin, check=False).returncode:
         raise ModelError(
             f"pip could not install {requirements}; its reasons are above. If there is no "
             "network here, put the packages in the image with `sparsewire image build MODEL`."

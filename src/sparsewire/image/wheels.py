@@ -1,7 +1,7 @@
 """The wheels that the stock image lacks for a model, fetched by pip and kept for the next job.
 
 We follow the dependencies ourselves. pip would fetch what the image has, too, and would judge
-markers such as `python_version < "3.13"` by this Python rather than the image's.
+markers such as `python_version < "3.13"` by this machine rather than the image.
 """
 
 from __future__ import annotations
@@ -29,6 +29,10 @@ from sparsewire.image import stock
 logger = logging.getLogger(__name__)
 
 _MARKERS = {
+    "os_name": "posix",
+    "sys_platform": "linux",
+    "platform_system": "Linux",
+    "platform_machine": "x86_64",
     "python_version": stock.PYTHON,
     "python_full_version": f"{stock.PYTHON}.0",
     "implementation_version": f"{stock.PYTHON}.0",
@@ -101,8 +105,10 @@ def _walk_requirements(
         requirement, within = waiting.pop()
         if requirement.marker and not requirement.marker.evaluate(_MARKERS | {"extra": within}):
             continue
-        yield requirement
         name = canonicalize_name(requirement.name)
+        if name == "sparsewire":  # the bundle has ours, and an index has someone else's
+            continue
+        yield requirement
         for extra in ("", *requirement.extras):
             if name in wheels and (name, extra) not in seen:
                 seen.add((name, extra))

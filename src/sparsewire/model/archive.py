@@ -14,7 +14,7 @@ from sparsewire.batch.signature import Signature
 from sparsewire.errors import ModelError, UsageError
 from sparsewire.model.further_facts import FURTHER, join_inputs, join_needs, naming_model
 from sparsewire.model.package import user_code
-from sparsewire.model.package.contents import remove_credentials
+from sparsewire.model.package.contents import clean_requirements
 from sparsewire.model.package.manifest import (
     MANIFEST,
     Examined,
@@ -140,7 +140,7 @@ def complete(
     given = _read_requirements(folder, requirements)
     info, pins = (info, []) if (folder / MANIFEST).exists() else join_pins(folder, info, given)
     lines = {user_code.strip_credentials(line): line for line in [*pins, *given]}
-    remove_credentials(folder)
+    clean_requirements(folder)
     info = replace(
         info,
         extra_requirements=tuple(dict.fromkeys([*info.extra_requirements, *lines])),

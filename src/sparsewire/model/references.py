@@ -72,7 +72,7 @@ def locate(version: str, scratch: Path) -> tuple[str, Mapping[str, str]]:
 @contextmanager
 def _using_mlflow(reference: str) -> Iterator[None]:
     if find_spec("mlflow") is None:
-        raise ModelError(f"only mlflow can find {reference}. Run: pip install 'sparsewire[mlflow]'")
+        raise ModelError(f"only mlflow can find {reference}. Run: pip install mlflow-skinny")
     from mlflow.exceptions import MlflowException
 
     try:

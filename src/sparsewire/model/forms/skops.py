@@ -48,7 +48,7 @@ def read_traces(path: Path) -> Traces:
 def load(path: Path) -> Any:
     """Every type that the file names is trusted, as it would be in a pickle."""
     if find_spec("skops") is None:
-        raise ModelError(f"{path.name} was saved by skops. Run: pip install 'sparsewire[skops]'")
+        raise ModelError(f"{path.name} was saved by skops. Run: pip install skops")
     import skops.io
 
     named = skops.io.get_untrusted_types(file=path)

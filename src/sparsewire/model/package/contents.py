@@ -15,7 +15,7 @@ from sparsewire.model.forms.mlflow import MLMODEL, REQUIREMENTS
 from sparsewire.model.forms.registry import is_model_file
 from sparsewire.model.package.manifest import MANIFEST
 from sparsewire.model.package.tarball import files_in
-from sparsewire.model.package.user_code import CODE, strip_credentials
+from sparsewire.model.package.user_code import CODE, strip_credentials, strip_sparsewire
 
 logger = logging.getLogger(__name__)
 
@@ -88,10 +88,10 @@ def _list(names: Sequence[str]) -> str:
     return ", ".join(names[:_MOST_LISTED]) + (f" and {more:,} more" if more > 0 else "")
 
 
-def remove_credentials(folder: Path) -> None:
-    """Rewrite the requirements files that hold a login."""
+def clean_requirements(folder: Path) -> None:
+    """Rewrite the requirements files that hold a login, or name sparsewire."""
     for name, path in files_in(folder):
         if re.search(r"(requirements|constraints).*\.(txt|in)$", name):
             text = decode_text(path.read_bytes())
-            if (stripped := strip_credentials(text)) != text:
+            if (stripped := strip_credentials(strip_sparsewire(text))) != text:
                 path.write_text(stripped, "utf-8")

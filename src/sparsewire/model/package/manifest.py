@@ -12,7 +12,7 @@ import msgspec
 from sparsewire.batch.signature import Signature
 from sparsewire.common.documents import dump_json, read_stored
 from sparsewire.errors import ModelError
-from sparsewire.model.package.user_code import strip_credentials
+from sparsewire.model.package.user_code import strip_credentials, strip_sparsewire
 from sparsewire.model.package.versions import PYTHON, find_difference, prefer_cpu_build
 
 MANIFEST = "sparsewire.json"
@@ -91,7 +91,7 @@ class ModelInfo:
     def requirements(self) -> tuple[str, ...]:
         """Every pip line that an image for this model needs."""
         pins = (f"{name}=={version}" for name, version in sorted(self.versions.items()))
-        return prefer_cpu_build([*pins, *self.extra_requirements])
+        return prefer_cpu_build([*pins, *filter(strip_sparsewire, self.extra_requirements)])
 
     @property
     def is_chain(self) -> bool:

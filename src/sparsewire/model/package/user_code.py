@@ -16,6 +16,8 @@ HOOKS = ("model_fn", "input_fn", "predict_fn", "output_fn", "transform_fn")
 
 # The login and the query of a URL. pip fills in ${NAME} from the environment, so that is no secret.
 _URL = re.compile(r"""(https?://)([^\s/]*@)?([^\s?#]*)(\?[^\s#;]*)?""", re.IGNORECASE)
+# A requirement for sparsewire itself, with the lines that continue it.
+_OURS = re.compile(r"(?im)^([ \t]*|.*#egg=)sparsewire(?![\w.-])(.*\\\r?\n)*.*")
 
 
 def _parse(path: Path) -> ast.Module:
@@ -80,13 +82,18 @@ def requirement_lines(path: Path, parents: tuple[Path, ...] = ()) -> Iterator[st
         problem = "includes itself" if path.is_file() else "does not exist"
         raise UsageError(f"the requirements file {path} {problem}.")
     # `pip freeze > requirements.txt` writes UTF-16 in PowerShell.
-    text = decode_text(path.read_bytes())
+    text = strip_sparsewire(decode_text(path.read_bytes()))
     for line in re.sub(r"\\\r?\n", " ", text).splitlines():
         line = " ".join(re.sub(r"(^|\s)#.*|--hash[= ]\S+", "", line).split())
         if included := re.fullmatch(r"(?:-r|--requirement)[ =]?(.+)", line):
             yield from requirement_lines(path.parent / included[1], (*parents, path.resolve()))
         elif line:
             yield line
+
+
+def strip_sparsewire(text: str) -> str:
+    """Requirements without sparsewire. Each image has ours, and an index has someone else's."""
+    return _OURS.sub("", text)
 
 
 def strip_credentials(text: str) -> str:
