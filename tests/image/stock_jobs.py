@@ -20,7 +20,7 @@ from sparsewire import storage
 from sparsewire.worker.settings import TASK_TYPE
 from support.common import random_csr, run_cli
 from support.service import ROLE, service  # noqa: F401
-from support.stock import containers  # noqa: F401
+from support.stock import as_on_a_mac, containers  # noqa: F401
 
 pytestmark = pytest.mark.usefixtures("containers")
 
@@ -61,6 +61,17 @@ def test_first_job(service, containers, tmp_path):  # noqa: F811
         assert json.load(reply)["MaxConcurrentTransforms"] == math.ceil(joblib.cpu_count() * 1.25)
     status, body = post(container, sw.encode(random_csr(2, 41)), "application/x-recordio-protobuf")
     assert status == 400 and "41" in json.loads(body)["error"]
+
+
+@pytest.mark.usefixtures("as_on_a_mac")
+def test_from_a_mac_with_the_linux_wheel(service, containers, tmp_path):  # noqa: F811
+    subprocess.run([ROOT / "scripts/dist", tmp_path], check=True)
+    [wheel] = tmp_path.glob("*manylinux*.whl")
+    with pytest.raises(sw.JobError, match="wheel="):
+        sw.transform(MODEL, X, on=service.target(image="stock"))
+    answers = sw.transform(MODEL, X, on=service.target(image=None, wheel=wheel))
+    assert list(answers.labels) == list(MODEL.predict(X))
+    assert "is native" in containers.started[0].log.read_text()
 
 
 def test_marked_rows(service):  # noqa: F811

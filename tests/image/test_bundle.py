@@ -1,19 +1,14 @@
 """The stock image's bundle, with pip fetching made-up wheels from a folder."""
 
 import os
-import re
 import shutil
-import subprocess
 import zipfile
-from ast import literal_eval
 from dataclasses import replace
-from sysconfig import get_platform
 
 import packaging.markers
 import pytest
 
 from sparsewire.image import bundle, stock, wheels
-from sparsewire.image.context import read_project_file
 from sparsewire.model.package.manifest import ModelInfo
 
 
@@ -89,19 +84,6 @@ def test_xgboost_comes_without_nvidias_libraries(index, version, name):
     assert [wheel.name for wheel in found] == [f"{name}-{version}-py3-none-any.whl"]
 
 
-@pytest.mark.skipif(get_platform() != "linux-x86_64", reason="only those modules are bundled")
-def test_our_compiler_flags_undo_the_users(tmp_path):
-    setup = read_project_file("setup.py").decode()
-    flags = [f for each in re.findall(r"BASELINE_\w+ = (.*)", setup) for f in literal_eval(each)]
-    (tmp_path / "a.c").write_text(
-        "#include <stdio.h>\n#if __SSE3__ || __AVX__ || __BMI__ || __POPCNT__\n#error\n#endif\n"
-        'const char *words[] = {"a", "b"}; int say(int n) { return puts(words[n]); }'
-    )
-    users = ["-march=native", "-Wl,-z,pack-relative-relocs"]
-    subprocess.run(["cc", "-shared", "-fPIC", *users, "a.c", *flags], cwd=tmp_path, check=True)
-    bundle._check_native({"a.so": (tmp_path / "a.out").read_bytes()})
-
-
 def test_a_library_without_a_wheel(index):
     index("boost", "1.0", tag="cp311-cp311-manylinux_2_17_x86_64")
     with pytest.raises(stock.Unsuited, match=r"(?s)Python 3.12.*boost==1.0.*image push"):
@@ -116,31 +98,11 @@ def test_models_that_cannot_run_there(index, tmp_path):
         ({"extra_requirements": ("a @ https://example.com/a.zip",)}, "by name and version only"),
     ]:
         with pytest.raises(stock.Unsuited, match=f"(?s){message}.*image build.*--codebuild"):
-            bundle.add_bundle(tmp_path, replace(info, **changes))
+            bundle.add_bundle(tmp_path, replace(info, **changes), {})
     (tmp_path / "code").mkdir()
     (tmp_path / "code/requirements.txt").write_text("./vendored\n")
     with pytest.raises(stock.Unsuited, match="vendored"):
-        bundle.add_bundle(tmp_path, info)
-
-
-ELF = b"\x7fELF\x02\x01\x01" + bytes(9) + b"\x03\x00"
-
-
-@pytest.mark.parametrize(
-    ("module", "message"),
-    [
-        (b"\xcf\xfa\xed\xfe" + bytes(40), "not compiled for Linux x86-64"),  # macOS
-        (ELF + b"\xb7\x00", "not compiled for Linux x86-64"),  # ARM
-        (ELF + b"\x3e\x00\0GLIBC_2.2.5\0GLIBC_2.38\0", "another C library"),
-        (ELF + b"\x3e\x00\0GLIBC_2.2.5\0GLIBC_ABI_DT_RELR\0", "another C library"),
-        (ELF + b"\x3e\x00\0libc.musl-x86_64.so.1\0", "another C library"),
-    ],
-)
-def test_native_modules_that_would_not_load_there(index, tmp_path, monkeypatch, module, message):
-    (tmp_path / "sort.so").write_bytes(module)
-    monkeypatch.setattr(bundle, "package_files", lambda _: [("sort.so", tmp_path / "sort.so")])
-    with pytest.raises(stock.Unsuited, match=message):
-        bundle.add_bundle(tmp_path, ModelInfo())
+        bundle.add_bundle(tmp_path, info, {})
 
 
 def test_the_image_in_each_partition():

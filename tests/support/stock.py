@@ -21,6 +21,7 @@ import pytest
 
 import sparsewire as sw
 from sparsewire import storage
+from sparsewire.image import context, native
 
 STACK = Path(__file__).parents[2] / ".venvs" / "stock"
 SITE = "lib/python3.12/site-packages"
@@ -101,6 +102,18 @@ def kill(process):
     with suppress(ProcessLookupError):
         os.killpg(process.pid, signal.SIGKILL)
     process.wait()
+
+
+@pytest.fixture
+def as_on_a_mac(tmp_path, monkeypatch):
+    """To a job that is submitted in this process, the installed modules look like a Mac's."""
+    (module := tmp_path / "mach-o.so").write_bytes(b"\xcf\xfa\xed\xfe" + bytes(40))
+
+    def package_files(suffixes):
+        for name, path in context.package_files(suffixes):
+            yield name, module if name.endswith(".so") else path
+
+    monkeypatch.setattr(native, "package_files", package_files)
 
 
 @pytest.fixture

@@ -20,6 +20,11 @@ _OPTIONS: dict[str, tuple[str, dict[str, Any], str]] = {
         {"metavar": "URI"},
         "An ECR image, or stock for AWS's own. [default: what `image push` made, else stock]",
     ),
+    "wheel": (
+        "--wheel",
+        {"metavar": "FILE"},
+        "sparsewire's Linux x86-64 wheel, to use the stock image from a Mac.",
+    ),
     "workspace": (
         "--workspace",
         {"metavar": "S3_PREFIX"},

@@ -29,7 +29,6 @@ from sparsewire.model.package.user_code import CODE
 from sparsewire.worker.settings import STOCK_FOLDER, STOCK_SCRIPT
 
 _TAG = "cp311-abi3-linux_x86_64"
-_ELF_X86_64 = re.compile(rb"\x7fELF\x02.{13}\x3e\x00", re.DOTALL)
 
 _SCRIPT = f'''"""Made by sparsewire: the stock image's hooks pass each request to its server."""
 
@@ -45,11 +44,10 @@ setup(name="{STOCK_SCRIPT}", version="1", py_modules=["{STOCK_SCRIPT}"])
 """
 
 
-def add_bundle(folder: Path, info: ModelInfo) -> None:
-    """Add it to a model's folder, or raise `stock.Unsuited`."""
+def add_bundle(folder: Path, info: ModelInfo, native: dict[str, bytes]) -> None:
+    """Add it to a model's folder, with these compiled modules, or raise `stock.Unsuited`."""
     _check_model(folder, info)
-    own = {name: path.read_bytes() for name, path in sorted(package_files((".py", ".so")))}
-    _check_native({name: content for name, content in own.items() if name.endswith(".so")})
+    own = native | {name: path.read_bytes() for name, path in package_files((".py",))}
     # Only an index gets its login. Any other line with a URL is refused, and quoted in the error.
     lines = [
         info.credentials.get(line, line) if line.startswith(INDEX_OPTIONS) else line
@@ -66,7 +64,7 @@ def add_bundle(folder: Path, info: ModelInfo) -> None:
         for file in files:
             shutil.copyfile(file, root / name / file.name)
     code = root / "code"
-    wheel = _write_wheel(own, code)
+    wheel = _write_wheel(dict(sorted(own.items())), code)
     (code / "requirements.txt").write_text(f"--no-index\n--find-links .\n./{wheel.name}\n")
     (code / "setup.py").write_text(_SETUP)
     (code / f"{STOCK_SCRIPT}.py").write_text(_SCRIPT % _expected_versions(wheels))
@@ -89,21 +87,6 @@ def _check_model(folder: Path, info: ModelInfo) -> None:
     for line in user_code.requirement_lines(beside) if beside.is_file() else ():
         if user_code.names_a_file(line):
             raise stock.Unsuited(f"it takes libraries by name and version only, and not {line!r}.")
-
-
-def _check_native(modules: dict[str, bytes]) -> None:
-    """Our compiled modules go as they are installed here, so they must load there."""
-    remedy = "Submit the job from SageMaker Studio, or another machine with Amazon Linux on x86-64."
-    if not modules or not all(map(_ELF_X86_64.match, modules.values())):
-        raise stock.Unsuited(f"this sparsewire is not compiled for Linux x86-64. {remedy}")
-    for name, content in modules.items():
-        newest = max(map(int, re.findall(rb"\0GLIBC_2\.(\d+)", content)), default=0)
-        # The image's glibc has no GLIBC_ABI_ version, such as the one for packed relocations.
-        if newest > stock.GLIBC_MINOR or re.search(rb"\0(GLIBC_ABI_|libc\.musl)", content):
-            raise stock.Unsuited(
-                f"{name} is compiled for another C library than the image's, which is "
-                f"glibc 2.{stock.GLIBC_MINOR}. {remedy}"
-            )
 
 
 def _own_requirements() -> list[str]:

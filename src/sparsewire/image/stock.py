@@ -95,7 +95,7 @@ class Unsuited(JobError):
     def __str__(self) -> str:
         return (
             f"AWS's stock image cannot run this job: {self.args[0]}\n"
-            f"It needs an image of your own. {IMAGE_COMMANDS}"
+            f"An image of your own can run it. {IMAGE_COMMANDS}"
         )
 
 

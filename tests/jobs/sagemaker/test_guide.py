@@ -12,7 +12,7 @@ from moto import mock_aws
 
 import sparsewire as sw
 from sparsewire import storage
-from sparsewire.image import bundle
+from sparsewire.image import bundle, native
 from sparsewire.image.context import image_tag
 from support.cli import invoke
 from support.service import ROLE, push_image
@@ -135,5 +135,5 @@ def test_the_sdks_transformer(scores, case):
 def test_a_users_own_test(case, monkeypatch):
     monkeypatch.setattr(bundle, "gather_wheels", lambda lines, preferred: [])
     monkeypatch.setattr(bundle, "fetch_wheels", lambda wanted: {})
-    monkeypatch.setattr(bundle, "_check_native", lambda modules: None)
+    monkeypatch.setattr(native, "_find_obstacle", lambda modules: None)
     run("@mock_aws", case)["test_the_job_is_created"]()

@@ -3,7 +3,7 @@
 import pytest
 
 import sparsewire as sw
-from sparsewire.image import bundle, stock
+from sparsewire.image import bundle, native, stock
 from sparsewire.image.context import image_tag
 from sparsewire.worker.settings import Settings
 from support.cli import invoke
@@ -15,7 +15,7 @@ from support.service import keys, push_image
 def _no_wheels(monkeypatch):
     monkeypatch.setattr(bundle, "gather_wheels", lambda lines, preferred: [])
     monkeypatch.setattr(bundle, "fetch_wheels", lambda wanted: {})
-    monkeypatch.setattr(bundle, "_check_native", lambda modules: None)  # these tests run anywhere
+    monkeypatch.setattr(native, "_find_obstacle", lambda modules: None)  # these tests run anywhere
 
 
 def container(service, case, **options):

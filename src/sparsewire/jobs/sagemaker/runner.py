@@ -19,6 +19,7 @@ from sparsewire.aws.logs import JobLog
 from sparsewire.errors import JobError
 from sparsewire.image import stock
 from sparsewire.image.bundle import add_bundle
+from sparsewire.image.native import read_native_modules
 from sparsewire.image.registry import find_pushed_image
 from sparsewire.jobs.manifest import Manifest, require_manifest
 from sparsewire.jobs.runner import Failure, Machines, Runner, Status
@@ -80,10 +81,13 @@ class SageMakerRunner(Runner):
 
     def configure(self, info: ModelInfo, earlier: Manifest | None = None) -> dict[str, Any]:
         target = self._target
+        image = target.image or (stock.STOCK if target.wheel else _choose_image(info, earlier))
+        if image == stock.STOCK and not earlier:  # refuse before the rehearsal, and in a dry run
+            read_native_modules(target.wheel)
         return {name: getattr(target, name) for name in _STORED} | {
             "region": defaults.region(),
             "role": defaults.find_role_arn(target.role, target.session),
-            "image": target.image or _choose_image(info, earlier),
+            "image": image,
             "tags": dict(target.tags),
             "subnets": list(target.subnets),
             "security_groups": list(target.security_groups),
@@ -91,7 +95,7 @@ class SageMakerRunner(Runner):
 
     def pack_model(self, folder: str, info: ModelInfo, options: dict[str, Any]) -> str:
         if options["image"] == stock.STOCK:
-            add_bundle(Path(folder), info)
+            add_bundle(Path(folder), info, read_native_modules(self._target.wheel))
         pack(Path(folder), f"{folder}.tar.gz", overwrite=False)
         return f"{folder}.tar.gz"
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field
+from os import PathLike
 from typing import Any
 
 from sparsewire.errors import UsageError
@@ -42,6 +43,9 @@ class SageMaker:
     max_payload_mb
         The size of a request. By default 6; less if that lets every core have one, and more if a
         record needs it.
+    wheel
+        The path of sparsewire's wheel for Linux x86-64, of the version that is installed. With it,
+        a Mac or an ARM machine can use the stock image. It implies `image="stock"`.
     """
 
     __module__ = "sparsewire"
@@ -61,6 +65,7 @@ class SageMaker:
     network_isolation: bool = False
     strategy: str = "MultiRecord"
     max_payload_mb: int | None = None
+    wheel: str | PathLike[str] | None = None
 
     def __post_init__(self) -> None:
         _check_count("instance_count", self.instance_count)
@@ -70,6 +75,13 @@ class SageMaker:
             raise UsageError(
                 f"workspace is {self.workspace!r}, but must be an S3 prefix, "
                 "such as 's3://my-bucket/sparsewire'."
+            )
+        if not isinstance(self.wheel, str | PathLike | None):
+            raise UsageError(f"wheel is {self.wheel!r}, but must be the path of a .whl file.")
+        if self.wheel and self.image not in (None, "stock"):
+            raise UsageError(
+                "wheel= (--wheel) is for the stock image, and an image of your own already has "
+                "sparsewire. Give either wheel or image."
             )
         if not isinstance(self.tags, Mapping):
             raise UsageError("tags must be a dict, such as {'team': 'search'}.")
