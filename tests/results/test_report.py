@@ -57,7 +57,9 @@ def outcome_of(classes, seed=0, workers=2):
     statistics.count_unseen(AWKWARD[0], dict.fromkeys(AWKWARD, 1))
     statistics.workers = {f"w{n}": Worker(9, {"read": 1, "score": n}) for n in range(workers)}
     about = {"Input": AWKWARD[0]}
-    return Outcome(job="tue", about=about, statistics=statistics, seconds=3, scoring_seconds=2, timed_rows=9)
+    return Outcome(
+        job="tue", about=about, statistics=statistics, seconds=3, scoring_seconds=2, timed_rows=9
+    )
 
 
 @pytest.mark.skipif(not shutil.which("chromium"), reason="needs chromium")
