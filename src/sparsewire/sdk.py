@@ -1,17 +1,7 @@
 """For the SageMaker SDK, v2 and v3: a step for Pipelines, and a serializer and a deserializer.
 
-The last two send a sparse matrix, or `Rows` with ids, to an endpoint, and read the reply as
-`Predictions`. SageMaker limits each request and each reply to 6 MB.
-
-    pair = {"serializer": SparseSerializer(), "deserializer": PredictionsDeserializer()}
-
-    # v2
-    predictions = sagemaker.predictor.Predictor("my-endpoint", **pair).predict(X)
-
-    # v3, which does not take the two headers from them
-    endpoint = sagemaker.core.resources.Endpoint(endpoint_name="my-endpoint", **pair)
-    content_type, accept = pair["serializer"].CONTENT_TYPE, pair["deserializer"].ACCEPT[0]
-    predictions = endpoint.invoke(X, content_type=content_type, accept=accept).body
+The last two send text, a DataFrame or a matrix to an endpoint, and read the reply as `Predictions`.
+SageMaker limits each request and each reply to 6 MB.
 """
 
 from __future__ import annotations
@@ -22,9 +12,12 @@ from typing import TYPE_CHECKING, Any
 
 from sparsewire import storage
 from sparsewire.aws.defaults import import_sdk_module
+from sparsewire.batch.frames import as_indexable, as_table, is_tabular
+from sparsewire.batch.signature import Signature
 from sparsewire.errors import UsageError
 from sparsewire.formats.codec import encode
 from sparsewire.formats.registry import format_named, media_type
+from sparsewire.jobs.inputs.table_stream import encode_request
 from sparsewire.results.predictions import Predictions, concat_predictions
 from sparsewire.results.replies import JSONLINES, RECORDIO
 from sparsewire.stored.replies import read_answers
@@ -101,12 +94,16 @@ def _record_transform(request: dict[str, Any], session: Any) -> Any:
 
 
 class SparseSerializer:
-    """Send a matrix to an endpoint that runs a sparsewire image, without making it dense.
+    """Send text, a table or a matrix to an endpoint that runs a sparsewire image.
+
+    A matrix travels as records, and is not made dense. Text and tables travel as Parquet, which
+    keeps their types. The SDK asks for the content type before it shows the data, so that is always
+    the records' type, and the server recognises Parquet by its first bytes.
 
     Parameters
     ----------
     format
-        "recordio" or "tfrecord".
+        The records for a matrix: "recordio" or "tfrecord".
     """
 
     def __init__(self, format: str = "recordio") -> None:
@@ -122,7 +119,13 @@ class SparseSerializer:
         return self._format.content_types[0]
 
     def serialize(self, data: Any) -> bytes:
-        """The request body for a matrix, or for `Rows` if ids are to travel with it."""
+        """The request body for a string, a list of strings, a Series, a DataFrame or a matrix.
+
+        A string is one row. To send ids, give a DataFrame a column `id`, or put a matrix in `Rows`.
+        """
+        data = [data] if isinstance(data, str) else as_indexable(data)
+        if is_tabular(data, Signature("table")):
+            return encode_request(as_table(data, None))
         return encode(data, self._format.name)
 
 

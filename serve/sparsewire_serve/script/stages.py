@@ -20,6 +20,7 @@ from sparsewire.errors import DataError, ModelError
 from sparsewire.formats.registry import CONTENT_TYPES, media_type
 from sparsewire.results.predictions import Predictions, concat_predictions
 from sparsewire.worker import encoding
+from sparsewire.worker.decoding import find_format
 from sparsewire.worker.engine import Engine, check_count, read_columns_file
 from sparsewire.worker.exchange import Reply
 from sparsewire_serve.script import stand_ins, values
@@ -97,7 +98,7 @@ class ScriptStages:
 
     def _decode_any_table(self) -> Table | None:
         """All of the body's columns, whatever the model takes. None if it is no sound table."""
-        format, reading = CONTENT_TYPES.get(self.kind), self.engine.settings.reading()
+        format, reading = find_format(self.kind, self.body), self.engine.settings.reading()
         if format is None:
             return None
         with suppress(DataError):

@@ -21,8 +21,15 @@ from sparsewire.formats.some_labels import decode_for_scoring
 from sparsewire.worker.errors import Refusal
 
 
-def request_format(content_type: str | None) -> Format:
+def find_format(content_type: str | None, body: bytes) -> Format | None:
     found = CONTENT_TYPES.get(media_type(content_type or ""))
+    # An SDK serializer has one content type for all data. No record starts as Parquet does.
+    is_parquet = found and found.framed and body.startswith(b"PAR1")
+    return CONTENT_TYPES["application/x-parquet"] if is_parquet else found
+
+
+def request_format(content_type: str | None, body: bytes) -> Format:
+    found = find_format(content_type, body)
     if found is None:
         fault = f"{content_type[:100]!r} is not supported" if content_type else "is missing"
         raise Refusal(415, f"Content-Type {fault}. Use one of: {', '.join(CONTENT_TYPES)}.")
@@ -91,7 +98,7 @@ def adding_offsets(body: bytes, content_type: str | None) -> Iterator[None]:
     try:
         yield
     except DataError as error:
-        format = CONTENT_TYPES.get(media_type(content_type or ""))
+        format = find_format(content_type, body)
         if error.record is None or error.offset is not None or not (format and format.framed):
             raise
         starts = [0, *format.record_ends(body)]

@@ -194,7 +194,7 @@ class Engine:
 
     def decode(self, body: bytes, content_type: str | None, *, any_width: bool = False) -> Batch:
         """A body's rows. `any_width` is for a hook, which may reshape them for the model."""
-        format = decoding.request_format(content_type)
+        format = decoding.request_format(content_type, body)
         if any_width and not self.usage.takes_numbers and format.decoder:
             with suppress(DataError):  # a hook may make the model's text of numbers
                 return self._decode_matrix(body, format, any_width)

@@ -8,6 +8,7 @@ import sys
 
 import boto3
 import numpy as np
+import pandas as pd
 import pytest
 
 import sparsewire as sw
@@ -203,11 +204,14 @@ def endpoint(case):
 
 @either
 @pytest.mark.parametrize("format", ["recordio", "tfrecord"])
-def test_predictors(version, format, case, endpoint, aws, monkeypatch):
+@pytest.mark.parametrize("form", ["rows", "frame"])
+def test_predictors(version, format, form, case, endpoint, aws, monkeypatch):
     from sparsewire.sdk import PredictionsDeserializer, SparseSerializer
 
     monkeypatch.setenv("AWS_ENDPOINT_URL_SAGEMAKER_RUNTIME", endpoint)
     rows = sw.Rows(case.X, ids=case.ids)
+    if form == "frame":
+        rows = pd.DataFrame(case.X.toarray()).assign(id=case.ids)
     pair = {"serializer": SparseSerializer(format), "deserializer": PredictionsDeserializer()}
     if version == 2:
         from sagemaker.predictor import Predictor
