@@ -15,6 +15,7 @@ from pathlib import Path
 
 import click
 
+from sparsewire import transform
 from sparsewire.batch.reading import Reading
 from sparsewire.cli import main
 from sparsewire.formats.registry import CONTENT_TYPES, FORMATS
@@ -112,7 +113,7 @@ print(*sorted({"boto3", "sklearn", "rich", "pyarrow", "pandas", "flask"} & set(s
 
 
 def test_every_reading_option_is_a_parameter_of_transform():
-    parameters = inspect.signature(sw.transform).parameters
+    parameters = inspect.signature(transform).parameters
     assert {f.name: parameters[f.name].default for f in dataclasses.fields(Reading)} == vars(
         Reading()
     )
