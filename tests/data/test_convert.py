@@ -40,7 +40,6 @@ def test_csv_files_become_an_lmdb_in_natural_order_with_columns_matched_by_name(
     write_text("data/part-3.csv", "y,a,b\n")
     done = run_cli("convert", "data/*.csv", "train.lmdb", "--label-column", "y")
     assert done.stdout == "Wrote 3 rows of 2 columns to train.lmdb as lmdb.\n"
-    assert "Converting: 3 rows" in done.stderr
     rows = sw.read("train.lmdb")
     assert rows.X.toarray().tolist() == [[1, 2], [3, 4], [5, 6]]
     assert (rows.labels.tolist(), rows.feature_names.tolist()) == ([0, 1, 1], ["a", "b"])

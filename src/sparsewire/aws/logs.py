@@ -9,12 +9,14 @@ from collections.abc import Iterable, Iterator
 from typing import Any
 
 from sparsewire.aws.calls import Refused, call, list_items
+from sparsewire.errors import JobError
 
 GROUP = "/aws/sagemaker/TransformJobs"
 TAIL_LINES = 20
 SEARCHED_LINES = 100
 
 _SERVICE_LINE = re.compile(r"\[sagemaker logs\]: (?:s3://)?(?P<input>.+?):(?P<text> .*|$)")
+_SERVER_LINE = re.compile(r"Serving on \S+, workers|invocation status=200 rows=(?P<rows>\d+)")
 
 
 class JobLog:
@@ -64,6 +66,23 @@ class JobLog:
             if error.not_found:  # the account's first job has not logged yet
                 return []
             raise
+
+
+class RowCounter:
+    """The rows that a running job has scored, by the lines that its servers log."""
+
+    def __init__(self, log: JobLog) -> None:
+        self._log: JobLog | None = log
+        self._rows: int | None = None  # until a server is ready
+
+    def count(self) -> int | None:
+        try:
+            for line in self._log.read_new_lines() if self._log else ():
+                if found := _SERVER_LINE.search(line):
+                    self._rows = (self._rows or 0) + int(found["rows"] or 0)
+        except JobError:  # the user may not read the log
+            self._log = None
+        return self._rows
 
 
 def read_new_events(

@@ -5,6 +5,8 @@ from __future__ import annotations
 import atexit
 import gc
 import logging
+import sys
+from contextlib import suppress
 from importlib import import_module
 from typing import Any
 
@@ -19,6 +21,14 @@ COMMANDS = ("demo", "transform", "job", "inspect", "convert", "package", "serve"
 def printable(text: str) -> str:
     """File names and cells are the user's text: a terminal must not obey codes in them."""
     return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in text)
+
+
+class _Messages(logging.Handler):
+    """Writes to sys.stderr as it is now, which puts a message above a progress bar."""
+
+    def emit(self, record: logging.LogRecord) -> None:
+        with suppress(OSError):
+            print(self.format(record), file=sys.stderr, flush=True)
 
 
 class Commands(click.Group):
@@ -56,5 +66,5 @@ def main() -> None:
     atexit.register(gc.freeze)  # or Python ends by collecting every library's objects, one by one
     logger = logging.getLogger("sparsewire")
     if not logger.handlers:
-        logger.addHandler(logging.StreamHandler())
+        logger.addHandler(_Messages())
         logger.setLevel(logging.INFO)

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from sparsewire.cli.group import printable
+from sparsewire.common.progress import show_progress
 
 if TYPE_CHECKING:
     from sparsewire.jobs.job import Job
@@ -44,7 +45,8 @@ def _print_rows(job: Job, exact_text: bool | None) -> None:
 
 
 def _write(job: Job, output: str | None = None, **options: Any) -> None:
-    rows = len(job.results(output, **options))
+    with show_progress("Writing the answers"):
+        rows = len(job.results(output, **options))
     click.echo(f"The answers to {rows:,} rows are in {output or job.output}", err=True)
 
 
@@ -161,7 +163,7 @@ def results(name: str, output: str | None, overwrite: bool, exact_text: bool | N
     if output == "-" or not (output or job.output):
         finish(job, logs=False, exact_text=exact_text, print_rows=True)
     else:
-        _write(job, output, overwrite=overwrite, exact_text=exact_text)
+        _write(job.wait(), output, overwrite=overwrite, exact_text=exact_text)
 
 
 @command.command()

@@ -5,59 +5,111 @@ from __future__ import annotations
 import sys
 import threading
 import time
-from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, contextmanager
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any, NamedTuple
 
-Advance = Callable[[int], None]
+from sparsewire.common.wording import format_count, format_number
 
-SECONDS_BETWEEN_LINES = 10.0
+# In a log, the pause between lines is a tenth of the time so far, within these bounds.
+FIRST_LINE_SECONDS, LEAST_PAUSE_SECONDS, MOST_PAUSE_SECONDS = 3.0, 10.0, 300.0
 
 
-def progress(label: str, total: int | None, unit: str = "rows") -> AbstractContextManager[Advance]:
-    """Yield a function that any thread may call with the number of further units done."""
-    on_terminal = sys.stderr is not None and sys.stderr.isatty()
-    return (_bar if on_terminal else _lines)(label, total, unit)
+class Total(NamedTuple):
+    rows: int
+    exact: bool
+
+    def __str__(self) -> str:
+        if self.exact:
+            return format_count(self.rows, "row")
+        return f"about {format_count(int(_round(self.rows)), 'row')}"
+
+
+class Progress:
+    """Until the first `update`, it shows only its label and what it is `waiting` for."""
+
+    def __init__(self, label: str, waiting: str = "") -> None:
+        self.label, self.waiting, self.started = label, waiting, time.monotonic()
+        self.total: Total | None = None
+        # The time and the rows of the first update, and of the last one that brought more.
+        self._marks: tuple[tuple[float, int], ...] = ()
+
+    def update(self, done: int, total: Total | None) -> None:
+        if total and done > total.rows:  # a guess was too low, or rows were scored twice
+            done, total = (total.rows, total) if total.exact else (done, Total(done, False))
+        self.total, mark = total, (time.monotonic(), done)
+        if not self._marks or done > self._marks[-1][1]:
+            self._marks = (*self._marks[:1], mark)
+
+    @property
+    def done(self) -> int:
+        return self._marks[-1][1] if self._marks else 0
+
+    def describe(self) -> str:
+        if not (marks := self._marks):
+            return self.waiting
+        (began, before), (moved, done), total = marks[0], marks[-1], self.total
+        parts = [f"{done:,} of {total}" if total else format_count(done, "row")]
+        if moved > began:
+            rate = (done - before) / (moved - began)
+            parts.append(f"{format_number(_round(rate), 2)} a second")
+            if total and total.rows > done:
+                parts.append(f"{duration(max(1, (total.rows - done) / rate))} left")
+        return ", ".join(parts)
+
+    def elapsed(self) -> str:
+        return duration(time.monotonic() - self.started)
+
+    def __str__(self) -> str:
+        return f"{': '.join(filter(None, (self.label, self.describe())))} ({self.elapsed()} so far)"
+
+    def __rich__(self) -> Any:
+        from rich.console import Group
+        from rich.progress_bar import ProgressBar
+        from rich.table import Table
+        from rich.text import Text
+
+        if not self._marks:
+            return Text(str(self))
+        bar = ProgressBar(self.total and self.total.rows, self.done, width=30)
+        first = Table.grid(padding=(0, 1))
+        first.add_row(Text(self.label), bar, self.elapsed())
+        return Group(first, Text(self.describe()))
 
 
 @contextmanager
-def _bar(label: str, total: int | None, unit: str) -> Iterator[Advance]:
-    from rich.console import Console
-    from rich.progress import BarColumn, Progress, TextColumn, TimeElapsedColumn
+def show_progress(label: str, waiting: str = "") -> Iterator[Progress]:
+    """A terminal is left as it was. A log gets no line for what ends within a few seconds."""
+    progress = Progress(label, waiting)
+    if sys.stderr is not None and sys.stderr.isatty():
+        from rich.console import Console
+        from rich.live import Live
 
-    of_total = "" if total is None else f" of {total:,}"
-    with Progress(
-        TextColumn("{task.description}", markup=False),
-        BarColumn(),
-        TextColumn(f"{{task.completed:,}}{of_total} {unit}", markup=False),
-        TimeElapsedColumn(),
-        console=Console(stderr=True),
-        redirect_stdout=False,
-    ) as bar:
-        task = bar.add_task(label, total=total)
-        yield lambda count: bar.advance(task, count)
+        console = Console(stderr=True, soft_wrap=True)
+        if console.is_interactive:
+            with Live(progress, console=console, transient=True, redirect_stdout=False):
+                yield progress
+            return
+    ended = threading.Event()
+    printer = threading.Thread(target=_print_lines, args=(progress, ended), daemon=True)
+    printer.start()
+    try:
+        yield progress
+    finally:
+        ended.set()
+        printer.join()
 
 
-@contextmanager
-def _lines(label: str, total: int | None, unit: str) -> Iterator[Advance]:
-    started = printed = time.monotonic()
-    done = 0
-    lock = threading.Lock()
-    of_total = "" if total is None else f" of {total:,}"
+def _print_lines(progress: Progress, ended: threading.Event) -> None:
+    pause = FIRST_LINE_SECONDS
+    while not ended.wait(pause):
+        print(progress, file=sys.stderr, flush=True)
+        tenth = (time.monotonic() - progress.started) / 10
+        pause = min(max(tenth, LEAST_PAUSE_SECONDS), MOST_PAUSE_SECONDS)
 
-    def report() -> None:
-        elapsed = time.monotonic() - started
-        print(f"{label}: {done:,}{of_total} {unit} in {elapsed:.1f} s", file=sys.stderr, flush=True)
 
-    def advance(count: int) -> None:
-        nonlocal done, printed
-        with lock:
-            done += count
-            if time.monotonic() - printed >= SECONDS_BETWEEN_LINES:
-                printed = time.monotonic()
-                report()
-
-    yield advance
-    report()
+def _round(estimate: float) -> float:
+    return float(f"{estimate:.3g}")
 
 
 def duration(seconds: float) -> str:

@@ -9,6 +9,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
+from sparsewire.common.progress import show_progress
 from sparsewire.jobs.manifest import absolute, snapshot
 from sparsewire.jobs.server.process import Loaded, Server
 from sparsewire.model import archive, references
@@ -60,6 +61,7 @@ class GivenModel:
         return self._scratch.path / "model"
 
     @cached_property
+    @show_progress("Reading the model's files")
     def _placed(self) -> tuple[ModelInfo, Probes | None]:
         self.loaded.server = Server(self.environment)  # it does its imports meanwhile
         if references.is_reference(self.model):
@@ -102,6 +104,7 @@ class GivenModel:
                 self._examine(self._folder, self._info)
         return self._info
 
+    @show_progress("Loading the model")
     def _examine(self, folder: Path, info: ModelInfo) -> Examined | None:
         assert self.loaded.server
         self._examined = True

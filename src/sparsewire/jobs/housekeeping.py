@@ -20,7 +20,7 @@ from sparsewire.storage.paths import resolve_uri
 logger = logging.getLogger(__name__)
 
 # What the runners keep in a job's folder. All its other files are named after its run.
-_RUNNERS_FILES = r"status\.json|stop|server\.log|inputs-\d+\.manifest"
+_RUNNERS_FILES = r"status\.json|stop|progress|server\.log|inputs-\d+\.manifest"
 
 
 def describe_status(manifest: Manifest, status: Status) -> dict[str, Any]:

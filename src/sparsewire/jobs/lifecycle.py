@@ -13,9 +13,9 @@ from itertools import chain
 from typing import Any
 
 from sparsewire import storage
-from sparsewire.common.progress import progress
 from sparsewire.common.threads import map_ahead
 from sparsewire.errors import DataError, JobError, StorageError
+from sparsewire.jobs.counting import watch_attempt
 from sparsewire.jobs.manifest import (
     Manifest,
     name_task_list,
@@ -25,7 +25,7 @@ from sparsewire.jobs.manifest import (
     update_state,
 )
 from sparsewire.jobs.package import Package
-from sparsewire.jobs.receive import find_replies, gather_receipts
+from sparsewire.jobs.receive import gather_receipts
 from sparsewire.jobs.runner import Runner, Status
 from sparsewire.jobs.server.process import Loaded
 from sparsewire.jobs.summary import TooManyErrors, check_chosen_column, check_errors
@@ -58,7 +58,7 @@ def follow_job(folder: str, runner: Runner) -> tuple[Manifest, Status]:
     while True:
         manifest, status = refresh_job(folder, runner)
         if not status.ended:
-            _show_progress(manifest, runner)
+            watch_attempt(manifest, runner)
         elif status.state == "Failed" and mend_cuts(manifest.tasks, load_receipts(manifest.tasks)):
             logger.info("A file was cut inside a quoted cell, so that stretch is done again.")
             resume_job(folder, runner)
@@ -135,25 +135,6 @@ def _refuse_changes_meanwhile(manifest: Manifest, ended_at: float | None) -> Non
 def _stat_files(files: Sequence[FileInfo]) -> Iterator[FileInfo | None]:
     threads = max((count_threads(file.uri) for file in files), default=1)
     return map_ahead(storage.stat, (file.uri for file in files), threads)
-
-
-def _show_progress(manifest: Manifest, runner: Runner) -> None:
-    in_rows = all(task.rows is not None for task in manifest.tasks)
-    sizes = [(task.rows or 0) if in_rows else 1 for task in manifest.tasks]
-    earlier, shown = sum(sizes) - sum(sizes[number] for number in manifest.state.pending), 0
-    verb = "Converting" if manifest.plan.converts_to else "Scoring"
-    # If this process dies, the name is what the user needs.
-    label = verb if manifest.plan.temporary else f"Job {manifest.name}"
-    with progress(label, sum(sizes), "rows" if in_rows else "tasks") as advance:
-        while not (status := runner.status(manifest)).ended:
-            with suppress(OSError):  # progress is not worth giving up the wait for
-                replied = sum(sizes[number] for number in find_replies(manifest))
-                done = earlier + max(replied, status.records_done if in_rows else 0)
-                advance(done - shown)
-                shown = done
-            runner.pause()
-        if status.state == "Completed":
-            advance(sum(sizes) - shown)
 
 
 def resume_job(folder: str, runner: Runner, package: Package | None = None) -> None:

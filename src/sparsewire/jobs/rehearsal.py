@@ -10,6 +10,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
+from sparsewire.common.progress import show_progress
 from sparsewire.errors import JobError, ModelError, RowFailure
 from sparsewire.jobs.delivery.staging import PARQUET, name_request_columns
 from sparsewire.jobs.destination import is_folder
@@ -115,6 +116,7 @@ def _take_sample(request: Request, package: Package, opened: Input) -> Sample:
     return Sample(0, 0, bytes, transport)
 
 
+@show_progress("Trying the first rows on this machine")
 def _score_sample(
     package: Package, sample: Sample, fail_row: Callable[[int, str], RowFailure]
 ) -> tuple[bytes, float | None, list[str]]:

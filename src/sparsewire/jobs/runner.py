@@ -49,7 +49,6 @@ class Status:
     state: Literal["InProgress", "Stopping", "Completed", "Failed", "Stopped"]
     reason: str = ""  # why it failed or stopped
     error: Exception | None = None  # what ended it, if that was raised in this process
-    records_done: int = 0  # those that were posted and answered, where the runner can tell
     in_process: bool = False  # a thread of this process runs it
     ended_at: float | None = None  # in seconds since 1970
     billed_seconds: float | None = None  # of all the attempt's instances together
@@ -124,6 +123,9 @@ class Runner(Protocol):
 
     def status(self, manifest: Manifest) -> Status:
         """The state of the latest attempt: "Stopped" if it was never launched."""
+
+    def count_rows(self, manifest: Manifest) -> int | None:
+        """At least how many rows the running attempt has scored. None until a server is seen."""
 
     def pause(self) -> None:
         """Wait until it is worth asking for the status again."""

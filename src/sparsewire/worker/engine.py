@@ -220,6 +220,9 @@ class Engine:
             if self.counts:
                 answers.statistics = answers.statistics or Statistics()
                 answers.statistics.count_rows(answers)
+            if path := self.settings.progress_file:  # a local client sums its lines
+                with suppress(OSError), open(path, "ab") as file:
+                    file.write(b"%d\n" % len(answers))
             yield answers
         check_count(batch, answered)
 

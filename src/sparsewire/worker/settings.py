@@ -144,6 +144,7 @@ class Settings:
 
     # The job. Only `batch` is always set by SageMaker.
     tasks: str | None = _variable("SPARSEWIRE_TASKS")
+    progress_file: str | None = _variable("SPARSEWIRE_PROGRESS_FILE")
     batch: bool = _variable("SAGEMAKER_BATCH", _switch, False)
     batch_strategy: str = _variable(
         "SAGEMAKER_BATCH_STRATEGY", _choice("MULTI_RECORD", "SINGLE_RECORD"), "MULTI_RECORD"

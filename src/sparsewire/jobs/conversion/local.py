@@ -8,8 +8,9 @@ from concurrent.futures import CancelledError
 from contextlib import closing, nullcontext
 from functools import partial
 
-from sparsewire.common.progress import progress
+from sparsewire.common.progress import show_progress
 from sparsewire.common.threads import map_ahead
+from sparsewire.jobs.counting import RowCounts
 from sparsewire.storage.local import skipping_sync
 from sparsewire.worker.converting import convert_task
 from sparsewire.worker.receipts import Receipt, find_pending
@@ -27,17 +28,23 @@ def do_tasks_here(
 
     With `to_shards`, the parts become the output as they are. Otherwise one writer waits for them.
     """
-    pending, stop, alone = set(find_pending(tasks, receipts)), threading.Event(), len(tasks) == 1
-    sizes = [_count_bytes(tasks, n) if n in pending else 0 for n in range(len(tasks))]
+    pending, stop, lock = set(find_pending(tasks, receipts)), threading.Event(), threading.Lock()
+    rows = RowCounts(tasks, receipts)
+    sizes = [size if n in pending else 0 for n, size in enumerate(rows.sizes)]
+    done, total = sum(rows.known.values()), rows.total()
     # With fewer tasks at once the first ends sooner, and the writer can start.
     at_once = threads if to_shards else max(min(2, threads), threads // THREADS_PER_TASK)
 
-    def count_rows(rows: int) -> None:
+    def count_rows(more: int) -> None:
+        nonlocal done
         if stop.is_set():
             raise CancelledError
-        advance(rows if alone else 0)
+        with lock:
+            done += more
+            shown.update(done, total)
 
     def finish(number: int) -> Receipt:
+        nonlocal total
         if number in pending:
             # The tasks that run together share the cores by size, so a large one gets them all.
             together = sizes[max(0, min(number, len(tasks) - at_once)) :][:at_once]
@@ -45,19 +52,13 @@ def do_tasks_here(
             convert = partial(convert_task, threads=share, advance=count_rows)
             with nullcontext() if to_shards else skipping_sync():
                 receipts[number] = do_task(tasks, number, convert, raising=False)
-        advance(0 if alone else 1)
+            rows.known[number] = sum(read.rows for read in receipts[number].reads)
+            total = rows.total()
         return receipts[number]
 
-    total, unit = (None, "rows") if alone else (len(tasks), "tasks")
     with (
-        progress("Converting", total, unit) as advance,
+        show_progress("Converting") as shown,
         closing(map_ahead(finish, range(len(tasks)), at_once, stop)) as finished,
     ):
+        shown.update(done, total)
         yield from finished
-
-
-def _count_bytes(tasks: TaskList, number: int) -> int:
-    return sum(
-        each.span.stop - each.span.start if each.span else tasks.files[each.file].size
-        for each in tasks[number].ranges
-    )

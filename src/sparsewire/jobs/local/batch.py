@@ -6,7 +6,7 @@ import json
 import shutil
 import threading
 from collections import deque
-from collections.abc import Generator, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import ExitStack, closing
 from dataclasses import dataclass, replace
@@ -17,7 +17,6 @@ from typing import IO
 from urllib3.exceptions import HTTPError, NewConnectionError
 
 from sparsewire import storage
-from sparsewire.common.progress import Advance
 from sparsewire.errors import DataError, JobError, SparsewireError
 from sparsewire.formats.records import framing
 from sparsewire.jobs.manifest import Transport
@@ -62,7 +61,7 @@ def run_batch(
     files: Sequence[tuple[str, str]],
     transport: Transport,
     *,
-    advance: Advance = lambda rows: None,
+    advance: Callable[[int], None] = lambda rows: None,
     stop: threading.Event | None = None,
     keep_going: bool = True,
     ahead: int = 1,

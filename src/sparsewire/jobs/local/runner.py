@@ -29,8 +29,9 @@ from sparsewire.jobs.runner import Failure, Machines, Runner, Status
 from sparsewire.jobs.server.process import Loaded, Server, relay_warnings, serving
 from sparsewire.storage.locks import lock, unlock
 from sparsewire.storage.scratch import Scratch
+from sparsewire.worker.settings import Settings
 
-STATUS_FILE, STOP_FILE, LOG_FILE = "status.json", "stop", "server.log"
+STATUS_FILE, STOP_FILE, LOG_FILE, PROGRESS_FILE = "status.json", "stop", "server.log", "progress"
 # A task's number is a tiny request, and one that is slow must not leave a worker idle.
 NUMBERS_AHEAD = 64
 # Local jobs are not rehearsed, so the model's speed is unknown and requests get no real limit.
@@ -76,14 +77,22 @@ class LocalRunner(Runner):
     def status(self, manifest: Manifest) -> Status:
         if self.attempt and not self.attempt.ended.is_set():
             state: Any = "Stopping" if self.attempt.stop.is_set() else "InProgress"
-            return Status(state, records_done=self.attempt.records_done, in_process=True)
+            return Status(state, in_process=True)
         if (descriptor := lock(manifest.folder, shared=True)) is None:
             stopping = Path(manifest.folder, STOP_FILE).exists()
             return Status("Stopping" if stopping else "InProgress")
         unlock(descriptor)
         ending, own = self._read_ending(manifest), self._find_own_attempt(manifest)
         error = own.error if own else None
-        return Status(ending.state, ending.reason, error, 0, bool(own), ending.ended_at)
+        return Status(ending.state, ending.reason, error, bool(own), ending.ended_at)
+
+    def count_rows(self, manifest: Manifest) -> int | None:
+        try:
+            counts = Path(manifest.folder, PROGRESS_FILE).read_bytes().split()
+        except FileNotFoundError:
+            return None
+        own = self._find_own_attempt(manifest)  # a script's own hooks add nothing to the file
+        return max(sum(map(int, counts)), own.records_done if own else 0)
 
     def _find_own_attempt(self, manifest: Manifest) -> Attempt | None:
         return (
@@ -147,7 +156,7 @@ class Attempt:
         self.error: Exception | None = None
         self._folder = Path(manifest.folder)
         held = self._lock_folder(manifest.name)
-        for name in (STATUS_FILE, STOP_FILE, LOG_FILE):
+        for name in (STATUS_FILE, STOP_FILE, LOG_FILE, PROGRESS_FILE):
             (self._folder / name).unlink(missing_ok=True)
         threading.Thread(
             target=self._run,
@@ -192,17 +201,19 @@ class Attempt:
         requests = {number: manifest.tasks[number].request for number in manifest.state.pending}
         files = [(file.uri, manifest.replies + name_local_reply(n)) for n, file in requests.items()]
         servers: list[Server] = []
-        over = threading.Event()
+        over, progress = threading.Event(), self._folder / PROGRESS_FILE
         threading.Thread(target=self._watch_for_stop, args=(servers, over), daemon=True).start()
         try:
             with serving(
                 plan.model and plan.model.uri,
-                batch.container_environment(transport),
+                batch.container_environment(transport)
+                | Settings(progress_file=str(progress)).to_environ(),
                 log=self._folder / LOG_FILE,
                 stop=self.stop,
                 loaded=loaded,
             ) as server:
                 servers.append(server)
+                progress.touch()
                 try:
                     failures = batch.run_batch(
                         server.url,
@@ -220,6 +231,7 @@ class Attempt:
                 relay_warnings(server)
         finally:
             over.set()
+            progress.unlink(missing_ok=True)
         return {str(n): failures[file.uri] for n, file in requests.items() if file.uri in failures}
 
     def _advance(self, records: int) -> None:

@@ -15,7 +15,7 @@ from sparsewire import storage
 from sparsewire.aws import checks, defaults
 from sparsewire.aws.calls import Refused, call
 from sparsewire.aws.instances import count_cpus
-from sparsewire.aws.logs import JobLog
+from sparsewire.aws.logs import JobLog, RowCounter
 from sparsewire.errors import JobError
 from sparsewire.image import stock
 from sparsewire.image.bundle import add_bundle
@@ -38,6 +38,8 @@ logger = logging.getLogger(__name__)
 LONGEST_POLL_SECONDS = 15.0
 # CloudWatch trails the job, so the lines that explain a failure can arrive after it has ended.
 LOG_DELAY_SECONDS = 10.0
+# Each instance's log takes a few calls at every poll, and CloudWatch allows only so many a second.
+MOST_LOGS_FOLLOWED = 8
 _STORED = (
     *("role", "image", "instance_type", "instance_count", "tags", "kms_key", "volume_kms_key"),
     *("subnets", "security_groups", "network_isolation"),
@@ -55,6 +57,7 @@ class SageMakerRunner(Runner):
         self._name_holders: dict[str, search.TransformJob | None] = {}
         self._attempts = search.AttemptFinder()
         self._poll_seconds = 0.5
+        self._counters: dict[int, RowCounter] = {}  # by attempt
         obstacle = None
         if target.network_isolation:
             obstacle = "network isolation keeps them from S3"
@@ -182,6 +185,15 @@ class SageMakerRunner(Runner):
                 self._bill = costs.describe_bill(job, status.billed_seconds)
             self._ended.add(job["TransformJobName"])
         return status
+
+    def count_rows(self, manifest: Manifest) -> int | None:
+        state = manifest.state
+        if self.machines.instances > MOST_LOGS_FOLLOWED or state.strategy == "SingleRecord":
+            return None
+        if state.attempt not in self._counters:
+            log = JobLog(self._find_job_name(manifest), state.options["region"])
+            self._counters[state.attempt] = RowCounter(log)
+        return self._counters[state.attempt].count()
 
     def pause(self) -> None:
         time.sleep(self._poll_seconds)
