@@ -46,7 +46,7 @@ class Answers(Protocol):
     def __len__(self) -> int: ...
 
 
-class Worker(msgspec.Struct):
+class Worker(msgspec.Struct, omit_defaults=True):
     rows: int = 0
     seconds: dict[str, float] = {}  # by stage
     span: tuple[float, ...] = ()  # when its first row began and its last ended, by its own clock
