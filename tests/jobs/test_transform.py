@@ -45,7 +45,7 @@ def test_mushrooms_through_the_command(samples, tmp_path):
     done = run_cli("transform", "model.joblib", "test.rec", "out.csv", cwd=tmp_path)
 
     assert done.stdout == ""
-    assert "1,611 of 1,611 rows" in done.stderr
+    assert "The answers to 1,611 rows" in done.stderr
     assert (tmp_path / "out.csv").read_text().startswith("predicted_label\n")
     np.testing.assert_array_equal(np.loadtxt(tmp_path / "out.csv", skiprows=1), model.predict(X))
 

@@ -9,7 +9,6 @@ from sparsewire import storage
 from sparsewire.common.documents import load_json
 from sparsewire.common.progress import Total, show_progress
 from sparsewire.common.threads import map_ahead
-from sparsewire.data.source.source import open_files
 from sparsewire.errors import SparsewireError
 from sparsewire.jobs.manifest import Manifest
 from sparsewire.jobs.receive import find_replies
@@ -18,8 +17,6 @@ from sparsewire.storage import FileInfo
 from sparsewire.worker.cutting import measure_density, measure_head
 from sparsewire.worker.receipts import Receipts, count_threads, load_receipts
 from sparsewire.worker.tasks import TaskList
-
-MOST_FOOTERS = 16  # with more files, their rows are estimated
 
 
 class RowCounts:
@@ -37,22 +34,20 @@ class RowCounts:
                 self.known[number] = sum(read.rows for read in receipt.reads)
         self._stated: int | None = None
         self._density: float | None = None
-        if len(self.known) < len(tasks):
+        if len(self.known) < len(tasks) and any(self.sizes):
             with suppress(SparsewireError, OSError):  # a bad file is for the job to report
                 self._look_at_files(tasks, split_type)
 
     def _look_at_files(self, tasks: TaskList, split_type: str) -> None:
         source = tasks.source
-        if source and source.format.count_rows and len(source.files) <= MOST_FOOTERS:
-            with open_files(source, source.files) as files:
-                self._stated = sum(map(source.format.count_rows, files))
-        elif files_at_hand := source.files if source else tasks.files:
-            file = max(files_at_hand, key=lambda file: file.size)
-            self._density = (
-                measure_density(source, file, at_any_cost=False)
-                if source
-                else measure_head(file, split_type)
-            )
+        files = source.files if source else tasks.files
+        file = max(files, key=lambda file: file.size)
+        if source is None:
+            self._density = measure_head(file, split_type)
+            return
+        self._density = measure_density(source, file, at_any_cost=False)
+        if self._density and source.format.count_rows and len(files) == 1:  # it states them
+            self._stated = round(self._density * file.size)
 
     def count(self, numbers: range | set[int]) -> Total | None:
         """The rows of these tasks, or None if nothing tells them yet."""
