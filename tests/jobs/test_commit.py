@@ -1,5 +1,6 @@
 """What other tools see of a job's output, and what the job leaves behind."""
 
+import gc
 import json
 import os
 import re
@@ -19,6 +20,7 @@ from sklearn.dummy import DummyClassifier
 import sparsewire as sw
 from sparsewire.errors import UsageError
 from sparsewire.jobs.destination import format_by_name
+from sparsewire.jobs.local.runner import LocalRunner
 from sparsewire.storage.replacement import Replacement
 from support.cli import invoke
 from support.jobs import answers, assert_answers, numbered, toy_model, write_parts
@@ -185,7 +187,14 @@ def test_a_class_like_a_formula_is_asked_about_before_the_work(tmp_path):
 
 
 @pytest.mark.parametrize("output", ["out.csv", "out.csv/"])
-def test_an_id_like_a_formula_is_asked_about_and_the_answers_are_kept(toy, tmp_path, output):
+def test_an_id_like_a_formula_is_asked_about_and_the_answers_are_kept(
+    toy, tmp_path, output, monkeypatch
+):
+    def collect_first(*arguments, folder=LocalRunner.folder, **options):
+        gc.collect()  # the temporary folder goes with its runner
+        return folder(*arguments, **options)
+
+    monkeypatch.setattr(LocalRunner, "folder", collect_first)
     sw.write(numbered(2), data := tmp_path / "in.rec", ids=["a", "-Nx3k_Zq"])
     with pytest.raises(UsageError, match="1 of the ids or classes") as asked:
         sw.transform(toy, data, f"{tmp_path}/{output}")

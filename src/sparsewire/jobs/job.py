@@ -221,10 +221,11 @@ class Job:
     def _keep(self) -> None:
         """Make a temporary job one that lasts."""
         if self._manifest.plan.temporary:
-            self._runner = choose_runner(None)
-            folder = self._runner.folder(self.name, create=True)
+            runner = choose_runner(None)
+            folder = runner.folder(self.name, create=True)
             for path in Path(self.folder).iterdir():
                 shutil.move(path, folder)
+            self._runner = runner  # only now, as the temporary folder goes with the old one
             self.folder, moved = folder, require_manifest(folder)
             self._manifest = replace(moved, plan=replace(moved.plan, temporary=False))
             save_manifest(self._manifest, overwrite=True)
