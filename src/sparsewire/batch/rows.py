@@ -154,7 +154,7 @@ def as_given(rows: Rows) -> Any:
 
 def is_frame(X: Any) -> bool:
     """Whether X is a pandas DataFrame, without importing pandas."""
-    return hasattr(X, "columns") and hasattr(X, "iloc")
+    return hasattr(X, "iloc") and hasattr(X, "columns")
 
 
 def is_matrix(X: Any) -> bool:

@@ -24,6 +24,7 @@ from sparsewire.data.source.source import (
     open_files,
     read_names,
 )
+from sparsewire.data.source.streams import spooled
 from sparsewire.errors import UsageError
 from sparsewire.formats.chunks import read_batch, read_strictly
 
@@ -41,7 +42,7 @@ def read(
     ----------
     uri
         A file, a folder or prefix, a glob or a shard spec (`name@8.gz`), or a list of them; local,
-        `s3://` or `gs://`. Files are taken in natural order.
+        `s3://` or `gs://`. Files are taken in natural order. Or an Arrow stream.
     format
         A format's name. By default the content tells it, and failing that the name.
     n_features
@@ -60,14 +61,18 @@ def read(
     DataError
         If the data is damaged or ambiguous. It names the file, the record and the remedy.
     """
-    source = list_source(uri, format, {"n_features": n_features, **reading})
+    with spooled(uri) as files:
+        return _read_source(list_source(files, format, {"n_features": n_features, **reading}))
+
+
+def _read_source(source: Source) -> Rows:
     if source.reading.text_column is not None:
         raise UsageError("text_column is for `transform`, with a model that vectorises text.")
     # One pass is for columns without names. Named ones are matched in each file.
     read_whole = source.format.read_whole
     if read_whole and (source.reading.columns or read_names(source)):
         read_whole = None
-    if read_whole is None or n_features is not None:
+    if read_whole is None or source.reading.n_features is not None:
         source = infer_source(source)
     if read_whole:
         with open_files(source) as files:

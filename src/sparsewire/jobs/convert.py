@@ -21,6 +21,7 @@ from sparsewire.batch.rows import with_dtype
 from sparsewire.common.threads import count_cores, map_ahead
 from sparsewire.data.read import empty_rows
 from sparsewire.data.source.source import open_source
+from sparsewire.data.source.streams import spooled
 from sparsewire.data.write.destination import find_replaced, parse_destination
 from sparsewire.errors import UsageError
 from sparsewire.jobs.conversion.commit import Commit, Part, needs_runs
@@ -133,6 +134,7 @@ def run_conversion(
         for option in ("text_column", "keep"):
             if reading.get(option) is not None:
                 raise UsageError(f"{option} is for `transform`. A conversion carries only numbers.")
+        sources = stack.enter_context(spooled(sources))
         sources = list(sources) if isinstance(sources, Iterator) else sources
         source = open_source(sources, input_format, **reading)
         if target.format.name == "npy" and source.feature_names and not source.reading.columns:

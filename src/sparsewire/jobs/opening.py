@@ -64,6 +64,8 @@ def open_input(request: Request, package: Package) -> Input:
     opened: Input
     if dataset.files:
         opened = _open_files(request, info, signature)
+        if dataset.streamed:  # from here on it is like a copy of data in memory
+            opened = replace(opened, files=())
     elif _is_table(dataset, info, signature):
         table = as_table(dataset.data, signature, dataset.reading, ids=dataset.ids)
         if not len(table) and signature and signature.kind == "matrix":

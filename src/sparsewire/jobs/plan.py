@@ -85,7 +85,7 @@ def make_manifest(
         request.output_format or package.accept if is_folder(request.output.uri) else None,
         bool(request.output.exact_text),
         machines.kms_key,
-        infer_below=root if opened.files and is_unknown else None,
+        infer_below=root if opened.stored_files and is_unknown else None,
     )
     state = State(
         tasks=name_task_list(space.folder, space.run, 1),

@@ -192,12 +192,12 @@ def _estimate_rows(opened: Input) -> float | None:
     """The input's rows, estimated from the largest file."""
     if isinstance(opened, TableStream) and opened.table is not None:
         return len(opened.table)
-    if not opened.files:
+    if not (files := opened.stored_files):
         assert isinstance(opened, EncodedRecords)
         return sum(len(batch) for _, batch in opened.batches())
-    file = max(opened.files, key=lambda file: file.size)
+    file = max(files, key=lambda file: file.size)
     if opened.source:
         density = measure_density(opened.source, file, at_any_cost=True)
     else:
         density = measure_head(file, opened.format.split_type)
-    return density and density * sum(file.size for file in opened.files)
+    return density and density * sum(file.size for file in files)

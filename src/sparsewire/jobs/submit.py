@@ -22,6 +22,7 @@ from sparsewire.jobs.delivery.delivery import Delivery
 from sparsewire.jobs.estimate import describe_estimate, warn_if_faster_here
 from sparsewire.jobs.fingerprint import COLUMNS_FILE, fingerprint_job
 from sparsewire.jobs.housekeeping import remove_run
+from sparsewire.jobs.inputs.dataset import spool_dataset
 from sparsewire.jobs.job import Job
 from sparsewire.jobs.lifecycle import launch_attempt, resume_job
 from sparsewire.jobs.manifest import (
@@ -56,6 +57,8 @@ def submit_job(request: Request) -> Job | None:
         package = package_model(request, scratch.path)
         stack.enter_context(package.loaded)
         request = with_model_method(request, package)
+        # Only now, so that a model which does not load leaves a stream unread.
+        request = replace(request, dataset=stack.enter_context(spool_dataset(request.dataset)))
         opened = open_input(request, package)
         fingerprint = {} if request.temporary else fingerprint_job(request, package, opened)
         if earlier := request.earlier:

@@ -14,6 +14,9 @@ from sparsewire import storage
 from sparsewire.batch.ids import as_ids, as_labels, count_items, name_type
 from sparsewire.batch.rows import Rows, as_rows, concat_rows, is_matrix, with_dtype
 from sparsewire.data.lmdb import database as lmdb
+from sparsewire.data.read import iter_rows
+from sparsewire.data.source.source import open_source
+from sparsewire.data.source.streams import is_stream, spooled
 from sparsewire.data.write.destination import Destination, parse_destination
 from sparsewire.data.write.sharding import bound_batches, shard_by_count, shard_by_size
 from sparsewire.errors import NO_ROWS, DataError, UsageError
@@ -49,7 +52,7 @@ def write(
     ----------
     X
         Any SciPy sparse matrix or array, a 2-D NumPy array, a numeric DataFrame or `Rows`; or an
-        iterable of them, which is streamed. It is never changed.
+        iterable of them or an Arrow stream of numbers, which is streamed. It is never changed.
     uri
         Local, `s3://` or `gs://`. A file; a folder, if it ends in a slash, is one already, or
         `shards` is given; or a spec such as `name@8.gz`.
@@ -82,7 +85,9 @@ def write(
     if kms_key and (not target.uri.startswith("s3://") or target.format.is_database):
         raise UsageError("kms_key applies only to s3:// paths, and not to an LMDB.")
     batches: Iterable[Rows]
-    if is_matrix(X):
+    if is_stream(X):
+        batches = _check_batches(_read_stream(X), ids, labels, same_dtype=dtype is None)
+    elif is_matrix(X):
         batches = [as_rows(X, ids, labels)]
     elif isinstance(X, str | bytes | dict) or not isinstance(X, Iterable):
         raise UsageError(
@@ -122,6 +127,11 @@ def write_batches(
     uri = lmdb.data_file(target.uri) if target.format.is_database else target.uri
     writer.write_file(batches, uri, overwrite)
     return [target.uri]
+
+
+def _read_stream(stream: Any) -> Iterator[Rows]:
+    with spooled(stream) as path:
+        yield from iter_rows(open_source(path))
 
 
 def _cast_batches(batches: Iterable[Rows], dtype: DTypeLike | None) -> Iterator[Rows]:

@@ -166,7 +166,9 @@ def stage_tables(request: Request, stream: TableStream, work: float | None) -> D
     """SageMaker cannot split Parquet, so each task is one request."""
     machines, table, dataset = request.space.machines, stream.table, request.dataset
     stager = _Stager(request.space, ".parquet")
-    size = sum(file.size for file in stream.files) if table is None else table.features.nbytes
+    size = (
+        sum(file.size for file in stream.stored_files) if table is None else table.features.nbytes
+    )
     most = (machines.max_payload_mb or share_payload_mb(machines.cpus)) * 10**6
     share = size // (machines.workers * (TASKS_PER_INSTANCE if machines.remote else 1))
     wanted = max(LEAST_TABLE_BYTES, min(share, MOST_TABLE_BYTES))

@@ -1,10 +1,11 @@
-"""Telling what the caller's data is: files, or a matrix, a table or text in memory."""
+"""Telling what the caller's data is: files, a stream, or a matrix, a table or text in memory."""
 
 from __future__ import annotations
 
 import os
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
 from typing import Any
 
 import scipy.sparse as sp
@@ -14,6 +15,7 @@ from sparsewire.batch.frames import as_indexable, is_arrow
 from sparsewire.batch.reading import Reading
 from sparsewire.batch.rows import is_frame, is_matrix
 from sparsewire.data.source.detection import detect_format
+from sparsewire.data.source.streams import is_stream, spooled, with_reader
 from sparsewire.errors import DataError, UsageError
 from sparsewire.formats.registry import FORMATS, Format, format_named
 from sparsewire.jobs.given_model import GivenModel
@@ -21,6 +23,7 @@ from sparsewire.jobs.given_model import GivenModel
 # The reading options that apply to lines that are sent unread, and to a DataFrame.
 _LINE_OPTIONS = {"format", "n_features", "index_base", "labelled"}
 _FRAME_OPTIONS = {"id_column", "label_column", "columns", "text_column", "keep"}
+_STREAM_OPTIONS = {*_FRAME_OPTIONS, "features_column", "n_features", "missing"}
 
 
 @dataclass(frozen=True)
@@ -34,6 +37,7 @@ class Dataset:
     stated: dict[str, Any]  # `format` and the reading options, where they are not the default
     format: Format | None = None  # that of the files, unless all are empty. Opening may revise it
     files: Sequence[storage.FileInfo] = ()
+    streamed: bool = False  # then `spool_dataset` gives it a file, which is not the user's
 
     @property
     def is_text(self) -> bool:
@@ -46,7 +50,8 @@ class Dataset:
     @property
     def root(self) -> str:
         """The path that names the files, if it is one. Hive's folders below it are columns."""
-        return os.fspath(self.data) if isinstance(self.data, str | os.PathLike) else ""
+        is_path = isinstance(self.data, str | os.PathLike) and not self.streamed
+        return os.fspath(self.data) if is_path else ""
 
     @property
     def index(self) -> Any:
@@ -70,7 +75,8 @@ def identify_dataset(
         raise UsageError("ids and id_column each say what the ids are. Give only one.")
     options = {"format": format, **vars(reading)}
     stated = {k: value for k, value in options.items() if value != getattr(Reading, k, None)}
-    data = as_indexable(data)
+    if not is_stream(data := with_reader(data)):
+        data = as_indexable(data)
     in_files = _names_files(data, stated, model)
     if not wire.framed:  # a model's own input_fn may want lines
         unread = f"wire_format={wire.name!r} sends the lines of files as they are, so"
@@ -88,6 +94,10 @@ def identify_dataset(
             return Dataset(data, ids, wire, reading, stated, None, files)
         found = format_named(format) if format else detect_format(files, reading)
         return Dataset(data, ids, wire, reading, stated, found, files)
+    if is_stream(data):
+        if unused := stated.keys() - _STREAM_OPTIONS:
+            raise UsageError(f"{min(unused)} says how to read files, but the data is a stream.")
+        return Dataset(data, ids, wire, reading, stated, FORMATS["parquet"], streamed=True)
     dicts = isinstance(data, list | tuple) and data and isinstance(data[0], Mapping)
     named = is_frame(data) or is_arrow(data) or dicts
     if unused := stated.keys() - {"n_features", *(_FRAME_OPTIONS if named else ())}:
@@ -100,10 +110,20 @@ def identify_dataset(
     if not (is_arrow(data) or is_matrix(data) or _is_table(data)):
         raise UsageError(
             f"the data is a {type(data).__name__}, but must be one SciPy matrix, array or "
-            "table; a list or Series of strings or dicts; or paths. The model comes first. "
-            "Several matrices can be written to files with sw.write."
+            "table; a list or Series of strings or dicts; an Arrow stream; or paths. The model "
+            "comes first. Several matrices can be written to files with sw.write."
         )
     return Dataset(data, ids, wire, reading, stated)
+
+
+@contextmanager
+def spool_dataset(dataset: Dataset) -> Iterator[Dataset]:
+    """A stream as one Parquet file, which lasts for the block. Any other data stays as it is."""
+    if not dataset.streamed:
+        yield dataset
+        return
+    with spooled(dataset.data) as path:
+        yield replace(dataset, data=path, files=storage.list_inputs(path))
 
 
 def _is_table(data: Any) -> bool:

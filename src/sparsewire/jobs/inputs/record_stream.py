@@ -69,12 +69,17 @@ class InputStream:
     """The rows that a job scores. They are read only on demand, and can be read again."""
 
     format: Format  # that of the records, if records are sent
-    files: Sequence[storage.FileInfo] = ()  # the user's; none for data in memory
+    files: Sequence[storage.FileInfo] = ()  # the user's; none for data in memory or a stream
     reading: Reading = field(default_factory=Reading)  # how the server must read the records
     source_split_type: str | None = None  # how to find a record in `files`, if they have records
     columns: Sequence[str] | None = None  # their names, if it is left to the server to order them
     source: Source | None = None  # how a worker would read `files`
     ids: Array | None = None  # the caller's, in place of any that `files` hold
+
+    @property
+    def stored_files(self) -> Sequence[storage.FileInfo]:
+        """The user's files, or the one that a stream was spooled to."""
+        return self.files or (self.source.files if self.source else ())
 
     def take_ids(self, start: int, count: int) -> Array | None:
         if self.ids is not None and len(self.ids) < start + count:
@@ -86,7 +91,10 @@ class InputStream:
             raise DataError(f"there are {rows:,} rows but {len(self.ids):,} ids. Give one per row.")
 
     def digest(self) -> hashlib._Hash:
-        """The same for the same input: files count by their ETags, data in memory by content."""
+        """The same for the same input: files count by their ETags, other data by content."""
+        if self.stored_files and not self.files:
+            with open(self.stored_files[0].uri, "rb") as spool:
+                return hashlib.file_digest(spool, "sha256")
         listing = [(absolute(file.uri), file.etag) for file in self.files]
         return hashlib.sha256(repr(listing).encode())
 
@@ -158,7 +166,7 @@ class EncodedRecords(InputStream):
 
     def digest(self) -> hashlib._Hash:
         digest = super().digest()
-        if not self.files:
+        if not self.stored_files:
             for block in replace(self, labelled=False).blocks():
                 digest.update(block.data)
         if self.ids is not None:
