@@ -162,6 +162,13 @@ class Manifest:
         return self.plan.name
 
     @property
+    def model_name(self) -> str | None:
+        """Its version in a registry or its file's name, without folders, and its type."""
+        source, kind = self.state.model_source, (self.plan.model_facts or {}).get("type")
+        name = self.plan.model_version or (source and storage.basename(source.uri.rstrip("/")))
+        return f"{name} ({kind})" if name and kind else name or kind
+
+    @property
     def uri(self) -> str:
         return storage.join(self.folder, FILE_NAME)
 

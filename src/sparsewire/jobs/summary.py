@@ -157,10 +157,8 @@ def _time_scoring(finished: Finished) -> float | None:
 
 def _describe_job(manifest: Manifest) -> dict[str, str]:
     about, state, files = {}, manifest.state, [file.uri for file in manifest.tasks.files]
-    if manifest.plan.model_version:
-        about["Model"] = manifest.plan.model_version
-    elif state.model_source:
-        about["Model"] = storage.basename(state.model_source.uri.rstrip("/"))
+    if manifest.model_name:
+        about["Model"] = manifest.model_name
     if len(files) == 1:
         about["Input"] = storage.basename(files[0])
     elif files:
