@@ -15,12 +15,18 @@ from sparsewire.batch.signature import Signature
 from sparsewire.jobs.delivery.delivery import Delivery
 from sparsewire.jobs.delivery.reading import plan_reading
 from sparsewire.jobs.delivery.record_files import plan_record_files
-from sparsewire.jobs.delivery.staging import stage_one_request, stage_records, stage_tables
+from sparsewire.jobs.delivery.staging import (
+    sketch_staging,
+    stage_one_request,
+    stage_records,
+    stage_tables,
+)
 from sparsewire.jobs.inputs.record_stream import FileRecords
 from sparsewire.jobs.inputs.table_stream import TableStream, store_table
 from sparsewire.jobs.opening import Input
 from sparsewire.jobs.package import Package
 from sparsewire.jobs.request import Request
+from sparsewire.worker.cutting import is_cheap_to_read
 
 logger = logging.getLogger(__name__)
 
@@ -44,6 +50,8 @@ def choose_delivery(
         logger.warning(
             "The input is staged by this machine, not read by the workers: %s.", package.obstacle
         )
+    if request.dry_run and not is_cheap_to_read(opened.files):
+        return sketch_staging(request, opened, work)
     if one_task:
         return stage_one_request(request, opened)
     if isinstance(opened, TableStream):

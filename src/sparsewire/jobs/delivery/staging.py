@@ -192,6 +192,28 @@ def stage_tables(request: Request, stream: TableStream, work: float | None) -> D
     return replace(planned, write=write)
 
 
+def sketch_staging(
+    request: Request, stream: RecordStream | TableStream, work: float | None
+) -> Delivery:
+    """For a dry run, which downloads no large input: the tasks that its stored size suggests."""
+    size = sum(file.size for file in stream.files)
+    if isinstance(stream, TableStream):
+        usual = stage_tables(request, stream, work)
+    else:
+        guess = Tally()
+        guess.rows = guess.size = size  # a row takes at least a byte
+        usual = stage_records(request, stream, work, guess)
+    whole = request.settings.batch_size is not None
+    tasks = [Task([], task.request) for task in usual.tasks[: 1 if whole else None]]
+    return replace(
+        usual,
+        tasks=tasks,
+        sizes=[size / len(tasks)] * len(tasks),
+        description="or so, to be written",
+        split_type="None" if whole else usual.split_type,
+    )
+
+
 def stage_one_request(request: Request, stream: RecordStream | TableStream) -> Delivery:
     """All the rows in a request that the runner does not split."""
     parts: list[tuple[int, int, Any, Any]]
