@@ -1,6 +1,7 @@
 """Running the command inside the test's own process."""
 
 import inspect
+import json
 import logging
 
 from click.testing import CliRunner
@@ -21,3 +22,9 @@ def invoke(*arguments, **options):
     finally:
         logger.setLevel(level)
         logger.handlers[:] = handlers
+
+
+def plan_as_json(*arguments):
+    done = invoke("transform", *arguments, "--dry-run", "--json")
+    assert done.exit_code == 0, done.stderr
+    return json.loads(done.stdout[done.stdout.index("{") :])  # moto, in this process, prints too

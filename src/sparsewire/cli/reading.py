@@ -26,7 +26,7 @@ def _only_id(_context: click.Context, _option: click.Parameter, names: tuple[str
     return names[0] if names else None
 
 
-def _join_names(context: click.Context, option: click.Parameter, texts: tuple[str, ...]) -> Any:
+def join_names(context: click.Context, option: click.Parameter, texts: tuple[str, ...]) -> Any:
     return [name for text in texts for name in _split_names(context, option, text)] or None
 
 
@@ -46,7 +46,7 @@ _COLUMNS: dict[str, dict[str, Any]] = {
     "--features-column": {
         "metavar": "A,B,...",
         "multiple": True,
-        "callback": _join_names,
+        "callback": join_names,
         "help": "Spark ML's vector column in Parquet, or several that make one row.",
     },
     "--missing": {"type": float, "help": "What an empty cell stands for, such as nan or 0."},
@@ -82,7 +82,7 @@ keep_option = click.option(
     "--keep",
     metavar="A,B,...",
     multiple=True,
-    callback=_join_names,
+    callback=join_names,
     help="Input columns to carry to the output.",
 )
 

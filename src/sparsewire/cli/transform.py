@@ -18,7 +18,7 @@ from sparsewire.cli.job import (
     print_json,
 )
 from sparsewire.cli.options import PAIRS, method_option, model_options, threshold_option
-from sparsewire.cli.reading import keep_option, reading_options
+from sparsewire.cli.reading import join_names, keep_option, reading_options
 from sparsewire.cli.sagemaker import sagemaker_options
 
 
@@ -81,6 +81,23 @@ EXAMPLES = {
     exact_text_option,
 )
 @section(
+    "A table that is scored every night",
+    click.option(
+        "--incremental",
+        type=click.Choice(["mirror", "append"]),
+        help="Score only new files. mirror also rescores changed files and drops the answers of "
+        "removed ones; append keeps those answers.",
+    ),
+    click.option(
+        "--partition-by",
+        metavar="NAME",
+        multiple=True,
+        callback=join_names,
+        help="Put the answers in a folder for each value of this column, such as dt=2026-01-05/. "
+        "Repeat it, or give several with commas.",
+    ),
+)
+@section(
     "Bad rows",
     click.option(
         "--on-error",
@@ -100,7 +117,8 @@ EXAMPLES = {
     click.option(
         "--dry-run",
         is_flag=True,
-        help="Try the first rows, print the plan and an estimate, and create nothing.",
+        help="Try the first rows, print the plan and an estimate, and create nothing. With --json, "
+        "it adds the requests to SageMaker.",
     ),
     click.option(
         "--name",
@@ -183,14 +201,15 @@ def command(
     if no_wait and options["on"] is None:
         raise click.UsageError("a local job runs in this command, so --no-wait needs --sagemaker.")
     output = None if output == "-" else output
-    if as_json and (options["dry_run"] or not (output or no_wait or prepare)):
-        raise click.UsageError("--json describes the job, so it needs OUTPUT and no --dry-run.")
-    if prepare:
+    if as_json and not (output or no_wait or prepare or options["dry_run"]):
+        raise click.UsageError("--json needs OUTPUT, as the answers are printed without one.")
+    if prepare and not options["dry_run"]:
         if job := api.prepare(model, data, output, **options):
             click.echo(json.dumps(job.requests, indent=2))
         return
     request = api.make_request(options["name"] is None, model, data, output, **options)
-    job = submit_job(replace(request, printed=output is None and not no_wait))
+    printed = output is None and not (no_wait or prepare)
+    job = submit_job(replace(request, printed=printed, prepare=prepare, as_json=as_json))
     if job is None:
         return
     if not no_wait:

@@ -22,7 +22,7 @@ from packaging.utils import parse_wheel_filename
 import sparsewire
 from sparsewire.image import stock
 from sparsewire.image.context import package_files, read_project_file
-from sparsewire.image.wheels import INDEX_OPTIONS, fetch_wheels, gather_wheels
+from sparsewire.image.wheels import INDEX_OPTIONS, fetch_wheels, gather_wheels, parse_requirement
 from sparsewire.model.package import user_code
 from sparsewire.model.package.manifest import ModelInfo
 from sparsewire.model.package.user_code import CODE
@@ -46,7 +46,7 @@ setup(name="{STOCK_SCRIPT}", version="1", py_modules=["{STOCK_SCRIPT}"])
 
 def add_bundle(folder: Path, info: ModelInfo, native: dict[str, bytes]) -> None:
     """Add it to a model's folder, with these compiled modules, or raise `stock.Unsuited`."""
-    _check_model(folder, info)
+    check_model(folder, info)
     own = native | {name: path.read_bytes() for name, path in package_files((".py",))}
     # Only an index gets its login. Any other line with a URL is refused, and quoted in the error.
     lines = [
@@ -77,7 +77,11 @@ def _expected_versions(wheels: list[Path]) -> dict[str, str]:
     return {"Python": stock.PYTHON, **taken}
 
 
-def _check_model(folder: Path, info: ModelInfo) -> None:
+def check_model(folder: Path, info: ModelInfo) -> None:
+    """Refuse what is known not to suit the image, without asking a package index."""
+    for line in info.requirements:
+        if not line.startswith(INDEX_OPTIONS):
+            parse_requirement(line)
     if info.bytecode and info.python != stock.PYTHON:
         raise stock.Unsuited(
             f"the model holds code compiled by Python {info.python}, and the image has Python "

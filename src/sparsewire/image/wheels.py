@@ -54,7 +54,7 @@ def gather_wheels(lines: Sequence[str], preferred: Mapping[str, str]) -> list[Pa
     Where they leave a choice, the image's own version comes first, and then the `preferred` one.
     """
     options = [line for line in lines if line.startswith(INDEX_OPTIONS)]
-    roots = [_parse_requirement(line) for line in lines if line not in options]
+    roots = [parse_requirement(line) for line in lines if line not in options]
     wheels: dict[str, Path] = {}
     # Bounds only ever tighten, so this ends.
     bounds: dict[str, SpecifierSet] = defaultdict(SpecifierSet)
@@ -80,7 +80,7 @@ def gather_wheels(lines: Sequence[str], preferred: Mapping[str, str]) -> list[Pa
         wheels |= fetch_wheels(unmet, options)
 
 
-def _parse_requirement(line: str) -> Requirement:
+def parse_requirement(line: str) -> Requirement:
     try:
         requirement = Requirement(line)
     except InvalidRequirement:
@@ -122,7 +122,7 @@ def _read_dependencies(wheel: Path) -> list[Requirement]:
         lines = message_from_bytes(archive.read(own)).get_all("Requires-Dist", [])
     if wheel.name.startswith("xgboost-"):  # it loads NCCL only to train on several GPUs
         lines = [line for line in lines if not line.startswith("nvidia-")]
-    return [_parse_requirement(line) for line in lines]
+    return [parse_requirement(line) for line in lines]
 
 
 def _version(wheel: Path) -> Version:

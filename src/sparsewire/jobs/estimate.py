@@ -6,6 +6,7 @@ import heapq
 import logging
 from collections.abc import Sequence
 from functools import partial
+from typing import Any
 
 from sparsewire import storage
 from sparsewire.common.progress import duration
@@ -41,27 +42,46 @@ def _schedule(seconds: Sequence[float], workers: int) -> float:
     return max(busy_until)
 
 
-def describe_estimate(
+def estimate_job(
     manifest: Manifest, machines: Machines, delivery: Delivery, rehearsal: Rehearsal
-) -> dict[str, str]:
-    """A dry run's lines on time and money."""
+) -> dict[str, Any]:
+    """A dry run's figures on time and money. Those that cannot be told are None."""
 
     def estimate(work: float, instances: int) -> float:
         one_row = rehearsal.row_seconds or 0  # which no number of workers can share
         return max(estimate_seconds(delivery, work, machines.cpus, instances), one_row)
 
-    seconds = None if rehearsal.work is None else partial(estimate, rehearsal.work)
-    facts = {}
+    work, row_seconds, rows = rehearsal.work, rehearsal.row_seconds, manifest.rows
+    seconds = None if work is None else partial(estimate, work)
+    figures = {
+        "rows": round(work / row_seconds) if rows is None and work and row_seconds else rows,
+        "rows_per_core_second": row_seconds and 1 / row_seconds,
+        "seconds": (seconds and seconds(1)) if delivery.tasks else 0,
+    }
     if machines.remote and delivery.tasks:
+        from sparsewire.jobs.sagemaker.costs import estimate_costs
+
+        return figures | estimate_costs(manifest.state.options, len(delivery.tasks), seconds)
+    return figures
+
+
+def describe_estimate(figures: dict[str, Any]) -> list[tuple[str, str]]:
+    """Those figures as headings, each with a line."""
+    lines, seconds = {}, figures["seconds"]
+    if rate := figures["rows_per_core_second"]:
+        speed = f"{format_number(rate, 2)} rows a second"
+        lines["Basis"] = f"a rough estimate, from the rehearsal's {speed} on one core here"
+    if seconds is None:
+        lines["Time"] = "unknown, as the " + (
+            "rows cannot be counted without reading them" if rate else "model was not timed here"
+        )
+    else:
+        lines["Time"] = f"about {duration(max(1, seconds))} of scoring"
+    if "instance_type" in figures:
         from sparsewire.jobs.sagemaker.costs import describe_costs
 
-        facts = describe_costs(manifest.state.options, len(delivery.tasks), seconds)
-    elif seconds and delivery.tasks:
-        facts = {"Time": f"about {duration(seconds(1))} of scoring"}
-    if seconds and rehearsal.row_seconds:
-        rate = f"{format_number(1 / rehearsal.row_seconds, 2)} rows a second"
-        facts["Basis"] = f"a rough estimate, from the rehearsal's {rate} on one core here"
-    return facts
+        lines |= describe_costs(figures)
+    return list(lines.items())
 
 
 def warn_if_faster_here(manifest: Manifest, delivery: Delivery, work: float) -> None:

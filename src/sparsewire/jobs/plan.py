@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import json
 import time
 from collections.abc import Sequence
 from typing import Any
@@ -25,7 +24,7 @@ from sparsewire.results.writers import PART_SUFFIXES
 from sparsewire.storage import FileInfo
 from sparsewire.storage.shards import part_name
 from sparsewire.worker.cutting import MAX_TASK_SECONDS
-from sparsewire.worker.settings import MB, Settings
+from sparsewire.worker.settings import Settings
 from sparsewire.worker.tasks import Task, TaskList
 
 
@@ -118,38 +117,3 @@ def _name_outputs(
         else msgspec.structs.replace(task, output=part_name(run, n, n == count - 1, suffix, count))
         for n, task in enumerate(tasks)
     ]
-
-
-def describe_plan(
-    request: Request,
-    manifest: Manifest,
-    delivery: Delivery,
-    facts: dict[str, str],
-    steps: Sequence[str],
-) -> str:
-    """What a dry run prints, with further `facts` and a line for each of the model's steps."""
-    tasks, transport = manifest.tasks, manifest.transport
-    amount = f"{sum(delivery.sizes) / MB:,.1f} MB"
-    if delivery.source is None:
-        amount += f" as {transport.content_type}"
-    if manifest.rows is not None:
-        amount = f"{manifest.rows:,} rows, {amount}"
-    elif tasks.files:
-        amount = f"{len(tasks.files):,} files, {amount}"
-    first = f", starting with {tasks[0].request.uri}" if len(tasks) else ""
-    place = "SageMaker" if request.space.machines.remote else "this machine"
-    output = request.output.uri or "in memory"
-    facts = {
-        "Job": f"{manifest.name}, on {place}",
-        "Input": amount,
-        "Tasks": f"{len(tasks):,} {delivery.description}{first}",
-        "Output": f"{output}, as {tasks.part_type}" if tasks.part_type else output,
-        "Variables": " ".join(f"{k}={v}" for k, v in transport.environment.items()) or "none",
-        "Rehearsal": "passed" if manifest.plan.rehearsed else "not run",
-        **facts,
-    }
-    lines = [f"{name + ':':<11}{value}" for name, value in facts.items()]
-    lines += [f"{'' if n else 'Steps:':<11}{step}" for n, step in enumerate(steps)]
-    for operation, call in (request.runner.requests(manifest) if len(tasks) else {}).items():
-        lines += ["", f"{operation}:", json.dumps(call, indent=2)]
-    return "\n".join([*lines, "", "This is a dry run: nothing was created."])

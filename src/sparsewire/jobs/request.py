@@ -99,6 +99,7 @@ class Request:
     names_method: bool = True  # if not, the model may name one
     prepare: bool = False  # others are to launch it
     printed: bool = False  # the command prints its answers as CSV
+    as_json: bool = False  # a dry run prints JSON
 
     @property
     def marking(self) -> bool:

@@ -106,8 +106,13 @@ class Runner(Protocol):
         """State.options, with the defaults looked up. A resumed job has an `earlier`."""
         return {}
 
-    def pack_model(self, folder: str, info: ModelInfo, options: dict[str, Any]) -> str:
-        """The folder or archive that its servers take, made from the packaged model's folder."""
+    def pack_model(
+        self, folder: str, info: ModelInfo, options: dict[str, Any], *, dry_run: bool = False
+    ) -> str:
+        """The folder or archive that its servers take, made from the packaged model's folder.
+
+        A dry run only checks the model, and gets the name that the archive would have.
+        """
         return folder
 
     def check(self, manifest: Manifest) -> None:

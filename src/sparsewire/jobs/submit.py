@@ -19,7 +19,8 @@ from sparsewire import storage
 from sparsewire.errors import JobError
 from sparsewire.jobs.delivery.choice import choose_delivery
 from sparsewire.jobs.delivery.delivery import Delivery
-from sparsewire.jobs.estimate import describe_estimate, warn_if_faster_here
+from sparsewire.jobs.dry_run import print_dry_run, print_plan
+from sparsewire.jobs.estimate import warn_if_faster_here
 from sparsewire.jobs.fingerprint import COLUMNS_FILE, fingerprint_job
 from sparsewire.jobs.housekeeping import remove_run
 from sparsewire.jobs.inputs.dataset import spool_dataset
@@ -40,7 +41,7 @@ from sparsewire.jobs.old_jobs import (
 )
 from sparsewire.jobs.opening import open_input
 from sparsewire.jobs.package import Package, package_model, with_model_method
-from sparsewire.jobs.plan import describe_plan, make_manifest
+from sparsewire.jobs.plan import make_manifest
 from sparsewire.jobs.rehearsal import rehearse_job
 from sparsewire.jobs.request import Request
 from sparsewire.storage import FileInfo
@@ -71,7 +72,7 @@ def submit_job(request: Request) -> Job | None:
         options = runner.configure(package.info)
         rehearsal = rehearse_job(request, package, opened)
         delivery = choose_delivery(request, package, opened, rehearsal.work, scratch.path)
-        packed = runner.pack_model(package.folder, package.info, options)
+        packed = runner.pack_model(package.folder, package.info, options, dry_run=request.dry_run)
         model = FileInfo(space.model + packed.removeprefix(package.folder), 0, "")
         describe = partial(
             make_manifest, request, package, opened, options=options, fingerprint=fingerprint
@@ -82,8 +83,7 @@ def submit_job(request: Request) -> Job | None:
         if space.machines.remote and rehearsal.work is not None:
             warn_if_faster_here(preview, delivery, rehearsal.work)
         if request.dry_run:
-            estimate = describe_estimate(preview, space.machines, delivery, rehearsal)
-            print(describe_plan(request, preview, delivery, estimate, rehearsal.steps))
+            print_plan(request, preview, delivery, rehearsal)
             return None
         if earlier:
             remove_old_job(request, earlier)
@@ -140,9 +140,8 @@ def _resubmit_job(request: Request, package: Package, fingerprint: dict[str, str
     if request.prepare and not earlier.launched_by_others:
         raise JobError(f"job {earlier.name} has been launched by sparsewire. Choose another name.")
     if request.dry_run:
-        print(
-            f"Job {earlier.name} exists, in {earlier.folder}. It would be attached to or resumed."
-        )
+        exists = f"Job {earlier.name} exists, in {earlier.folder}."
+        print_dry_run(request, f"{exists} It would be attached to or resumed.")
         return None
     asked, before = request.output, earlier.state.output
     same = before.uri == asked.uri and bool(before.exact_text) == bool(asked.exact_text)

@@ -18,7 +18,7 @@ def test_time_cost_and_advice(monkeypatch):
     def describe(tasks, instances, price, seconds=lambda instances: 8 * 3600 / 4 / instances):
         monkeypatch.setattr(costs, "fetch_price", lambda kind, region: price)
         options = {"instance_type": "ml.m5.xlarge", "instance_count": instances, "region": ""}
-        return costs.describe_costs(options, tasks, seconds)
+        return costs.describe_costs(costs.estimate_costs(options, tasks, seconds))
 
     # Eight hours of one core are one hour on each of two instances with four.
     lines = describe(500, 2, PRICE)
@@ -55,6 +55,8 @@ def test_a_small_job_on_large_instances(service, case, monkeypatch, capsys, capl
     printed = capsys.readouterr().out
     assert "1.47 USD" in printed or "1.48 USD" in printed  # two minutes each, to start
     assert "Advice:    1 x ml.m5.24xlarge" in printed and "a rough estimate" in printed
+    assert [line.split(":")[0] for line in printed.splitlines()[-3:]] == ["Time", "Cost", "Advice"]
+    assert "CreateModel" not in printed and "{" not in printed
     assert "before an instance had started" in caplog.text
     assert "'ml.m5.24xlarge for transform job usage' is 2" in caplog.text
 

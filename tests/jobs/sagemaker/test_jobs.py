@@ -329,7 +329,8 @@ def test_a_dry_run_prints_the_requests_and_creates_nothing(service, case, tmp_pa
     before = keys("s3://test-bucket/")
     arguments = ["transform", case.archive, "s3://test-bucket/in/", tmp_path / "out.csv"]
     flags = ["--sagemaker", "--role", ROLE, "--image", service.image, "--no-rehearse"]
-    printed = run_cli(*arguments, *flags, "--dry-run").stdout
+    printed = run_cli(*arguments, *flags, "--dry-run", "--json").stdout
+    assert json.loads(printed)["plan"]["rows"] == 400
     for part in ("CreateModel", "CreateTransformJob", '"SplitType": "RecordIO"', service.image):
         assert part in printed
     assert (service.models, keys("s3://test-bucket/"), list(tmp_path.iterdir())) == ([], before, [])

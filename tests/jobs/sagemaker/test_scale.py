@@ -2,7 +2,6 @@
 
 import gzip
 import io
-import json
 import threading
 from collections import Counter
 
@@ -16,6 +15,7 @@ from sparsewire import storage
 from sparsewire.jobs import receive
 from sparsewire.results.frames import ReplyEnd, encode_end, encode_table, read_frames
 from sparsewire.worker import cutting
+from support.cli import plan_as_json
 from support.jobs import answers, assert_answers, numbered, write_parts
 from support.reviews import Reviews
 from support.service import THREAD_NAME, keys
@@ -169,11 +169,10 @@ def test_a_row_that_the_client_cannot_read_is_marked_in_a_staged_table(service, 
 
 
 @pytest.mark.parametrize(("size", "cpus"), [("large", 2), ("12xlarge", 48), ("24xlarge", 96)])
-def test_the_payload_leaves_a_request_for_every_core(service, case, capsys, size, cpus):
-    case.submit(service.target(instance_type=f"ml.m5.{size}"), dry_run=True)
-    job = json.JSONDecoder().raw_decode(capsys.readouterr().out.split("CreateTransformJob:\n")[1])[
-        0
-    ]
+def test_the_payload_leaves_a_request_for_every_core(service, case, size, cpus):
+    [data] = case.upload(["in.rec"])
+    flags = [*service.flags, "--instance-type", f"ml.m5.{size}", "--no-rehearse"]
+    job = plan_as_json(case.archive, data, *flags)["requests"]["CreateTransformJob"]
     assert job["MaxPayloadInMB"] == min(6, 100 // cpus)
 
 
@@ -201,6 +200,19 @@ def test_planning_reads_a_bounded_amount(service, toy, bucket, traffic, format):
 
     assert sum(traffic.bytes.values()) < 20 * MB
     assert max(traffic.requests[f"in/{number}.{format}"] for number in range(1, 6)) <= 4
+
+
+@pytest.mark.parametrize("flags", [(), ("--batch-size", "all")])
+def test_a_dry_run_does_not_download_what_the_job_would_stage(
+    service, toy, traffic, monkeypatch, flags
+):
+    monkeypatch.setattr(cutting, "AFFORDABLE_BYTES", MB)
+    for number in range(4):
+        storage.write_bytes(f"s3://test-bucket/in/{number}.csv", b"1,0,0,0,0,0\n" * 100_000)
+    given = [*service.flags, "--network-isolation", "--header", 0, "--no-rehearse", *flags]
+    plan = plan_as_json(toy, "s3://test-bucket/in/", *given)["plan"]
+    assert (plan["bytes"], plan["rows"], plan["tasks"]) == (4_800_000, None, 1 if flags else 4)
+    assert sum(traffic.bytes.values()) < 2 * MB
 
 
 @slow

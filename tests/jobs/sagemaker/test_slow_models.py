@@ -7,6 +7,7 @@ import pytest
 import sparsewire as sw
 from sparsewire import storage
 from sparsewire.jobs.verify import verify_job
+from support.cli import plan_as_json
 from support.reviews import Reviews
 
 ABOUT_FIVE_MINUTES = 360
@@ -65,14 +66,15 @@ def test_instances_cannot_share_one_task(service, reviews, slow_rows, capsys):
     assert read_time(capsys.readouterr().out) == (30, 1)
 
 
-def test_the_payload_of_records_is_lowered(service, case, slow_rows, uncounted, capsys):
+def test_the_payload_of_records_is_lowered(service, case, slow_rows, uncounted):
     storage.write_bytes("s3://test-bucket/in.rec", body := sw.encode(case.X) * 200)
     slow_rows(seconds := 300 / (2.5e6 / len(body) * 80_000))  # five minutes for 2.5 MB
-    on = service.target(instance_count=4)
-    case.submit(on, "s3://test-bucket/in.rec", dry_run=True, rehearse=True)
-    printed = capsys.readouterr().out
-    assert '"MaxPayloadInMB": 2,' in printed and '"SplitType": "RecordIO"' in printed
-    assert read_time(printed) == (pytest.approx(80_000 * seconds / 4 / 60, abs=1), 1)
+    found = plan_as_json(case.archive, "s3://test-bucket/in.rec", *service.flags, "--instances", 4)
+    job, estimate = found["requests"]["CreateTransformJob"], found["estimate"]
+    assert (job["MaxPayloadInMB"], job["TransformInput"]["SplitType"]) == (2, "RecordIO")
+    assert read_time(found["text"]) == (pytest.approx(80_000 * seconds / 4 / 60, abs=1), 1)
+    assert estimate["seconds"] == pytest.approx(240 + 80_000 * seconds / 4, rel=0.02)
+    assert (estimate["instances"], estimate["rows"]) == (1, pytest.approx(80_000, rel=0.02))
 
 
 @pytest.mark.parametrize("given", ["in memory", "small file", "large file"])

@@ -51,6 +51,18 @@ def test_a_refusal_comes_before_anything_is_written(service, case, monkeypatch):
     assert keys("s3://test-bucket/") == service.models == []
 
 
+def test_a_dry_run_fetches_no_wheel_but_refuses_what_cannot_be_one(
+    service, case, tmp_path, monkeypatch, capsys
+):
+    for name in ("gather_wheels", "fetch_wheels"):
+        monkeypatch.setattr(bundle, name, lambda *given: pytest.fail("pip was asked"))
+    case.submit(service.target(image="stock"), dry_run=True)
+    assert "Image:     AWS's stock image" in capsys.readouterr().out
+    (needs := tmp_path / "needs.txt").write_text("ours @ git+https://example.com/ours.git\n")
+    with pytest.raises(sw.JobError, match="by name and version only"):
+        case.submit(service.target(image="stock"), dry_run=True, requirements=needs)
+
+
 def test_an_archive_without_the_bundle_is_not_resumed_on_it(service, case):
     sw.prepare(
         case.archive, case.X, ids=case.ids, on=service.target(), name="scores", rehearse=False

@@ -17,30 +17,49 @@ BILLED_START_SECONDS = 120.0
 ADVISED_SECONDS = 600.0
 
 
-def describe_costs(
+def estimate_costs(
     options: dict[str, Any], tasks: int, seconds: Callable[[int], float] | None
-) -> dict[str, str]:
-    """A dry run's lines. `seconds` is how long so many instances would be scoring."""
-    instance_type, instances = options["instance_type"], min(options["instance_count"], tasks)
-    price = fetch_price(instance_type, options["region"])
-    machines = f"{instances} x {instance_type}"
+) -> dict[str, Any]:
+    """A dry run's figures. `seconds` is how long so many instances would be scoring."""
+    instances = min(options["instance_count"], tasks)
+    price = fetch_price(options["instance_type"], options["region"])
+    figures = {
+        "instance_type": options["instance_type"],
+        "instances": instances,
+        "price_per_instance_hour": price and price.per_hour,
+        "currency": price and price.currency,
+    }
+    timed = ("seconds", "instance_hours", "cost", "advised_instances", "advised_seconds")
     if seconds is None:
-        hourly = price and f"{instances * price.per_hour:,.2f} {price.currency} an hour"
+        return figures | dict.fromkeys(timed)
+    hours = instances * (BILLED_START_SECONDS + seconds(instances)) / 3600
+    advised = max(1, min(math.ceil(seconds(1) / ADVISED_SECONDS), tasks, MAX_INSTANCES))
+    return figures | {
+        "seconds": START_SECONDS + seconds(instances),
+        "instance_hours": hours,
+        "cost": price and hours * price.per_hour,
+        "advised_instances": advised,
+        "advised_seconds": START_SECONDS + seconds(advised),
+    }
+
+
+def describe_costs(figures: dict[str, Any]) -> dict[str, str]:
+    kind, instances, currency = (figures[key] for key in ("instance_type", "instances", "currency"))
+    machines, price = f"{instances} x {kind}", figures["price_per_instance_hour"]
+    if figures["seconds"] is None:
+        hourly = price and f"{instances * price:,.2f} {currency} an hour"
         return {"Cost": f"{hourly or 'by the second'}, for {machines}"}
-    scoring = seconds(instances)
-    hours = instances * (BILLED_START_SECONDS + scoring) / 3600
-    cost = f"about {hours:,.2f} instance-hours"
+    cost = f"about {figures['instance_hours']:,.2f} instance-hours"
     if price:
-        cost += f", or {hours * price.per_hour:,.2f} {price.currency} at the list price"
+        cost += f", or {figures['cost']:,.2f} {currency} at the list price"
     else:
         cost += " (a price needs the permission pricing:GetProducts)"
-    advised = max(1, min(math.ceil(seconds(1) / ADVISED_SECONDS), tasks, MAX_INSTANCES))
-    advised_time = duration(START_SECONDS + seconds(advised))
+    advised_time = duration(figures["advised_seconds"])
     return {
-        "Time": f"about {duration(START_SECONDS + scoring)} on {machines}, of which "
+        "Time": f"about {duration(figures['seconds'])} on {machines}, of which "
         f"{duration(START_SECONDS)} to start",
         "Cost": cost,
-        "Advice": f"{advised} x {instance_type}, for about {advised_time}",
+        "Advice": f"{figures['advised_instances']} x {kind}, for about {advised_time}",
     }
 
 

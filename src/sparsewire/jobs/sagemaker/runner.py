@@ -18,7 +18,7 @@ from sparsewire.aws.instances import count_cpus
 from sparsewire.aws.logs import JobLog, RowCounter
 from sparsewire.errors import JobError
 from sparsewire.image import stock
-from sparsewire.image.bundle import add_bundle
+from sparsewire.image.bundle import add_bundle, check_model
 from sparsewire.image.native import read_native_modules
 from sparsewire.image.registry import find_pushed_image
 from sparsewire.jobs.manifest import Manifest, require_manifest
@@ -96,10 +96,15 @@ class SageMakerRunner(Runner):
             "security_groups": list(target.security_groups),
         }
 
-    def pack_model(self, folder: str, info: ModelInfo, options: dict[str, Any]) -> str:
-        if options["image"] == stock.STOCK:
+    def pack_model(
+        self, folder: str, info: ModelInfo, options: dict[str, Any], *, dry_run: bool = False
+    ) -> str:
+        if options["image"] == stock.STOCK and dry_run:
+            check_model(Path(folder), info)
+        elif options["image"] == stock.STOCK:
             add_bundle(Path(folder), info, read_native_modules(self._target.wheel))
-        pack(Path(folder), f"{folder}.tar.gz", overwrite=False)
+        if not dry_run:
+            pack(Path(folder), f"{folder}.tar.gz", overwrite=False)
         return f"{folder}.tar.gz"
 
     def check(self, manifest: Manifest) -> None:
