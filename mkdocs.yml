@@ -52,20 +52,16 @@ plugins:
 
 nav:
   - Home: index.md
-  - Guides:
-      - jobs.md
-      - models.md
-      - sagemaker.md
-      - data.md
-      - training.md
-      - stock-container.md
+  - Recipes: [inherited.md, sparse.md, matching.md, endpoint.md, testing.md]
+  - Guides: [jobs.md, models.md, sagemaker.md, data.md, training.md, stock-container.md, errors.md]
   - Reference:
       - api.md
       - commands.md
+      - reading.md
+      - scoring.md
       - server.md
       - formats.md
       - iam.md
       - limits.md
       - performance.md
-      - changelog.md
-      - development.md
+  - Project: [changelog.md, development.md]

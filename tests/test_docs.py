@@ -1,39 +1,99 @@
-"""Runs the recipes in the docs: each Python block that follows `<!-- run -->`."""
+"""Checks the docs, and runs their recipes: each Python or shell block after `<!-- run -->`."""
 
+import ast
 import os
 import re
 import runpy
 import subprocess
 import sys
+from contextlib import ExitStack
 from pathlib import Path
 
+import boto3
 import pytest
 
+from sparsewire import storage
 from support.isolation import local_clusters
+from support.runtime import runtime
+from support.service import push_image, service  # noqa: F401
 
 ROOT = Path(__file__).resolve().parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
-RECIPE = re.compile(r"<!-- run(?:: (\w+))? -->\s*```python\n(.*?)```", re.DOTALL)
+RECIPE = re.compile(r"<!-- run(?:: (\w+))? -->\s*```(python|sh)\n(.*?)```", re.DOTALL)
+SHELL = "__import__('subprocess').run(['bash', '-ec', {!r}], check=True)"
+
+
+def script_of(page, needs):
+    """A page's blocks share one namespace, so those that need peers run with the plain ones."""
+    return "\n".join(
+        code if language == "python" else SHELL.format(code)
+        for wanted, language, code in RECIPE.findall(page.read_text())
+        if wanted in ("", needs)
+    )
 
 
 def scripts():
-    """A page's blocks share one namespace, so those that need peers run with the plain ones."""
     for page in PAGES:
-        blocks = RECIPE.findall(page.read_text())
-        for needs in sorted({needs for needs, _ in blocks}):
-            script = "\n".join(code for wanted, code in blocks if wanted in ("", needs))
+        for needs in sorted({needs for needs, _, _ in RECIPE.findall(page.read_text())}):
             mark = getattr(pytest.mark, needs or "slow")
-            yield pytest.param(script, id=f"{page.name} {needs}".strip(), marks=mark)
+            yield pytest.param(page, needs, id=f"{page.name} {needs}".strip(), marks=mark)
 
 
-@pytest.mark.parametrize("script", list(scripts()))
-def test_the_recipes_run(script, bucket, tmp_path):
-    (tmp_path / "recipe.py").write_text(script)
-    environment = os.environ | local_clusters(tmp_path / "home")
-    done = subprocess.run(
-        [sys.executable, "recipe.py"], cwd=tmp_path, env=environment, capture_output=True, text=True
-    )
-    assert done.returncode == 0, done.stderr
+def run(script, folder):
+    (folder / "recipe.py").write_text(script)
+    runner = ["-m", "pytest"] if "\ndef test_" in script else []
+    command = [sys.executable, *runner, "recipe.py"]
+    done = subprocess.run(command, cwd=folder, capture_output=True, text=True)
+    assert done.returncode == 0, done.stdout + done.stderr
+
+
+def push_plain_image(folder):
+    """As `image push` would, so that no job fetches wheels for the stock image."""
+    from sklearn.linear_model import LogisticRegression
+
+    from sparsewire.image.context import image_tag
+    from sparsewire.model.archive import package
+
+    info = package(LogisticRegression().fit([[0], [1]], [0, 1]), str(folder / "plain.tar.gz"))
+    return push_image(image_tag(info), repository="sagemaker-sparsewire")
+
+
+@pytest.mark.usefixtures("service")
+@pytest.mark.parametrize(("page", "needs"), list(scripts()))
+def test_the_recipes_run(page, needs, tmp_path, monkeypatch):
+    """In an account with the bucket and role that the pages name, whose jobs are really scored."""
+    script, session = script_of(page, needs), boto3.Session()
+    session.client("s3").create_bucket(Bucket="my-bucket")
+    session.client("iam").create_role(RoleName="sparsewire-job", AssumeRolePolicyDocument="{}")
+    if re.search(r"SageMaker\(|--sagemaker|IMAGE", script):
+        monkeypatch.setenv("IMAGE", push_plain_image(tmp_path))
+    monkeypatch.setenv("PATH", str(Path(sys.executable).parent), prepend=os.pathsep)
+    monkeypatch.setenv("XDG_STATE_HOME", str(tmp_path / "state"))
+    for name, value in local_clusters(tmp_path / "home").items():
+        monkeypatch.setenv(name, value)
+    with ExitStack() as stack:
+        if page.name == "endpoint.md":  # it starts from the archive of another recipe
+            run(script_of(page.with_name("inherited.md"), "").split("import pandas")[0], tmp_path)
+            storage.copy(str(tmp_path / "model.tar.gz"), "s3://my-bucket/work/model.tar.gz")
+            monkeypatch.setenv("AWS_ENDPOINT_URL_SAGEMAKER_RUNTIME", stack.enter_context(runtime()))
+        run(script, tmp_path)
+
+
+def test_each_common_error_is_a_message_of_the_product():
+    texts = set()
+    for file in [*(ROOT / "src").rglob("*.py"), *(ROOT / "serve").rglob("*.py")]:
+        nodes = list(ast.walk(ast.parse(file.read_text())))
+        docstrings = {node.value for node in nodes if isinstance(node, ast.Expr)}
+        for node in nodes:
+            if isinstance(node, ast.JoinedStr):
+                parts = [p.value if isinstance(p, ast.Constant) else "…" for p in node.values]
+                texts.add("".join(parts))
+            elif isinstance(node, ast.Constant) and node not in docstrings:
+                texts.add(str(node.value))
+    page = (ROOT / "docs" / "errors.md").read_text()
+    cells = re.findall(r"^\| (?!The message)(.*?) \|", page, re.MULTILINE)
+    assert cells
+    assert [cell for cell in cells if not any(cell.strip('"') in text for text in texts)] == []
 
 
 def anchors(page):
@@ -48,7 +108,8 @@ def test_links_lead_somewhere(page):
     for name, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", prose):
         target = page.parent / name if name else page
         assert target.exists(), name
-        assert not anchor or anchor in anchors(target), f"{name}#{anchor}"
+        if anchor and not anchor.startswith("sparsewire"):  # scripts/docs checks generated ones
+            assert anchor in anchors(target), f"{name}#{anchor}"
 
 
 def test_names_are_defined_in_the_files_that_they_link_to():

@@ -2,6 +2,15 @@
 
 The last two send text, a DataFrame or a matrix to an endpoint, and read the reply as `Predictions`.
 SageMaker limits each request and each reply to 6 MB.
+
+SDK v3 does not take the two headers from them, so give those in each call:
+
+    serializer, deserializer = SparseSerializer(), PredictionsDeserializer()
+    endpoint = sagemaker.core.resources.Endpoint(
+        endpoint_name="tickets", serializer=serializer, deserializer=deserializer
+    )
+    headers = {"content_type": serializer.CONTENT_TYPE, "accept": deserializer.ACCEPT[0]}
+    predictions = endpoint.invoke("charged twice", **headers).body
 """
 
 from __future__ import annotations

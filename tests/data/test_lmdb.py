@@ -1,6 +1,7 @@
 import json
 import os
 import shutil
+import struct
 import threading
 import zlib
 from pathlib import Path
@@ -286,6 +287,18 @@ def test_the_stored_example_of_version_1_opens():
     assert rows.labels.tolist() == [1, 0, 2]
     assert rows.feature_names.tolist() == ["w", "x", "y", "z"]
     assert os.listdir(STORED) == ["data.mdb"]
+
+
+def test_a_block_can_be_read_from_the_specification_alone(path):
+    import lmdb
+
+    sw.write(np.array([[31, 1.8], [45, 1.6]]), path, labels=[0, 1])
+    with lmdb.open(str(path), readonly=True, lock=False) as env, env.begin() as entries:
+        run, block = entries.get(b"r" + bytes(8)), entries.get(b"b" + bytes(8))
+    _, rows_per_block = struct.unpack_from("<II", run)
+    head = np.dtype([(name, kind, tuple(shape)) for name, kind, shape in json.loads(run[8:-4])])
+    first = np.frombuffer(block, head, rows_per_block)
+    assert first["values"][1].tolist() == [45, 1.6] and first["labels"][1] == 1
 
 
 def test_a_newer_version_is_refused_by_name(path):

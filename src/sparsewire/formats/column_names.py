@@ -3,6 +3,9 @@
 The first row of each encoded batch lists them, and every row has their digest. A reader that starts
 at a file's first row gets the names. One that gets only later rows, as a server does when SageMaker
 splits a file, can still tell whether the columns are in the order that the model needs.
+
+A libsvm line ends with `#sw-columns=DIGEST`, and the first with
+`#sw-columns=DIGEST["age","income"]`.
 """
 
 from __future__ import annotations

@@ -102,6 +102,24 @@ def convert(
     -------
     list of str
         The files, in row order.
+
+    Notes
+    -----
+    It needs a few times 4 MB of memory for each core. `dtype="float32"` halves the size of values
+    from CSV. Finished tasks stay hidden until all are done. A second call starts again only if an
+    option or sparsewire's version has changed.
+
+    A folder gets shards of about 64 MB. If there are no rows, it gets one empty gzip shard, because
+    a shard of zero bytes counts as lost. Any other destination (one file, one LMDB, a fixed number
+    of shards, or zlib) needs local disk for a second copy of the rows. That is beside the
+    destination, or in `~/.local/state` if the destination is remote. Such destinations cannot be
+    made on SageMaker.
+
+    On SageMaker, the job uses the image that you pushed for a plain scikit-learn model from this
+    environment, or else the stock image.
+
+    npy has no column names, so named columns are converted to it only if `columns` states their
+    order. libsvm with weights or `qid` is refused. To drop those, use `write(read(source), dest)`.
     """
     return run_conversion(
         source, dest, format=format, on=on, name=name, overwrite=overwrite, **options

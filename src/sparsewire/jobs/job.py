@@ -41,6 +41,19 @@ class Job:
         What `Job.attach` and `sparsewire job` know it by.
     folder
         The folder or S3 prefix that holds its manifest and its own files.
+
+    Notes
+    -----
+    A name has up to 63 letters, digits and inner hyphens. A job knows that an input file has
+    changed by its ETag, or locally by its size and time.
+
+    A local job's folder is under `$XDG_STATE_HOME/sparsewire/jobs`, by default in `~/.local/state`.
+    A SageMaker job's is `WORKSPACE/NAME`. Any copy of the input is removed from it once the job is
+    seen to be complete. If its answers are lost after that, delete the job and submit it again.
+
+    SageMaker never frees a name, so its console shows a resumed job as `NAME-RUN-2`, where RUN is a
+    random token. The SageMaker model is deleted when a client first sees that the job has ended. A
+    prepared job keeps its model and its copy of the input until you delete the job.
     """
 
     __module__ = "sparsewire"
@@ -88,6 +101,8 @@ class Job:
     @classmethod
     def attach(cls, name: str | os.PathLike[str]) -> Self:
         """The job with this name, on this machine or else on SageMaker, or the one in this folder.
+
+        A job's folder names code to run, so attach only to folders that you trust.
 
         Raises
         ------
@@ -211,6 +226,31 @@ class Job:
         ------
         JobError
             If some rows are not done.
+
+        Notes
+        -----
+        The summary does not depend on how the job was split, except for `time`. Its keys are:
+
+        - `rows`, `marked`, `marked_by_cause`, `first_marked`: counts, and the first bad rows.
+        - `labels`: the number of rows in each class.
+        - `scores`: the spread of each row's best score, with estimated percentiles.
+        - `empty_rows`: the number of rows with no feature that the model knows.
+        - `unseen`: new categories by column, naming the first 20 in alphabetical order.
+        - `metrics`: if the input has labels. For a classifier, `accuracy`, `classes` and
+          `confusion` (up to 100 classes). For a regressor, `mae`, `rmse` and `r2`. The label "1"
+          matches the class 1, and missing labels are skipped. A binary classifier's scores add
+          `thresholds`, with exact precision, recall, F1 and false positive rate. They also add
+          `roc_auc` and `average_precision`, which are estimates if a class has over 512 different
+          scores.
+        - `agreement`: for each model in `also`, the share of answered rows on which it agrees with
+          the first. Classifiers agree if they give the same class or tags. Numbers agree if they
+          differ by at most 1% of the larger. It is None for `transform`, for a classifier beside a
+          regressor, and for models with no class in common.
+        - `also`: each further model's `labels`, `scores` and `metrics`. Classifiers also have
+          `agreement_by_class` and the commonest `differences`.
+        - `model`: its `type`, and the `digest` of its packaged files and options.
+        - `warnings`: sentences about input that does not seem to suit the model.
+        - `time`: the rate, and the time of each stage.
         """
         return await_outcome(self).summarize()
 

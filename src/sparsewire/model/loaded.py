@@ -43,7 +43,7 @@ _code_folders: list[Scratch] = []  # kept until the process ends, as methods may
 def load(
     model: Any, *, before: Any = None, class_names: Any = None, input_layout: str | None = None
 ) -> LoadedModel:
-    """A model that answers with the very same bits, faster, in this process.
+    """Load a model into this process, with native steps that give the same answers sooner.
 
     Parameters
     ----------
@@ -61,6 +61,77 @@ def load(
         An object with the model's own `predict`, `transform` and other methods and attributes,
         except those that would change it. Its `notes` say which steps are native. It can be
         pickled, and threads can share it if they can share the model.
+
+    Notes
+    -----
+    A script's hooks are not run. To refit or edit the model, change the original and load it again.
+    Arrow data is the fastest input. The rest of these notes also holds for jobs and servers.
+
+    **Saved parts**
+
+    - In `FILE:NAME`, NAME is a key, index or attribute of a pickle, a function of a .py file, or a
+      file in a model.tar.gz.
+    - A function in `before` is called on each text, or on the DataFrame of a table. sparsewire
+      finds out which by one call with a made-up text. After a fitted step, the function gets that
+      step's output. It must keep every row, in order.
+    - Sparse features are made dense for a step that rejects them. XGBoost takes both and answers
+      differently, so it needs `input_layout`: "dense" if it was trained on `toarray()`.
+    - `class_names` is a LabelEncoder, a MultiLabelBinarizer, a list or a dict, also from a .json,
+      .npy or .txt file. Class 0 gets the first name. If the classes are not 0, 1 and so on, a list
+      names them in the order of `classes_`. A dict may have the classes as its keys or as its
+      values. A model that was fitted on the names keeps them, whatever the list's order. A
+      multi-label model gets a column for each tag.
+
+    **Boosters**
+
+    - A bare booster answers as its scikit-learn class does, up to its best iteration. So a
+      classifier's `predict` gives labels. A script's `predict_fn` gets a pickled booster unchanged.
+    - XGBoost's and LightGBM's own files hold class numbers, not names. XGBoost's also lack
+      `missing=`, so pickle a model that sets it. They load in the same or any later version. An
+      image gets the version that is installed here, and XGBoost's CPU build.
+    - A `category` column gets the model's categories, and an unseen one counts as missing. XGBoost
+      stores its categories only from version 3.1, and only if they are ASCII. Otherwise give a
+      DataFrame or Parquet with the dtype that the column had in training.
+
+    **MLflow and model packages**
+
+    - An MLflow folder brings its `code/` and its `requirements.txt`, without mlflow and the
+      server's libraries. Your own `requirements` take priority. If no image can have the folder's
+      Python or scikit-learn, only the libraries that would be missing are taken from that file.
+    - The folder's `predict_fn` is the default `method`. If the model was fitted without column
+      names, the signature's names choose and order the columns. Its types are not enforced.
+    - A URI or ARN is resolved once, when the job is submitted. `sparsewire job status --json` shows
+      the result as `model_version`. If an alias has moved since, the same job name is refused.
+    - From a model package, a job takes the model and the script that `SAGEMAKER_PROGRAM` names.
+      Give the package's other variables in `environment`.
+
+    **Native steps**
+
+    They are also found inside pipelines, column transformers, unions, searches, calibration,
+    thresholds, voting and stacking. Those then ignore `n_jobs`, as native trees do: a call uses one
+    core, and threads or workers share one copy of the trees.
+
+    - Vectorizers and `TfidfTransformer`: all options. Your own `preprocessor`, `tokenizer` or
+      `analyzer` still runs in Python, as does a `token_pattern` that is more than one repeated
+      character class. A vectorizer with `input="filename"` or `"file"` is refused, because data
+      must not name files to open.
+    - `DictVectorizer` and `FeatureHasher`: dicts of strings and numbers, and the hasher's lists of
+      strings.
+    - `OneHotEncoder` and `OrdinalEncoder`: strings and numbers.
+    - `SimpleImputer`: dense numbers, and strings on their way to an encoder in a
+      `ColumnTransformer`. Not if a column was empty in training, or with `copy=False`.
+    - Standard, min-max, max-abs and robust scalers, `Normalizer` and feature selectors. Not with
+      `copy=False`, or `SelectFromModel` around another library's model.
+    - `ColumnTransformer`: named columns, if every branch is native, "passthrough" or "drop". It is
+      verified on the first rows of each new set of dtypes.
+    - Common linear models, `OneVsRestClassifier`, and multinomial, complement and Bernoulli naive
+      Bayes: sparse rows, and for linear models arrays too. This costs one more copy of the weights.
+    - `SVC`, `NuSVC`, `SVR` and `NuSVR`: a linear kernel, fitted on sparse rows.
+    - `NearestNeighbors`: cosine and Euclidean distances between sparse rows.
+    - scikit-learn's trees, forests and gradient boosting. Not classifiers with several outputs, or
+      boosting with a model as `init`.
+    - LightGBM. Not linear trees, `pred_early_stop` or an objective of your own.
+    - XGBoost, on plain numbers. Not `dart`, `gblinear` or leaves with several outputs.
     """
     if input_layout and before is None:
         raise UsageError(

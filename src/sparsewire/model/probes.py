@@ -1,4 +1,8 @@
-"""Probes: synthetic rows and a model's answers to them, which another machine must reproduce."""
+"""Probes: synthetic rows and a model's answers to them, which another machine must reproduce.
+
+They are made of the model's own words and categories, and for a matrix or text hold its 200
+heaviest features. A row with a tie between neighbours does not count.
+"""
 
 from __future__ import annotations
 

@@ -68,10 +68,34 @@ class Predictions:
         Of the whole job, as `Job.summary` gives it. A slice has none.
     index
         That of the DataFrame or Series that was scored.
-    statistics
-        Internal: a batch's share of the summary, on its way from a worker.
-    further
-        Internal: the outputs that have no attribute of their own.
+
+    Notes
+    -----
+    **DataFrames.** If the model's method returns a DataFrame, `values` is that DataFrame, and every
+    output has its columns. None may be named `id` or `error`. If its columns are just the classes,
+    or numbers from 0, it is treated as an array.
+
+    **`top_k`** ranks by `predict_proba`, or else by `decision_function`, unless `method` names one.
+    A binary score s counts as -s for the first class and s for the second. Ties follow class order,
+    and a k above the number of classes gives them all. One-vs-one scores and multi-output models
+    are refused, except for multi-label models, which give their best tags. Tags are named by
+    `class_names`, by `classes_` or by a MultiLabelBinarizer that the model holds, and otherwise
+    numbered. With `transform`, `top_k` gives each row's largest columns, named by `class_names` or
+    `get_feature_names_out`. With `kneighbors`, its default is the model's `n_neighbors`.
+
+    **`threshold`** gives the second class if the score is at least that high, as scikit-learn's
+    FixedThresholdClassifier does. The reasons and the summary follow these labels. `method` must
+    include "predict", and `top_k` is refused.
+
+    **Reasons** need steps that can name their features. For a linear model, the weights of all of a
+    row's features plus the intercept add up to the predicted class's decision function. For naive
+    Bayes, they add up to that class's log probability minus the mean of the other classes'.
+
+    For trees, the weights are TreeSHAP values, so a word that the row lacks can be a reason.
+    Together with the mean score of the training rows, they add up to a booster's raw score or a
+    forest's prediction. If any tree is more than 32 deep, as is common for forests on text, the
+    weights are instead the changes in that mean along the row's decision path. They have the same
+    sum, but favour later splits. The log says when this happens.
     """
 
     __module__ = "sparsewire"
@@ -85,8 +109,8 @@ class Predictions:
     reasons: Reasons | None = None
     summary: dict[str, Any] | None = None
     index: Any = None
-    statistics: Statistics | None = None
-    further: tuple[Column, ...] = ()
+    statistics: Statistics | None = None  # internal: a batch's share of the summary
+    further: tuple[Column, ...] = ()  # internal: outputs that have no attribute of their own
 
     def __len__(self) -> int:
         output = self.scores if self.labels is None else self.labels

@@ -3,6 +3,11 @@
 The first record of each reply has the layout in its `metadata`. It holds for the records that
 follow, so replies can be concatenated and still give back the model's own types. Its `features` map
 has the reply's kept columns, as an Arrow IPC stream.
+
+Floats keep their tensor type, and float16 is widened. Bools and 32-bit integers are `int32_tensor`,
+and integers up to 2^53 `float64_tensor`. Text (as UTF-8) and bytes are `bytes`. Larger integers and
+mixed objects are JSON in `bytes`. Reasons are `reasons` and `reason_weights` in `label`. The layout
+has the dtypes, shapes and classes, and is version 3. Versions 1 and 2 can still be read.
 """
 
 from __future__ import annotations

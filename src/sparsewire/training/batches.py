@@ -89,6 +89,15 @@ def iter_batches(
     -------
     iterator of Rows
         It may be used on either side of a fork.
+
+    Notes
+    -----
+    Each worker's share of a matrix or of one LMDB is even to within a row. Other sources are shared
+    out as whole files, or with too few files as every n-th row, and need about three buffers of
+    memory. If workers must stay in step, use an LMDB or `epochs=None`.
+
+    An LMDB works on a read-only mount. A remote one is copied to `$TMPDIR` first. A process can
+    open a store only once, so do not also call `lmdb.open` on it.
     """
     sampling, _ = parse_sampling(
         batch_size,

@@ -2,6 +2,11 @@
 
 A worker that reads its task is sent only the task's number. All that it may read or write is in the
 stored list.
+
+Such a request has the type `application/x-sparsewire-task`, and its reply has the counts. A task
+may be done twice, even at once. A file that has changed since it was listed is a 409. A range may
+start inside a row group or a compressed file, and its worker then reads past the rows before it. A
+job that posts its rows asks for `application/x-sparsewire-result` instead.
 """
 
 from __future__ import annotations

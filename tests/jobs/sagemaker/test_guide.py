@@ -1,4 +1,4 @@
-"""The examples in docs/sagemaker.md, under `moto.mock_aws()` and against moto's server."""
+"""The examples for SageMaker, under `moto.mock_aws()` and against moto's server."""
 
 import re
 import shlex
@@ -17,7 +17,8 @@ from sparsewire.image.context import image_tag
 from support.cli import invoke
 from support.service import ROLE, push_image
 
-PAGE = (Path(__file__).parents[3] / "docs" / "sagemaker.md").read_text()
+DOCS = Path(__file__).parents[3] / "docs"
+PAGE = (DOCS / "sagemaker.md").read_text() + (DOCS / "testing.md").read_text()
 NO_OUTPUT = "the output of task 0.* is missing"
 
 

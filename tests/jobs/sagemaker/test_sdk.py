@@ -15,9 +15,8 @@ import sparsewire as sw
 from sparsewire import storage
 from sparsewire.aws import defaults
 from sparsewire.errors import UsageError
-from sparsewire.jobs.server.connection import call
-from sparsewire.jobs.server.process import serving
 from support.common import assert_same_matrix
+from support.runtime import runtime
 from support.service import ROLE, keys
 
 either = pytest.mark.parametrize(
@@ -180,26 +179,8 @@ def test_a_step_of_a_pipeline(version, service, case):
 
 @pytest.fixture(scope="module")
 def endpoint(case):
-    """The server, behind the path at which SageMaker's runtime API offers it."""
-    from http.server import BaseHTTPRequestHandler, HTTPServer
-    from threading import Thread
-
-    class Runtime(BaseHTTPRequestHandler):
-        def do_POST(self):
-            body = self.rfile.read(int(self.headers["Content-Length"]))
-            headers = {k: self.headers[k] for k in ("Content-Type", "Accept") if k in self.headers}
-            with call(
-                server.url, "POST", "/invocations", body=body, headers=headers, timeout=60
-            ) as reply:
-                self.send_response(reply.status)
-                self.send_header("Content-Type", reply.headers["Content-Type"])
-                self.end_headers()
-                self.wfile.write(reply.read())
-
-    with serving(case.archive, {}) as server, HTTPServer(("127.0.0.1", 0), Runtime) as front:
-        Thread(target=front.serve_forever).start()
-        yield f"http://127.0.0.1:{front.server_port}"
-        front.shutdown()
+    with runtime(lambda name: (case.archive, {})) as url:
+        yield url
 
 
 @either

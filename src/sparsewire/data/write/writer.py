@@ -80,6 +80,23 @@ def write(
     -------
     list of str
         The files, in row order.
+
+    Notes
+    -----
+    A file appears under its name only when it is complete. Shards wait in a hidden `_sparsewire-*`
+    folder until all are complete. They then replace the earlier shards, and take their permissions.
+    On S3 and GCS, that costs one copy within the store.
+
+    A failure or a kill leaves the old data, except for a kill during that swap. It leaves a partial
+    set, which `read` refuses. Write again with `overwrite=True`. If two runs write one file, the
+    first wins, or with `overwrite` the last. On S3, a write that meets another at the same key is
+    tried five times. From 8 MB on, it fails at once and writes nothing.
+
+    A killed write leaves a hidden `.sparsewire-*.tmp` or `_sparsewire-*.tmp` file. The next write
+    in that folder removes it, though in a folder of over 256 files only a write of 16 MB or more is
+    sure to. A leftover `_sparsewire-*` folder is removed when that output is next written.
+
+    libsvm is written with indices from 0, and with label 0 where there is none.
     """
     target = parse_destination(uri, format, compression, shards)
     if kms_key and (not target.uri.startswith("s3://") or target.format.is_database):

@@ -1,7 +1,23 @@
-"""How rows are laid out in an LMDB; docs/formats.md is the specification. No I/O here.
+"""How rows are laid out in an LMDB. This is the specification. No I/O here.
 
 One entry per row would cost a B-tree search and a Python call per row, which is more than parsing
 the row from CSV. So rows are packed into blocks, in which any one row can be found by arithmetic.
+
+Blocks are about 64 KiB. A run is a series of blocks with the same fields and, except for the last,
+the same number of rows. Runs and blocks are numbered from 0 through the store. The entries are:
+
+    sparsewire    JSON: version (2), finished, rows, width, feature_names
+    r + number    a run: its rows and rows per block (two uint32), then its fields as JSON
+    b + number    a block: a head for each row, then the parts of variable size
+
+Numbers in keys are big-endian uint64, and all others little-endian. Every value ends with the
+CRC-32 of its key and content.
+
+A field is `[name, type, shape]`, with a NumPy type or "text". A head holds the fields in order,
+unpadded. Dense `values` (shape `[width]`) and numeric `ids` and `labels` (`[]` or `[k]`) lie in the
+head. Sparse `indices` and `values` (shape `null`), and each UTF-8 text, have two uint32 there: a
+start in the block and a size in bytes. Runs of different types are read in the widest. Sparse
+labels are the same text as in records, in a field named `labels/DTYPE/WIDTH`.
 """
 
 from __future__ import annotations

@@ -1,4 +1,9 @@
-"""What the native readers gathered, into Rows of the types that the writer had."""
+"""What the native readers gathered, into Rows of the types that the writer had.
+
+Any valid protobuf encoding is read. Shapes are flattened, and mixed types are read as float64.
+`values_float64` must still round to `values`. Multi-part RecordIO is tried both with the magic
+number at each cut (ml-io) and without (dmlc), and a record that is valid both ways is refused.
+"""
 
 from __future__ import annotations
 

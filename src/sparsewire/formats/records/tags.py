@@ -2,6 +2,12 @@
 
 A Record carries it in `metadata`, and a tf.Example in the feature `sparsewire`. It is left out
 when it would be empty, so that plain float rows are byte for byte what other writers produce.
+
+An example is `{"sparsewire":1,"dtype":"int64"}`. After the version come `dtype` and `label` (NumPy
+dtypes, where the wire's differ; untagged whole labels are int64), `id` ("int64"), `label_shape`
+("column") and `layout` ("dense"). Sparse labels make it version 2, with `label_width`. A row's
+label is then a text such as `3:0.5,10`, where no value means 1. Column names make it version 3,
+with their digest in `columns`, and in a batch's first record `names`.
 """
 
 from __future__ import annotations

@@ -12,7 +12,7 @@ from sparsewire.errors import UsageError
 class SageMaker:
     """Run a job on SageMaker batch transform: `sw.transform(model, X, on=sw.SageMaker(...))`.
 
-    Making one calls nothing. The defaults are looked up, and all is checked, at submission.
+    Making one does not call AWS. Defaults are looked up and checked when a job is submitted.
 
     Parameters
     ----------
@@ -46,6 +46,43 @@ class SageMaker:
     wheel
         The path of sparsewire's wheel for Linux x86-64, of the version that is installed. With it,
         a Mac or an ARM machine can use the stock image. It implies `image="stock"`.
+
+    Notes
+    -----
+    The default bucket is created if it is missing, and refused if another account owns it. The
+    SDK's configuration file can set the role and the bucket, but not tags, keys or a VPC. A job
+    never starts more instances than it has tasks. Requests get SageMaker's maximum of 3,600 seconds
+    and 3 retries. Throttled calls to AWS are retried for about five minutes.
+
+    **Checks before the launch**
+
+    - The rows have the model's width, or its columns and their types. The requests are within
+      SageMaker's limits, and the job's name is free.
+    - The image is in ECR, with a Docker manifest. Its CPU architecture is not checked.
+    - The image, the workspace and any record files are in the job's region, and not in a directory
+      bucket. Other input may be in another region, except in a VPC. AWS bills that transfer, so you
+      are told its size.
+    - No input is in Glacier, unless it has been restored. A file in an archive tier of
+      Intelligent-Tiering cannot be detected, and fails when it is read.
+    - If a check cannot be made, for example without a permission, you get a warning. A quota that
+      is too low is also a warning.
+
+    Name an access point by its alias. Copy files out of a requester-pays bucket first.
+
+    **The rehearsal** is skipped, with a notice, if this Python cannot load the model. If the first
+    rows would need a download of over 18 MB, only the model's start is tried. The measured rate is
+    used to size tasks at about five minutes or less. Without it, tasks are sized by bytes, and a
+    slow model may pass SageMaker's limit of one hour.
+
+    **The estimate** of a dry run uses that rate, and assumes four minutes to start, two of them
+    billed. It advises enough instances for about ten minutes of scoring each. Prices come from the
+    Price List API. Without that permission, you get instance-hours. A finished job logs its billed
+    time.
+
+    **What this machine reads.** To plan a job on S3, it reads at most 32 MB plus 64 KB for each
+    file. If record files are gzipped, or a script writes the replies, it reads them again
+    afterwards to count the rows. SageMaker does not say which request failed, so a failed record
+    file is scored again here to find the bad row. That needs a job that was rehearsed.
     """
 
     __module__ = "sparsewire"

@@ -1,4 +1,10 @@
-"""Finding the rows that a model rejects, and saying why without repeating their data."""
+"""Finding the rows that a model rejects, and saying why without repeating their data.
+
+When the model raises, smaller parts are tried until the rows at fault are found, for up to 300
+seconds. Rows with NaN, infinity, a null or an unknown category are marked in bulk, once a few have
+shown that the model refuses that in their column. Errors such as TypeError and MemoryError count
+against the model, unless a table's row holds a null.
+"""
 
 from __future__ import annotations
 

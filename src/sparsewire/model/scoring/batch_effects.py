@@ -3,6 +3,10 @@
 A job cuts its input into batches, so such a model would not answer as in one call on all rows.
 Made-up rows may not show that: `pd.to_datetime` guesses a format from a batch's first row. So a few
 real rows are scored again in other company.
+
+That is done for models with unknown steps, or whose made-up rows raise a doubt: in a worker's first
+two batches, and then for 1.5% of its time. NMF solves a whole batch at once, so its answers may
+differ by 0.1% of the largest.
 """
 
 from __future__ import annotations

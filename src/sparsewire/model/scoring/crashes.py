@@ -1,4 +1,8 @@
-"""Making an exception of a crash, so that the row which causes it is found like any bad row."""
+"""Making an exception of a crash, so that the row which causes it is found like any bad row.
+
+After a crash has killed a job's worker, calls are first tried in a child process, which doubles
+their cost.
+"""
 
 from __future__ import annotations
 

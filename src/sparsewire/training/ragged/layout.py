@@ -1,4 +1,12 @@
-"""How columns lie in a tf.Example, one for each outer row. docs/formats.md describes it."""
+"""How columns lie in a tf.Example, one for each outer row.
+
+Each record has these features:
+
+    NAME                      the values, flattened
+    NAME/row_lengths_1, _2    the row lengths of each ragged dimension after the first
+    NAME/float64              exact float64 values as little-endian bytes, which round to NAME
+    sparsewire/ragged         {"version": 1, "columns": {"NAME": [dtype, ragged rank, inner shape]}}
+"""
 
 from __future__ import annotations
 

@@ -55,6 +55,17 @@ def dataset(
         It gives the features, or tuples that end in the labels if there are any. Integer labels are
         int64, text is a list, and others keep their type. Indices and offsets are int32 if they
         fit.
+
+    Notes
+    -----
+    Make the dataset after `init_process_group`, or every worker counts the rows again. `len()`
+    exists for a matrix, LMDB, Parquet or npy. To resume from a checkpoint, use the same options and
+    number of workers. If only one rank saves, give a `seed`. Name a column of ids with `id_column`,
+    so that it is not a feature.
+
+    Loader workers help with text files. LMDBs and records are quicker with `num_workers=0`, because
+    passing a batch between processes costs more than reading it. Where workers are spawned, as on
+    macOS, put the loop under `if __name__ == "__main__":`.
     """
     import_extra("torch", "torch", "sparsewire.torch")
     from sparsewire.training.torch.iterable import make_iterable
