@@ -5,6 +5,7 @@ from pathlib import Path
 
 import joblib
 import numpy as np
+import pandas as pd
 import pytest
 import scipy.sparse as sp
 from sklearn.linear_model import LogisticRegression
@@ -155,3 +156,10 @@ def test_a_job_that_is_collected_late_leaves_a_newer_report(toy, tmp_path, caplo
     assert report.read_text() == newer and "written after job monday" in caplog.text
     sw.transform(toy, numbered(3), name="monday", report=report, overwrite=True)
     assert "monday" in report.read_text()
+
+
+def test_a_frame_of_numbers_gives_its_labels_too():
+    frame = pd.DataFrame({"x": [1.0, 9, 2, 8], "truth": [0, 1, 1, None]})
+    model = LogisticRegression().fit(frame[["x"]], [0, 1, 0, 1])
+    summary = sw.transform(model, frame, label_column="truth").summary
+    assert summary["metrics"]["accuracy"] == pytest.approx(2 / 3)

@@ -104,7 +104,7 @@ def as_table(
     return Table(
         features,
         None if ids is None else as_ids(ids, len(data)),
-        None if labels is None else _as_labels(labels),
+        None if labels is None else as_labels(labels),
         kept_columns(data, reading.keep),
     )
 
@@ -318,7 +318,7 @@ def _is_text(values: Any) -> bool:
     return any(isinstance(cell, str) for cell in cells)
 
 
-def _as_labels(values: Any) -> Array | None:
+def as_labels(values: Any) -> Array | None:
     """Masked where there is none. A job only compares its answers with them."""
     cells = _as_cells(values)
     absent = [null_name(cell) is not None for cell in cells]

@@ -12,7 +12,7 @@ import numpy as np
 import sparsewire.batch.reading
 from sparsewire.batch.batch import without_errors
 from sparsewire.batch.consistency import Consistency
-from sparsewire.batch.frames import as_table, is_tabular, kept_columns
+from sparsewire.batch.frames import as_labels, as_table, is_tabular, kept_columns
 from sparsewire.batch.ids import as_ids
 from sparsewire.batch.names import listed, select_columns
 from sparsewire.batch.rows import Rows, as_rows, is_frame
@@ -134,6 +134,8 @@ def open_matrix(dataset: Dataset, info: ModelInfo) -> EncodedRecords:
     if is_frame(data) and any(isinstance(name, str) for name in data.columns):
         names = data.columns
     rows = replace(rows, kept=kept_columns(dataset.data, dataset.reading.keep))
+    if (label_column := dataset.reading.label_column) is not None:
+        rows = replace(rows, labels=_uniform_labels(as_labels(dataset.data[label_column])))
     return EncodedRecords(
         dataset.wire,
         columns=_columns_for_server(names, dataset, info),
