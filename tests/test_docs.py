@@ -91,9 +91,9 @@ def test_each_common_error_is_a_message_of_the_product():
             elif isinstance(node, ast.Constant) and node not in docstrings:
                 texts.add(str(node.value))
     page = (ROOT / "docs" / "errors.md").read_text()
-    cells = re.findall(r"^\| (?!The message)(.*?) \|", page, re.MULTILINE)
-    assert cells
-    assert [cell for cell in cells if not any(cell.strip('"') in text for text in texts)] == []
+    quotes = re.findall(r"^### (.*)", page, re.MULTILINE)
+    assert quotes
+    assert [quote for quote in quotes if not any(quote in text for text in texts)] == []
 
 
 def anchors(page):

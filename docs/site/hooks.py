@@ -16,6 +16,8 @@ DOCS = Path(__file__).resolve().parents[1]
 OUTSIDE = {"index.md": DOCS.parent / "README.md", "changelog.md": DOCS.parent / "CHANGELOG.md"}
 LINK = re.compile(r"(!?)\[([^\]]+)\]\((?!https?:|#)([\w./-]+)(#[\w-]+)?\)")
 CODE = re.compile(r"(```.*?```)", re.DOTALL)
+# Long pages match nearly every search, and would hide the guides.
+SEARCH_BOOSTS = {"api.md": 0.5, "changelog.md": 0.1, "commands.md": 0.2, "development.md": 0.2}
 
 
 def on_files(files: Files, config: MkDocsConfig) -> Files:
@@ -26,6 +28,7 @@ def on_files(files: Files, config: MkDocsConfig) -> Files:
 
 def on_page_markdown(markdown: str, page: Page, **_: object) -> str:
     name = page.file.src_uri
+    page.meta["search"] = {"boost": SEARCH_BOOSTS.get(name, 1)}
     folder = OUTSIDE.get(name, DOCS / name).parent
     pieces = CODE.split(markdown)
     pieces[::2] = [LINK.sub(lambda link: site_link(link, folder), text) for text in pieces[::2]]
@@ -36,7 +39,7 @@ def on_page_markdown(markdown: str, page: Page, **_: object) -> str:
 
 
 def site_link(link: re.Match[str], folder: Path) -> str:
-    """Links are written for the repository. One to a file that the site lacks becomes its path."""
+    """Links are written for the repository. The site lacks the source, so those lead to GitHub."""
     image, text, target, anchor = link.groups("")
     path = (folder / target).resolve()
     pages = {source: name for name, source in OUTSIDE.items()}
@@ -44,8 +47,11 @@ def site_link(link: re.Match[str], folder: Path) -> str:
         return f"{image}[{text}]({pages.get(path) or path.relative_to(DOCS)}{anchor})"
     if not path.exists():
         return link[0]  # for MkDocs to report
-    shown = os.path.relpath(path, DOCS.parent).removeprefix("src/sparsewire/")
-    return f"{text} (`{shown}`)"
+    relative = path.relative_to(DOCS.parent)
+    if repository := os.environ.get("GITHUB_REPOSITORY"):
+        commit = f"{os.environ['GITHUB_SERVER_URL']}/{repository}/tree/{os.environ['GITHUB_SHA']}"
+        return f"[{text}]({commit}/{relative})"
+    return f"{text} (`{relative}`)" if path.is_file() else text
 
 
 def help_sections(command: click.Command, name: str, parent: click.Context | None) -> Iterator[str]:

@@ -47,7 +47,7 @@ def TransformStep(name: str, job: Job, **options: Any) -> Any:
     Parameters
     ----------
     name
-        The step's.
+        The step's name.
     **options
         For the SDK's class, such as `depends_on` and `retry_policies`.
     """
@@ -139,7 +139,7 @@ class SparseSerializer:
 
 
 class PredictionsDeserializer:
-    """Read such an endpoint's reply as `Predictions`, with the model's own dtype and classes."""
+    """Read an endpoint's reply as `Predictions`, with the model's own dtype and classes."""
 
     ACCEPT = (RECORDIO,)
 

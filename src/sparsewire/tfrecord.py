@@ -195,7 +195,9 @@ def read_tfrecords(
     ----------
     path
         A file, a spec such as `name@8.gz`, a folder or a glob.
-    proto, compression_type
+    proto
+        As for `Reader`.
+    compression_type
         As for `Reader`.
     max_records
         Stop after so many in all.

@@ -100,7 +100,7 @@ class Job:
 
     @classmethod
     def attach(cls, name: str | os.PathLike[str]) -> Self:
-        """The job with this name, on this machine or else on SageMaker, or the one in this folder.
+        """Find a job by its folder, or by its name: first on this machine, then on SageMaker.
 
         A job's folder names code to run, so attach only to folders that you trust.
 
@@ -118,7 +118,7 @@ class Job:
             return self._refresh().state
 
     def wait(self, *, logs: bool = False) -> Self:
-        """Wait for as long as the job takes, showing its progress, or with `logs` its log.
+        """Wait with no time limit. It shows the job's progress, or its log with `logs=True`.
 
         Ctrl-C stops a job that runs in this process, and leaves any other running.
 
@@ -145,7 +145,7 @@ class Job:
         return self
 
     def logs(self, *, follow: bool = False) -> Iterator[str]:
-        """The lines of the latest attempt's log so far, or with `follow` until it ends."""
+        """The lines of the latest attempt's log. `follow=True` waits for more until it ends."""
         with self._runner.session():
             lines = self._runner.logs(require_manifest(self.folder), follow=follow)
         while True:
@@ -189,8 +189,10 @@ class Job:
         ----------
         output
             As for `transform`. By default, the one that the job was submitted with.
-        overwrite, exact_text
-            As for `transform`. The job's own settings hold for its own output.
+        overwrite
+            As for `transform`. The job's original output keeps the setting that it was given.
+        exact_text
+            Likewise.
 
         Raises
         ------

@@ -50,10 +50,12 @@ def load(
     model
         A fitted estimator or transformer, which is copied; or a saved file, a folder or a
         model.tar.gz, here or remote. Loading a file runs its code.
-    before, class_names
-        The other parts of a model that was saved in parts, as for `transform`.
+    before
+        Fitted steps and functions that run before the model, as for `transform`.
+    class_names
+        Names for the model's classes, as for `transform`.
     input_layout
-        "sparse" or "dense": how the model got the output of `before` in training.
+        "sparse" or "dense": the kind of matrix that the model was trained on.
 
     Returns
     -------

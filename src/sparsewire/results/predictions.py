@@ -42,9 +42,9 @@ Column.__module__ = "sparsewire"  # pickles of Predictions hold them
 class Predictions:
     """The model's answers.
 
-    `len()` counts the rows, and `predictions[start:stop]` is a slice of them. `np.asarray` drops a
-    mask: beneath it lies NaN, None, empty text, the integer furthest from zero, or False. An id is
-    masked only if its record was too damaged to give one.
+    `len()` counts the rows, and `predictions[start:stop]` is a slice of them. Marked rows are
+    masked. `np.asarray` drops that mask, and shows a filler: NaN, None, empty text, False, or the
+    integer furthest from zero. An id is masked only if its record was too damaged to give one.
 
     Attributes
     ----------
@@ -58,16 +58,16 @@ class Predictions:
     classes
         The model's classes, where they name the columns of `scores` or of tags; else None.
     errors
-        Row number -> why that row has no answer. Such rows are masked in the arrays; in a sparse
-        matrix they hold one NaN, or the integer furthest from zero.
+        The reason why each marked row has no answer, by row number. In a sparse matrix, such
+        rows hold one NaN, or the integer furthest from zero.
     kept
         A `pyarrow.Table` of the input columns named in `keep`, or None.
     reasons
         With `explain`, for each row a list of `{"feature": name, "weight": w}`.
     summary
-        Of the whole job, as `Job.summary` gives it. A slice has none.
+        The summary of the whole job, as `Job.summary` gives it. A slice has none.
     index
-        That of the DataFrame or Series that was scored.
+        The index of the DataFrame or Series that was scored.
 
     Notes
     -----
@@ -162,7 +162,7 @@ class Predictions:
         return self.scores if self.labels is None else self.labels
 
     def to_pandas(self, *, index: bool = False) -> Any:
-        """A DataFrame with the columns of a gathered CSV file. Marked rows hold missing values.
+        """A DataFrame with the columns of an output file. Marked rows hold missing values.
 
         With `index=True` it has the index of the DataFrame or Series that was scored, so that its
         columns can be assigned to that frame. Otherwise the rows are numbered from 0.

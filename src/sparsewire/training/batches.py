@@ -78,11 +78,15 @@ def iter_batches(
         row's part depends only on its number in the source, and not on any other option.
     drop_last
         Leave out an epoch's last batch if it is short.
-    worker, workers
-        Take share number `worker`, from 0, of `workers` disjoint shares.
+    worker
+        Which share of the rows to take, counting from 0.
+    workers
+        The number of shares. No row is in two of them.
     buffer_size
         Rows in the shuffle buffer of a stream. By default, 64 MiB of them.
-    format, **reading
+    format
+        As for `read`.
+    **reading
         As for `read`.
 
     Returns

@@ -34,13 +34,17 @@ def dataset(
 
     Parameters
     ----------
-    uri, batch_size, **options
-        As for `sparsewire.iter_batches`.
+    uri
+        Anything that `sparsewire.read` takes, or a matrix in memory.
+    batch_size
+        Rows per batch.
     dense
         Whether features are a `tf.Tensor` or a `tf.SparseTensor`. By default, they are dense if the
         source's rows are.
     dtype
         The features' type, from NumPy or TensorFlow.
+    **options
+        As for `sparsewire.iter_batches`.
 
     Returns
     -------

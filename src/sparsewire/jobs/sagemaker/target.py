@@ -24,25 +24,29 @@ class SageMaker:
     workspace
         An S3 prefix, under which each job gets a folder. By default `sparsewire/` in the account's
         default SageMaker bucket.
-    instance_type, instance_count
-        The machines.
+    instance_type
+        The kind of machine.
+    instance_count
+        The number of machines.
     session
         A boto3 or SageMaker SDK session. By default boto3's conventions decide.
     tags
-        For the SageMaker model and job.
+        Tags for the SageMaker model and job.
     kms_key
         Encrypts what the client and the job write to S3.
     volume_kms_key
         Encrypts the instances' disks.
-    subnets, security_groups
-        Ids that place the instances in a VPC. Give both or neither.
+    subnets
+        Ids of the subnets in which to run, for a job in your VPC.
+    security_groups
+        Their security groups. Give both this and `subnets`, or neither.
     network_isolation
         Cut the container off from the network.
     strategy
         "MultiRecord", or "SingleRecord" for one row per request.
     max_payload_mb
-        The size of a request. By default 6; less if that lets every core have one, and more if a
-        record needs it.
+        The size of a request. The default is 6, or less to give every core a request. Raise it if
+        a record is far larger than the first ones in its file.
     wheel
         The path of sparsewire's wheel for Linux x86-64, of the version that is installed. With it,
         a Mac or an ARM machine can use the stock image. It implies `image="stock"`.

@@ -38,9 +38,10 @@ def dataset(
 
     Parameters
     ----------
-    uri, batch_size, **options
-        As for `sparsewire.iter_batches`. `worker` and `workers` stand in for the rank and the
-        number of ranks, so `workers=1` gives a rank all the rows.
+    uri
+        Anything that `sparsewire.read` takes, or a matrix in memory.
+    batch_size
+        Rows per batch.
     dense
         Whether features are a dense or a sparse CSR tensor. By default, they are dense if the
         source's rows are.
@@ -48,6 +49,9 @@ def dataset(
         Give the features as the (indices, offsets, weights) that `EmbeddingBag` takes.
     dtype
         The features' type, from NumPy or PyTorch.
+    **options
+        As for `sparsewire.iter_batches`. `worker` and `workers` stand in for the rank and the
+        number of ranks, so `workers=1` gives a rank all the rows.
 
     Returns
     -------
@@ -107,14 +111,13 @@ def map_dataset(
     """Rows by number, for `DataLoader(dataset, batch_size, sampler=...)`.
 
     `dataset[number]` is a tuple of one row's features and any label. A loader, or a list of
-    numbers, gives batches as `dataset` does, each fetched in one call.
+    numbers, gives batches as `dataset` does, each fetched in one call. The options are those of
+    `dataset`, except the ones that order the rows or share them out.
 
     Parameters
     ----------
     uri
         An LMDB or a set of them; or a matrix, in memory or in one npz, pickle or mtx file.
-    dense, bags, dtype, split, **reading
-        As for `dataset`; `labels` and `format` too.
     """
     import_extra("torch", "torch", "sparsewire.torch")
     from sparsewire.training.torch.map_style import RowsByNumber
