@@ -66,6 +66,8 @@ def test_matrices_and_record_files_have_one_too(tmp_path):
     report = tmp_path / "report.html"
     found = sw.transform(model, tmp_path / "x@3.rec", tmp_path / "a", report=report, explain=2)
     assert timeless(found.summary) == timeless(summary) and "Precision" in report.read_text()
+    assert "<dd>LogisticRegression</dd>" in report.read_text()
+    assert summary["model"]["digest"] in report.read_text()
     assert found.reasons[int(y.argmax())][0]["feature"] == "x0"
     plain = sw.transform(model, tmp_path / "x@3.rec", tmp_path / "b").summary
     assert (plain["labels"], plain["empty_rows"]) == (summary["labels"], summary["empty_rows"])

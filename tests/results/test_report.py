@@ -20,6 +20,11 @@ from sparsewire.results.statistics import Statistics, Worker
 from sparsewire.results.summary import Outcome
 
 AWKWARD = ["<img src=x> & </svg>", r"$\frac$ to $5", "{{ 7 * 7 }}", "_日本語\x1b[2J", "long " * 99]
+LONG = [
+    "Rechtsschutzversicherungsgesellschaften",
+    "telecom_infrastructure_maintenance/out_of_hours",
+]
+LONG += ["Billing and invoicing/Refund requested after cancellation"]
 PROBE = """<script>
 const box = element => element.getBoundingClientRect()
 const texts = [...document.querySelectorAll("svg text")]
@@ -28,10 +33,22 @@ const spills = text => {
   return inner.left < outer.left - 2 || inner.right > outer.right + 2
     || inner.bottom > outer.bottom + 2
 }
+const broken = []
+for (const cell of document.querySelectorAll("td:not(.free), h2")) {
+  for (const node of cell.childNodes) {
+    for (const word of node.data?.matchAll(/[a-z]+/gi) ?? []) {
+      const range = new Range()
+      range.setStart(node, word.index)
+      range.setEnd(node, word.index + word[0].length)
+      if (range.getClientRects().length > 1) broken.push(word[0])
+    }
+  }
+}
 document.body.textContent = JSON.stringify({
   plots: [...document.querySelectorAll("figure")].map(figure => figure.id),
   texts: texts.map(text => text.textContent),
   cut: texts.filter(spills).map(text => text.textContent),
+  broken,
   foreign: document.querySelectorAll("img, link, a, iframe, script").length - 1,
   fetched: performance.getEntriesByType("resource").length,
   overflow: document.documentElement.scrollWidth - innerWidth,
@@ -63,9 +80,9 @@ def outcome_of(classes, seed=0, workers=2):
 
 
 @pytest.mark.skipif(not shutil.which("chromium"), reason="needs chromium")
-@pytest.mark.parametrize(("count", "width"), [(2, 500), (2000, 1100)])
+@pytest.mark.parametrize(("count", "width"), [(5, 500), (2000, 1100)])
 def test_the_page_is_readable_in_a_browser_and_its_text_stays_text(tmp_path, count, width):
-    classes = [*AWKWARD, *map(str, range(2000))][:count]
+    classes = [*AWKWARD[:2], *LONG, *AWKWARD[2:], *map(str, range(2000))][:count]
     page = report.render_report(outcome_of(classes, workers=count), outcome_of(classes, 1))
     assert "secret" not in page and "://" not in page and "\x1b" not in page
     # The page forbids all scripts, ours too. Without that rule, the escaping alone is on trial.
@@ -79,8 +96,10 @@ def test_the_page_is_readable_in_a_browser_and_its_text_stays_text(tmp_path, cou
     seen = json.loads(html.unescape(re.findall(r"<body>(.*)</body>", shown, re.DOTALL)[0]))
     assert set(seen["plots"]) >= {"classes", "scores", "confusion", "workers"}
     assert set(AWKWARD[:2]) <= set(seen["texts"]) and seen["cut"] == []
+    assert seen["broken"] == []
+    assert {LONG[0], "telecom_infrastructure_", "Refund requested after"} <= set(seen["texts"])
     assert (rules, seen["foreign"], seen["fetched"]) == (1, 0, 0)
-    assert seen["overflow"] <= 0 and seen["height"] < 4000
+    assert seen["overflow"] <= 0 and seen["height"] < 5000
 
 
 def test_the_page_and_the_logged_warnings_hold_no_id_and_no_cell(monkeypatch):
@@ -95,7 +114,7 @@ def test_the_page_and_the_logged_warnings_hold_no_id_and_no_cell(monkeypatch):
     page, warnings = report.render_report(outcome, outcome), outcome.list_warnings()
 
     assert "secret" not in page + str(warnings) and len(warnings) == 2
-    assert "<td>email" in page and '<td class="n">2<td>column' in page
+    assert "<td>email" in page and '<td class="n">2<td class="free">column' in page
     summary = json.dumps(outcome.summarize())
     assert all(value in summary for value in ("id-secret-2", "label-secret", "secret@example.com"))
 

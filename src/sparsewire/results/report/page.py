@@ -10,6 +10,7 @@ from sparsewire import __version__, storage
 from sparsewire.common.wording import format_count, format_name, format_number, format_share
 from sparsewire.errors import UsageError
 from sparsewire.results.metrics import OTHER_LABELS
+from sparsewire.results.report.names import name_in_html
 from sparsewire.results.report.shift import find_movers, find_shifts
 from sparsewire.results.summary import Outcome, Summary, headline_metrics
 from sparsewire.storage.files import refuse_existing
@@ -59,7 +60,7 @@ def render_report(outcome: Outcome, older: Outcome | None = None) -> str:
         share=format_share,
         number=format_number,
         counted=format_count,
-        name=format_name,
+        name=name_in_html,
         count="{:,}".format,
     )
     template = files(__package__).joinpath("page.html").read_text("utf-8")
@@ -67,6 +68,7 @@ def render_report(outcome: Outcome, older: Outcome | None = None) -> str:
         outcome=outcome,
         summary=summary,
         figures=_find_figures(summary),
+        origins=_describe_origins(outcome, summary),
         plots=plots,
         headline_metrics=headline_metrics,
         weakest=_find_weakest(summary),
@@ -103,6 +105,21 @@ def _find_figures(summary: Summary) -> dict[str, str]:
     if rate := summary["time"]["rows_per_second"]:
         figures["Rows a second"] = f"{rate:,.0f}"
     return figures
+
+
+def _describe_origins(outcome: Outcome, summary: Summary) -> dict[str, str]:
+    """What it takes to get these answers again. Jobs of earlier releases noted less."""
+    model, settings, data = (summary.get(key) or {} for key in ("model", "settings", "input"))
+    lines = {
+        "Model": model and outcome.about.get("Model"),
+        "Its digest": model.get("digest"),
+        "Settings": ", ".join(
+            f"{name}={format_name(repr(v), 200)}" for name, v in settings.items()
+        ),
+        "Input": data.get("name") and f"{data['name']} ({format_count(data['files'], 'file')})",
+        "Its snapshot": data.get("snapshot"),
+    }
+    return {heading: line for heading, line in lines.items() if line}
 
 
 def _find_weakest(summary: Summary) -> list[tuple[str, Summary]]:

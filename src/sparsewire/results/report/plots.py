@@ -18,13 +18,15 @@ from matplotlib.ticker import PercentFormatter
 from sparsewire.common.wording import format_name, format_number, format_share
 from sparsewire.results.curves import Curves
 from sparsewire.results.metrics import Confusion, in_class_order
+from sparsewire.results.report.names import name_in_plot
 from sparsewire.results.sketches import Histogram
 from sparsewire.results.statistics import Statistics, Worker
 
 INK, FAINT, LINE, BLUE, GREY = "#1d2733", "#5d6b7a", "#dde3ea", "#2f6fb5", "#b4bdc8"
 STAGE_COLOURS = ("#8db6e2", BLUE, "#e3a24a", "#5ba88a", GREY)
 HALF, FULL = 4.7, 9.9  # inches
-MOST_BARS, MOST_CONFUSED, BINS, LABEL_LENGTH = 12, 12, 40, 22
+MOST_BARS, MOST_CONFUSED, BINS = 12, 12, 40
+LINE_HEIGHT, LETTER_WIDTH = 0.155, 0.07  # inches
 
 STYLE: Any = {
     "svg.fonttype": "none",
@@ -85,8 +87,12 @@ def _render_svg(draw: Callable[..., None], *data: Any) -> Markup:
     return Markup(f'<svg {box} role="img">{body}')  # Matplotlib has escaped the text
 
 
-def _label(name: str) -> str:
-    return format_name(name, LABEL_LENGTH)
+def _make_room(figure: Any, labels: list[str], least_lines: float = 1) -> None:
+    """Size the figure for a row to each label, with the same width beside them however long."""
+    lines = [label.split("\n") for label in labels]
+    longest, most = max(len(line) for each in lines for line in each), max(map(len, lines))
+    height = 0.7 + len(labels) * (0.1 + LINE_HEIGHT * max(most, least_lines))
+    figure.set_size_inches(HALF + LETTER_WIDTH * max(0, longest - 22), max(2.7, height))
 
 
 def _add_legend(figure: Any, columns: int = 2) -> None:
@@ -96,7 +102,8 @@ def _add_legend(figure: Any, columns: int = 2) -> None:
 def _draw_classes(figure: Any, axes: Any, counts: dict[str, int], older: dict[str, int]) -> None:
     names = [*counts, *(name for name in older if name not in counts)][:MOST_BARS]
     series = [("this job", counts, BLUE)] + [("older job", older, GREY)] * bool(older)
-    figure.set_figheight(max(2.7, 0.6 + len(names) * (0.1 + 0.13 * len(series))))
+    labels = list(map(name_in_plot, names))
+    _make_room(figure, labels, least_lines=0.85 * len(series))
     height = min(0.74, 0.3 + 0.1 * len(names)) / len(series)
     for place, (title, found, colour) in enumerate(series):
         total, rows = sum(found.values()), [found.get(name, 0) for name in names]
@@ -104,8 +111,8 @@ def _draw_classes(figure: Any, axes: Any, counts: dict[str, int], older: dict[st
         bars = axes.barh(places, np.divide(rows, total), height, color=colour, label=title)
         texts = [f"{format_share(count, total)}  ({count:,})" for count in rows]
         axes.bar_label(bars, texts, padding=4, fontsize=8, color=FAINT if place else INK)
-    axes.set_yticks(range(len(names)), map(_label, names))
-    axes.set(xticks=[], xlim=(0, axes.get_xlim()[1] * 1.35), ylim=(len(names) - 0.4, -0.6))
+    axes.set_yticks(range(len(names)), labels)
+    axes.set(xticks=[], xlim=(0, axes.get_xlim()[1] * 1.5), ylim=(len(names) - 0.4, -0.6))
     axes.spines["bottom"].set_visible(False)
     axes.tick_params(length=0)
     if older:
@@ -168,14 +175,16 @@ def _draw_confusion(figure: Any, axes: Any, confusion: Confusion) -> None:
             axes.text(
                 column + 0.5, row + 0.5, text, ha="center", size=7 if crowded else 10, **style
             )
-    middles, labels = np.arange(len(names)) + 0.5, list(map(_label, names))
-    slanted = sum(map(len, labels)) > 30
-    turn = {"rotation": 40, "ha": "right", "rotation_mode": "anchor"} if slanted else {}
-    axes.set_xticks(middles, labels, color=INK, **turn)
+    middles, labels = np.arange(len(names)) + 0.5, list(map(name_in_plot, names))
+    columns = labels
+    if len(labels) * max(map(len, labels)) > 36:  # they do not fit side by side
+        columns = [str(number) for number in range(1, len(labels) + 1)]
+        labels = [f"{label}  ({number})" for label, number in zip(labels, columns, strict=True)]
+    axes.set_xticks(middles, columns, color=INK)
     axes.set_yticks(middles, labels)
     axes.set(xlabel="predicted", ylabel="true label", ylim=(len(names), 0), frame_on=False)
     axes.tick_params(length=0, labelsize=8 if crowded else 9)
-    figure.set_figheight(max(2.7, 1 + 0.25 * len(names)) + 0.7 * slanted)
+    _make_room(figure, labels)
 
 
 def _draw_roc(figure: Any, axes: Any, curves: Curves) -> None:
@@ -222,7 +231,7 @@ def _draw_workers(figure: Any, axes: Any, workers: Mapping[str, Worker]) -> None
             for n, t in zip(ranked, done, strict=True)
         ]
         axes.bar_label(bars, texts, padding=4, fontsize=8, color=FAINT)
-        axes.set_yticks(range(len(ranked)), map(_label, ranked))
+        axes.set_yticks(range(len(ranked)), [format_name(name, 22) for name in ranked])
         axes.set(xlabel="seconds", xlim=(0, done.max() * 1.25 or 1), ylim=(len(ranked) - 0.4, -0.6))
     else:
         axes.set(xlabel="workers, busiest first", ylabel="seconds", xlim=(0, len(ranked)))
