@@ -136,6 +136,11 @@ def test_jobs_are_listed_and_deleted(home, aws):
         **dict.fromkeys(UNFINISHED, "Stopped"),
     }
     assert {job["rows"] for job in listed if job["name"] in FINISHED} == {4}
+    table = [line.split() for line in invoke("job", "list").stdout.splitlines()[1:]]
+    assert [(row[0], row[1][:2], row[3]) for row in table] == [
+        (job["name"], "20", job["status"]) for job in listed
+    ]
+    assert {row[-1] for row in table} == {"model", "-"}  # most were given an estimator
     users = files_in(home).items() - files_in(home / "state").items()
     for job in listed:
         assert invoke("job", "delete", job["name"]).exit_code == 0

@@ -5,6 +5,7 @@ from __future__ import annotations
 import json
 import shutil
 import sys
+from datetime import datetime
 from typing import TYPE_CHECKING, Any
 
 import click
@@ -84,16 +85,41 @@ def command() -> None:
 @click.option("--workspace", metavar="S3_PREFIX", help="List all the jobs in there, and no others.")
 @json_option
 def list_command(workspace: str | None, as_json: bool) -> None:
-    """List this machine's jobs, the default workspace's, and the latest on SageMaker."""
+    """List this machine's jobs, the default workspace's, and the latest on SageMaker.
+
+    The newest come last. Times are in this machine's zone, and with --json in UTC.
+    """
     from sparsewire.jobs.housekeeping import list_jobs
 
-    jobs = list(list_jobs(workspace))
+    jobs = sorted(list_jobs(workspace), key=lambda job: job["started_at"] or "")
     if as_json:
         click.echo(json.dumps(jobs, indent=2))
-        return
-    width = max((len(job["name"]) for job in jobs), default=0)
+    elif jobs:
+        click.echo(_format_table(jobs))
+    else:
+        click.echo("There are no jobs. A local one is kept only if it has a --name.", err=True)
+
+
+def _format_table(jobs: list[dict[str, Any]]) -> str:
+    table = [("NAME", "STARTED", "STATUS", "ROWS", "WHERE", "MODEL")]
     for job in jobs:
-        click.echo(printable(f"{job['name']:<{width}}  {job['status']:<10}  {job['folder']}"))
+        started, rows = job["started_at"], job["rows"]
+        table.append(
+            (
+                printable(job["name"]),
+                f"{datetime.fromisoformat(started).astimezone():%Y-%m-%d %H:%M}"
+                if started
+                else "-",
+                job["status"],
+                "-" if rows is None else f"{rows:,}",
+                "here" if job["runner"] == "local" else "SageMaker",
+                printable(job["model"] or "-"),
+            )
+        )
+    widths = [max(map(len, column)) for column in zip(*table, strict=True)]
+    return "\n".join(
+        "  ".join(map("{:{}{}}".format, row, "<<<><<", widths)).rstrip() for row in table
+    )
 
 
 @command.command()

@@ -7,6 +7,7 @@ import os
 import re
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
+from datetime import UTC, datetime
 from typing import Any
 
 from sparsewire import storage
@@ -25,11 +26,15 @@ _RUNNERS_FILES = r"status\.json|stop|progress|server\.log|inputs-\d+\.manifest"
 
 def describe_status(manifest: Manifest, status: Status) -> dict[str, Any]:
     """For JSON."""
+    state = manifest.state  # the earliest releases noted no time, so their file's must do
+    started = state.launched_at or state.ended_at or storage.files.changed_at(manifest.uri)
     return {
         "name": manifest.name,
         "status": status.state,
         "reason": status.reason or None,
         "runner": manifest.plan.runner,
+        "started_at": started and datetime.fromtimestamp(int(started), UTC).isoformat(),
+        "model": manifest.model_name,
         "model_version": manifest.plan.model_version,
         "rows": manifest.rows,
         "folder": manifest.folder,

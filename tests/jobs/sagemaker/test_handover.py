@@ -2,12 +2,14 @@
 
 import json
 import os
+from datetime import datetime, timedelta
 
 import pytest
 
 import sparsewire as sw
 from sparsewire import storage
 from support.cli import invoke
+from support.common import run_cli
 from support.service import keys
 
 
@@ -128,7 +130,15 @@ def test_deleting_keeps_the_users_files_and_frees_the_name(service, case):
     service.go_on()
     job.results()
     job.results(f"{folder}/answers.csv")
-    assert invoke("job", "list").stdout.split()[-3:] == ["scores", "Completed", folder]
+    name, _, _, *others = invoke("job", "list").stdout.splitlines()[-1].split()
+    assert [name, *others] == [
+        "scores",
+        "Completed",
+        "400",
+        "SageMaker",
+        "model.tar.gz",
+        "(LinearSVC)",
+    ]
 
     invoke("job", "delete", "scores")
     outputs = [f"{folder}/out/a.rec.out", f"{folder}/out/b.rec.out"]
@@ -145,7 +155,13 @@ def test_a_local_job_is_listed_and_deleted(case, tmp_path, monkeypatch):
     sw.write(case.X, tmp_path / "in.libsvm")
     arguments = [case.archive, tmp_path / "in.libsvm", tmp_path / "out", "--name", "mine"]
     described = json.loads(invoke("transform", *arguments, "--json").stdout)
-    assert invoke("job", "list").stdout.split() == ["mine", "Completed", described["folder"]]
+    started = datetime.fromisoformat(described["started_at"])
+    assert started.timestamp() == int(sw.Job.attach("mine")._manifest.state.launched_at)
+    assert run_cli("job", "list", env={**os.environ, "TZ": "UTC-3"}).stdout.splitlines() == [
+        "NAME  STARTED           STATUS     ROWS  WHERE  MODEL",
+        f"mine  {started + timedelta(hours=3):%Y-%m-%d %H:%M}  Completed   400  here   "
+        "model.tar.gz (LinearSVC)",
+    ]
     with pytest.raises(sw.JobError, match="runs on this machine"):
         _ = sw.Job.attach("mine").requests
     invoke("job", "delete", "mine")
