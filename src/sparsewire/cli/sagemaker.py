@@ -14,7 +14,11 @@ _IDS: dict[str, Any] = {"metavar": "ID", "multiple": True}
 
 # SageMaker's argument -> its flags and their settings
 _OPTIONS: dict[str, tuple[str, dict[str, Any], str]] = {
-    "role": ("--role", {"metavar": "ARN"}, "The execution role. [default: the SDK's]"),
+    "role": (
+        "--role",
+        {"metavar": "ROLE"},
+        "The name or ARN of the role that the job runs as. [default: the SDK's]",
+    ),
     "image": (
         "--image",
         {"metavar": "URI"},
@@ -30,20 +34,36 @@ _OPTIONS: dict[str, tuple[str, dict[str, Any], str]] = {
         {"metavar": "S3_PREFIX"},
         "Where the job keeps its files. [default: in SageMaker's default bucket]",
     ),
-    "instance_type": ("--instance-type", {"metavar": "TYPE"}, "[default: ml.m5.xlarge]"),
-    "instance_count": ("--instances --instance-count", {"type": int}, "[default: 1]"),
+    "instance_type": (
+        "--instance-type",
+        {"metavar": "TYPE"},
+        "The kind of machine. [default: ml.m5.xlarge]",
+    ),
+    "instance_count": (
+        "--instances --instance-count",
+        {"type": int, "metavar": "N"},
+        "How many machines share the work. [default: 1]",
+    ),
     "tags": ("--tag", PAIRS, "A tag for the model and the job. Repeatable."),
     "kms_key": ("--kms-key", {"metavar": "KEY"}, "Encrypts the job's files on S3."),
     "volume_kms_key": ("--volume-kms-key", {"metavar": "KEY"}, "Encrypts the instances' disks."),
     "subnets": ("--subnet", _IDS, "A subnet of your VPC. Repeatable."),
     "security_groups": ("--security-group", _IDS, "A security group. Repeatable."),
-    "network_isolation": ("--network-isolation", {"is_flag": True}, "Cut the container off."),
+    "network_isolation": (
+        "--network-isolation",
+        {"is_flag": True},
+        "Let the container reach no network.",
+    ),
     "strategy": (
         "--strategy",
         {"type": click.Choice(["MultiRecord", "SingleRecord"])},
         "Many rows in a request, or one. [default: MultiRecord]",
     ),
-    "max_payload_mb": ("--max-payload-mb", {"type": int}, "The size of a request. [default: 6]"),
+    "max_payload_mb": (
+        "--max-payload-mb",
+        {"type": int, "metavar": "MB"},
+        "The size of a request. [default: 6]",
+    ),
 }
 
 
