@@ -10,6 +10,7 @@ from contextlib import ExitStack
 from pathlib import Path
 
 import boto3
+import numpy as np
 import pytest
 
 from sparsewire import storage
@@ -48,13 +49,15 @@ def run(script, folder):
 
 
 def push_plain_image(folder):
-    """As `image push` would, so that no job fetches wheels for the stock image."""
+    """As `image push` would, so that no job fetches wheels. The model is for the SDK's recipe."""
     from sklearn.linear_model import LogisticRegression
 
     from sparsewire.image.context import image_tag
     from sparsewire.model.archive import package
 
-    info = package(LogisticRegression().fit([[0], [1]], [0, 1]), str(folder / "plain.tar.gz"))
+    archive = str(folder / "plain.tar.gz")
+    info = package(LogisticRegression().fit(np.eye(2, 5000), [0, 1]), archive)
+    storage.copy(archive, "s3://my-bucket/model.tar.gz")
     return push_image(image_tag(info), repository="sagemaker-sparsewire")
 
 
@@ -65,7 +68,7 @@ def test_the_recipes_run(page, needs, tmp_path, monkeypatch):
     script, session = script_of(page, needs), boto3.Session()
     session.client("s3").create_bucket(Bucket="my-bucket")
     session.client("iam").create_role(RoleName="sparsewire-job", AssumeRolePolicyDocument="{}")
-    if re.search(r"SageMaker\(|--sagemaker|IMAGE", script):
+    if re.search(r"SageMaker\(|--sagemaker|ModelDataUrl", script):
         monkeypatch.setenv("IMAGE", push_plain_image(tmp_path))
     monkeypatch.setenv("PATH", str(Path(sys.executable).parent), prepend=os.pathsep)
     monkeypatch.setenv("XDG_STATE_HOME", str(tmp_path / "state"))
