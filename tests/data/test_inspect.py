@@ -226,7 +226,10 @@ def test_a_second_id_column_is_refused():
 
 @pytest.mark.parametrize(
     ("members", "words"),
-    [(["a.csv"], "zip archive.*Unpack"), (["[Content_Types].xml", "xl/book.xml"], "workbook.*CSV")],
+    [
+        (["a.csv", "b.csv"], "zip archive.*Unpack"),
+        (["[Content_Types].xml", "xl/book.xml"], "workbook.*CSV"),
+    ],
 )
 def test_what_is_not_read_is_named(members, words):
     with zipfile.ZipFile("a.csv.zip", "w") as archive:

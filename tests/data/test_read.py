@@ -181,7 +181,7 @@ def test_select_columns(matrix):
         ({"delimiter": ",,"}, "one ASCII character"),
         ({"encoding": "zlib"}, "text encoding"),
         ({"missing": "zero"}, "a number"),
-        ({"format": "json"}, "for requests"),
+        ({"sheet": "May"}, "sheet has no meaning"),
         ({"label_column": "y"}, "label_column has no meaning"),
     ],
 )

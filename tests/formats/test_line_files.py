@@ -130,9 +130,9 @@ def test_json_lines_as_a_matrix(tmp_path):
     )
 
 
-@pytest.mark.parametrize("indent", [None, 2])
-def test_one_json_document_is_named(tmp_path, indent):
-    assert "lines=True" in refusal(saved(tmp_path, json.dumps(ROWS, indent=indent))).cause
+def test_one_json_object_is_named(tmp_path):
+    path = saved(tmp_path, json.dumps({"rows": ROWS}, indent=2))
+    assert 'orient="records"' in refusal(path).cause
 
 
 @pytest.mark.parametrize(

@@ -20,5 +20,10 @@ MAX_RAGGED_DIMENSIONS = 32
 # feature that is present: else a small file of ever new names would take rows x names of memory.
 MAX_ABSENT_FEATURES = 2**26
 
+# A workbook is held whole: its files once unpacked, or its text once each cell has its own copy.
+MAX_WORKBOOK_BYTES = 512 * 2**20
+# From A1 to a sheet's last row and column that have a value. An empty cell takes memory too.
+MAX_SHEET_CELLS = 2**25
+
 # Text labels of a fixed width, in one batch of replies. The width is only the reply's own claim.
 MAX_TEXT_ARRAY_BYTES = 512 * 2**20

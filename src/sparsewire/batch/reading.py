@@ -41,6 +41,7 @@ class Reading:
     thousands : the mark that groups digits in CSV, as in 1,234.50.
     date_format : how dates in text are written, in strptime's codes, such as "%d/%m/%Y".
     encoding : that of a text file without a byte-order mark, if it is not UTF-8.
+    sheet : a workbook's sheet: its name, or its position from 0.
     labelled : whether libsvm lines start with a label, where `3:0.5` could be label and weight.
     """
 
@@ -67,6 +68,7 @@ class Reading:
     footer: int | None = None
     thousands: str | None = None
     date_format: str | None = None
+    sheet: str | int | None = None
 
 
 def check_width(width: int, n_features: int | None) -> None:
@@ -178,6 +180,10 @@ _CONVERTERS: dict[str, tuple[Any, str]] = {
     "quote": (_mark, "one punctuation mark, or '' for none"),
     "escape": (_mark, "one punctuation mark, such as a backslash"),
     "decimal": (lambda value: _require(value, value in (".", ",")), "'.' or ','"),
+    "sheet": (
+        lambda value: value if isinstance(value, str) else _whole(value),
+        "a name, or 0, 1...",
+    ),
     "footer": (_whole, "a number of lines"),
     "thousands": (_thousands, "a comma, a point, an apostrophe or 'space'"),
     "date_format": (_date_format, "a format with a year, such as '%d/%m/%Y'"),

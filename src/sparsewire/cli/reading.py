@@ -49,6 +49,7 @@ _COLUMNS: dict[str, dict[str, Any]] = {
         "callback": join_names,
         "help": "Spark ML's vector column in Parquet, or several that make one row.",
     },
+    "--sheet": {"metavar": "NAME", "help": "The sheet of a workbook, if several have data."},
     "--missing": {"type": float, "help": "What an empty cell stands for, such as nan or 0."},
 }
 _SPARSE: dict[str, dict[str, Any]] = {
@@ -61,7 +62,7 @@ _SPARSE: dict[str, dict[str, Any]] = {
 }
 _TEXT: dict[str, dict[str, Any]] = {
     "--text-labels": {"is_flag": True, "help": "Keep labels such as 007 as text."},
-    "--header": {"type": int, "metavar": "LINE", "help": "The CSV header's line; 0 for none."},
+    "--header": {"type": int, "metavar": "LINE", "help": "The header's line or row; 0 for none."},
     "--delimiter": {"metavar": "CHAR", "help": "What separates CSV cells; 'tab' for a tab."},
     "--quote": {"metavar": "CHAR", "help": "What encloses CSV cells, if not \"; '' for nothing."},
     "--escape": {"metavar": "CHAR", "help": "What precedes a quote in a cell: '\\' for Spark."},

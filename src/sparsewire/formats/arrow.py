@@ -43,6 +43,7 @@ pc = _OnUse("pyarrow.compute")
 pcsv = _OnUse("pyarrow.csv")
 pj = _OnUse("pyarrow.json")
 pq = _OnUse("pyarrow.parquet")
+porc = _OnUse("pyarrow.orc")
 
 
 def plain_type(kind: Any) -> Any:
@@ -61,6 +62,11 @@ def is_binary(kind: Any) -> bool:
 def is_number(kind: Any) -> bool:
     tests = pa.types.is_integer, pa.types.is_floating, pa.types.is_boolean, pa.types.is_decimal
     return any(test(plain_type(kind)) for test in tests)
+
+
+def has_no_nan(kind: Any) -> bool:
+    """Whether a null gives such a column another dtype in pandas."""
+    return bool(pa.types.is_integer(kind) or pa.types.is_boolean(kind))
 
 
 def as_matrix(columns: Sequence[Any], missing: float | None) -> NDArray[Any]:

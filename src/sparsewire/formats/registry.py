@@ -23,11 +23,13 @@ from sparsewire.errors import DataError, UsageError
 from sparsewire.formats import libsvm
 from sparsewire.formats.arrays import mtx, npy, npz, pickled
 from sparsewire.formats.chunks import Chunk
+from sparsewire.formats.columnar import ARROW, ORC
+from sparsewire.formats.columns.reader import infer_from_heads
 from sparsewire.formats.csv import reader as csv_files
 from sparsewire.formats.csv import requests as csv_requests
+from sparsewire.formats.json import arrays, tensors
 from sparsewire.formats.json import reader as json_files
 from sparsewire.formats.json import requests as json_requests
-from sparsewire.formats.json import tensors
 from sparsewire.formats.lmdb.layout import is_lmdb
 from sparsewire.formats.parquet import reader as parquet_files
 from sparsewire.formats.parquet import requests as parquet_requests
@@ -37,10 +39,13 @@ from sparsewire.formats.records.faults import MESSAGES
 from sparsewire.formats.records.framing import Buffer, frame, is_framed, payloads
 from sparsewire.formats.records.reader import cut_request
 from sparsewire.formats.text import plain, spans
+from sparsewire.formats.workbook import reader as workbooks
+from sparsewire.formats.workbook.package import is_workbook
 
 # The reading options that name a column. A format refuses those that it cannot look up.
 TABLE_OPTIONS = ("id_column", "label_column", "columns", "text_column", "keep")
-COLUMN_OPTIONS = (*TABLE_OPTIONS, "features_column")
+VECTOR_OPTIONS = (*TABLE_OPTIONS, "features_column")
+COLUMN_OPTIONS = (*VECTOR_OPTIONS, "sheet")
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -60,6 +65,7 @@ class Format:
     takes_width: bool = False  # rows need not state a width, and then get the model's
     holds_tables: bool = False  # its columns have names and types, and Hive's folders add more
     loaded_whole: bool = False
+    needs_extra: bool = False  # which the client may have, but no image does
     may_be_model: bool = False
     is_database: bool = False  # opened by its path and not as a stream, so data/ does it
 
@@ -68,6 +74,7 @@ class Format:
     # Decides what must hold for all the files. Without it, only their columns' names must.
     infer: Callable[[Iterator[File], ReadPlan], ReadPlan] | None = None
     # In place of `infer`, where every file states its types: the heads are read in parallel.
+    # Such a file is read out of order, so if it is compressed, it is unpacked on disk first.
     read_head: Callable[[File, ReadPlan], Head] | None = None
     infer_from_heads: Callable[[Sequence[Head], ReadPlan], ReadPlan] | None = None
     # Cuts a file, at the same places every time.
@@ -233,6 +240,18 @@ _TABLE = (
         encoder=libsvm.encode,
     ),
     Format(
+        "xlsx",  # before npz, which is a zip archive too
+        (".xlsx", ".xlsm"),
+        magic=is_workbook,
+        options=(*TABLE_OPTIONS, "sheet"),
+        holds_tables=True,
+        loaded_whole=True,
+        needs_extra=True,
+        read_names=workbooks.read_names,
+        infer=workbooks.infer,
+        read_chunks=workbooks.read_chunks,
+    ),
+    Format(
         "npz",
         (".npz",),
         ("application/x-npz",),
@@ -273,6 +292,12 @@ _TABLE = (
         "json",
         (),
         ("application/json",),
+        options=TABLE_OPTIONS,
+        takes_width=True,
+        holds_tables=True,
+        read_names=arrays.read_names,
+        infer=arrays.infer,
+        read_chunks=arrays.read_chunks,
         decoder=tensors.decode,
         decode_table=json_requests.decode_table,
     ),
@@ -321,14 +346,33 @@ _TABLE = (
         ("application/x-parquet", "application/vnd.apache.parquet"),
         decode_table=parquet_requests.decode_table,
         magic=re.compile(rb"PAR1(?![0-9A-Za-z])").match,
-        options=COLUMN_OPTIONS,
+        options=VECTOR_OPTIONS,
         holds_tables=True,
         find_cuts=parquet_files.find_cuts,
         read_names=parquet_files.read_names,
         read_head=parquet_files.read_head,
-        infer_from_heads=parquet_files.infer_from_heads,
+        infer_from_heads=infer_from_heads,
         read_chunks=parquet_files.read_chunks,
         count_rows=parquet_files.count_rows,
+    ),
+    *(
+        Format(
+            name,
+            suffixes,
+            magic=re.compile(magic, re.S).match,
+            options=VECTOR_OPTIONS,
+            holds_tables=True,
+            find_cuts=reader.find_cuts,
+            read_names=reader.read_names,
+            read_head=reader.read_head,
+            infer_from_heads=infer_from_heads,
+            read_chunks=reader.read_chunks,
+            count_rows=reader.count_rows,
+        )
+        for name, suffixes, magic, reader in (
+            ("arrow", (".arrow", ".feather", ".arrows"), rb"ARROW1\0|\xff{4}...\0.\0{3}", ARROW),
+            ("orc", (".orc",), rb"ORC[\0-\x08\x0a-\x1f].{0,60}[\0-\x08]", ORC),
+        )
     ),
     Format(
         "pickle",

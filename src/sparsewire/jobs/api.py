@@ -225,7 +225,7 @@ def transform(
     text_labels
         Whether a CSV file's labels are text, although they look like numbers.
     sheet
-        The sheet of a workbook.
+        The sheet of a workbook, if several have data: its name, or its position from 0.
     index_base
         0 or 1: what libsvm indices count from.
     labelled

@@ -161,6 +161,11 @@ def run_conversion(
                 "Write .npz or .rec, which keep them, or state their order with columns= "
                 f"(--columns). They are {listed(source.feature_names)}."
             )
+        if job and source.format.needs_extra:
+            raise UsageError(
+                f"the workers' image has no reader of {source.format.name}. Convert it on this "
+                "machine, without on= (--sagemaker)."
+            )
         files, as_runs = source.files, needs_runs(target, shards)
         refuse_inputs(target.uri, find_replaced(target), [file.uri for file in files], sources)
         empty = empty_rows(source)

@@ -120,6 +120,8 @@ def _find_obstacle(request: Request, info: ModelInfo) -> str | None:
     for name in map(Settings.variable, _REQUEST_SETTINGS):
         if request.environment.get(name):
             return f"{name} applies to requests"
+    if dataset.format and dataset.format.needs_extra and request.space.machines.remote:
+        return f"their image has no reader of {dataset.format.name}"
     if (dataset.files or dataset.streamed) and dataset.ids is not None:
         return "ids= are dealt out row by row (a column of ids, with id_column=, is not)"
     return None

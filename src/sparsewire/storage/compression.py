@@ -10,18 +10,22 @@ import bz2
 import io
 import lzma
 import re
+import zipfile
 import zlib
 from collections.abc import Callable
 from functools import partial
 from typing import IO, Any, Literal, NamedTuple, TypeAlias
 
+from sparsewire.batch.names import listed
 from sparsewire.errors import DataError, StorageError, UsageError
 from sparsewire.formats.arrow import pa
+from sparsewire.formats.workbook.package import is_workbook
 
-Compression: TypeAlias = Literal["gzip", "zlib", "bz2", "xz", "zstd"]
+Compression: TypeAlias = Literal["gzip", "zlib", "bz2", "xz", "zstd", "zip"]
 
 HEAD_BYTES = 1024
 _BLOCK_BYTES = 2**18
+_NO_MEMBER = re.compile(r"/$|^__MACOSX/|(^|/)\.DS_Store$")
 
 
 def compression_named(name: str | None) -> Compression | None:
@@ -61,9 +65,23 @@ def _starts_zlib_stream(head: bytes) -> bool:
     return trial.eof or min(head) < ord("\t")
 
 
+def _starts_zip_archive(head: bytes) -> bool:
+    """Formats that are zip archives themselves are told by the first name in them."""
+    first = head[30 : 30 + int.from_bytes(head[26:28], "little")]
+    is_format = first.endswith(b".npy") or first == b"mimetype" or is_workbook(head)
+    return head.startswith(b"PK\x03\x04") and not is_format
+
+
+def member_name(stream: IO[bytes]) -> str | None:
+    """That of the file in a zip archive, once some of its content has been read."""
+    return getattr(getattr(getattr(stream, "raw", None), "reader", None), "name", None)
+
+
 def compressor(kind: Compression) -> Any:
     """It has `compress` and `flush`. The same data gives the same bytes: no time, no name."""
-    return _CODECS[kind].compressor()
+    make = _CODECS[kind].compressor
+    assert make, "compression_named refuses such a kind"
+    return make()
 
 
 def open_decompressed(source: IO[bytes], kind: Compression, uri: str) -> io.RawIOBase:
@@ -74,7 +92,7 @@ def open_decompressed(source: IO[bytes], kind: Compression, uri: str) -> io.RawI
 class _Content(io.RawIOBase):
     def __init__(self, source: IO[bytes], kind: Compression, uri: str) -> None:
         self._source, self._kind, self._uri = source, kind, uri
-        self._reader = _CODECS[kind].reader(source)
+        self.reader = _CODECS[kind].reader(source)
         self._position = 0
 
     def readable(self) -> bool:
@@ -94,9 +112,11 @@ class _Content(io.RawIOBase):
 
     def _next(self, size: int) -> bytes:
         try:
-            data: bytes = self._reader.read(size)
+            data: bytes = self.reader.read(size)
         except (StorageError, MemoryError):
             raise
+        except DataError as error:
+            raise error.within(self._uri) from None
         except Exception as error:  # the libraries' errors share no base class
             how = "cut short" if type(error) is EOFError else f"damaged or cut short ({error})"
             cause = f"the {self._kind} stream is {how}. Copy or write the file again."
@@ -137,6 +157,32 @@ class _Streams:
         return packed
 
 
+class _ZipMember:
+    """Reads the one file in a zip archive. zipfile checks its length and its CRC."""
+
+    def __init__(self, source: IO[bytes]) -> None:
+        self._source, self.name = source, ""
+        self._member: IO[bytes] | None = None
+
+    def read(self, size: int) -> bytes:
+        self._member = self._member or self._open()
+        return self._member.read(size)
+
+    def _open(self) -> IO[bytes]:
+        archive = zipfile.ZipFile(self._source)
+        names = [name for name in archive.namelist() if not _NO_MEMBER.search(name)]
+        if len(names) != 1:
+            raise DataError(
+                f"a zip archive must hold one file, but this one holds {listed(names) or 'none'}. "
+                "Unpack it, and name the files that were in it."
+            )
+        self.name = names[0]
+        try:
+            return archive.open(self.name)
+        except RuntimeError as error:  # a password, or a method such as Deflate64
+            raise DataError(f"{self.name!r} cannot be read ({error}). Unpack it.") from None
+
+
 class _ZstdCompressor:
     """A frame for every few megabytes. Readers take the frames of a file as one stream."""
 
@@ -168,7 +214,7 @@ def _inflater(*, gzip: bool) -> Any:
 class _Codec(NamedTuple):
     suffixes: tuple[str, ...]
     starts: Callable[[bytes], object]
-    compressor: Callable[[], Any]
+    compressor: Callable[[], Any] | None
     reader: Callable[[IO[bytes]], Any]  # gives an object with `read`
 
 
@@ -203,5 +249,6 @@ _CODECS: dict[Compression, _Codec] = {
         _ZstdCompressor,
         lambda source: pa.CompressedInputStream(source, "zstd"),
     ),
+    "zip": _Codec((".zip",), _starts_zip_archive, None, _ZipMember),
 }
-SUFFIXES = {kind: codec.suffixes for kind, codec in _CODECS.items()}
+SUFFIXES = {kind: codec.suffixes for kind, codec in _CODECS.items() if codec.compressor}

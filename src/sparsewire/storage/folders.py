@@ -17,7 +17,7 @@ _NOTE = re.compile(
     r"(readme|licen[cs]e|(md5|sha\d+|check)sums?)(\.txt|\.rst)?|notice|changelog"
     r"|.*\.(md|md5|sha1|sha256|sha512|crc|checksum)"
     r"|.*manifest|manifest\.json|[0-9a-f-]{36}-manifest\.csv"
-    r"|thumbs\.db|desktop\.ini|nohup\.out",
+    r"|thumbs\.db|desktop\.ini|nohup\.out|~\$.*\.xls[xm]",
     re.IGNORECASE | re.DOTALL,
 )
 # Data has such names too, so these are read if another file has the same suffix.

@@ -13,9 +13,10 @@ from sparsewire.errors import DataError
 from sparsewire.formats.csv.layout import OWN_NAMES, is_word
 from sparsewire.formats.csv.syntax import Syntax, strip_cell
 from sparsewire.formats.encoding import decode_text
+from sparsewire.formats.json.arrays import is_array
 from sparsewire.formats.json.reader import is_json
 from sparsewire.formats.registry import FORMATS, Format, format_by_suffix
-from sparsewire.storage import FileInfo
+from sparsewire.storage import FileInfo, compression
 
 HEAD_BYTES = 1 << 16
 EMPTY_FORMAT = FORMATS["recordio"]  # for files without content: its reader finds no rows in them
@@ -23,15 +24,14 @@ EMPTY_FORMAT = FORMATS["recordio"]  # for files without content: its reader find
 _DELIMITER = re.compile(r"[,;\t|\x01]")
 _NUMBERS = re.compile(r"(?:#[^\n]*+|[-+.\d\s]++|[eE]|nan?|inf?)++")
 _AS_PARQUET = "Save it as Parquet or CSV."
+_AS_XLSX = "Save it as .xlsx, without a password, or as CSV."
 # How files start that people take for data, what they are, and the way out. The first match holds.
 _UNREAD = [
-    (rb"PK\x03\x04.*?(?:xl/|opendocument\.spreadsheet)", "a workbook", "Save the sheet as CSV."),
-    (rb"\xd0\xcf\x11\xe0\xa1\xb1\x1a\xe1", "an old Office file", "Save the sheet as CSV."),
-    (rb"PK\x03\x04", "a zip archive", "Unpack it, and name the files that were in it."),
+    (rb"PK\x03\x04.{26}mimetype", "an OpenDocument file", _AS_XLSX),
+    (rb"\xd0\xcf\x11\xe0\xa1\xb1\x1a\xe1", "an old or encrypted Office file", _AS_XLSX),
     (rb".{257}ustar[\0 ]", "a tar archive", "Unpack it, and name the files that were in it."),
     (rb"7z\xbc\xaf\x27\x1c", "a 7z archive", "Unpack it, and name the files that were in it."),
-    (rb"ARROW1\0|FEA1\0", "an Arrow or Feather file", _AS_PARQUET),
-    (rb"ORC[\0-\x08\x0a-\x1f].{0,60}[\0-\x08]", "an ORC file", _AS_PARQUET),
+    (rb"FEA1\0", "a Feather file of version 1", "Save it again, or as Parquet."),
     (rb"Obj\x01", "an Avro file", _AS_PARQUET),
     (rb"\x89HDF\r\n", "an HDF5 file", _AS_PARQUET),
     (rb"SQLite format 3\0", "an SQLite database", "Export the table as Parquet or CSV."),
@@ -46,16 +46,17 @@ def detect_format(
     for file in files:
         with storage.open_read(file) as stream:
             head = stream.read(HEAD_BYTES)
-        if head or format_by_suffix(file.uri, reading=True):
-            return _detect_from_head(head, file.uri, reading, signature)
+            named = format_by_suffix(compression.member_name(stream) or file.uri, reading=True)
+        if head or named:
+            return _detect_from_head(head, file.uri, named, reading, signature)
     return EMPTY_FORMAT
 
 
 def _detect_from_head(
-    head: bytes, uri: str, reading: Reading, signature: Signature | None
+    head: bytes, uri: str, named: Format | None, reading: Reading, signature: Signature | None
 ) -> Format:
     """A .txt file may hold anything, so there the options and the model have a say."""
-    named, text = format_by_suffix(uri, reading=True), decode_text(head)
+    text = decode_text(head)
     signed = next((each for each in FORMATS.values() if each.magic and each.magic(head)), None)
     if not (signed and signed is named):
         _refuse_unread(head, uri)
@@ -63,6 +64,8 @@ def _detect_from_head(
     if is_txt and signature and signature.kind == "text" and "\0" not in text:
         is_table = _names_columns(text, reading) or _has_header(text, uri, signature)
         return FORMATS["csv" if is_table else "text"]
+    if not signed and named in (None, FORMATS["text"], FORMATS["jsonlines"]) and is_array(text):
+        return FORMATS["json"]
     if found := signed or (None if is_txt else named):
         return found
     if is_json(head):
@@ -81,8 +84,8 @@ def _detect_from_head(
 
 
 def _refuse_unread(head: bytes, uri: str) -> None:
-    if re.match(rb"PK\x03\x04.{26}[^\0]{1,250}?\.npy", head, re.S):
-        return
+    if compression.sniff(head) == "zip":
+        raise DataError("it holds a zip archive. Unpack it, and name the file in that.", uri)
     for start, what, remedy in _UNREAD:
         if re.match(start, head, re.S):
             raise DataError(f"this is {what}, which sparsewire does not read. {remedy}", uri)

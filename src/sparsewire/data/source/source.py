@@ -20,10 +20,11 @@ from sparsewire.data.source.detection import EMPTY_FORMAT, detect_format
 from sparsewire.data.source.heads import look_into
 from sparsewire.data.source.partitions import infer_partitions, parse_partition
 from sparsewire.errors import DataError, UsageError
+from sparsewire.formats.arrays.allowance import copy_bounded
 from sparsewire.formats.chunks import CHUNK_BYTES, Chunk
 from sparsewire.formats.columns.selection import chosen_columns, id_and_label, with_model_columns
 from sparsewire.formats.read_plan import Extent, File, Head, ReadPlan, Span
-from sparsewire.formats.registry import COLUMN_OPTIONS, FORMATS, Format, format_named
+from sparsewire.formats.registry import COLUMN_OPTIONS, Format, format_named
 from sparsewire.formats.text.spans import cut_evenly
 from sparsewire.storage import FileInfo, compression
 from sparsewire.storage.scratch import explain_temporary_errors, open_temporary
@@ -123,9 +124,6 @@ def list_source(
     if not any(file.size for file in files):
         return Source(files, EMPTY_FORMAT, plan)
     found = named or detect_format(files, reading, signature)
-    readable = [name for name, each in FORMATS.items() if _with_reader(each).read_chunks]
-    if found.name not in readable:
-        raise UsageError(f"{found.name} is for requests. Files may be: {', '.join(readable)}.")
     for option in COLUMN_OPTIONS:
         if getattr(reading, option) is not None and option not in found.options:
             raise UsageError(
@@ -167,7 +165,17 @@ def _read_heads(source: Source) -> list[Head]:
     typed = plan.is_table or id_and_label(plan.reading) or plan.reading.keep
     heads: dict[bytes, Head] = {}
     files = source.files if typed else source.files[:1]
-    for head in look_into(files, lambda *opened: read_head(_as_stored(*opened), plan)):
+
+    def look(file: FileInfo, stream: IO[bytes]) -> Head:
+        try:
+            return read_head(_as_stored(file, stream), plan)
+        except DataError:
+            if not storage.compression_of(file):  # asked only now, as it costs a request
+                raise
+        with open_files(source, [file]) as unpacked:
+            return read_head(next(unpacked), plan)
+
+    for head in look_into(files, look):
         if isinstance(head, Head):
             heads.setdefault(head.schema.remove_metadata().serialize().to_pybytes(), head)
         elif head and (plan.signature or not heads):  # without a job, the rows before it are of use
@@ -211,7 +219,7 @@ def iter_chunks(
 ) -> Iterator[Chunk]:
     """Cut a file, at the same places every time. Some chunks may hold no rows."""
     read_chunks = _with_reader(source.format).read_chunks
-    assert read_chunks, "list_source refuses such a format"
+    assert read_chunks, "every format has a reader"
     extent = extent or Extent()
     extent.start, extent.stop = (0, file.size) if span is None else (0, 0)
     with open_files(source, [file]) as files:
@@ -241,7 +249,14 @@ def open_files(source: Source, files: Sequence[FileInfo] = ()) -> Iterator[Itera
             uri = file.uri
             with storage.open_read(file) as stream:
                 partition = source.partitions.get(uri, {})
-                yield File(stream, uri, file.size, partial(_on_disk, stream, uri), partition)
+                opened = File(stream, uri, file.size, partial(_on_disk, stream, uri), partition)
+                if stream.seekable() or not source.format.read_head:
+                    yield opened
+                    continue
+                with open_temporary() as copy:
+                    with explain_temporary_errors():
+                        size = copy_bounded(stream, copy, file.size)
+                    yield replace(opened, stream=copy, size=size)
 
     try:
         with closing(open_each()) as each:

@@ -25,7 +25,19 @@ def read_bounded(stream: IO[bytes], size: int) -> bytes:
 
 
 def join_bounded(blocks: Iterable[bytes], size: int) -> bytes:
-    whole = io.BytesIO()
+    _write_bounded(blocks, whole := io.BytesIO(), size)
+    return whole.getvalue()
+
+
+def copy_bounded(stream: IO[bytes], copy: IO[bytes], size: int) -> int:
+    """Returns the size of the copy, which is left at its start."""
+    _write_bounded(iter(partial(stream.read, CHUNK_BYTES), b""), copy, size)
+    copied = copy.tell()
+    copy.seek(0)
+    return copied
+
+
+def _write_bounded(blocks: Iterable[bytes], whole: IO[bytes], size: int) -> None:
     for block in blocks:
         whole.write(block)
         if whole.tell() > file_allowance(size):
@@ -33,4 +45,3 @@ def join_bounded(blocks: Iterable[bytes], size: int) -> bytes:
                 f"it decompresses to more than {file_allowance(size):,} bytes, the limit for "
                 "its size. If it really is so large, save it without compression."
             )
-    return whole.getvalue()

@@ -106,7 +106,7 @@ def read_layout(read: Callable[[int], bytes], plan: ReadPlan) -> Layout | None:
             for line in lines
         ]
     row_names = reading.header in (None, lines[0].number) and _has_row_names(syntax, lines, sample)
-    at = 0 if row_names else _find_header(lines, plan)
+    at = 0 if row_names else find_header(lines, plan)
     if syntax.delimiter == " ":
         _refuse_aligned(lines if at is None else lines[at:])
     if at is None:
@@ -302,7 +302,7 @@ def is_word(cell: str) -> bool:
     return cell not in MISSING and not _NUMERIC.fullmatch(cell)
 
 
-def _find_header(lines: list[Line], plan: ReadPlan) -> int | None:
+def find_header(lines: list[Line], plan: ReadPlan) -> int | None:
     """Its place among the lines: by the option, else by the names wanted, else by its words."""
     reading = plan.reading
     if reading.header == 0:

@@ -49,7 +49,7 @@ _EMPTY = (
 )
 _REPEATED = "passing over a line that repeats the header. Were files joined?"
 _LIKE_HEADER = "a line is the same as the header, and is read as a row. Were files joined?"
-_TOTALS = (
+TOTALS_CAUSE = (
     "the last row looks like a spreadsheet's totals. If so, give footer={0} (--footer {0}). If it "
     "is data, give footer=0."
 )
@@ -57,7 +57,7 @@ _HIDDEN = (
     "a quoted cell spans lines that look like whole rows. If the file's quotes are only text, "
     "give quote=\"\" (--quote ''). If it is one cell, give quote='\"' (--quote '\"')."
 )
-_TOTAL = re.compile(
+TOTAL = re.compile(
     r"(?:(?:grand |sub-?)?totals?|sum|summe|gesamt|totaal|totale) ?(?::|\(.*\):?)?", re.I
 )
 _MOST_FOOTER_BYTES = 4 << 10
@@ -257,10 +257,10 @@ class RowRule:
             if (
                 len(cells) > 1
                 and filled
-                and _TOTAL.fullmatch(filled[0])
+                and TOTAL.fullmatch(filled[0])
                 and not rows_follow(padding)
             ):
-                raise DataError(_TOTALS.format(count + (footer or 0)))
+                raise DataError(TOTALS_CAUSE.format(count + (footer or 0)))
             if len(filled) > 1:
                 return
 

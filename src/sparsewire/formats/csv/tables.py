@@ -19,7 +19,7 @@ from sparsewire.formats.csv.layout import find_decimal_mark, name_columns
 from sparsewire.formats.csv.parser import parse_columns
 from sparsewire.formats.csv.rows import RowRule, Tidy
 from sparsewire.formats.csv.syntax import MINUS, grouped_pattern
-from sparsewire.formats.csv.types import TEXT_GAPS, list_guessed
+from sparsewire.formats.csv.types import find_text_gaps, list_guessed
 from sparsewire.formats.read_plan import TableSchema
 from sparsewire.formats.text.lines import ENCODING_REMEDY
 
@@ -116,7 +116,7 @@ class TableParser:
             table = add_errors(replace(table, ids=ids.ids), ids.errors | table.errors)
         if plan.schema.kept is not None:
             texts = self._select(cells, plan.schema.kept)
-            texts = {at: _with_nulls(column, ("",)) for at, column in texts.items()}
+            texts = {at: with_nulls(column, ("",)) for at, column in texts.items()}
             kept = build(TableSchema(kept=plan.schema.kept), texts)
             table = add_errors(replace(table, kept=kept.kept), kept.errors | table.errors)
         for row, cause in table.errors.items():
@@ -176,8 +176,8 @@ class TableParser:
             return column
         field = self._fields[at][0]
         if is_text(field.type):
-            return _with_nulls(column, self._find_text_gaps(field))
-        column = _with_nulls(_strip_cells(column), MISSING_WORDS)
+            return with_nulls(column, find_text_gaps(self.rule.plan, field))
+        column = with_nulls(_strip_cells(column), MISSING_WORDS)
         if field.type == pa.bool_() and at in self._guessed:  # pandas takes no 1 for True
             return pc.replace_substring_regex(column, "^[01]$", "?")
         if not is_number(field.type):
@@ -196,16 +196,6 @@ class TableParser:
         names = (self.rule.plan.signature or Signature()).columns or ()
         return self.rule.layout.padded and all(name == name.strip() for name in names)
 
-    def _find_text_gaps(self, field: Any) -> Iterable[str]:
-        plan = self.rule.plan
-        signature, features = plan.signature or Signature(), plan.schema.features
-        if features is not None and (position := features.get_field_index(field.name)) >= 0:
-            name = str(position) if signature.by_position else field.name
-            if signature.kind == "text" or signature.types.get(name) == "text":
-                return ()  # a vectorizer cannot take a null, and "null" is a word
-            return TEXT_GAPS - set(signature.missing_words.get(name, ()))
-        return ("",)
-
 
 def _as_strings(cells: Sequence[str]) -> Any:
     """Bytes that are not UTF-8 go in as they are, and make a bad row when they are cast."""
@@ -222,7 +212,7 @@ def _strip_cells(column: Any) -> Any:
     return pc.if_else(late, pc.replace_substring_regex(trimmed, '^"(.*)"$', r"\1"), trimmed)
 
 
-def _with_nulls(column: Any, gaps: Iterable[str]) -> Any:
+def with_nulls(column: Any, gaps: Iterable[str]) -> Any:
     if not (gaps and is_text(column.type)):
         return column
     found = pc.is_in(column, pa.array(gaps, pa.string()))

@@ -53,6 +53,17 @@ def list_guessed(plan: ReadPlan, names: Iterable[str]) -> set[str]:
     return features - set(map(folded, ["", *signature.types, *id_and_label(reading)]))
 
 
+def find_text_gaps(plan: ReadPlan, field: Any) -> Collection[str]:
+    """The cells that stand for a null in a column of text."""
+    signature, features = plan.signature or Signature(), plan.schema.features
+    if features is not None and (position := features.get_field_index(field.name)) >= 0:
+        name = str(position) if signature.by_position else field.name
+        if signature.kind == "text" or signature.types.get(name) == "text":
+            return ()  # a vectorizer cannot take a null, and "null" is a word
+        return TEXT_GAPS - set(signature.missing_words.get(name, ()))
+    return ("",)
+
+
 def has_blank_feature(plan: ReadPlan, heads: Heads) -> bool:
     """Whether a feature's type must be guessed, and these rows have no value to guess it from."""
     blank = list_guessed(plan, name_columns(heads[0][0].layout, plan))

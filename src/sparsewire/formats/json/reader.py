@@ -41,8 +41,8 @@ _DATE_NAME = re.compile(r"date|datetime|modified|timestamp.*|.*_at|.*_time", re.
 _KEYS = msgspec.json.Decoder(dict[str, msgspec.Raw])
 _SECONDS_IN_1970 = 365 * 24 * 3600
 _ONE_DOCUMENT = (
-    "this is one JSON document, but a file must have a row on each line. "
-    'From pandas, write it with to_json(orient="records", lines=True).'
+    "this is one JSON document. The files must each have a row on each line, or each be one "
+    'array of rows. From pandas, write it with to_json(orient="records").'
 )
 
 

@@ -12,14 +12,13 @@ import numpy as np
 
 from sparsewire.batch.table import with_gaps
 from sparsewire.errors import DataError, SparsewireError
-from sparsewire.formats.arrow import pa, pq
+from sparsewire.formats.arrow import has_no_nan, pa, pq
 from sparsewire.formats.columns.schema import INT96, read_pandas_metadata
 from sparsewire.formats.parquet.thrift import find_null_leaves
 
 TAIL_BYTES = 16 << 10  # holds most footers, so that one request fetches them
 # In nanoseconds, Arrow's default, dates after 2262 wrap around. 9999-12-31 is a common one.
 INT96_UNIT = "us"
-_PACKED = "Parquet compresses itself, and cannot be read in gzip. Unpack it."
 
 
 @contextmanager
@@ -43,8 +42,6 @@ class Footer:
     """
 
     def __init__(self, stream: IO[bytes], size: int) -> None:
-        if not stream.seekable():
-            raise DataError(_PACKED)
         self._size = size
         self._tail = tail = _read_tail(stream, size)
         # No list or text in the footer can be longer than the footer, whatever it claims.
@@ -125,7 +122,7 @@ class Footer:
         doubtful = {
             self._leaves[field.name][0]: field.name
             for field in self.schema
-            if field.nullable and field.name in wanted and _has_no_nan(field.type)
+            if field.nullable and field.name in wanted and has_no_nan(field.type)
         }
         footer = self._tail[-8 - int.from_bytes(self._tail[-8:-4], "little") :]
         gaps = {doubtful[at] for at in find_null_leaves(footer, [*doubtful])} if doubtful else ()
@@ -137,10 +134,6 @@ class Footer:
         groups = map(self.metadata.row_group, range(self.metadata.num_row_groups))
         *starts, total = accumulate((max(1, group.total_byte_size) for group in groups), initial=0)
         return [self._size * start // total for start in starts]
-
-
-def _has_no_nan(kind: Any) -> bool:
-    return bool(pa.types.is_integer(kind) or pa.types.is_boolean(kind))
 
 
 class _Stop(Exception):
@@ -174,11 +167,7 @@ def _read_tail(stream: IO[bytes], size: int) -> bytes:
     stream.seek(start := max(0, size - TAIL_BYTES))
     tail = stream.read(size - start)
     more = int.from_bytes(tail[-8:-4], "little") + 8 - len(tail)
-    if not tail.endswith(b"PAR1"):
-        stream.seek(0)
-        if stream.read(2) == b"\x1f\x8b":
-            raise DataError(_PACKED)
-    elif 0 < more <= start:
+    if tail.endswith(b"PAR1") and 0 < more <= start:
         stream.seek(start - more)
         return stream.read(more) + tail
     return tail
