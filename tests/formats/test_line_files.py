@@ -130,9 +130,11 @@ def test_json_lines_as_a_matrix(tmp_path):
     )
 
 
-def test_one_json_object_is_named(tmp_path):
-    path = saved(tmp_path, json.dumps({"rows": ROWS}, indent=2))
-    assert 'orient="records"' in refusal(path).cause
+@pytest.mark.parametrize(
+    "text", [json.dumps({"rows": ROWS}, indent=2), '{"a":{"0":1,"1":2},"b":{"0":3,"1":4}}']
+)
+def test_one_json_object_is_named(tmp_path, text):
+    assert 'orient="records"' in refusal(saved(tmp_path, text)).cause
 
 
 @pytest.mark.parametrize(

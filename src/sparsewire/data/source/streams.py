@@ -83,7 +83,8 @@ def _spool(data: Any, path: str) -> None:
             raise DataError(f"this connection has no result to read. {_ANEW}")
         if isinstance(opened, Iterator):
             _begin(opened)
-        reader = pa.RecordBatchReader.from_stream(opened)
+        # Through the C interface, Ctrl-C in a reader's generator would become an OSError.
+        reader = opened if is_arrow(opened) else pa.RecordBatchReader.from_stream(opened)
 
     def read() -> Iterator[Any]:
         with _explaining_failure():

@@ -132,8 +132,16 @@ def _find_shape(value: Any, depth: int = 32) -> Any:
 
 def _refuse_document(first: Any, data: bytes) -> None:
     indented = re.match(rb"\s*+(?:[\[{]++\s*?\n|\[\s*+\{[^\n]*,\s*?\n)", data)
-    if indented or (isinstance(first, list) and first and isinstance(first[0], dict | list | str)):
+    rows = isinstance(first, list) and first and isinstance(first[0], dict | list | str)
+    if indented or rows or (_is_frame(first) and b"\n" not in data.strip()):
         raise DataError(_ONE_DOCUMENT)
+
+
+def _is_frame(row: Any) -> bool:
+    """Whether it is columns of numbered cells, as pandas' `to_json` writes by default."""
+    columns = row.values() if isinstance(row, dict) else ()
+    numbered = (isinstance(each, dict) and each and all(map(str.isdigit, each)) for each in columns)
+    return len(columns) > 1 and all(numbered)
 
 
 def _holds_tensors(items: list[Any], signature: Signature) -> bool:

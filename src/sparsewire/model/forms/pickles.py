@@ -54,8 +54,8 @@ _MARKS = (*_LIBRARIES, *_NUMPY_MAJOR, *_NOT_PLAIN)
 
 def _open(path: Path) -> Any:
     with path.open("rb") as file:
-        if file.read(4) != b"\x04\x22\x4d\x18":
-            return storage.open_read(path)
+        if (start := file.read(4)) != b"\x04\x22\x4d\x18":
+            return storage.open_read(path, "none" if start == b"PK\x03\x04" else None)  # as joblib
     try:
         import lz4.frame
     except ImportError as error:
