@@ -252,7 +252,8 @@ class Job:
           `agreement_by_class` and the commonest `differences`.
         - `model`: its `type`, and the `digest` of its packaged files and options.
         - `warnings`: sentences about input that does not seem to suit the model.
-        - `time`: the rate, and the time of each stage.
+        - `time`: `seconds` from launch to end, `scoring_seconds` and `rows_per_second` without
+          start-up, and the time of each stage.
         """
         return await_outcome(self).summarize()
 

@@ -80,8 +80,9 @@ class SageMaker:
 
     **The estimate** of a dry run uses that rate, and assumes four minutes to start, two of them
     billed. It advises enough instances for about ten minutes of scoring each. Prices come from the
-    Price List API. Without that permission, you get instance-hours. A finished job logs its billed
-    time.
+    Price List API. Without that permission, you get instance-hours. A dry run
+    fetches no wheels, so only the real job finds out that a library has none for the stock image. A
+    finished job logs its billed time.
 
     **What this machine reads.** To plan a job on S3, it reads at most 32 MB plus 64 KB for each
     file. If record files are gzipped, or a script writes the replies, it reads them again
