@@ -3,6 +3,7 @@
 import subprocess
 import sys
 import tempfile
+from datetime import date
 from decimal import Decimal
 
 import numpy as np
@@ -18,7 +19,9 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import OneHotEncoder
 
 import sparsewire as sw
+from sparsewire.data.source.streams import spooled
 from support.service import keys, service  # noqa: F401
+from support.tables import as_frame, read_table
 
 pytestmark = pytest.mark.usefixtures("scratch")
 
@@ -110,6 +113,17 @@ def test_a_table_model_takes_the_types_of_polars():
     assert_close(found.values, MIXED.predict(FRAME))
     assert found.ids.tolist() == FRAME.key.tolist()
     assert found.kept.to_pylist() == stream.select(kept).collect().to_dicts()
+
+
+@pytest.mark.parametrize("library", ["duckdb", "polars"])
+def test_a_model_gets_dates_and_decimals_as_the_library_gives_them_to_pandas(library):
+    table = pa.table({"day": [date(2024, 5, 1), None], "price": [Decimal("1.10"), None]})
+    stream = relation(table) if library == "duckdb" else lazy_frame(table)
+    expected = stream.df() if library == "duckdb" else stream.collect().to_pandas()
+    with spooled(stream) as path:
+        found = read_table(path, keep=["day", "price"])
+    pd.testing.assert_frame_equal(as_frame(found), expected)
+    assert found.kept.to_pylist() == table.to_pylist()
 
 
 def test_a_text_model_takes_a_query_and_the_caller_s_ids():

@@ -11,6 +11,7 @@ from weakref import WeakSet
 from sparsewire.batch.frames import is_arrow
 from sparsewire.errors import DataError, UsageError
 from sparsewire.formats.arrow import pa
+from sparsewire.formats.columns.schema import FEATURE_TYPE
 from sparsewire.formats.parquet.writer import write_parquet
 from sparsewire.storage.scratch import Scratch, explain_temporary_errors
 
@@ -27,6 +28,11 @@ _OPENERS: dict[str, Callable[[Any], Any]] = {
 }
 # Data that has one of these starts anew each time that it is read.
 _REPEATABLE = ("collect_batches", "scanner", "to_reader", "__len__")
+# Where a library's own DataFrame, on which the model was trained, differs from pyarrow's.
+_PANDAS_TYPES = {
+    "duckdb": {"decimal": "float64", "date": "timestamp[us]"},
+    "polars": {"date": "timestamp[ms]"},
+}
 _ANEW = "A stream can be read only once, so make it anew, or run its query again."
 
 _begun: WeakSet[Any] = WeakSet()  # what is left of one of these would pass for a whole stream
@@ -91,12 +97,22 @@ def _spool(data: Any, path: str) -> None:
             yield from reader
 
     with reader, explain_temporary_errors():
-        rows = write_parquet(read(), reader.schema, path)
+        rows = write_parquet(read(), _note_pandas_types(reader.schema, data), path)
     if not (rows or any(hasattr(type(data), name) for name in _REPEATABLE)):
         raise DataError(
             f"it gave no rows, as if it had been read already. {_ANEW} To score no rows, give an "
             "empty table."
         )
+
+
+def _note_pandas_types(schema: Any, data: Any) -> Any:
+    """Only the model gets them so. Ids and kept columns stay exact."""
+    library = type(data).__module__.lstrip("_").partition(".")[0]
+    for start, alias in _PANDAS_TYPES.get(library, {}).items():
+        for at, field in enumerate(schema):
+            if str(field.type).startswith(start):
+                schema = schema.set(at, field.with_metadata({FEATURE_TYPE: alias}))
+    return schema
 
 
 def _scan(dataset: Any) -> Any:

@@ -25,6 +25,7 @@ from sparsewire.formats.columns.selection import (
 from sparsewire.formats.read_plan import Head, ReadPlan, TableSchema
 
 INT96 = b"sparsewire.int96"  # in the metadata of a field that Parquet stores as INT96
+FEATURE_TYPE = b"sparsewire.feature_type"  # there too: the type in which a model gets the column
 
 _ALIASES: dict[ColumnType, str] = {
     "text": "string",
@@ -177,7 +178,7 @@ def check_types(plan: ReadPlan, stored: Any) -> None:
         kind = kinds.get(field.name, kinds.get(folded(field.name), field.type))
         common = common_type(field.type, kind)
         rounds = pa.types.is_floating(field.type) and common != field.type
-        if common is None or rounds:
+        if (common is None or rounds) and FEATURE_TYPE not in (field.metadata or {}):
             raise DataError(_describe_clash(field.name, kind, field.type, plan.first_uri))
 
 
@@ -210,10 +211,12 @@ def _as_feature(found: _FoundField, position: int, signature: Signature) -> Any:
     field, kind = found.field, found.field.type
     if INT96 in (field.metadata or {}) and kind == pa.timestamp("us"):
         kind = pa.timestamp("ns")  # as pandas reads it, for a step that makes numbers of times
+    if alias := (field.metadata or {}).get(FEATURE_TYPE):
+        kind = pa.type_for_alias(alias.decode())
     key = str(position) if signature.by_position else field.name
     told = "text" if signature.kind == "text" else signature.types.get(key)
     if signature.any_cell and (pa.types.is_nested(kind) or (found.typed and is_number(kind))):
-        return field
+        return field.with_type(kind) if alias else field
     if signature.kind == "text" and _is_packed(field) and not signature.any_cell:
         raise DataError(f"column {field.name!r} holds lists or objects, not text.")
     if told and (kind == pa.null() or not found.typed):
