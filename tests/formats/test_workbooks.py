@@ -109,6 +109,11 @@ def test_a_row_of_errors_and_an_empty_text_keep_their_places(save):
     assert read_table(path, TEXT).features["text"].to_pylist() == ["null", "", "5"]
 
 
+def test_marks_in_numbers_are_refused_and_not_ignored(save):
+    with pytest.raises(ValueError, match="do not apply to a workbook"):
+        sw.read(save([["a"], ["1.234"]]), thousands=".")
+
+
 def test_totals_need_a_footer(save):
     path = save([["key", "x"], ["a", 1], ["b", 2], ["Total", 3], [], ["Source: us"]])
     with pytest.raises(sw.DataError, match=r"totals.*footer=3"):

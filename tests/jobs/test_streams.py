@@ -218,6 +218,23 @@ def test_on_sagemaker_the_copy_goes_when_the_job_is_done(service, isolated):  # 
     assert stored and not [key for key in stored if "/data-" in key or key.endswith(".parquet")]
 
 
+@pytest.mark.slow
+def test_a_failed_job_resumes_from_its_copy_of_the_stream(service):  # noqa: F811
+    service.fail = lambda uri: "no"
+    with pytest.raises(sw.JobError):
+        sw.transform(NUMBERS, reader(), on=service.target(), name="nightly")
+    service.fail = lambda uri: None
+    found = sw.transform(NUMBERS, reader(rows=7), on=service.target(), name="nightly")
+    assert_close(found.values, NUMBERS.predict(FRAME[["a", "b"]]))
+    assert len(service.jobs) == 2
+
+
+@pytest.mark.slow
+def test_a_prepared_job_outlives_its_stream(service):  # noqa: F811
+    job = sw.prepare(TEXT, reader(), on=service.target(), text_column="text")
+    assert_close(job.resume().results().values, TEXT.predict(FRAME.text))
+
+
 SCORE_A_LONG_STREAM = """
 import resource, sys
 resource.setrlimit(resource.RLIMIT_DATA, (2**30, 2**30))

@@ -12,7 +12,7 @@ import numpy as np
 from sparsewire.batch.names import folded, listed
 from sparsewire.batch.rows import Array
 from sparsewire.batch.table import with_gaps
-from sparsewire.errors import DataError, import_extra
+from sparsewire.errors import DataError, UsageError, import_extra
 from sparsewire.formats.arrow import as_numbers, pa, pc
 from sparsewire.formats.csv.layout import Layout, Line, find_header, name_columns
 from sparsewire.formats.csv.rows import TOTAL, TOTALS_CAUSE
@@ -42,6 +42,11 @@ class Sheet(NamedTuple):
 def read_sheet(file: File, plan: ReadPlan, *, typed: bool = True) -> Sheet:
     """Unless it is `typed`, which reads the sheet more than once, only its names are of use."""
     fastexcel = import_extra("fastexcel", "'sparsewire[xlsx]'", "Reading a workbook")
+    if plan.reading.thousands or plan.reading.decimal == ",":
+        raise UsageError(
+            "thousands and decimal do not apply to a workbook. If its numbers are stored as text, "
+            "convert them to numbers there, or save the sheet as CSV."
+        )
     data = read_package(file.stream)
     with _explaining_damage(fastexcel):
         book = fastexcel.read_excel(data)
