@@ -66,7 +66,7 @@ def _split_rows(file: File, encoding: str | None) -> Iterator[bytes]:
         if not data:
             continue
         codes = np.frombuffer(data.replace(b"\\\\", b"__").replace(b'\\"', b"__"), np.uint8)
-        inside = np.logical_xor.accumulate(codes == ord('"')) ^ quoted
+        inside = (np.cumsum(codes == ord('"'), dtype=np.uint8) & 1) != quoted
         depths = depth + np.cumsum(np.where(inside, 0, _STEPS[codes]))
         end = int(np.argmax(depths == 0)) if depths.min() <= 0 else len(data)
         if data[end:].strip(BLANKS) != (b"]" if end < len(data) else b""):
