@@ -192,6 +192,8 @@ def run_conversion(
         except _NoRows:
             written = commit.write_empty(dtype)
             logger.warning("The input holds no rows, so the output is empty.")
+        if job:
+            job.remove_copies()
     rows = sum(receipt.rows or 0 for receipt in receipts.values())
     width = max(each.width for each in receipts.values()) if rows else empty.X.shape[1]
     return Converted(rows, width, format, written)

@@ -7,6 +7,7 @@ import pytest
 import sparsewire as sw
 from sparsewire import storage
 from support.common import run_cli
+from support.service import keys
 from support.stores import names
 
 
@@ -61,6 +62,7 @@ def test_local_files_are_copied_for_the_instances(service, bucket, tmp_path):
     sw.convert(tmp_path / "in", f"{bucket}/out/", on=service.target(), format="tfrecord")
     assert sw.read(f"{bucket}/out").X.toarray()[:, 0].tolist() == list(range(500))
     assert service.jobs[0]["MaxPayloadInMB"] == 1
+    assert not [key for key in keys(service.workspace) if "/data-" in key]
 
 
 @pytest.mark.parametrize(
