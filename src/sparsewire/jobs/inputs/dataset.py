@@ -75,6 +75,7 @@ def identify_dataset(
         raise UsageError("ids and id_column each say what the ids are. Give only one.")
     options = {"format": format, **vars(reading)}
     stated = {k: value for k, value in options.items() if value != getattr(Reading, k, None)}
+    kind = type(data).__name__
     if not is_stream(data := with_reader(data)):
         data = as_indexable(data)
     in_files = _names_files(data, stated, model)
@@ -109,7 +110,7 @@ def identify_dataset(
         raise UsageError(f"{min(unused)} says how to read files, but the data is in memory.")
     if not (is_arrow(data) or is_matrix(data) or _is_table(data)):
         raise UsageError(
-            f"the data is a {type(data).__name__}, but must be one SciPy matrix, array or "
+            f"the data is a {kind}, but must be one SciPy matrix, array or "
             "table; a list or Series of strings or dicts; an Arrow stream; or paths. The model "
             "comes first. Several matrices can be written to files with sw.write."
         )
