@@ -329,7 +329,7 @@ def test_no_advisory_call_fails_a_job(service, case, monkeypatch, capsys, error)
 
     monkeypatch.setattr(BaseClient, "_make_api_call", failing)
     case.submit(service.target(), dry_run=True)
-    assert failed == advisory and "CreateTransformJob" in capsys.readouterr().out
+    assert failed == advisory and "Cost:      by the second" in capsys.readouterr().out
 
 
 def test_an_input_in_another_region(service, case, caplog):
