@@ -94,6 +94,19 @@ def read(
     compare schemas beforehand. The other files are checked as they are read. A very wide row group
     is read through a temporary file.
 
+    **Arrow and ORC** take the options of Parquet. On S3 and GCS, only the first batch is searched
+    for nulls among integers. If a later batch has one, only that batch's column becomes float. A
+    **JSON array** follows the rules of JSON Lines, but a folder must not mix the two.
+
+    **Workbooks.** `sheet` is a name, or a position from 0. `header` is a row number. All the cells
+    decide a column's type, unless the model gives it. A column without a name is called `Unnamed:
+    N`, and is a feature only if you name it. Times of day become text, and durations of a day or
+    more become timestamps in 1900. `convert` reads workbooks only locally.
+
+    **Queries.** The model gets the dates and decimals of DuckDB and Polars as their own conversion
+    to pandas would give them. Other streams follow pyarrow's `to_pandas`. Ids and kept columns stay
+    exact.
+
     **libsvm.** `index_base` is proved by scikit-learn's header comment, by an index of 0, or by an
     index equal to `n_features`. A job looks in the first 16 MiB. Without `n_features`, the greatest
     index sets the width, so giving both options saves a pass. Lines that start with a pair, such as
