@@ -52,7 +52,7 @@ plugins:
 
 nav:
   - Home: index.md
-  - Recipes: [inherited.md, sparse.md, matching.md, endpoint.md, testing.md]
+  - Recipes: [inherited.md, nightly.md, sparse.md, matching.md, endpoint.md, testing.md]
   - Guides: [jobs.md, models.md, sagemaker.md, data.md, training.md, stock-container.md, errors.md]
   - Reference:
       - api.md

@@ -75,8 +75,9 @@ def test_the_recipes_run(page, needs, tmp_path, monkeypatch):
     for name, value in local_clusters(tmp_path / "home").items():
         monkeypatch.setenv(name, value)
     with ExitStack() as stack:
-        if page.name == "endpoint.md":  # it starts from the archive of another recipe
+        if page.name in ("endpoint.md", "nightly.md"):  # they go on from another recipe
             run(script_of(page.with_name("inherited.md"), "").split("import pandas")[0], tmp_path)
+        if page.name == "endpoint.md":
             storage.copy(str(tmp_path / "model.tar.gz"), "s3://my-bucket/work/model.tar.gz")
             monkeypatch.setenv("AWS_ENDPOINT_URL_SAGEMAKER_RUNTIME", stack.enter_context(runtime()))
         run(script, tmp_path)

@@ -25,7 +25,7 @@ def reviews(tmp_path_factory):
 
 def timeless(summary):
     assert summary["time"]["rows_per_second"] > 0 and summary["time"]["stages"]
-    return {**summary, "time": None}
+    return {**summary, "time": None, "settings": None, "input": None}
 
 
 def test_a_text_job_is_summed_up_alike_however_it_travels(reviews, tmp_path, monkeypatch):

@@ -21,51 +21,8 @@ def put_table(root, name, values):
         pq.write_table(pa.table({"a": np.array(values, float)}), stream)
 
 
-def commit(root, version, *actions):
-    put(root, {f"_delta_log/{version:020d}.json": "\n".join(map(json.dumps, actions))})
-
-
-def add(path, **more):
-    return {"add": {"path": path, "partitionValues": {}, "dataChange": True, **more}}
-
-
 def column(uri, **options):
     return sw.read(uri, **options).X.toarray()[:, 0].tolist()
-
-
-def test_a_delta_table_is_read_as_its_log_has_it(root):
-    table = f"{root}/lake/t"
-    put_table(table, "day=a b/old.parquet", [1, 2, 3, 4])
-    put_table(table, "day=a b/new.parquet", [5, 6, 7, 8])
-    put_table(table, "day=c/never-committed.parquet", [9])
-    commit(table, 0, {"protocol": {"minReaderVersion": 1}}, add("day=a%20b/old.parquet"))
-    commit(table, 1, add("day=a%20b/new.parquet"), {"remove": {"path": "day=a%20b/old.parquet"}})
-    for name in ("lake/t", "lake/", "lake/t/day=a b", "lake/t/*/*.parquet", "lake/**/*.parquet"):
-        assert column(f"{root}/{name}") == [5, 6, 7, 8]
-    assert column(f"{table}/day=a b/old.parquet") == [1, 2, 3, 4]
-    with pytest.raises(sw.DataError, match="no current files"):
-        sw.read(f"{table}/day=c")
-
-
-@pytest.mark.parametrize(
-    ("version", "action", "cause"),
-    [
-        (1, add("a.parquet", deletionVector={"cardinality": 1}), "deletion vectors"),
-        (1, add("s3://elsewhere/b.parquet"), "outside its folder"),
-        (1, add("a.parquet", partitionValues={"day": "1"}), "partitions"),
-        (1, add("b.parquet"), r"b\.parquet, which its log names, is missing"),
-        (1, {"metaData": {"configuration": {"delta.columnMapping.mode": "id"}}}, "column mapping"),
-        (1, {"protocol": {"readerFeatures": ["catalogManaged"]}}, "catalogManaged"),
-        (1, {"add": 3}, "is damaged"),
-        (11, {"commitInfo": {}}, "checkpoint"),
-    ],
-)
-def test_a_delta_table_that_is_more_than_its_files(tmp_path, version, action, cause):
-    put_table(tmp_path, "a.parquet", [1])
-    commit(tmp_path, 0, add("a.parquet"))
-    commit(tmp_path, version, action)
-    with pytest.raises(sw.DataError, match=f"Delta Lake.*{cause}.*Export the table"):
-        sw.read(tmp_path)
 
 
 @pytest.mark.parametrize(

@@ -21,6 +21,7 @@ from sparsewire.batch.reading import checked_reading
 from sparsewire.batch.rows import Rows, concat_rows, with_csr
 from sparsewire.batch.signature import Signature
 from sparsewire.batch.table import Table
+from sparsewire.data.lakehouse.listing import Listing, list_data
 from sparsewire.data.lmdb.database import is_lock
 from sparsewire.data.lmdb.store import ForeignStore, audit
 from sparsewire.data.read import empty_batch
@@ -51,12 +52,9 @@ def inspect(uri: str, format: str | None = None, **reading: Any) -> Report:
     problems: list[DataError] = []
     notes: list[str] = []
     try:
-        files = _list_files(uri, report)
-        named = (
-            detect_format(files, checked_reading(**reading))
-            if format is None
-            else format_named(format)
-        )
+        files = (listing := _list_files(uri, report)).files
+        named = format_named(format) if format else listing.format
+        named = named or detect_format(files, checked_reading(**reading))
         report["format"] = named.name
         if named.is_database:
             files = [file for file in files if not is_lock(file.uri)]
@@ -89,9 +87,9 @@ def describe_problem(error: Exception) -> Report:
     return {"message": str(error), **place}
 
 
-def _list_files(uri: str, report: Report) -> list[FileInfo]:
+def _list_files(uri: str, report: Report) -> Listing:
     try:
-        files = storage.list_inputs(uri)
+        files = (listing := list_data(uri)).files
     except DataError:  # a set of shards that is not whole
         if files := visible_files(uri):
             _count_files(files, report)
@@ -99,9 +97,9 @@ def _list_files(uri: str, report: Report) -> list[FileInfo]:
     _count_files(files, report)
     if not files[0].size:  # readers take it for no rows, but it may as well be a failed copy
         raise DataError("there is no data here: it is empty.", uri)
-    kinds = {storage.compression_of(file.uri) for file in files}
+    kinds = {None if listing.snapshots else storage.compression_of(file.uri) for file in files}
     report["compression"] = kinds.pop() if len(kinds) == 1 else "mixed"
-    return files
+    return listing
 
 
 def _count_files(files: Sequence[FileInfo], report: Report) -> None:

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from typing import IO, Any, NamedTuple
 
 from sparsewire.batch.reading import Reading
-from sparsewire.batch.signature import ColumnType, Signature
+from sparsewire.batch.signature import Signature
 
 
 class Span(NamedTuple):
@@ -68,7 +68,9 @@ class ReadPlan:
     n_labels : how many labels multi-label libsvm has, or 0 if that is not known.
     proven_base : whether libsvm's index base came from the files, so that none may state another.
     signature : the model's input, if the rows are for a model. A bad label then fails no row.
-    partitions : the columns whose values are in the files' paths.
+    partitions : the columns whose values are in the files' paths, each with a ColumnType. A
+        table's log states their types, which are then Arrow's aliases.
+    column_order : that of such a table, whose partition columns need not come last.
     schema : the types of the columns, for formats that are read through Arrow.
     """
 
@@ -77,10 +79,11 @@ class ReadPlan:
     feature_names: tuple[str, ...] | None = None
     whole_labels: bool = False
     signature: Signature | None = None
-    partitions: dict[str, ColumnType] = field(default_factory=dict)
+    partitions: dict[str, str] = field(default_factory=dict)
     schema: TableSchema = field(default_factory=TableSchema)
     n_labels: int | None = None
     proven_base: bool = False
+    column_order: tuple[str, ...] = ()
 
     @property
     def is_table(self) -> bool:

@@ -13,6 +13,8 @@ from typing import BinaryIO, cast
 
 from sparsewire import storage
 from sparsewire.common.threads import count_cores, map_ahead
+from sparsewire.data.lakehouse.iceberg import is_iceberg
+from sparsewire.errors import UsageError
 from sparsewire.formats.arrow import pa
 from sparsewire.jobs.destination import (
     find_earlier,
@@ -25,10 +27,10 @@ from sparsewire.jobs.destination import (
 )
 from sparsewire.jobs.manifest import Manifest, Output, State, update_state
 from sparsewire.jobs.summary import check_errors
+from sparsewire.jobs.tables.commit import commit_table
 from sparsewire.jobs.verify import Finished
 from sparsewire.results.csv import Apostrophes
 from sparsewire.results.replies import JSONLINES
-from sparsewire.results.table import read_errors
 from sparsewire.results.writers import PART_SUFFIXES, check_apostrophes, write_file, write_part
 from sparsewire.storage import FileInfo
 from sparsewire.storage.locks import locked
@@ -61,6 +63,12 @@ def commit_output(
     if output == manifest.tasks.folder:  # a job of version 1 or 2 wrote straight into it
         return
     own = output == manifest.state.output.uri
+    if own and manifest.plan.has_increment:
+        given = asked.exact_text if exact_text is None and asked else exact_text
+        commit_table(finished, output, given)
+        return
+    if is_iceberg(output):
+        raise UsageError(f"only the job's own output can be {output}. Submit a job that has it.")
     written = manifest.state.output.written if own else {}
     is_done = written and exact_text is None and _find_etags(output, list(written)) == written
     if is_done and not (is_folder(output) and _find_owner(output) == manifest.plan.run):
@@ -94,6 +102,7 @@ def commit_output(
             marking=manifest.plan.marking,
             exact_text=exact_text,
             kms_key=manifest.tasks.kms_key,
+            provenance=manifest.tasks.provenance,
         )
 
     if is_folder(output):
@@ -138,17 +147,22 @@ def _add_parts(
     answered = [n for n in range(len(tasks)) if plan.raw or finished.count_answers(n)]
     ready: dict[int, StoredFile] = {}
     same_text = part_type != "csv" or bool(exact_text) == tasks.exact_text
-    if part_type == (tasks.part_type or JSONLINES) and same_text:
+    if part_type == (tasks.part_type or JSONLINES) and same_text and not tasks.in_path:
         ready = {n: part for n in answered or range(len(tasks)) if (part := receipts[n].part)}
-    others, like = [n for n in range(len(tasks)) if n not in ready], None
-    if others and answered:
-        tables = finished.read_result(answered[0])
-        like = next((table for table in tables if len(table) > len(read_errors(table))), None)
+    others = [n for n in range(len(tasks)) if n not in ready]
+    like = finished.find_answered() if others else None
 
     def write(number: int) -> Apostrophes:
         tables, draft = finished.read_result(number), replacement.open(names[number])
-        options = {"marking": plan.marking, "exact_text": bool(exact_text)}
-        apostrophes = write_part(cast(BinaryIO, draft), tables, part_type, like=like, **options)
+        apostrophes = write_part(
+            cast(BinaryIO, draft),
+            tables,
+            part_type,
+            marking=plan.marking,
+            exact_text=bool(exact_text),
+            like=like,
+            provenance=tasks.provenance,
+        )
         replacement.finish(draft)
         return apostrophes
 

@@ -15,6 +15,7 @@ from contextlib import suppress
 from itertools import islice
 
 from sparsewire import storage
+from sparsewire.data.lakehouse.iceberg import is_iceberg, name_output
 from sparsewire.errors import DataError, UsageError
 from sparsewire.formats.registry import format_by_suffix
 from sparsewire.jobs.manifest import absolute
@@ -33,16 +34,22 @@ from sparsewire.storage.paths import (
 )
 from sparsewire.storage.replacement import refuse_inputs
 from sparsewire.storage.sets import part_files
-from sparsewire.storage.table_logs import find_log
+from sparsewire.storage.table_logs import DELTA, find_log
 
 _LOG = re.compile(r"nohup\.out|slurm-.*\.out")
+_WAYS_IN = {
+    DELTA: ', or give that table as the output, with output_format="delta" (--output-format)',
+    "Iceberg": ", or give that table as the output: iceberg://CATALOG/database.table",
+}
 LONGEST_NAME_BYTES = 255
 LONGEST_LINE_BYTES = 2**24
 LINES_TO_CHECK = 20
 
 
 def as_destination(output: storage.Uri) -> str:
-    """The output as an absolute path, which ends in a slash if it is a folder."""
+    """The output as an absolute path, which ends in a slash if it is a folder; or Iceberg's URI."""
+    if is_iceberg(output):
+        return name_output(output)
     uri = absolute(output)
     if uri.endswith("/") or os.path.isdir(uri) or storage.files.names_folder(uri):
         return storage.join(uri, "")
@@ -57,7 +64,8 @@ def as_destination(output: storage.Uri) -> str:
 
 
 def is_folder(destination: str | None) -> bool:
-    return destination is not None and destination.endswith("/")
+    """Whether the output is many files."""
+    return destination is not None and (destination.endswith("/") or is_iceberg(destination))
 
 
 def format_by_name(destination: str) -> str | None:
@@ -77,7 +85,7 @@ def format_by_name(destination: str) -> str | None:
     return None
 
 
-def refuse_tables_around(destination: str) -> None:
+def refuse_tables_around(destination: str, output_format: str | None = None) -> None:
     """Refuse a place in a table: its readers would mix the answers with its rows, or miss them.
 
     The folders that count are the output's own, the one that holds it, and those above as far as
@@ -92,10 +100,12 @@ def refuse_tables_around(destination: str) -> None:
         if "=" not in storage.basename(place := folder.rstrip("/")):
             break
     for folder in folders:
-        if kind := find_log(folder):
+        kind = find_log(folder)
+        if kind and (kind, folder, output_format) != (DELTA, destination, "delta"):
             raise UsageError(
                 f"{folder} is a table of {kind}, whose readers see only the files in its log. "
-                f"Answers in {destination} would not be among them. Write elsewhere."
+                f"Answers in {destination} would not be among them. Write elsewhere"
+                f"{_WAYS_IN.get(kind, '')}."
             )
         with suppress(storage.Denied):  # a policy may cover only the output
             parts = [] if folder == destination else part_files(folder)
@@ -138,6 +148,15 @@ def check_destination(
     return {storage.basename(file.uri): file.etag for file in earlier} if overwrite else {}
 
 
+def check_table_destination(
+    uri: str, format: str, inputs: Sequence[str], data: object, model: Sequence[object]
+) -> None:
+    """As `check_destination`. What the table holds is checked against its record, later."""
+    if not is_iceberg(uri):
+        refuse_tables_around(uri, format)
+        protect_inputs(uri, [], inputs, model, data)
+
+
 def _drop_files(files: list[FileInfo], uris: Sequence[str]) -> list[FileInfo]:
     places = set(map(resolve_uri, uris)) if files else ()
     return [file for file in files if resolve_uri(file.uri) not in places]
@@ -154,6 +173,7 @@ def protect_inputs(
     paths = [storage.as_uri(path) for path in model if isinstance(path, str | os.PathLike)]
     folders = tuple(f"{resolve_uri(path)}/" for path in paths if not is_folder(destination))
     packaged = [file.uri for file in earlier if resolve_uri(file.uri).startswith(folders)]
+    data = () if is_iceberg(data) else data
     refuse_inputs(destination, [file.uri for file in earlier], [*inputs, *paths, *packaged], data)
 
 
@@ -162,7 +182,8 @@ def find_earlier(
 ) -> tuple[list[FileInfo], list[FileInfo]]:
     """What writing there would replace; and in a folder, the other .out files."""
     if is_folder(destination):
-        return list_answers(destination, output_format, own_names)
+        listed = storage.files.scan(destination, recursive=output_format is not None)
+        return sort_answers(listed, destination, output_format, own_names)
     with suppress(storage.Denied):  # S3 hides that a key is absent from those who may not list
         return list(filter(None, [storage.stat(destination)])), []
     return [], []
@@ -192,15 +213,15 @@ def fit_name(folder: str, name: str) -> str:
     return raw[: LONGEST_NAME_BYTES - len(end)].decode(errors="ignore") + end
 
 
-def list_answers(
-    folder: str, output_format: str | None, own_names: Collection[str] = ()
+def sort_answers(
+    files: Sequence[FileInfo], folder: str, output_format: str | None, own_names: Collection[str]
 ) -> tuple[list[FileInfo], list[FileInfo]]:
     """The answers, and the other .out files. `own_names` are those that the new job may write.
 
     The folder of a table may hold nothing else.
     """
     answers, others = [], []
-    for file in storage.files.scan(folder, recursive=output_format is not None):
+    for file in files:
         name = file.uri.removeprefix(folder)
         is_out = "/" not in name and name.endswith(".out")
         if name in own_names or _is_named_by_job(name) or (is_out and _holds_replies(file)):

@@ -28,14 +28,20 @@ def server_environment(request: Request, package: Package, opened: Input) -> dic
 
 def fingerprint_job(request: Request, package: Package, opened: Input) -> dict[str, str]:
     """Stored jobs hold these, so they must not change."""
-    settings = (
+    settings: tuple[object, ...] = (
         package.accept,
         sorted(server_environment(request, package, opened).items()),
         sorted(request.dataset.stated.items()),
         request.output_format,
     )
+    if table := request.table:
+        settings += (table.uri, table.incremental, table.partition_by)
+    digest, listing = opened.digest(), request.dataset.listing
+    for snapshot in listing.snapshots:  # a file's ETag does not show its deleted rows
+        digest.update("".join(sorted(file.deletes for file in snapshot.files.values())).encode())
     return {
+        **({"output": request.increment.digest()} if request.increment else {}),
         "model": " ".join(filter(None, [package.info.fingerprint, request.model.version])),
-        "input": opened.digest().hexdigest(),
+        "input": digest.hexdigest(),
         "settings": hashlib.sha256(repr(settings).encode()).hexdigest(),
     }

@@ -11,6 +11,7 @@ from datetime import UTC, datetime
 from typing import Any
 
 from sparsewire import storage
+from sparsewire.data.lakehouse.iceberg import is_iceberg
 from sparsewire.errors import JobError, SparsewireError
 from sparsewire.jobs.lifecycle import refresh_job
 from sparsewire.jobs.lookup import find_folders, restore_runner
@@ -62,6 +63,7 @@ def delete_job(manifest: Manifest) -> None:
     runner.release(manifest, for_good=True)
     given = [file.uri for file in (*manifest.tasks.files, state.model_source) if file]
     written = [uri for uri in (state.output.uri, manifest.plan.converts_to) if uri]
+    written = [uri for uri in written if not is_iceberg(uri)]
     remove_run(manifest.folder, manifest.plan.run, _RUNNERS_FILES, [*given, *written])
     storage.remove(manifest.uri)  # last, so that a deletion that was cut short can be repeated
     with suppress(OSError):  # it holds a file of the user's

@@ -59,7 +59,7 @@ class Plan:
     runner : "local" or "sagemaker".
     model : the job's model.tar.gz, or for the local runner its unpacked folder.
     model_version : the version in a registry that the caller's reference stood for.
-    model_facts : its digest and type, for the summary.
+    has_increment : the output is a table with a record, and the job's folder has its Increment.
     largest_record : in bytes, as far as is known.
     most_payload_mb : the largest request that the model answers in good time, if that is a limit.
     fingerprint : digests of the model, the input and the settings, to recognise a resubmission.
@@ -80,7 +80,7 @@ class Plan:
     model: FileInfo | None
     transport: Transport
     model_version: str | None = None
-    model_facts: dict[str, str | None] | None = None
+    has_increment: bool = False
     largest_record: int = 0
     most_payload_mb: int | None = None
     fingerprint: dict[str, str] = field(default_factory=dict)
@@ -164,7 +164,8 @@ class Manifest:
     @property
     def model_name(self) -> str | None:
         """Its version in a registry or its file's name, without folders, and its type."""
-        source, kind = self.state.model_source, (self.plan.model_facts or {}).get("type")
+        facts = (self.tasks.provenance or {}).get("model", {})
+        source, kind = self.state.model_source, facts.get("type")
         name = self.plan.model_version or (source and storage.basename(source.uri.rstrip("/")))
         return f"{name} ({kind})" if name and kind else name or kind
 

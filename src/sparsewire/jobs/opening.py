@@ -54,7 +54,7 @@ Input = RecordStream | TableStream
 
 def open_input(request: Request, package: Package) -> Input:
     dataset, info = request.dataset, package.info
-    if dataset.files and dataset.format is None:  # not one byte, as on a quiet day
+    if request.is_idle or (dataset.files and dataset.format is None):  # as on a quiet day
         return FileRecords(dataset.wire, dataset.files)
     if not dataset.wire.framed:
         if dataset.reading.n_features is not None:
@@ -66,6 +66,8 @@ def open_input(request: Request, package: Package) -> Input:
         opened = _open_files(request, info, signature)
         if dataset.streamed:  # from here on it is like a copy of data in memory
             opened = replace(opened, files=())
+        elif dataset.listing.origins:
+            opened = replace(opened, files=dataset.listing.origins)
     elif _is_table(dataset, info, signature):
         table = as_table(dataset.data, signature, dataset.reading, ids=dataset.ids)
         if not len(table) and signature and signature.kind == "matrix":
@@ -192,12 +194,13 @@ def _open_source(dataset: Dataset, info: ModelInfo, signature: Signature | None)
 
     def open_for(signature: Signature) -> Source:
         source = list_source(
-            dataset.data, dataset.stated.get("format"), vars(reading), signature, dataset.files
+            dataset.data, dataset.stated.get("format"), vars(reading), signature, dataset.listing
         )
         if source.format.takes_width and reading.n_features is None and not reading.columns:
             width = replace(source.reading, n_features=info.n_features)
             source = replace(source, plan=replace(source.plan, reading=width))
-        return infer_for_model(source, signature, dataset.root, info.feature_names)
+        source = infer_for_model(source, signature, dataset.root, info.feature_names)
+        return replace(source, files=source.files[dataset.samples :])
 
     if signature is not None and reading.features_column is None:
         return open_for(signature)

@@ -20,6 +20,7 @@ from sparsewire.model.package.manifest import ModelInfo, read_manifest
 from sparsewire.model.scoring.methods import BY_CLASS, check_request
 from sparsewire.model.scoring.reasons import check_method
 from sparsewire.results.replies import JSON, JSONLINES, NPY, RECORDIO, REPLY_TYPES, ROW_WISE_TYPES
+from sparsewire.results.writers import PART_SUFFIXES
 from sparsewire.storage import FileInfo
 from sparsewire.worker.settings import Settings
 
@@ -104,7 +105,7 @@ def _has_column_per_class(request: Request) -> bool:
     """Whether the answers go to Parquet, which limits columns, with one for each class."""
     settings, output = request.settings, request.output.uri or ""
     by_class = settings.top_k is None and not set(BY_CLASS).isdisjoint(settings.method)
-    return by_class and (request.output_format == "parquet" or output.endswith(".parquet"))
+    return by_class and PART_SUFFIXES.get(request.output_format or "", output).endswith(".parquet")
 
 
 def _find_obstacle(request: Request, info: ModelInfo) -> str | None:

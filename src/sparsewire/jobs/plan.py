@@ -35,7 +35,7 @@ def make_manifest(
     delivery: Delivery,
     rehearsal: Rehearsal,
     *,
-    model: FileInfo,
+    model: FileInfo | None,
     options: dict[str, Any],
     fingerprint: dict[str, str],
 ) -> Manifest:
@@ -58,7 +58,7 @@ def make_manifest(
         largest_record=delivery.largest_record,
         most_payload_mb=_limit_payload(delivery, rehearsal.work),
         model_version=request.model.version,
-        model_facts={"digest": package.digest, "type": package.info.estimator},
+        has_increment=request.increment is not None,
         fingerprint=fingerprint,
         temporary=request.temporary,
         marking=request.marking,
@@ -73,7 +73,7 @@ def make_manifest(
     payload, needed = machines.choose_payload_mb(plan), -(-plan.largest_record // 10**6)
     if payload and payload < needed and all(task.rows is not None for task in delivery.tasks):
         raise UsageError(f"max_payload_mb is {payload}, but the largest record needs {needed}.")
-    table_suffix = PART_SUFFIXES.get(request.output_format or "")
+    table_suffix = PART_SUFFIXES.get((output_format := request.output_format) or "")
     info, root = package.info, request.dataset.root and absolute(request.dataset.root)
     is_unknown = info.signature is None and (info.scripted or not info.plain)
     tasks = TaskList(
@@ -81,10 +81,12 @@ def make_manifest(
         [file._replace(uri=absolute(file.uri)) for file in opened.files],
         space.results,
         delivery.source,
-        request.output_format or package.accept if is_folder(request.output.uri) else None,
+        output_format or package.accept if is_folder(request.output.uri) else None,
         bool(request.output.exact_text),
         machines.kms_key,
         infer_below=root if opened.stored_files and is_unknown else None,
+        provenance=request.provenance,
+        in_path=request.table.partition_by if request.table and output_format != "iceberg" else (),
     )
     state = State(
         tasks=name_task_list(space.folder, space.run, 1),

@@ -63,7 +63,7 @@ class Sample(NamedTuple):
 
 def rehearse_job(request: Request, package: Package, opened: Input) -> Rehearsal:
     """The sample is always posted, since a local server lacks the credentials of a `session`."""
-    if not (request.preflight and request.rehearse):
+    if request.is_idle or not (request.preflight and request.rehearse):
         return Rehearsal()
     if mismatch := package.info.mismatch:
         logger.warning("The job is not rehearsed on this machine: %s", mismatch)

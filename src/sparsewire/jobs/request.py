@@ -9,17 +9,20 @@ import secrets
 import time
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, field, fields
 from numbers import Integral, Real
 from types import SimpleNamespace
 from typing import Any
 
 from sparsewire import storage
+from sparsewire.batch.names import folded
 from sparsewire.batch.reading import Reading, checked_reading
+from sparsewire.data.lakehouse.iceberg import is_iceberg
 from sparsewire.errors import UsageError
 from sparsewire.jobs.destination import (
     as_destination,
     check_destination,
+    check_table_destination,
     find_etag,
     format_by_name,
     is_folder,
@@ -30,9 +33,11 @@ from sparsewire.jobs.inputs.dataset import Dataset, identify_dataset
 from sparsewire.jobs.lookup import choose_runner
 from sparsewire.jobs.manifest import Manifest, Output, absolute, load_manifest
 from sparsewire.jobs.runner import Machines, Runner
+from sparsewire.jobs.tables.folder import has_record
+from sparsewire.jobs.tables.increment import Increment, TableOutput
 from sparsewire.results.csv import needs_apostrophe
-from sparsewire.results.report.page import check_report
-from sparsewire.results.writers import PART_SUFFIXES, ask_for_exact_text, check_output
+from sparsewire.results.report.page import check_report, is_report
+from sparsewire.results.writers import LAKEHOUSES, PART_SUFFIXES, ask_for_exact_text, check_output
 from sparsewire.worker.settings import Settings
 
 Path = str | os.PathLike[str]
@@ -93,6 +98,7 @@ class Request:
     output: Output
     output_format: str | None
     accept: str | None
+    table: TableOutput | None  # if the output has a record of what it answers
     temporary: bool  # as in Plan
     rehearse: bool
     dry_run: bool
@@ -100,6 +106,11 @@ class Request:
     prepare: bool = False  # others are to launch it
     printed: bool = False  # the command prints its answers as CSV
     as_json: bool = False  # a dry run prints JSON
+    provenance: dict[str, Any] = field(
+        default_factory=dict
+    )  # this and the rest: see `select_files`
+    increment: Increment | None = None
+    is_idle: bool = False  # the table answers every file already
 
     @property
     def marking(self) -> bool:
@@ -117,9 +128,7 @@ def check_arguments(given: SimpleNamespace, *, temporary: bool) -> Request:
     accept, overwrite, on_error = given.accept, given.overwrite, given.on_error
     if accept is not None and not is_folder(destination):
         raise UsageError("accept is the type of the raw .out files. Give a folder as the output.")
-    output_format = _check_output_format(given.output_format, destination, accept)
-    if given.incremental or given.partition_by:
-        raise UsageError("this sparsewire cannot write a table in partitions, or add to one.")
+    output_format = _check_output_format(given, destination)
     name = check_name(given.name)
     settings = _check_settings(given)
     max_errors = _check_max_errors(given.max_errors, on_error)
@@ -145,23 +154,36 @@ def check_arguments(given: SimpleNamespace, *, temporary: bool) -> Request:
         if destination and not is_folder(destination):
             extras = options.keep is not None or settings.explain is not None
             check_output(destination, overwrite=True, marking=on_error == "mark", extras=extras)
+        table = _check_table(given, destination, output_format)
         dataset = identify_dataset(
-            given.data, given.ids, given.format, given.wire_format, options, model
+            given.data,
+            given.ids,
+            given.format,
+            given.wire_format,
+            options,
+            model,
+            given.incremental,
         )
         report_replaces = None
         if report is not None:
             ours = earlier is not None and earlier.state.output.report == report
-            check_report(report, overwrite=overwrite or ours)
+            renews = overwrite or bool(given.incremental and is_report(report))
+            check_report(report, overwrite=renews or ours)
             protect_inputs(report, [], [file.uri for file in dataset.files], model.sources)
-            report_replaces = find_etag(report) if overwrite else None
+            report_replaces = find_etag(report) if renews else None
         replaces = {}
-        if destination:
-            extra_code = given.code if isinstance(given.code, list | tuple) else [given.code]
+        extra_code = given.code if isinstance(given.code, list | tuple) else [given.code]
+        protected = (
+            [file.uri for file in dataset.files],
+            dataset.data if dataset.files else (),
+            [*model.sources, given.requirements, *extra_code],
+        )
+        if table:
+            check_table_destination(table.uri, table.format, *protected)
+        elif destination:
             replaces = check_destination(
                 destination,
-                [file.uri for file in dataset.files],
-                dataset.data if dataset.files else (),
-                [*model.sources, given.requirements, *extra_code],
+                *protected,
                 overwrite=overwrite,
                 output_format=output_format,
                 accept=accept,
@@ -179,6 +201,7 @@ def check_arguments(given: SimpleNamespace, *, temporary: bool) -> Request:
         environment=environment,
         output_format=output_format,
         accept=accept,
+        table=table,
         output=Output(
             uri=destination,
             overwrite=overwrite,
@@ -210,9 +233,46 @@ def check_classes(request: Request, classes: Sequence[Any]) -> None:
             raise ask_for_exact_text(f"the class {name!r}")
 
 
-def _check_output_format(name: Any, destination: str | None, accept: str | None) -> str | None:
+def _check_table(
+    given: SimpleNamespace, destination: str | None, format: str | None
+) -> TableOutput | None:
+    incremental, names = given.incremental, given.partition_by
+    if incremental not in (None, "mirror", "append"):
+        raise UsageError(f"incremental is {incremental!r}, but must be 'mirror' or 'append'.")
+    names = [names] if isinstance(names, str) else names or []
+    is_list = isinstance(names, list | tuple) and all(isinstance(name, str) for name in names)
+    if not is_list or len(set(map(folded, names))) < len(names):
+        raise UsageError(f"partition_by is {names!r}, but must be a list of different names.")
+    if incremental and given.batch_size is not None:
+        raise UsageError(
+            "with batch_size a row's answer depends on the rows beside it, so new files cannot be "
+            "scored apart. Leave out incremental, and replace the output each time."
+        )
+    if destination and format:
+        if incremental or names or format in LAKEHOUSES or has_record(destination):
+            return TableOutput(destination, format, incremental, tuple(names))
+    elif incremental or names:
+        raise UsageError(
+            f"{'incremental' if incremental else 'partition_by'} is for a table of many files. "
+            "Give a folder as the output, ending in a slash, and no accept."
+        )
+    return None
+
+
+def _check_output_format(given: SimpleNamespace, destination: str | None) -> str | None:
+    name, accept = given.output_format, given.accept
+    if is_iceberg(destination):
+        name = name or "iceberg"
+    if is_iceberg(destination) != (name == "iceberg"):
+        raise UsageError(
+            "an Iceberg table is written through its catalog, and in no other output_format. Give "
+            "the output as iceberg://CATALOG/database.table, or as pyiceberg's Table."
+        )
     if name is None:
-        return format_by_name(destination) if destination and accept is None else None
+        if accept is not None or destination is None or not is_folder(destination):
+            return None
+        is_table = given.incremental or given.partition_by
+        return format_by_name(destination) or ("parquet" if is_table else None)
     name = "jsonl" if name == "jsonlines" else name
     if not isinstance(name, str) or name not in PART_SUFFIXES:
         raise UsageError(

@@ -22,7 +22,7 @@ from sparsewire.jobs.delivery.delivery import Delivery
 from sparsewire.jobs.dry_run import print_dry_run, print_plan
 from sparsewire.jobs.estimate import warn_if_faster_here
 from sparsewire.jobs.fingerprint import COLUMNS_FILE, fingerprint_job
-from sparsewire.jobs.housekeeping import remove_run
+from sparsewire.jobs.housekeeping import delete_job, remove_run
 from sparsewire.jobs.inputs.dataset import spool_dataset
 from sparsewire.jobs.job import Job
 from sparsewire.jobs.lifecycle import launch_attempt, resume_job
@@ -44,6 +44,8 @@ from sparsewire.jobs.package import Package, package_model, with_model_method
 from sparsewire.jobs.plan import make_manifest
 from sparsewire.jobs.rehearsal import rehearse_job
 from sparsewire.jobs.request import Request
+from sparsewire.jobs.selection import is_next_run, select_files
+from sparsewire.jobs.tables.increment import save_increment
 from sparsewire.storage import FileInfo
 from sparsewire.storage.scratch import Scratch
 from sparsewire.worker.tasks import save_tasks
@@ -53,16 +55,17 @@ logger = logging.getLogger(__name__)
 
 def submit_job(request: Request) -> Job | None:
     """The job, running or prepared; or None after a dry run."""
-    runner, space = request.runner, request.space
+    runner = request.runner
     with runner.session(), Scratch() as scratch, ExitStack() as stack:
         package = package_model(request, scratch.path)
         stack.enter_context(package.loaded)
-        request = with_model_method(request, package)
+        request = select_files(with_model_method(request, package), package)
         # Only now, so that a model which does not load leaves a stream unread.
         request = replace(request, dataset=stack.enter_context(spool_dataset(request.dataset)))
         opened = open_input(request, package)
         fingerprint = {} if request.temporary else fingerprint_job(request, package, opened)
-        if earlier := request.earlier:
+        space, earlier = request.space, request.earlier
+        if earlier and not is_next_run(request, fingerprint):
             compared = match_settings(request, package, opened, fingerprint)
             if not must_start_again(request, compared):
                 return _resubmit_job(request, package, compared)
@@ -72,8 +75,12 @@ def submit_job(request: Request) -> Job | None:
         options = runner.configure(package.info)
         rehearsal = rehearse_job(request, package, opened)
         delivery = choose_delivery(request, package, opened, rehearsal.work, scratch.path)
-        packed = runner.pack_model(package.folder, package.info, options, dry_run=request.dry_run)
-        model = FileInfo(space.model + packed.removeprefix(package.folder), 0, "")
+        packed = model = None
+        if delivery.tasks or delivery.write:  # or else nothing will be launched
+            packed = runner.pack_model(
+                package.folder, package.info, options, dry_run=request.dry_run
+            )
+            model = FileInfo(space.model + packed.removeprefix(package.folder), 0, "")
         describe = partial(
             make_manifest, request, package, opened, options=options, fingerprint=fingerprint
         )
@@ -86,10 +93,10 @@ def submit_job(request: Request) -> Job | None:
             print_plan(request, preview, delivery, rehearsal)
             return None
         if earlier:
-            remove_old_job(request, earlier)
+            remove_old_job(request, earlier) if earlier.old else delete_job(earlier)
         final = partial(describe, rehearsal=rehearsal)
-        manifest = _store_job(request, package, packed, model.uri, delivery, final)
-    if not request.temporary:
+        manifest = _store_job(request, package, packed, model, delivery, final)
+    if not (request.temporary or request.is_idle):
         done = "Prepared" if request.prepare else "Started"
         logger.info("%s job %s, in %s", done, manifest.name, manifest.folder)
     return Job(manifest, runner, request.dataset.index)
@@ -98,8 +105,8 @@ def submit_job(request: Request) -> Job | None:
 def _store_job(
     request: Request,
     package: Package,
-    packed: str,
-    model_uri: str,
+    packed: str | None,
+    model: FileInfo | None,
     delivery: Delivery,
     describe: Callable[..., Manifest],
 ) -> Manifest:
@@ -107,12 +114,16 @@ def _store_job(
     runner, space = request.runner, request.space
     runner.folder(request.name, create=True)
     try:
-        if os.path.isdir(packed):
-            shutil.move(packed, model_uri)
-        else:
-            storage.copy(packed, model_uri, overwrite=True, kms_key=space.machines.kms_key)
+        if packed and model:
+            if os.path.isdir(packed):
+                shutil.move(packed, model.uri)
+            else:
+                storage.copy(packed, model.uri, overwrite=True, kms_key=space.machines.kms_key)
+            model = snapshot(model.uri) or model
+        if request.increment:
+            save_increment(request.increment, space.folder, space.machines.kms_key)
         written = delivery.write() if delivery.write else delivery
-        manifest = describe(written, model=snapshot(model_uri) or FileInfo(model_uri, 0, ""))
+        manifest = describe(written, model=model)
         save_tasks(manifest.tasks, manifest.state.tasks)
         return launch_attempt(manifest, runner, package.loaded)
     except BaseException:

@@ -68,7 +68,7 @@ def check_chosen_column(finished: Finished) -> None:
 def announce_outcome(finished: Finished) -> Summary | None:
     """Log the summary and its warnings, and write the report that was asked for, once."""
     manifest = finished.manifest
-    if not finished.rows:
+    if not (finished.rows or manifest.plan.has_increment):
         logger.warning("The input holds no rows, so the output is empty.")
     if manifest.plan.raw:
         return None
@@ -139,7 +139,7 @@ def find_outcome(finished: Finished) -> Outcome:
         job=manifest.name,
         statistics=finished.statistics,
         about=_describe_job(manifest),
-        model=manifest.plan.model_facts,
+        provenance=manifest.tasks.provenance,
         advice=manifest.plan.advice or MATRIX_ADVICE,
         seconds=ended - began if began and ended and ended > began else None,
         scoring_seconds=_time_scoring(finished),

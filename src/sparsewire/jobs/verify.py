@@ -87,6 +87,13 @@ class Finished:
                 self.manifest, number, f"{uri}, has {start:,} answers for {rows:,} rows"
             )
 
+    def find_answered(self) -> Any:
+        """A table in which some row has an answer, and which so has all the columns; or None."""
+        for number in islice(filter(self.count_answers, sorted(self.receipts)), 1):
+            tables = self.read_result(number)
+            return next((table for table in tables if len(table) > len(read_errors(table))), None)
+        return None
+
     def _refuse_raw(self) -> None:
         if self.manifest.plan.raw:
             raise UsageError(

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from typing import Any, BinaryIO
 
@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 
 from sparsewire.errors import DataError, UsageError
 from sparsewire.formats.arrow import pa, pq
+from sparsewire.formats.columns.schema import common_type
 from sparsewire.results import outputs
 from sparsewire.results.arrays import numbers, texts
 from sparsewire.results.layout import as_texts
@@ -42,11 +43,17 @@ def check_width(columns: int) -> None:
         )
 
 
-def write(out: BinaryIO, batches: Iterable[Predictions], marking: bool, portable: bool) -> None:
+def write(
+    out: BinaryIO,
+    batches: Iterable[Predictions],
+    marking: bool,
+    portable: bool,
+    finish: Callable[[Any], Any],
+) -> None:
     writer = None
     try:
         for group in _row_groups(batches):
-            table = _arrow_table(group, marking, portable)
+            table = finish(_arrow_table(group, marking, portable))
             if writer is None:
                 repeating = _find_repeating(table, group)
                 writer = pq.ParquetWriter(out, table.schema, use_dictionary=repeating)
@@ -81,6 +88,30 @@ def _cast_to_schema(table: Any, schema: Any) -> Any:
             "one. Give all the input one dtype, or write .csv or .jsonl."
         )
     return table.cast(schema)
+
+
+def fit_table(table: Any, schema: Any) -> Any:
+    """The answers in the columns of an existing table. No value is changed to fit."""
+    columns = []
+    for field in schema:
+        column = table[field.name] if field.name in table.column_names else pa.nulls(len(table))
+        fitted = pa.nulls(len(table), field.type) if column.null_count == len(column) else None
+        if fitted is None and common_type(column.type, field.type) is not None:
+            with suppress(pa.ArrowException):
+                fitted = column.cast(field.type)
+                # Arrow checks every cast but that to a shorter float.
+                if pa.types.is_floating(column.type) and pa.types.is_floating(field.type):
+                    same = np.array_equal(fitted.to_numpy(), column.to_numpy(), equal_nan=True)
+                    fitted = fitted if same else None
+        if fitted is None or (fitted.null_count and not field.nullable):
+            raise DataError(
+                f"the output's column {field.name!r} is {field.type}"
+                f"{'' if field.nullable else ' without nulls'}, and cannot hold the new rows' "
+                f"{column.type}. To write all of the output again, give overwrite=True "
+                "(--overwrite)."
+            )
+        columns.append(fitted)
+    return pa.Table.from_arrays(columns, schema=schema)
 
 
 def _row_groups(batches: Iterable[Predictions]) -> Iterator[Predictions]:

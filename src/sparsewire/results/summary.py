@@ -213,7 +213,7 @@ class Outcome:
     job: str
     statistics: Statistics
     about: dict[str, str] = field(default_factory=dict)  # for the report's heading
-    model: dict[str, str | None] | None = None  # its digest and type
+    provenance: dict[str, Any] | None = None  # its model, settings and input
     advice: str = MATRIX_ADVICE
     seconds: float | None = None  # from the launch to the last answer
     scoring_seconds: float | None = None  # the part of that from the first row on
@@ -229,7 +229,7 @@ class Outcome:
         for worker in self.statistics.workers.values():
             for stage, seconds in worker.seconds.items():
                 stages[stage] = stages.get(stage, 0) + seconds
-        summary["model"] = self.model
+        summary |= self.provenance or dict.fromkeys(("model", "settings", "input"))
         scoring = self.scoring_seconds
         summary["time"] = {
             "seconds": self.seconds,

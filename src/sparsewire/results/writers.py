@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import io
+import json
 import logging
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
@@ -12,7 +13,9 @@ from typing import Any, BinaryIO, NamedTuple
 import scipy.sparse as sp
 
 from sparsewire import storage
+from sparsewire.batch.names import has_column
 from sparsewire.errors import UsageError
+from sparsewire.formats.columns.lakehouse import as_lakehouse_table
 from sparsewire.results import csv, npy, parquet, text
 from sparsewire.results.predictions import Predictions, answer_columns, matching_batches
 from sparsewire.results.replies import encode_reply
@@ -22,8 +25,11 @@ from sparsewire.storage.files import refuse_existing
 
 logger = logging.getLogger(__name__)
 
+LAKEHOUSES = ("delta", "iceberg")
 PART_SUFFIXES = {"parquet": ".parquet", "csv": ".csv", "jsonl": ".jsonl"}
+PART_SUFFIXES |= dict.fromkeys(LAKEHOUSES, ".parquet")
 DENSE_VALUES_PER_BATCH = 2**20
+PROVENANCE_KEY = "sparsewire"
 
 
 class ExactTextUndecided(UsageError):
@@ -35,6 +41,9 @@ class FileOptions:
     marking: bool = False
     exact_text: bool = False
     portable: bool = False  # names and types for a table of many files, in Spark or Athena
+    lakehouse: bool = False  # only the types that Delta Lake and Iceberg have
+    schema: Any = None  # that of the table which a Parquet part joins
+    provenance: dict[str, Any] | None = None  # for Parquet's metadata
     apostrophes: csv.Apostrophes = field(default_factory=csv.Apostrophes)
 
 
@@ -49,7 +58,13 @@ def _write_lines(out: BinaryIO, batches: Iterable[Predictions], _: FileOptions) 
 
 
 def _write_parquet(out: BinaryIO, batches: Iterable[Predictions], options: FileOptions) -> None:
-    parquet.write(out, batches, options.marking, options.portable)
+    def finish(table: Any) -> Any:
+        table = as_lakehouse_table(table) if options.lakehouse else table
+        table = table if options.schema is None else parquet.fit_table(table, options.schema)
+        noted = options.provenance and {PROVENANCE_KEY: json.dumps(options.provenance)}
+        return table.replace_schema_metadata(noted)
+
+    parquet.write(out, batches, options.marking, options.portable, finish)
 
 
 def _write_npy(out: BinaryIO, batches: Iterable[Predictions], _: FileOptions) -> None:
@@ -118,13 +133,14 @@ def write_file(
     marking: bool = False,
     exact_text: bool | None = None,
     kms_key: str | None = None,
+    provenance: dict[str, Any] | None = None,
 ) -> int:
     """Write the tables to a file that appears only when it is whole, and count the rows.
 
     `marking` adds the `error` column. `exact_text` is as for `transform`.
     """
     kind = _find_file_type(uri, marking)
-    options = FileOptions(marking, bool(exact_text))
+    options = FileOptions(marking, bool(exact_text), provenance=provenance)
     rows = 0
 
     def count_batches() -> Iterator[Predictions]:
@@ -150,20 +166,31 @@ def write_part(
     marking: bool = False,
     exact_text: bool = False,
     like: Any = None,
+    in_path: Sequence[str] = (),
+    **more: Any,
 ) -> csv.Apostrophes:
     """Write one of PART_SUFFIXES, or replies of this media type, and count the apostrophes.
 
-    `like` is a table with answers from another part, whose columns this one must have.
+    `like` is a table with answers from another part, whose columns this one must have. Kept
+    columns that are `in_path` are left out. `more` are further fields of FileOptions.
     """
-    options = FileOptions(marking, exact_text, portable=True)
+    options = FileOptions(marking, exact_text, True, part_type in LAKEHOUSES, **more)
     samples = [] if like is None else [like]
-    batches = islice(_read_batches(chain(samples, tables), marking), len(samples), None)
+    batches: Iterator[Predictions] = _read_batches(chain(samples, tables), marking)
+    batches = (_drop_kept(batch, in_path) for batch in islice(batches, len(samples), None))
     if part_type in PART_SUFFIXES:
         FILE_TYPES[PART_SUFFIXES[part_type]].write(out, batches, options)
     else:
         for batch in batches:
             out.write(encode_reply(batch, part_type))
     return options.apostrophes
+
+
+def _drop_kept(batch: Predictions, names: Sequence[str]) -> Predictions:
+    if batch.kept is None or not names:
+        return batch
+    others = [name for name in batch.kept.column_names if not has_column(name, names)]
+    return replace(batch, kept=batch.kept.select(others) if others else None)
 
 
 def ask_for_exact_text(what: str) -> ExactTextUndecided:

@@ -29,32 +29,35 @@ from sparsewire.storage.paths import (
     parent,
     split_bucket,
 )
-from sparsewire.storage.table_logs import follow_logs
+from sparsewire.storage.table_logs import ReadLog, follow_logs
 
 _WILDCARD = re.compile(r"[*?\[]")
 _PARTITIONS = re.compile(r"(?:(?<=/)|^)(?:[^/=]+=[^/]*/)*\Z")
 _SPARK_LOG = "_spark_metadata/"
 
 
-def list_inputs(uris: Uri | Iterable[Uri]) -> list[FileInfo]:
+def list_inputs(
+    uris: Uri | Iterable[Uri], read_log: ReadLog | None = None, *, archived: bool = False
+) -> list[FileInfo]:
     """The data files that one or more paths name, in row order. Partial shard sets are refused.
 
-    Files of no bytes are left out, unless there are no others.
+    Files of no bytes are left out, unless there are no others. Without `read_log` a Delta table is
+    refused, and without `archived` so is a file in Glacier.
     """
     single = isinstance(uris, str | bytes | os.PathLike) or not isinstance(uris, Iterable)
     paths = [as_uri(uri) for uri in ([uris] if single else uris)]  # type: ignore[arg-type,union-attr]
     if not paths:
         raise UsageError("the list of inputs is empty. Name at least one file.")
-    files = [file for path in paths for file in _expand(path)]
+    files = [file for path in paths for file in _expand(path, read_log)]
     # A shell expands `folder/*` before we see it.
     named = [file for file in set(files) if shards.parse_part(file.uri)] if paths[1:] else []
     if named[1:]:
         shards.check_parts(named, _list_siblings(named))
-    files = _require_restored(files)
+    files = files if archived else require_restored(files)
     return [file for file in files if file.size] or files
 
 
-def _require_restored(files: list[FileInfo]) -> list[FileInfo]:
+def require_restored(files: list[FileInfo]) -> list[FileInfo]:
     uris = [file.uri for file in files if isinstance(file, Archived) and file.size]
     for file in map_ahead(stat, uris, REQUESTS_AT_ONCE) if uris else ():
         if isinstance(file, Archived):
@@ -70,7 +73,7 @@ def visible_files(folder: str) -> list[FileInfo]:
     return scan(join(folder, ""), recursive=True, hidden=False)
 
 
-def _expand(uri: str) -> list[FileInfo]:
+def _expand(uri: str, read_log: ReadLog | None) -> list[FileInfo]:
     file, failure = None, None
     try:
         file = stat(uri)
@@ -80,10 +83,10 @@ def _expand(uri: str) -> list[FileInfo]:
         return [file]
     folder = join(uri, "")
     listed = scan(folder, recursive=True, hidden=is_remote(uri))  # a store lists them anyway
-    if found := [f for f in listed if _matches(f.uri.removeprefix(folder).split("/"), ())]:
-        found = choose_data_files(
-            follow_logs(_keep_committed(found, folder, listed), folder, listed)
-        )
+    found = [f for f in listed if _matches(f.uri.removeprefix(folder).split("/"), ())]
+    if listed or os.path.isdir(uri):  # a table without rows has only its log
+        found = follow_logs(_keep_committed(found, folder, listed), folder, listed, None, read_log)
+    if found := choose_data_files(found):
         shards.check_parts(found, found)
         found = _keep_shard_sets(found)
         _refuse_hidden_data(found, listed, folder, ["**"])
@@ -94,7 +97,7 @@ def _expand(uri: str) -> list[FileInfo]:
     if spec := shards.parse_spec(uri):
         return _expand_spec(spec)
     if _WILDCARD.search(uri):
-        return _expand_glob(uri)
+        return _expand_glob(uri, read_log)
     if os.path.isdir(uri):
         raise NotFound(f"{uri} holds no data files. (Names that start with . or _ do not count.)")
     raise failure or NotFound(f"{uri} does not exist, or holds no data files. Check the path.")
@@ -203,7 +206,7 @@ def _expand_spec(spec: shards.Spec) -> list[FileInfo]:
     return [present[uri] for uri in uris]
 
 
-def _expand_glob(pattern: str) -> list[FileInfo]:
+def _expand_glob(pattern: str, read_log: ReadLog | None) -> list[FileInfo]:
     if not is_remote(pattern):
         pattern = re.sub("//+", "/", pattern)
     fixed = _WILDCARD.split(pattern, maxsplit=1)[0]
@@ -215,11 +218,14 @@ def _expand_glob(pattern: str) -> list[FileInfo]:
         candidates = scan(fixed, recursive=True)
     else:
         raise UsageError(f"a bucket's name cannot hold a wildcard: {split_bucket(pattern)[0]}")
-    found = [file for file in candidates if _matches(file.uri[start:].split("/"), wanted)]
-    if not found:
+
+    def is_wanted(uri: str) -> bool:
+        return uri.startswith(pattern[:start]) and _matches(uri[start:].split("/"), wanted)
+
+    if not (found := [file for file in candidates if is_wanted(file.uri)]):
         raise NotFound(f"no data file matches {pattern}. Check the pattern.")
     found = _keep_committed(found, pattern[:start], candidates, whole=False)
-    found = choose_data_files(follow_logs(found, pattern[:start], candidates, whole=False))
+    found = choose_data_files(follow_logs(found, pattern[:start], candidates, is_wanted, read_log))
     _refuse_hidden_data(found, candidates, pattern[:start], wanted)
     present = _list_siblings(f for f in found if shards.parse_part(f.uri) or shards.spec_of(f.uri))
     shards.check_parts(found, present)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import re
+from collections.abc import Sequence
 from typing import NamedTuple, TypeAlias
 
 from sparsewire.errors import AlreadyExists, Changed, UsageError
@@ -79,6 +80,11 @@ def basename(uri: Uri) -> str:
 def parent(uri: str) -> str:
     """All of a file's path before its name: empty, or ending in a slash."""
     return uri[: uri.rfind("/") + 1]
+
+
+def common_folder(uris: Sequence[str]) -> str:
+    """The deepest one that holds them all, as `parent` spells it."""
+    return parent(os.path.commonprefix(uris))  # noqa: RUF071 (commonpath would spoil s3://)
 
 
 def is_hidden(name: str) -> bool:

@@ -123,6 +123,18 @@ def changed_at(uri: str) -> float:
         return float(aws.client("s3").head_object(**_address(uri))["LastModified"].timestamp())
 
 
+def find_region(uri: str) -> str:
+    """That of its bucket, which S3 names even when it refuses."""
+    with _explain_errors("open", uri):
+        client = aws.client("s3")
+        try:
+            reply = client.head_bucket(Bucket=_address(uri)["Bucket"])
+        except ClientError as error:
+            reply = error.response
+    headers = reply["ResponseMetadata"].get("HTTPHeaders", {})
+    return str(headers.get("x-amz-bucket-region", client.meta.region_name))
+
+
 def scan(prefix: str, recursive: bool, hidden: bool) -> Iterator[FileInfo]:
     bucket, key = _address(prefix).values()
     # A directory bucket lists only whole folders.

@@ -28,6 +28,7 @@ MIN_TASK_BYTES, MAX_TASK_BYTES = 2**20, 64 * 2**20
 MIN_TASK_SECONDS, MAX_TASK_SECONDS = 5.0, 300.0
 # Opening a file costs about as much as reading so many bytes.
 FILE_BYTES = 2**14
+TINY_FILE_BYTES = 8 * FILE_BYTES
 # Assumed: how fast one core skips the records before a range.
 SKIP_BYTES_PER_SECOND = 100e6
 HEAD_BYTES = 2**18
@@ -50,9 +51,18 @@ def choose_task_bytes(total: int, workers: int, byte_seconds: float | None) -> i
 
 
 def cut_tasks(
-    source: Source, workers: int, byte_seconds: float | None = None, *, size: int = 0
+    source: Source,
+    workers: int,
+    byte_seconds: float | None = None,
+    *,
+    size: int = 0,
+    apart: bool = False,
 ) -> list[Sized]:
-    """Large files are cut into ranges, and small ones share a task, of `size` bytes if given."""
+    """Large files are cut into ranges, and small ones share a task, of `size` bytes if given.
+
+    If their answers must be `apart`, they share one only if they are tiny and many. The client
+    then has to divide that task's answers.
+    """
     total = sum(file.size for file in source.files)
     size = size or choose_task_bytes(total, workers, byte_seconds)
     if byte_seconds and size < MIN_TASK_BYTES:
@@ -61,9 +71,12 @@ def cut_tasks(
         if density := measure_density(source, largest, at_any_cost=True):
             size = max(size, math.ceil(1 / density))
     tasks: list[Sized] = []
-    room = 0.0
+    room, are_many = 0.0, len(source.files) > TASKS_PER_WORKER * workers
     for position, spans in enumerate(find_spans(source, size)):
         file = source.files[position]
+        larger = max(file.size, source.files[position - 1].size)
+        if apart and not (are_many and larger < TINY_FILE_BYTES):
+            room = 0
         for span in spans:
             length = file.size if span is None else span.stop - span.start
             count = _count_ranges(length, size, total / workers, byte_seconds or 0)

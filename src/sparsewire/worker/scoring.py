@@ -57,8 +57,15 @@ def score_task(engine: Engine, work: Work) -> dict[str, Any]:
     if tasks.part_type is None:
         deque(tables, maxlen=0)
     else:
-        options = {"marking": marking, "exact_text": tasks.exact_text}
-        apostrophes = write_part(work.create("part"), tables, tasks.part_type, **options)
+        apostrophes = write_part(
+            work.create("part"),
+            tables,
+            tasks.part_type,
+            marking=marking,
+            exact_text=tasks.exact_text,
+            in_path=tasks.in_path,
+            provenance=tasks.provenance,
+        )
     clock.lap("encode")
     return {
         "rows": clock.rows or 0,

@@ -84,6 +84,8 @@ class TaskList:
     exact_text : whether text in a CSV part stays as it is, even where it looks like a formula.
     infer_below : set if the client could not load the model, so that the workers must choose
         and type its columns. It is the folder that the user named, or "".
+    provenance : what makes the answers: the model, the settings and the input.
+    in_path : the partition columns that the paths of the parts hold, and so the parts do not.
     """
 
     tasks: Sequence[Task]
@@ -95,6 +97,8 @@ class TaskList:
     kms_key: str | None = None
     conversion: Conversion | None = None
     infer_below: str | None = None
+    provenance: dict[str, Any] | None = None
+    in_path: Sequence[str] = ()
 
     def __len__(self) -> int:
         return len(self.tasks)
@@ -140,6 +144,8 @@ class _StoredList(msgspec.Struct, frozen=True):
     kms_key: str | None
     conversion: Conversion | None
     infer_below: str | None
+    provenance: dict[str, Any] | None = None
+    in_path: list[str] = []
 
 
 def save_tasks(tasks: TaskList, uri: str) -> None:

@@ -27,7 +27,7 @@ def parse_partition(uri: str) -> dict[str, str | None]:
 
 def infer_partitions(
     uris: Iterable[str], named: Sequence[str], root: str | None
-) -> tuple[dict[str, ColumnType], dict[str, dict[str, str | None]]]:
+) -> tuple[dict[str, str], dict[str, dict[str, str | None]]]:
     """The type of each column, from all its values; and each file's values.
 
     Those count that are named. With a `root`, so do all that are below it.
@@ -39,7 +39,7 @@ def infer_partitions(
         for name in dict.fromkeys(name for values in found.values() for name in values)
         if has_column(name, named) or (root is not None and name not in above)
     ]
-    types: dict[str, ColumnType] = {}
+    types: dict[str, str] = {}
     for name in names:
         present = {value for values in found.values() if (value := values.get(name)) is not None}
         fitting = (kind for kind, form in _FORMS.items() if all(map(form.fullmatch, present)))

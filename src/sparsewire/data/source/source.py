@@ -14,6 +14,7 @@ from typing import IO, Any
 from sparsewire import storage
 from sparsewire.batch.reading import Reading, checked_reading
 from sparsewire.batch.signature import Signature
+from sparsewire.data.lakehouse.listing import Listing, fetch_files, list_data
 from sparsewire.data.lmdb import database as lmdb
 from sparsewire.data.lmdb import store
 from sparsewire.data.source.detection import EMPTY_FORMAT, detect_format
@@ -27,7 +28,7 @@ from sparsewire.formats.read_plan import Extent, File, Head, ReadPlan, Span
 from sparsewire.formats.registry import COLUMN_OPTIONS, Format, format_named
 from sparsewire.formats.text.spans import cut_evenly
 from sparsewire.storage import FileInfo, compression
-from sparsewire.storage.scratch import explain_temporary_errors, open_temporary
+from sparsewire.storage.scratch import Scratch, explain_temporary_errors, open_temporary
 
 
 @dataclass(frozen=True)
@@ -35,12 +36,14 @@ class Source:
     """Files of one format, in row order, and how to read them.
 
     `partitions` has, by each file's URI, the values of the columns that are in its path.
+    `scratch` holds those files that are copies of a table's.
     """
 
     files: Sequence[FileInfo]
     format: Format
     plan: ReadPlan
     partitions: dict[str, dict[str, str | None]] = field(default_factory=dict)
+    scratch: Scratch | None = field(default=None, compare=False)
 
     @property
     def reading(self) -> Reading:
@@ -97,12 +100,14 @@ def _infer_for_signature(source: Source, signature: Signature | None, root: str)
     given = source.reading
     if signature and signature.columns and not chosen_columns(given):
         names = read_names(replace(source, plan=replace(source.plan, signature=signature)))
-        first = source.files[0].uri
-        given = with_model_columns(
-            given, signature, None if names is None else [*names, *parse_partition(first)]
-        )
+        in_path = source.plan.partitions or parse_partition(source.files[0].uri)
+        given = with_model_columns(given, signature, None if names is None else [*names, *in_path])
     plan = ReadPlan(
-        source.plan.first_uri, given, signature=signature, partitions=source.plan.partitions
+        source.plan.first_uri,
+        given,
+        signature=signature,
+        partitions=source.plan.partitions,
+        column_order=source.plan.column_order,
     )
     return infer_source(replace(source, plan=plan), root)
 
@@ -112,24 +117,30 @@ def list_source(
     format: str | None,
     options: dict[str, Any],
     signature: Signature | None = None,
-    listed: Sequence[FileInfo] = (),
+    listed: Listing | None = None,
 ) -> Source:
     """The files, unless they are `listed` already, and their format. Options are only checked."""
     reading = checked_reading(**options)
     named = None if format is None else format_named(format)
-    files = [file for file in listed or storage.list_inputs(uri) if not lmdb.is_lock(file.uri)]
+    chosen, sides = chosen_columns(reading), [*id_and_label(reading), *(reading.keep or ())]
+    listed = listed or fetch_files(list_data(uri), chosen and [*chosen, *sides])
+    files = [file for file in listed.files if not lmdb.is_lock(file.uri)]
     if not files:
         raise DataError("there is only an LMDB lock file here, and no data.", str(uri))
     plan = ReadPlan(files[0].uri, reading)
     if not any(file.size for file in files):
         return Source(files, EMPTY_FORMAT, plan)
-    found = named or detect_format(files, reading, signature)
+    found = named or listed.format or detect_format(files, reading, signature)
     for option in COLUMN_OPTIONS:
         if getattr(reading, option) is not None and option not in found.options:
             raise UsageError(
                 f"{files[0].uri} is {found.name}, where {option} has no meaning. Leave it out."
             )
-    return Source(files, found, plan)
+    if not listed.snapshots:
+        return Source(files, found, plan)
+    types, values = listed.find_partitions([*(chosen or ()), *sides])
+    plan = replace(plan, partitions=types, column_order=tuple(listed.snapshots[0].schema.names))
+    return Source(files, found, plan, values, listed.scratch)
 
 
 def infer_source(source: Source, root: str = "") -> Source:

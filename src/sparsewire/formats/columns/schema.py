@@ -27,7 +27,7 @@ from sparsewire.formats.read_plan import Head, ReadPlan, TableSchema
 INT96 = b"sparsewire.int96"  # in the metadata of a field that Parquet stores as INT96
 FEATURE_TYPE = b"sparsewire.feature_type"  # there too: the type in which a model gets the column
 
-_ALIASES: dict[ColumnType, str] = {
+_ALIASES: dict[str, str] = {
     "text": "string",
     "category": "string",
     "bool": "bool",
@@ -38,8 +38,9 @@ _ALIASES: dict[ColumnType, str] = {
 }
 
 
-def arrow_type(told: ColumnType) -> Any:
-    return pa.type_for_alias(_ALIASES[told])
+def arrow_type(told: str) -> Any:
+    """That of a ColumnType, or of one of Arrow's own aliases."""
+    return pa.type_for_alias(_ALIASES.get(told, told))
 
 
 def infer_schema(plan: ReadPlan, heads: Sequence[Head], *, typed: bool = True) -> ReadPlan:
@@ -107,6 +108,8 @@ def choose_features(plan: ReadPlan, head: Head) -> list[str]:
     if signature.kind == "text":
         return [_choose_text_column(head.schema, rest, plan.reading.keep or (), signature.any_cell)]
     rest += [name for name in plan.partitions if not has_column(name, [*names, *sides])]
+    order = {name: at for at, name in enumerate(plan.column_order)}
+    rest.sort(key=lambda name: order.get(name, len(order)))
     if signature.columns is not None:  # dicts, which need not have every key
         known = set(signature.columns)
         rest = [name for name in rest if name in known] or rest
@@ -144,7 +147,7 @@ def _find_fields(
 ) -> list[_FoundField]:
     fields = [_FoundField(field, typed) for field in head.schema]
     fields += [
-        _FoundField(pa.field(name, arrow_type(kind)), False)
+        _FoundField(pa.field(name, arrow_type(kind)), bool(plan.column_order))
         for name, kind in plan.partitions.items()
         if not has_column(name, head.schema.names)
     ]

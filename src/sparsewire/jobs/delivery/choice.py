@@ -45,7 +45,8 @@ def choose_delivery(
         signature = package.info.signature or Signature("table")
         source = store_table(opened.table, f"{scratch}/rows.parquet", signature)
     if can_read and source:
-        return plan_reading(request.space, source, work, temporary=not opened.files, whole=one_task)
+        options = {"temporary": not opened.files, "whole": one_task, "apart": bool(request.table)}
+        return plan_reading(request.space, source, work, **options)
     if opened.files or isinstance(opened, TableStream):
         logger.warning(
             "The input is staged by this machine, not read by the workers: %s.", package.obstacle

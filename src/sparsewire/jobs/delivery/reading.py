@@ -33,10 +33,11 @@ def plan_reading(
     *,
     temporary: bool = False,
     whole: bool = False,
+    apart: bool = False,
 ) -> Delivery:
     """Tasks for `work` seconds of scoring, or one for the `whole` input.
 
-    Files that are out of reach, or `temporary`, are copied.
+    Files that are out of reach, or `temporary`, are copied. `apart` is as for `cut_tasks`.
     """
     machines = space.machines
     source = source.with_copies([file._replace(uri=absolute(file.uri)) for file in source.files])
@@ -44,12 +45,15 @@ def plan_reading(
     if whole:
         cuts = [Sized(Task([Range(file) for file in range(len(source.files))]), size)]
     else:
-        cuts = cut_tasks(source, machines.workers, work / size if work and size else None)
+        byte_seconds = work / size if work and size else None
+        cuts = cut_tasks(source, machines.workers, byte_seconds, apart=apart)
     tasks = [
         msgspec.structs.replace(task, request=FileInfo(f"{space.requests}task-{n:06d}", 0, ""))
         for n, (task, _) in enumerate(cuts)
     ]
-    in_place = not temporary and all(machines.reach(file.uri) for file in source.files)
+    scratch = source.scratch and f"{source.scratch.path}/"
+    fleeting = {f for f in source.files if temporary or (scratch and f.uri.startswith(scratch))}
+    in_place = not fleeting and all(machines.reach(file.uri) for file in source.files)
     planned = Delivery(
         tasks=tasks,
         sizes=[size for _, size in cuts],
@@ -63,15 +67,18 @@ def plan_reading(
         storage.write_bytes(uri, body, overwrite=True, kms_key=machines.kms_key)
 
     def write() -> Delivery:
-        files = source.files if in_place else _copy_files(space, source.files, temporary)
+        files = source.files if in_place else _copy_files(space, source.files, fleeting)
         list(map_ahead(write_request, range(len(tasks)), count_threads(space.folder)))
         return replace(planned, source=source.with_copies(files))
 
     return replace(planned, write=write)
 
 
-def _copy_files(space: Workspace, files: Sequence[FileInfo], temporary: bool) -> list[FileInfo]:
+def _copy_files(
+    space: Workspace, files: Sequence[FileInfo], fleeting: set[FileInfo]
+) -> list[FileInfo]:
     def copy(file: FileInfo) -> FileInfo:
+        temporary = file in fleeting
         if space.machines.reach(file.uri) and not temporary:
             return file
         # Named by its version, so that a conversion which is run again finds it.

@@ -49,7 +49,7 @@ def plan_record_files(
             return _read_head(records, records.files[position])
         return Tally(records.file_blocks(position)), storage.compression_of(records.files[position])
 
-    threads = count_threads(records.files[0].uri)
+    threads = max((count_threads(file.uri) for file in records.files), default=1)
     found = list(map_ahead(survey, range(len(records.files)), threads))
     tallies = {position: tally for position, (tally, _) in enumerate(found) if tally.size}
     files = {n: records.files[n]._replace(uri=absolute(records.files[n].uri)) for n in tallies}

@@ -14,16 +14,21 @@ from sparsewire import storage
 from sparsewire.batch.frames import as_indexable, is_arrow
 from sparsewire.batch.reading import Reading
 from sparsewire.batch.rows import is_frame, is_matrix
+from sparsewire.data.lakehouse.iceberg import is_iceberg
+from sparsewire.data.lakehouse.listing import Listing, list_data
 from sparsewire.data.source.detection import detect_format
 from sparsewire.data.source.streams import is_stream, spooled, with_reader
 from sparsewire.errors import DataError, UsageError
 from sparsewire.formats.registry import FORMATS, Format, format_named
 from sparsewire.jobs.given_model import GivenModel
+from sparsewire.storage.paths import Archived
 
 # The reading options that apply to lines that are sent unread, and to a DataFrame.
 _LINE_OPTIONS = {"format", "n_features", "index_base", "labelled"}
 _FRAME_OPTIONS = {"id_column", "label_column", "columns", "text_column", "keep"}
 _STREAM_OPTIONS = {*_FRAME_OPTIONS, "features_column", "n_features", "missing"}
+
+NO_FILES = Listing([])
 
 
 @dataclass(frozen=True)
@@ -36,8 +41,13 @@ class Dataset:
     reading: Reading
     stated: dict[str, Any]  # `format` and the reading options, where they are not the default
     format: Format | None = None  # that of the files, unless all are empty. Opening may revise it
-    files: Sequence[storage.FileInfo] = ()
+    listing: Listing = NO_FILES
     streamed: bool = False  # then `spool_dataset` gives it a file, which is not the user's
+    samples: int = 0  # the first so many files are not scored, and only show columns and types
+
+    @property
+    def files(self) -> Sequence[storage.FileInfo]:
+        return self.listing.files
 
     @property
     def is_text(self) -> bool:
@@ -51,7 +61,7 @@ class Dataset:
     def root(self) -> str:
         """The path that names the files, if it is one. Hive's folders below it are columns."""
         is_path = isinstance(self.data, str | os.PathLike) and not self.streamed
-        return os.fspath(self.data) if is_path else ""
+        return os.fspath(self.data) if is_path and not is_iceberg(self.data) else ""
 
     @property
     def index(self) -> Any:
@@ -66,6 +76,7 @@ def identify_dataset(
     wire_format: str,
     reading: Reading,
     model: GivenModel,
+    incremental: str | None = None,
 ) -> Dataset:
     wire = format_named(wire_format)
     if wire.split_type == "None":
@@ -78,7 +89,12 @@ def identify_dataset(
     kind = type(data).__name__
     if not is_stream(data := with_reader(data)):
         data = as_indexable(data)
-    in_files = _names_files(data, stated, model)
+    in_files = is_iceberg(data) or _names_files(data, stated, model)
+    if incremental and (not in_files or ids is not None):
+        raise UsageError(
+            "incremental keeps track of files, so it takes a folder or a table, and neither data "
+            "in memory, a stream nor ids=. Take the ids from a column, with id_column=."
+        )
     if not wire.framed:  # a model's own input_fn may want lines
         unread = f"wire_format={wire.name!r} sends the lines of files as they are, so"
         if not in_files or ids is not None:
@@ -90,11 +106,12 @@ def identify_dataset(
             raise UsageError(f"{unread} {min(unused)} cannot apply. Leave one of them out.")
         format = wire.name
     if in_files:
-        files = storage.list_inputs(data)
-        if not files[0].size:
-            return Dataset(data, ids, wire, reading, stated, None, files)
-        found = format_named(format) if format else detect_format(files, reading)
-        return Dataset(data, ids, wire, reading, stated, found, files)
+        listing, found = _list_files(data, incremental), None
+        files = [file for file in listing.files if not isinstance(file, Archived)]
+        if any(file.size for file in files):
+            found = format_named(format) if format else listing.format
+            found = found or detect_format(files, reading)
+        return Dataset(data, ids, wire, reading, stated, found, listing)
     if is_stream(data):
         if unused := stated.keys() - _STREAM_OPTIONS:
             raise UsageError(f"{min(unused)} says how to read files, but the data is a stream.")
@@ -117,6 +134,15 @@ def identify_dataset(
     return Dataset(data, ids, wire, reading, stated)
 
 
+def _list_files(data: Any, incremental: str | None) -> Listing:
+    try:
+        return list_data(data, archived=incremental is not None)
+    except storage.NotFound as error:
+        if incremental != "append" or not isinstance(data, str | os.PathLike) or is_iceberg(data):
+            raise
+        return Listing([], emptied=error)
+
+
 @contextmanager
 def spool_dataset(dataset: Dataset) -> Iterator[Dataset]:
     """A stream as one Parquet file, which lasts for the block. Any other data stays as it is."""
@@ -124,7 +150,7 @@ def spool_dataset(dataset: Dataset) -> Iterator[Dataset]:
         yield dataset
         return
     with spooled(dataset.data) as path:
-        yield replace(dataset, data=path, files=storage.list_inputs(path))
+        yield replace(dataset, data=path, listing=list_data(path))
 
 
 def _is_table(data: Any) -> bool:

@@ -78,8 +78,8 @@ class InputStream:
 
     @property
     def stored_files(self) -> Sequence[storage.FileInfo]:
-        """The user's files, or the one that a stream was spooled to."""
-        return self.files or (self.source.files if self.source else ())
+        """The user's files, or the copies that are read in their place."""
+        return self.source.files if self.source else self.files
 
     def take_ids(self, start: int, count: int) -> Array | None:
         if self.ids is not None and len(self.ids) < start + count:

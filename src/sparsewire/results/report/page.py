@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import logging
+from contextlib import suppress
 from importlib.resources import files
 from importlib.util import find_spec
 
@@ -26,6 +27,12 @@ def check_report(uri: str, *, overwrite: bool) -> None:
         raise UsageError(f"a report is an HTML file, so {uri} must end in .html.")
     if not overwrite:
         refuse_existing(uri)
+
+
+def is_report(uri: str) -> bool:
+    with suppress(storage.NotFound, storage.Denied), storage.open_raw(uri) as stream:
+        return b'<meta name="generator" content="sparsewire">' in stream.read(1024)
+    return False
 
 
 def write_report(

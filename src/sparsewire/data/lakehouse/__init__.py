@@ -1,0 +1,1 @@
+"""Delta Lake and Iceberg tables as input, through their own libraries."""

@@ -1,0 +1,343 @@
+"""The increment stage: which of the input's files a table lacks, and which answers it must lose."""
+
+from __future__ import annotations
+
+import hashlib
+import logging
+import os
+import re
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+from urllib.parse import quote
+
+import msgspec
+
+from sparsewire import storage
+from sparsewire.batch.names import folded, listed
+from sparsewire.common.documents import dump_json, dump_stored, read_stored
+from sparsewire.common.wording import format_count
+from sparsewire.data.lakehouse.listing import NO_ROWS, Listing, name_version
+from sparsewire.data.source.partitions import NULL, infer_partitions, parse_partition
+from sparsewire.errors import JobError, UsageError
+from sparsewire.jobs.tables.groups import follow_commits, keep_appended, keep_mirrored, match_parts
+from sparsewire.jobs.tables.opening import open_table
+from sparsewire.jobs.tables.record import BACKFILL, Group, Origin, Record
+from sparsewire.results.predictions import ERROR, ID, LABEL, REASONS, SCORE
+from sparsewire.storage.paths import common_folder, parent
+
+logger = logging.getLogger(__name__)
+
+_PARTITIONS = re.compile(r"(?<=/)(?:[^/=]+=[^/]*/)+\Z")
+
+
+@dataclass(frozen=True)
+class TableOutput:
+    """The arguments of `transform` that describe a table with a record."""
+
+    uri: str
+    format: str
+    incremental: str | None
+    partition_by: tuple[str, ...]
+
+
+class NewFile(NamedTuple):
+    version: str
+    partition: tuple[str | None, ...] = ()
+    folder: str = ""  # of its parts
+
+
+class Increment(msgspec.Struct, frozen=True, kw_only=True):
+    """What a job is to commit. It is stored in the job's folder.
+
+    Attributes
+    ----------
+    base : the record that it builds on. If the table has moved on from that, it cannot commit.
+    record : the next one, but for the groups of the new files.
+    files : those to score, by URI.
+    removed : the parts that go.
+    partition_types : Arrow's alias for each column that the output is partitioned by.
+    """
+
+    format: str
+    base: str | None
+    record: Record
+    files: dict[str, NewFile]
+    removed: list[str]
+    partition_types: dict[str, str]
+    overwrite: bool
+
+    def digest(self) -> str:
+        """The same for a second submission of the same work."""
+        return hashlib.sha256(dump_json([self.base, self.files, self.removed])).hexdigest()
+
+
+def save_increment(increment: Increment, folder: str, kms_key: str | None) -> None:
+    uri = storage.join(folder, f"increment-{increment.record.runs[-1]}.json")
+    storage.write_bytes(uri, dump_stored(increment, 1), overwrite=True, kms_key=kms_key)
+
+
+def load_increment(folder: str, run: str) -> Increment:
+    uri = storage.join(folder, f"increment-{run}.json")
+    remedy = "Submit the job under a new name."
+    return read_stored(storage.read_bytes(uri), {1: Increment}, uri, remedy, error=JobError)
+
+
+def normalize_uri(uri: str) -> str:
+    """One spelling, whatever the working folder. Links stay, as a mount may be one."""
+    return uri if storage.is_remote(uri) else os.path.abspath(uri)
+
+
+def plan_increment(
+    asked: TableOutput,
+    listing: Listing,
+    path: str,
+    provenance: Mapping[str, Any],
+    *,
+    run: str,
+    earlier_run: str | None,
+    overwrite: bool,
+    kms_key: str | None,
+) -> Increment | None:
+    """It writes nothing. `path` is the input as it was given, if it was one path.
+
+    Returns None if the job is not incremental, and its `earlier_run` has committed.
+    """
+    target, earlier = open_table(asked.uri, asked.format, kms_key, overwrite)
+    if earlier_run in earlier.runs and not asked.incremental:
+        return None
+    parts = target.select_current(earlier)
+    types, files = _describe_files(listing, asked.partition_by)
+    can_partition = asked.format == "iceberg" and (overwrite or not parts)
+    partitioned = None if can_partition and not target.partition_by else target.partition_by
+    _check_place(asked, target.root, partitioned, list(types), files)
+    origin = _find_origin(listing, path, files)
+    if listing.emptied:  # a folder that has had files may be without any, but no other
+        if overwrite or not earlier.origin.root.startswith(_find_folder(path)):
+            raise listing.emptied
+        origin = earlier.origin
+    if earlier.runs and not overwrite:  # the output has its columns already
+        files = {uri: file for uri, file in files.items() if storage.basename(uri) != NO_ROWS}
+    record = Record(
+        [*earlier.runs, run], provenance["model"]["digest"], provenance["settings"], origin
+    )
+    versions = {uri: file.version for uri, file in files.items()}
+    groups: list[Group] = []
+    if parts and not overwrite and not (asked.incremental and earlier.runs):
+        how = "does not say which files they answer" if asked.incremental else "is not empty"
+        more = "" if asked.incremental else " To add to it, give incremental= (--incremental)."
+        raise storage.AlreadyExists(f"{asked.uri} holds rows, and {how}.{more} {BACKFILL}")
+    if asked.incremental and earlier.runs and not overwrite:
+        _check_same_job(asked.uri, earlier, record)
+        groups = match_parts(_follow_move(earlier, origin, versions, asked.uri), parts, asked.uri)
+        groups = _keep_groups(asked, groups, earlier.origin, listing, files)
+        record = msgspec.structs.replace(record, groups=groups, schema=earlier.schema)
+    scored = {uri for group in groups for uri in group.files}
+    kept_parts = {path for group in groups for path in group.parts}
+    increment = Increment(
+        format=asked.format,
+        base=target.latest,
+        record=record,
+        files={uri: file for uri, file in files.items() if uri not in scored},
+        removed=[path for path in parts if path not in kept_parts],
+        partition_types=types,
+        overwrite=overwrite,
+    )
+    if asked.incremental:
+        _announce(increment, len(files))
+    return increment
+
+
+def _announce(increment: Increment, total: int) -> None:
+    new, removed = len(increment.files), len(increment.removed)
+    dropping = f" {format_count(removed, 'part')} of the output will be removed." * bool(removed)
+    if new:
+        logger.info("%s of %s to score.%s", f"{new:,}", format_count(total, "file"), dropping)
+    else:
+        logger.info("Nothing is new, so nothing is launched.%s", dropping)
+
+
+def _describe_files(
+    listing: Listing, wanted: Sequence[str]
+) -> tuple[dict[str, str], dict[str, NewFile]]:
+    """The types of the partition columns, as the input spells them; and the files with rows."""
+    if len(listing.snapshots) > 1 or (
+        listing.snapshots and not all(listing.find_snapshot(f.uri) for f in listing.files)
+    ):
+        raise UsageError(
+            f"the input is {listing.snapshots[0].name} and more. Into such an output, score one "
+            "table at a time."
+        )
+    found = {normalize_uri(file.uri): file.etag for file in listing.files if file.size}
+    if listing.snapshots:
+        types = listing.name_partition_types()
+        values = {
+            normalize_uri(file.uri): listing.find_partition(file.uri) for file in listing.files
+        }
+    else:
+        types, values = infer_partitions(found, wanted, None)[0], {}
+        values = {uri: parse_partition(uri) for uri in found} if wanted else {}
+    spelled = {folded(name): name for name in types}
+    names = [name if name in types else spelled.get(folded(name), name) for name in wanted]
+
+    def describe(uri: str) -> NewFile:
+        partition = values.get(uri, {})
+        for name in names:
+            if name not in partition:
+                others = f"It has {listed(partition)}." if partition else "It has none."
+                raise UsageError(
+                    f"partition_by names {name!r}, which is not a partition of {uri}. {others} A "
+                    f"partition is a folder such as {name}=2024-05-31/, or that of a Delta or "
+                    "Iceberg table. To carry any other column to the output, use keep= (--keep)."
+                )
+        folders = {} if listing.snapshots else _find_folders(uri)
+        return NewFile(
+            found[uri],
+            tuple(partition[name] for name in names),
+            "".join(folders.get(name) or _name_folder(name, partition[name]) for name in names),
+        )
+
+    files = {uri: describe(uri) for uri in found}
+    return {name: types.get(name, "text") for name in names}, files
+
+
+def _find_folders(uri: str) -> dict[str, str]:
+    """Each partition's folder, escaped as the input has it."""
+    folders = (f"{name}/" for name in uri.split("/")[:-1])
+    return {name: folder for folder in folders for name in parse_partition(folder)}
+
+
+def _name_folder(name: str, value: str | None) -> str:
+    return f"{quote(name, safe='')}={NULL if value is None else quote(value, safe='')}/"
+
+
+def _check_place(
+    asked: TableOutput,
+    root: str,
+    partitioned: Sequence[str] | None,
+    names: list[str],
+    files: Iterable[str],
+) -> None:
+    inside = storage.join(normalize_uri(root), "")
+    if any(uri.startswith(inside) for uri in files):
+        raise UsageError(f"{asked.uri} holds the input, which is never replaced. Write elsewhere.")
+    if taken := [name for name in names if name.lower() in (ID, LABEL, SCORE, REASONS, ERROR)]:
+        raise UsageError(
+            f"the answers have a column {taken[0]!r} of their own, so it cannot be a partition too."
+        )
+    if partitioned is not None and list(partitioned) != names:
+        raise UsageError(
+            f"{asked.uri} is partitioned by {listed(partitioned) or 'nothing'}, and partition_by "
+            f"names {listed(names) or 'nothing'}. Give the same columns, or write to a new table."
+        )
+
+
+def _find_origin(listing: Listing, path: str, files: Iterable[str]) -> Origin:
+    for snapshot in listing.snapshots:
+        root = storage.join(normalize_uri(snapshot.root), "")
+        return Origin(root, snapshot.id, snapshot.version, dict(snapshot.column_ids))
+    paths = [*files, _find_folder(path)] if path else [*files]
+    return Origin(_PARTITIONS.sub("", common_folder(paths)))
+
+
+def _find_folder(path: str) -> str:
+    """The path as a folder, or the folder above its first wildcard."""
+    return parent(re.split(r"[*?\[]", storage.join(normalize_uri(storage.as_uri(path)), ""))[0])
+
+
+def _check_same_job(output: str, earlier: Record, now: Record) -> None:
+    names = dict.fromkeys([*earlier.settings, *now.settings])
+    settings = [
+        f"{name} was {earlier.settings.get(name, 'not given')}, and is now "
+        f"{now.settings.get(name, 'not given')}"
+        for name in names
+        if earlier.settings.get(name) != now.settings.get(name)
+    ]
+    before = earlier.origin.column_ids
+    columns = [n for n, found in now.origin.column_ids.items() if before.get(n, found) != found]
+    if earlier.model != now.model:
+        fault = f"another model (its digest starts with {earlier.model[:12]}, not {now.model[:12]})"
+    elif settings:
+        fault = f"other settings ({'; '.join(settings)})"
+    elif columns and earlier.origin.id == now.origin.id:
+        fault = f"an earlier column {columns[0]!r}, which the input has since replaced"
+    else:
+        return
+    raise UsageError(
+        f"the answers in {output} were made with {fault}, and are never mixed with others. "
+        + BACKFILL
+    )
+
+
+def _follow_move(
+    earlier: Record, origin: Origin, versions: Mapping[str, str], output: str
+) -> list[Group]:
+    """The groups under today's paths, if the input has been moved or is mounted elsewhere."""
+    old, new = earlier.origin.root, origin.root
+    if not (versions and earlier.groups) or (old and (old.startswith(new) or new.startswith(old))):
+        return earlier.groups
+
+    def move(uri: str) -> str:
+        return new + uri.removeprefix(old) if uri.startswith(old) else uri
+
+    moved = [
+        msgspec.structs.replace(
+            group,
+            files={move(uri): version for uri, version in group.files.items()},
+            gone=list(map(move, group.gone)),
+        )
+        for group in earlier.groups
+    ]
+    if not any(group.files.items() & versions.items() for group in moved):
+        raise UsageError(
+            f"{output} holds the answers to another input, {old or 'which was not files'}. Choose "
+            f"another output, or name a folder that holds both inputs. {BACKFILL}"
+        )
+    return moved
+
+
+def _keep_groups(
+    asked: TableOutput,
+    groups: list[Group],
+    before: Origin,
+    listing: Listing,
+    files: Mapping[str, NewFile],
+) -> list[Group]:
+    appending = asked.incremental == "append"
+    listed = present = {uri: file.version for uri, file in files.items()}
+    deleted: set[str] = set()
+    for snapshot in listing.snapshots:
+        present = {uri: name_version(file) for uri, file in snapshot.files.items()}
+        if before.id == snapshot.id and before.version is not None and _find_lost(groups, present):
+            groups, deleted = follow_commits(groups, snapshot, before.version, appending=appending)
+    if not appending:
+        if any(
+            group.gone and group.parts and not group.files.items() <= listed.items()
+            for group in groups
+        ):
+            raise UsageError(
+                f'{asked.uri} keeps the answers of files that have gone, and incremental="mirror" '
+                f'would drop them. Go on with "append". {BACKFILL}'
+            )
+        return keep_mirrored(groups, listed)
+    kept = keep_appended(groups, listed, present)
+    scored = {uri for group in kept for uri in group.files}
+    growing = {file.partition for uri, file in files.items() if uri not in scored}
+    for uri, group in _find_lost(groups, present).items() if listing.snapshots else ():
+        if uri not in deleted and group.rows and group.partition in growing:
+            raise UsageError(
+                f"{uri} has left the table, whose history does not tell whether its rows were "
+                "deleted or moved to a new file. So they might be scored twice. Keep its history "
+                'for longer than the time between two runs, or use incremental="mirror".'
+            )
+    return kept
+
+
+def _find_lost(groups: Iterable[Group], present: Mapping[str, str]) -> dict[str, Group]:
+    """The files that have left a table, or changed, since the last commit."""
+    return {
+        uri: group
+        for group in groups
+        for uri in group.files.keys() - set(group.gone)
+        if present.get(uri) != group.files[uri]
+    }
