@@ -250,7 +250,9 @@ class Job:
           regressor, and for models with no class in common.
         - `also`: each further model's `labels`, `scores` and `metrics`. Classifiers also have
           `agreement_by_class` and the commonest `differences`.
-        - `model`: its `type`, and the `digest` of its packaged files and options.
+        - `model`: its `type`, its registry `version`, and the `digest` of its packaged files.
+        - `settings`: the method, and the arguments that were not the default.
+        - `input`: its `name`, number of `files` and `snapshot`.
         - `warnings`: sentences about input that does not seem to suit the model.
         - `time`: `seconds` from launch to end, `scoring_seconds` and `rows_per_second` without
           start-up, and the time of each stage.
