@@ -1,5 +1,6 @@
 """The help pages: their options are in groups, and their examples run as they are printed."""
 
+import io
 import json
 import re
 import shlex
@@ -85,7 +86,7 @@ def push_image_for(info):
     put_image(image)
 
 
-def test_the_examples_of_transform(tickets, service):  # noqa: F811
+def test_the_examples_of_transform(tickets, service, tmp_path):  # noqa: F811
     push_image_for(describe("model.joblib"))
     printed = run_examples("transform")
     assert (
@@ -95,6 +96,12 @@ def test_the_examples_of_transform(tickets, service):  # noqa: F811
     assert len(pd.read_parquet("top3.parquet")) == 30 and b"<svg" in storage.read_bytes(
         "report.html"
     )
+    [part] = storage.list_files("s3://lake/scores/dt=2026-01-05/")
+    scores = pd.read_parquet(io.BytesIO(storage.read_bytes(part)))
+    assert scores.predicted_label.tolist() == tickets.team.tolist()
+    made = storage.read_bytes("report.html").decode().partition("What made this")[2]
+    facts = ("model.joblib (Pipeline)", "top_k=3", "tickets.csv (1 file)", "listing ")
+    assert all(fact in made for fact in facts) and str(tmp_path) not in made
     assert "ml.m5.xlarge" in printed[-1] and not service.jobs
 
 

@@ -38,6 +38,10 @@ EXAMPLES = {
         "sparsewire transform classifier.pkl tickets.csv teams.csv --before vectorizer.pkl "
         "--class-names labels.pkl --text-column text"
     ),
+    "Keep a table of scores up to date. Each run scores only what is new": (
+        "sparsewire transform model.joblib s3://lake/tickets/ s3://lake/scores/ "
+        "--id-column ticket_id --output-format parquet --incremental mirror --partition-by dt"
+    ),
     "See what a job on SageMaker would take and cost, before you run it": (
         "sparsewire transform model.joblib s3://lake/tickets/ s3://lake/answers/ "
         "--id-column ticket_id --output-format parquet --sagemaker --role MyRole "
@@ -74,7 +78,7 @@ EXAMPLES = {
     click.option(
         "--output-format",
         metavar="NAME",
-        help="Write an OUTPUT folder as one table, in parquet, csv or jsonl.",
+        help="Write an OUTPUT folder as one table: parquet, csv, jsonl, delta or iceberg.",
     ),
     overwrite_option,
     click.option("--report", metavar="FILE", help="Write a summary with plots to this .html file."),
@@ -190,10 +194,11 @@ def command(
     MODEL is a saved model: a pickle, a joblib, skops or booster file, a folder or a model.tar.gz.
     It may also be an MLflow URI, or the ARN of a SageMaker model package.
 
-    INPUT is a file, a folder or a glob in quotes.
+    INPUT is a file, a folder, a glob in quotes, or the folder of a Delta table.
 
     OUTPUT is a .csv, .jsonl, .parquet or .npy file, or a folder. Without it, the answers are
-    printed as CSV. Any of the three may be on S3.
+    printed as CSV. Any of the three may be on S3. An Iceberg table, as INPUT or OUTPUT, is
+    iceberg://CATALOG/db.table.
     """
     from sparsewire.jobs import api
     from sparsewire.jobs.submit import submit_job
