@@ -174,6 +174,9 @@ def test_a_dry_run_rehearses_and_creates_nothing(toy, tmp_path, capsys):
     plan = capsys.readouterr().out
     assert "7 rows" in plan
     assert "Rehearsal: passed" in plan
+    assert plan.endswith(" s of scoring\n")
+    sw.submit(toy, numbered(0), dry_run=True)
+    assert capsys.readouterr().out.endswith("none, as there is nothing to score\n")
     assert set(tmp_path.iterdir()) == before
 
 

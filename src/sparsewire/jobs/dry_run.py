@@ -67,7 +67,7 @@ def _describe_plan(
         *(("" if number else "Steps", step) for number, step in enumerate(plan["steps"])),
         *([("Image", STOCK_NOTE if image == STOCK else image)] if image else []),
         ("Input", amount),
-        ("Tasks", f"{plan['tasks']:,} {delivery.description}"),
+        ("Tasks", f"{plan['tasks']:,} {delivery.description}" if plan["tasks"] else "none"),
         ("Output", f"{output}, as {plan['output_format']}" if plan["output_format"] else output),
         ("Rehearsal", "passed" if plan["rehearsed"] else "not run"),
     ]

@@ -75,6 +75,8 @@ def describe_estimate(figures: dict[str, Any]) -> list[tuple[str, str]]:
         lines["Time"] = "unknown, as the " + (
             "rows cannot be counted without reading them" if rate else "model was not timed here"
         )
+    elif not seconds:
+        lines["Time"] = "none, as there is nothing to score"
     else:
         lines["Time"] = f"about {duration(max(1, seconds))} of scoring"
     if "instance_type" in figures:
