@@ -11,7 +11,8 @@ from sparsewire.jobs.inputs.dataset import NO_FILES, Dataset
 from sparsewire.jobs.package import Package
 from sparsewire.jobs.provenance import describe_provenance
 from sparsewire.jobs.request import Request, check_name
-from sparsewire.jobs.tables.increment import Increment, normalize_uri, plan_increment
+from sparsewire.jobs.tables.increment import Increment, plan_increment
+from sparsewire.jobs.tables.record import normalize_uri
 from sparsewire.storage.listing import require_restored
 from sparsewire.storage.paths import Archived
 

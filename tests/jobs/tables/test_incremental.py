@@ -161,8 +161,10 @@ def test_what_cannot_work_is_refused_before_any_scoring(site, monkeypatch, optio
 
 
 @pytest.mark.parametrize("kind", ["delta", "iceberg"])
-def test_compacting_the_input_changes_no_row_and_scores_none_again(site, kind):
+def test_compacting_the_input_changes_no_row_and_scores_none_again(site, kind, monkeypatch):
     data, output = filled(site, kind), site.make(kind, "scores")
+    monkeypatch.chdir(site.root)
+    data.uri, output.uri = (each.uri.removeprefix(f"{site.root}/") for each in (data, output))
     site.score(data, output, "append")
     data.compact()
     assert scored(site.score(data, output, "append")) == []

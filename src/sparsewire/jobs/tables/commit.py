@@ -15,10 +15,16 @@ from sparsewire.errors import JobError, StorageError
 from sparsewire.jobs.summary import check_errors
 from sparsewire.jobs.tables.columns import choose_columns, spell_partition
 from sparsewire.jobs.tables.groups import match_parts
-from sparsewire.jobs.tables.increment import Increment, NewFile, load_increment, normalize_uri
+from sparsewire.jobs.tables.increment import Increment, NewFile, load_increment
 from sparsewire.jobs.tables.opening import open_table
 from sparsewire.jobs.tables.parts import PartWriter, Piece
-from sparsewire.jobs.tables.record import Group, Record, remove_dead_runs, save_record
+from sparsewire.jobs.tables.record import (
+    Group,
+    Record,
+    normalize_uri,
+    remove_dead_runs,
+    save_record,
+)
 from sparsewire.jobs.tables.repeats import refuse_repeats
 from sparsewire.jobs.tables.target import Change, Part, Raced, Target, is_part, name_part
 from sparsewire.jobs.verify import Finished

@@ -11,7 +11,7 @@ from sparsewire import storage
 from sparsewire.data.lakehouse.listing import name_version
 from sparsewire.data.lakehouse.snapshot import Snapshot, TableFile
 from sparsewire.errors import UsageError
-from sparsewire.jobs.tables.record import BACKFILL, Group
+from sparsewire.jobs.tables.record import BACKFILL, Group, normalize_uri
 from sparsewire.jobs.tables.target import Part, is_part
 
 Version = tuple[str, str]  # a file's URI, and its version
@@ -119,7 +119,7 @@ def _subtract(
     found: dict[object, set[Version]] = defaultdict(set)
     for uri, file in files.items():
         if uri not in others or others[uri].deletes != file.deletes:
-            found[tuple(file.partition.items())].add((uri, name_version(file)))
+            found[tuple(file.partition.items())].add((normalize_uri(uri), name_version(file)))
     return found
 
 

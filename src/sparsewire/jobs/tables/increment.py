@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import hashlib
 import logging
-import os
 import re
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
@@ -22,7 +21,7 @@ from sparsewire.data.source.partitions import NULL, infer_partitions, parse_part
 from sparsewire.errors import JobError, UsageError
 from sparsewire.jobs.tables.groups import follow_commits, keep_appended, keep_mirrored, match_parts
 from sparsewire.jobs.tables.opening import open_table
-from sparsewire.jobs.tables.record import BACKFILL, Group, Origin, Record
+from sparsewire.jobs.tables.record import BACKFILL, Group, Origin, Record, normalize_uri
 from sparsewire.results.predictions import ERROR, ID, LABEL, REASONS, SCORE
 from sparsewire.storage.paths import common_folder, parent
 
@@ -81,11 +80,6 @@ def load_increment(folder: str, run: str) -> Increment:
     uri = storage.join(folder, f"increment-{run}.json")
     remedy = "Submit the job under a new name."
     return read_stored(storage.read_bytes(uri), {1: Increment}, uri, remedy, error=JobError)
-
-
-def normalize_uri(uri: str) -> str:
-    """One spelling, whatever the working folder. Links stay, as a mount may be one."""
-    return uri if storage.is_remote(uri) else os.path.abspath(uri)
 
 
 def plan_increment(
@@ -307,7 +301,7 @@ def _keep_groups(
     listed = present = {uri: file.version for uri, file in files.items()}
     deleted: set[str] = set()
     for snapshot in listing.snapshots:
-        present = {uri: name_version(file) for uri, file in snapshot.files.items()}
+        present = {normalize_uri(uri): name_version(file) for uri, file in snapshot.files.items()}
         if before.id == snapshot.id and before.version is not None and _find_lost(groups, present):
             groups, deleted = follow_commits(groups, snapshot, before.version, appending=appending)
     if not appending:

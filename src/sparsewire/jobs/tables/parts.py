@@ -9,7 +9,7 @@ from itertools import groupby
 from typing import Any, NamedTuple
 
 from sparsewire import storage
-from sparsewire.common.threads import map_ahead
+from sparsewire.common.threads import count_cores, map_ahead
 from sparsewire.formats.arrow import pq
 from sparsewire.jobs.verify import Finished
 from sparsewire.results.csv import Apostrophes
@@ -96,7 +96,7 @@ class PartWriter:
             return count
 
         by_task = [list(own) for _, own in groupby(self.pieces, lambda piece: piece.task)]
-        threads = max(map(count_threads, places.values()), default=1)
+        threads = max([count_cores(), *map(count_threads, places.values())])
         counts = [count for each in map_ahead(write_task, by_task, threads) for count in each]
         check_apostrophes(counts, self._exact_text)
         return sizes

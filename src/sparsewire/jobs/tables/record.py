@@ -80,6 +80,11 @@ class Record(msgspec.Struct, frozen=True, omit_defaults=True):
         return name_record(len(self.runs), self.runs[-1]) if self.runs else None
 
 
+def normalize_uri(uri: str) -> str:
+    """One spelling, whatever the working folder. Links stay, as a mount may be one."""
+    return uri if storage.is_remote(uri) else os.path.abspath(uri)
+
+
 def name_record(number: int, run: str) -> str:
     return f"{number:06d}-{run}"
 
