@@ -1,9 +1,12 @@
-"""Files and pickles that 0.1.0 wrote. Never write them again: every release must open them."""
+"""Files and pickles that releases wrote. Never write them again: every release must open them."""
 
 import io
+import os
 import pickle
+import shutil
 
 import numpy as np
+import pyarrow.parquet as pq
 import pytest
 import scipy.sparse as sp
 
@@ -120,3 +123,16 @@ def test_pickled_loaded_model(name, intercept):
     model = unpickled(name)
     assert (model.decision_function(X) - intercept).tolist() == [-3, 3.5, 2, -3]
     assert model.predict(X).tolist() == ["no", "yes", "yes", "no"]
+
+
+def test_a_table_with_a_record_is_carried_on(tmp_path):
+    """0.2.0 wrote it, from the first two of these files, which lay in another folder."""
+    shutil.copytree(STORED / "table-v1", tmp_path / "out")
+    for day, rows in enumerate(["w,0,1.5,0\nx,2,0,3", "y,0,0,4", "z,5,4,0"], 1):
+        (path := tmp_path / f"in/dt={day}/rows.csv").parent.mkdir(parents=True)
+        path.write_text(f"id,a,b,c\n{rows}\n")
+        os.utime(path, (1e9, 1e9))
+    options = {"partition_by": "dt", "id_column": "id", "method": "decision_function"}
+    model, folders = STORED / "model-v1.tar.gz", (tmp_path / "in", tmp_path / "out")
+    assert sw.transform(model, *folders, incremental="append", **options).ids.tolist() == ["z"]
+    assert pq.read_table(tmp_path / "out")["score"].to_pylist() == [-3, 3.5, 2, -3]
