@@ -116,3 +116,22 @@ def test_from_a_pickle_on_gcs_to_a_file_on_s3(toy, gcs_bucket, bucket):  # noqa:
     storage.write_bytes(f"{gcs_bucket}/tfidf.pkl", pickle.dumps(X))
     assert_answers(sw.transform(toy, f"{gcs_bucket}/tfidf.pkl", f"{bucket}/out.csv"), 30)
     assert storage.read_bytes(f"{bucket}/out.csv").split()[1:4] == [b"0", b"2", b"4"]
+
+
+@pytest.mark.parametrize("options", [{}, {"text_column": "text"}])
+def test_text_for_a_model_of_numbers_asks_for_its_vectorizer(tmp_path, options):
+    import pandas as pd
+    from sklearn.feature_extraction.text import TfidfVectorizer
+    from sklearn.linear_model import LogisticRegression
+
+    tickets = pd.DataFrame({"id": [1, 2], "text": ["red fox", "blue hen"]})
+    model = LogisticRegression().fit(TfidfVectorizer().fit_transform(tickets.text), [0, 1])
+    tickets.to_csv(tmp_path / "a.csv", index=False)
+    tickets.to_parquet(tmp_path / "a.parquet")
+    tickets.to_json(tmp_path / "a.jsonl", orient="records", lines=True)
+    given = [*tmp_path.glob("a.*"), tickets, tickets.to_dict("records")]
+    for data in given if options else [*given, list(tickets.text)]:
+        with pytest.raises(sw.DataError, match=r"takes numbers.*before= \(--before vectorizer.pkl"):
+            sw.transform(model, data, **options)
+    with pytest.raises(sw.DataError, match=r"^the rows have 1 columns"):
+        sw.transform(model, tickets, keep=["text"])

@@ -20,7 +20,7 @@ from sparsewire.batch.signature import Signature
 from sparsewire.batch.table import Table
 from sparsewire.data.read import iter_file
 from sparsewire.data.source.source import Source, infer_for_model, list_source
-from sparsewire.errors import DataError
+from sparsewire.errors import DataError, SparsewireError
 from sparsewire.formats.arrow import is_text, pa
 from sparsewire.formats.chunks import slice_rows
 from sparsewire.jobs.inputs.dataset import Dataset, select_matrix
@@ -53,6 +53,37 @@ Input = RecordStream | TableStream
 
 
 def open_input(request: Request, package: Package) -> Input:
+    try:
+        return _open_input(request, package)
+    except DataError as error:
+        if not _gives_text_for_numbers(request.dataset, package.info):
+            raise
+        cause = (
+            "the model takes numbers, not text. If its vectorizer or encoder was saved apart, add "
+            f"that with before= (--before vectorizer.pkl). Otherwise, {error.cause}"
+        )
+        raise DataError(cause, error.source, error.record, error.offset) from None
+
+
+def _gives_text_for_numbers(dataset: Dataset, info: ModelInfo) -> bool:
+    if info.signature is None or info.signature.kind != "matrix":
+        return False
+    if dataset.is_text:
+        return True
+    anything, reading = Signature("table", info.feature_names), dataset.reading
+    with suppress(SparsewireError):
+        if dataset.files:
+            fields = _open_source(dataset, info, anything).plan.schema.features or ()
+        elif is_tabular(dataset.data, None):
+            fields = as_table(dataset.data, Signature("table"), reading).features.schema
+        else:
+            return False
+        used = info.feature_names or {field.name for field in fields} - {*(reading.keep or ())}
+        return any(is_text(field.type) and field.name in used for field in fields)
+    return False
+
+
+def _open_input(request: Request, package: Package) -> Input:
     dataset, info = request.dataset, package.info
     if request.is_idle or (dataset.files and dataset.format is None):  # as on a quiet day
         return FileRecords(dataset.wire, dataset.files)
