@@ -153,6 +153,13 @@ def test_a_last_row_of_totals_needs_footer(tmp_path, last):
     assert sum(map(len, batches)) == len(rows) and spans > 2
 
 
+def test_totals_below_numbers_name_footer(tmp_path):
+    path = saved(tmp_path, "a,b\n1,2\nTotal,2\n", "x.csv")
+    with pytest.raises(sw.DataError, match=r"line 3.*totals.*footer= \(--footer\)"):
+        sw.read(path)
+    assert sw.read(path, footer=1).X.toarray().tolist() == [[1, 2]]
+
+
 def test_a_footer_has_no_say_in_the_types_and_may_be_no_lines(tmp_path):
     path = saved(tmp_path, 'a,b\n1,2\n3,4\nall,"of it\n', "x.csv")
     found = read_table(path, footer=1).features.to_pydict()

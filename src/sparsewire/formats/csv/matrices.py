@@ -21,7 +21,7 @@ from sparsewire.formats.columns.roles import attach_sides
 from sparsewire.formats.columns.selection import NUMBERS_REMEDY, Places
 from sparsewire.formats.csv.layout import HEADER_REMEDY, is_word
 from sparsewire.formats.csv.parser import list_cells, parse_columns
-from sparsewire.formats.csv.rows import RowRule, Tidy
+from sparsewire.formats.csv.rows import TOTAL, RowRule, Tidy
 from sparsewire.formats.csv.syntax import (
     BOOLEANS,
     CODE,
@@ -239,6 +239,11 @@ class MatrixParser:
             remedy = (
                 "Write it like -1234.5, without units. If a mark groups its digits, give "
                 "thousands= (--thousands). Or leave the column out with columns= (--columns)."
+            )
+        elif TOTAL.fullmatch(cell):
+            remedy = (
+                "If the file ends with a spreadsheet's totals, say how many lines to leave out "
+                "with footer= (--footer)."
             )
         else:
             remedy = f"Correct it, or leave the column out with columns=. {HEADER_REMEDY}"
