@@ -68,7 +68,7 @@ def parse_destination(
         raise UsageError(f"{uri} names {spec.shards} shards, but shards={shards}. Give only one.")
 
     name = spec.base + spec.suffix if spec else uri
-    named = format_by_suffix(name)
+    named = None if _OTHER_FORMATS.search(name) else format_by_suffix(name)
     chosen = format_named(format) if format is not None else named or FORMATS["recordio"]
     writable = ", ".join(name for name, each in FORMATS.items() if each.writable)
     if not chosen.writable:
