@@ -86,6 +86,16 @@ def test_text_that_looks_like_a_date_stays_text_and_a_time_gets_no_date(save):
     assert kept.to_pylist() == [{"a": "2024-01-02 00:00:00", "b": "03:04:00"}]
 
 
+def test_a_duration_is_no_date_and_an_old_date_no_duration(save):
+    spans = [dt.timedelta(hours=hours) for hours in (3, 25, 1452, -3, 9600.0005)]
+    rows = [[None, 1, span, dt.datetime(1900, 1, 5)] for span in [*spans, None, "open"]]
+    path = save([[], ["Hours"], [None, "x", "took", "born"], *rows])
+    kept = read_table(path, columns=["x"], keep=["took", "born"]).kept.to_pydict()
+    spelled = ["03:00:00", "25:00:00", "1452:00:00", "-03:00:00", "9600:00:01.800"]
+    assert kept["took"][:5] == spelled and list(pd.to_timedelta(spelled)) == spans
+    assert kept["took"][6] == "open" and kept["born"] == [dt.datetime(1900, 1, 5)] * 7
+
+
 def test_files_agree_on_types_and_excel_s_lock_file_is_passed_over(save, tmp_path):
     save([["key", "x"], [1, 1]], "a.xlsx")
     save([["X", "Key"], [0.5, "007"]], "b.xlsx")

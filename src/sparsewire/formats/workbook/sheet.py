@@ -29,6 +29,7 @@ CODES, NUMBERS = b"sparsewire.codes", b"sparsewire.numbers"
 # As fastexcel spells numbers and times.
 _NUMBER = r"^-?(0|[1-9]\d*)(\.\d*[1-9])?$"
 _TIME = r"^\d{4}-\d\d-\d\d \d\d:\d\d:\d\d(\.\d+)?$"
+_EARLY = r"^(1899|19[0-4]\d)-\d\d-\d\d \d\d:\d\d:\d\d(\.\d+)?$"  # and durations
 
 
 class Sheet(NamedTuple):
@@ -64,6 +65,15 @@ def read_sheet(file: File, plan: ReadPlan, *, typed: bool = True) -> Sheet:
     texts, fields = [], []
     for at, label in zip(places, names, strict=True):
         column = cells.column(at).take(rows)
+        early = pc.match_substring_regex(column, _EARLY).fill_null(False)
+        if (latest := pc.max(column.filter(early))).is_valid:
+            row = int(rows[pc.index(column, latest).as_py()])
+            with _explaining_damage(fastexcel):  # only its guess tells a duration from a date
+                alone = book.load_sheet(name, header_row=None, skip_rows=row, n_rows=1).to_arrow()
+            if pa.types.is_duration(alone[at].type):
+                spans = load("duration")[at].take(rows).cast(pa.int64()).to_pylist()
+                spelled = pa.array(map(_spell_duration, spans), column.type)
+                column = pc.coalesce(pc.if_else(early, spelled, None), column)
         text, field = _type_column(label, column, lambda kind, at=at: load(kind)[at].take(rows))
         texts.append(text)
         fields.append(field)
@@ -136,6 +146,15 @@ def _find_table(
         return rows, places, name_columns(layout, plan), ()
     names = [header[n] or f"Unnamed: {n}" for n in places]  # as pandas calls them
     return rows, places, names, tuple(f"Unnamed: {n}" for n in places if not header[n])
+
+
+def _spell_duration(milliseconds: int | None) -> str | None:
+    """As the sheet shows it, such as 25:00:00."""
+    if milliseconds is None:
+        return None
+    seconds, rest = divmod(abs(milliseconds), 1000)
+    clock = f"{seconds // 3600:02}:{seconds // 60 % 60:02}:{seconds % 60:02}"
+    return "-" * (milliseconds < 0) + clock + (f".{rest:03}" if rest else "")
 
 
 def _type_column(name: str, texts: Any, load: Any) -> tuple[Any, Any]:
