@@ -98,6 +98,14 @@ def test_spans_tile_a_file_and_a_late_null_makes_floats_of_every_batch(tmp_path,
         assert as_frame(batches[0]).n.dtype == np.float64
 
 
+@pytest.mark.parametrize("write", [as_ipc, as_orc])
+def test_where_a_null_lies_changes_no_row_s_spelling(root, write):  # noqa: F811
+    for at in (0, ROWS - 1):
+        table = pa.table({"n": [None if row == at else 7 for row in range(ROWS)]})
+        storage.write_bytes(uri := storage.join(root, f"data-{at}"), write(table))
+        assert str(as_frame(read_table(uri)[1:2]).n[0]) == str(table.to_pandas().n[1]) == "7.0"
+
+
 def test_feather_keeps_pandas_types_and_its_index_is_no_feature(tmp_path):
     frame = FRAME.assign(
         text=FRAME.text.astype("category"),

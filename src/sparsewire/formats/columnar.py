@@ -4,10 +4,11 @@ from __future__ import annotations
 
 import io
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
 from typing import IO, Any, NamedTuple, cast
 
+from sparsewire.batch.signature import Signature
 from sparsewire.batch.table import with_gaps
 from sparsewire.errors import DataError, StorageError
 from sparsewire.formats.arrow import has_no_nan, pa, porc, without_views
@@ -15,6 +16,7 @@ from sparsewire.formats.chunks import CHUNK_BYTES, Chunk
 from sparsewire.formats.columns.reader import ColumnChunk, find_needed, list_candidates
 from sparsewire.formats.columns.regrouping import regroup
 from sparsewire.formats.columns.schema import check_types, read_pandas_metadata
+from sparsewire.formats.columns.selection import id_and_label
 from sparsewire.formats.read_plan import File, Head, ReadPlan
 from sparsewire.formats.text.spans import cut_evenly
 
@@ -89,17 +91,22 @@ class Reader:
             return parts.count_rows()
 
     def read_head(self, file: File, plan: ReadPlan) -> Head:
-        """No footer tells of nulls, so the columns are read. In a store, only their first batch."""
+        """No footer tells of nulls, so the columns are read.
+
+        In a store, the first batch will do if the model cannot notice the dtype that a null brings.
+        Otherwise no budget applies, as the answers would depend on where the null lies.
+        """
         with self._open(file) as (parts, head):
             schema, names = head.schema, set(list_candidates(plan, head.schema.names))
             doubtful = [at for at, f in enumerate(schema) if f.name in names and has_no_nan(f.type)]
+            matters = any(_may_notice(plan, schema.field(at)) for at in doubtful)
             gaps = set()
-            for batch in _read_parts(parts, range(parts.number if doubtful else 0), doubtful):
-                gaps |= {
-                    at for at, each in zip(doubtful, batch.columns, strict=True) if each.null_count
-                }
-                if "://" in file.uri:
-                    break
+            with file.unbudgeted() if matters else nullcontext():
+                for batch in _read_parts(parts, range(parts.number if doubtful else 0), doubtful):
+                    columns = zip(doubtful, batch.columns, strict=True)
+                    gaps |= {at for at, each in columns if each.null_count}
+                    if "://" in file.uri and not matters:
+                        break
         fields = (with_gaps(field) if at in gaps else field for at, field in enumerate(schema))
         return head._replace(schema=pa.schema(fields, schema.metadata))
 
@@ -123,6 +130,15 @@ class Reader:
             for table in regroup(_read_parts(parts, chosen, columns), schema, CHUNK_BYTES):
                 yield ColumnChunk(table, plan, file.uri, done, numbers, file.partition)
                 done = None if done is None else done + len(table)
+
+
+def _may_notice(plan: ReadPlan, field: Any) -> bool:
+    """Whether the model may get this column, and tell 1 from 1.0 in it."""
+    signature = plan.signature or Signature()
+    if signature.kind == "text" and not signature.any_cell:
+        return False
+    is_side = field.name in id_and_label(plan.reading) and not plan.reading.columns
+    return not is_side and signature.types.get(field.name) not in ("number", "integer")
 
 
 def _read_parts(parts: Parts, chosen: range, columns: list[int]) -> Iterator[Any]:

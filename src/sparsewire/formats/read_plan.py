@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, field
 from typing import IO, Any, NamedTuple
 
@@ -35,6 +35,8 @@ class File:
     partition: Mapping[str, str | None] = field(default_factory=dict)  # the values in its path
     span: Span | None = None  # the part to read, if not all
     extent: Extent = field(default_factory=Extent)  # for the reader of a span to fill in
+    # Within this, what is read of a head is not limited by the budget for all the heads.
+    unbudgeted: Callable[[], AbstractContextManager[object]] = nullcontext
 
 
 class Head(NamedTuple):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import os
 import shutil
 from collections.abc import Generator, Iterator, Sequence
@@ -28,6 +29,7 @@ from sparsewire.formats.read_plan import Extent, File, Head, ReadPlan, Span
 from sparsewire.formats.registry import COLUMN_OPTIONS, Format, format_named
 from sparsewire.formats.text.spans import cut_evenly
 from sparsewire.storage import FileInfo, compression
+from sparsewire.storage.remote import allowing
 from sparsewire.storage.scratch import Scratch, explain_temporary_errors, open_temporary
 
 
@@ -195,7 +197,8 @@ def _read_heads(source: Source) -> list[Head]:
 
 
 def _as_stored(file: FileInfo, stream: IO[bytes]) -> File:
-    return File(stream, file.uri, file.size, partial(_on_disk, stream, file.uri))
+    on_disk, unbudgeted = partial(_on_disk, stream, file.uri), partial(allowing, math.inf)
+    return File(stream, file.uri, file.size, on_disk, unbudgeted=unbudgeted)
 
 
 def find_spans(source: Source, size: int) -> list[list[Span | None]]:
