@@ -1,4 +1,4 @@
-"""Work on other threads, in order and in bounded memory. It keeps the caller's context."""
+"""Work on other threads, in order and in bounded memory. Reading ahead keeps the context."""
 
 from __future__ import annotations
 
@@ -59,3 +59,9 @@ def read_ahead(items: Iterator[T]) -> Generator[T, None, None]:
         while (item := coming.result()) is not None:
             coming = pool.submit(context.run, lambda: next(items, None))
             yield item
+
+
+def on_new_thread(call: Callable[..., R], *arguments: object) -> R:
+    """For a call that may fork or use OpenMP, which hangs in the fork of a thread that used it."""
+    with ThreadPoolExecutor(1) as fresh:
+        return fresh.submit(call, *arguments).result()

@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from typing import Any
 
 import numpy as np
 import scipy.sparse as sp
 
+from sparsewire.common.threads import on_new_thread
 from sparsewire.errors import UsageError
 from sparsewire.model import probes, structure
 from sparsewire.model.facts import facts_of
@@ -30,9 +30,7 @@ _MAKE_SPARSE = (
 
 def needs_dense(front: Any, step: Any, input_layout: str | None) -> bool:
     """Whether its script called `toarray` on what the pipeline `front` gives to the step."""
-    # On a thread that ends, so that OpenMP leaves nothing behind to hang a later fork.
-    with ThreadPoolExecutor(1) as fresh:
-        return fresh.submit(_needs_dense, front, step, input_layout).result()
+    return on_new_thread(_needs_dense, front, step, input_layout)
 
 
 def _needs_dense(front: Any, step: Any, input_layout: str | None) -> bool:

@@ -4,15 +4,18 @@ from __future__ import annotations
 
 import pickle
 import sys
+import traceback
 import warnings
+from collections.abc import Callable
 from copy import deepcopy
 from dataclasses import replace
 from functools import partial, update_wrapper
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import cloudpickle
 
+from sparsewire.common.threads import on_new_thread
 from sparsewire.errors import ModelError, UsageError
 from sparsewire.model import structure
 from sparsewire.model.forms.boosters import as_estimator
@@ -21,13 +24,15 @@ from sparsewire.model.kernels import accelerate
 from sparsewire.model.loading import load_model, require_model
 from sparsewire.model.neighbours import kneighbors
 from sparsewire.model.package.fetching import is_path
-from sparsewire.model.package.manifest import write_manifest
+from sparsewire.model.package.manifest import ModelInfo, write_manifest
 from sparsewire.model.package.parts import refuse_object
 from sparsewire.model.package.tarball import files_in
 from sparsewire.model.package.user_code import CODE, hooks_in
 from sparsewire.model.placing import place, with_layout, write_files
 from sparsewire.model.startup import check_probes
 from sparsewire.storage.scratch import Scratch
+
+T = TypeVar("T")
 
 _CHANGING = ("fit", "partial_fit", "set_", "sparsify", "densify")
 # What scorers, `clone` and pipelines ask of an estimator.
@@ -141,19 +146,35 @@ def load(
         )
     if before is None and class_names is None and not is_path(model):
         # Fitting the model again would otherwise change some of our steps, and not the others.
-        is_loaded = isinstance(model, LoadedModel)
-        return model if is_loaded else LoadedModel(deepcopy(as_estimator(model)))
+        if isinstance(model, LoadedModel):
+            return model
+        return LoadedModel(on_new_thread(lambda: deepcopy(as_estimator(model))))
     with Scratch() as scratch:
         folder = scratch.path
-        placed = place(model, folder, before=before, class_names=class_names)
+        store = partial(place, model, folder, before=before, class_names=class_names)
+        placed = _run_apart(store, "xgboost" in sys.modules and not is_path(model))
         info, _ = with_layout(*placed, input_layout)
         if info.methods is None and (info.is_chain or info.model_keys):
             # Its files tell their own versions, wherever it is unpickled.
             write_manifest(folder, replace(info, versions={}), None)
-        if not (info.is_chain or (folder / CODE).is_dir()):
-            return LoadedModel(_open_folder(folder, info.source))
-        files = {name: path.read_bytes() for name, path in files_in(folder)}
-        return _load_with_code(files, info.source)
+        return _run_apart(partial(_read_folder, folder, info), "xgboost" in info.libraries)
+
+
+def _run_apart(work: Callable[[], T], has_xgboost: bool) -> T:
+    """XGBoost is pickled and loaded with OpenMP, which would hang a later fork of this thread.
+
+    But a pickle may name the module that this thread is importing, which another would wait for.
+    """
+    files = (frame.f_code.co_filename for frame, _ in traceback.walk_stack(None))
+    in_import = any(name.startswith("<frozen importlib") for name in files)
+    return on_new_thread(work) if has_xgboost and not in_import else work()
+
+
+def _read_folder(folder: Path, info: ModelInfo) -> LoadedModel:
+    if not (info.is_chain or (folder / CODE).is_dir()):
+        return LoadedModel(_open_folder(folder, info.source))
+    files = {name: path.read_bytes() for name, path in files_in(folder)}
+    return _load_with_code(files, info.source)
 
 
 class LoadedModel:

@@ -12,12 +12,12 @@ import pickle
 import signal
 import sys
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
 from typing import Any, TypeVar
 
+from sparsewire.common.threads import on_new_thread
 from sparsewire.errors import ModelError, UsageError
 from sparsewire.model import probes
 from sparsewire.model.loading import Folder
@@ -125,10 +125,7 @@ def run_guarded(work: Callable[[], T], *, in_child: bool) -> T:
 
 def _run_in_child(work: Callable[[], T]) -> T | Exception:
     reading, writing = os.pipe()
-    # If a model_fn has predicted, OpenMP would hang a fork of this thread, but not one of a new
-    # thread. Workers score on a new thread for the same reason.
-    with ThreadPoolExecutor(1) as fresh:
-        child = fresh.submit(_fork, work, writing).result()
+    child = on_new_thread(_fork, work, writing)  # a model_fn may have predicted on this one
     os.close(writing)
     try:
         with open(reading, "rb") as pipe:

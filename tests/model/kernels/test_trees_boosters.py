@@ -156,3 +156,25 @@ def test_openmp_works_in_a_fork_after_the_proof():
     models = [make("two").fit(X, Y > 0) for make in (lightgbm_model, xgboost_model)]
     given = pickle.dumps([model.set_params(n_jobs=2) for model in models])
     subprocess.run([sys.executable, "-c", FORKING], input=given, check=True)
+
+
+LOADING = """
+import os, pickle, signal, sys, numpy, sparsewire as sw
+from concurrent.futures import ThreadPoolExecutor
+model = ThreadPoolExecutor(1).submit(pickle.load, open(sys.argv[1], "rb")).result()
+for given in (model, model.get_booster(), *sys.argv[1:]):
+    sw.load(given)
+sw.load(model, class_names=["no", "yes"])
+if not os.fork():
+    signal.alarm(30)
+    model.predict(numpy.zeros((5000, 6)))
+    os._exit(0)
+sys.exit(os.wait()[1] != 0)
+"""
+
+
+def test_openmp_works_in_a_fork_after_sw_load(tmp_path):
+    model = xgboost_model("two").fit(X, Y > 0).set_params(n_jobs=2)
+    (tmp_path / "a.pkl").write_bytes(pickle.dumps(model))
+    model.save_model(tmp_path / "a.json")
+    subprocess.run([sys.executable, "-c", LOADING, "a.pkl", "a.json"], cwd=tmp_path, check=True)

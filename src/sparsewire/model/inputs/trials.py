@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import warnings
 from collections.abc import Callable, Iterable, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from datetime import datetime
 from functools import partial
 from importlib import import_module
 from typing import Any, Literal, NamedTuple, get_args
 
+from sparsewire.common.threads import on_new_thread
 from sparsewire.model import structure
 from sparsewire.model.neighbours import method_of
 from sparsewire.model.structure import is_a
@@ -104,10 +104,4 @@ def try_documents(model: Any) -> set[str]:
         output = method(make())
         return len(texts) == (output.shape[0] if hasattr(output, "shape") else len(output))
 
-    # On a thread that ends, so that OpenMP leaves nothing behind to hang a later fork.
-    with ThreadPoolExecutor(1) as fresh:
-        return {
-            kind
-            for kind, make in trials
-            if fresh.submit(try_quietly, partial(answers, make)).result()
-        }
+    return {kind for kind, make in trials if on_new_thread(try_quietly, partial(answers, make))}

@@ -6,7 +6,6 @@ that of `model.neighbours`.
 
 from __future__ import annotations
 
-from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from typing import Any
 
@@ -15,6 +14,7 @@ import scipy.sparse as sp
 
 from sparsewire._native.kernels.inverted import Index
 from sparsewire._native.kernels.weighting import weigh
+from sparsewire.common.threads import on_new_thread
 from sparsewire.model.kernels.contract import Methods, Uncovered, is_plain_csr, same_bits
 from sparsewire.model.neighbours import find_nearest
 
@@ -57,7 +57,6 @@ def prove(step: Any, methods: Methods) -> bool:
     count = step.n_samples_fit_
     some = step._fit_X[np.linspace(0, count - 1, 4).astype(int)]
     X, k = sp.vstack([some, some + some[::-1]], "csr"), min(count, 5)
-    with ThreadPoolExecutor(1) as fresh:  # some versions use OpenMP
-        expected = fresh.submit(find_nearest, step, X, k).result()
+    expected = on_new_thread(find_nearest, step, X, k)  # some versions use OpenMP
     kneighbors: Any = methods["kneighbors"]
     return all(map(same_bits, kneighbors(X, k), expected))

@@ -9,10 +9,11 @@ from __future__ import annotations
 import mmap
 import os
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
 from typing import Any, TypeVar
 
 import numpy as np
+
+from sparsewire.common.threads import on_new_thread
 
 T = TypeVar("T")
 
@@ -63,7 +64,4 @@ def _survives(function: Callable[[Any], object], X: Any) -> bool:
         finally:
             os._exit(_SURVIVED)
 
-    # OpenMP hangs in the fork of a thread that has used it.
-    with ThreadPoolExecutor(1) as fresh:
-        child = fresh.submit(fork).result()
-    return os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]) == _SURVIVED
+    return os.waitstatus_to_exitcode(os.waitpid(on_new_thread(fork), 0)[1]) == _SURVIVED

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Mapping
-from concurrent.futures import ThreadPoolExecutor
 from copy import copy
 from functools import partial
 from typing import Any, TypeVar
@@ -12,6 +11,7 @@ import numpy as np
 import scipy.sparse as sp
 
 from sparsewire._native.kernels.trees import FEW_ROWS
+from sparsewire.common.threads import on_new_thread
 from sparsewire.model.kernels.contract import Methods, same_bits
 from sparsewire.model.kernels.trees import from_lightgbm, from_sklearn, from_xgboost
 from sparsewire.model.kernels.trees.form import Declined, Forest, Loaded
@@ -93,8 +93,7 @@ def _on_own_thread(work: Callable[[], T]) -> T:
         with threadpool_limits(1, "openmp"):
             return work()
 
-    with ThreadPoolExecutor(1) as thread:
-        return thread.submit(run).result()
+    return on_new_thread(run)
 
 
 def _sample_rows(forest: Forest) -> Iterator[Any]:
