@@ -25,6 +25,7 @@ SECTIONS = (
     "tables",
     "commands",
     "jobs",
+    "nights",
     "training",
 )
 ENVIRONMENTS = {"training": "torch"}  # the others run in this one
