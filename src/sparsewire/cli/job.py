@@ -48,7 +48,9 @@ def _print_rows(job: Job, exact_text: bool | None) -> None:
 def _write(job: Job, output: str | None = None, **options: Any) -> None:
     with show_progress("Writing the answers"):
         rows = len(job.results(output, **options))
-    click.echo(f"The answers to {rows:,} rows are in {output or job.output}", err=True)
+    if rows:
+        answers = f"The answers to {rows:,} rows are" if rows > 1 else "The answer to 1 row is"
+        click.echo(f"{answers} in {output or job.output}", err=True)
 
 
 def finish(

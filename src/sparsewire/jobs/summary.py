@@ -75,7 +75,8 @@ def announce_outcome(finished: Finished) -> Summary | None:
     _list_marked_rows(finished)
     outcome = find_outcome(finished)
     summary = outcome.summarize()
-    logger.info("%s", format_summary(summary))
+    if finished.rows:
+        logger.info("%s", format_summary(summary))
     for warning in outcome.list_warnings():
         logger.warning("Warning: %s", warning)
     if report := manifest.state.output.report:
