@@ -16,7 +16,8 @@ from sparsewire.batch.rows import as_rows, concat_rows
 from sparsewire.batch.signature import Signature
 from sparsewire.data.read import iter_rows
 from sparsewire.data.source.source import find_spans, open_source
-from sparsewire.formats import libsvm
+from sparsewire.formats.libsvm import lines as libsvm
+from sparsewire.formats.libsvm import reader
 from sparsewire.formats.registry import FORMATS
 from sparsewire.worker.settings import Settings
 from support.common import assert_same_matrix, random_csr
@@ -355,7 +356,7 @@ def test_a_file_that_may_be_cut_is_warned_of(tmp_path, read, caplog):
 
 
 def test_a_job_looks_for_the_base_only_at_the_start(tmp_path, monkeypatch):
-    monkeypatch.setattr(libsvm.reader, "MOST_JOB_SCAN_BYTES", 5)
+    monkeypatch.setattr(reader, "MOST_JOB_SCAN_BYTES", 5)
     saved(tmp_path, "1 1:1\n", "1")
     saved(tmp_path, "1 0:1\n", "2")
     with pytest.raises(sw.DataError, match=r"first rows have no index 0.*index_base"):

@@ -42,10 +42,10 @@ from sparsewire.batch.reading import Reading
 from sparsewire.batch.signature import Signature
 from sparsewire.batch.table import Table
 from sparsewire.data.source.source import open_source
-from sparsewire.formats import libsvm
 from sparsewire.formats.arrays import pickled
 from sparsewire.formats.chunks import read_batch
 from sparsewire.formats.csv.syntax import BROKEN, Syntax
+from sparsewire.formats.libsvm import lines as libsvm
 from sparsewire.formats.lmdb import layout
 from sparsewire.formats.read_plan import File, ReadPlan, Span
 from sparsewire.formats.records import named_features
@@ -113,7 +113,7 @@ def check_libsvm(data):
     text = data.removeprefix(codecs.BOM_UTF8)
     if sp.issparse(rows.labels):
         return check_label_lists(rows, text)
-    text = text[libsvm.lines.read_preamble(text).end :]
+    text = text[libsvm.read_preamble(text).end :]
     lines = [fields for line in text.splitlines() if (fields := line.partition(b"#")[0].split())]
     assert len(rows) == len(lines)
     for index, (label, *fields) in enumerate(lines):

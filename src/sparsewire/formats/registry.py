@@ -20,7 +20,6 @@ from sparsewire.batch.rows import Array, Rows, raise_first, with_dtype
 from sparsewire.batch.signature import Signature
 from sparsewire.batch.table import Table
 from sparsewire.errors import DataError, UsageError
-from sparsewire.formats import libsvm
 from sparsewire.formats.arrays import mtx, npy, npz, pickled
 from sparsewire.formats.chunks import Chunk
 from sparsewire.formats.columnar import ARROW, ORC
@@ -30,6 +29,8 @@ from sparsewire.formats.csv import requests as csv_requests
 from sparsewire.formats.json import arrays, tensors
 from sparsewire.formats.json import reader as json_files
 from sparsewire.formats.json import requests as json_requests
+from sparsewire.formats.libsvm import lines as libsvm
+from sparsewire.formats.libsvm import reader as libsvm_files
 from sparsewire.formats.lmdb.layout import is_lmdb
 from sparsewire.formats.parquet import reader as parquet_files
 from sparsewire.formats.parquet import requests as parquet_requests
@@ -227,14 +228,14 @@ _TABLE = (
         magic=libsvm.is_libsvm,
         options=("index_base", "columns"),
         takes_width=True,
-        read_names=libsvm.read_names,
-        infer=libsvm.infer,
-        read_chunks=libsvm.read_chunks,
-        read_whole=libsvm.read_whole,
+        read_names=libsvm_files.read_names,
+        infer=libsvm_files.infer,
+        read_chunks=libsvm_files.read_chunks,
+        read_whole=libsvm_files.read_whole,
         check_request=libsvm.check_request,
         match_columns=libsvm.match_columns,
-        check_conversion=libsvm.check_conversion,
-        find_cuts=libsvm.find_cuts,
+        check_conversion=libsvm_files.check_conversion,
+        find_cuts=libsvm_files.find_cuts,
         decoder=libsvm.decode,
         unlabelled_decoder=partial(libsvm.decode, labels=False),
         encoder=libsvm.encode,
