@@ -23,7 +23,6 @@ from sparsewire.errors import DataError, UsageError
 from sparsewire.formats.arrays import mtx, npy, npz, pickled
 from sparsewire.formats.chunks import Chunk
 from sparsewire.formats.columnar import ARROW, ORC
-from sparsewire.formats.columns.reader import infer_from_heads
 from sparsewire.formats.csv import reader as csv_files
 from sparsewire.formats.csv import requests as csv_requests
 from sparsewire.formats.json import arrays, tensors
@@ -77,7 +76,6 @@ class Format:
     # In place of `infer`, where every file states its types: the heads are read in parallel.
     # Such a file is read out of order, so if it is compressed, it is unpacked on disk first.
     read_head: Callable[[File, ReadPlan], Head] | None = None
-    infer_from_heads: Callable[[Sequence[Head], ReadPlan], ReadPlan] | None = None
     # Cuts a file, at the same places every time.
     read_chunks: Callable[[File, ReadPlan], Iterator[Chunk]] | None = None
     # A file's rows, if it states how many it has.
@@ -352,7 +350,6 @@ _TABLE = (
         find_cuts=parquet_files.find_cuts,
         read_names=parquet_files.read_names,
         read_head=parquet_files.read_head,
-        infer_from_heads=infer_from_heads,
         read_chunks=parquet_files.read_chunks,
         count_rows=parquet_files.count_rows,
     ),
@@ -366,7 +363,6 @@ _TABLE = (
             find_cuts=reader.find_cuts,
             read_names=reader.read_names,
             read_head=reader.read_head,
-            infer_from_heads=infer_from_heads,
             read_chunks=reader.read_chunks,
             count_rows=reader.count_rows,
         )

@@ -24,6 +24,7 @@ from sparsewire.data.source.partitions import infer_partitions, parse_partition
 from sparsewire.errors import DataError, UsageError
 from sparsewire.formats.arrays.allowance import copy_bounded
 from sparsewire.formats.chunks import CHUNK_BYTES, Chunk
+from sparsewire.formats.columns.reader import infer_from_heads
 from sparsewire.formats.columns.selection import chosen_columns, id_and_label, with_model_columns
 from sparsewire.formats.read_plan import Extent, File, Head, ReadPlan, Span
 from sparsewire.formats.registry import COLUMN_OPTIONS, Format, format_named
@@ -148,7 +149,7 @@ def list_source(
 def infer_source(source: Source, root: str = "") -> Source:
     """`root` is the folder that the user named. Partitions below it are columns of a table."""
     plan, reading = source.plan, source.reading
-    if not (source.format.infer or source.format.infer_from_heads):
+    if not (source.format.infer or source.format.read_head):
         names = reading.columns or read_names(source)
         plan = replace(plan, feature_names=None if names is None else tuple(names))
         return replace(source, plan=plan)
@@ -159,10 +160,10 @@ def infer_source(source: Source, root: str = "") -> Source:
         uris = (file.uri for file in source.files)
         types, values = infer_partitions(uris, named, root if takes_all else None)
         source = replace(source, plan=replace(plan, partitions=types), partitions=values)
-    if source.format.infer_from_heads:
+    if source.format.read_head:
         heads = _read_heads(source)
         try:
-            return replace(source, plan=source.format.infer_from_heads(heads, source.plan))
+            return replace(source, plan=infer_from_heads(heads, source.plan))
         except DataError as error:
             raise error.within(error.source or heads[0].uri) from None
     with open_files(source) as files:
