@@ -5,7 +5,7 @@ from __future__ import annotations
 import hashlib
 import json
 import logging
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -63,17 +63,12 @@ def lay_out(
     model: Any,
     folder: str | Path,
     *,
-    before: Any = None,
-    class_names: Any = None,
-    also: Mapping[str, Any] | None = None,
-    code: Uri | Sequence[Uri] | None = None,
     requirements: Uri | None = None,
-    from_step: str | int | None = None,
     input_layout: str | None = None,
-    environment: Mapping[str, str] | None = None,
     load: bool = True,
+    **parts: Any,
 ) -> ModelInfo:
-    """Lay a model out in an empty folder, as a server expects it.
+    """Lay a model out in an empty folder, as a server expects it. `place` takes the `parts`.
 
     Parameters
     ----------
@@ -91,16 +86,7 @@ def lay_out(
     """
     return complete(
         Path(folder),
-        *place(
-            model,
-            Path(folder),
-            before=before,
-            class_names=class_names,
-            also=also,
-            code=code,
-            from_step=from_step,
-            environment=environment,
-        ),
+        *place(model, Path(folder), **parts),
         requirements=requirements,
         input_layout=input_layout,
         examine=examine_apart if load else None,
