@@ -76,8 +76,6 @@ def _probe(
 ) -> Examined:
     found = examine.probe(model, modules, folder, info)
     if explain:  # refuse a model that cannot explain before there is a job
-        skipped, scored = (
-            structure.split_at(model, info.from_step) if info.from_step else ([], model)
-        )
+        skipped, scored = structure.split_at(model, info.from_step)
         Explainer(scored, explain, skipped)
     return found

@@ -62,11 +62,9 @@ def load(folder: Path, info: ModelInfo) -> tuple[Any, set[str]]:
 
 def probe(model: Any, modules: set[str], folder: Path, info: ModelInfo) -> Examined:
     """`info`, completed by what the loaded model shows. This predicts."""
-    from_step = info.from_step
-    info = facts_of(model, from_step, info)
+    info = facts_of(model, info.from_step, info)
     warnings: list[str] = []
-    scored = structure.split_at(model, from_step)[1] if from_step else model
-    caller = Caller(scored)
+    caller = Caller(structure.split_at(model, info.from_step)[1])
     info, recorded = _record_probes(caller, info, warnings)
     if caller.usage.signature.kind == "table" or "series" in caller.quirks.table_forms.values():
         modules.add("pandas")

@@ -23,7 +23,7 @@ def facts_of(
     if structure.is_unfitted(model):
         raise ModelError(f"this {type(model).__name__} is not fitted. Call its fit method first.")
     from_step = from_step and structure.step_name(model, from_step)
-    scored = structure.split_at(model, from_step)[1] if from_step else model
+    scored = structure.split_at(model, from_step)[1]
     if structure.opens_files(scored):
         raise ModelError(
             'the model has a vectorizer with input="filename" or "file", which would let data '

@@ -79,7 +79,7 @@ def load_steps(
     _check_versions([folder / name for name in info.saved_files], info, allowed=allowed)
     if whole is None:
         whole = load_whole(folder, replace(info, input_layout=input_layout or info.input_layout))
-    return structure.split_at(whole, info.from_step) if info.from_step else ([], whole)
+    return structure.split_at(whole, info.from_step)
 
 
 def load_whole(folder: Path, info: ModelInfo) -> Any:

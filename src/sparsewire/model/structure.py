@@ -270,8 +270,10 @@ def step_name(model: Any, from_step: str) -> str:
     raise UsageError(f"the pipeline has no step {from_step!r}. Its steps are: {', '.join(names)}.")
 
 
-def split_at(model: Any, from_step: str) -> tuple[list[Any], Any]:
+def split_at(model: Any, from_step: str | None) -> tuple[list[Any], Any]:
     """The steps before `from_step`, and the model that the remaining ones make."""
+    if not from_step:
+        return [], model
     steps = steps_of(model)
     at = [name for name, _ in steps].index(step_name(model, from_step))
     rest = [(name.replace("__", "."), step) for name, step in steps[at:]]
