@@ -12,6 +12,7 @@ from sparsewire.common.threads import on_new_thread
 from sparsewire.errors import UsageError
 from sparsewire.model import probes, structure
 from sparsewire.model.facts import facts_of
+from sparsewire.model.inputs.trials import try_quietly
 from sparsewire.model.neighbours import method_of
 from sparsewire.model.probe_rows import synthetic_rows
 from sparsewire.model.scoring.calling import Caller
@@ -41,8 +42,8 @@ def _needs_dense(front: Any, step: Any, input_layout: str | None) -> bool:
     if not (known or any(map(structure.is_opaque, structure.parts_of(front)))):
         return False
     method, row = method_of(step, methods[0]), sp.csr_matrix(np.ones((1, width)))
-    if known and not _answers(method, row):
-        return _answers(method, row.toarray())
+    if known and try_quietly(partial(method, row)) is None:
+        return try_quietly(partial(method, row.toarray())) is not None
     if input_layout == "sparse" or not _layout_matters(step, width):
         return False
     if not _gives_sparse(front, default=known):
@@ -54,14 +55,6 @@ def _needs_dense(front: Any, step: Any, input_layout: str | None) -> bool:
             'tell which it was trained on. Give input_layout="sparse" (--input-layout) if it got '
             'the output of the step before as it was, or "dense" if that went through toarray().'
         )
-    return True
-
-
-def _answers(method: Any, rows: Any) -> bool:
-    try:
-        method(rows)
-    except Exception:
-        return False
     return True
 
 
