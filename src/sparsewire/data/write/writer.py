@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Iterator
 from contextlib import closing
 from copy import deepcopy
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from typing import Any, BinaryIO, cast
 
 from numpy.typing import DTypeLike
@@ -204,36 +204,33 @@ def _list_traits(rows: Rows) -> dict[str, object]:
     }
 
 
+@dataclass
 class _Writer:
     """One method for each kind of destination."""
 
-    def __init__(
-        self, target: Destination, dtype: DTypeLike | None, kms_key: str | None, total: int | None
-    ) -> None:
-        self._target = target
-        self._total = total
-        self._dtype = dtype
-        self._kms_key = kms_key
-        self._rows = 0
+    target: Destination
+    dtype: DTypeLike | None
+    kms_key: str | None
+    total: int | None
+    rows: int = 0
 
-    def write_file(self, batches: Iterable[Rows], uri: str, overwrite: bool) -> str:
+    def write_file(self, batches: Iterable[Rows], uri: str, overwrite: bool) -> None:
         with storage.atomic_write(
-            uri, overwrite=overwrite, compression=self._target.compression, kms_key=self._kms_key
+            uri, overwrite=overwrite, compression=self.target.compression, kms_key=self.kms_key
         ) as out:
             self._fill(out, batches)
-        return uri
 
     def write_folder(
         self, batches: Iterable[Rows], shards: int | None, overwrite: bool
     ) -> list[str]:
-        folder, suffix, written = self._target.uri, self._target.suffix, []
+        folder, suffix, written = self.target.uri, self.target.suffix, []
         groups = (
-            shard_by_count(batches, shards, self._total)
+            shard_by_count(batches, shards, self.total)
             if shards
             else shard_by_size(batches, SHARD_BYTES)
         )
         run = new_run()
-        files = sets.replacing_parts(folder, suffix, overwrite=overwrite, kms_key=self._kms_key)
+        files = sets.replacing_parts(folder, suffix, overwrite=overwrite, kms_key=self.kms_key)
         with files, closing(groups):
             for number, group in enumerate(groups):
                 written.append(storage.join(folder, part_name(run, number, group.last, suffix)))
@@ -241,34 +238,34 @@ class _Writer:
         return written
 
     def write_spec(self, batches: Iterable[Rows], spec: Spec, overwrite: bool) -> list[str]:
-        replacing = sets.replacing_spec(spec, overwrite=overwrite, kms_key=self._kms_key)
-        groups = shard_by_count(batches, spec.shards, self._total, allow_empty=True)
+        replacing = sets.replacing_spec(spec, overwrite=overwrite, kms_key=self.kms_key)
+        groups = shard_by_count(batches, spec.shards, self.total, allow_empty=True)
         with replacing as files, closing(groups):
             for group, uri in zip(groups, spec.uris(), strict=True):
                 self._write_shard(files, uri, group.batches)
         return spec.uris()
 
     def _write_shard(self, files: Replacement, uri: str, batches: Iterable[Rows]) -> None:
-        draft = files.open(uri, self._target.compression)
+        draft = files.open(uri, self.target.compression)
         self._fill(cast(BinaryIO, draft), batches)
         files.finish(draft)
 
     def _fill(self, out: BinaryIO, batches: Iterable[Rows]) -> None:
-        format = self._target.format
+        format = self.target.format
         if format.is_database:
-            with lmdb.writing_to(out, self._target.uri) as writer:
-                writer.fill(_cast_batches(batches, self._dtype))
-            self._rows += writer.rows
+            with lmdb.writing_to(out, self.target.uri) as writer:
+                writer.fill(_cast_batches(batches, self.dtype))
+            self.rows += writer.rows
         else:
             whole = format.split_type == "None"
             for rows in _join_batches(batches) if whole else bound_batches(batches):
                 try:
-                    body = format.encode(rows, self._dtype)
+                    body = format.encode(rows, self.dtype)
                 except DataError as error:
-                    raise error.within(records=self._rows) from None
+                    raise error.within(records=self.rows) from None
                 out.write(body)
-                self._rows += len(rows)
-        if not self._rows and self._total is None:
+                self.rows += len(rows)
+        if not self.rows and self.total is None:
             raise DataError(NO_ROWS)
 
 
