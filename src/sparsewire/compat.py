@@ -4,8 +4,8 @@ Replace `sagemaker.amazon.common` with `sparsewire.compat` in the import. New co
 with `sparsewire.write` and `sparsewire.read`, which make no Python object per record.
 
 For sorted indices without duplicates, the bytes are those that v2 writes. Unlike v2, these write
-`csr_array`, bool and all integer types exactly (or say why they cannot), refuse labels that do not
-number the rows, and read multi-part records.
+`csr_array`, bool and all integer types exactly (or say why they cannot), refuse labels unless there
+is one for each row, and read multi-part records.
 """
 
 from __future__ import annotations

@@ -3,7 +3,7 @@
 The last two send text, a DataFrame or a matrix to an endpoint, and read the reply as `Predictions`.
 SageMaker limits each request and each reply to 6 MB.
 
-SDK v3 does not take the two headers from them, so give those in each call:
+SDK v3 does not take the Content-Type and Accept headers from them, so give those in each call:
 
     serializer, deserializer = SparseSerializer(), PredictionsDeserializer()
     endpoint = sagemaker.core.resources.Endpoint(
@@ -106,8 +106,8 @@ class SparseSerializer:
     """Send text, a table or a matrix to an endpoint that runs a sparsewire image.
 
     A matrix travels as records, and is not made dense. Text and tables travel as Parquet, which
-    keeps their types. The SDK asks for the content type before it shows the data, so that is always
-    the records' type, and the server recognises Parquet by its first bytes.
+    keeps their types. The SDK asks for the content type before it passes the data, so the type is
+    always that of RecordIO or TFRecord. The server recognises Parquet by its first bytes.
 
     Parameters
     ----------

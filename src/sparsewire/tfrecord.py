@@ -5,7 +5,8 @@ Paths are local, `s3://` or `gs://`, and `base@N.suffix` means the N files
 
 It differs from nucleus in these ways:
 
-- A bad checksum or a cut file is a `DataError` with the file, record and byte, never the end.
+- A bad checksum or a cut file is a `DataError` with the file, record and byte. It is never taken
+  for the end of the file.
 - A missing shard is an error before the first record, both `DataError` and `FileNotFoundError`.
 - `@N` in a folder's name is not a spec.
 - A file appears whole, at `close`. A writer that is never closed logs a warning and writes nothing.
@@ -253,9 +254,9 @@ def _limit_count(items: Iterable[Any], max_records: int | None) -> Iterator[Any]
 def write_tfrecords(
     protos: Iterable[Any], output_path: storage.Uri, compression_type: str | None = None
 ) -> None:
-    """Write messages to a file, or deal them to the shards of a spec: message i to i mod N.
+    """Write messages to a file, or to N shards in turn: message i goes to shard i mod N.
 
-    Files of the same names are replaced, but only once every message has been taken.
+    Files of the same names are replaced, but only after all of `protos` has been read.
 
     Parameters
     ----------

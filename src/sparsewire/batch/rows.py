@@ -39,7 +39,8 @@ class Rows:
     kept
         A `pyarrow.Table` of the columns named in `keep`; or None.
     errors
-        Row -> why it could not be read. Only jobs mark rows: `read` and `decode` raise.
+        Why each bad row could not be read, by row number. Only jobs fill this in, because `read`
+        and `decode` raise an error instead.
     """
 
     __module__ = "sparsewire"

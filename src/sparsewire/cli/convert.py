@@ -31,9 +31,9 @@ EXAMPLES = {
     short_help="Convert data to RecordIO, TFRecord, LMDB, libsvm or npz.",
     epilog="""Finished tasks are kept in .DEST.staging beside DEST (.sparsewire-staging inside a
     mount point, or if the parent is read-only). Those of a remote folder are in DEST/_convert, and
-    those of other remote output on this machine. Remove that folder to give up. After you mend a
-    bad file, the tasks before it are kept. If an option or sparsewire's version has changed, it
-    starts again.
+    those of other remote output on this machine. To abandon a conversion, remove that folder. After
+    you fix a bad file, the tasks before it are kept. If an option or sparsewire's version has
+    changed, it starts again.
 
     Name a single LMDB NAME.lmdb, as NAME/ is a set of them. libsvm is scanned on every run unless
     --index-base and --n-features are both given.""",

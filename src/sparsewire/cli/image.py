@@ -66,8 +66,8 @@ def build(
     git: give such requirements as wheels. xgboost-cpu makes a much smaller image than xgboost.
 
     --codebuild is billed by the minute, and Ctrl-C stops it. Its log stays in the CloudWatch group
-    /aws/codebuild/sparsewire. The role and the workspace have the defaults of a job, and the bucket
-    must be in the build's region.
+    /aws/codebuild/sparsewire. --role and --workspace have the same defaults as in `transform`, and
+    the bucket must be in the build's region.
     """
     from sparsewire.image import codebuild, engines
 

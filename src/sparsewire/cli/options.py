@@ -28,7 +28,7 @@ threshold_option = click.option(
     "--threshold",
     type=float,
     metavar="SCORE",
-    help="With two classes, predict the second from this score on.",
+    help="With two classes, predict the second if its score is at least this.",
 )
 
 model_options = section(
@@ -37,7 +37,7 @@ model_options = section(
         "--before",
         multiple=True,
         metavar="FILE[:NAME]",
-        help="A step that rows pass before the model: a saved vectorizer or scaler, or a function "
+        help="A step that runs before the model: a saved vectorizer or scaler, or a function "
         "such as cleaning.py:clean. Repeat it for each step, in order.",
     ),
     click.option(
@@ -64,7 +64,7 @@ model_options = section(
     click.option(
         "--from-step",
         metavar="NAME",
-        help="Start at this step of the pipeline, for rows that have passed the earlier ones.",
+        help="Start at this step of the pipeline, if the data has been through the earlier ones.",
     ),
     click.option(
         "--input-layout",

@@ -34,14 +34,15 @@ EXAMPLES = {
 )
 @model_options
 def command(model: str, output: str, overwrite: bool, **options: Any) -> None:
-    """Make a model.tar.gz for SageMaker.
+    """Pack a model and its parts into one model.tar.gz.
 
     MODEL is a saved file, a folder or an archive, here or on S3. It is loaded in a
-    fresh process, so that anything missing is named now.
+    fresh process, so that you learn now if a module is missing.
 
     A folder must hold one saved model. Hidden files and links to the outside are left out, and so
     are other files unless the model has code that may open them. A pickle from another minor
-    version of a library is packed without being loaded, and has no probes. So is a model whose
+    version of a library is packed without being loaded, so the archive has no probes (test rows
+    whose answers the server checks when it starts). The same goes for a model whose
     code/inference.py defines model_fn, input_fn, predict_fn or transform_fn.
     """
     from sparsewire.model.archive import package

@@ -62,7 +62,7 @@ EXAMPLES = {
     ),
     threshold_option,
     click.option(
-        "--explain", type=int, metavar="K", help="Add the K features that most led to each answer."
+        "--explain", type=int, metavar="K", help="Add each answer's K most important features."
     ),
     click.option(
         "--batch-size",
@@ -97,7 +97,7 @@ EXAMPLES = {
         metavar="NAME",
         multiple=True,
         callback=join_names,
-        help="Put the answers in a folder for each value of this column, such as dt=2026-01-05/. "
+        help="Give OUTPUT this partition of INPUT, such as dt for folders like dt=2026-01-05/. "
         "Repeat it, or give several with commas.",
     ),
 )
@@ -171,7 +171,7 @@ EXAMPLES = {
         "--wire-format",
         default="recordio",
         metavar="NAME",
-        help="How a matrix is sent to it: recordio or tfrecord. [default: recordio]",
+        help="How a matrix is sent to the server: recordio or tfrecord. [default: recordio]",
     ),
     click.option(
         "--accept",

@@ -46,7 +46,8 @@ def read(
     format
         A format's name. By default the content tells it, and failing that the name.
     n_features
-        The width that the rows must have, and that they get if they state none.
+        The number of columns that the rows must have. It is also used for data that does not state
+        its own.
     **reading
         `index_base`, `id_column`, `label_column`, `features_column`, `columns`, and the other
         reading options that `transform` lists.
@@ -65,23 +66,24 @@ def read(
     -----
     These finer rules hold wherever files are read.
 
-    **Matrices.** The columns are `columns`, or else the model's, or else all of the first file's
-    except the id, the label and the kept ones. In that last case, a later file with other columns
-    is refused. Without `missing`, an empty cell or an absent feature is refused, and a Parquet or
-    JSON null is NaN. A null id or vector is always refused. A large npy in Fortran order is copied
-    to a temporary file first, if it is remote or compressed.
+    **Matrices.** The matrix has the columns that you name in `columns`, or else those that the
+    model was fitted on. Failing both, it has all the columns of the first file, except the id, the
+    label and those in `keep`. In that last case, a later file with other columns is refused.
+    Without `missing`, an empty cell or an absent feature is refused, and a Parquet or JSON null is
+    NaN. A null id or vector is always refused. A large npy in Fortran order is copied to a
+    temporary file first, if it is remote or compressed.
 
     **CSV.** Values are read as float64. Integers that float64 would round are refused, unless they
-    go straight to a model. `nan` and `inf` are numbers, `True` is 1, and units are refused. Labels
-    are numbers if those of the first rows are. A header of numbers, such as `0,1,2`, needs
-    `header`. `footer` counts blank lines too, and `footer=0` says that a `Total` row is data. If a
-    quoted cell holds what look like rows, give `quote='"'` to read one cell, or `quote=""` to read
-    rows. While a column is empty, up to 8 MiB is read to find its type. A later fraction among
-    integers is read as it is.
+    go straight to a model. `nan` and `inf` are numbers, `True` is 1, and numbers with units are
+    refused. Labels are numbers if those of the first rows are. A header of numbers, such as
+    `0,1,2`, needs `header`. `footer` counts blank lines too, and `footer=0` says that a `Total` row
+    is data. If a quoted cell holds what look like rows, give `quote='"'` to read one cell, or
+    `quote=""` to read rows. While a column is empty, up to 8 MiB is read to find its type. A
+    fraction far down a column of integers is not rounded.
 
     **Text.** For a model that takes text, a `.txt` file has one text on each line, in the column
-    `text`, unless a header or an option names its columns. If it might be a table, you are asked
-    for `format`.
+    `text`, unless a header or an option names its columns. If the file might be a table, an error
+    asks you for `format`.
 
     **JSON Lines.** Local input is searched up to 64 MiB for values that need a wider type. Any
     input is searched up to 256 MiB for a key that the model or an option names. If every key is a
@@ -107,11 +109,12 @@ def read(
     to pandas would give them. Other streams follow pyarrow's `to_pandas`. Ids and kept columns stay
     exact.
 
-    **libsvm.** `index_base` is proved by scikit-learn's header comment, by an index of 0, or by an
-    index equal to `n_features`. A job looks in the first 16 MiB. Without `n_features`, the greatest
-    index sets the width, so giving both options saves a pass. Lines that start with a pair, such as
-    `1:0.5`, need `labelled`. A first line of `rows features labels` sets both widths and a base of
-    0, and must match the number of rows. A multi-label line with no labels starts with a space.
+    **libsvm.** You can leave out `index_base` if the file has scikit-learn's header comment, an
+    index of 0, or an index equal to `n_features`. A job looks in the first 16 MiB. Without
+    `n_features`, the greatest index sets the width, so giving both options saves a pass. Lines that
+    start with a pair, such as `1:0.5`, need `labelled`. A first line of `rows features labels` sets
+    both widths and a base of 0, and must match the number of rows. A multi-label line with no
+    labels starts with a space.
     """
     with spooled(uri) as files:
         return _read_source(list_source(files, format, {"n_features": n_features, **reading}))

@@ -111,12 +111,12 @@ def transform(
         takes: a SciPy matrix, an array, a DataFrame, a Series, a list of strings or of dicts. Or
         `Rows`, an Arrow table or any Arrow stream.
     output
-        A .csv, .jsonl, .parquet or .npy file. Or a folder, which gets a table with `output_format`
-        and SageMaker's `.out` files without. Or an Iceberg table: `iceberg://CATALOG/db.table`, or
-        pyiceberg's `Table`.
+        A .csv, .jsonl, .parquet or .npy file. Or a folder: with `output_format` it holds one table
+        in that format, and otherwise `.out` files as SageMaker writes them. Or an Iceberg table:
+        `iceberg://CATALOG/db.table`, or pyiceberg's `Table`.
     before
-        Fitted steps and functions that rows pass before the model, in order. Each is an object, a
-        file, or `FILE:NAME`: a key, index or attribute of a pickle, or a function of a .py file. A
+        Fitted steps and functions that run before the model, in order. Each is an object, a file,
+        or `FILE:NAME`: a key, index or attribute of a pickle, or a function of a .py file. A
         function is called on each text, or on the DataFrame of a table.
     class_names
         A LabelEncoder, a MultiLabelBinarizer or a list that names the model's classes. It can be
@@ -140,14 +140,15 @@ def transform(
     top_k
         Answer with the k best classes, the k largest columns of a transform, or the k nearest rows.
     threshold
-        For a binary classifier: predict the second class from this score on. The score is that of
-        `predict_proba`, or else of `decision_function`.
+        For a binary classifier: predict the second class if its score is at least this high. The
+        score comes from `predict_proba`, or else from `decision_function`.
     explain
         Add `reasons`: the k features that pushed most toward each row's predicted class. For
         linear, naive Bayes and tree models.
     batch_size
         For a model whose answers depend on the other rows of a batch. "all" makes one call on all
-        the rows, and a number makes calls on so many consecutive rows. One worker does them all.
+        the rows, and a number makes each call on that many consecutive rows. Either way, one worker
+        does the whole job.
     on_error
         "fail" ends the job at a bad row. "mark" gives that row an error, and goes on.
     max_errors
@@ -158,9 +159,11 @@ def transform(
     columns
         The columns that the model gets, in order. By default, those that it was fitted on.
     features_column
-        The column of Spark ML vectors or of lists, or several that make one row.
+        The column that holds each row's features, as a Spark ML vector or a list. Several such
+        columns are joined into one row.
     id_column
-        The column whose text or integers come back with the answers, as `id`.
+        The column whose text or integers come back with the answers, as `id`. Ids from a CSV file
+        stay text.
     ids
         Text or integers, one per row, in place of `id_column`.
     label_column
@@ -170,20 +173,22 @@ def transform(
     output_format
         The format of the table in an output folder.
     incremental
-        Score only the files that the output does not answer yet. "mirror" also scores changed files
-        again, and drops the answers of files that have gone. "append" keeps those answers, and
-        refuses a changed file.
+        Score only the input files that earlier runs have not scored into this output. "mirror" also
+        scores changed files again, and drops the answers of files that have gone. "append" keeps
+        those answers, and refuses a changed file.
     partition_by
-        Partition columns of the input. The output gets the same partitions.
+        Partitions of the input, such as "dt" for folders like `dt=2026-05-01/`. The output gets the
+        same partitions. An ordinary column is refused.
     overwrite
         Replace the output. With `incremental`, score every file again.
     report
         An .html file for the job's summary and plots.
     exact_text
         For text in a CSV output that a spreadsheet would run as a formula. True keeps it, and False
-        puts an apostrophe before it. None does that too, but refuses to change an id or a class.
+        puts an apostrophe before it. None adds the apostrophe too, but raises an error if that
+        would change an id or a class name.
     accept
-        The type of the `.out` files in an output folder. By default, JSON Lines.
+        The content type of the `.out` files in an output folder. By default, JSON Lines.
     on
         A `SageMaker`, or None for this machine.
     name
@@ -194,28 +199,32 @@ def transform(
     rehearse
         Try the first rows on this machine before starting a job on SageMaker.
     environment
-        Further variables for the server.
+        Further environment variables for the server that runs the model.
     wire_format
         "recordio" or "tfrecord", for rows that must be encoded. Files in either format are sent as
-        they are. With "csv", "libsvm" or "jsonlines", so are the lines of any files.
+        they are. With "csv", "libsvm" or "jsonlines", the lines of the input files are sent
+        unchanged.
     format
         The format of the files. By default their content tells it.
     n_features
-        The width that rows must have, and that they get if they do not state one.
+        The number of columns that the rows must have. It is also used for data that does not state
+        its own.
     missing
         The number that an empty cell, a null or an absent named feature stands for.
     encoding
-        That of a text file without a byte-order mark, if it is not UTF-8.
+        The encoding of a text file that is not UTF-8 and has no byte-order mark.
     header
-        The line, from 1, that names a CSV file's columns. 0 says that there is none.
+        The number of the line that names a CSV file's columns, counted from 1. Give 0 if there is
+        no header.
     footer
         How many lines to drop at the end of each CSV or text file.
     delimiter
         What separates a CSV file's cells.
     quote
-        What encloses a CSV cell, if not `"`. An empty string says that nothing does.
+        The quote character of a CSV file, if it is not `"`. Give an empty string if cells are never
+        quoted.
     escape
-        What stands before a quote inside a CSV cell, such as Spark's backslash.
+        The character that escapes a quote inside a CSV cell, such as Spark's backslash.
     decimal
         A CSV file's decimal mark.
     thousands
@@ -288,11 +297,12 @@ def submit(*arguments: Any, **options: Any) -> Job | Any:
 
 @_takes_arguments_of(transform)
 def prepare(*arguments: Any, **options: Any) -> Job | Any:
-    """Check and stage the SageMaker job that `submit` would start, and leave the launch to others.
+    """Check a SageMaker job and upload its files, but do not start it.
 
-    The arguments are those of `transform`. `Job.requests` are the two calls that launch it, under
-    any name, and `Job.results` then collects it. The job is fixed to the input files as they are
-    now: a later launch does not see new ones.
+    The arguments are those of `transform`. `Job.requests` holds the two SageMaker requests that
+    start the job. Your scheduler sends them, and may change the job's name. `Job.results` then
+    writes the output. The job scores the input files as they are now, and does not see files that
+    are added later.
     """
     if options.get("on") is None:
         raise UsageError("only a job on SageMaker can be prepared. Give on= (--sagemaker).")

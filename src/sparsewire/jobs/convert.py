@@ -91,7 +91,8 @@ def convert(
     on
         A `SageMaker`, to convert there. `dest` must then be a folder on S3.
     name
-        That of the job on SageMaker. Given again, it attaches to a job that still runs.
+        The name of the job on SageMaker. If a job of that name is still running, the call attaches
+        to it.
     overwrite
         Replace `dest`, once the new data is whole.
     **options
@@ -105,9 +106,9 @@ def convert(
 
     Notes
     -----
-    It needs a few times 4 MB of memory for each core. `dtype="float32"` halves the size of values
-    from CSV. Finished tasks stay hidden until all are done. A second call starts again only if an
-    option or sparsewire's version has changed.
+    Each core needs memory for a few blocks of 4 MB. `dtype="float32"` halves the size of values
+    from CSV. Finished tasks stay hidden until all are done. A second call starts from the beginning
+    only if an option or sparsewire's version has changed.
 
     A folder gets shards of about 64 MB. If there are no rows, it gets one empty gzip shard, because
     a shard of zero bytes counts as lost. Any other destination (one file, one LMDB, a fixed number

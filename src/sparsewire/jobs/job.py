@@ -40,7 +40,7 @@ class Job:
     name
         What `Job.attach` and `sparsewire job` know it by.
     folder
-        The folder or S3 prefix that holds its manifest and its own files.
+        The folder or S3 prefix that holds the job's plan, model and answers.
 
     Notes
     -----
@@ -51,9 +51,10 @@ class Job:
     A SageMaker job's is `WORKSPACE/NAME`. Any copy of the input is removed from it once the job is
     seen to be complete. If its answers are lost after that, delete the job and submit it again.
 
-    SageMaker never frees a name, so its console shows a resumed job as `NAME-RUN-2`, where RUN is a
-    random token. The SageMaker model is deleted when a client first sees that the job has ended. A
-    prepared job keeps its model and its copy of the input until you delete the job.
+    SageMaker never lets a job's name be used again, so its console shows a resumed job as
+    `NAME-RUN-2`, where RUN is a random token. The SageMaker model is deleted when a client first
+    sees that the job has ended. A prepared job keeps its model and its copy of the input until you
+    delete the job.
     """
 
     __module__ = "sparsewire"
@@ -102,7 +103,7 @@ class Job:
     def attach(cls, name: str | os.PathLike[str]) -> Self:
         """Find a job by its folder, or by its name: first on this machine, then on SageMaker.
 
-        A job's folder names code to run, so attach only to folders that you trust.
+        A job's folder can make sparsewire run code, so attach only to folders that you trust.
 
         Raises
         ------
@@ -192,7 +193,7 @@ class Job:
         overwrite
             As for `transform`. The job's original output keeps the setting that it was given.
         exact_text
-            Likewise.
+            As for `transform`. The job's original output keeps the setting that it was given.
 
         Raises
         ------
@@ -222,7 +223,7 @@ class Job:
     def summary(self) -> dict[str, Any]:
         """Wait for the job, and give its counts, metrics and warnings as a dict that JSON can hold.
 
-        A job that failed only for its marked rows has one too.
+        A job that failed only because too many rows were marked also has a summary.
 
         Raises
         ------

@@ -48,7 +48,7 @@ _code_folders: list[Scratch] = []  # kept until the process ends, as methods may
 def load(
     model: Any, *, before: Any = None, class_names: Any = None, input_layout: str | None = None
 ) -> LoadedModel:
-    """Load a model into this process, with native steps that give the same answers sooner.
+    """Load a model into this process, with compiled steps that give the same answers faster.
 
     Parameters
     ----------
@@ -78,9 +78,9 @@ def load(
 
     - In `FILE:NAME`, NAME is a key, index or attribute of a pickle, a function of a .py file, or a
       file in a model.tar.gz.
-    - A function in `before` is called on each text, or on the DataFrame of a table. sparsewire
-      finds out which by one call with a made-up text. After a fitted step, the function gets that
-      step's output. It must keep every row, in order.
+    - A function in `before` is called on each text, or on the DataFrame of a table. To find out
+      which of the two it takes, sparsewire calls it once with a made-up text. After a fitted step,
+      the function gets that step's output. It must keep every row, in order.
     - Sparse features are made dense for a step that rejects them. XGBoost takes both and answers
       differently, so it needs `input_layout`: "dense" if it was trained on `toarray()`.
     - `class_names` is a LabelEncoder, a MultiLabelBinarizer, a list or a dict, also from a .json,
@@ -91,8 +91,9 @@ def load(
 
     **Boosters**
 
-    - A bare booster answers as its scikit-learn class does, up to its best iteration. So a
-      classifier's `predict` gives labels. A script's `predict_fn` gets a pickled booster unchanged.
+    - A booster without its scikit-learn wrapper answers as the wrapper would, using the trees up to
+      its best iteration. So a classifier's `predict` gives labels. A script's `predict_fn` gets a
+      pickled booster unchanged.
     - XGBoost's and LightGBM's own files hold class numbers, not names. XGBoost's also lack
       `missing=`, so pickle a model that sets it. They load in the same or any later version. An
       image gets the version that is installed here, and XGBoost's CPU build.
@@ -114,9 +115,10 @@ def load(
 
     **Native steps**
 
-    They are also found inside pipelines, column transformers, unions, searches, calibration,
-    thresholds, voting and stacking. Those then ignore `n_jobs`, as native trees do: a call uses one
-    core, and threads or workers share one copy of the trees.
+    Native steps are sparsewire's compiled versions of the steps below. They are also used inside
+    pipelines, column transformers, unions, searches, calibration, thresholds, voting and stacking.
+    These wrappers then ignore `n_jobs`, as native trees do: a call uses one core, and threads or
+    workers share one copy of the trees.
 
     - Vectorizers and `TfidfTransformer`: all options. Your own `preprocessor`, `tokenizer` or
       `analyzer` still runs in Python, as does a `token_pattern` that is more than one repeated

@@ -44,7 +44,7 @@ class Predictions:
 
     `len()` counts the rows, and `predictions[start:stop]` is a slice of them. Marked rows are
     masked. `np.asarray` drops that mask, and shows a filler: NaN, None, empty text, False, or the
-    integer furthest from zero. An id is masked only if its record was too damaged to give one.
+    integer furthest from zero. An id is masked only if it could not be read from a damaged record.
 
     Attributes
     ----------
@@ -72,16 +72,17 @@ class Predictions:
     Notes
     -----
     **DataFrames.** If the model's method returns a DataFrame, `values` is that DataFrame, and every
-    output has its columns. None may be named `id` or `error`. If its columns are just the classes,
-    or numbers from 0, it is treated as an array.
+    output has its columns. No column may be named `id` or `error`. If its columns are just the
+    classes, or numbers from 0, it is treated as an array.
 
     **`top_k`** ranks by `predict_proba`, or else by `decision_function`, unless `method` names one.
     A binary score s counts as -s for the first class and s for the second. Ties follow class order,
     and a k above the number of classes gives them all. One-vs-one scores and multi-output models
-    are refused, except for multi-label models, which give their best tags. Tags are named by
-    `class_names`, by `classes_` or by a MultiLabelBinarizer that the model holds, and otherwise
-    numbered. With `transform`, `top_k` gives each row's largest columns, named by `class_names` or
-    `get_feature_names_out`. With `kneighbors`, its default is the model's `n_neighbors`.
+    are refused. The exception is a multi-label model, which gives its best labels, called tags
+    here. Tags are named by `class_names`, by `classes_` or by a MultiLabelBinarizer that the model
+    holds, and otherwise numbered. With `transform`, `top_k` gives each row's largest columns, named
+    by `class_names` or `get_feature_names_out`. With `kneighbors`, its default is the model's
+    `n_neighbors`.
 
     **`threshold`** gives the second class if the score is at least that high, as scikit-learn's
     FixedThresholdClassifier does. The reasons and the summary follow these labels. `method` must
@@ -152,7 +153,7 @@ class Predictions:
 
     @property
     def values(self) -> Any:
-        """Just what the model's method returns. Only for one method and no `top_k`."""
+        """The output of the model's method, for a job with one method and no `top_k`."""
         if self.labels is not None and self.scores is not None:
             raise UsageError("these predictions have two outputs. Use .labels and .scores.")
         if self.labels is None and self.scores is None:

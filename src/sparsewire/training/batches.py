@@ -47,9 +47,10 @@ def iter_batches(
 ) -> Iterator[Rows]:
     """Yield minibatches, in memory that does not grow with the data set.
 
-    No batch spans two epochs. After a fork each process goes on by itself from the same point. A
-    stream's rows are counted at the call, in an extra pass, to check the number of `labels` or to
-    `split` several files.
+    No batch spans two epochs. After a fork, each process continues independently from the same
+    point. A source that can only be read in order, such as CSV or TFRecord files, is called a
+    stream here. To check the number of `labels`, or to apply `split` to several files, this call
+    first counts a stream's rows in an extra pass.
 
     While an LMDB is shuffled, `top` counts the pages read so far as resident. They are the system's
     file cache, shared between workers and given up when memory is short.
@@ -92,13 +93,14 @@ def iter_batches(
     Returns
     -------
     iterator of Rows
-        It may be used on either side of a fork.
+        After a fork, both the parent and the child can use it.
 
     Notes
     -----
-    Each worker's share of a matrix or of one LMDB is even to within a row. Other sources are shared
-    out as whole files, or with too few files as every n-th row, and need about three buffers of
-    memory. If workers must stay in step, use an LMDB or `epochs=None`.
+    Each worker's share of a matrix or of one LMDB is even to within a row. From other sources, each
+    worker gets whole files, or every n-th row if there are too few files. These sources need about
+    three times the shuffle buffer's memory. If workers must stay in step, use an LMDB or
+    `epochs=None`.
 
     An LMDB works on a read-only mount. A remote one is copied to `$TMPDIR` first. A process can
     open a store only once, so do not also call `lmdb.open` on it.

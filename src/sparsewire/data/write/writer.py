@@ -40,13 +40,14 @@ def write(
     dtype: DTypeLike | None = None,
     kms_key: str | None = None,
 ) -> list[str]:
-    """Write rows as one file or as contiguous shards. A partial result never looks whole.
+    """Write rows as one file or as contiguous shards. Unfinished output never looks complete.
 
     Batches must agree in width, dtype (unless `dtype` is given), column names, being dense or
     sparse, and the types of their ids and labels. Input without a row is an error.
 
-    A stream into shards passes through a temporary file: one shard at a time, or all of it if their
-    number is fixed, since even shards need the row count first. npz and npy are built in memory.
+    If `X` is streamed into shards, each shard is first written to a temporary file. With a fixed
+    number of shards, all the rows are, because they must be counted before they can be divided
+    evenly. npz and npy are built in memory.
 
     Parameters
     ----------
@@ -89,8 +90,9 @@ def write(
 
     A failure or a kill leaves the old data, except for a kill during that swap. It leaves a partial
     set, which `read` refuses. Write again with `overwrite=True`. If two runs write one file, the
-    first wins, or with `overwrite` the last. On S3, a write that meets another at the same key is
-    tried five times. From 8 MB on, it fails at once and writes nothing.
+    first wins, or with `overwrite` the last. On S3, a write that conflicts with another write to
+    the same key is tried five times. If the file has 8 MB or more, the write fails at once and
+    writes nothing.
 
     A killed write leaves a hidden `.sparsewire-*.tmp` or `_sparsewire-*.tmp` file. The next write
     in that folder removes it, though in a folder of over 256 files only a write of 16 MB or more is

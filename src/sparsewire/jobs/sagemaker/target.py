@@ -45,8 +45,8 @@ class SageMaker:
     strategy
         "MultiRecord", or "SingleRecord" for one row per request.
     max_payload_mb
-        The size of a request. The default is 6, or less to give every core a request. Raise it if
-        a record is far larger than the first ones in its file.
+        The size of a request. The default is 6 MB, or less if that is needed to give every core a
+        request. Raise it if a record is far larger than the first ones in its file.
     wheel
         The path of sparsewire's wheel for Linux x86-64, of the version that is installed. With it,
         a Mac or an ARM machine can use the stock image. It implies `image="stock"`.
@@ -71,7 +71,8 @@ class SageMaker:
     - If a check cannot be made, for example without a permission, you get a warning. A quota that
       is too low is also a warning.
 
-    Name an access point by its alias. Copy files out of a requester-pays bucket first.
+    To use an S3 access point, give its alias as the bucket's name. Copy files out of a
+    requester-pays bucket first.
 
     **The rehearsal** is skipped, with a notice, if this Python cannot load the model. If the first
     rows would need a download of over 18 MB, only the model's start is tried. The measured rate is
@@ -80,14 +81,14 @@ class SageMaker:
 
     **The estimate** of a dry run uses that rate, and assumes four minutes to start, two of them
     billed. It advises enough instances for about ten minutes of scoring each. Prices come from the
-    Price List API. Without that permission, you get instance-hours. A dry run
+    Price List API. Without permission to call it, the estimate is in instance-hours. A dry run
     fetches no wheels, so only the real job finds out that a library has none for the stock image. A
     finished job logs its billed time.
 
     **What this machine reads.** To plan a job on S3, it reads at most 32 MB plus 64 KB for each
     file. If record files are gzipped, or a script writes the replies, it reads them again
     afterwards to count the rows. SageMaker does not say which request failed, so a failed record
-    file is scored again here to find the bad row. That needs a job that was rehearsed.
+    file is scored again here to find the bad row. That is done only if the job was rehearsed.
     """
 
     __module__ = "sparsewire"

@@ -27,10 +27,11 @@ def dataset(
 ) -> Any:
     """Minibatches for `DataLoader(dataset, batch_size=None, num_workers=n)`.
 
-    Each pass is the next epoch, unless `set_epoch(number)` says otherwise. It gives every row once,
-    over the loader's workers and the ranks of `torch.distributed`. A rank keeps the same rows in
-    every epoch, and takes as many steps as the others, for which a stream is counted first. Only at
-    `batch_size=1` does that drop any: one row on some ranks.
+    Each pass is the next epoch, unless `set_epoch(number)` says otherwise. A pass gives every row
+    once, divided among the loader's workers and the ranks of `torch.distributed`. A rank keeps the
+    same rows in every epoch. All ranks get the same number of batches, so files that do not state
+    their number of rows are counted first. No row is dropped to achieve this, except with
+    `batch_size=1`, where some ranks may lose one row.
 
     The dataset has `len()` if its rows are known or had to be counted. `state_dict()` and
     `load_state_dict()` serve torchdata's StatefulDataLoader; a stream is read again up to where it
