@@ -11,6 +11,7 @@ import time
 import zipfile
 from contextlib import contextmanager
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from urllib.request import Request, urlopen
 
 import joblib
@@ -47,7 +48,12 @@ def output_of(*command):
 
 def build(model, python=sys.executable):
     command = [python, "-m", "sparsewire", "image", "build", model, "--engine", ENGINE, *BASE]
-    return output_of(*command, "--", *BUILD_OPTIONS)
+    with TemporaryDirectory() as copy:  # so that the cache gets nothing from another compiler
+        options = list(BUILD_OPTIONS)
+        if BASE and (cache := os.environ["NATIVE_CACHE"]):
+            shutil.copytree(cache, copy, dirs_exist_ok=True)
+            options.append(f"--volume={copy}:/native-cache")
+        return output_of(*command, "--", *options)
 
 
 class Image:
