@@ -71,6 +71,7 @@ def write_with_tensorflow(X, path):
             writer.write(example.SerializeToString())
 
 
+@pytest.mark.full
 @pytest.mark.peers
 @pytest.mark.parametrize("write", [write_with_sdk, write_with_tensorflow])
 def test_files_of_other_tools(workload, tmp_path, write):

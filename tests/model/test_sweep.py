@@ -1,7 +1,7 @@
 """Every kind of estimator, from a saved model and a request's bytes, against its own answers.
 
 A server costs ten times what its engine does. So real ones run the composed models, and one
-estimator of each of scikit-learn's modules.
+estimator of each of scikit-learn's modules. The others need --full.
 """
 
 import inspect
@@ -166,7 +166,11 @@ def test_the_sweep_is_not_empty():
     assert len(KINDS) > 150
 
 
-@pytest.mark.parametrize("kind", KINDS, ids=lambda kind: kind.__name__)
+@pytest.mark.parametrize(
+    "kind",
+    [pytest.param(kind, marks=() if kind in SERVED else pytest.mark.full) for kind in KINDS],
+    ids=lambda kind: kind.__name__,
+)
 def test_every_estimator(kind, tmp_path):
     model = build(kind)
     labels = [NAMES.astype(object), CLASSES, CLASSES == 1, FLAGS]

@@ -14,7 +14,9 @@ def full_size():
     return X, LinearSVC().fit(X[:2000], np.arange(2000) % 3)
 
 
-@pytest.mark.parametrize("wire_format", ["recordio", "tfrecord"])
+@pytest.mark.parametrize(
+    "wire_format", ["recordio", pytest.param("tfrecord", marks=pytest.mark.full)]
+)
 def test_the_full_size_matrix_on_four_instances(service, full_size, wire_format):
     X, model = full_size
     ids = [f"doc-{number}" for number in np.random.default_rng(0).permutation(X.shape[0])]

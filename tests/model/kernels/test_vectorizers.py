@@ -73,7 +73,7 @@ def random_texts(chance):
 
 
 @pytest.mark.parametrize(
-    "seed", [*range(4), *(pytest.param(n, marks=pytest.mark.slow) for n in range(4, 40))]
+    "seed", [*range(4), *(pytest.param(n, marks=pytest.mark.full) for n in range(4, 40))]
 )
 def test_random_options_and_texts_from_every_plane(seed):
     chance = random.Random(seed)
@@ -104,7 +104,7 @@ def test_random_options_and_texts_from_every_plane(seed):
 
 
 @pytest.mark.parametrize("accents", [None, "unicode"])
-@pytest.mark.parametrize("everything", [pytest.param(True, marks=pytest.mark.slow), False])
+@pytest.mark.parametrize("everything", [pytest.param(True, marks=pytest.mark.full), False])
 def test_every_character_is_folded_and_split_as_python_does(accents, everything):
     if everything:  # that has any property: the random texts have the rest
         characters = map(chr, range(sys.maxunicode + 1))
