@@ -170,6 +170,8 @@ def as_type(values: NDArray[Any], described: Layout) -> NDArray[Any]:
     dtype = np.dtype(described["dtype"])
     if dtype.itemsize > 64 and dtype.itemsize * values.size > MAX_TEXT_ARRAY_BYTES:
         raise ValueError(f"their text is said to take {dtype.itemsize:,} bytes a value")
+    if not values.size:  # NumPy 1 would encode these as floats
+        return values.astype(dtype)
     if dtype.kind == "S" and values.dtype.kind != "S":
         encoding = described.get("encoding", "latin-1")
         values = np.char.encode(values.astype(str), encoding, "surrogateescape")
