@@ -218,8 +218,8 @@ def test_faults_name_the_table_and_the_way_out(delta, iceberg, monkeypatch):
         sw.read(delta.uri)
 
 
-def test_a_table_object_is_read_as_it_stands(iceberg):
-    iceberg.add(tickets([1, 2], "1"))
-    table = iceberg.table
-    iceberg.add(tickets([3], "1"))
+def test_a_table_object_is_read_as_it_stands(lake):
+    lake.add(tickets([1, 2], "1"))
+    table = lake.table
+    lake.add(tickets([3], "1"))
     assert sw.read(table, columns=["ticket_id"]).X.shape == (2, 1)

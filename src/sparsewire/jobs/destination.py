@@ -34,7 +34,7 @@ from sparsewire.storage.paths import (
 )
 from sparsewire.storage.replacement import refuse_inputs
 from sparsewire.storage.sets import part_files
-from sparsewire.storage.table_logs import DELTA, find_log
+from sparsewire.storage.table_logs import DELTA, find_log, has_record
 
 _LOG = re.compile(r"nohup\.out|slurm-.*\.out")
 _WAYS_IN = {
@@ -85,11 +85,11 @@ def format_by_name(destination: str) -> str | None:
     return None
 
 
-def refuse_tables_around(destination: str, output_format: str | None = None) -> None:
+def refuse_tables_around(destination: str, table_format: str | None = None) -> None:
     """Refuse a place in a table: its readers would mix the answers with its rows, or miss them.
 
     The folders that count are the output's own, the one that holds it, and those above as far as
-    they are partitions such as `dt=2/`.
+    they are partitions such as `dt=2/`. With a `table_format`, the output itself may be one.
     """
     folders = [destination] if is_folder(destination) else []
     place = destination.rstrip("/")
@@ -101,11 +101,17 @@ def refuse_tables_around(destination: str, output_format: str | None = None) -> 
             break
     for folder in folders:
         kind = find_log(folder)
-        if kind and (kind, folder, output_format) != (DELTA, destination, "delta"):
+        if kind and (kind, folder, table_format) != (DELTA, destination, "delta"):
             raise UsageError(
                 f"{folder} is a table of {kind}, whose readers see only the files in its log. "
                 f"Answers in {destination} would not be among them. Write elsewhere"
                 f"{_WAYS_IN.get(kind, '')}."
+            )
+        if (folder != destination or table_format in (None, "delta")) and has_record(folder):
+            raise storage.AlreadyExists(
+                f"{folder} holds a table that runs add to, whose readers would take anything else "
+                f"in it for more rows. Write elsewhere, or give that folder as the output with "
+                "its own output_format (--output-format)."
             )
         with suppress(storage.Denied):  # a policy may cover only the output
             parts = [] if folder == destination else part_files(folder)

@@ -60,6 +60,7 @@ class Plan:
     model : the job's model.tar.gz, or for the local runner its unpacked folder.
     model_version : the version in a registry that the caller's reference stood for.
     has_increment : the output is a table with a record, and the job's folder has its Increment.
+    adds_rows : that table keeps answers from earlier runs.
     largest_record : in bytes, as far as is known.
     most_payload_mb : the largest request that the model answers in good time, if that is a limit.
     fingerprint : digests of the model, the input and the settings, to recognise a resubmission.
@@ -81,6 +82,7 @@ class Plan:
     transport: Transport
     model_version: str | None = None
     has_increment: bool = False
+    adds_rows: bool = False
     largest_record: int = 0
     most_payload_mb: int | None = None
     fingerprint: dict[str, str] = field(default_factory=dict)

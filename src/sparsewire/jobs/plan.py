@@ -59,6 +59,9 @@ def make_manifest(
         most_payload_mb=_limit_payload(delivery, rehearsal.work),
         model_version=request.model.version,
         has_increment=request.increment is not None,
+        adds_rows=any(group.parts for group in request.increment.record.groups)
+        if request.increment
+        else False,
         fingerprint=fingerprint,
         temporary=request.temporary,
         marking=request.marking,

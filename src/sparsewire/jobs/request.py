@@ -29,15 +29,15 @@ from sparsewire.jobs.destination import (
     protect_inputs,
 )
 from sparsewire.jobs.given_model import GivenModel
-from sparsewire.jobs.inputs.dataset import Dataset, identify_dataset
+from sparsewire.jobs.inputs.dataset import NO_FILES, Dataset, identify_dataset
 from sparsewire.jobs.lookup import choose_runner
 from sparsewire.jobs.manifest import Manifest, Output, absolute, load_manifest
 from sparsewire.jobs.runner import Machines, Runner
-from sparsewire.jobs.tables.folder import has_record
 from sparsewire.jobs.tables.increment import Increment, TableOutput
 from sparsewire.results.csv import needs_apostrophe
 from sparsewire.results.report.page import check_report, is_report
 from sparsewire.results.writers import LAKEHOUSES, PART_SUFFIXES, ask_for_exact_text, check_output
+from sparsewire.storage.table_logs import has_record
 from sparsewire.worker.settings import Settings
 
 Path = str | os.PathLike[str]
@@ -164,6 +164,11 @@ def check_arguments(given: SimpleNamespace, *, temporary: bool) -> Request:
             model,
             given.incremental,
         )
+        if table and table.partition_by and dataset.listing is NO_FILES:
+            raise UsageError(
+                "partition_by names the partitions of a folder or a table, and data in memory or a "
+                "stream has none. Give its path, or carry the column with keep= (--keep)."
+            )
         report_replaces = None
         if report is not None:
             ours = earlier is not None and earlier.state.output.report == report

@@ -6,8 +6,10 @@ from dataclasses import replace
 
 from sparsewire.batch.names import folded
 from sparsewire.data.lakehouse.listing import Listing, fetch_files
+from sparsewire.data.source.partitions import select_examples
 from sparsewire.formats.columns.selection import chosen_columns, id_and_label
 from sparsewire.jobs.inputs.dataset import NO_FILES, Dataset
+from sparsewire.jobs.lookup import choose_runner
 from sparsewire.jobs.package import Package
 from sparsewire.jobs.provenance import describe_provenance
 from sparsewire.jobs.request import Request, check_name
@@ -27,6 +29,7 @@ def select_files(request: Request, package: Package) -> Request:
             dataset.listing,
             dataset.root,
             request.provenance,
+            columns=_find_used_columns(dataset, package),
             run=request.space.run,
             earlier_run=earlier.plan.run if earlier else None,
             overwrite=request.output.overwrite,
@@ -41,9 +44,12 @@ def select_files(request: Request, package: Package) -> Request:
     request = replace(request, dataset=dataset, increment=increment, is_idle=is_idle)
     if earlier and increment and request.is_idle and not increment.removed:
         # The earlier job keeps its name, and so its report.
-        name = check_name(None)
-        space = replace(request.space, folder=request.runner.folder(name))
-        request = replace(request, name=name, space=space, earlier=None)
+        name, is_local = check_name(None), not request.space.machines.remote
+        runner = choose_runner(None, temporary=True) if is_local else request.runner
+        space = replace(request.space, folder=runner.folder(name))
+        request = replace(
+            request, name=name, runner=runner, space=space, earlier=None, temporary=is_local
+        )
     return request
 
 
@@ -53,12 +59,14 @@ def _narrow_dataset(dataset: Dataset, increment: Increment) -> Dataset:
         others = [name for name in reading.keep or () if folded(name) not in map(folded, names)]
         reading = replace(reading, keep=(*others, *names))  # Iceberg has them in its files too
     new = require_restored([f for f in listing.files if normalize_uri(f.uri) in increment.files])
-    # A full run would take its columns and types from the first file, and so does this one.
-    first = [file for file in listing.files if not isinstance(file, Archived)][:1]
-    has_sample = new and first != new[:1] and dataset.wire.framed and not listing.snapshots
-    files = [*first, *new] if has_sample else new
-    narrowed = Listing(files, listing.snapshots)
-    return replace(dataset, reading=reading, listing=narrowed, samples=len(files) - len(new))
+    samples = []
+    if new and dataset.wire.framed and not listing.snapshots:
+        # A full run takes its columns from the first file, and types its partitions by all paths.
+        readable = [file for file in listing.files if not isinstance(file, Archived)]
+        telling = {*(file.uri for file in readable[:1]), *select_examples(f.uri for f in readable)}
+        samples = [file for file in readable if file.uri in telling and file not in new]
+    narrowed = Listing([*samples, *new], listing.snapshots)
+    return replace(dataset, reading=reading, listing=narrowed, samples=len(samples))
 
 
 def _find_used_columns(dataset: Dataset, package: Package) -> list[str] | None:

@@ -55,8 +55,7 @@ logger = logging.getLogger(__name__)
 
 def submit_job(request: Request) -> Job | None:
     """The job, running or prepared; or None after a dry run."""
-    runner = request.runner
-    with runner.session(), Scratch() as scratch, ExitStack() as stack:
+    with request.runner.session(), Scratch() as scratch, ExitStack() as stack:
         package = package_model(request, scratch.path)
         stack.enter_context(package.loaded)
         request = select_files(with_model_method(request, package), package)
@@ -64,7 +63,7 @@ def submit_job(request: Request) -> Job | None:
         request = replace(request, dataset=stack.enter_context(spool_dataset(request.dataset)))
         opened = open_input(request, package)
         fingerprint = {} if request.temporary else fingerprint_job(request, package, opened)
-        space, earlier = request.space, request.earlier
+        runner, space, earlier = request.runner, request.space, request.earlier
         if earlier and not is_next_run(request, fingerprint):
             compared = match_settings(request, package, opened, fingerprint)
             if not must_start_again(request, compared):

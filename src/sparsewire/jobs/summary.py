@@ -29,14 +29,14 @@ class TooManyErrors(JobError):
 def check_errors(manifest: Manifest, output: str | None) -> None:
     """Fail a verified job that has marked more rows than it may.
 
-    Without `max_errors`, an `output` must get at least one answer.
+    Without `max_errors`, an `output` must end up with at least one answer.
     """
     state = manifest.state
     limit, rows, marked = state.output.max_errors, state.rows, state.marked
     if not (marked and rows):
         return
     if limit is None:
-        if marked < rows or output is None or manifest.old:
+        if marked < rows or output is None or manifest.old or manifest.plan.adds_rows:
             return
         why, way_out = "", f"set max_errors={rows} (--max-errors) to write them all the same"
     elif (marked / rows if 0 < limit < 1 else marked) > limit:

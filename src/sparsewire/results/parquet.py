@@ -11,7 +11,7 @@ import scipy.sparse as sp
 from numpy.typing import NDArray
 
 from sparsewire.errors import DataError, UsageError
-from sparsewire.formats.arrow import pa, pq
+from sparsewire.formats.arrow import is_text, pa, pq
 from sparsewire.formats.columns.schema import common_type
 from sparsewire.results import outputs
 from sparsewire.results.arrays import numbers, texts
@@ -96,7 +96,9 @@ def fit_table(table: Any, schema: Any) -> Any:
     for field in schema:
         column = table[field.name] if field.name in table.column_names else pa.nulls(len(table))
         fitted = pa.nulls(len(table), field.type) if column.null_count == len(column) else None
-        if fitted is None and common_type(column.type, field.type) is not None:
+        is_whole = pa.types.is_integer(column.type) or column.type == pa.bool_()
+        is_spelled = is_whole and is_text(field.type)
+        if fitted is None and (is_spelled or common_type(column.type, field.type) is not None):
             with suppress(pa.ArrowException):
                 fitted = column.cast(field.type)
                 # Arrow checks every cast but that to a shorter float.

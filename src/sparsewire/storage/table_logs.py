@@ -11,6 +11,7 @@ from sparsewire.storage.files import scan
 from sparsewire.storage.paths import FileInfo, basename, is_hidden, is_remote, natural_key, parent
 
 DELTA = "Delta Lake"
+OWN_LOG = "_sparsewire/"  # has the record of which files a table answers
 
 # Gives the current files of the Delta table in a folder.
 ReadLog = Callable[[str], list[FileInfo]]
@@ -70,6 +71,13 @@ def follow_logs(
             raise DataError(f"this table of {kind} has no current files here.", folder or ".")
         files.sort(key=lambda file: natural_key(file.uri))
     return files
+
+
+def has_record(folder: str) -> bool:
+    """Whether it is a folder of parts that runs have committed to."""
+    with suppress(Denied):  # a policy may allow no listing
+        return bool(scan(f"{folder}{OWN_LOG}commit-", recursive=False))
+    return False
 
 
 def find_log(root: str) -> str | None:

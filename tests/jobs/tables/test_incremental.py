@@ -143,13 +143,13 @@ def test_other_settings_inputs_and_rows_are_refused(site, tmp_path):
         ({"incremental": "mirror", "output": "out.csv"}, "Give a folder"),
         ({"incremental": "mirror", "batch_size": "all"}, "rows beside it"),
         ({"incremental": "mirror", "data": ["some text"]}, "keeps track of files"),
+        ({"partition_by": "dt", "data": ["some text"]}, "a stream has none"),
         ({"partition_by": ["dt", "DT"]}, "different names"),
         ({"partition_by": "text"}, r"not a partition of .* It has 'dt'.*keep="),
         ({"output_format": "iceberg"}, "through its catalog"),
         ({"output": "iceberg://lake/db.t", "output_format": "csv"}, "through its catalog"),
         ({"output": "iceberg://lake/none.t"}, "no database 'none'"),
         ({"output": "tickets/out/", "output_format": "delta"}, "inside the input"),
-        ({"output": "./", "output_format": "delta", "overwrite": True}, "holds the input"),
     ],
 )
 def test_what_cannot_work_is_refused_before_any_scoring(site, monkeypatch, options, fault):
@@ -345,3 +345,100 @@ def test_data_in_memory_goes_into_a_table_once(site):
     assert [row[0] for row in as_answers(output.read())] == [0, 1]
     sw.transform(site.archive, frame[:0], output.uri, overwrite=True, **options)
     assert output.read_arrow().num_rows == 0
+
+
+def test_no_file_but_its_own_parts_is_ever_removed_or_joined(site):
+    data, output = filled(site, "folder"), site.make("folder", "scores")
+    site.score(data, output)
+    for place, format in [("", None), ("", "delta"), ("v2/", "parquet"), ("more.parquet", None)]:
+        with pytest.raises(FileExistsError, match="a table that runs add to"):
+            sw.transform(
+                site.archive, ["text"], output.uri + place, output_format=format, overwrite=True
+            )
+    for folder, options in [("backup", {"overwrite": True}), ("dt=copy", {})]:
+        shutil.copytree(f"{output.uri}dt=b", copy := site.root / "scores" / folder)
+        with pytest.raises(FileExistsError, match=folder):
+            site.score(data, output, **options)
+        assert len(os.listdir(copy)) == 1
+        shutil.rmtree(copy)
+    site.score(data, inner := site.make("delta", "lake/v=1"))
+    with pytest.raises(FileExistsError, match="would be read as part of the table"):
+        site.score(data, site.make("folder", "lake"), overwrite=True)
+    with pytest.raises(FileExistsError, match="is no Delta table"):
+        site.score(data, site.make("delta", "lake"), overwrite=True)
+    site.check(inner, data.rows.values())
+
+
+@pytest.mark.parametrize("kind", ["delta", "iceberg"])
+def test_a_table_is_never_its_own_output(site, kind):
+    data = filled(site, kind)
+    with pytest.raises(UsageError, match="input"):
+        site.score(data, data, overwrite=True)
+
+
+def test_append_refuses_a_day_that_is_loaded_again_until_its_answers_are_deleted(site):
+    data, output = filled(site, "delta"), site.make("folder", "scores")
+    site.score(data, output, "append")
+    data.remove("b")
+    site.score(data, output, "append")
+    data.add(tickets([5, 4], "b", edition=1))
+    with pytest.raises(UsageError, match="would answer them twice"):
+        site.score(data, output, "append")
+    shutil.rmtree(f"{output.uri}dt=b")
+    assert scored(site.score(data, output, "append")) == [4, 5]
+    site.check(output, data.rows.values())
+
+
+def test_append_refuses_an_overwrite_that_the_metadata_log_has_forgotten(site):
+    data, output = filled(site, "iceberg"), site.make("folder", "scores")
+    site.score(data, output, "append", id_column=None)
+    data.table.transaction().set_properties(
+        {"write.metadata.previous-versions-max": "1"}
+    ).commit_transaction()
+    data.table.overwrite(data.read_arrow())
+    for ticket in (7, 8):
+        data.add(tickets([ticket], "c"))
+    with pytest.raises(UsageError, match="updated, deleted or overwritten"):
+        site.score(data, output, "append", id_column=None)
+
+
+def test_a_mirror_of_one_day_does_not_drop_the_others(site):
+    data, output = filled(site, "folder"), site.make("folder", "scores")
+    site.score(data, output)
+    with pytest.raises(UsageError, match=r"dt=a/.* still exists"):
+        site.score(lakes.Folder(f"{data.uri}dt=b"), output)
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_partitions_that_looked_like_numbers_and_a_night_of_bad_rows(site, kind):
+    data, output = site.make("folder", "tickets"), site.make(kind, "scores")
+    for ticket, month in enumerate(["12", "01", "11"]):
+        rows = tickets([ticket], month)
+        data.add(rows.set_column(1, "text", pa.nulls(1, pa.string())) if ticket == 2 else rows)
+        found = site.score(data, output, on_error="mark")
+    assert found.summary["marked"] == 1
+    frame = lakes.read_with_duckdb(output.list_files(), site.root, hive=kind != "iceberg")
+    assert frame.sort_values("id")["dt"].tolist() == ["12", "01", "11"]
+    assert frame["predicted_label"].isna().sum() == frame["error"].notna().sum() == 1
+
+
+def test_a_partition_has_the_type_that_all_paths_give_it(site):
+    data, output = site.make("folder", "tickets"), site.make("folder", "scores")
+    for ticket, store in enumerate(["1", "A", "2"]):
+        data.add(tickets([ticket], store))
+        found = site.score(data, output, keep="dt", partition_by=None, overwrite=ticket == 1)
+    assert found.kept["dt"].to_pylist() == ["2"]
+
+
+@pytest.mark.parametrize("kind", ["delta", "iceberg"])
+def test_an_empty_table_of_the_users_keeps_its_columns(site, kind):
+    data, output = filled(site, "folder"), site.make(kind, "scores")
+    schema = pa.schema([("id", pa.int32()), ("reviewed_by", pa.string()), ("dt", pa.string())])
+    if kind == "delta":
+        lakes.deltalake.DeltaTable.create(output.uri, schema, partition_by="dt")
+    else:
+        site.catalog.create_table(output.name, schema)
+    site.score(data, output)
+    site.check(output, data.rows.values())
+    found = output.read_arrow()
+    assert found["id"].type == pa.int32() and found["reviewed_by"].null_count == 5

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import hashlib
 import re
+import sys
 from collections.abc import Iterator
 from functools import cached_property
 from itertools import takewhile
@@ -47,13 +48,25 @@ def find_storage_options(root: str, kms_key: str | None = None) -> dict[str, str
     return options
 
 
+def is_delta_table(given: Any) -> bool:
+    library = sys.modules.get("deltalake")
+    return library is not None and isinstance(given, library.DeltaTable)
+
+
+def open_delta_table(table: Any) -> DeltaSnapshot:
+    """At the version that it has loaded."""
+    root = table.table_uri
+    root = as_storage_uri(unquote(root) if root.startswith("file:") else root)
+    return DeltaSnapshot(storage.join(root, ""), table=table)
+
+
 class DeltaSnapshot(Snapshot):
-    def __init__(self, root: str, kms_key: str | None = None) -> None:
+    def __init__(self, root: str, kms_key: str | None = None, table: Any = None) -> None:
         self._library = import_library("deltalake")
         self.name = self.root = root
         self._options = find_storage_options(root, kms_key)
         with explaining_library("read", root):
-            self.table = self._library.DeltaTable(root or ".", storage_options=self._options)
+            self.table = table or self._library.DeltaTable(root or ".", None, self._options)
             metadata = self.table.metadata()
             self._schema = pa.schema(self.table.schema().to_arrow())
             self.files = self._list_files(self.table)

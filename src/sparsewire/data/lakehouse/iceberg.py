@@ -184,8 +184,13 @@ class IcebergSnapshot(Snapshot):
         """Whether the table was stored after the first snapshot and before the next, if any."""
         stored = [entry.timestamp_ms for entry in self._metadata.metadata_log]
         times = [each.timestamp_ms for each in pair]
-        is_logged = len(pair) == 2 and stored and min(stored) <= times[0]
-        return not is_logged or any(times[0] <= time < times[1] for time in stored)
+        if len(pair) == 1:
+            return True
+        if stored and min(stored) <= times[0]:
+            return any(times[0] <= time < times[1] for time in stored)
+        # The log no longer tells. Engines that state their name make one snapshot at a time.
+        summary = pair[0].summary
+        return bool(summary and (summary["engine-name"] or summary.operation.value == "append"))
 
     def list_files(self, version: int) -> dict[str, TableFile]:
         with explaining_library("read the history of", self.name):

@@ -14,7 +14,7 @@ from typing import Any
 from sparsewire import storage
 from sparsewire.batch.names import has_column
 from sparsewire.common.threads import map_ahead
-from sparsewire.data.lakehouse.delta import DeltaSnapshot
+from sparsewire.data.lakehouse.delta import DeltaSnapshot, is_delta_table, open_delta_table
 from sparsewire.data.lakehouse.iceberg import is_iceberg, open_snapshot
 from sparsewire.data.lakehouse.snapshot import Partition, Snapshot, TableFile, explaining_library
 from sparsewire.errors import DataError, NotFound
@@ -84,8 +84,13 @@ def name_version(file: TableFile) -> str:
     return f"{file.size:x}-{file.deletes}"
 
 
+def is_lakehouse_table(given: Any) -> bool:
+    """Whether it names a table other than by a path."""
+    return is_iceberg(given) or is_delta_table(given)
+
+
 def list_data(given: Any, *, archived: bool = False) -> Listing:
-    """The files that paths name, or an Iceberg table's. `archived` is as for `list_inputs`."""
+    """The files that paths name, or those of a table. `archived` is as for `list_inputs`."""
     snapshots: dict[str, Snapshot] = {}
 
     def read_log(root: str) -> list[FileInfo]:
@@ -93,8 +98,8 @@ def list_data(given: Any, *, archived: bool = False) -> Listing:
             snapshots[root] = DeltaSnapshot(root)
         return _list_snapshot(snapshots[root])
 
-    if is_iceberg(given):
-        snapshot = open_snapshot(given)
+    if is_lakehouse_table(given):
+        snapshot: Snapshot = open_snapshot(given) if is_iceberg(given) else open_delta_table(given)
         return Listing(
             sorted(_list_snapshot(snapshot), key=lambda f: natural_key(f.uri)), [snapshot]
         )

@@ -25,6 +25,19 @@ def parse_partition(uri: str) -> dict[str, str | None]:
     }
 
 
+def _find_kind(value: str) -> str:
+    return next((kind for kind, form in _FORMS.items() if form.fullmatch(value)), "text")
+
+
+def select_examples(uris: Iterable[str]) -> set[str]:
+    """A few of the files, from which `infer_partitions` gives the same types as from all."""
+    first: dict[tuple[str, str], str] = {}
+    for uri in uris:
+        for name, value in parse_partition(uri).items():
+            first.setdefault((name, "" if value is None else _find_kind(value)), uri)
+    return set(first.values())
+
+
 def infer_partitions(
     uris: Iterable[str], named: Sequence[str], root: str | None
 ) -> tuple[dict[str, str], dict[str, dict[str, str | None]]]:
@@ -42,7 +55,7 @@ def infer_partitions(
     types: dict[str, str] = {}
     for name in names:
         present = {value for values in found.values() if (value := values.get(name)) is not None}
-        fitting = (kind for kind, form in _FORMS.items() if all(map(form.fullmatch, present)))
-        types[name] = next(fitting, "text") if present else "text"
+        kinds = set(map(_find_kind, present))
+        types[name] = kinds.pop() if len(kinds) == 1 else "text"
     values = {uri: {name: each.get(name) for name in names} for uri, each in found.items()}
     return types, values if names else {}

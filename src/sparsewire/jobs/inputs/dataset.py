@@ -15,7 +15,7 @@ from sparsewire.batch.frames import as_indexable, is_arrow
 from sparsewire.batch.reading import Reading
 from sparsewire.batch.rows import is_frame, is_matrix
 from sparsewire.data.lakehouse.iceberg import is_iceberg
-from sparsewire.data.lakehouse.listing import Listing, list_data
+from sparsewire.data.lakehouse.listing import Listing, is_lakehouse_table, list_data
 from sparsewire.data.source.detection import detect_format
 from sparsewire.data.source.streams import is_stream, spooled, with_reader
 from sparsewire.errors import DataError, UsageError
@@ -89,7 +89,7 @@ def identify_dataset(
     kind = type(data).__name__
     if not is_stream(data := with_reader(data)):
         data = as_indexable(data)
-    in_files = is_iceberg(data) or _names_files(data, stated, model)
+    in_files = is_lakehouse_table(data) or _names_files(data, stated, model)
     if incremental and (not in_files or ids is not None):
         raise UsageError(
             "incremental keeps track of files, so it takes a folder or a table, and neither data "

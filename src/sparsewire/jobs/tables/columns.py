@@ -12,7 +12,7 @@ from sparsewire.errors import DataError
 from sparsewire.formats.arrow import pa
 from sparsewire.formats.columns.casting import cast_cells
 from sparsewire.formats.columns.lakehouse import lakehouse_type
-from sparsewire.formats.columns.schema import arrow_type, common_type
+from sparsewire.formats.columns.schema import arrow_type
 from sparsewire.jobs.tables.increment import Increment
 from sparsewire.jobs.tables.parts import PartWriter
 from sparsewire.jobs.tables.record import BACKFILL
@@ -48,34 +48,28 @@ def choose_columns(
         return Columns(stored if is_lakehouse else None, None, record.schema)
     own = made
     for name, alias in increment.partition_types.items() if is_lakehouse else ():
-        own = own if name in own.names else own.append(pa.field(name, arrow_type(alias)))
-    # A table that the user has made, and that no run has written, may have columns to spare.
-    is_used = increment.base is not None or bool(increment.removed)
-    if not has_rows and (stored is None or not _holds(stored, own, exactly=is_used)):
+        field = pa.field(name, arrow_type(alias))
+        if name not in own.names:
+            own = own.append(field)
+        elif alias == "text":  # a folder's name
+            own = own.set(own.names.index(name), field)
+    if stored is not None and increment.base is None and not increment.overwrite:
+        # The user has made it, so its columns stay.
+        stored = pa.schema([*stored, *(field for field in own if field.name not in stored.names)])
+    elif stored is None or not (has_rows or _find_types(stored) == _find_types(own)):
         stored = own
     if unknown := [name for name in own.names if name not in stored.names]:
         raise DataError(f"it has no column {listed(unknown)} for the answers. {BACKFILL}", output)
     in_parts = pa.schema(f for f in stored if f.name in made.names or f.name not in own.names)
-    cast = None if _describe(in_parts) == _describe(made) else in_parts
+    is_same = _find_types(in_parts) == _find_types(made) and all(f.nullable for f in in_parts)
+    cast = None if is_same else in_parts
     if is_lakehouse:
         return Columns(stored, cast)
     return Columns(None, cast, base64.b64encode(stored.serialize()).decode())
 
 
-def _describe(schema: Any) -> list[Any]:
-    return [
-        (field.name, lakehouse_type(field.type, exact=True), field.nullable) for field in schema
-    ]
-
-
-def _holds(stored: Any, own: Any, *, exactly: bool) -> bool:
-    """Whether the table's columns can take any values of the answers' types."""
-    wide, narrow = ({name: kind for name, kind, _ in _describe(each)} for each in (stored, own))
-    if exactly:
-        return wide == narrow
-    return all(
-        name in wide and common_type(wide[name], narrow[name]) == wide[name] for name in narrow
-    )
+def _find_types(schema: Any) -> dict[str, Any]:
+    return {field.name: lakehouse_type(field.type, exact=True) for field in schema}
 
 
 def spell_partition(partition: Mapping[str, str | None], schema: Any, output: str) -> Partition:

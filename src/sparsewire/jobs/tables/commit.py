@@ -25,10 +25,10 @@ from sparsewire.jobs.tables.record import (
     remove_dead_runs,
     save_record,
 )
-from sparsewire.jobs.tables.repeats import refuse_repeats
-from sparsewire.jobs.tables.target import Change, Part, Raced, Target, is_part, name_part
+from sparsewire.jobs.tables.repeats import describe_row, refuse_repeats
+from sparsewire.jobs.tables.target import Change, Part, Raced, Target, name_part
 from sparsewire.jobs.verify import Finished
-from sparsewire.results.writers import PART_SUFFIXES
+from sparsewire.results.writers import LAKEHOUSES, PART_SUFFIXES
 
 logger = logging.getLogger(__name__)
 
@@ -52,12 +52,11 @@ def commit_table(finished: Finished, output: str, exact_text: bool | None) -> No
         check_errors(manifest, output)
         try:
             drafted = drafted or _write_parts(finished, increment, target, output, exact_text)
-            refuse_repeats(target, latest, groups, drafted)
-            replaced = [*increment.removed, *latest.replaced] if target.schema is None else []
+            unsettled = [path for path in latest.replaced if path in target.parts]
             record = msgspec.structs.replace(
                 drafted.record,
                 groups=[*groups, *drafted.record.groups],
-                replaced=[path for path in replaced if path in target.parts and not is_part(path)],
+                replaced=[] if increment.format in LAKEHOUSES else [*increment.removed, *unsettled],
             )
             save_record(target.root, record, kms_key)
             target.commit(replace(drafted, record=record))
@@ -129,6 +128,10 @@ def _write_parts(
         values: spell_partition(dict(zip(names, values, strict=True)), columns.table, output)
         for values in {file.partition for file in files.values()}
     }
+    spelled = {piece: partitions[files[uris[piece.file]].partition] for piece in paths}
+    refuse_repeats(record.groups, writer, {p: (*spelled[p].values(),) for p in paths}, output)
+    has_ids = increment.files and "id_column" in record.settings
+    first_rows = writer.map_first_tables(describe_row) if has_ids else {}
     places = {piece: target.find_place(path, record) for piece, path in paths.items()}
     sizes = writer.write(places, columns.cast)
     pieces: dict[str, list[Piece]] = {uri: [] for uri in files}
@@ -140,14 +143,14 @@ def _write_parts(
             [paths[piece] for piece in pieces[uri]],
             sum(piece.rows for piece in pieces[uri]),
             tuple(partitions[file.partition].values()),
+            first_rows=first_rows.get(pieces[uri][0], {}) if pieces[uri] else {},
         )
         for uri, file in files.items()
     ]
     return Change(
         record=msgspec.structs.replace(record, groups=groups, schema=columns.recorded),
         added={
-            path: Part(piece.rows, partitions[files[uris[piece.file]].partition], sizes[piece])
-            for piece, path in paths.items()
+            path: Part(piece.rows, spelled[piece], sizes[piece]) for piece, path in paths.items()
         },
         removed=increment.removed,
         schema=columns.table,

@@ -9,13 +9,14 @@ import json
 import time
 from typing import Any
 
+from sparsewire import storage
 from sparsewire.data.lakehouse.delta import DeltaSnapshot, find_storage_options
 from sparsewire.data.lakehouse.snapshot import explaining_library, import_library
 from sparsewire.errors import DataError, UsageError
 from sparsewire.formats.arrow import pa
 from sparsewire.jobs.tables.record import BACKFILL, name_record
-from sparsewire.jobs.tables.target import Change, Part, Raced, Target
-from sparsewire.storage.table_logs import DELTA, find_log
+from sparsewire.jobs.tables.target import Change, Part, Raced, Target, select_parts
+from sparsewire.storage.table_logs import DELTA, OWN_LOG, find_log
 
 APP_ID = "sparsewire"
 _RUN_BITS = 32
@@ -29,6 +30,13 @@ class DeltaTarget(Target):
         self.root, self._kms_key = root, kms_key
         self.latest, self.parts, self._snapshot = None, {}, None
         if find_log(root) != DELTA:
+            # VACUUM would delete the user's files. A first run that was killed leaves only parts.
+            listed = storage.list_files(root)
+            paths = {file.uri.removeprefix(root) for file in listed} - select_parts(listed, root)
+            if others := [path for path in paths if not path.startswith((OWN_LOG, "_delta_log/"))]:
+                raise storage.AlreadyExists(
+                    f"{root} holds {min(others)}, and is no Delta table. Choose an empty folder."
+                )
             return
         self._snapshot = snapshot = DeltaSnapshot(root, kms_key)
         self.schema, self.partition_by = snapshot.schema, list(snapshot.partition_types)

@@ -1,7 +1,7 @@
 """A folder of parts as a Target.
 
 A commit is a numbered file that only one run can create. The new parts wait in a hidden folder
-until then. Afterwards any run can settle the folder: it removes the parts that the record lacks,
+until then. Afterwards any run can settle the folder: it removes the parts that were replaced,
 and then moves up those that wait. So no reader ever sees a row twice, and a kill loses nothing.
 """
 
@@ -21,16 +21,16 @@ from sparsewire.common.threads import map_ahead
 from sparsewire.jobs.destination import sort_answers
 from sparsewire.jobs.tables.record import (
     BACKFILL,
-    FOLDER,
     Record,
     find_run_folder,
     load_record,
     name_record,
     remove_empty_folders,
 )
-from sparsewire.jobs.tables.target import Change, Part, Raced, Target, is_part
+from sparsewire.jobs.tables.target import Change, Part, Raced, Target, select_parts
 from sparsewire.storage import FileInfo, local
 from sparsewire.storage.paths import parent
+from sparsewire.storage.table_logs import OWN_LOG
 from sparsewire.worker.receipts import count_threads
 
 _COMMIT = re.compile(r"commit-(\d+)\.json")
@@ -42,12 +42,6 @@ class _Commit(msgspec.Struct):
     provenance: object
 
 
-def has_record(root: str) -> bool:
-    with suppress(storage.Denied):  # a policy may allow no listing
-        return bool(storage.files.scan(f"{root}{FOLDER}commit-", recursive=False))
-    return False
-
-
 class FolderTarget(Target):
     def __init__(self, root: str, format: str, kms_key: str | None) -> None:
         self.root, self._format, self._kms_key = root, format, kms_key
@@ -55,10 +49,10 @@ class FolderTarget(Target):
 
     def _look(self) -> None:
         """A part only moves from waiting to visible. So one of the two listings shows it."""
-        hidden = storage.list_files(self.root + FOLDER)
+        hidden = storage.list_files(self.root + OWN_LOG)
         while True:
             before, listed = hidden, storage.list_files(self.root)
-            hidden = storage.list_files(self.root + FOLDER)
+            hidden = storage.list_files(self.root + OWN_LOG)
             if (last := self._find_last(hidden)) == self._find_last(before):
                 break
         self.latest = None
@@ -66,8 +60,7 @@ class FolderTarget(Target):
             what = f"the commit {last[1].uri}"
             commit = read_stored(storage.read_bytes(last[1].uri), {1: _Commit}, what, BACKFILL)
             self.latest = name_record(last[0], commit.run)
-        paths = {file.uri.removeprefix(self.root) for file in listed}
-        answers = sort_answers(listed, self.root, self._format, set(filter(is_part, paths)))[0]
+        answers = sort_answers(listed, self.root, self._format, select_parts(listed, self.root))[0]
         self.parts = {file.uri.removeprefix(self.root): Part() for file in answers}
         self._waiting = {
             storage.basename(file.uri).removesuffix(_WAITING): file.uri
@@ -76,27 +69,20 @@ class FolderTarget(Target):
         }
 
     def _find_last(self, hidden: list[FileInfo]) -> tuple[int, FileInfo] | None:
-        names = ((_COMMIT.fullmatch(f.uri.removeprefix(self.root + FOLDER)), f) for f in hidden)
+        names = ((_COMMIT.fullmatch(f.uri.removeprefix(self.root + OWN_LOG)), f) for f in hidden)
         return max(((int(name[1]), file) for name, file in names if name), default=None)
 
     def select_current(self, record: Record) -> Mapping[str, Part]:
-        if not record.runs:
-            return self.parts
-        others = [p for p in self.parts.keys() - set(record.replaced) if not is_part(p)]
-        own = [
-            path
-            for group in record.groups
-            for path in group.parts
-            if path in self.parts or storage.basename(path) in self._waiting
-        ]
-        return dict.fromkeys([*own, *others], Part())
+        recorded = (path for group in record.groups for path in group.parts)
+        waiting = [path for path in recorded if storage.basename(path) in self._waiting]
+        return dict.fromkeys(sorted({*self.parts, *waiting} - {*record.replaced}), Part())
 
     def find_place(self, path: str, record: Record) -> str:
         return find_run_folder(self.root, record.name) + storage.basename(path) + _WAITING
 
     def commit(self, change: Change) -> None:
         runs = change.record.runs
-        uri = f"{self.root}{FOLDER}commit-{len(runs):06d}.json"
+        uri = f"{self.root}{OWN_LOG}commit-{len(runs):06d}.json"
         commit = _Commit(runs[-1], msgspec.json.decode(change.provenance))
         try:
             storage.write_bytes(uri, dump_stored(commit, 1), kms_key=self._kms_key)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from functools import lru_cache
 
 from msgspec.structs import replace
 
@@ -11,7 +12,7 @@ from sparsewire import storage
 from sparsewire.data.lakehouse.listing import name_version
 from sparsewire.data.lakehouse.snapshot import Snapshot, TableFile
 from sparsewire.errors import UsageError
-from sparsewire.jobs.tables.record import BACKFILL, Group, normalize_uri
+from sparsewire.jobs.tables.record import BACKFILL, Group, Values, normalize_uri
 from sparsewire.jobs.tables.target import Part, is_part
 
 Version = tuple[str, str]  # a file's URI, and its version
@@ -30,6 +31,7 @@ def join_groups(groups: Sequence[Group]) -> Group:
         groups[0].partition,
         [uri for group in groups for uri in group.gone],
         any(group.stale for group in groups),
+        {name: kept for group in groups for name, kept in group.first_rows.items()},
     )
 
 
@@ -40,7 +42,7 @@ def match_parts(groups: Iterable[Group], parts: Mapping[str, Part], output: str)
     as many rows as were lost, then the output was compacted and those files are its parts.
     """
     matched, known = [], set()
-    broken: dict[tuple[str | None, ...], list[Group]] = defaultdict(list)
+    broken: dict[Values, list[Group]] = defaultdict(list)
     for group in groups:
         known.update(group.parts)
         present = [path for path in group.parts if path in parts]
@@ -48,7 +50,7 @@ def match_parts(groups: Iterable[Group], parts: Mapping[str, Part], output: str)
             matched.append(group)
         else:
             broken[group.partition].append(replace(group, parts=present))
-    others: dict[tuple[str | None, ...], list[str]] = defaultdict(list)
+    others: dict[Values, list[str]] = defaultdict(list)
     for path in sorted(parts.keys() - known):
         others[tuple((parts[path].partition or {}).values())].append(path)
     for partition, paths in others.items():
@@ -99,10 +101,11 @@ def _list_rewrites(
     snapshot: Snapshot, since: int, *, everything: bool
 ) -> Iterator[tuple[set[Version], set[Version], bool]]:
     """What each commit removed and added. A compaction is taken one partition at a time."""
+    list_files = lru_cache(1)(snapshot.list_files)  # a commit often starts where the last ended
     for commit in snapshot.list_commits(since):
         if not (everything or commit.is_compaction):
             continue
-        before, after = snapshot.list_files(commit.before), snapshot.list_files(commit.after)
+        before, after = list_files(commit.before), list_files(commit.after)
         if before is None or after is None:
             continue
         removed, added = _subtract(before, after), _subtract(after, before)
@@ -143,12 +146,15 @@ def keep_appended(
             if listed[uri] != group.files[uri]:
                 raise UsageError(
                     f'{uri} has changed since it was scored, and incremental="append" only adds. '
-                    f"Give new rows a new file. {USE_MIRROR}"
+                    "Give new rows a new file. To go on, remove this file from the input, or its "
+                    f"answers from the output. {USE_MIRROR}"
                 )
         if group.stale and here and len(here) < len(group.files):
             raise UsageError(
                 f"{here[0]} must be scored again, but its answers are stored with those of files "
-                f"that are no longer in the input, and cannot be told from them. {BACKFILL}"
+                f"that are no longer in the input, and cannot be told from them. Copy the old "
+                f"answers elsewhere if you need them. {BACKFILL} With partition_by, answers are "
+                "stored apart."
             )
         if not (group.stale and here) and (here or group.parts):
             kept.append(replace(group, gone=[uri for uri in group.files if uri not in present]))

@@ -81,7 +81,7 @@ class IcebergTarget(Target):
 
     def _reshape(self, transaction: Any, change: Change) -> None:
         if self._table is not None and change.schema != self.schema:
-            staying = [(field.name, field.type) for field in change.schema]
+            staying = [(f.name, lakehouse_type(f.type, exact=True)) for f in change.schema]
             with transaction.update_schema() as update:
                 for field in self.schema:
                     if (field.name, lakehouse_type(field.type, exact=True)) not in staying:

@@ -7,21 +7,28 @@ import logging
 import re
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from itertools import islice
 from typing import Any, NamedTuple
 from urllib.parse import quote
 
 import msgspec
 
 from sparsewire import storage
-from sparsewire.batch.names import folded, listed
+from sparsewire.batch.names import folded, has_column, listed
 from sparsewire.common.documents import dump_json, dump_stored, read_stored
 from sparsewire.common.wording import format_count
 from sparsewire.data.lakehouse.listing import NO_ROWS, Listing, name_version
-from sparsewire.data.source.partitions import NULL, infer_partitions, parse_partition
+from sparsewire.data.source.partitions import NULL, parse_partition
 from sparsewire.errors import JobError, UsageError
-from sparsewire.jobs.tables.groups import follow_commits, keep_appended, keep_mirrored, match_parts
+from sparsewire.jobs.tables.groups import (
+    USE_MIRROR,
+    follow_commits,
+    keep_appended,
+    keep_mirrored,
+    match_parts,
+)
 from sparsewire.jobs.tables.opening import open_table
-from sparsewire.jobs.tables.record import BACKFILL, Group, Origin, Record, normalize_uri
+from sparsewire.jobs.tables.record import BACKFILL, Group, Origin, Record, Values, normalize_uri
 from sparsewire.results.predictions import ERROR, ID, LABEL, REASONS, SCORE
 from sparsewire.storage.paths import common_folder, parent
 
@@ -42,7 +49,7 @@ class TableOutput:
 
 class NewFile(NamedTuple):
     version: str
-    partition: tuple[str | None, ...] = ()
+    partition: Values = ()
     folder: str = ""  # of its parts
 
 
@@ -88,6 +95,7 @@ def plan_increment(
     path: str,
     provenance: Mapping[str, Any],
     *,
+    columns: Sequence[str] | None,
     run: str,
     earlier_run: str | None,
     overwrite: bool,
@@ -95,7 +103,8 @@ def plan_increment(
 ) -> Increment | None:
     """It writes nothing. `path` is the input as it was given, if it was one path.
 
-    Returns None if the job is not incremental, and its `earlier_run` has committed.
+    `columns` are those that the job reads, if they are known by name. Returns None if the job is
+    not incremental, and its `earlier_run` has committed.
     """
     target, earlier = open_table(asked.uri, asked.format, kms_key, overwrite)
     if earlier_run in earlier.runs and not asked.incremental:
@@ -105,7 +114,7 @@ def plan_increment(
     can_partition = asked.format == "iceberg" and (overwrite or not parts)
     partitioned = None if can_partition and not target.partition_by else target.partition_by
     _check_place(asked, target.root, partitioned, list(types), files)
-    origin = _find_origin(listing, path, files)
+    origin = _find_origin(listing, path, files, columns)
     if listing.emptied:  # a folder that has had files may be without any, but no other
         if overwrite or not earlier.origin.root.startswith(_find_folder(path)):
             raise listing.emptied
@@ -124,7 +133,7 @@ def plan_increment(
     if asked.incremental and earlier.runs and not overwrite:
         _check_same_job(asked.uri, earlier, record)
         groups = match_parts(_follow_move(earlier, origin, versions, asked.uri), parts, asked.uri)
-        groups = _keep_groups(asked, groups, earlier.origin, listing, files)
+        groups = _keep_groups(asked, groups, earlier.origin, listing, path, files)
         record = msgspec.structs.replace(record, groups=groups, schema=earlier.schema)
     scored = {uri for group in groups for uri in group.files}
     kept_parts = {path for group in groups for path in group.parts}
@@ -169,8 +178,9 @@ def _describe_files(
             normalize_uri(file.uri): listing.find_partition(file.uri) for file in listing.files
         }
     else:
-        types, values = infer_partitions(found, wanted, None)[0], {}
         values = {uri: parse_partition(uri) for uri in found} if wanted else {}
+        # Always text, since month=10 is followed by month=01.
+        types = {name: "text" for each in values.values() for name in each}
     spelled = {folded(name): name for name in types}
     names = [name if name in types else spelled.get(folded(name), name) for name in wanted]
 
@@ -179,6 +189,8 @@ def _describe_files(
         for name in names:
             if name not in partition:
                 others = f"It has {listed(partition)}." if partition else "It has none."
+                if name in types and listing.snapshots:
+                    others += " Rewrite the table's older files in its present partitions."
                 raise UsageError(
                     f"partition_by names {name!r}, which is not a partition of {uri}. {others} A "
                     f"partition is a folder such as {name}=2024-05-31/, or that of a Delta or "
@@ -226,10 +238,15 @@ def _check_place(
         )
 
 
-def _find_origin(listing: Listing, path: str, files: Iterable[str]) -> Origin:
+def _find_origin(
+    listing: Listing, path: str, files: Iterable[str], columns: Sequence[str] | None
+) -> Origin:
     for snapshot in listing.snapshots:
         root = storage.join(normalize_uri(snapshot.root), "")
-        return Origin(root, snapshot.id, snapshot.version, dict(snapshot.column_ids))
+        ids = {
+            n: i for n, i in snapshot.column_ids.items() if not columns or has_column(n, columns)
+        }
+        return Origin(root, snapshot.id, snapshot.version, ids)
     paths = [*files, _find_folder(path)] if path else [*files]
     return Origin(_PARTITIONS.sub("", common_folder(paths)))
 
@@ -285,7 +302,8 @@ def _follow_move(
     if not any(group.files.items() & versions.items() for group in moved):
         raise UsageError(
             f"{output} holds the answers to another input, {old or 'which was not files'}. Choose "
-            f"another output, or name a folder that holds both inputs. {BACKFILL}"
+            f"another output, or name a folder that holds both inputs. A copy of the input "
+            f"must keep its files' ETags, or on a disk their times (cp -a). {BACKFILL}"
         )
     return moved
 
@@ -295,6 +313,7 @@ def _keep_groups(
     groups: list[Group],
     before: Origin,
     listing: Listing,
+    path: str,
     files: Mapping[str, NewFile],
 ) -> list[Group]:
     appending = asked.incremental == "append"
@@ -313,16 +332,25 @@ def _keep_groups(
                 f'{asked.uri} keeps the answers of files that have gone, and incremental="mirror" '
                 f'would drop them. Go on with "append". {BACKFILL}'
             )
+        folder = _find_folder(path) if path else ""
+        outside = (uri for group in groups for uri in group.files.keys() - listed.keys())
+        for uri in islice((uri for uri in outside if not uri.startswith(folder)), 1):
+            if uri in present or (not listing.snapshots and storage.stat(uri)):
+                raise UsageError(
+                    f'{uri} still exists, but is not in {path}, so incremental="mirror" would drop '
+                    f'its answers. Name the whole input, or use "append". {BACKFILL}'
+                )
         return keep_mirrored(groups, listed)
     kept = keep_appended(groups, listed, present)
     scored = {uri for group in kept for uri in group.files}
-    growing = {file.partition for uri, file in files.items() if uri not in scored}
-    for uri, group in _find_lost(groups, present).items() if listing.snapshots else ():
-        if uri not in deleted and group.rows and group.partition in growing:
+    may_have_moved = listing.snapshots and not scored.issuperset(files)
+    for uri, group in _find_lost(groups, present).items() if may_have_moved else ():
+        if uri not in deleted and group.parts:
             raise UsageError(
                 f"{uri} has left the table, whose history does not tell whether its rows were "
                 "deleted or moved to a new file. So they might be scored twice. Keep its history "
-                'for longer than the time between two runs, or use incremental="mirror".'
+                f"for longer than the time between two runs. To go on, delete that file's answers "
+                f"from {asked.uri}. {USE_MIRROR}"
             )
     return kept
 

@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 import io
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from functools import cached_property, partial
 from itertools import groupby
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 from sparsewire import storage
 from sparsewire.common.threads import count_cores, map_ahead
@@ -15,6 +15,8 @@ from sparsewire.jobs.verify import Finished
 from sparsewire.results.csv import Apostrophes
 from sparsewire.results.writers import check_apostrophes, write_part
 from sparsewire.worker.receipts import count_threads
+
+T = TypeVar("T")
 
 
 class Piece(NamedTuple):
@@ -63,6 +65,35 @@ class PartWriter:
         self._write_part(out := io.BytesIO(), [table[:1]])
         return pq.read_schema(out).remove_metadata()
 
+    def read_pieces(self, pieces: Iterable[Piece]) -> Iterator[tuple[Piece, Any]]:
+        """Their answers, as tables that have rows."""
+        for number, own in groupby(pieces, lambda piece: piece.task):
+            wanted, tables = set(own), self._finished.read_result(number)
+            yield from (
+                each for each in _deal_rows(tables, self._by_task[number]) if each[0] in wanted
+            )
+
+    def map_first_tables(self, describe: Callable[[Any], T]) -> dict[Piece, T]:
+        """For the first piece of each file. A task is read no further than that needs."""
+
+        def read(pieces: list[Piece]) -> dict[Piece, T]:
+            found: dict[Piece, T] = {}
+            for piece, table in self.read_pieces(pieces):
+                if piece not in found:
+                    found[piece] = describe(table)
+                if piece == pieces[-1]:
+                    break
+            return found
+
+        firsts = (next(own) for _, own in groupby(self.pieces, lambda piece: piece.file))
+        by_task = (list(own) for _, own in groupby(firsts, lambda piece: piece.task))
+        found = map_ahead(read, by_task, count_threads(self._tasks.folder))
+        return {piece: each for some in found for piece, each in some.items()}
+
+    @cached_property
+    def _by_task(self) -> dict[int, list[Piece]]:
+        return {number: list(own) for number, own in groupby(self.pieces, lambda piece: piece.task)}
+
     def write(self, places: dict[Piece, str], schema: Any) -> dict[Piece, int]:
         """Returns their sizes. `schema` is given only if the workers' parts would not have it."""
         tasks = self._tasks
@@ -83,10 +114,9 @@ class PartWriter:
                 )
                 sizes[pieces[0]] = receipt.part.size
                 return [Apostrophes(receipt.apostrophes, receipt.apostrophes_in_keys)]
-            tables = _deal_rows(self._finished.read_result(number), pieces)
             return [
                 write_piece(piece, (table for _, table in own))
-                for piece, own in groupby(tables, lambda pair: pair[0])
+                for piece, own in groupby(self.read_pieces(pieces), lambda pair: pair[0])
             ]
 
         def write_piece(piece: Piece, tables: Iterable[Any]) -> Apostrophes:
@@ -95,7 +125,7 @@ class PartWriter:
                 sizes[piece] = out.tell()
             return count
 
-        by_task = [list(own) for _, own in groupby(self.pieces, lambda piece: piece.task)]
+        by_task = self._by_task.values()
         threads = max([count_cores(), *map(count_threads, places.values())])
         counts = [count for each in map_ahead(write_task, by_task, threads) for count in each]
         check_apostrophes(counts, self._exact_text)

@@ -17,13 +17,15 @@ from sparsewire import storage
 from sparsewire.common.documents import dump_stored, read_stored
 from sparsewire.errors import StorageError
 from sparsewire.storage import local
+from sparsewire.storage.table_logs import OWN_LOG
 
-FOLDER = "_sparsewire/"
 BACKFILL = (
     "To score all of the input again, in place of its answers, give overwrite=True (--overwrite)."
 )
 
 _OF_RUN = re.compile(r"(\d+)-[0-9a-f]+/")
+
+Values = tuple[str | None, ...]  # of the columns that the output is partitioned by
 
 
 class Group(msgspec.Struct, frozen=True, omit_defaults=True):
@@ -35,17 +37,18 @@ class Group(msgspec.Struct, frozen=True, omit_defaults=True):
     ----------
     files : each one's version, by its URI.
     parts : paths below the table's folder.
-    partition : the values of the columns that the output is partitioned by.
     gone : those of `files` that a run has seen leave the input.
     stale : the parts hold only some of the answers.
+    first_rows : that of each file that was scored, as `describe_row` gives it.
     """
 
     files: dict[str, str]
     parts: list[str]
     rows: int
-    partition: tuple[str | None, ...] = ()
+    partition: Values = ()
     gone: list[str] = []
     stale: bool = False
+    first_rows: dict[str, str] = {}
 
 
 class Origin(msgspec.Struct, frozen=True, omit_defaults=True):
@@ -64,7 +67,7 @@ class Record(msgspec.Struct, frozen=True, omit_defaults=True):
     runs : the token of each run that has committed, in order.
     model : its digest.
     schema : that of a folder's Parquet parts, as Arrow's in Base64. Other tables keep their own.
-    replaced : files in a folder that this commit removes, and that are not named like its parts.
+    replaced : the files of a folder that are to be removed once this is committed.
     """
 
     runs: list[str] = []
@@ -90,7 +93,7 @@ def name_record(number: int, run: str) -> str:
 
 
 def find_run_folder(root: str, name: str | None) -> str:
-    return f"{root}{FOLDER}{name}/"
+    return f"{root}{OWN_LOG}{name}/"
 
 
 def load_record(root: str, name: str | None) -> Record:
@@ -107,7 +110,7 @@ def save_record(root: str, record: Record, kms_key: str | None) -> None:
 
 def remove_dead_runs(root: str, latest: Record) -> None:
     """Remove the folders of the runs before the latest, and of those that it has beaten."""
-    inside = root + FOLDER
+    inside = root + OWN_LOG
 
     def is_dead(path: str) -> bool:
         run = _OF_RUN.match(path)

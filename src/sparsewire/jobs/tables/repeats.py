@@ -1,53 +1,50 @@
-"""A folder has no history, so only rows show that a new file is an old one, renamed or merged."""
+"""Noticing that rows which have left the input have come back in other files.
+
+Names and logs do not show that: a folder was compacted, or a day was deleted and loaded again. So
+each group notes the first row of its files, by its id and its kept columns.
+"""
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator
-from contextlib import suppress
-from itertools import islice
+import hashlib
+from collections import defaultdict
+from collections.abc import Iterable, Mapping
 from typing import Any
 
-from sparsewire import storage
 from sparsewire.errors import UsageError
-from sparsewire.formats.arrow import pa, pc, pq
+from sparsewire.formats.arrow import pa, pc
 from sparsewire.jobs.tables.groups import USE_MIRROR
-from sparsewire.jobs.tables.record import Group, Record
-from sparsewire.jobs.tables.target import Change, Target
+from sparsewire.jobs.tables.parts import PartWriter, Piece
+from sparsewire.jobs.tables.record import Group, Values
 from sparsewire.results.predictions import ID
+from sparsewire.results.table import view_answers
 
 
-def refuse_repeats(target: Target, latest: Record, kept: Iterable[Group], new: Change) -> None:
-    """Raise if the first answer to a file that has just gone is among the new ones, id and all."""
-    known = {uri for group in latest.groups for uri in group.gone}
-    gone = [group for group in kept if group.parts and not known.issuperset(group.gone)]
-    if new.record.origin.id is not None or "id_column" not in new.record.settings:
-        return
-    for partition in {group.partition for group in gone}:
-        added = [p for g in new.record.groups if g.partition == partition for p in g.parts]
-        firsts = {
-            row[ID]: (repr(row), group.gone[0])
-            for group in gone
-            if added and group.partition == partition
-            for batch in islice(_read_part(target.root + group.parts[0], rows=1), 1)
-            for row in batch.to_pylist()
-        }
-        for path in added if firsts else ():
-            for batch in _read_part(target.find_place(path, new.record), rows=2**16):
-                ids = pa.array(firsts, batch.schema.field(ID).type)
-                for row in batch.filter(pc.is_in(batch[ID], ids)).to_pylist():
-                    if repr(row) == firsts[row[ID]][0]:
-                        raise _make_error(firsts[row[ID]][1])
+def describe_row(table: Any, row: int = 0) -> dict[str, str]:
+    """A digest of its kept columns, by its id. It is empty for a row without an id."""
+    answer = view_answers(table[row : row + 1])
+    if answer.ids is None or (name := answer.ids.tolist()[0]) is None:
+        return {}
+    kept = None if answer.kept is None else answer.kept.to_pylist()
+    return {str(name): hashlib.sha256(repr(kept).encode()).hexdigest()[:16]}
 
 
-def _read_part(uri: str, rows: int) -> Iterator[Any]:
-    if uri.removesuffix(".draft").endswith(".parquet"):
-        with suppress(storage.NotFound), storage.open_raw(uri) as stream:
-            yield from pq.ParquetFile(stream).iter_batches(rows)
-
-
-def _make_error(uri: str) -> UsageError:
-    return UsageError(
-        f"{uri} has gone, and a new file has its rows, as after renaming or compacting files. "
-        f'incremental="append" would answer them twice. {USE_MIRROR} If rows are meant to recur, '
-        "tell them apart with partition_by= or keep=, such as by their date."
-    )
+def refuse_repeats(
+    kept: Iterable[Group], writer: PartWriter, partitions: Mapping[Piece, Values], output: str
+) -> None:
+    gone: dict[Values, dict[tuple[str, str], str]] = defaultdict(dict)
+    for group in kept:
+        if group.gone and group.parts:
+            gone[group.partition] |= dict.fromkeys(group.first_rows.items(), group.gone[0])
+    ids = {key: pa.array([name for name, _ in rows]) for key, rows in gone.items() if rows}
+    for piece, table in writer.read_pieces([p for p in writer.pieces if partitions[p] in ids]):
+        partition = partitions[piece]
+        found = pc.is_in(table[ID].cast(pa.string()), ids[partition])
+        for row in pc.indices_nonzero(found).to_pylist():
+            for same in gone[partition].keys() & describe_row(table, row).items():
+                raise UsageError(
+                    f"{gone[partition][same]} has gone, and a new file has its rows again, so "
+                    f'incremental="append" would answer them twice. Delete their old answers from '
+                    f"{output}, and run again. {USE_MIRROR} If ids are meant to recur, tell the "
+                    "rows apart with partition_by= or keep=, such as by their date."
+                )
