@@ -74,6 +74,7 @@ def test_names_reach_the_scores_the_reasons_and_the_metrics():
     options = {"method": "predict,predict_proba", "explain": 1, "label_column": "team"}
     before = [lambda text: text.replace("0", "o"), VECTORIZER]
     found = sw.transform(MODEL, frame, before=before, class_names=["z", "y", "x"], **options)
+    assert found.summary["model"]["type"] == type(MODEL).__name__
     assert found.labels.tolist() == ["zyx"[code] for code in MODEL.predict(X)]
     np.testing.assert_array_equal(found.to_pandas()["score_x"], MODEL.predict_proba(X)[:, 2])
     assert "box" in str(found.reasons[4]) and "invoice" in str(found.reasons[5])

@@ -39,7 +39,7 @@ def facts_of(
     classes, usage = structure.classes_of(scored), usage or usage_of(scored)
     return replace(
         known,
-        estimator=type(model).__name__,
+        estimator=type(model.steps[-1][1] if structure.is_chain(model) else model).__name__,
         n_features=structure.n_features(scored),
         feature_names=structure.feature_names(scored),
         signature=usage.signature,

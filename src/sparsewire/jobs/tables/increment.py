@@ -193,7 +193,7 @@ def _describe_files(
                     others += " Rewrite the table's older files in its present partitions."
                 raise UsageError(
                     f"partition_by names {name!r}, which is not a partition of {uri}. {others} A "
-                    f"partition is a folder such as {name}=2024-05-31/, or that of a Delta or "
+                    f"partition is a folder named {name}=VALUE/, or that of a Delta or "
                     "Iceberg table. To carry any other column to the output, use keep= (--keep)."
                 )
         folders = {} if listing.snapshots else _find_folders(uri)
