@@ -14,8 +14,9 @@ from sparsewire.common.documents import dump_json
 from sparsewire.errors import JobError, StorageError
 from sparsewire.jobs.summary import check_errors
 from sparsewire.jobs.tables.columns import choose_columns, spell_partition
+from sparsewire.jobs.tables.files import NewFile
 from sparsewire.jobs.tables.groups import match_parts
-from sparsewire.jobs.tables.increment import Increment, NewFile, load_increment
+from sparsewire.jobs.tables.increment import Increment, load_increment
 from sparsewire.jobs.tables.opening import open_table
 from sparsewire.jobs.tables.parts import PartWriter, Piece
 from sparsewire.jobs.tables.record import (

@@ -4,22 +4,20 @@ from __future__ import annotations
 
 import hashlib
 import logging
-import re
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import islice
-from typing import Any, NamedTuple
-from urllib.parse import quote
+from typing import Any
 
 import msgspec
 
 from sparsewire import storage
-from sparsewire.batch.names import folded, has_column, listed
+from sparsewire.batch.names import listed
 from sparsewire.common.documents import dump_json, dump_stored, read_stored
 from sparsewire.common.wording import format_count
 from sparsewire.data.lakehouse.listing import NO_ROWS, Listing, name_version
-from sparsewire.data.source.partitions import NULL, parse_partition
 from sparsewire.errors import JobError, UsageError
+from sparsewire.jobs.tables.files import NewFile, describe_files
 from sparsewire.jobs.tables.groups import (
     USE_MIRROR,
     follow_commits,
@@ -28,13 +26,11 @@ from sparsewire.jobs.tables.groups import (
     match_parts,
 )
 from sparsewire.jobs.tables.opening import open_table
-from sparsewire.jobs.tables.record import BACKFILL, Group, Origin, Record, Values, normalize_uri
+from sparsewire.jobs.tables.origin import check_same_job, find_folder, find_origin, follow_move
+from sparsewire.jobs.tables.record import BACKFILL, Group, Origin, Record, normalize_uri
 from sparsewire.results.predictions import ERROR, ID, LABEL, REASONS, SCORE
-from sparsewire.storage.paths import common_folder, parent
 
 logger = logging.getLogger(__name__)
-
-_PARTITIONS = re.compile(r"(?<=/)(?:[^/=]+=[^/]*/)+\Z")
 
 
 @dataclass(frozen=True)
@@ -45,12 +41,6 @@ class TableOutput:
     format: str
     incremental: str | None
     partition_by: tuple[str, ...]
-
-
-class NewFile(NamedTuple):
-    version: str
-    partition: Values = ()
-    folder: str = ""  # of its parts
 
 
 class Increment(msgspec.Struct, frozen=True, kw_only=True):
@@ -110,13 +100,13 @@ def plan_increment(
     if earlier_run in earlier.runs and not asked.incremental:
         return None
     parts = target.select_current(earlier)
-    types, files = _describe_files(listing, asked.partition_by)
+    types, files = describe_files(listing, asked.partition_by)
     can_partition = asked.format == "iceberg" and (overwrite or not parts)
     partitioned = None if can_partition and not target.partition_by else target.partition_by
     _check_place(asked, target.root, partitioned, list(types), files)
-    origin = _find_origin(listing, path, files, columns)
+    origin = find_origin(listing, path, files, columns)
     if listing.emptied:  # a folder that has had files may be without any, but no other
-        if overwrite or not earlier.origin.root.startswith(_find_folder(path)):
+        if overwrite or not earlier.origin.root.startswith(find_folder(path)):
             raise listing.emptied
         origin = earlier.origin
     if earlier.runs and not overwrite:  # the output has its columns already
@@ -131,8 +121,8 @@ def plan_increment(
         more = "" if asked.incremental else " To add to it, give incremental= (--incremental)."
         raise storage.AlreadyExists(f"{asked.uri} holds rows, and {how}.{more} {BACKFILL}")
     if asked.incremental and earlier.runs and not overwrite:
-        _check_same_job(asked.uri, earlier, record)
-        groups = match_parts(_follow_move(earlier, origin, versions, asked.uri), parts, asked.uri)
+        check_same_job(asked.uri, earlier, record)
+        groups = match_parts(follow_move(earlier, origin, versions, asked.uri), parts, asked.uri)
         groups = _keep_groups(asked, groups, earlier.origin, listing, path, files)
         record = msgspec.structs.replace(record, groups=groups, schema=earlier.schema)
     scored = {uri for group in groups for uri in group.files}
@@ -160,63 +150,6 @@ def _announce(increment: Increment, total: int) -> None:
         logger.info("Nothing is new, so nothing is launched.%s", dropping)
 
 
-def _describe_files(
-    listing: Listing, wanted: Sequence[str]
-) -> tuple[dict[str, str], dict[str, NewFile]]:
-    """The types of the partition columns, as the input spells them; and the files with rows."""
-    if len(listing.snapshots) > 1 or (
-        listing.snapshots and not all(listing.find_snapshot(f.uri) for f in listing.files)
-    ):
-        raise UsageError(
-            f"the input is {listing.snapshots[0].name} and more. Into such an output, score one "
-            "table at a time."
-        )
-    found = {normalize_uri(file.uri): file.etag for file in listing.files if file.size}
-    if listing.snapshots:
-        types = listing.name_partition_types()
-        values = {
-            normalize_uri(file.uri): listing.find_partition(file.uri) for file in listing.files
-        }
-    else:
-        values = {uri: parse_partition(uri) for uri in found} if wanted else {}
-        # Always text, since month=10 is followed by month=01.
-        types = {name: "text" for each in values.values() for name in each}
-    spelled = {folded(name): name for name in types}
-    names = [name if name in types else spelled.get(folded(name), name) for name in wanted]
-
-    def describe(uri: str) -> NewFile:
-        partition = values.get(uri, {})
-        for name in names:
-            if name not in partition:
-                others = f"It has {listed(partition)}." if partition else "It has none."
-                if name in types and listing.snapshots:
-                    others += " Rewrite the table's older files in its present partitions."
-                raise UsageError(
-                    f"partition_by names {name!r}, which is not a partition of {uri}. {others} A "
-                    f"partition is a folder named {name}=VALUE/, or that of a Delta or "
-                    "Iceberg table. To carry any other column to the output, use keep= (--keep)."
-                )
-        folders = {} if listing.snapshots else _find_folders(uri)
-        return NewFile(
-            found[uri],
-            tuple(partition[name] for name in names),
-            "".join(folders.get(name) or _name_folder(name, partition[name]) for name in names),
-        )
-
-    files = {uri: describe(uri) for uri in found}
-    return {name: types.get(name, "text") for name in names}, files
-
-
-def _find_folders(uri: str) -> dict[str, str]:
-    """Each partition's folder, escaped as the input has it."""
-    folders = (f"{name}/" for name in uri.split("/")[:-1])
-    return {name: folder for folder in folders for name in parse_partition(folder)}
-
-
-def _name_folder(name: str, value: str | None) -> str:
-    return f"{quote(name, safe='')}={NULL if value is None else quote(value, safe='')}/"
-
-
 def _check_place(
     asked: TableOutput,
     root: str,
@@ -236,76 +169,6 @@ def _check_place(
             f"{asked.uri} is partitioned by {listed(partitioned) or 'nothing'}, and partition_by "
             f"names {listed(names) or 'nothing'}. Give the same columns, or write to a new table."
         )
-
-
-def _find_origin(
-    listing: Listing, path: str, files: Iterable[str], columns: Sequence[str] | None
-) -> Origin:
-    for snapshot in listing.snapshots:
-        root = storage.join(normalize_uri(snapshot.root), "")
-        ids = {
-            n: i for n, i in snapshot.column_ids.items() if not columns or has_column(n, columns)
-        }
-        return Origin(root, snapshot.id, snapshot.version, ids)
-    paths = [*files, _find_folder(path)] if path else [*files]
-    return Origin(_PARTITIONS.sub("", common_folder(paths)))
-
-
-def _find_folder(path: str) -> str:
-    """The path as a folder, or the folder above its first wildcard."""
-    return parent(re.split(r"[*?\[]", storage.join(normalize_uri(storage.as_uri(path)), ""))[0])
-
-
-def _check_same_job(output: str, earlier: Record, now: Record) -> None:
-    names = dict.fromkeys([*earlier.settings, *now.settings])
-    settings = [
-        f"{name} was {earlier.settings.get(name, 'not given')}, and is now "
-        f"{now.settings.get(name, 'not given')}"
-        for name in names
-        if earlier.settings.get(name) != now.settings.get(name)
-    ]
-    before = earlier.origin.column_ids
-    columns = [n for n, found in now.origin.column_ids.items() if before.get(n, found) != found]
-    if earlier.model != now.model:
-        fault = f"another model (its digest starts with {earlier.model[:12]}, not {now.model[:12]})"
-    elif settings:
-        fault = f"other settings ({'; '.join(settings)})"
-    elif columns and earlier.origin.id == now.origin.id:
-        fault = f"an earlier column {columns[0]!r}, which the input has since replaced"
-    else:
-        return
-    raise UsageError(
-        f"the answers in {output} were made with {fault}, and are never mixed with others. "
-        + BACKFILL
-    )
-
-
-def _follow_move(
-    earlier: Record, origin: Origin, versions: Mapping[str, str], output: str
-) -> list[Group]:
-    """The groups under today's paths, if the input has been moved or is mounted elsewhere."""
-    old, new = earlier.origin.root, origin.root
-    if not (versions and earlier.groups) or (old and (old.startswith(new) or new.startswith(old))):
-        return earlier.groups
-
-    def move(uri: str) -> str:
-        return new + uri.removeprefix(old) if uri.startswith(old) else uri
-
-    moved = [
-        msgspec.structs.replace(
-            group,
-            files={move(uri): version for uri, version in group.files.items()},
-            gone=list(map(move, group.gone)),
-        )
-        for group in earlier.groups
-    ]
-    if not any(group.files.items() & versions.items() for group in moved):
-        raise UsageError(
-            f"{output} holds the answers to another input, {old or 'which was not files'}. Choose "
-            f"another output, or name a folder that holds both inputs. A copy of the input "
-            f"must keep its files' ETags, or on a disk their times (cp -a). {BACKFILL}"
-        )
-    return moved
 
 
 def _keep_groups(
@@ -332,7 +195,7 @@ def _keep_groups(
                 f'{asked.uri} keeps the answers of files that have gone, and incremental="mirror" '
                 f'would drop them. Go on with "append". {BACKFILL}'
             )
-        folder = _find_folder(path) if path else ""
+        folder = find_folder(path) if path else ""
         outside = (uri for group in groups for uri in group.files.keys() - listed.keys())
         for uri in islice((uri for uri in outside if not uri.startswith(folder)), 1):
             if uri in present or (not listing.snapshots and storage.stat(uri)):
