@@ -35,9 +35,10 @@ def build(step: Any) -> Methods:
     with warnings.catch_warnings(record=True, action="always") as raised:
         codes, width = _ask_for_codes(step, one_hot)
     of_unknown = {str(each.message) for each in raised if "[0]" in str(each.message)}
+    order: Any = "F" if one_hot or _stores_by_columns(step) else "C"
 
     def apply(block: Block) -> Any:
-        output, unknown = np.empty(block.shape, codes[0].dtype, "F" if one_hot else "C"), []
+        output, unknown = np.empty(block.shape, codes[0].dtype, order), []
         for at, column in enumerate(block.columns()):
             if (places := finders[at].find(column)) is None:
                 raise Declined
@@ -67,6 +68,15 @@ def _ask_for_codes(step: Any, one_hot: bool) -> tuple[list[NDArray[Any]], int]:
             codes.append(answer[:, 0])
         width += answer.shape[1]
     return codes, width
+
+
+def _stores_by_columns(step: Any) -> bool:
+    """As an OrdinalEncoder does from 1.10 on. A later sum's rounding depends on it."""
+    plain = copy(step)
+    vars(plain).pop("feature_names_in_", None)
+    plain._sklearn_output_config = {"transform": "default"}
+    cells = _make_cells(step, [np.zeros(2, int)] * len(step.categories_))[:2]
+    return bool(plain.transform(cells).flags.f_contiguous)
 
 
 def _for_one_column(step: Any, at: int) -> Any:

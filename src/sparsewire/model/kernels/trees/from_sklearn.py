@@ -105,10 +105,17 @@ def load_histograms(model: Any) -> Loaded:
     def add_in_place(add: Any, X: Any, _predictors: Any, sums: Any, *_: Any) -> None:
         sums[:] = add(X, sums)
 
+    def as_encoded(X: Any, **_: Any) -> Any:
+        """The model's encoder gives no negative code, and from 1.10 on its trees expect none."""
+        X = np.array(X, float)
+        codes = X[:, : len(known)]
+        codes[codes < 0] = np.nan
+        return X
+
     return Loaded(
         Forest(trees, model.n_features_in_),
         lambda add: {"_predict_iterations": partial(add_in_place, add)},
-        {"_preprocessor": None},
+        {"_preprocess_X": as_encoded},
         columns=np.argsort(~model.is_categorical_, kind="stable") if known.size else None,
     )
 
