@@ -85,12 +85,12 @@ def check_bucket(bucket: str, region: str | None, *, may_be_missing: bool = Fals
     found, missing = None, False
     with optional_check(f"the region of the bucket {bucket}"):
         try:
-            found = _region_in(call("s3", "head_bucket", Bucket=bucket))
+            found = aws.read_bucket_region(call("s3", "head_bucket", Bucket=bucket))
         except Refused as error:
             if error.code == "400":  # a HEAD's error has no body, and a listing's says why
                 call("s3", "list_objects_v2", Bucket=bucket, MaxKeys=1)
             # S3 names the region even when it refuses.
-            found, missing = _region_in(error.response), error.not_found
+            found, missing = aws.read_bucket_region(error.response), error.not_found
             if not (found or missing):
                 raise
     if missing and not may_be_missing:
@@ -121,10 +121,6 @@ def check_quota(instance_type: str, instances: int, region: str) -> None:
             "in %s. Raise it in the Service Quotas console, or choose other instances.",
             *(instances, instance_type, instance_type, quota, region),
         )
-
-
-def _region_in(response: dict[str, dict[str, dict[str, str]]]) -> str | None:
-    return response.get("ResponseMetadata", {}).get("HTTPHeaders", {}).get("x-amz-bucket-region")
 
 
 def _wrong_region_error(what: str, found: str | None, region: str) -> JobError:

@@ -7,7 +7,7 @@ import math
 import shutil
 import time
 from collections.abc import Iterator, Sequence
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from dataclasses import replace
 from itertools import chain
 from typing import Any
@@ -110,12 +110,19 @@ def _record_completion(manifest: Manifest, runner: Runner, status: Status) -> Ma
     return manifest.with_state(**found)
 
 
-def _remove_copies(manifest: Manifest) -> None:
-    """The receipts now vouch for the answers, so the rows are not needed again."""
+@contextmanager
+def removing_copies() -> Iterator[None]:
+    """The job has succeeded, so a failure to clear up does not fail it."""
     try:
-        storage.remove_many(list_copies(manifest))
+        yield
     except StorageError as error:
         logger.warning("The job's copy of its input stays until the job is deleted. %s", error)
+
+
+def _remove_copies(manifest: Manifest) -> None:
+    """The receipts now vouch for the answers, so the rows are not needed again."""
+    with removing_copies():
+        storage.remove_many(list_copies(manifest))
     if manifest.plan.temporary and manifest.plan.model:
         shutil.rmtree(manifest.plan.model.uri, ignore_errors=True)
 

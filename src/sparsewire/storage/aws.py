@@ -70,6 +70,10 @@ def client(service: str, region: str | None = None, *, brief: bool = False) -> A
         return _client(session(), service, region, brief, _environment())
 
 
+def read_bucket_region(reply: dict[str, dict[str, dict[str, str]]]) -> str | None:
+    return reply.get("ResponseMetadata", {}).get("HTTPHeaders", {}).get("x-amz-bucket-region")
+
+
 def dns_suffix(region: str) -> str:
     """The domain of a region's partition: amazonaws.com, amazonaws.com.cn, amazonaws.eu..."""
     from botocore.loaders import Loader

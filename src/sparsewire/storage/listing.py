@@ -28,11 +28,11 @@ from sparsewire.storage.paths import (
     natural_key,
     parent,
     split_bucket,
+    strip_partitions,
 )
 from sparsewire.storage.table_logs import ReadLog, follow_logs
 
 _WILDCARD = re.compile(r"[*?\[]")
-_PARTITIONS = re.compile(r"(?:(?<=/)|^)(?:[^/=]+=[^/]*/)*\Z")
 _SPARK_LOG = "_spark_metadata/"
 
 
@@ -133,7 +133,7 @@ def _keep_committed(
     files: list[FileInfo], folder: str, listed: Sequence[FileInfo], *, whole: bool = True
 ) -> list[FileInfo]:
     """Where Spark streams into a folder, only the files that its log names are committed."""
-    roots = {_PARTITIONS.sub("", parent(file.uri), count=1) for file in files}
+    roots = {strip_partitions(parent(file.uri)) for file in files}
     if is_remote(folder):  # each look costs a request, and the listing tells where to look
         seen = {file.uri.partition(_SPARK_LOG)[0] for file in listed if _SPARK_LOG in file.uri}
         # A log above the folder, or beside what a glob matches, is not in the listing.

@@ -12,6 +12,7 @@ from sparsewire.errors import AlreadyExists, Changed, UsageError
 Uri: TypeAlias = str | os.PathLike[str]
 
 _REMOTE = ("s3://", "gs://")
+_PARTITIONS = re.compile(r"(?:(?<=/)|^)(?:[^/=]+=[^/]*/)*\Z")
 
 
 class FileInfo(NamedTuple):
@@ -85,6 +86,11 @@ def parent(uri: str) -> str:
 def common_folder(uris: Sequence[str]) -> str:
     """The deepest one that holds them all, as `parent` spells it."""
     return parent(os.path.commonprefix(uris))  # noqa: RUF071 (commonpath would spoil s3://)
+
+
+def strip_partitions(folder: str) -> str:
+    """The folder without those at its end that are named like `dt=2/`."""
+    return _PARTITIONS.sub("", folder, count=1)
 
 
 def is_hidden(name: str) -> bool:

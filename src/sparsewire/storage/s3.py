@@ -131,8 +131,7 @@ def find_region(uri: str) -> str:
             reply = client.head_bucket(Bucket=_address(uri)["Bucket"])
         except ClientError as error:
             reply = error.response
-    headers = reply["ResponseMetadata"].get("HTTPHeaders", {})
-    return str(headers.get("x-amz-bucket-region", client.meta.region_name))
+    return aws.read_bucket_region(reply) or str(client.meta.region_name)
 
 
 def scan(prefix: str, recursive: bool, hidden: bool) -> Iterator[FileInfo]:

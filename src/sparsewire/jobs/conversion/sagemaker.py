@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
-import logging
 from dataclasses import replace
 
 from sparsewire import storage
 from sparsewire.data.write.destination import Destination
-from sparsewire.errors import JobError, StorageError, UsageError
+from sparsewire.errors import JobError, UsageError
 from sparsewire.jobs.delivery.reading import plan_reading
-from sparsewire.jobs.lifecycle import follow_job, launch_attempt, refresh_job
+from sparsewire.jobs.lifecycle import follow_job, launch_attempt, refresh_job, removing_copies
 from sparsewire.jobs.lookup import choose_runner
 from sparsewire.jobs.manifest import (
     Manifest,
@@ -32,8 +31,6 @@ from sparsewire.worker.cutting import mend_cuts
 from sparsewire.worker.receipts import Receipt, find_fault, find_pending, load_receipts
 from sparsewire.worker.settings import TASK_TYPE
 from sparsewire.worker.tasks import TaskList, save_tasks
-
-logger = logging.getLogger(__name__)
 
 
 class ConversionJob:
@@ -113,10 +110,8 @@ class ConversionJob:
         """Once the output is in place, the copies of local files or of a stream are of no use."""
         if manifest := find_earlier_job(self.runner.folder(self._name)):
             space = Workspace(manifest.folder, manifest.plan.run, self.runner.machines)
-            try:
+            with removing_copies():
                 storage.remove_many(file.uri for file in storage.list_files(space.copies))
-            except StorageError as error:
-                logger.warning("The job's copy of its input stays until it is deleted. %s", error)
 
     def _prepare_folder(self, manifest: Manifest, space: Workspace) -> Manifest:
         """Check the job and make its folder. The stock image finds our code in an archive there."""

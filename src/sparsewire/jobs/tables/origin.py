@@ -12,9 +12,7 @@ from sparsewire.batch.names import has_column
 from sparsewire.data.lakehouse.listing import Listing
 from sparsewire.errors import UsageError
 from sparsewire.jobs.tables.record import BACKFILL, Group, Origin, Record, normalize_uri
-from sparsewire.storage.paths import common_folder, parent
-
-_PARTITIONS = re.compile(r"(?<=/)(?:[^/=]+=[^/]*/)+\Z")
+from sparsewire.storage.paths import common_folder, parent, strip_partitions
 
 
 def find_origin(
@@ -27,7 +25,7 @@ def find_origin(
         }
         return Origin(root, snapshot.id, snapshot.version, ids)
     paths = [*files, find_folder(path)] if path else [*files]
-    return Origin(_PARTITIONS.sub("", common_folder(paths)))
+    return Origin(strip_partitions(common_folder(paths)))
 
 
 def find_folder(path: str) -> str:

@@ -8,11 +8,10 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple, Protocol
 
 from sparsewire.jobs.tables.record import Record
-from sparsewire.storage.paths import FileInfo, basename, parent
+from sparsewire.storage.paths import FileInfo, basename, parent, strip_partitions
 
 _UNSAFE = re.compile(r"[^A-Za-z0-9._-]|-(?=of-)")  # -00001-of-00008 would promise seven more files
 _PART = re.compile(r"part-[\w.-]*\.[a-f][0-9a-f]{7}-\d{5,}\.(?:parquet|csv|jsonl)")
-_PARTITIONS = re.compile(r"(?:[^/=]+=[^/]*/)*")
 _INNER_LOG = re.compile(r"(.+/)(?:_delta_log|_sparsewire)/", re.S)
 
 
@@ -90,4 +89,4 @@ def select_parts(listed: Sequence[FileInfo], root: str) -> set[str]:
     paths = [file.uri.removeprefix(root) for file in listed]
     inner = tuple({found[1] for path in paths if (found := _INNER_LOG.match(path))})
     own = (path for path in paths if is_part(path) and not path.startswith(inner))
-    return {path for path in own if _PARTITIONS.fullmatch(parent(path))}
+    return {path for path in own if not strip_partitions(parent(path))}
